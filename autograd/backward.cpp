@@ -1,0 +1,71 @@
+#include "autograd/backward.h"
+
+#include "autograd/pruning.h"
+#include "autograd/timer.h"
+#include "core/raw.h"
+
+namespace tapewatch::detail {
+namespace {
+
+[[gnu::noinline]] Tensor conform(const Tensor& gradient, const OutputSpec& spec, size_t input) {
+  if (!broadcasts_to(spec.sizes(), gradient.sizes())) {
+    fail("the gradient of input {} has shape {}, but that input has shape {}", input, gradient.sizes(), spec.sizes());
+  }
+  return gradient.sum_to_size(spec.sizes()).to(spec.backend->device(), spec.dtype);
+}
+
+}  // namespace
+
+Tensor Backward::saved(size_t slot) const {
+  const SavedTensor& entry = node_->saved()[slot];
+  if (!entry.storage) return {};
+  if (entry.storage->version() != entry.version) [[unlikely]] {
+    fail("a tensor that it saved ({} {}) has been changed in place since: version {}, expected {}. Change a clone() "
+         "instead, or do so after backward",
+         entry.dtype, entry.layout.sizes(), entry.storage->version(), entry.version);
+  }
+  Tensor tensor = alias(entry.storage, entry.dtype, entry.layout.unpack());
+  if (tape.recording && entry.role.kind != SavedRole::Kind::Constant) {
+    const bool is_input = entry.role.kind == SavedRole::Kind::Input;
+    set_history(impl(tensor),
+                is_input ? node_->inputs()[entry.role.index] : Edge{Ref<Node>::share(node_), entry.role.index});
+  }
+  return tensor;
+}
+
+void Backward::set(size_t input, Tensor gradient) {
+  const OutputSpec& spec = input_spec(input);
+  const TensorImpl& given = impl(gradient);
+  if (given.dtype != spec.dtype || &given.backend() != spec.backend || given.sizes() != spec.sizes()) {
+    gradient = conform(gradient, spec, input);
+  }
+  dense_.push_back({input, std::move(gradient)});
+}
+
+void Backward::set_zero(size_t input) { dense_.push_back({input, zeros_for(input_spec(input))}); }
+
+void Backward::set_region(size_t input, Layout where, Tensor values) {
+  if (where.repeats_elements()) {
+    for (int d = 0; d < where.rank(); ++d) {
+      if (where.strides[d] == 0) where.sizes[d] = 1;
+    }
+    values = values.sum_to_size(where.sizes);
+  }
+  regions_.push_back({input, {where, std::move(values)}});
+}
+
+bool Backward::leads_to_target(const Node* node) const { return pruning_->wants(node); }
+
+// The first part takes over the node's interval, which leaves no scrap of a row for the op as a whole.
+void Backward::start_part(const char* name) {
+  Tally& tally = timer_->row(node_->origin(), name).backward;
+  ++tally.runs;
+  if (std::exchange(in_part_, true)) {
+    timer_->switch_to(&tally);
+  } else {
+    --timer_->running().runs;
+    timer_->rebill(&tally);
+  }
+}
+
+}  // namespace tapewatch::detail

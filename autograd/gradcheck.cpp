@@ -1,0 +1,260 @@
+#include "tapewatch/gradcheck.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ostream>
+
+#include "autograd/record.h"
+#include "core/philox.h"
+#include "core/raw.h"
+#include "tapewatch/autograd.h"
+
+namespace tapewatch {
+namespace {
+
+using namespace detail;
+using Tensors = std::vector<Tensor>;
+using Values = std::vector<double>;
+
+constexpr int64_t kMostDerivatives = int64_t{1} << 26;
+// Not 1, so that a backward which mishandles the incoming gradient's size or sign fails too.
+constexpr double kSeed = -2;
+
+Values values_of(const Tensor& tensor) {
+  const Tensor host = raw::converted(impl(tensor), host_backend(), kFloat64);
+  const double* first = host.data_ptr<double>();
+  return {first, first + host.numel()};
+}
+
+// In float64, with the device of `like` and also its strides, since kernels often get those wrong.
+Tensor tensor_of(const Values& values, const TensorImpl& like) {
+  const Tensor host = allocate(host_backend(), kFloat64, like.sizes());
+  std::ranges::copy(values, host.data_ptr<double>());
+  Layout layout = like.layout.may_overlap_itself() ? Layout::contiguous(like.sizes()) : like.layout;
+  layout.offset = 0;
+  Tensor result = alias(impl(allocate(like.backend(), kFloat64, {layout.span()})), layout);
+  raw::copy(impl(result), impl(host));
+  return result;
+}
+
+std::vector<int64_t> element_at(int64_t position, IntArrayRef sizes) {
+  std::vector<int64_t> element(sizes.size());
+  for (size_t d = sizes.size(); d-- > 0; position /= sizes[d]) element[d] = position % sizes[d];
+  return element;
+}
+
+// A function of some tensors, and the words for both in a message.
+struct Problem {
+  std::function<Tensors(const Tensors&)> function;
+  Tensors arguments;
+  std::vector<size_t> variables;  // the arguments to differentiate by
+  std::vector<std::string> output_names;
+  size_t input_count;  // an argument past these is the output's gradient
+  int order;
+  bool create_graph;
+};
+
+class Comparison {
+ public:
+  Comparison(const Problem& problem, GradcheckOptions options) : problem_(problem), options_(options) {
+    for (const Tensor& argument : problem.arguments) {
+      const bool real = argument.defined() && argument.is_floating_point();
+      arguments_.push_back(real ? tensor_of(values_of(argument), impl(argument)) : argument);
+    }
+    for (const size_t index : problem.variables) arguments_[index].requires_grad_();
+    result_.order = problem.order;
+  }
+
+  GradcheckResult run() {
+    compute_analytic();
+    size_t column = 0;
+    for (const size_t index : problem_.variables) {
+      Values values = values_of(arguments_[index]);
+      for (size_t element = 0; element < values.size(); ++element, ++column) {
+        const Values numeric = central_difference(index, values, element);
+        for (size_t row = 0; row < rows_; ++row) judge(analytic_[row * columns_ + column], numeric[row], index, element, row);
+      }
+    }
+    if (result_.checked == 0) result_.message = "there is nothing to check: the inputs or the output are empty";
+    if (result_.failed > 0) {
+      result_.message += fmt::format(" ({} of {} derivatives are wrong)", result_.failed, result_.checked);
+    }
+    return result_;
+  }
+
+ private:
+  void compute_analytic() {
+    outputs_ = problem_.function(arguments_);
+    Tensors variables;
+    for (const size_t index : problem_.variables) variables.push_back(arguments_[index]);
+    for (const Tensor& variable : variables) columns_ += variable.numel();
+    for (const Tensor& output : outputs_) rows_ += output.numel();
+    if (columns_ > 0 && rows_ > kMostDerivatives / columns_) {
+      fail("the Jacobian has {} x {} entries, more than {}; check smaller inputs", rows_, columns_, kMostDerivatives);
+    }
+    for (const Tensor& output : outputs_) {
+      for (int64_t element = 0; element < output.numel(); ++element) append_row(output, element, variables);
+    }
+  }
+
+  void append_row(const Tensor& output, int64_t element, const Tensors& variables) {
+    Tensors gradients(variables.size());
+    if (output.requires_grad()) {
+      Values seed(output.numel());
+      seed[element] = kSeed;
+      gradients = autograd::grad({output}, variables, {tensor_of(seed, impl(output))}, true, problem_.create_graph, true);
+    }
+    for (size_t i = 0; i < variables.size(); ++i) {
+      const Values row = gradients[i].defined() ? values_of(gradients[i]) : Values(variables[i].numel());
+      for (const double value : row) analytic_.push_back(value / kSeed + 0.0);  // adding 0 drops the sign of -0
+    }
+  }
+
+  Values evaluate(size_t index, const Values& values) const {
+    Tensors arguments = arguments_;
+    arguments[index] = tensor_of(values, impl(arguments_[index])).requires_grad_();
+    Values results;
+    for (const Tensor& output : problem_.function(arguments)) std::ranges::copy(values_of(output), std::back_inserter(results));
+    if (results.size() != rows_) fail("the shape of the output changed when input {} was nudged", index);
+    return results;
+  }
+
+  Values central_difference(size_t index, Values& values, size_t element) const {
+    const double centre = values[element];
+    const double step = options_.eps * std::max(1.0, std::abs(centre));
+    const double high = centre + step, low = centre - step;
+    values[element] = high;
+    Values slopes = evaluate(index, values);
+    values[element] = low;
+    const Values below = evaluate(index, values);
+    values[element] = centre;
+    for (size_t row = 0; row < rows_; ++row) slopes[row] = (slopes[row] - below[row]) / (high - low);
+    return slopes;
+  }
+
+  void judge(double analytic, double numeric, size_t index, size_t element, size_t row) {
+    ++result_.checked;
+    const double error = std::abs(analytic - numeric);
+    const double allowed = options_.atol + options_.rtol * std::abs(numeric);
+    if (std::isfinite(error) && error <= allowed) return;
+    const double excess = std::isfinite(error) ? error / allowed : HUGE_VAL;
+    if (result_.failed++ > 0 && excess <= worst_excess_) return;
+    worst_excess_ = excess;
+
+    const bool is_input = index < problem_.input_count;
+    result_.input = is_input ? static_cast<int64_t>(index) : -1;
+    result_.element = element_at(static_cast<int64_t>(element), arguments_[index].sizes());
+    result_.analytic = analytic;
+    result_.numeric = numeric;
+    size_t output = 0;
+    auto position = static_cast<int64_t>(row);
+    while (position >= outputs_[output].numel()) position -= outputs_[output++].numel();
+    result_.message = fmt::format("the derivative of {}, element {}, by {}, element {}: analytic {:.9g}, numeric {:.9g}",
+                                  problem_.output_names[output], to_text(element_at(position, outputs_[output].sizes())),
+                                  is_input ? fmt::format("input {}", index) : "the output's gradient",
+                                  to_text(result_.element), analytic, numeric);
+  }
+
+  const Problem& problem_;
+  GradcheckOptions options_;
+  Tensors arguments_, outputs_;
+  size_t rows_ = 0, columns_ = 0;
+  Values analytic_;
+  double worst_excess_ = 0;
+  GradcheckResult result_;
+};
+
+// The user's ops keep their own lines, in errors and on the tape.
+Tensor call_user(const GradcheckFunction& function, const Tensors& inputs) {
+  Tensor output;
+  {
+    const UserCodeFrame frame;
+    const Override no_origin(tape.origin, nullptr);
+    output = function(inputs);
+  }
+  if (checked(output, "the function's result").dtype != kFloat64) {
+    fail("the function returned {} for float64 inputs, and finite differences need float64; let its dtype follow that "
+         "of its inputs",
+         output.dtype());
+  }
+  return output;
+}
+
+Problem first_order_problem(const GradcheckFunction& function, const Tensors& inputs, GradcheckOptions options) {
+  if (!(options.eps > 0 && options.atol >= 0 && options.rtol >= 0 && std::isfinite(options.eps + options.atol + options.rtol))) {
+    fail("eps must be positive and the tolerances finite and not negative, got eps {}, atol {}, rtol {}", options.eps,
+         options.atol, options.rtol);
+  }
+  const auto call = [&function](const Tensors& arguments) { return Tensors{call_user(function, arguments)}; };
+  Problem problem{call, inputs, {}, {"the output"}, inputs.size(), 1, false};
+  const bool some_are_marked = std::ranges::any_of(inputs, needs_gradient);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const bool real = inputs[i].defined() && inputs[i].is_floating_point();
+    if (some_are_marked ? needs_gradient(inputs[i]) : real) problem.variables.push_back(i);
+  }
+  if (problem.variables.empty()) fail("none of the {} inputs is a floating-point tensor", inputs.size());
+  return problem;
+}
+
+// The inputs' gradients, as a function of the inputs and of the output's gradient.
+Problem second_order_problem(const Problem& first) {
+  Problem second = first;
+  second.order = 2;
+  second.create_graph = false;
+  second.output_names.clear();
+  for (const size_t index : first.variables) second.output_names.push_back(fmt::format("the gradient of input {}", index));
+
+  Tensors widened_inputs = first.arguments;
+  for (Tensor& input : widened_inputs) {
+    if (input.defined() && input.is_floating_point()) input = tensor_of(values_of(input), impl(input));
+  }
+  for (const size_t index : first.variables) widened_inputs[index].requires_grad_();
+  const Tensor sample = first.function(widened_inputs)[0];
+  Values weights;  // drawn aside from the user's random sequence
+  for (int64_t i = 0; i < sample.numel(); ++i) weights.push_back(uniform_block<double>(1, i, 0.5, 1.5).values[0]);
+  second.arguments.push_back(tensor_of(weights, impl(sample)));
+  second.variables.push_back(first.input_count);
+
+  second.function = [&first](const Tensors& arguments) {
+    const Tensor output = first.function({arguments.begin(), arguments.end() - 1})[0];
+    Tensors variables;
+    for (const size_t index : first.variables) variables.push_back(arguments[index]);
+    Tensors gradients(variables.size());
+    if (output.requires_grad()) gradients = autograd::grad({output}, variables, {arguments.back()}, true, true, true);
+    for (size_t i = 0; i < variables.size(); ++i) {
+      if (!gradients[i].defined()) gradients[i] = tensor_of(Values(variables[i].numel()), impl(variables[i]));
+    }
+    return gradients;
+  };
+  return second;
+}
+
+GradcheckResult check(const char* name, int order, const GradcheckFunction& function, const Tensors& inputs,
+                      GradcheckOptions options, CallSite site) {
+  const OpCall call(name, site);
+  const Override recording(tape.recording, true);
+  const Override widen(thread_state.widen_floats, true);
+  Problem problem = first_order_problem(function, inputs, options);
+  problem.create_graph = order == 2;
+  GradcheckResult result = Comparison(problem, options).run();
+  if (result && order == 2) result = Comparison(second_order_problem(problem), options).run();
+  result.message = result ? fmt::format("{} passed: {} derivatives agree", name, result.checked)
+                          : fmt::format("{} failed at {}: {}", name, to_text(site), result.message);
+  return result;
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const GradcheckResult& result) { return out << result.message; }
+
+GradcheckResult gradcheck(const GradcheckFunction& function, const Tensors& inputs, GradcheckOptions options,
+                          CallSite site) {
+  return check("gradcheck", 1, function, inputs, options, site);
+}
+
+GradcheckResult gradgradcheck(const GradcheckFunction& function, const Tensors& inputs, GradcheckOptions options,
+                              CallSite site) {
+  return check("gradgradcheck", 2, function, inputs, options, site);
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+
+#include "autograd/regions.h"
+
+namespace tapewatch::detail {
+
+// What has arrived so far for one result of one node: a dense part, and regions not yet added to it.
+// See Note [Regions].
+class GradientSum {
+ public:
+  bool empty() const { return !dense_.defined() && !listed_; }
+  bool has_regions() const { return listed_ != nullptr; }
+
+  void add(Tensor gradient) {
+    if (dense_.defined()) return add_to_dense(std::move(gradient));
+    dense_ = std::move(gradient);
+  }
+  // A view node wants its regions kept apart.
+  void add(Region region, const OutputSpec& spec, bool for_view);
+
+  // Leaves only the dense part.
+  void settle(const OutputSpec& spec) {
+    if (listed_) join(take_regions(), spec);
+  }
+  const Tensor& dense() const { return dense_; }
+  Tensor take_dense() { return std::move(dense_); }
+  Regions take_regions();
+
+ private:
+  struct Listed : pool::Allocated {
+    Regions regions;
+    int64_t elements = 0;
+  };
+  void add_to_dense(Tensor gradient);
+  void join(std::span<const Region> regions, const OutputSpec& spec);
+
+  Tensor dense_;
+  std::unique_ptr<Listed> listed_;
+};
+
+Tensor zeros_for(const OutputSpec& spec);
+
+}  // namespace tapewatch::detail

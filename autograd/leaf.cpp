@@ -1,0 +1,120 @@
+#include "autograd/leaf.h"
+
+#include "autograd/record.h"
+#include "core/raw.h"
+
+namespace tapewatch {
+namespace detail {
+namespace {
+
+struct LeafHolder final : GradHolder {
+  explicit LeafHolder(Ref<LeafNode> leaf) : node(std::move(leaf)) {}
+  ~LeafHolder() override { node->abandon(); }
+  LeafHolder(const LeafHolder&) = delete;
+  LeafHolder& operator=(const LeafHolder&) = delete;
+
+  Ref<LeafNode> node;
+};
+
+// Users change grad() in place, so it must be contiguous and share its memory with nothing.
+Tensor as_grad(Tensor gradient) {  // NOLINT(performance-unnecessary-value-param): the caller gives up its share
+  const TensorImpl& given = impl(gradient);
+  const bool fits = given.contiguous && is_sole_owner(given) && static_cast<size_t>(given.bytes()) == given.storage->bytes();
+  if (records(gradient)) return fits && !given.base ? gradient : gradient.clone();
+  return fits ? alias(given, given.layout) : raw::clone(given);
+}
+
+}  // namespace
+
+void LeafNode::check_grad() {
+  const std::lock_guard lock(mutex_);
+  if (!grad_.defined()) return;
+  const OutputSpec& spec = outputs()[0];
+  const TensorImpl& held = impl(grad_);
+  if (held.dtype != spec.dtype || &held.backend() != spec.backend || held.sizes() != spec.sizes()) {
+    fail("a leaf of {} {} on {} (made at {}) has been given a grad() of {} {} on {}", spec.dtype, spec.sizes(),
+         spec.backend->device(), origin().site(), held.dtype, held.sizes(), held.backend().device());
+  }
+}
+
+void LeafNode::accumulate(Tensor gradient) {
+  const std::lock_guard lock(mutex_);
+  if (!accepting_) return;
+  if (!grad_.defined()) {
+    grad_ = as_grad(std::move(gradient));
+    return;
+  }
+  const TensorImpl& held = impl(grad_);
+  if (tape.recording || needs_gradient(grad_) || held.layout.may_overlap_itself() || may_overlap(held, impl(gradient))) {
+    grad_ = grad_.add(gradient);
+    return;
+  }
+  // In place as in libtorch, so that a grad() which is a view of the user's own buffer stays one.
+  raw::map<functors::Add>(grad_, {grad_, gradient});
+  held.storage->bump_version();
+}
+
+void LeafNode::set_accepting(bool accepting) {
+  const std::lock_guard lock(mutex_);
+  accepting_ = accepting;
+}
+
+void LeafNode::abandon() noexcept {
+  Tensor dropped;
+  const std::lock_guard lock(mutex_);
+  accepting_ = false;
+  dropped = std::move(grad_);
+}
+
+LeafNode& grad_node_of(TensorImpl& tensor) {
+  if (!tensor.grad_holder) {
+    const Frame& call = *thread_state.frame;
+    Ref<LeafNode> node = Node::make<LeafNode>(Origin(call.op(), call.site(), tape.scope), {});
+    node->outputs()[0].assign(tensor);
+    tensor.grad_holder = std::make_unique<LeafHolder>(std::move(node));
+  }
+  return *static_cast<LeafHolder&>(*tensor.grad_holder).node;
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+bool Tensor::requires_grad() const { return needs_gradient(*this); }
+
+bool Tensor::is_leaf(CallSite site) const {
+  const Node* node = history_of(checked(*this, "is_leaf", site));
+  return node == nullptr || node->kind() == Node::Kind::Leaf;
+}
+
+Tensor Tensor::requires_grad_(bool required, CallSite site) const {
+  const Frame frame("requires_grad_", site);
+  TensorImpl& tensor = checked(*this);
+  if (required == requires_grad()) return *this;
+  if (!is_leaf()) fail("only a leaf can stop requiring a gradient; use detach()");
+  if (!is_floating(tensor.dtype)) fail("only floating-point tensors have gradients, got {}", tensor.dtype);
+  LeafNode& leaf = grad_node_of(tensor);
+  leaf.set_accepting(required);
+  set_history(tensor, {Ref<Node>::share(required ? &leaf : nullptr)});
+  tensor.follows_base = false;
+  tensor.base = {};
+  return *this;
+}
+
+const Tensor& Tensor::grad(CallSite site) const {
+  static const Tensor kNone;
+  TensorImpl& tensor = checked(*this, "grad", site);
+  return tensor.grad_holder ? grad_node_of(tensor).grad() : kNone;
+}
+
+Tensor& Tensor::mutable_grad(CallSite site) const {
+  const Frame frame("mutable_grad", site);
+  return grad_node_of(checked(*this)).grad();
+}
+
+Tensor Tensor::detach(CallSite site) const {
+  const Frame frame("detach", site);
+  return alias(checked(*this), impl_->layout);
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,35 @@
+// The ends of the graph: tensors that the user gave requires_grad_(), and their grad().
+#pragma once
+
+#include <mutex>
+
+#include "autograd/node.h"
+
+namespace tapewatch::detail {
+
+// It holds the grad() itself, so a graph never has to point back at its leaves' tensors.
+class LeafNode final : public Node {
+ public:
+  LeafNode() : Node(Kind::Leaf) {}
+  void backward(Backward& /*pass*/) override {}  // the pass calls accumulate() once it knows that it has succeeded
+
+  // Throws if the user has put a tensor into grad() that no gradient can be added to.
+  void check_grad();
+  // Safe from several threads at once.
+  void accumulate(Tensor gradient);
+
+  Tensor& grad() { return grad_; }
+  void set_accepting(bool accepting);
+  // When the tensor dies. After create_graph its gradient refers back to this node, and would keep it alive.
+  void abandon() noexcept;
+
+ private:
+  std::mutex mutex_;
+  Tensor grad_;
+  bool accepting_ = true;
+};
+
+// The node that holds the tensor's grad(), made if need be. The tensor need not be a leaf.
+LeafNode& grad_node_of(TensorImpl& tensor);
+
+}  // namespace tapewatch::detail

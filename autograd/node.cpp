@@ -1,0 +1,62 @@
+#include "autograd/node.h"
+
+#include <memory>
+
+#include "tapewatch/autograd.h"
+
+namespace tapewatch {
+namespace detail {
+namespace {
+
+constexpr uint32_t kReleased = 1;
+constexpr uint32_t kOneRun = 2;
+
+}  // namespace
+
+constinit std::atomic<uint64_t> Node::next_sequence{1};
+
+bool Node::borrow_saved() {
+  uint32_t state = saved_state_.load(std::memory_order_relaxed);
+  do {
+    if ((state & kReleased) != 0) return false;
+  } while (!saved_state_.compare_exchange_weak(state, state + kOneRun, std::memory_order_acquire));
+  return true;
+}
+
+void Node::return_saved(bool release) noexcept {
+  uint32_t state = saved_state_.load(std::memory_order_relaxed);
+  uint32_t next = 0;
+  do {
+    next = (state - kOneRun) | (release ? kReleased : 0);
+  } while (!saved_state_.compare_exchange_weak(state, next, std::memory_order_acq_rel));
+  if (next != kReleased) return;
+  for (SavedTensor& entry : saved()) entry.storage = {};
+}
+
+// Destroying a node drops its inputs. They queue here, so a chain of any length is freed in a loop.
+void Node::dispose() noexcept {
+  next_dead_ = std::exchange(tape.dead_nodes, this);
+  if (tape.freeing_nodes) return;
+  tape.freeing_nodes = true;
+  while (Node* node = tape.dead_nodes) {
+    tape.dead_nodes = node->next_dead_;
+    node->destroy();
+  }
+  tape.freeing_nodes = false;
+}
+
+void Node::destroy() noexcept {
+  const size_t bytes = block_bytes(head_bytes_, {input_count_, saved_count_, output_count_});
+  for (SavedTensor& entry : saved()) std::destroy_at(&entry);
+  for (Edge& edge : inputs()) std::destroy_at(&edge);
+  for (OutputSpec& spec : outputs()) std::destroy_at(&spec);
+  this->~Node();
+  pool::deallocate(this, bytes);
+}
+
+}  // namespace detail
+
+bool GradMode::is_enabled() { return detail::tape.recording; }
+void GradMode::set_enabled(bool enabled) { detail::tape.recording = enabled; }
+
+}  // namespace tapewatch

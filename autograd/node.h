@@ -1,0 +1,166 @@
+// A node of the tape: one pooled block that holds its origin, its formula, and the arrays of its results' shapes,
+// its input edges and its saved tensors. Results own their nodes and nodes own their inputs' nodes. A node never holds
+// a Tensor, so there are no cycles; and it holds no state of a pass, so threads can share a graph.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <span>
+
+#include "autograd/op_call.h"
+#include "autograd/packed_layout.h"
+#include "core/tensor_impl.h"
+
+namespace tapewatch::detail {
+
+class Backward;
+class Node;
+
+// Where a tensor's gradient goes. Empty if it needs none.
+struct Edge {
+  Ref<Node> node;
+  uint32_t output = 0;
+};
+
+// What the gradient of a result must look like.
+struct OutputSpec {
+  void assign(const TensorImpl& result) { assign(result.backend(), result.dtype, result.layout); }
+  void assign(Backend& device, ScalarType type, const Layout& layout) {
+    backend = &device;
+    dtype = type;
+    shape.assign(layout, true);
+  }
+  IntArrayRef sizes() const { return shape.sizes(); }
+
+  Backend* backend = nullptr;
+  [[no_unique_address]] PackedLayout shape;
+  ScalarType dtype;
+};
+
+// Which of the node's own tensors a saved one is. That gives it its history back under create_graph.
+struct SavedRole {
+  enum class Kind : uint8_t { Constant, Input, Output };
+  static SavedRole constant() { return {0, Kind::Constant}; }
+  static SavedRole input(size_t index) { return {static_cast<uint32_t>(index), Kind::Input}; }
+  static SavedRole output(size_t index = 0) { return {static_cast<uint32_t>(index), Kind::Output}; }
+
+  uint32_t index;
+  Kind kind;
+};
+
+struct SavedTensor {
+  Ref<Storage> storage;
+  [[no_unique_address]] PackedLayout layout;
+  ScalarType dtype;
+  uint32_t version;
+  SavedRole role;
+};
+
+class Node : public History {
+ public:
+  enum class Kind : uint8_t { Op, View, Leaf };
+  struct Counts {
+    size_t inputs = 0, saved = 0, outputs = 1;
+  };
+
+  // The caller fills in the outputs, inputs and saved tensors.
+  template <class Derived, class... Arguments>
+  static Ref<Derived> make(const Origin& origin, Counts counts, Arguments&&... arguments) {
+    static_assert(sizeof(Derived) <= UINT16_MAX);
+    auto* node = new (pool::allocate(block_bytes(sizeof(Derived), counts))) Derived(std::forward<Arguments>(arguments)...);
+    node->initialise(origin, sizeof(Derived), counts);
+    return Ref<Derived>::adopt(node);
+  }
+
+  virtual void backward(Backward& pass) = 0;
+
+  Kind kind() const { return kind_; }
+  const Origin& origin() const { return origin_; }
+  // Larger than that of every input, across all threads. Never 0.
+  uint64_t sequence() const { return sequence_; }
+  std::span<OutputSpec> outputs() {
+    return {reinterpret_cast<OutputSpec*>(reinterpret_cast<std::byte*>(this) + head_bytes_), output_count_};
+  }
+  std::span<Edge> inputs() { return {reinterpret_cast<Edge*>(outputs().data() + output_count_), input_count_}; }
+  std::span<SavedTensor> saved() { return {reinterpret_cast<SavedTensor*>(inputs().data() + input_count_), saved_count_}; }
+
+  void save(size_t slot, const TensorImpl& tensor, SavedRole role) {
+    SavedTensor& entry = saved()[slot];
+    entry.layout.assign(tensor.layout, tensor.contiguous);
+    entry.storage = tensor.storage;
+    entry.dtype = tensor.dtype;
+    entry.version = tensor.storage->version();
+    entry.role = role;
+    has_saved_ = true;
+  }
+
+  // A pass brackets backward() with these, so that another thread cannot release the saved tensors under it.
+  // False if they are gone.
+  bool begin_run() { return !has_saved_ || borrow_saved(); }
+  void end_run(bool release) noexcept {
+    if (has_saved_) return_saved(release);
+  }
+
+  void dispose() noexcept final;
+
+ protected:
+  explicit Node(Kind kind = Kind::Op) : kind_(kind) {}
+  virtual ~Node() = default;
+
+ private:
+  static size_t block_bytes(size_t head_bytes, Counts counts) {
+    return head_bytes + counts.outputs * sizeof(OutputSpec) + counts.inputs * sizeof(Edge) +
+           counts.saved * sizeof(SavedTensor);
+  }
+  void initialise(const Origin& origin, size_t head_bytes, Counts counts) noexcept {
+    origin_ = origin;
+    sequence_ = next_sequence.fetch_add(1, std::memory_order_relaxed);
+    head_bytes_ = static_cast<uint16_t>(head_bytes);
+    output_count_ = static_cast<uint32_t>(counts.outputs);
+    input_count_ = static_cast<uint32_t>(counts.inputs);
+    saved_count_ = static_cast<uint32_t>(counts.saved);
+    auto* output = outputs().data();
+    auto* input = reinterpret_cast<Edge*>(output + counts.outputs);
+    auto* slot = reinterpret_cast<SavedTensor*>(input + counts.inputs);
+    for (size_t i = 0; i < counts.outputs; ++i) new (output + i) OutputSpec;
+    for (size_t i = 0; i < counts.inputs; ++i) new (input + i) Edge;
+    for (size_t i = 0; i < counts.saved; ++i) new (slot + i) SavedTensor;
+  }
+  bool borrow_saved();
+  void return_saved(bool release) noexcept;
+  void destroy() noexcept;
+
+  static std::atomic<uint64_t> next_sequence;
+
+  std::atomic<uint32_t> saved_state_{0};  // twice the passes that are running it, plus 1 once released
+  Origin origin_;
+  union {
+    uint64_t sequence_;
+    Node* next_dead_;
+  };
+  uint32_t output_count_, input_count_, saved_count_;
+  uint16_t head_bytes_;
+  Kind kind_;
+  bool has_saved_ = false;
+};
+
+// See Note [Views].
+void follow_base(TensorImpl& view);
+
+// Null if the tensor needs no gradient.
+inline Node* history_of(TensorImpl& tensor) {
+  if (tensor.follows_base) follow_base(tensor);
+  return static_cast<Node*>(tensor.history.get());
+}
+
+inline Edge edge_of(TensorImpl& tensor) {
+  Node* node = history_of(tensor);
+  return {Ref<Node>::share(node), tensor.output};
+}
+
+inline void set_history(TensorImpl& tensor, Edge edge) {
+  tensor.history = std::move(edge.node);
+  tensor.output = edge.output;
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,78 @@
+// The tape's state on one thread, and the guard that opens every public op.
+#pragma once
+
+#include <initializer_list>
+
+#include "autograd/origin.h"
+#include "core/frame.h"
+#include "tapewatch/tensor.h"
+
+namespace tapewatch::detail {
+
+class Node;
+class Timer;
+struct Tally;
+
+struct TapeState {
+  const Origin* origin = nullptr;  // of the nodes recorded now; null between the user's calls
+  Timer* timer = nullptr;
+  Node* dead_nodes = nullptr;
+  bool freeing_nodes = false;
+  bool recording = true;
+  bool may_be_timed = true;  // also until the first op has looked at TAPEWATCH_PROFILE
+  bool in_pass = false;
+  uint16_t scope = 0;
+};
+
+extern constinit thread_local TapeState tape;
+
+// Names the op for errors. If no other op is in progress, it also names the nodes recorded and is timed as forward.
+// The operands give the shapes in the report.
+class OpCall {
+ public:
+  template <class... Operands>
+  OpCall(const char* op, CallSite site, const Operands&... operands) : frame_(op, site) {
+    if (tape.origin != nullptr) return;
+    origin_ = Origin(op, site, tape.scope);
+    if (tape.may_be_timed) [[unlikely]] start_timing({tensor_in(operands)...});
+    tape.origin = &origin_;
+  }
+  ~OpCall() {
+    if (tape.origin == &origin_) tape.origin = nullptr;
+    if (timer_ != nullptr) [[unlikely]] stop_timing();
+  }
+  OpCall(const OpCall&) = delete;
+  OpCall& operator=(const OpCall&) = delete;
+
+ private:
+  static const Tensor* tensor_in(const Tensor& operand) { return &operand; }
+  static const Tensor* tensor_in(Scalar /*unused*/) { return nullptr; }
+  void start_timing(std::initializer_list<const Tensor*> operands);
+  void stop_timing() noexcept;
+
+  Frame frame_;
+  Origin origin_;
+  Timer* timer_ = nullptr;
+  Tally* interrupted_;
+};
+
+// Sets a variable until the end of the block.
+template <class T>
+class Override {
+ public:
+  Override(T& variable, std::type_identity_t<T> value) : variable_(variable), previous_(variable) { variable = value; }
+  ~Override() { variable_ = previous_; }
+  Override(const Override&) = delete;
+  Override& operator=(const Override&) = delete;
+
+  T previous() const { return previous_; }
+
+ private:
+  T& variable_;
+  T previous_;
+};
+
+// For the row that is being timed. The name must live as long as the process.
+void note_algorithm(const char* name);
+
+}  // namespace tapewatch::detail

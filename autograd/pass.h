@@ -1,0 +1,78 @@
+// One backward pass: replays the nodes that gradients reach, latest first, on the calling thread.
+#pragma once
+
+#include <span>
+
+#include "autograd/backward.h"
+#include "autograd/node_map.h"
+#include "autograd/pruning.h"
+
+namespace tapewatch::detail {
+
+struct PassOptions {
+  bool retain_graph;
+  bool create_graph;
+  bool ends_step;  // backward() does; grad() does not
+};
+
+// While it lives, the thread is in backward: for errors, for recording and for the timer.
+class Pass {
+ public:
+  Pass(const char* name, CallSite site, PassOptions options);
+  ~Pass();
+  Pass(const Pass&) = delete;
+  Pass& operator=(const Pass&) = delete;
+
+  // The caller keeps the roots alive. Seeds have their roots' shapes and dtypes.
+  // Adds to the grad() of every leaf reached.
+  void run_into_leaves(std::span<const Edge> roots, std::span<Tensor> seeds);
+  // Returns the targets' gradients, undefined where none arrived.
+  std::vector<Tensor> run_for(std::span<const Edge> roots, std::span<Tensor> seeds, std::span<const Edge> targets,
+                              const Pruning& pruning);
+
+  // The caller's remaining work is summing gradients.
+  void bill_sums();
+  void set_completed() { completed_ = true; }
+
+ private:
+  struct Pending;
+  struct Ready {
+    uint64_t sequence;
+    Pending* pending;
+    bool operator<(const Ready& other) const { return sequence < other.sequence; }
+  };
+
+  void run(std::span<const Edge> roots, std::span<Tensor> seeds);
+  GradientSum& sum_for(const Edge& edge);
+  void settle(Pending& pending);
+  void capture(Pending& pending);
+  void run_node(Pending& pending);
+  void deliver(Node& node);
+
+  Frame frame_;
+  PassOptions options_;
+  Origin own_origin_;
+  Origin node_origin_;
+  Override<const Origin*> origin_;
+  Override<bool> recording_;
+  Override<bool> in_pass_;
+
+  Timer* timer_ = nullptr;
+  Tally *interrupted_ = nullptr, *engine_row_ = nullptr, *sums_row_ = nullptr;
+  uint64_t start_ = 0;
+  const Backend* backend_ = nullptr;
+  bool completed_ = false;
+
+  NodeMap<Pending*> pending_;
+  pool::Vector<Ready> ready_;  // a heap
+  pool::Vector<Pending*> leaves_;
+  Backward context_;
+
+  const Pruning* pruning_ = nullptr;
+  std::span<const Edge> targets_;
+  NodeMap<size_t> first_target_;      // counted from 1
+  pool::Vector<size_t> next_target_;  // with the same node
+  std::vector<Tensor> captured_;
+};
+
+}  // namespace tapewatch::detail

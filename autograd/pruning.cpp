@@ -1,0 +1,39 @@
+#include "autograd/pruning.h"
+
+#include <algorithm>
+
+namespace tapewatch::detail {
+
+Pruning::Pruning(std::span<const Edge> roots, std::span<const Edge> targets) {
+  // Nothing older than the oldest target can lead to one, which keeps the walk short at the end of a long graph.
+  uint64_t oldest = UINT64_MAX;
+  for (const Edge& target : targets) {
+    marks_[target.node.get()].target = true;
+    oldest = std::min(oldest, target.node->sequence());
+  }
+
+  struct Visit {
+    Node* node;
+    size_t next_input;
+  };
+  pool::Vector<Visit> path;
+  const auto enter = [&](Node* node) {
+    if (node == nullptr || node->sequence() < oldest || std::exchange(marks_[node].visited, true)) return;
+    path.push_back({node, 0});
+  };
+  for (const Edge& root : roots) {
+    for (enter(root.node.get()); !path.empty();) {
+      Node* node = path.back().node;
+      const std::span<Edge> inputs = node->inputs();
+      if (path.back().next_input < inputs.size()) {
+        enter(inputs[path.back().next_input++].node.get());
+        continue;
+      }
+      const bool runs = std::ranges::any_of(inputs, [&](const Edge& edge) { return edge.node && wants(edge.node.get()); });
+      marks_[node].runs = runs;
+      path.pop_back();
+    }
+  }
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+
+#include "autograd/node.h"
+#include "autograd/node_map.h"
+
+namespace tapewatch::detail {
+
+// The nodes that lie between some roots and some targets. A plain backward() needs no such walk.
+class Pruning {
+ public:
+  Pruning(std::span<const Edge> roots, std::span<const Edge> targets);
+
+  // Whether a gradient for this node matters.
+  bool wants(const Node* node) const {
+    const Marks* marks = marks_.find(node);
+    return marks != nullptr && (marks->target || marks->runs);
+  }
+  // Of a node that it wants.
+  bool is_target(const Node* node) const { return marks_.find(node)->target; }
+  bool runs(const Node* node) const { return marks_.find(node)->runs; }
+  bool reaches(const Node* target) const { return marks_.find(target)->visited; }
+
+ private:
+  struct Marks {
+    bool visited, target, runs;
+  };
+  NodeMap<Marks> marks_;
+};
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,27 @@
+#include "autograd/record.h"
+
+namespace tapewatch::detail {
+namespace {
+
+SavedRole role_of(const Tensor& tensor, const Tensor& result, TensorRefs inputs) {
+  if (tensor.is_same(result)) return SavedRole::output();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] != nullptr && inputs[i]->is_same(tensor)) return SavedRole::input(i);
+  }
+  return SavedRole::constant();
+}
+
+}  // namespace
+
+void attach(Ref<Node> node, const Tensor& result, TensorRefs inputs, TensorRefs saved) {
+  node->outputs()[0].assign(impl(result));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] != nullptr && inputs[i]->defined()) node->inputs()[i] = edge_of(impl(*inputs[i]));
+  }
+  for (size_t i = 0; i < saved.size(); ++i) {
+    if (saved[i] != nullptr && saved[i]->defined()) node->save(i, impl(*saved[i]), role_of(*saved[i], result, inputs));
+  }
+  set_history(impl(result), {std::move(node)});
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,53 @@
+// How an op puts itself on the tape:
+//
+//   if (records(a, b)) {
+//     record(out, {&a, &b}, {if_needed(b, a), if_needed(a, b)}, [](Backward& pass) {
+//       if (pass.needs(0)) pass.set(0, pass.grad() * pass.saved(1));
+//       if (pass.needs(1)) pass.set(1, pass.grad() * pass.saved(0));
+//     });
+//   }
+#pragma once
+
+#include <type_traits>
+
+#include "autograd/backward.h"
+#include "autograd/node.h"
+
+namespace tapewatch::detail {
+
+// Entries may be null or undefined.
+using TensorRefs = ArrayRef<const Tensor*>;
+
+inline bool needs_gradient(const Tensor& tensor) { return tensor.defined() && history_of(impl(tensor)) != nullptr; }
+
+template <class... Tensors>
+bool records(const Tensors&... inputs) {
+  return tape.recording && (needs_gradient(inputs) || ...);
+}
+
+// `tensor`, if the gradient of `input` will be asked for.
+inline const Tensor* if_needed(const Tensor& input, const Tensor& tensor) {
+  return needs_gradient(input) ? &tensor : nullptr;
+}
+
+template <class Formula, Node::Kind kKind = Node::Kind::Op>
+class FormulaNode final : public Node {
+  static_assert(std::is_trivially_destructible_v<Formula>, "save tensors on the node; do not capture them");
+
+ public:
+  explicit FormulaNode(const Formula& formula) : Node(kKind), formula_(formula) {}
+  void backward(Backward& pass) override { formula_(pass); }
+
+ private:
+  [[no_unique_address]] Formula formula_;
+};
+
+// Fills in a new node and makes it the history of `result`.
+void attach(Ref<Node> node, const Tensor& result, TensorRefs inputs, TensorRefs saved);
+
+template <class Formula>
+void record(const Tensor& result, TensorRefs inputs, TensorRefs saved, const Formula& formula) {
+  attach(Node::make<FormulaNode<Formula>>(*tape.origin, {inputs.size(), saved.size()}, formula), result, inputs, saved);
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,133 @@
+#include "autograd/regions.h"
+
+#include "autograd/record.h"
+#include "core/raw.h"
+
+namespace tapewatch::detail {
+namespace {
+
+Tensor region_of(const TensorImpl& whole, Layout where) {
+  where.offset += whole.layout.offset;
+  return alias(whole, where);
+}
+
+Edge edge_if_recording(const Tensor& tensor) { return tape.recording ? edge_of(impl(tensor)) : Edge(); }
+
+// The same values in a contiguous tensor that has no history and is ours to change.
+Tensor owned(Tensor gradient) {  // NOLINT(performance-unnecessary-value-param): the caller gives up its share
+  const TensorImpl& given = impl(gradient);
+  if (!given.contiguous || !is_sole_owner(given)) return raw::clone(given);
+  return given.history || given.base ? alias(given, given.layout) : gradient;
+}
+
+class RegionNode : public Node {
+ public:
+  using Node::Node;
+  PackedLayout where;
+};
+
+// Regions of the view become regions of what it views. So a chain of views, as in x.t()[i][j], never builds the
+// gradients in between.
+class ViewNode final : public RegionNode {
+ public:
+  ViewNode() : RegionNode(Kind::View) {}
+
+  void backward(Backward& pass) override {
+    const Layout view = where.unpack();
+    GradientSum& sum = pass.incoming();
+    for (Region& region : sum.take_regions()) {
+      if (const auto outer = composed(region.where, view)) {
+        pass.set_region(0, *outer, std::move(region.values));
+      } else {
+        sum.add(std::move(region), outputs()[0], false);
+      }
+    }
+    sum.settle(outputs()[0]);
+    if (pass.grad().defined()) pass.set_region(0, view, pass.take_grad());
+  }
+};
+
+class WriteNode final : public RegionNode {
+ public:
+  void backward(Backward& pass) override {
+    const Layout region = where.unpack();
+    Tensor gradient = pass.take_grad();
+    if (!impl(gradient).contiguous) gradient = gradient.contiguous();
+    if (pass.needs(1)) pass.set(1, read_region(gradient, region));
+    if (pass.needs(0)) pass.set(0, clear_region(std::move(gradient), region));
+  }
+};
+
+// Input 0 is the dense part; the others are the regions' values.
+class JoinNode final : public Node {
+ public:
+  void backward(Backward& pass) override {
+    Tensor gradient = pass.take_grad().contiguous();
+    for (size_t i = 0; i < places.size(); ++i) {
+      if (pass.needs(i + 1)) pass.set(i + 1, read_region(gradient, places[i]));
+    }
+    if (pass.needs(0)) pass.set(0, std::move(gradient));
+  }
+
+  pool::Vector<Layout> places;
+};
+
+}  // namespace
+
+Edge viewed(const Origin& origin, Edge whole, const Layout& where, const TensorImpl& like) {
+  Ref<ViewNode> node = Node::make<ViewNode>(origin, {.inputs = 1});
+  node->where.assign(where, where.is_contiguous());
+  node->outputs()[0].assign(like.backend(), like.dtype, where);
+  node->inputs()[0] = std::move(whole);
+  return {std::move(node)};
+}
+
+Edge overwritten(const Origin& origin, Edge before, Edge values, const Layout& where, const TensorImpl& like,
+                 IntArrayRef sizes) {
+  Ref<WriteNode> node = Node::make<WriteNode>(origin, {.inputs = 2});
+  node->where.assign(where, where.is_contiguous());
+  node->outputs()[0].assign(like.backend(), like.dtype, Layout::contiguous(sizes));
+  node->inputs()[0] = std::move(before);
+  node->inputs()[1] = std::move(values);
+  return {std::move(node)};
+}
+
+Tensor read_region(const Tensor& gradient, const Layout& where) {
+  Tensor values = raw::clone(impl(region_of(impl(gradient), where)));
+  Edge whole = edge_if_recording(gradient);
+  if (whole.node) set_history(impl(values), viewed(*tape.origin, std::move(whole), where, impl(values)));
+  return values;
+}
+
+Tensor clear_region(Tensor gradient, const Layout& where) {
+  Edge before = edge_if_recording(gradient);
+  Tensor result = owned(std::move(gradient));
+  TensorImpl& whole = impl(result);
+  raw::fill(region_of(whole, where), 0);
+  if (before.node) set_history(whole, overwritten(*tape.origin, std::move(before), {}, where, whole, whole.sizes()));
+  return result;
+}
+
+Tensor add_regions(Tensor gradient, std::span<const Region> regions) {
+  Edge before = edge_if_recording(gradient);
+  Tensor result = owned(std::move(gradient));
+  bool recorded = static_cast<bool>(before.node);
+  for (const Region& region : regions) {
+    const Tensor part = region_of(impl(result), region.where);
+    raw::map<functors::Add>(part, {part, region.values});
+    recorded = records(region.values) || recorded;
+  }
+  if (!recorded) return result;
+
+  Ref<JoinNode> node = Node::make<JoinNode>(*tape.origin, {.inputs = 1 + regions.size()});
+  node->outputs()[0].assign(impl(result));
+  node->inputs()[0] = std::move(before);
+  for (size_t i = 0; i < regions.size(); ++i) {
+    node->inputs()[i + 1] = edge_of(impl(regions[i].values));
+    node->places.push_back(regions[i].where);
+  }
+  set_history(impl(result), {std::move(node)});
+  return result;
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,31 @@
+// Note [Regions]
+// The gradient of a slice is zero nearly everywhere. Building it in full for each slice would make a loop over slices
+// quadratic, so it travels as a region: a layout within the whole gradient, and the values there.
+// The three operations below cost only as much as the regions, provided that the gradient is contiguous and has no
+// other owner, which holds from the first of them on. They are one another's derivatives, so that stays true at every
+// order under create_graph.
+#pragma once
+
+#include "autograd/node.h"
+
+namespace tapewatch::detail {
+
+struct Region {
+  Layout where;   // in a contiguous tensor; no element twice
+  Tensor values;  // with the sizes of `where`
+};
+using Regions = pool::Vector<Region>;
+
+// A copy of part of a contiguous gradient.
+Tensor read_region(const Tensor& gradient, const Layout& where);
+Tensor clear_region(Tensor gradient, const Layout& where);
+Tensor add_regions(Tensor gradient, std::span<const Region> regions);
+
+// The history of a tensor after `values`, which may be a constant, replaced one region of `before`.
+Edge overwritten(const Origin& origin, Edge before, Edge values, const Layout& where, const TensorImpl& like,
+                 IntArrayRef sizes);
+
+// The history of the region `where` of a tensor whose history is `whole`.
+Edge viewed(const Origin& origin, Edge whole, const Layout& where, const TensorImpl& like);
+
+}  // namespace tapewatch::detail

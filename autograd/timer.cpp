@@ -1,0 +1,104 @@
+#include "autograd/timer.h"
+
+#include <algorithm>
+
+#include "autograd/op_call.h"
+
+namespace tapewatch::detail {
+namespace {
+
+// The thread keeps its timer alive, because calls in progress point into it when a Profiler dies.
+struct ThreadTimer {
+  std::shared_ptr<Timer> timer;
+
+  ThreadTimer() = default;
+  ~ThreadTimer() {
+    tape.timer = nullptr;
+    tape.may_be_timed = false;
+  }
+  ThreadTimer(const ThreadTimer&) = delete;
+  ThreadTimer& operator=(const ThreadTimer&) = delete;
+};
+
+constinit thread_local bool thread_has_started = false;
+
+void stop_timing() {
+  tape.timer = nullptr;
+  tape.may_be_timed = !thread_has_started;
+}
+
+}  // namespace
+
+constinit thread_local TapeState tape;
+
+Timer* current_timer() {
+  if (!thread_has_started) [[unlikely]] {
+    thread_has_started = true;
+    on_thread_start();
+    tape.may_be_timed = tape.timer != nullptr;
+  }
+  return tape.timer;
+}
+
+std::shared_ptr<Timer> Timer::attach(StepListener& listener) {
+  thread_local ThreadTimer own;
+  const bool in_use = tape.timer != nullptr || thread_state.frame != nullptr;
+  if (!own.timer || !in_use) own.timer = std::make_shared<Timer>();
+  const std::lock_guard lock(own.timer->mutex_);
+  own.timer->listeners_.push_back(&listener);
+  tape.timer = own.timer.get();
+  tape.may_be_timed = true;
+  return own.timer;
+}
+
+void Timer::detach(StepListener& listener) {
+  const std::lock_guard lock(mutex_);
+  std::erase(listeners_, &listener);
+  if (listeners_.empty() && runs_on_this_thread()) stop_timing();
+}
+
+bool Timer::runs_on_this_thread() const { return tape.timer == this; }
+
+void Timer::end_backward(bool completed) {
+  const std::lock_guard lock(mutex_);
+  for (StepListener* listener : listeners_) listener->on_backward_end(completed);
+  if (listeners_.empty() && runs_on_this_thread()) stop_timing();
+}
+
+TimerRow& Timer::add_row(const Origin& origin, const char* part) {
+  if (4 * rows_.size() >= index_.size()) {
+    index_ = std::vector<TimerRow*>(4 * index_.size());
+    for (TimerRow& known : rows_) enter_in_index(known);
+  }
+  rows_.push_back({origin, part, {}, {}, {}});
+  enter_in_index(rows_.back());
+  return rows_.back();
+}
+
+void Timer::enter_in_index(TimerRow& row) {
+  size_t slot = hash(row.origin, row.part);
+  while (index_[slot & (index_.size() - 1)] != nullptr) ++slot;
+  index_[slot & (index_.size() - 1)] = &row;
+}
+
+void OpCall::start_timing(std::initializer_list<const Tensor*> operands) {
+  Timer* timer = current_timer();
+  if (timer == nullptr) return;
+  TimerRow& row = timer->row(origin_);
+  if (row.forward.runs++ == 0) {
+    for (const Tensor* operand : operands) {
+      if (operand == nullptr || !operand->defined()) continue;
+      row.shapes += (row.shapes.empty() ? "" : " ") + to_text(operand->sizes());
+    }
+  }
+  timer_ = timer;
+  interrupted_ = timer->switch_to(&row.forward);
+}
+
+void OpCall::stop_timing() noexcept { timer_->switch_to(interrupted_); }
+
+void note_algorithm(const char* name) {
+  if (tape.timer != nullptr) tape.timer->running().algorithm = name;
+}
+
+}  // namespace tapewatch::detail

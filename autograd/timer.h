@@ -1,0 +1,119 @@
+// Note [Timer]
+// At any moment one tally of a thread's timer is running, and switch_to() bills it what has passed since the last
+// switch. No interval is counted twice or left out, so the rows are self times and add up to the wall time.
+// Tallies only grow. Each Profiler listens for the ends of steps and takes differences, so several can share a timer.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "autograd/clock.h"
+#include "autograd/origin.h"
+#include "core/backend.h"
+#include "core/frame.h"
+
+namespace tapewatch::detail {
+
+struct Tally {
+  uint64_t ticks = 0;
+  uint64_t runs = 0;
+  uint64_t flops = 0;
+  uint64_t bytes = 0;
+  const char* algorithm = nullptr;
+};
+
+struct TimerRow {
+  Origin origin;
+  const char* part;  // null for the op as a whole
+  Tally forward, backward;
+  std::string shapes;
+};
+
+class StepListener {
+ public:
+  // Called with the timer's mutex held, when an outermost backward() returns or throws.
+  virtual void on_backward_end(bool completed) = 0;
+
+ protected:
+  ~StepListener() = default;
+};
+
+class Timer {
+ public:
+  // Starts this thread's timer if need be.
+  static std::shared_ptr<Timer> attach(StepListener& listener);
+  // On any thread.
+  void detach(StepListener& listener);
+  bool runs_on_this_thread() const;
+  std::mutex& mutex() { return mutex_; }
+
+  TimerRow& row(const Origin& origin, const char* part = nullptr) {
+    for (size_t slot = hash(origin, part);; ++slot) {
+      TimerRow* found = index_[slot & (index_.size() - 1)];
+      if (found == nullptr) [[unlikely]] return add_row(origin, part);
+      if (found->origin == origin && found->part == part) return *found;
+    }
+  }
+
+  // Returns the tally that was running.
+  Tally* switch_to(Tally* next) {
+    const uint64_t now = clock_.ticks();
+    // Counters of two cores can differ a little, and a thread may move between them.
+    const uint64_t passed = now > last_switch_ ? now - last_switch_ : 0;
+    last_switch_ += passed;
+    running_->ticks += passed;
+    running_->flops += thread_state.flops - std::exchange(last_flops_, thread_state.flops);
+    running_->bytes += thread_state.bytes - std::exchange(last_bytes_, thread_state.bytes);
+    return std::exchange(running_, next);
+  }
+  // Hands the running interval to another tally, without reading the clock.
+  void rebill(Tally* tally) { running_ = tally; }
+  Tally& running() { return *running_; }
+  uint64_t last_switch() const { return last_switch_; }
+
+  void add_pass(uint64_t ticks, const Backend* backend) {
+    pass_ticks_ += ticks;
+    if (backend != nullptr) backend_ = backend;
+  }
+  void end_backward(bool completed);
+
+  const std::deque<TimerRow>& rows() const { return rows_; }
+  // Wall time of the outermost passes.
+  uint64_t pass_ticks() const { return pass_ticks_; }
+  // Of the latest pass.
+  const Backend& backend() const { return backend_ != nullptr ? *backend_ : host_backend(); }
+  const Clock& clock() const { return clock_; }
+
+ private:
+  static size_t hash(const Origin& origin, const char* part) {
+    const uint64_t names = reinterpret_cast<uintptr_t>(origin.op) + (reinterpret_cast<uintptr_t>(part) << 8);
+    const uint64_t place = uint64_t{static_cast<uint32_t>(origin.line)} << 16 | uint64_t{origin.scope} << 36;
+    return (names + place + origin.order) * 0x9E3779B97F4A7C15 >> 40;
+  }
+  TimerRow& add_row(const Origin& origin, const char* part);
+  void enter_in_index(TimerRow& row);
+
+  Clock clock_;
+  Tally idle_;
+  Tally* running_ = &idle_;
+  uint64_t last_switch_ = 0, last_flops_ = 0, last_bytes_ = 0;
+  uint64_t pass_ticks_ = 0;
+  const Backend* backend_ = nullptr;
+  std::deque<TimerRow> rows_;
+  std::vector<TimerRow*> index_ = std::vector<TimerRow*>(64);
+  std::mutex mutex_;
+  std::vector<StepListener*> listeners_;
+};
+
+// Null while no Profiler listens on this thread.
+Timer* current_timer();
+
+// Called before each thread's first op. Defined where the library's parts are put together.
+void on_thread_start();
+
+}  // namespace tapewatch::detail

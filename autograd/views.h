@@ -1,0 +1,44 @@
+// Note [Views]
+// A view shares its storage with a base, the first tensor in its chain of views, and records an ordinary node on the
+// tensor that it was made from. A recorded write through any view replaces the history of the base. Every view of that
+// base then holds values that its own node does not describe, so it remembers the sequence number of the base's node
+// and, when that has moved, rebuilds its history as a region of the base.
+// A view made without recording, of a base that needs a gradient, does not follow its base and is not to be written
+// to while recording. A view that is given requires_grad_() forgets its base and is a leaf.
+#pragma once
+
+#include "autograd/record.h"
+
+namespace tapewatch::detail {
+
+// `logical` is the same view of a contiguous tensor with the shape of `input`. Null if nothing is recorded.
+Tensor make_view(const Tensor& input, const Layout& physical, const Layout* logical);
+
+// `transform` maps a Layout to that of the view.
+template <class Transform>
+Tensor make_view(const Tensor& input, const Transform& transform) {
+  const Layout physical = transform(checked(input).layout);
+  if (!records(input)) return make_view(input, physical, nullptr);
+  const Layout logical = transform(Layout::contiguous(impl(input).sizes()));
+  return make_view(input, physical, &logical);
+}
+
+// Throws if `target` must not be written to. Otherwise says whether the write has to be recorded.
+bool check_write(const Tensor& target, bool values_need_gradient);
+
+// Records that all of `target` now holds values with the given history, which is empty for constants.
+void record_write(const Tensor& target, Edge values);
+
+// The same for the result of an in-place op, whose node has the target's old history among its inputs.
+void record_update(const Tensor& target, Edge result);
+
+// Calls `write`, which puts constants into all of `target`.
+template <class Write>
+void overwrite(const Tensor& target, const Write& write) {
+  const bool recorded = check_write(target, false);
+  write();
+  impl(target).storage->bump_version();
+  if (recorded) record_write(target, {});
+}
+
+}  // namespace tapewatch::detail

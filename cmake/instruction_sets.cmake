@@ -1,0 +1,29 @@
+# Builds cpu/isa once per instruction set. See Note [Instruction sets] in cpu/kernels.h.
+
+function(tapewatch_instruction_set name)
+  set(target tapewatch_${name})
+  add_library(${target} OBJECT cpu/isa/eigen_kernels.cpp cpu/isa/map_kernels.cpp cpu/isa/tile_kernels.cpp)
+  tapewatch_library_settings(${target})
+  target_link_libraries(${target} PRIVATE Eigen3::Eigen)
+  # Eigen gets a namespace per set, so it meets neither our other builds of it nor the user's.
+  target_compile_definitions(${target} PRIVATE TW_ISA=${name} TW_ISA_NAME="${name}" Eigen=tapewatch_eigen_${name}
+                             EIGEN_DONT_PARALLELIZE EIGEN_NO_DEBUG EIGEN_FAST_MATH=0)
+  # Optimised in every build type: without inlining, the standard library's helpers would be emitted with this set's
+  # instructions, under names that baseline code also links to.
+  target_compile_options(${target} PRIVATE ${ARGN} $<IF:$<BOOL:${TAPEWATCH_SANITIZE}>,-O1,-O3> -fwrapv -fno-math-errno
+                         -ffp-contract=fast -fno-lto)
+  # g++ warns about the undefined vectors in its own AVX-512 header.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+  target_sources(tapewatch PRIVATE $<TARGET_OBJECTS:${target}>)
+  set(TAPEWATCH_INSTRUCTION_SETS ${TAPEWATCH_INSTRUCTION_SETS} ${name} PARENT_SCOPE)
+endfunction()
+
+# Elementwise formulas round after each operation, as the ops that they stand for do.
+set_source_files_properties(cpu/isa/map_kernels.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
+set(TAPEWATCH_INSTRUCTION_SETS "")
+tapewatch_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  tapewatch_instruction_set(avx2 -mavx2 -mfma)
+  tapewatch_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mprefer-vector-width=512)
+endif()

@@ -1,0 +1,144 @@
+// What a device must be able to do. Kernels see pointers, shapes and strides, never a Tensor or the tape.
+//
+// Note [Asynchronous devices]
+// A back end may queue its calls and return at once, as long as they take effect in order. So:
+// - the host never dereferences a device pointer, and reads only through copy_to_host, which waits;
+// - numbers travel by value, and shapes and strides are valid only during the call;
+// - deallocate is ordered like any call: earlier work still sees the memory.
+// Callers have checked their arguments, and never pass an empty output.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/dims.h"
+#include "core/dtype.h"
+#include "core/functor.h"
+#include "tapewatch/device.h"
+
+namespace tapewatch::detail {
+
+struct MapInput {
+  const void* data;        // null for a constant
+  const int64_t* strides;  // null if contiguous
+  Element constant;
+};
+
+// out[i] = formula(inputs[0][i], ...). The output may be one of the inputs, but overlaps none in any other way.
+struct MapCall {
+  MapKernel kernel;
+  ScalarType dtype;  // of the operands that are not masks
+  IntArrayRef sizes;
+  int64_t numel;
+  void* out;
+  const int64_t* out_strides;  // null if contiguous
+  int input_count;
+  MapInput inputs[kMaxMapInputs];
+};
+
+struct StridedArray {
+  void* data;
+  ScalarType dtype;
+  const int64_t* strides;
+};
+
+// The input is float32, float64 or int64 and not empty; the output has its dtype and is contiguous.
+struct SumCall {
+  IntArrayRef sizes;
+  StridedArray in;
+  DimSet reduced;
+  double divisor;  // of each sum of reals
+  void* out;
+};
+
+// One of the two inner strides is 1, and the other at least the extent that it steps over.
+struct MatrixBatch {
+  const void* data;
+  int64_t batch_stride, row_stride, column_stride;
+};
+
+// out[batch, m, n] = a[batch, m, k] b[batch, k, n] + bias[n], with k > 0. The output and the bias are contiguous.
+struct ProductCall {
+  ScalarType dtype;
+  int64_t batch, m, n, k;
+  MatrixBatch a, b;
+  const void* bias;  // or null
+  void* out;
+};
+
+struct ConvAxis {
+  int64_t in, out, kernel, stride, padding, dilation;
+};
+
+// Contiguous and not empty: x [batch, in_channels, D, H, W], w [out_channels, in_channels / groups, KD, KH, KW] and
+// y [batch, out_channels, D', H', W'].
+struct ConvShape {
+  int64_t batch, in_channels, out_channels, groups;
+  ConvAxis axes[3];
+};
+
+// Each pass reads two of the three arrays and writes the third.
+enum class ConvPass : uint8_t { Forward, InputGradient, WeightGradient };
+
+struct ConvCall {
+  ConvPass pass;
+  ScalarType dtype;
+  ConvShape shape;
+  void *x, *w, *y;
+  const void* bias;  // or null; for Forward only
+};
+
+enum class Distribution : uint8_t { Uniform, Normal };
+
+// Fills a contiguous array of reals as core/philox.h lays down, so that all devices draw the same numbers.
+struct RandomCall {
+  Distribution distribution;
+  double first, second;  // the bounds, or the mean and the deviation
+  uint64_t seed, first_block;
+  ScalarType dtype;
+  int64_t numel;
+  void* out;
+};
+
+class Backend {
+ public:
+  explicit Backend(Device device) : device_(device) {}
+  virtual ~Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+
+  Device device() const { return device_; }
+  // Host threads that run the kernels.
+  virtual int threads() const { return 1; }
+
+  virtual void* allocate(size_t bytes) = 0;
+  virtual void deallocate(void* data, size_t bytes) noexcept = 0;
+  // The host's memory is free for other use when these return.
+  virtual void copy_from_host(void* to, const void* from, size_t bytes) = 0;
+  virtual void copy_to_host(void* to, const void* from, size_t bytes) = 0;
+  // Both wait for queued work; the first also throws what that work ran into.
+  virtual void synchronize() = 0;
+  virtual void wait_quietly() noexcept = 0;
+
+  virtual void map(const MapCall& call) = 0;
+  virtual void convert(IntArrayRef sizes, StridedArray out, StridedArray in) = 0;
+  // out[i] = start + i * step, in double if either is a real.
+  virtual void sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) = 0;
+  virtual void random(const RandomCall& call) = 0;
+  virtual void sum(const SumCall& call) = 0;
+  // These return the name of the algorithm that they chose.
+  virtual const char* product(const ProductCall& call) = 0;
+  virtual const char* convolve(const ConvCall& call) = 0;
+
+ private:
+  Device device_;
+};
+
+// Throws if this build or this machine lacks the device. Back ends live as long as the process.
+Backend& backend_for(Device device);
+Backend& host_backend();
+
+// Makes `backend` the next CUDA device.
+void add_device_backend(Backend& backend);
+
+}  // namespace tapewatch::detail

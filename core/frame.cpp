@@ -1,0 +1,40 @@
+#include "core/frame.h"
+
+#include "tapewatch/error.h"
+
+namespace tapewatch::detail {
+namespace {
+
+bool has_users_line(const Frame& frame) {
+  if (frame.kind() != Frame::Kind::Call) return frame.kind() == Frame::Kind::Backward;
+  return frame.parent() == nullptr || frame.parent()->kind() == Frame::Kind::UserCode;
+}
+
+std::string title(const Frame& frame) {
+  return (frame.kind() == Frame::Kind::Backward ? "backward of " : "") + printable(frame.op());
+}
+
+std::string place(const Frame& frame) {
+  return (frame.kind() == Frame::Kind::Backward ? "forward call at " : "at ") + to_text(frame.site());
+}
+
+}  // namespace
+
+constinit thread_local ThreadState thread_state;
+
+void throw_error(const std::string& cause) {
+  const Frame* innermost = nullptr;
+  std::string callers;
+  for (const Frame* frame = thread_state.frame; frame != nullptr; frame = frame->parent()) {
+    if (!has_users_line(*frame)) continue;
+    if (innermost == nullptr) {
+      innermost = frame;
+    } else {
+      callers += fmt::format("; in {}, {}", title(*frame), place(*frame));
+    }
+  }
+  if (innermost == nullptr) throw Error(cause, CallSite::here("", 0));
+  throw Error(fmt::format("{}: {} ({}{})", title(*innermost), cause, place(*innermost), callers), innermost->site());
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,120 @@
+#include "core/layout.h"
+
+#include <algorithm>
+
+namespace tapewatch::detail {
+
+Layout Layout::contiguous(IntArrayRef sizes, int64_t offset) {
+  Layout layout{sizes, sizes, offset};
+  int64_t stride = 1;
+  for (int d = layout.rank() - 1; d >= 0; --d) {
+    layout.strides[d] = stride;
+    stride *= std::max<int64_t>(sizes[d], 1);
+  }
+  return layout;
+}
+
+int64_t Layout::span() const {
+  if (numel() == 0) return 0;
+  int64_t last = 0;
+  for (int d = 0; d < rank(); ++d) last += (sizes[d] - 1) * strides[d];
+  return last + 1;
+}
+
+bool Layout::is_contiguous() const {
+  int64_t expected = 1;
+  for (int d = rank() - 1; d >= 0; --d) {
+    if (sizes[d] != 1 && strides[d] != expected) return numel() == 0;
+    expected *= sizes[d];
+  }
+  return true;
+}
+
+bool Layout::repeats_elements() const {
+  for (int d = 0; d < rank(); ++d) {
+    if (sizes[d] > 1 && strides[d] == 0) return numel() > 0;
+  }
+  return false;
+}
+
+bool Layout::may_overlap_itself() const {
+  if (is_contiguous()) return false;
+  const Dims order = dims_by_stride(*this);
+  int64_t last = 0;
+  for (int i = rank() - 1; i >= 0; --i) {
+    const int64_t d = order[i];
+    if (sizes[d] > 1 && strides[d] <= last) return true;
+    last += (sizes[d] - 1) * strides[d];
+  }
+  return false;
+}
+
+Dims dims_by_stride(const Layout& layout) {
+  Dims order;
+  for (int d = 0; d < layout.rank(); ++d) {
+    int place = d;
+    while (place > 0 && layout.strides[order[place - 1]] < layout.strides[d]) --place;
+    order.insert(place, d);
+  }
+  return order;
+}
+
+Layout permuted(const Layout& layout, IntArrayRef order) {
+  Layout result{{}, {}, layout.offset};
+  for (const int64_t d : order) result.add_dim(layout.sizes[d], layout.strides[d]);
+  return result;
+}
+
+Dims broadcast_strides(const Layout& layout, IntArrayRef target) {
+  const int lead = rank_of(target) - layout.rank();
+  Dims strides = Dims::filled(lead, 0);
+  for (int d = 0; d < layout.rank(); ++d) strides.push_back(layout.sizes[d] == target[lead + d] ? layout.strides[d] : 0);
+  return strides;
+}
+
+Layout coalesced(const Layout& layout) {
+  Layout result{{}, {}, layout.offset};
+  for (int d = 0; d < layout.rank(); ++d) {
+    if (layout.sizes[d] == 1) continue;
+    if (result.rank() > 0 && result.strides.back() == layout.sizes[d] * layout.strides[d]) {
+      result.sizes.back() *= layout.sizes[d];
+      result.strides.back() = layout.strides[d];
+    } else {
+      result.add_dim(layout.sizes[d], layout.strides[d]);
+    }
+  }
+  return result;
+}
+
+std::optional<Layout> reshaped(const Layout& layout, IntArrayRef sizes) {
+  if (layout.is_contiguous()) return Layout::contiguous(sizes, layout.offset);
+  return composed(Layout::contiguous(sizes), layout);
+}
+
+// A position in the contiguous copy is a number whose digits are indices into `outer`. Strides can express the result
+// as long as stepping through `inner` never carries from one digit to the next.
+std::optional<Layout> composed(const Layout& inner, const Layout& outer) {
+  if (inner.numel() == 0) return Layout::contiguous(inner.sizes, outer.offset);
+  const Layout digits = coalesced(outer);
+  Dims highest = Dims::filled(digits.rank(), 0);
+  const auto place = [&](int64_t position, int64_t repeats) {
+    int64_t placed = 0;
+    for (int d = digits.rank() - 1; d >= 0; --d) {
+      const int64_t digit = d > 0 ? position % digits.sizes[d] : position;
+      position = d > 0 ? position / digits.sizes[d] : 0;
+      highest[d] += digit * repeats;
+      placed += digit * digits.strides[d];
+    }
+    return placed;
+  };
+  Layout result{{}, {}, outer.offset + place(inner.offset, 1)};
+  for (int d = 0; d < inner.rank(); ++d) {
+    result.add_dim(inner.sizes[d], inner.sizes[d] > 1 ? place(inner.strides[d], inner.sizes[d] - 1) : 1);
+  }
+  for (int d = 0; d < digits.rank(); ++d) {
+    if (highest[d] >= digits.sizes[d]) return std::nullopt;
+  }
+  return result;
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,54 @@
+// Where a tensor's elements lie in its storage. Strides and the offset count elements and are never negative.
+#pragma once
+
+#include <optional>
+
+#include "core/dims.h"
+
+namespace tapewatch::detail {
+
+struct Layout {
+  Dims sizes;
+  Dims strides;
+  int64_t offset = 0;
+
+  static Layout contiguous(IntArrayRef sizes, int64_t offset = 0);
+
+  int rank() const { return sizes.size(); }
+  int64_t numel() const { return numel_of(sizes); }
+  // From the first element to one past the last.
+  int64_t span() const;
+  bool is_contiguous() const;
+  // Whether some dim has stride 0, so that one element stands in several places.
+  bool repeats_elements() const;
+  // False only if no two indices can share an element.
+  bool may_overlap_itself() const;
+
+  void add_dim(int64_t size, int64_t stride) {
+    sizes.push_back(size);
+    strides.push_back(stride);
+  }
+  void erase_dim(int dim) {
+    sizes.erase(dim);
+    strides.erase(dim);
+  }
+};
+
+// The dims from the largest stride to the smallest.
+Dims dims_by_stride(const Layout& layout);
+Layout permuted(const Layout& layout, IntArrayRef order);
+
+// Strides that read `layout` as if it had the shape `target`, which it must broadcast to.
+Dims broadcast_strides(const Layout& layout, IntArrayRef target);
+
+// The same elements in the same order, in as few dims as possible.
+Layout coalesced(const Layout& layout);
+
+// The same elements in the same order under new sizes, if strides can express that.
+std::optional<Layout> reshaped(const Layout& layout, IntArrayRef sizes);
+
+// `inner` picks elements from a contiguous copy of `outer`. This is where they lie in the storage of `outer`, if
+// strides can express that.
+std::optional<Layout> composed(const Layout& inner, const Layout& outer);
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,60 @@
+// Tensor's accessors.
+#include "core/tensor_impl.h"
+
+namespace tapewatch {
+
+using detail::checked;
+using detail::fail;
+using detail::Frame;
+
+namespace {
+
+int existing_dim(const detail::TensorImpl& tensor, int64_t dim) {
+  if (tensor.rank() == 0) fail("the tensor has no dims, got dim {}", dim);
+  return detail::wrap_dim(dim, tensor.rank());
+}
+
+}  // namespace
+
+int64_t Tensor::dim(CallSite site) const { return checked(*this, "dim", site).rank(); }
+int64_t Tensor::numel(CallSite site) const { return checked(*this, "numel", site).numel; }
+IntArrayRef Tensor::sizes(CallSite site) const { return checked(*this, "sizes", site).sizes(); }
+IntArrayRef Tensor::strides(CallSite site) const { return checked(*this, "strides", site).layout.strides; }
+int64_t Tensor::storage_offset(CallSite site) const { return checked(*this, "storage_offset", site).layout.offset; }
+int64_t Tensor::element_size(CallSite site) const { return detail::size_of(scalar_type(site)); }
+bool Tensor::is_contiguous(CallSite site) const { return checked(*this, "is_contiguous", site).contiguous; }
+bool Tensor::is_floating_point(CallSite site) const { return detail::is_floating(scalar_type(site)); }
+ScalarType Tensor::scalar_type(CallSite site) const { return checked(*this, "scalar_type", site).dtype; }
+Device Tensor::device(CallSite site) const { return checked(*this, "device", site).backend().device(); }
+void* Tensor::data_ptr(CallSite site) const { return checked(*this, "data_ptr", site).data(); }
+
+int64_t Tensor::size(int64_t dim, CallSite site) const {
+  const Frame frame("size", site);
+  return checked(*this).layout.sizes[existing_dim(*impl_, dim)];
+}
+
+int64_t Tensor::stride(int64_t dim, CallSite site) const {
+  const Frame frame("stride", site);
+  return checked(*this).layout.strides[existing_dim(*impl_, dim)];
+}
+
+void* Tensor::typed_data(ScalarType expected, CallSite site) const {
+  const Frame frame("data_ptr", site);
+  if (checked(*this).dtype != expected) fail("the tensor holds {}, not {}", impl_->dtype, expected);
+  return impl_->data();
+}
+
+Scalar Tensor::item(CallSite site) const {
+  const Frame frame("item", site);
+  if (checked(*this).numel != 1) fail("needs a tensor of one element, got shape {}", impl_->sizes());
+  detail::Element element{};
+  impl_->backend().copy_to_host(element.bytes, impl_->data(), static_cast<size_t>(impl_->bytes()));
+  return detail::to_scalar(element.bytes, impl_->dtype);
+}
+
+int64_t Tensor::integer_item(int bytes, bool is_signed, CallSite site) const {
+  const Frame frame("item", site);
+  return item().to_integer(bytes, is_signed);
+}
+
+}  // namespace tapewatch

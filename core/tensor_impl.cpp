@@ -1,0 +1,37 @@
+#include "core/tensor_impl.h"
+
+namespace tapewatch::detail {
+
+void retain(TensorImpl* impl) noexcept { impl->add_owner(); }
+
+void release(TensorImpl* impl) noexcept {
+  if (impl->drop_owner()) impl->dispose();
+}
+
+Tensor allocate(Backend& backend, ScalarType dtype, IntArrayRef sizes) {
+  const int64_t numel = checked_numel(sizes);
+  const Layout layout = Layout::contiguous(sizes);
+  auto storage = Storage::allocate(backend, static_cast<size_t>(numel * size_of(dtype)));
+  return TensorAccess::adopt(new TensorImpl(std::move(storage), dtype, layout, numel, true));
+}
+
+Tensor alias(Ref<Storage> storage, ScalarType dtype, const Layout& layout) {
+  return TensorAccess::adopt(new TensorImpl(std::move(storage), dtype, layout, layout.numel(), layout.is_contiguous()));
+}
+
+// By address and not by storage, because two calls of from_blob can wrap the same memory.
+bool may_overlap(const TensorImpl& a, const TensorImpl& b) {
+  if (a.numel == 0 || b.numel == 0 || &a.backend() != &b.backend()) return false;
+  const auto begin = [](const TensorImpl& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
+  const auto end = [&](const TensorImpl& tensor) {
+    return begin(tensor) + static_cast<uintptr_t>(tensor.layout.span() * size_of(tensor.dtype));
+  };
+  return begin(a) < end(b) && begin(b) < end(a);
+}
+
+void fail_on_devices(const TensorImpl& a, const TensorImpl& b) {
+  fail("the tensors are on different devices, {} and {}; move one with to()", a.backend().device(),
+       b.backend().device());
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,112 @@
+// What a Tensor handle points to.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <utility>
+
+#include "core/layout.h"
+#include "core/pool.h"
+#include "core/ref.h"
+#include "core/storage.h"
+#include "tapewatch/tensor.h"
+
+namespace tapewatch::detail {
+
+// The tape's node, as far as core has to know it.
+class History : public RefCounted {
+ public:
+  virtual void dispose() noexcept = 0;
+
+ protected:
+  ~History() = default;
+};
+
+// Where the tape keeps a tensor's grad().
+class GradHolder : public pool::Allocated {
+ public:
+  virtual ~GradHolder() = default;
+};
+
+struct TensorImpl final : RefCounted, pool::Allocated {
+  TensorImpl(Ref<Storage> memory, ScalarType type, const Layout& where, int64_t count, bool dense)
+      : dtype(type), contiguous(dense), storage(std::move(memory)), numel(count), layout(where) {}
+  void dispose() noexcept { delete this; }
+
+  Backend& backend() const { return storage->backend(); }
+  IntArrayRef sizes() const { return layout.sizes; }
+  int rank() const { return layout.rank(); }
+  int64_t bytes() const { return numel * size_of(dtype); }
+  std::byte* data() const { return numel == 0 ? storage->data() : storage->data() + layout.offset * size_of(dtype); }
+
+  // Constant.
+  ScalarType dtype;
+  bool contiguous;
+  Ref<Storage> storage;
+  int64_t numel;
+  Layout layout;
+
+  // The tape's. A tensor requires a gradient if it has a history. For the rest, see Note [Views].
+  Ref<History> history;
+  uint32_t output = 0;  // which result of that node this is
+  bool follows_base = false;
+  Ref<TensorImpl> base;
+  std::atomic<uint64_t> base_sequence{0};
+  std::unique_ptr<GradHolder> grad_holder;
+};
+
+struct TensorAccess {
+  static TensorImpl* get(const Tensor& tensor) { return tensor.impl_; }
+  static Tensor adopt(TensorImpl* impl) {
+    Tensor tensor;
+    tensor.impl_ = impl;
+    return tensor;
+  }
+};
+
+// For a tensor known to be defined.
+inline TensorImpl& impl(const Tensor& tensor) { return *TensorAccess::get(tensor); }
+
+// For a tensor from the user.
+inline TensorImpl& checked(const Tensor& tensor, const char* role = "the tensor") {
+  if (!tensor.defined()) [[unlikely]] fail("{} is undefined", role);
+  return impl(tensor);
+}
+
+// For the accessors, which are too cheap to push a frame unless they fail.
+inline TensorImpl& checked(const Tensor& tensor, const char* op, CallSite site) {
+  if (tensor.defined()) [[likely]] return impl(tensor);
+  const Frame frame(op, site);
+  return checked(tensor);
+}
+
+// Uninitialised and contiguous.
+Tensor allocate(Backend& backend, ScalarType dtype, IntArrayRef sizes);
+inline Tensor allocate_like(const TensorImpl& like, ScalarType dtype) {
+  if (!like.contiguous || like.layout.offset != 0) return allocate(like.backend(), dtype, like.sizes());
+  auto storage = Storage::allocate(like.backend(), static_cast<size_t>(like.numel * size_of(dtype)));
+  return TensorAccess::adopt(new TensorImpl(std::move(storage), dtype, like.layout, like.numel, true));
+}
+
+// A tensor on existing memory, unknown to the tape.
+Tensor alias(Ref<Storage> storage, ScalarType dtype, const Layout& layout);
+inline Tensor alias(const TensorImpl& tensor, const Layout& layout) {
+  return alias(tensor.storage, tensor.dtype, layout);
+}
+
+// Whether nobody else can see this tensor's memory, so that its holder may overwrite it.
+inline bool is_sole_owner(const TensorImpl& tensor) {
+  if (tensor.owners() != 1 || tensor.storage->is_borrowed()) return false;
+  if (!tensor.base) return tensor.storage->owners() == 1;
+  return tensor.base->owners() == 1 && tensor.storage->owners() == 2;
+}
+
+// Whether the two address ranges meet.
+bool may_overlap(const TensorImpl& a, const TensorImpl& b);
+
+[[noreturn]] void fail_on_devices(const TensorImpl& a, const TensorImpl& b);
+inline void check_same_device(const TensorImpl& a, const TensorImpl& b) {
+  if (&a.backend() != &b.backend()) [[unlikely]] fail_on_devices(a, b);
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,12 @@
+// The parts of one instruction set's table. TW_ISA names the set. See Note [Instruction sets].
+#pragma once
+
+#include "cpu/kernels.h"
+
+namespace tapewatch::detail::cpu::TW_ISA {
+
+extern const InstructionSet kInstructionSet;
+extern const ForReals<RealKernels> kRealKernels;
+extern const ForReals<EigenKernels> kEigenKernels;
+
+}  // namespace tapewatch::detail::cpu::TW_ISA

@@ -1,0 +1,211 @@
+// The register tiles of matrix products and convolutions, and the other loops on reals.
+#include <utility>
+
+#include "cpu/isa/tables.h"
+#include "cpu/isa/vec.h"
+
+// Tiles must be unrolled in full, or their arrays stay in memory.
+#define TW_UNROLLED(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); ++index)  // NOLINT
+
+namespace tapewatch::detail::cpu::TW_ISA {
+namespace {
+
+// Six rows of sums, one row of operands and one spare fill the 32 or 16 registers.
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int kTileVectors = 4;
+#else
+constexpr int kTileVectors = 2;
+#endif
+
+template <class T, int kRows, int kVectors>
+struct Tile {
+  // Adds the outer product of left(0..kRows) and right(0..kVectors).
+  template <class Left, class Right>
+  TW_PORTABLE void add_product(const Left& left, const Right& right) {
+    Vec<T> operands[kVectors];
+    TW_UNROLLED(v, kVectors) operands[v] = right(v);
+    TW_UNROLLED(r, kRows) {
+      Vec<T> factor = left(r);
+#ifdef __x86_64__
+      // Keeps it in a register; compilers would load it again for each use.
+      asm("" : "+v"(factor.raw));
+#endif
+      TW_UNROLLED(v, kVectors) sums[r][v] = sums[r][v] + factor * operands[v];
+    }
+  }
+
+  template <class Visitor>
+  TW_PORTABLE void for_each(const Visitor& visit) {
+    TW_UNROLLED(r, kRows) TW_UNROLLED(v, kVectors) visit(r, v, sums[r][v]);
+  }
+
+  Vec<T> sums[kRows][kVectors];
+};
+
+// Calls `step<n>(first)` to cover `count` items in runs of n <= kMost.
+template <int kMost, class Step>
+TW_PORTABLE void in_runs(int64_t first, int64_t count, const Step& step) {
+  for (; count - first >= kMost; first += kMost) step.template operator()<kMost>(first);
+  if constexpr (kMost > 1) in_runs<kMost - 1>(first, count, step);
+}
+
+template <class T, int kRows, int kVectors, bool kCutShort>
+void product_tile(const ProductStrip<T>& strip, int64_t column) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  const int64_t last_lanes = kCutShort ? strip.columns - column - (kVectors - 1) * kLanes : kLanes;
+  const auto lanes = [&](int v) { return v == kVectors - 1 ? last_lanes : kLanes; };
+  T* const out = strip.out + column;
+  const int64_t out_stride = strip.out_stride;
+  Tile<T, kRows, kVectors> tile;
+  tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
+  const T* a = strip.a;
+  const T* b = strip.b + column;
+  for (int64_t k = strip.depth; k > 0; --k, a += strip.a_depth_stride, b += strip.b_stride) {
+    tile.add_product([&](int r) { return Vec<T>(a[r * strip.a_row_stride]); },
+                     [&](int v) { return Vec<T>::load(b + v * kLanes, lanes(v)); });
+  }
+  // Added last, so that a long sum is one of blocks and not of single terms.
+  if (strip.accumulate || strip.bias != nullptr) {
+    const T* start = strip.accumulate ? out : strip.bias + column;
+    const int64_t stride = strip.accumulate ? out_stride : 0;
+    tile.for_each([&](int r, int v, Vec<T>& sum) { sum = sum + Vec<T>::load(start + r * stride + v * kLanes, lanes(v)); });
+  }
+  tile.for_each([&](int r, int v, Vec<T>& sum) { sum.store(out + r * out_stride + v * kLanes, lanes(v)); });
+}
+
+template <class T, int kRows>
+void product_strip(const ProductStrip<T>& strip) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  in_runs<kTileVectors>(0, (strip.columns + kLanes - 1) / kLanes, [&]<int kVectors>(int64_t vector) {
+    if ((vector + kVectors) * kLanes <= strip.columns) return product_tile<T, kRows, kVectors, false>(strip, vector * kLanes);
+    product_tile<T, kRows, kVectors, true>(strip, vector * kLanes);
+  });
+}
+
+template <class T, int kRows>
+void correlation_strip(const CorrelationStrip<T>& strip) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  in_runs<kTileVectors>(0, strip.positions / kLanes, [strip]<int kVectors>(int64_t vector) {
+    Tile<T, kRows, kVectors> tile;
+    tile.for_each([&](int r, int, Vec<T>& sum) { sum = strip.bias[r]; });
+    const T* weights = strip.weights;
+    const T* const in = strip.in + vector * kLanes;
+    for (int64_t tap = 0; tap < strip.taps; ++tap, weights += kTileRows) {
+      const T* shifted = in + strip.offsets[tap];
+      tile.add_product([&](int r) { return Vec<T>(weights[r]); }, [&](int v) { return Vec<T>::load(shifted + v * kLanes); });
+    }
+    tile.for_each([&](int r, int v, Vec<T>& sum) { sum.store(strip.out + r * strip.out_stride + (vector + v) * kLanes); });
+  });
+}
+
+template <class T, int kRows>
+void tap_sums(const TapSums<T>& job) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  in_runs<kTileVectors>(0, job.taps, [job]<int kTaps>(int64_t first) {
+    const T* shifted[kTaps];
+    TW_UNROLLED(t, kTaps) shifted[t] = job.in + job.offsets[first + t];
+    Tile<T, kRows, kTaps> tile;
+    tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
+    for (int64_t p = 0; p < job.positions; p += kLanes) {
+      tile.add_product([&](int r) { return Vec<T>::load(job.rows + r * job.row_stride + p); },
+                       [&](int t) { return Vec<T>::load(shifted[t] + p); });
+    }
+    tile.for_each([&](int r, int t, Vec<T>& sum) {
+      T* total = job.sums + ((first + t) * kTileRows + r) * kLanes;
+      (Vec<T>::load(total) + sum).store(total);
+    });
+  });
+}
+
+// Interleaves the first or the second halves of two vectors.
+template <int kHalf, class T, size_t... kLane>
+TW_PORTABLE Vec<T> interleave(Vec<T> a, Vec<T> b, std::index_sequence<kLane...> /*unused*/) {
+  constexpr size_t kLanes = sizeof...(kLane);
+  return Vec<T>(__builtin_shufflevector(a.raw, b.raw, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...));
+}
+
+// A square of vectors is transposed by log2(lanes) perfect shuffles.
+template <class T>
+TW_PORTABLE void transpose_square(const T* in, int64_t in_stride, int64_t rows, int64_t columns, T* out, int64_t out_stride) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  constexpr auto kAllLanes = std::make_index_sequence<kLanes>();
+  Vec<T> square[kLanes], shuffled[kLanes];
+  TW_UNROLLED(r, kLanes) square[r] = r < rows ? Vec<T>::load(in + r * in_stride, columns) : 0;
+  TW_UNROLLED(round, __builtin_ctz(kLanes)) {
+    TW_UNROLLED(r, kLanes / 2) {
+      shuffled[2 * r] = interleave<0>(square[r], square[r + kLanes / 2], kAllLanes);
+      shuffled[2 * r + 1] = interleave<1>(square[r], square[r + kLanes / 2], kAllLanes);
+    }
+    TW_UNROLLED(r, kLanes) square[r] = shuffled[r];
+  }
+  TW_UNROLLED(c, kLanes) {
+    if (c < columns) square[c].store(out + c * out_stride, rows);
+  }
+}
+
+template <class T>
+void transpose(const T* in, int64_t in_stride, int64_t rows, int64_t columns, T* out, int64_t out_stride) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  for (int64_t r = 0; r < rows; r += kLanes) {
+    for (int64_t c = 0; c < columns; c += kLanes) {
+      const T* from = in + r * in_stride + c;
+      T* to = out + c * out_stride + r;
+      if (rows - r >= kLanes && columns - c >= kLanes) {
+        transpose_square(from, in_stride, kLanes, kLanes, to, out_stride);
+      } else {
+        transpose_square(from, in_stride, rows - r < kLanes ? rows - r : kLanes, columns - c < kLanes ? columns - c : kLanes, to, out_stride);
+      }
+    }
+  }
+}
+
+template <class T>
+double sum(const T* values, int64_t count) {
+  constexpr int kWidth = 4 * Vec<double>::kLanes;
+  double total = 0;
+  int64_t i = 0;
+  if (count >= kWidth) {
+    double sums[kWidth] = {};
+    for (; i + kWidth <= count; i += kWidth) {
+      for (int lane = 0; lane < kWidth; ++lane) sums[lane] += values[i + lane];
+    }
+    for (int lane = 0; lane < kWidth / 4; ++lane) {
+      total += (sums[lane] + sums[lane + kWidth / 4]) + (sums[lane + kWidth / 2] + sums[lane + 3 * kWidth / 4]);
+    }
+  }
+  for (; i < count; ++i) total += values[i];
+  return total;
+}
+
+template <class T>
+void add_to_sums(double* __restrict sums, const T* __restrict values, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) sums[i] += values[i];
+}
+
+template <class T>
+int64_t spin(int64_t rounds) {
+  volatile T opaque = 1;
+  Vec<T> operands[kTileVectors];
+  TW_UNROLLED(v, kTileVectors) operands[v] = opaque;
+  Tile<T, kTileRows, kTileVectors> tile;
+  tile.for_each([&](int, int, Vec<T>& total) { total = opaque; });
+  for (int64_t round = 0; round < rounds; ++round) {
+    tile.for_each([&](int, int v, Vec<T>& total) { total = total * operands[0] + operands[v]; });
+  }
+  tile.for_each([&](int, int, Vec<T>& total) { opaque = total.raw[0] + total.raw[Vec<T>::kLanes - 1]; });
+  return 2 * rounds * kTileRows * kTileVectors * Vec<T>::kLanes;
+}
+
+template <class T, int... kRows>
+constexpr RealKernels<T> kernels_with(std::integer_sequence<int, kRows...> /*unused*/) {
+  return {Vec<T>::kLanes, kTileVectors, {product_strip<T, kRows + 1>...}, {correlation_strip<T, kRows + 1>...}, {tap_sums<T, kRows + 1>...},
+          transpose<T>, sum<T>, add_to_sums<T>, spin<T>};
+}
+
+constexpr auto kAllRows = std::make_integer_sequence<int, kTileRows>();
+
+}  // namespace
+
+constinit const ForReals<RealKernels> kRealKernels = {kernels_with<float>(kAllRows), kernels_with<double>(kAllRows)};
+
+}  // namespace tapewatch::detail::cpu::TW_ISA

@@ -1,0 +1,150 @@
+// The math functions of the formulas, on Vec: Eigen's vector code where it has some, the C library lane by lane
+// elsewhere. A lane's result never depends on its neighbours, so neither layout nor threads change a result.
+#pragma once
+
+#include <Eigen/Core>
+#include <cmath>
+#include <limits>
+#include <unsupported/Eigen/SpecialFunctions>
+
+#include "cpu/isa/vec.h"
+
+namespace tapewatch::detail::cpu::TW_ISA {
+
+template <class T>
+inline constexpr bool kIsReal = std::is_floating_point_v<T>;
+template <class T>
+inline constexpr bool kIsFloat = std::is_same_v<T, float>;
+
+template <class T, class Function>
+TW_PORTABLE Vec<T> by_eigen(Vec<T> x, Function function) {
+  using Packet = typename Eigen::internal::packet_traits<T>::type;
+  return Vec<T>(__builtin_bit_cast(Native<T>, function(__builtin_bit_cast(Packet, x.raw))));
+}
+#define TW_BY_EIGEN(function, x) by_eigen(x, [](const auto& packet) { return Eigen::internal::function(packet); })
+
+template <class T, class Function, class... More>
+[[gnu::noinline]] Vec<T> by_lane(Function function, Vec<T> x, More... more) {
+  for (int lane = 0; lane < Vec<T>::kLanes; ++lane) x.raw[lane] = function(x.raw[lane], more.raw[lane]...);
+  return x;
+}
+#define TW_BY_LANE(function, ...) by_lane([](auto... values) { return std::function(values...); }, __VA_ARGS__)
+
+template <class T>
+TW_PORTABLE Mask<T> isnan(Vec<T> x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
+template <class T>
+TW_PORTABLE Vec<T> abs(Vec<T> x) {
+  if constexpr (kIsReal<T>) return TW_BY_EIGEN(pabs, x);
+  else return where(x < 0, -x, x);
+}
+
+// Integers are whole already.
+#define TW_ROUNDING(name, function) \
+  template <class T> \
+  TW_PORTABLE Vec<T> name(Vec<T> x) { \
+    if constexpr (kIsReal<T>) return TW_BY_EIGEN(function, x); \
+    else return x; \
+  }
+TW_ROUNDING(floor, pfloor)
+TW_ROUNDING(ceil, pceil)
+TW_ROUNDING(round, print)
+
+template <class T>
+TW_PORTABLE Vec<T> sqrt(Vec<T> x) {
+  return TW_BY_EIGEN(psqrt, x);
+}
+
+// Eigen's is not exact about overflow and subnormal results, so the C library does the few lanes near them.
+template <class T>
+Vec<T> exp(Vec<T> x) {
+  constexpr T kSafe = kIsFloat<T> ? 86 : 700, kSaturated = kIsFloat<T> ? 105 : 750;
+  const Mask<T> safe = abs(x) < kSafe;
+  const Vec<T> usual = TW_BY_EIGEN(pexp, where(safe, x, 0));
+  if (!(~safe).any()) [[likely]] return usual;
+  const Mask<T> saturated = abs(x) > kSaturated;
+  Vec<T> rest = where(x < 0, 0, std::numeric_limits<T>::infinity());
+  if ((~safe & ~saturated).any()) rest = where(saturated, rest, TW_BY_LANE(exp, x));
+  return where(safe, usual, rest);
+}
+
+// Near 0, where exp(x) - 1 cancels, by the Taylor series.
+template <class T>
+Vec<T> expm1(Vec<T> x) {
+  constexpr int kTerms = kIsFloat<T> ? 8 : 15;
+  const Mask<T> small = abs(x) < 0.5;
+  Vec<T> series = 1;
+#pragma GCC unroll 16
+  for (int term = kTerms; term > 1; --term) series = 1 + series * (x * (1.0 / term));
+  return where(small, x * series, exp(x) - 1);
+}
+
+// Eigen's takes subnormal numbers for the least normal one.
+template <class T>
+Vec<T> log(Vec<T> x) {
+  const Vec<T> usual = TW_BY_EIGEN(plog, x);
+  const Mask<T> subnormal = (x > 0) & (x < std::numeric_limits<T>::min());
+  return subnormal.any() ? where(subnormal, TW_BY_LANE(log, x), usual) : usual;
+}
+
+// The quotient undoes the rounding of 1 + x.
+template <class T>
+Vec<T> log1p(Vec<T> x) {
+  const Vec<T> sum = 1 + x;
+  return where((sum == 1) | (sum == std::numeric_limits<T>::infinity()), x, log(sum) * (x / (sum - 1)));
+}
+
+template <class T>
+Vec<T> tanh(Vec<T> x) {
+  const Vec<T> size = abs(x);
+  const Vec<T> grown = expm1(where(size > 20, 40, 2 * size));
+  const Vec<T> ratio = grown / (grown + 2);
+  return where(x < 0, -ratio, where(x == 0, x, ratio));
+}
+
+#define TW_EIGEN_FOR_FLOAT(name, function) \
+  template <class T> \
+  Vec<T> name(Vec<T> x) { \
+    if constexpr (kIsFloat<T>) return where(isnan(x), x, TW_BY_EIGEN(function, x)); \
+    else return TW_BY_LANE(name, x); \
+  }
+TW_EIGEN_FOR_FLOAT(sin, psin)
+TW_EIGEN_FOR_FLOAT(cos, pcos)
+TW_EIGEN_FOR_FLOAT(erf, perf)
+
+#define TW_LIBRARY_FUNCTION(name) \
+  template <class T, class... More> \
+  Vec<T> name(Vec<T> x, More... more) { \
+    return TW_BY_LANE(name, x, more...); \
+  }
+TW_LIBRARY_FUNCTION(tan)
+TW_LIBRARY_FUNCTION(asin)
+TW_LIBRARY_FUNCTION(acos)
+TW_LIBRARY_FUNCTION(atan)
+TW_LIBRARY_FUNCTION(atan2)
+TW_LIBRARY_FUNCTION(sinh)
+TW_LIBRARY_FUNCTION(cosh)
+TW_LIBRARY_FUNCTION(erfc)
+
+// It wraps on overflow. A negative power is the quotient cut off, so 0 unless the base is 1 or -1.
+template <class T>
+T integer_power(T base, T power) {
+  if constexpr (std::is_signed_v<T>) {
+    if (power < 0) return base == 1 || base == -1 ? ((power & 1) != 0 ? base : 1) : 0;
+  }
+  uint64_t result = 1;
+  for (auto factor = static_cast<uint64_t>(base); power != 0; power /= 2, factor *= factor) {
+    if ((power & 1) != 0) result *= factor;
+  }
+  return static_cast<T>(result);
+}
+
+template <class T>
+Vec<T> pow(Vec<T> base, Vec<T> power) {
+  if constexpr (kIsReal<T>) return TW_BY_LANE(pow, base, power);
+  else return by_lane(integer_power<T>, base, power);
+}
+
+}  // namespace tapewatch::detail::cpu::TW_ISA

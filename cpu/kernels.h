@@ -1,0 +1,128 @@
+// The inner loops, as one table per instruction set.
+//
+// Note [Instruction sets]
+// The files in cpu/isa are compiled once per set, each time with other flags. A function that two builds share by name
+// could be linked from the wrong one, so there everything lives in a namespace of the set's own, Eigen included, and
+// uses no containers. Tiling, packing and threads stay outside, in baseline code. A test checks the objects' symbols.
+#pragma once
+
+#include <cstdint>
+
+#include "core/functor.h"
+
+namespace tapewatch::detail::cpu {
+
+// On contiguous arrays. Bit i of `repeated`: input i is a single element that stands for all.
+using MapFunction = void (*)(int64_t count, void* out, const void* const* inputs, unsigned repeated);
+
+// By formula, then by ScalarType. Null where a formula does not exist for a dtype.
+struct FunctorKernels {
+  MapFunction formulas[1 + kMaxGradients][6];
+};
+
+// A register tile is up to kTileRows rows of up to `tile_vectors` vectors.
+inline constexpr int kTileRows = 6;
+inline constexpr int kMostTileVectors = 4;
+
+// out[r][c] = start + sum over k of a[r][k] * b[k][c], for one tile's rows and all `columns`.
+// `start` is what out holds if `accumulate`, else bias[c], else 0.
+template <class T>
+struct ProductStrip {
+  const T* a;
+  int64_t a_row_stride, a_depth_stride;
+  const T* b;
+  int64_t b_stride;
+  int64_t depth, columns;
+  const T* bias;
+  bool accumulate;
+  T* out;
+  int64_t out_stride;
+};
+
+// out[r][p] = bias[r] + sum over t of weights[t][r] * in[offsets[t] + p]. `positions` is a multiple of the lanes.
+template <class T>
+struct CorrelationStrip {
+  const T* weights;  // kTileRows per tap
+  const T* bias;
+  const T* in;
+  const int64_t* offsets;
+  int64_t taps, positions;
+  T* out;
+  int64_t out_stride;
+};
+
+// sums[t][r] += rows[r][p] * in[offsets[t] + p] over all p, one partial sum per lane.
+template <class T>
+struct TapSums {
+  const T* rows;
+  int64_t row_stride;
+  const T* in;
+  const int64_t* offsets;
+  int64_t taps, positions;
+  T* sums;  // kTileRows vectors per tap
+};
+
+// Row-major or column-major.
+template <class T>
+struct Matrix {
+  const T* data;
+  int64_t row_stride, column_stride;
+};
+
+// out[m, n] += a[m, k] b[k, n]
+template <class T>
+struct BlockProduct {
+  int64_t m, n, k;
+  Matrix<T> a, b;
+  T* out;
+  int64_t out_stride;
+};
+
+template <class T>
+struct RealKernels {
+  int lanes;
+  int tile_vectors;
+  // By the tile's rows, less one.
+  void (*product_strip[kTileRows])(const ProductStrip<T>&);
+  void (*correlation_strip[kTileRows])(const CorrelationStrip<T>&);
+  void (*tap_sums[kTileRows])(const TapSums<T>&);
+  // out[c][r] = in[r][c]
+  void (*transpose)(const T* in, int64_t in_stride, int64_t rows, int64_t columns, T* out, int64_t out_stride);
+  double (*sum)(const T* values, int64_t count);
+  void (*add_to_sums)(double* sums, const T* values, int64_t count);
+  // Runs nothing but multiply-adds, to measure the ceiling. Returns how many FLOPs that was.
+  int64_t (*spin)(int64_t rounds);
+};
+
+template <class T>
+struct EigenKernels {
+  // `workspace` is aligned and holds (m + n + 64) * kEigenDepth elements.
+  void (*product)(const BlockProduct<T>&, T* workspace);
+  // For n = 1 and contiguous b and out.
+  void (*matrix_times_vector)(const BlockProduct<T>&);
+};
+inline constexpr int64_t kEigenDepth = 256;
+
+template <template <class> class Kernels>
+struct ForReals {
+  Kernels<float> float32;
+  Kernels<double> float64;
+
+  template <class T>
+  const Kernels<T>& of() const {
+    if constexpr (sizeof(T) == sizeof(float)) {
+      return float32;
+    } else {
+      return float64;
+    }
+  }
+};
+
+struct InstructionSet {
+  const char* name;
+  const FunctorKernels* functors;  // in the order of functors::All
+  const ForReals<RealKernels>* reals;
+  const ForReals<EigenKernels>* eigen;
+};
+
+}  // namespace tapewatch::detail::cpu

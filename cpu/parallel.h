@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tapewatch::detail::cpu {
+
+// Below these, waking another thread costs more than it saves.
+inline constexpr int64_t kParallelElements = 1 << 15;
+inline constexpr double kParallelFlops = 1e6;
+
+void run_tasks(int64_t count, void (*run)(const void* task, int64_t index), const void* task);
+
+// Calls `task(i)` for each i in [0, count), in any order, on several threads if `worthwhile`. Rethrows an exception.
+template <class Task>
+void parallel_for(int64_t count, bool worthwhile, const Task& task) {
+  if (!worthwhile || count == 1) {
+    for (int64_t index = 0; index < count; ++index) task(index);
+    return;
+  }
+  run_tasks(count, [](const void* erased, int64_t index) { (*static_cast<const Task*>(erased))(index); }, &task);
+}
+
+// A share of [0, total), when that is cut into `parts` nearly equal ones.
+struct Range {
+  int64_t begin, end;
+  int64_t size() const { return end - begin; }
+};
+
+inline Range share_of(int64_t total, int64_t parts, int64_t part) {
+  const auto start = [&](int64_t index) { return total / parts * index + (index < total % parts ? index : total % parts); };
+  return {start(part), start(part + 1)};
+}
+
+// How many parts to cut work into that gives the same result however it is cut.
+int64_t parts_for(int64_t elements);
+
+}  // namespace tapewatch::detail::cpu

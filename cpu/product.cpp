@@ -1,0 +1,163 @@
+// Matrix products. The output is cut into blocks by its shape alone and each is summed on one thread, so the result is
+// the same on any number of them.
+#include <algorithm>
+
+#include "core/host_cache.h"
+#include "cpu/cpu_backend.h"
+#include "cpu/instruction_sets.h"
+#include "cpu/walk.h"
+
+namespace tapewatch::detail::cpu {
+namespace {
+
+using host_cache::Scratch;
+
+struct BlockSize {
+  int64_t rows, columns;
+};
+// Eigen packs both factors for each block, which pays only for large ones. Its tiles are 3 vectors wide.
+constexpr BlockSize kEigenBlock = {516, 192}, kTiledBlock = {96, 256}, kVectorBlock = {252, 256}, kIntegerBlock = {48, 64};
+constexpr int64_t kMostForTiles = 128 * 128;  // elements of b
+
+template <class T, class Run>
+void run_block(const ProductCall& call, int64_t item, Range rows, Range columns, const Run& run) {
+  const MatrixBatch &a = call.a, &b = call.b;
+  run(BlockProduct<T>{rows.size(), columns.size(), call.k,
+                      {static_cast<const T*>(a.data) + item * a.batch_stride + rows.begin * a.row_stride, a.row_stride, a.column_stride},
+                      {static_cast<const T*>(b.data) + item * b.batch_stride + columns.begin * b.column_stride, b.row_stride, b.column_stride},
+                      static_cast<T*>(call.out) + (item * call.m + rows.begin) * call.n + columns.begin, call.n},
+      call.bias != nullptr ? static_cast<const T*>(call.bias) + columns.begin : nullptr);
+}
+
+// Calls `run(block, bias)` for blocks of at most the given size that together are the whole output.
+template <class T, class Run>
+void for_each_block(const ProductCall& call, BlockSize most, const Run& run) {
+  const double flops = 2 * static_cast<double>(call.batch * call.m * call.n) * static_cast<double>(call.k);
+  if (flops < kParallelFlops && call.m <= most.rows && call.n <= most.columns) {
+    for (int64_t item = 0; item < call.batch; ++item) run_block<T>(call, item, {0, call.m}, {0, call.n}, run);
+    return;
+  }
+  // Smaller blocks where there would be too few for the threads.
+  constexpr int64_t kFewestBlocks = 8, kFewestRows = 4 * kTileRows;
+  const int64_t across = ceil_div(call.n, most.columns);
+  const int64_t down = std::max(ceil_div(call.m, most.rows), std::min(ceil_div(kFewestBlocks, across * call.batch), call.m / kFewestRows));
+  const int64_t blocks = call.batch * down * across;
+  const int64_t tasks = std::clamp<int64_t>(static_cast<int64_t>(std::min(4 * flops / kParallelFlops, 1e9)), 1, blocks);
+  parallel_for(tasks, flops >= kParallelFlops, [&](int64_t task) {
+    const Range mine = share_of(blocks, tasks, task);
+    for (int64_t block = mine.begin; block < mine.end; ++block) {
+      const int64_t column = block / down % across * most.columns;
+      run_block<T>(call, block / (down * across), share_of(call.m, down, block % down), {column, std::min(column + most.columns, call.n)}, run);
+    }
+  });
+}
+
+template <class T>
+void start_from_bias(const BlockProduct<T>& block, const T* bias) {
+  for (int64_t row = 0; row < block.m; ++row) {
+    T* out = block.out + row * block.out_stride;
+    bias != nullptr ? std::copy_n(bias, block.n, out) : std::fill_n(out, block.n, T{0});
+  }
+}
+
+template <class T>
+void integer_block(const BlockProduct<T>& block, const T* bias) {
+  for (int64_t row = 0; row < block.m; ++row) {
+    for (int64_t column = 0; column < block.n; ++column) {
+      auto total = static_cast<uint64_t>(bias != nullptr ? bias[column] : 0);  // unsigned, so that it may wrap
+      for (int64_t k = 0; k < block.k; ++k) {
+        total += static_cast<uint64_t>(block.a.data[row * block.a.row_stride + k * block.a.column_stride]) *
+                 static_cast<uint64_t>(block.b.data[k * block.b.row_stride + column * block.b.column_stride]);
+      }
+      block.out[row * block.out_stride + column] = static_cast<T>(total);
+    }
+  }
+}
+
+// A single row times a matrix is that matrix's transpose times a column.
+template <class T>
+void vector_block(const EigenKernels<T>& eigen, BlockProduct<T> block, const T* bias, bool single_row) {
+  start_from_bias(block, bias);
+  if (single_row) {
+    block = {block.n, 1, block.k, {block.b.data, block.b.column_stride, block.b.row_stride}, {block.a.data, block.a.column_stride, 1}, block.out, 1};
+  }
+  // In pieces, for the accuracy of long sums and to have the vector contiguous.
+  constexpr int64_t kPiece = 2048;
+  T vector[kPiece];
+  for (int64_t k = 0; k < block.k; k += kPiece) {
+    BlockProduct<T> piece = block;
+    piece.k = std::min(kPiece, block.k - k);
+    piece.a.data += k * block.a.column_stride;
+    piece.b.data = vector;
+    copy_run(vector, 1, block.b.data + k * block.b.row_stride, block.b.row_stride, piece.k);
+    eigen.matrix_times_vector(piece);
+  }
+}
+
+// Register tiles straight from a, and from a panel of b that stays in the first-level cache.
+template <class T>
+void tiled_block(const RealKernels<T>& reals, const BlockProduct<T>& block, const T* bias) {
+  constexpr int64_t kPanelBytes = 24 << 10;
+  alignas(64) T panel[kPanelBytes / sizeof(T)];
+  const int64_t width = reals.tile_vectors * reals.lanes;
+  const int64_t depth = block.k * width <= std::ssize(panel) ? block.k : ceil_div(block.k, ceil_div(block.k, std::ssize(panel) / width));
+  for (int64_t k = 0; k < block.k; k += depth) {
+    for (int64_t column = 0; column < block.n; column += width) {
+      ProductStrip<T> strip{nullptr, block.a.row_stride, block.a.column_stride,
+                            block.b.data + k * block.b.row_stride + column * block.b.column_stride, block.b.row_stride,
+                            std::min(depth, block.k - k), std::min(width, block.n - column),
+                            bias != nullptr ? bias + column : nullptr, k > 0, nullptr, block.out_stride};
+      const bool is_transposed = block.b.column_stride != 1;
+      if (is_transposed || (strip.b_stride > width && block.m > kTileRows)) {
+        if (is_transposed) reals.transpose(strip.b, block.b.column_stride, strip.columns, strip.depth, panel, width);
+        for (int64_t i = 0; i < strip.depth && !is_transposed; ++i) std::copy_n(strip.b + i * strip.b_stride, strip.columns, panel + i * width);
+        strip.b = panel;
+        strip.b_stride = width;
+      }
+      // The last strips share the rows evenly, so that none has too few to keep the processor busy.
+      for (Range rows{0, 0}; rows.end < block.m;) {
+        const int64_t left = block.m - rows.end;
+        const int64_t strips = ceil_div(left, kTileRows);
+        rows = {rows.end, rows.end + (strips < kTileRows ? ceil_div(left, strips) : kTileRows)};
+        strip.a = block.a.data + rows.begin * block.a.row_stride + k * block.a.column_stride;
+        strip.out = block.out + rows.begin * block.out_stride + column;
+        reals.product_strip[rows.size() - 1](strip);
+      }
+    }
+  }
+}
+
+template <class T>
+const char* real_product(const ProductCall& call) {
+  const RealKernels<T>& reals = kernels().reals->of<T>();
+  const EigenKernels<T>& eigen = kernels().eigen->of<T>();
+  if (call.n == 1 || (call.m == 1 && call.b.column_stride != 1)) {
+    for_each_block<T>(call, kVectorBlock, [&](const BlockProduct<T>& block, const T* bias) { vector_block(eigen, block, bias, call.n > 1); });
+    return "eigen-vector";
+  }
+  if (call.k * call.n <= kMostForTiles || call.m <= 4 * kTileRows) {
+    for_each_block<T>(call, kTiledBlock, [&](const BlockProduct<T>& block, const T* bias) { tiled_block(reals, block, bias); });
+    return "tiles";
+  }
+  for_each_block<T>(call, kEigenBlock, [&](const BlockProduct<T>& block, const T* bias) {
+    const Scratch<T> workspace((block.m + block.n + 64) * kEigenDepth);
+    start_from_bias(block, bias);
+    eigen.product(block, workspace.data());
+  });
+  return "eigen";
+}
+
+}  // namespace
+
+const char* CpuBackend::product(const ProductCall& call) {
+  return visit_dtype(call.dtype, [&]<class T>(T) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return real_product<T>(call);
+    } else {
+      for_each_block<T>(call, kIntegerBlock, integer_block<T>);
+      return static_cast<const char*>("loops");
+    }
+  });
+}
+
+}  // namespace tapewatch::detail::cpu

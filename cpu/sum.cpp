@@ -1,0 +1,122 @@
+// Sums over any dims. Reals add up in double, and the shape alone decides where a long sum is cut, so the result is
+// the same on any number of threads.
+#include "core/host_cache.h"
+#include "cpu/cpu_backend.h"
+#include "cpu/instruction_sets.h"
+#include "cpu/walk.h"
+
+namespace tapewatch::detail::cpu {
+namespace {
+
+constexpr int64_t kMostColumns = 512;
+constexpr int64_t kWantedTasks = 64;
+
+Layout dims_of(const Layout& layout, DimSet wanted) {
+  Layout part;
+  for (int d = 0; d < layout.rank(); ++d) {
+    if (contains(wanted, d)) part.add_dim(layout.sizes[d], layout.strides[d]);
+  }
+  return part;
+}
+
+// The results are worked off in groups: a run of neighbours in memory, which are summed side by side, or else one.
+template <class T>
+class Summation {
+  static constexpr bool kReal = std::is_floating_point_v<T>;
+  using Total = std::conditional_t<kReal, double, uint64_t>;
+
+ public:
+  explicit Summation(const SumCall& call) : in_(static_cast<const T*>(call.in.data)), out_(static_cast<T*>(call.out)), divisor_(call.divisor) {
+    const Layout whole{call.sizes, IntArrayRef(call.in.strides, call.sizes.size()), 0};
+    const Layout kept = dims_of(whole, ~call.reduced), reduced = dims_of(whole, call.reduced);
+    const Layout ordered = permuted(reduced, dims_by_stride(reduced));
+    results_ = walkable(kept.sizes, kept.strides.data());
+    terms_ = walkable(ordered.sizes, ordered.strides.data());
+    row_length_ = results_.strides.back() == 1 ? results_.sizes.back() : 1;
+    groups_per_row_ = ceil_div(row_length_, kMostColumns);
+  }
+
+  void run() const {
+    const int64_t results = results_.numel(), terms = terms_.numel();
+    const int64_t groups = results / row_length_ * groups_per_row_;
+    const int64_t cuts = std::clamp<int64_t>(terms * (results / groups) / kParallelElements, 1, std::min(terms, ceil_div(kWantedTasks, groups)));
+    if (cuts == 1) {
+      const int64_t parts = std::min(groups, parts_for(results * terms));
+      return parallel_for(parts, true, [&](int64_t part) {
+        const Range mine = share_of(groups, parts, part);
+        Total totals[kMostColumns];
+        for (int64_t group = mine.begin; group < mine.end; ++group) {
+          const Range columns = results_in(group);
+          add_up(columns, {0, terms}, totals);
+          for (int64_t i = 0; i < columns.size(); ++i) finish(columns.begin + i, totals[i]);
+        }
+      });
+    }
+    const host_cache::Scratch<Total> partial(cuts * results);
+    parallel_for(groups * cuts, true, [&](int64_t task) {
+      const Range columns = results_in(task / cuts);
+      Total totals[kMostColumns];
+      add_up(columns, share_of(terms, cuts, task % cuts), totals);
+      std::copy_n(totals, columns.size(), &partial[task % cuts * results + columns.begin]);
+    });
+    for (int64_t result = 0; result < results; ++result) {
+      Total total = 0;
+      for (int64_t cut = 0; cut < cuts; ++cut) total += partial[cut * results + result];
+      finish(result, total);
+    }
+  }
+
+ private:
+  Range results_in(int64_t group) const {
+    if (row_length_ == 1) return {group, group + 1};
+    const int64_t row = group / groups_per_row_ * row_length_, column = group % groups_per_row_ * kMostColumns;
+    return {row + column, row + std::min(column + kMostColumns, row_length_)};
+  }
+
+  void add_up(Range columns, Range terms, Total* totals) const {
+    constexpr int64_t kWorthACall = 16;
+    const T* first = in_ + offset_of(results_, columns.begin);
+    const int64_t stride = terms_.strides.back(), width = columns.size();
+    std::fill_n(totals, width, 0);
+    for_each_run(terms_, terms, [&](int64_t offset, int64_t count) {
+      const T* run = first + offset;
+      if constexpr (kReal) {
+        const RealKernels<T>& reals = set_.reals->of<T>();
+        if (width == 1 && stride == 1 && count >= kWorthACall) {
+          totals[0] += reals.sum(run, count);
+          return;
+        }
+        if (width >= kWorthACall) {
+          for (int64_t i = 0; i < count; ++i) reals.add_to_sums(totals, run + i * stride, width);
+          return;
+        }
+      }
+      for (int64_t column = 0; column < width; ++column) {
+        Total total = 0;
+        for (int64_t i = 0; i < count; ++i) total += static_cast<Total>(run[i * stride + column]);
+        totals[column] += total;
+      }
+    });
+  }
+
+  void finish(int64_t result, Total total) const {
+    if constexpr (kReal) total /= divisor_;
+    out_[result] = static_cast<T>(total);
+  }
+
+  const InstructionSet& set_ = kernels();
+  const T* in_;
+  T* out_;
+  double divisor_;
+  Layout results_, terms_;
+  int64_t row_length_, groups_per_row_;
+};
+
+}  // namespace
+
+void CpuBackend::sum(const SumCall& call) {
+  if (call.in.dtype == kInt64) return Summation<int64_t>(call).run();
+  visit_floating(call.in.dtype, [&]<class T>(T) { Summation<T>(call).run(); });
+}
+
+}  // namespace tapewatch::detail::cpu

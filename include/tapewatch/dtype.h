@@ -1,0 +1,85 @@
+// The six element types, and a single number of any of them.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <type_traits>
+
+namespace tapewatch {
+
+// In order of promotion: two types promote to the later one.
+enum class ScalarType : uint8_t { Bool, Byte, Int, Long, Float, Double };
+using Dtype = ScalarType;
+
+inline constexpr ScalarType kBool = ScalarType::Bool;
+inline constexpr ScalarType kUInt8 = ScalarType::Byte, kByte = kUInt8;
+inline constexpr ScalarType kInt32 = ScalarType::Int, kInt = kInt32;
+inline constexpr ScalarType kInt64 = ScalarType::Long, kLong = kInt64;
+inline constexpr ScalarType kFloat32 = ScalarType::Float, kFloat = kFloat32;
+inline constexpr ScalarType kFloat64 = ScalarType::Double, kDouble = kFloat64;
+
+std::ostream& operator<<(std::ostream& out, ScalarType dtype);
+
+namespace detail {
+
+template <class T>
+constexpr ScalarType dtype_of() {
+  using Plain = std::remove_cv_t<T>;
+  if constexpr (std::is_same_v<Plain, bool>) return kBool;
+  else if constexpr (std::is_same_v<Plain, uint8_t>) return kUInt8;
+  else if constexpr (std::is_same_v<Plain, int32_t>) return kInt32;
+  else if constexpr (std::is_same_v<Plain, int64_t>) return kInt64;
+  else if constexpr (std::is_same_v<Plain, float>) return kFloat32;
+  else {
+    static_assert(std::is_same_v<Plain, double>, "tensors hold bool, uint8_t, int32_t, int64_t, float or double");
+    return kFloat64;
+  }
+}
+
+}  // namespace detail
+
+// A number that remembers whether it is a truth value, an integer or a real, which decides type promotion.
+class Scalar {
+ public:
+  constexpr Scalar() : Scalar(0) {}
+  template <class Number>
+  requires std::is_integral_v<Number>
+  constexpr Scalar(Number value)
+      : integer_(static_cast<int64_t>(value)), type_(std::is_same_v<Number, bool> ? kBool : kInt64) {}
+  template <class Number>
+  requires std::is_floating_point_v<Number>
+  constexpr Scalar(Number value) : real_(static_cast<double>(value)), type_(kFloat64) {}
+
+  constexpr ScalarType type() const { return type_; }
+  constexpr bool isFloatingPoint() const { return type_ == kFloat64; }
+  constexpr bool isBoolean() const { return type_ == kBool; }
+
+  // Throws if T is an integer type that cannot hold the value.
+  template <class T>
+  constexpr T to() const {
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      return static_cast<T>(to_integer(sizeof(T), std::is_signed_v<T>));
+    } else {
+      return isFloatingPoint() ? static_cast<T>(real_) : static_cast<T>(integer_);
+    }
+  }
+  constexpr double toDouble() const { return to<double>(); }
+  constexpr float toFloat() const { return to<float>(); }
+  constexpr bool toBool() const { return to<bool>(); }
+  int64_t toLong() const { return type_ == kFloat64 ? to<int64_t>() : integer_; }
+  int toInt() const { return to<int>(); }
+
+ private:
+  friend class Tensor;
+  int64_t to_integer(int bytes, bool is_signed) const;
+
+  union {
+    int64_t integer_;
+    double real_;
+  };
+  ScalarType type_;
+};
+
+std::ostream& operator<<(std::ostream& out, Scalar value);
+
+}  // namespace tapewatch

@@ -1,0 +1,122 @@
+// Elementwise ops and operators. Operands broadcast and promote as in libtorch.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "tapewatch/tensor.h"
+
+namespace tapewatch {
+
+Tensor neg(const Tensor& x, TAPEWATCH_SITE);
+Tensor abs(const Tensor& x, TAPEWATCH_SITE);
+Tensor sign(const Tensor& x, TAPEWATCH_SITE);
+Tensor reciprocal(const Tensor& x, TAPEWATCH_SITE);
+Tensor sqrt(const Tensor& x, TAPEWATCH_SITE);
+Tensor rsqrt(const Tensor& x, TAPEWATCH_SITE);
+Tensor square(const Tensor& x, TAPEWATCH_SITE);
+Tensor exp(const Tensor& x, TAPEWATCH_SITE);
+Tensor expm1(const Tensor& x, TAPEWATCH_SITE);
+Tensor log(const Tensor& x, TAPEWATCH_SITE);
+Tensor log1p(const Tensor& x, TAPEWATCH_SITE);
+Tensor sin(const Tensor& x, TAPEWATCH_SITE);
+Tensor cos(const Tensor& x, TAPEWATCH_SITE);
+Tensor tan(const Tensor& x, TAPEWATCH_SITE);
+Tensor asin(const Tensor& x, TAPEWATCH_SITE);
+Tensor acos(const Tensor& x, TAPEWATCH_SITE);
+Tensor atan(const Tensor& x, TAPEWATCH_SITE);
+Tensor sinh(const Tensor& x, TAPEWATCH_SITE);
+Tensor cosh(const Tensor& x, TAPEWATCH_SITE);
+Tensor tanh(const Tensor& x, TAPEWATCH_SITE);
+Tensor erf(const Tensor& x, TAPEWATCH_SITE);
+Tensor erfc(const Tensor& x, TAPEWATCH_SITE);
+Tensor sigmoid(const Tensor& x, TAPEWATCH_SITE);
+Tensor floor(const Tensor& x, TAPEWATCH_SITE);
+Tensor ceil(const Tensor& x, TAPEWATCH_SITE);
+Tensor round(const Tensor& x, TAPEWATCH_SITE);
+Tensor relu(const Tensor& x, TAPEWATCH_SITE);
+Tensor silu(const Tensor& x, TAPEWATCH_SITE);
+Tensor isnan(const Tensor& x, TAPEWATCH_SITE);
+Tensor isfinite(const Tensor& x, TAPEWATCH_SITE);
+Tensor logical_not(const Tensor& x, TAPEWATCH_SITE);
+Tensor leaky_relu(const Tensor& x, Scalar negative_slope = 0.01, TAPEWATCH_SITE);
+Tensor elu(const Tensor& x, Scalar alpha = 1, TAPEWATCH_SITE);
+Tensor softplus(const Tensor& x, Scalar beta = 1, Scalar threshold = 20, TAPEWATCH_SITE);
+// `approximate` is "none" or "tanh".
+Tensor gelu(const Tensor& x, std::string_view approximate = "none", TAPEWATCH_SITE);
+Tensor nan_to_num(const Tensor& x, std::optional<double> nan = {}, std::optional<double> posinf = {},
+                  std::optional<double> neginf = {}, TAPEWATCH_SITE);
+Tensor clamp(const Tensor& x, std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE);
+Tensor clamp(const Tensor& x, const std::optional<Tensor>& min, const std::optional<Tensor>& max = {}, TAPEWATCH_SITE);
+inline Tensor clamp_min(const Tensor& x, Scalar min, TAPEWATCH_SITE) { return x.clamp_min(min, site); }
+inline Tensor clamp_max(const Tensor& x, Scalar max, TAPEWATCH_SITE) { return x.clamp_max(max, site); }
+
+// a + alpha * b and a - alpha * b.
+Tensor add(const Tensor& a, const Tensor& b, Scalar alpha = 1, TAPEWATCH_SITE);
+Tensor add(const Tensor& a, Scalar b, Scalar alpha = 1, TAPEWATCH_SITE);
+Tensor sub(const Tensor& a, const Tensor& b, Scalar alpha = 1, TAPEWATCH_SITE);
+Tensor sub(const Tensor& a, Scalar b, Scalar alpha = 1, TAPEWATCH_SITE);
+
+Tensor mul(const Tensor& a, const Tensor& b, TAPEWATCH_SITE), mul(const Tensor& a, Scalar b, TAPEWATCH_SITE);
+Tensor div(const Tensor& a, const Tensor& b, TAPEWATCH_SITE), div(const Tensor& a, Scalar b, TAPEWATCH_SITE);
+Tensor pow(const Tensor& a, const Tensor& b, TAPEWATCH_SITE), pow(const Tensor& a, Scalar b, TAPEWATCH_SITE);
+Tensor eq(const Tensor& a, const Tensor& b, TAPEWATCH_SITE), eq(const Tensor& a, Scalar b, TAPEWATCH_SITE);
+Tensor ne(const Tensor& a, const Tensor& b, TAPEWATCH_SITE), ne(const Tensor& a, Scalar b, TAPEWATCH_SITE);
+Tensor lt(const Tensor& a, const Tensor& b, TAPEWATCH_SITE), lt(const Tensor& a, Scalar b, TAPEWATCH_SITE);
+Tensor le(const Tensor& a, const Tensor& b, TAPEWATCH_SITE), le(const Tensor& a, Scalar b, TAPEWATCH_SITE);
+Tensor gt(const Tensor& a, const Tensor& b, TAPEWATCH_SITE), gt(const Tensor& a, Scalar b, TAPEWATCH_SITE);
+Tensor ge(const Tensor& a, const Tensor& b, TAPEWATCH_SITE), ge(const Tensor& a, Scalar b, TAPEWATCH_SITE);
+Tensor pow(Scalar a, const Tensor& b, TAPEWATCH_SITE);
+Tensor atan2(const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
+Tensor maximum(const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
+Tensor minimum(const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
+Tensor logical_and(const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
+Tensor logical_or(const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
+
+// Masks select, in forward and in backward: a NaN on the side that was not chosen stays out.
+Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
+Tensor where(const Tensor& condition, const Tensor& a, Scalar b, TAPEWATCH_SITE);
+Tensor where(const Tensor& condition, Scalar a, const Tensor& b, TAPEWATCH_SITE);
+Tensor where(const Tensor& condition, Scalar a, Scalar b, TAPEWATCH_SITE);
+Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value, TAPEWATCH_SITE);
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value, TAPEWATCH_SITE);
+
+inline Tensor operator-(detail::Operand a) { return neg(a.tensor, a.where); }
+inline Tensor operator+(detail::Operand a, const Tensor& b) { return add(a.tensor, b, 1, a.where); }
+inline Tensor operator+(detail::Operand a, Scalar b) { return add(a.tensor, b, 1, a.where); }
+inline Tensor operator+(Scalar a, detail::Operand b) { return add(b.tensor, a, 1, b.where); }
+inline Tensor operator-(detail::Operand a, const Tensor& b) { return sub(a.tensor, b, 1, a.where); }
+inline Tensor operator-(detail::Operand a, Scalar b) { return sub(a.tensor, b, 1, a.where); }
+Tensor operator-(Scalar a, detail::Operand b);
+inline Tensor operator*(detail::Operand a, const Tensor& b) { return mul(a.tensor, b, a.where); }
+inline Tensor operator*(detail::Operand a, Scalar b) { return mul(a.tensor, b, a.where); }
+inline Tensor operator*(Scalar a, detail::Operand b) { return mul(b.tensor, a, b.where); }
+inline Tensor operator/(detail::Operand a, const Tensor& b) { return div(a.tensor, b, a.where); }
+inline Tensor operator/(detail::Operand a, Scalar b) { return div(a.tensor, b, a.where); }
+Tensor operator/(Scalar a, detail::Operand b);
+
+inline Tensor operator==(detail::Operand a, const Tensor& b) { return eq(a.tensor, b, a.where); }
+inline Tensor operator==(detail::Operand a, Scalar b) { return eq(a.tensor, b, a.where); }
+inline Tensor operator==(Scalar a, detail::Operand b) { return eq(b.tensor, a, b.where); }
+inline Tensor operator!=(detail::Operand a, const Tensor& b) { return ne(a.tensor, b, a.where); }
+inline Tensor operator!=(detail::Operand a, Scalar b) { return ne(a.tensor, b, a.where); }
+inline Tensor operator!=(Scalar a, detail::Operand b) { return ne(b.tensor, a, b.where); }
+inline Tensor operator<(detail::Operand a, const Tensor& b) { return lt(a.tensor, b, a.where); }
+inline Tensor operator<(detail::Operand a, Scalar b) { return lt(a.tensor, b, a.where); }
+inline Tensor operator<(Scalar a, detail::Operand b) { return gt(b.tensor, a, b.where); }
+inline Tensor operator<=(detail::Operand a, const Tensor& b) { return le(a.tensor, b, a.where); }
+inline Tensor operator<=(detail::Operand a, Scalar b) { return le(a.tensor, b, a.where); }
+inline Tensor operator<=(Scalar a, detail::Operand b) { return ge(b.tensor, a, b.where); }
+inline Tensor operator>(detail::Operand a, const Tensor& b) { return gt(a.tensor, b, a.where); }
+inline Tensor operator>(detail::Operand a, Scalar b) { return gt(a.tensor, b, a.where); }
+inline Tensor operator>(Scalar a, detail::Operand b) { return lt(b.tensor, a, b.where); }
+inline Tensor operator>=(detail::Operand a, const Tensor& b) { return ge(a.tensor, b, a.where); }
+inline Tensor operator>=(detail::Operand a, Scalar b) { return ge(a.tensor, b, a.where); }
+inline Tensor operator>=(Scalar a, detail::Operand b) { return le(b.tensor, a, b.where); }
+
+// For bool tensors.
+Tensor operator&(detail::Operand a, const Tensor& b);
+Tensor operator|(detail::Operand a, const Tensor& b);
+Tensor operator~(detail::Operand a);
+
+}  // namespace tapewatch

@@ -1,0 +1,67 @@
+// Functions that make tensors. The default is float32 on the CPU.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <type_traits>
+#include <vector>
+
+#include "tapewatch/tensor.h"
+
+namespace tapewatch {
+
+namespace detail {
+
+// The argument of tensor(): a number, a vector of numbers, or nested braced lists.
+struct TensorData {
+  template <class Number>
+  requires std::is_arithmetic_v<Number> TensorData(Number value) : values{value} {}
+  template <class Number>
+  requires std::is_arithmetic_v<Number> TensorData(const std::vector<Number>& numbers)
+      : sizes{static_cast<int64_t>(numbers.size())}, values(numbers.begin(), numbers.end()) {}
+  template <class Number>
+  requires std::is_arithmetic_v<Number> TensorData(ArrayRef<Number> numbers) : TensorData(numbers.vec()) {}
+  TensorData(std::initializer_list<TensorData> rows);
+
+  std::vector<int64_t> sizes;
+  std::vector<Scalar> values;
+  bool ragged = false;
+};
+
+}  // namespace detail
+
+// Integers give int64, reals float32 and truth values bool, unless the options name a dtype. So do full and arange.
+Tensor tensor(const detail::TensorData& data, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor full(IntArrayRef sizes, Scalar value, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor arange(Scalar end, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor arange(Scalar start, Scalar end, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options = {}, TAPEWATCH_SITE);
+
+Tensor empty(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor zeros(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor ones(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
+// Uniform in [0, 1), and standard normal.
+Tensor rand(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor randn(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
+// Restarts the process's random sequence. A program starts with seed 0.
+void manual_seed(uint64_t seed);
+
+// Contiguous, with the shape of `like`, and its dtype and device unless the options name others.
+Tensor empty_like(const Tensor& like, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor zeros_like(const Tensor& like, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor ones_like(const Tensor& like, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor full_like(const Tensor& like, Scalar value, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor rand_like(const Tensor& like, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor randn_like(const Tensor& like, TensorOptions options = {}, TAPEWATCH_SITE);
+
+// Wraps your memory without a copy. It must outlive the tensor, its views and any graph that saved them; the deleter
+// is called when the last of those is gone, and not at all if from_blob throws. Strides count elements.
+using Deleter = std::function<void(void*)>;
+Tensor from_blob(void* data, IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor from_blob(void* data, IntArrayRef sizes, Deleter deleter, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, Deleter deleter, TensorOptions options = {},
+                 TAPEWATCH_SITE);
+
+}  // namespace tapewatch

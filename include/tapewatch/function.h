@@ -1,0 +1,184 @@
+// Ops with a backward formula of your own.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "tapewatch/autograd.h"
+
+namespace tapewatch {
+
+namespace detail {
+class FunctionState;
+}
+
+// A value in AutogradContext::saved_data. Reading it as another type throws.
+class IValue {
+ public:
+  IValue() = default;
+  template <class Number>
+  requires std::is_arithmetic_v<Number> IValue(Number value) : value_(Scalar(value)) {}
+  IValue(Scalar value) : value_(value) {}
+  IValue(Tensor value) : value_(std::move(value)) {}
+  IValue(std::string value) : value_(std::move(value)) {}
+  IValue(const char* value) : value_(std::string(value)) {}
+  IValue(std::vector<int64_t> values) : value_(std::move(values)) {}
+  IValue(IntArrayRef values) : value_(values.vec()) {}
+
+  bool isNone() const { return value_.index() == 0; }
+  Scalar toScalar(TAPEWATCH_SITE) const;
+  double toDouble(TAPEWATCH_SITE) const { return toScalar(site).toDouble(); }
+  int64_t toInt(TAPEWATCH_SITE) const;
+  bool toBool(TAPEWATCH_SITE) const { return toScalar(site).toBool(); }
+  const Tensor& toTensor(TAPEWATCH_SITE) const;
+  const std::string& toStringRef(TAPEWATCH_SITE) const;
+  const std::vector<int64_t>& toIntVector(TAPEWATCH_SITE) const;
+
+ private:
+  std::variant<std::monostate, Scalar, Tensor, std::string, std::vector<int64_t>> value_;
+};
+
+namespace autograd {
+
+// What a Function's forward hands to its backward.
+class AutogradContext {
+ public:
+  std::map<std::string, IValue> saved_data;
+
+  // In forward. Saved tensors are checked against in-place changes, and freed after backward.
+  void save_for_backward(variable_list tensors) { to_save_ = std::move(tensors); }
+  // Names the inputs that forward changed in place. It must return them.
+  void mark_dirty(variable_list inputs) { dirty_ = std::move(inputs); }
+  void mark_non_differentiable(variable_list outputs) { non_differentiable_ = std::move(outputs); }
+  // With false, backward gets an undefined tensor instead of zeros for an output that has no gradient.
+  void set_materialize_grads(bool materialize) { materialize_grads_ = materialize; }
+
+  // In backward.
+  variable_list get_saved_variables(TAPEWATCH_SITE) const;
+  // `index` counts the tensor arguments of forward.
+  bool needs_input_grad(size_t index, TAPEWATCH_SITE) const;
+
+ private:
+  friend class detail::FunctionState;
+  AutogradContext() = default;
+
+  variable_list to_save_, dirty_, non_differentiable_;
+  bool materialize_grads_ = true;
+};
+
+}  // namespace autograd
+
+namespace detail {
+
+// The part of Function::apply that does not depend on the argument types.
+class FunctionCall {
+ public:
+  using BackwardFunction = autograd::variable_list (*)(autograd::AutogradContext*, autograd::variable_list);
+
+  FunctionCall(const char* name, CallSite site);
+  ~FunctionCall();
+  FunctionCall(const FunctionCall&) = delete;
+  FunctionCall& operator=(const FunctionCall&) = delete;
+
+  template <class Argument>
+  void add_argument(const Argument& argument) {
+    if constexpr (std::is_same_v<Argument, Tensor>) {
+      add(&argument);
+    } else if constexpr (std::is_same_v<Argument, std::optional<Tensor>>) {
+      add(argument ? &*argument : nullptr);
+    } else if constexpr (std::is_convertible_v<const Argument&, TensorList>) {
+      for (const Tensor& tensor : TensorList(argument)) add(&tensor);
+    } else {
+      add(nullptr);
+    }
+  }
+  autograd::AutogradContext* begin_forward();
+  autograd::variable_list finish(autograd::variable_list outputs, BackwardFunction backward);
+
+ private:
+  void add(const Tensor* argument);
+
+  struct Active;
+  std::unique_ptr<Active> active_;
+};
+
+// The name of `Type` in a signature that ends in "[with Type = ...]". The text lives as long as the process.
+const char* type_name_in(const char* signature);
+
+template <class Type>
+const char* type_name() {
+  static const char* const name = type_name_in(__PRETTY_FUNCTION__);
+  return name;
+}
+
+}  // namespace detail
+
+namespace autograd {
+
+// Derive `struct F : Function<F>`, give it
+//   static Tensor forward(AutogradContext*, arguments...);   // or variable_list
+//   static variable_list backward(AutogradContext*, variable_list gradients);   // one result per argument
+// and call F::apply(arguments...).
+template <class Derived>
+class Function {
+ public:
+  // One overload per count, because a pack before a defaulted argument is not deduced.
+  template <class A>
+  static auto apply(A&& a, TAPEWATCH_SITE) {
+    return run<A>(site, a);
+  }
+  template <class A, class B>
+  static auto apply(A&& a, B&& b, TAPEWATCH_SITE) {
+    return run<A, B>(site, a, b);
+  }
+  template <class A, class B, class C>
+  static auto apply(A&& a, B&& b, C&& c, TAPEWATCH_SITE) {
+    return run<A, B, C>(site, a, b, c);
+  }
+  template <class A, class B, class C, class D>
+  static auto apply(A&& a, B&& b, C&& c, D&& d, TAPEWATCH_SITE) {
+    return run<A, B, C, D>(site, a, b, c, d);
+  }
+  template <class A, class B, class C, class D, class E>
+  static auto apply(A&& a, B&& b, C&& c, D&& d, E&& e, TAPEWATCH_SITE) {
+    return run<A, B, C, D, E>(site, a, b, c, d, e);
+  }
+  template <class A, class B, class C, class D, class E, class F>
+  static auto apply(A&& a, B&& b, C&& c, D&& d, E&& e, F&& f, TAPEWATCH_SITE) {
+    return run<A, B, C, D, E, F>(site, a, b, c, d, e, f);
+  }
+  template <class A, class B, class C, class D, class E, class F, class G>
+  static auto apply(A&& a, B&& b, C&& c, D&& d, E&& e, F&& f, G&& g, TAPEWATCH_SITE) {
+    return run<A, B, C, D, E, F, G>(site, a, b, c, d, e, f, g);
+  }
+  template <class A, class B, class C, class D, class E, class F, class G, class H>
+  static auto apply(A&& a, B&& b, C&& c, D&& d, E&& e, F&& f, G&& g, H&& h, TAPEWATCH_SITE) {
+    return run<A, B, C, D, E, F, G, H>(site, a, b, c, d, e, f, g, h);
+  }
+
+ private:
+  template <class... Arguments>
+  static auto run(CallSite site, Arguments&... arguments) {
+    detail::FunctionCall call(detail::type_name<Derived>(), site);
+    (call.add_argument(arguments), ...);
+    auto result = Derived::forward(call.begin_forward(), std::forward<Arguments>(arguments)...);
+    const auto backward = [](AutogradContext* context, variable_list gradients) -> variable_list {
+      return Derived::backward(context, std::move(gradients));
+    };
+    if constexpr (std::is_same_v<decltype(result), Tensor>) {
+      return Tensor(call.finish({std::move(result)}, backward)[0]);
+    } else {
+      return call.finish(std::move(result), backward);
+    }
+  }
+};
+
+}  // namespace autograd
+}  // namespace tapewatch

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "tapewatch/device.h"
+#include "tapewatch/dtype.h"
+
+namespace tapewatch {
+
+// The dtype, device and requires_grad of a new tensor. What is left unset takes the factory's default.
+class TensorOptions {
+ public:
+  constexpr TensorOptions() = default;
+  constexpr TensorOptions(ScalarType dtype) : dtype_(dtype) {}
+  constexpr TensorOptions(Device device) : device_(device) {}
+  constexpr TensorOptions(DeviceType type) : device_(type) {}
+  // An array, because a pointer parameter would also accept the shape {0}.
+  template <size_t N>
+  TensorOptions(const char (&device)[N], TAPEWATCH_SITE) : device_(Device(device, site)) {}
+
+  [[nodiscard]] constexpr TensorOptions dtype(ScalarType value) const {
+    TensorOptions changed = *this;
+    changed.dtype_ = value;
+    return changed;
+  }
+  [[nodiscard]] constexpr TensorOptions device(Device value) const {
+    TensorOptions changed = *this;
+    changed.device_ = value;
+    return changed;
+  }
+  [[nodiscard]] constexpr TensorOptions device(DeviceType type, int index) const { return device(Device(type, index)); }
+  [[nodiscard]] constexpr TensorOptions requires_grad(bool value) const {
+    TensorOptions changed = *this;
+    changed.requires_grad_ = value;
+    return changed;
+  }
+
+  constexpr bool has_dtype() const { return dtype_.has_value(); }
+  constexpr bool has_device() const { return device_.has_value(); }
+  constexpr ScalarType dtype() const { return dtype_.value_or(kFloat32); }
+  constexpr Device device() const { return device_.value_or(kCPU); }
+  constexpr bool requires_grad() const { return requires_grad_; }
+
+ private:
+  std::optional<ScalarType> dtype_;
+  std::optional<Device> device_;
+  bool requires_grad_ = false;
+};
+
+constexpr TensorOptions dtype(ScalarType value) { return value; }
+constexpr TensorOptions device(Device value) { return value; }
+constexpr TensorOptions requires_grad(bool value = true) { return TensorOptions().requires_grad(value); }
+
+}  // namespace tapewatch

@@ -1,0 +1,23 @@
+// Settings of the process: threads, instruction set and cached memory.
+#pragma once
+
+#include <string>
+
+#include "tapewatch/call_site.h"
+
+namespace tapewatch {
+
+// Threads of the CPU kernels; by default, OpenMP's choice. Results do not depend on it.
+int get_num_threads();
+void set_num_threads(int count, TAPEWATCH_SITE);
+
+namespace cpu {
+
+// "baseline", "avx2" or "avx512": the widest that the processor has, unless TAPEWATCH_ISA names one.
+std::string instruction_set(TAPEWATCH_SITE);
+
+// Returns the freed buffers that are kept for reuse to the system.
+void empty_cache();
+
+}  // namespace cpu
+}  // namespace tapewatch

@@ -1,0 +1,51 @@
+// Views, which share their input's memory, and the ops that join tensors.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tapewatch/tensor.h"
+
+namespace tapewatch {
+
+// reshape and flatten copy when the strides allow no view.
+inline Tensor reshape(const Tensor& x, IntArrayRef sizes, TAPEWATCH_SITE) { return x.reshape(sizes, site); }
+inline Tensor flatten(const Tensor& x, int64_t start_dim = 0, int64_t end_dim = -1, TAPEWATCH_SITE) {
+  return x.flatten(start_dim, end_dim, site);
+}
+inline Tensor squeeze(const Tensor& x, TAPEWATCH_SITE) { return x.squeeze(site); }
+inline Tensor squeeze(const Tensor& x, int64_t dim, TAPEWATCH_SITE) { return x.squeeze(dim, site); }
+inline Tensor squeeze(const Tensor& x, IntArrayRef dims, TAPEWATCH_SITE) { return x.squeeze(dims, site); }
+inline Tensor unsqueeze(const Tensor& x, int64_t dim, TAPEWATCH_SITE) { return x.unsqueeze(dim, site); }
+inline Tensor permute(const Tensor& x, IntArrayRef dims, TAPEWATCH_SITE) { return x.permute(dims, site); }
+inline Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1, TAPEWATCH_SITE) {
+  return x.transpose(dim0, dim1, site);
+}
+inline Tensor t(const Tensor& x, TAPEWATCH_SITE) { return x.t(site); }
+inline Tensor diagonal(const Tensor& x, int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1, TAPEWATCH_SITE) {
+  return x.diagonal(offset, dim1, dim2, site);
+}
+inline Tensor select(const Tensor& x, int64_t dim, int64_t index, TAPEWATCH_SITE) { return x.select(dim, index, site); }
+inline Tensor narrow(const Tensor& x, int64_t dim, int64_t start, int64_t length, TAPEWATCH_SITE) {
+  return x.narrow(dim, start, length, site);
+}
+inline Tensor slice(const Tensor& x, int64_t dim = 0, std::optional<int64_t> start = std::nullopt,
+                    std::optional<int64_t> end = std::nullopt, int64_t step = 1, TAPEWATCH_SITE) {
+  return x.slice(dim, start, end, step, site);
+}
+inline std::vector<Tensor> split(const Tensor& x, int64_t size, int64_t dim = 0, TAPEWATCH_SITE) {
+  return x.split(size, dim, site);
+}
+inline std::vector<Tensor> split(const Tensor& x, IntArrayRef sizes, int64_t dim = 0, TAPEWATCH_SITE) {
+  return x.split(sizes, dim, site);
+}
+inline std::vector<Tensor> chunk(const Tensor& x, int64_t chunks, int64_t dim = 0, TAPEWATCH_SITE) {
+  return x.chunk(chunks, dim, site);
+}
+inline std::vector<Tensor> unbind(const Tensor& x, int64_t dim = 0, TAPEWATCH_SITE) { return x.unbind(dim, site); }
+inline Tensor clone(const Tensor& x, TAPEWATCH_SITE) { return x.clone(site); }
+
+Tensor cat(TensorList tensors, int64_t dim = 0, TAPEWATCH_SITE);
+Tensor stack(TensorList tensors, int64_t dim = 0, TAPEWATCH_SITE);
+
+}  // namespace tapewatch

@@ -1,0 +1,286 @@
+// The tensor handle. Most methods mirror a free function in elementwise.h, shape.h or ops.h.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+#include <optional>
+#include <vector>
+
+#include "tapewatch/array_ref.h"
+#include "tapewatch/call_site.h"
+#include "tapewatch/options.h"
+
+namespace tapewatch {
+
+class Tensor;
+using TensorList = ArrayRef<Tensor>;
+
+namespace indexing {
+class TensorIndex;
+}
+
+namespace detail {
+
+struct TensorImpl;
+struct TensorAccess;
+void retain(TensorImpl* impl) noexcept;
+void release(TensorImpl* impl) noexcept;
+
+// Operators cannot have a defaulted argument, so one operand converts to a wrapper that captures the line.
+struct Operand {
+  Operand(const Tensor& value, TAPEWATCH_SITE) : tensor(value), where(site) {}
+  const Tensor& tensor;
+  CallSite where;
+};
+
+struct ScalarOperand {
+  template <class Number>
+  requires std::is_convertible_v<Number, Scalar> ScalarOperand(Number value, TAPEWATCH_SITE)
+      : scalar(value), where(site) {}
+  Scalar scalar;
+  CallSite where;
+};
+
+struct Subscript {
+  Subscript(int64_t value, TAPEWATCH_SITE) : index(value), where(site) {}
+  int64_t index;
+  CallSite where;
+};
+
+}  // namespace detail
+
+// A shared handle on a strided array. Copies refer to the same tensor; clone() makes a new one.
+// `const` applies to the handle, so in-place methods (their names end in an underscore) are const too.
+class Tensor {
+ public:
+  Tensor() noexcept {}  // NOLINT(modernize-use-equals-default): a defaulted one cannot serve in default arguments here
+  Tensor(const Tensor& other) noexcept : impl_(other.impl_) {
+    if (impl_ != nullptr) detail::retain(impl_);
+  }
+  Tensor(Tensor&& other) noexcept : impl_(other.impl_) { other.impl_ = nullptr; }
+  ~Tensor() {
+    if (impl_ != nullptr) detail::release(impl_);
+  }
+
+  // Assigning to a variable rebinds the handle.
+  Tensor& operator=(const Tensor& other) & noexcept { return *this = Tensor(other); }
+  Tensor& operator=(Tensor&& other) & noexcept {
+    Tensor taken(static_cast<Tensor&&>(other));
+    detail::TensorImpl* old = impl_;
+    impl_ = taken.impl_;
+    taken.impl_ = old;
+    return *this;
+  }
+  // Assigning to a temporary, as in `x[i] = v`, writes the values.
+  // NOLINTBEGIN(misc-unconventional-assign-operator)
+  void operator=(detail::Operand source) && { copy_(source.tensor, false, source.where); }
+  void operator=(detail::ScalarOperand value) && { fill_(value.scalar, value.where); }
+  // NOLINTEND(misc-unconventional-assign-operator)
+
+  // Properties. All but the first three throw on an undefined tensor.
+  bool defined() const { return impl_ != nullptr; }
+  bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
+  bool requires_grad() const;
+  int64_t dim(TAPEWATCH_SITE) const;
+  int64_t numel(TAPEWATCH_SITE) const;
+  int64_t size(int64_t dim, TAPEWATCH_SITE) const;
+  int64_t stride(int64_t dim, TAPEWATCH_SITE) const;
+  IntArrayRef sizes(TAPEWATCH_SITE) const;
+  IntArrayRef strides(TAPEWATCH_SITE) const;
+  int64_t storage_offset(TAPEWATCH_SITE) const;
+  int64_t element_size(TAPEWATCH_SITE) const;
+  bool is_contiguous(TAPEWATCH_SITE) const;
+  bool is_floating_point(TAPEWATCH_SITE) const;
+  ScalarType scalar_type(TAPEWATCH_SITE) const;
+  ScalarType dtype(TAPEWATCH_SITE) const { return scalar_type(site); }
+  Device device(TAPEWATCH_SITE) const;
+  bool is_cpu(TAPEWATCH_SITE) const { return device(site).is_cpu(); }
+  bool is_cuda(TAPEWATCH_SITE) const { return device(site).is_cuda(); }
+  TensorOptions options(TAPEWATCH_SITE) const { return TensorOptions(dtype(site)).device(device(site)); }
+
+  // Values. Writes through data_ptr are invisible to the tape's version checks.
+  void* data_ptr(TAPEWATCH_SITE) const;
+  template <class T>
+  T* data_ptr(TAPEWATCH_SITE) const {
+    return static_cast<T*>(typed_data(detail::dtype_of<T>(), site));
+  }
+  Scalar item(TAPEWATCH_SITE) const;
+  template <class T>
+  T item(TAPEWATCH_SITE) const {
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      return static_cast<T>(integer_item(sizeof(T), std::is_signed_v<T>, site));
+    } else {
+      return item(site).to<T>();
+    }
+  }
+
+  // Autograd.
+  Tensor requires_grad_(bool required = true, TAPEWATCH_SITE) const;
+  Tensor set_requires_grad(bool required, TAPEWATCH_SITE) const { return requires_grad_(required, site); }
+  bool is_leaf(TAPEWATCH_SITE) const;
+  const Tensor& grad(TAPEWATCH_SITE) const;
+  Tensor& mutable_grad(TAPEWATCH_SITE) const;
+  Tensor detach(TAPEWATCH_SITE) const;
+  Tensor data(TAPEWATCH_SITE) const { return detach(site); }
+  void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = std::nullopt, bool create_graph = false,
+                std::optional<TensorList> inputs = std::nullopt, TAPEWATCH_SITE) const;
+
+  // Copies and conversions. to() and contiguous() return the tensor itself when nothing has to change.
+  Tensor clone(TAPEWATCH_SITE) const;
+  Tensor contiguous(TAPEWATCH_SITE) const;
+  Tensor to(TensorOptions options, bool non_blocking = false, bool copy = false, TAPEWATCH_SITE) const;
+  Tensor to(Device device, ScalarType dtype, TAPEWATCH_SITE) const;
+  Tensor to(const Tensor& other, TAPEWATCH_SITE) const { return to(other.options(site), false, false, site); }
+  Tensor cpu(TAPEWATCH_SITE) const { return to(kCPU, false, false, site); }
+  Tensor cuda(TAPEWATCH_SITE) const { return to(kCUDA, false, false, site); }
+
+  // Writes.
+  Tensor copy_(const Tensor& source, bool non_blocking = false, TAPEWATCH_SITE) const;
+  Tensor fill_(Scalar value, TAPEWATCH_SITE) const;
+  Tensor zero_(TAPEWATCH_SITE) const;
+  Tensor uniform_(double low = 0, double high = 1, TAPEWATCH_SITE) const;
+  Tensor normal_(double mean = 0, double deviation = 1, TAPEWATCH_SITE) const;
+  Tensor index_put_(ArrayRef<indexing::TensorIndex> indices, const Tensor& values, TAPEWATCH_SITE) const;
+  Tensor index_put_(ArrayRef<indexing::TensorIndex> indices, Scalar value, TAPEWATCH_SITE) const;
+
+  // Views.
+  Tensor operator[](detail::Subscript subscript) const { return select(0, subscript.index, subscript.where); }
+  Tensor index(ArrayRef<indexing::TensorIndex> indices, TAPEWATCH_SITE) const;
+  Tensor view(IntArrayRef sizes, TAPEWATCH_SITE) const;
+  Tensor view_as(const Tensor& other, TAPEWATCH_SITE) const { return view(other.sizes(site), site); }
+  Tensor reshape(IntArrayRef sizes, TAPEWATCH_SITE) const;
+  Tensor reshape_as(const Tensor& other, TAPEWATCH_SITE) const { return reshape(other.sizes(site), site); }
+  Tensor flatten(int64_t start_dim = 0, int64_t end_dim = -1, TAPEWATCH_SITE) const;
+  Tensor squeeze(TAPEWATCH_SITE) const;
+  Tensor squeeze(int64_t dim, TAPEWATCH_SITE) const;
+  Tensor squeeze(IntArrayRef dims, TAPEWATCH_SITE) const;
+  Tensor unsqueeze(int64_t dim, TAPEWATCH_SITE) const;
+  Tensor permute(IntArrayRef dims, TAPEWATCH_SITE) const;
+  Tensor transpose(int64_t dim0, int64_t dim1, TAPEWATCH_SITE) const;
+  Tensor t(TAPEWATCH_SITE) const;
+  Tensor expand(IntArrayRef sizes, TAPEWATCH_SITE) const;
+  Tensor expand_as(const Tensor& other, TAPEWATCH_SITE) const { return expand(other.sizes(site), site); }
+  Tensor diagonal(int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1, TAPEWATCH_SITE) const;
+  Tensor select(int64_t dim, int64_t index, TAPEWATCH_SITE) const;
+  Tensor narrow(int64_t dim, int64_t start, int64_t length, TAPEWATCH_SITE) const;
+  Tensor slice(int64_t dim = 0, std::optional<int64_t> start = std::nullopt, std::optional<int64_t> end = std::nullopt,
+               int64_t step = 1, TAPEWATCH_SITE) const;
+  std::vector<Tensor> split(int64_t size, int64_t dim = 0, TAPEWATCH_SITE) const;
+  std::vector<Tensor> split(IntArrayRef sizes, int64_t dim = 0, TAPEWATCH_SITE) const;
+  std::vector<Tensor> chunk(int64_t chunks, int64_t dim = 0, TAPEWATCH_SITE) const;
+  std::vector<Tensor> unbind(int64_t dim = 0, TAPEWATCH_SITE) const;
+
+  // Reductions and products. The initializer_list overloads keep sum({}) from meaning a dtype.
+  Tensor sum(TAPEWATCH_SITE) const;
+  Tensor sum(ScalarType dtype, TAPEWATCH_SITE) const;
+  Tensor sum(OptionalIntArrayRef dims, bool keepdim = false, std::optional<ScalarType> dtype = {},
+             TAPEWATCH_SITE) const;
+  Tensor sum(std::initializer_list<int64_t> dims, bool keepdim = false, std::optional<ScalarType> dtype = {},
+             TAPEWATCH_SITE) const;
+  Tensor sum_to_size(IntArrayRef sizes, TAPEWATCH_SITE) const;
+  Tensor mean(TAPEWATCH_SITE) const;
+  Tensor mean(ScalarType dtype, TAPEWATCH_SITE) const;
+  Tensor mean(OptionalIntArrayRef dims, bool keepdim = false, std::optional<ScalarType> dtype = {},
+              TAPEWATCH_SITE) const;
+  Tensor mean(std::initializer_list<int64_t> dims, bool keepdim = false, std::optional<ScalarType> dtype = {},
+              TAPEWATCH_SITE) const;
+  Tensor matmul(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor mm(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor bmm(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor dot(const Tensor& other, TAPEWATCH_SITE) const;
+  bool equal(const Tensor& other, TAPEWATCH_SITE) const;
+  bool allclose(const Tensor& other, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false,
+                TAPEWATCH_SITE) const;
+
+  // Elementwise, with one operand.
+  Tensor neg(TAPEWATCH_SITE) const, neg_(TAPEWATCH_SITE) const;
+  Tensor abs(TAPEWATCH_SITE) const, abs_(TAPEWATCH_SITE) const;
+  Tensor sign(TAPEWATCH_SITE) const, sign_(TAPEWATCH_SITE) const;
+  Tensor reciprocal(TAPEWATCH_SITE) const, reciprocal_(TAPEWATCH_SITE) const;
+  Tensor sqrt(TAPEWATCH_SITE) const, sqrt_(TAPEWATCH_SITE) const;
+  Tensor rsqrt(TAPEWATCH_SITE) const, rsqrt_(TAPEWATCH_SITE) const;
+  Tensor square(TAPEWATCH_SITE) const, square_(TAPEWATCH_SITE) const;
+  Tensor exp(TAPEWATCH_SITE) const, exp_(TAPEWATCH_SITE) const;
+  Tensor expm1(TAPEWATCH_SITE) const, expm1_(TAPEWATCH_SITE) const;
+  Tensor log(TAPEWATCH_SITE) const, log_(TAPEWATCH_SITE) const;
+  Tensor log1p(TAPEWATCH_SITE) const, log1p_(TAPEWATCH_SITE) const;
+  Tensor sin(TAPEWATCH_SITE) const, sin_(TAPEWATCH_SITE) const;
+  Tensor cos(TAPEWATCH_SITE) const, cos_(TAPEWATCH_SITE) const;
+  Tensor tan(TAPEWATCH_SITE) const, tan_(TAPEWATCH_SITE) const;
+  Tensor asin(TAPEWATCH_SITE) const, asin_(TAPEWATCH_SITE) const;
+  Tensor acos(TAPEWATCH_SITE) const, acos_(TAPEWATCH_SITE) const;
+  Tensor atan(TAPEWATCH_SITE) const, atan_(TAPEWATCH_SITE) const;
+  Tensor sinh(TAPEWATCH_SITE) const, sinh_(TAPEWATCH_SITE) const;
+  Tensor cosh(TAPEWATCH_SITE) const, cosh_(TAPEWATCH_SITE) const;
+  Tensor tanh(TAPEWATCH_SITE) const, tanh_(TAPEWATCH_SITE) const;
+  Tensor erf(TAPEWATCH_SITE) const, erf_(TAPEWATCH_SITE) const;
+  Tensor erfc(TAPEWATCH_SITE) const, erfc_(TAPEWATCH_SITE) const;
+  Tensor sigmoid(TAPEWATCH_SITE) const, sigmoid_(TAPEWATCH_SITE) const;
+  Tensor floor(TAPEWATCH_SITE) const, floor_(TAPEWATCH_SITE) const;
+  Tensor ceil(TAPEWATCH_SITE) const, ceil_(TAPEWATCH_SITE) const;
+  Tensor round(TAPEWATCH_SITE) const, round_(TAPEWATCH_SITE) const;
+  Tensor relu(TAPEWATCH_SITE) const, relu_(TAPEWATCH_SITE) const;
+  Tensor isnan(TAPEWATCH_SITE) const;
+  Tensor isfinite(TAPEWATCH_SITE) const;
+  Tensor logical_not(TAPEWATCH_SITE) const;
+  Tensor nan_to_num(std::optional<double> nan = {}, std::optional<double> posinf = {},
+                    std::optional<double> neginf = {}, TAPEWATCH_SITE) const;
+
+  // Elementwise, with more operands.
+  Tensor add(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  Tensor add(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  Tensor add_(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  Tensor add_(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  Tensor sub(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  Tensor sub(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  Tensor sub_(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  Tensor sub_(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  Tensor mul(const Tensor& other, TAPEWATCH_SITE) const, mul(Scalar other, TAPEWATCH_SITE) const;
+  Tensor mul_(const Tensor& other, TAPEWATCH_SITE) const, mul_(Scalar other, TAPEWATCH_SITE) const;
+  Tensor div(const Tensor& other, TAPEWATCH_SITE) const, div(Scalar other, TAPEWATCH_SITE) const;
+  Tensor div_(const Tensor& other, TAPEWATCH_SITE) const, div_(Scalar other, TAPEWATCH_SITE) const;
+  Tensor pow(const Tensor& other, TAPEWATCH_SITE) const, pow(Scalar other, TAPEWATCH_SITE) const;
+  Tensor pow_(const Tensor& other, TAPEWATCH_SITE) const, pow_(Scalar other, TAPEWATCH_SITE) const;
+  Tensor eq(const Tensor& other, TAPEWATCH_SITE) const, eq(Scalar other, TAPEWATCH_SITE) const;
+  Tensor ne(const Tensor& other, TAPEWATCH_SITE) const, ne(Scalar other, TAPEWATCH_SITE) const;
+  Tensor lt(const Tensor& other, TAPEWATCH_SITE) const, lt(Scalar other, TAPEWATCH_SITE) const;
+  Tensor le(const Tensor& other, TAPEWATCH_SITE) const, le(Scalar other, TAPEWATCH_SITE) const;
+  Tensor gt(const Tensor& other, TAPEWATCH_SITE) const, gt(Scalar other, TAPEWATCH_SITE) const;
+  Tensor ge(const Tensor& other, TAPEWATCH_SITE) const, ge(Scalar other, TAPEWATCH_SITE) const;
+  Tensor atan2(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor maximum(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor minimum(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor logical_and(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor logical_or(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;
+  Tensor clamp(const std::optional<Tensor>& min, const std::optional<Tensor>& max = std::nullopt, TAPEWATCH_SITE) const;
+  Tensor clamp_(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;
+  Tensor clamp_min(Scalar min, TAPEWATCH_SITE) const { return clamp(min, std::nullopt, site); }
+  Tensor clamp_max(Scalar max, TAPEWATCH_SITE) const { return clamp(std::nullopt, max, site); }
+  Tensor where(const Tensor& condition, const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor masked_fill(const Tensor& mask, Scalar value, TAPEWATCH_SITE) const;
+  Tensor masked_fill(const Tensor& mask, const Tensor& value, TAPEWATCH_SITE) const;
+  Tensor masked_fill_(const Tensor& mask, Scalar value, TAPEWATCH_SITE) const;
+
+  Tensor operator+=(detail::Operand other) const { return add_(other.tensor, 1, other.where); }
+  Tensor operator+=(detail::ScalarOperand other) const { return add_(other.scalar, 1, other.where); }
+  Tensor operator-=(detail::Operand other) const { return sub_(other.tensor, 1, other.where); }
+  Tensor operator-=(detail::ScalarOperand other) const { return sub_(other.scalar, 1, other.where); }
+  Tensor operator*=(detail::Operand other) const { return mul_(other.tensor, other.where); }
+  Tensor operator*=(detail::ScalarOperand other) const { return mul_(other.scalar, other.where); }
+  Tensor operator/=(detail::Operand other) const { return div_(other.tensor, other.where); }
+  Tensor operator/=(detail::ScalarOperand other) const { return div_(other.scalar, other.where); }
+
+ private:
+  friend struct detail::TensorAccess;
+
+  void* typed_data(ScalarType expected, CallSite site) const;
+  int64_t integer_item(int bytes, bool is_signed, CallSite site) const;
+
+  detail::TensorImpl* impl_ = nullptr;
+};
+
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+
+}  // namespace tapewatch

@@ -1,0 +1,81 @@
+#include "io/stored_type.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <vector>
+
+namespace tapewatch::detail {
+namespace {
+
+constexpr int64_t kChunkElements = 1 << 16;
+
+float from_float16(uint16_t bits) {
+  const int exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
+  float size = fraction == 0 ? std::numeric_limits<float>::infinity() : std::numeric_limits<float>::quiet_NaN();
+  if (exponent < 0x1F) size = std::ldexp(static_cast<float>(exponent == 0 ? 2 * fraction : fraction + 0x400), exponent - 25);
+  return (bits & 0x8000) != 0 ? -size : size;
+}
+
+template <class Stored, class To, class Widen>
+void read_as(InputFile& file, bool swapped, const TensorImpl& out, const Widen& widen) {
+  std::vector<Stored> chunk(std::min(out.numel, kChunkElements));
+  auto* next = reinterpret_cast<To*>(out.data());
+  for (int64_t left = out.numel; left > 0; left -= std::ssize(chunk)) {
+    chunk.resize(std::min(left, kChunkElements));
+    file.read(chunk.data(), std::ssize(chunk) * static_cast<int64_t>(sizeof(Stored)), "the data");
+    for (Stored& value : chunk) {
+      auto* bytes = reinterpret_cast<unsigned char*>(&value);
+      if (swapped) std::reverse(bytes, bytes + sizeof value);
+      *next++ = widen(value);
+    }
+  }
+}
+
+template <class Stored, class To = Stored>
+void read_as(InputFile& file, bool swapped, const TensorImpl& out) {
+  if (std::is_same_v<Stored, To> && !swapped) return file.read(out.data(), out.bytes(), "the data");
+  read_as<Stored, To>(file, swapped, out, [&](Stored value) {
+    if constexpr (std::is_same_v<Stored, uint64_t>) {
+      if (value > INT64_MAX) file.refuse("the uint64 value {} does not fit in int64", value);
+    }
+    return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): int8 is a number here
+  });
+}
+
+void read_float16(InputFile& file, bool swapped, const TensorImpl& out) { read_as<uint16_t, float>(file, swapped, out, from_float16); }
+
+struct Reader {
+  char kind;
+  int bytes;
+  ScalarType dtype;
+  void (*read)(InputFile&, bool swapped, const TensorImpl&);
+};
+
+constexpr Reader kReaders[] = {
+    {'b', 1, kBool, read_as<uint8_t, bool>},      {'i', 1, kInt32, read_as<int8_t, int32_t>},
+    {'i', 2, kInt32, read_as<int16_t, int32_t>},  {'i', 4, kInt32, read_as<int32_t>},
+    {'i', 8, kInt64, read_as<int64_t>},           {'u', 1, kUInt8, read_as<uint8_t>},
+    {'u', 2, kInt32, read_as<uint16_t, int32_t>}, {'u', 4, kInt64, read_as<uint32_t, int64_t>},
+    {'u', 8, kInt64, read_as<uint64_t, int64_t>}, {'f', 2, kFloat32, read_float16},
+    {'f', 4, kFloat32, read_as<float>},           {'f', 8, kFloat64, read_as<double>},
+};
+
+const Reader* reader_for(char kind, int bytes) {
+  return std::ranges::find_if(kReaders, [&](const Reader& reader) { return reader.kind == kind && reader.bytes == bytes; });
+}
+
+}  // namespace
+
+std::optional<StoredType> StoredType::find(char kind, int bytes, bool swapped) {
+  const Reader* reader = reader_for(kind, bytes);
+  if (reader == std::end(kReaders)) return std::nullopt;
+  return StoredType{kind, bytes, swapped, reader->dtype};
+}
+
+void read_elements(InputFile& file, StoredType type, const TensorImpl& out) {
+  reader_for(type.kind, type.bytes)->read(file, type.swapped, out);
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,24 @@
+// Element types as files have them, and their widening into a tensor's.
+#pragma once
+
+#include <optional>
+
+#include "core/file.h"
+#include "core/tensor_impl.h"
+
+namespace tapewatch::detail {
+
+struct StoredType {
+  // `kind` is NumPy's: b, i, u or f.
+  static std::optional<StoredType> find(char kind, int bytes, bool swapped);
+
+  char kind;
+  int bytes;
+  bool swapped;      // the byte order is not this machine's
+  ScalarType dtype;  // the narrowest that holds every value
+};
+
+// Fills a contiguous host tensor of `type.dtype`.
+void read_elements(InputFile& file, StoredType type, const TensorImpl& out);
+
+}  // namespace tapewatch::detail

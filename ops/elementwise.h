@@ -1,0 +1,87 @@
+// Runs a functor as an op: promotion, broadcasting, the kernel and the node. See Note [Functors].
+#pragma once
+
+#include <array>
+#include <utility>
+
+#include "autograd/op_call.h"
+#include "core/functor_list.h"
+#include "tapewatch/elementwise.h"
+
+namespace tapewatch::detail {
+
+struct Argument {
+  Argument(const Tensor& value) : tensor(&value) {}
+  Argument(Scalar value) : number(value) {}
+
+  const Tensor* tensor = nullptr;
+  Scalar number;
+};
+
+struct GradientRule {
+  functors::Gradient kind;
+  MapKernel kernel;
+  int source_count;
+  int sources[kMaxMapInputs - 1];
+  // The same formula made of recorded ops. Takes the result's gradient, then the sources.
+  Tensor (*compose)(const Tensor* inputs);
+};
+
+// A functor's properties as data, so that one copy of the logic serves all functors.
+struct ElementwiseRule {
+  MapKernel kernel;
+  functors::Domain domain;
+  int flops;
+  GradientRule gradients[kMaxGradients];
+};
+
+template <class Formula>
+Tensor compose(const Tensor* inputs) {
+  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return Formula::apply(inputs[kIndex]...);
+  }(std::make_index_sequence<Formula::kArity>());
+}
+
+template <class Functor, int kOperand>
+constexpr GradientRule gradient_rule() {
+  using Formula = functors::Formula<Functor, 1 + kOperand>;
+  using Rule = typename Formula::Rule;
+  GradientRule rule{Rule::kGradient, kMapKernel<Functor, 1 + kOperand>, Rule::kSourceCount, {}, nullptr};
+  for (int i = 0; i < Rule::kSourceCount; ++i) rule.sources[i] = Rule::kSources[i];
+  if constexpr (Formula::kExists) rule.compose = compose<Formula>;
+  return rule;
+}
+
+template <class Functor>
+inline constexpr ElementwiseRule kRule = {kMapKernel<Functor>, Functor::kDomain, Functor::kFlops,
+                                          {gradient_rule<Functor, 0>(), gradient_rule<Functor, 1>(), gradient_rule<Functor, 2>()}};
+
+// Writes into `target` and returns it, if there is one.
+template <size_t kCount>
+Tensor run_elementwise(const ElementwiseRule& rule, const std::array<Argument, kCount>& arguments, const Tensor* target);
+
+// For use inside an OpCall.
+template <class Functor, class... Arguments>
+Tensor apply(const Tensor* target, const Arguments&... arguments) {
+  static_assert(sizeof...(Arguments) == Functor::kArity);
+  return run_elementwise<sizeof...(Arguments)>(kRule<Functor>, {Argument(arguments)...}, target);
+}
+
+// A whole op.
+template <class Functor, class... Arguments>
+Tensor elementwise(const char* op, CallSite site, const Arguments&... arguments) {
+  const OpCall call(op, site, arguments...);
+  return apply<Functor>(nullptr, arguments...);
+}
+
+template <class Functor, class... Arguments>
+Tensor elementwise_in_place(const char* op, CallSite site, const Tensor& target, const Arguments&... others) {
+  const OpCall call(op, site, target, others...);
+  return apply<Functor>(&target, target, others...);
+}
+
+// libtorch's promotion: tensors with dims come first, then those without, then numbers. A later group matters only if
+// it is of a higher kind (bool, integer, real). Bit i of `skipped` leaves argument i out.
+ScalarType promoted_dtype(ArrayRef<Argument> arguments, unsigned skipped = 0);
+
+}  // namespace tapewatch::detail

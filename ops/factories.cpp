@@ -1,0 +1,147 @@
+#include "tapewatch/factories.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/raw.h"
+#include "ops/creation.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+Tensor filled(IntArrayRef sizes, Scalar value, TensorOptions options, ScalarType usual) {
+  return create(sizes, options, usual, [&](const Tensor& out) {
+    check_fits(value, out.dtype());
+    raw::fill(out, value);
+  });
+}
+
+int64_t sequence_length(Scalar start, Scalar end, Scalar step, bool reals) {
+  const double low = start.toDouble(), high = end.toDouble(), stride = step.toDouble();
+  if (!std::isfinite(low) || !std::isfinite(high) || !std::isfinite(stride) || stride == 0) {
+    fail("needs finite bounds and a step that is not 0, got start {}, end {}, step {}", start, end, step);
+  }
+  const bool backwards = reals ? (high - low) * stride < 0 : end.toLong() != start.toLong() && (end.toLong() < start.toLong()) != (stride < 0);
+  if (backwards) fail("a step of {} leads away from {} when it starts at {}", step, end, start);
+  const double length = std::ceil((high - low) / stride);
+  if (!(length < 0x1p62)) fail("the size overflows for start {}, end {}, step {}", start, end, step);
+  if (reals) return static_cast<int64_t>(length);
+  // Exactly, since a double cannot tell large integers apart.
+  const auto magnitude = [&](uint64_t difference) { return stride < 0 ? 0 - difference : difference; };
+  const uint64_t distance = magnitude(static_cast<uint64_t>(end.toLong()) - static_cast<uint64_t>(start.toLong()));
+  return distance == 0 ? 0 : static_cast<int64_t>((distance - 1) / magnitude(step.toLong()) + 1);
+}
+
+}  // namespace
+
+detail::TensorData::TensorData(std::initializer_list<TensorData> rows) : sizes{static_cast<int64_t>(rows.size())} {
+  for (const TensorData& row : rows) {
+    ragged = ragged || row.ragged || row.sizes != rows.begin()->sizes;
+    values.insert(values.end(), row.values.begin(), row.values.end());
+  }
+  if (rows.size() > 0) sizes.insert(sizes.end(), rows.begin()->sizes.begin(), rows.begin()->sizes.end());
+}
+
+Tensor tensor(const TensorData& data, TensorOptions options, CallSite site) {
+  const OpCall call("tensor", site);
+  if (data.ragged) fail("the nested lists differ in length");
+  ScalarType usual = data.values.empty() ? default_float() : kBool;
+  for (const Scalar value : data.values) usual = promote(usual, default_dtype(value));
+  return create(data.sizes, options, usual, [&](const Tensor& out) {
+    const ScalarType dtype = out.dtype();
+    const Tensor host = out.is_cpu() ? out : allocate(host_backend(), dtype, data.sizes);
+    std::byte* next = impl(host).data();
+    for (const Scalar value : data.values) {
+      check_fits(value, dtype);
+      std::memcpy(next, to_element(value, dtype).bytes, static_cast<size_t>(size_of(dtype)));
+      next += size_of(dtype);
+    }
+    if (!out.is_cpu()) raw::copy(impl(out), impl(host));
+  });
+}
+
+Tensor empty(IntArrayRef sizes, TensorOptions options, CallSite site) {
+  const OpCall call("empty", site);
+  return create(sizes, options, default_float(), [](const Tensor& /*out*/) {});
+}
+
+Tensor zeros(IntArrayRef sizes, TensorOptions options, CallSite site) {
+  const OpCall call("zeros", site);
+  return filled(sizes, 0, options, default_float());
+}
+
+Tensor ones(IntArrayRef sizes, TensorOptions options, CallSite site) {
+  const OpCall call("ones", site);
+  return filled(sizes, 1, options, default_float());
+}
+
+Tensor full(IntArrayRef sizes, Scalar value, TensorOptions options, CallSite site) {
+  const OpCall call("full", site);
+  return filled(sizes, value, options, default_dtype(value));
+}
+
+TW_FACTORY_LIKE(empty)
+TW_FACTORY_LIKE(zeros)
+TW_FACTORY_LIKE(ones)
+
+Tensor full_like(const Tensor& like, Scalar value, TensorOptions options, CallSite site) {
+  const OpCall call("full_like", site, like);
+  return full(like.sizes(), value, options_like(like, options));
+}
+
+Tensor arange(Scalar end, TensorOptions options, CallSite site) { return arange(0, end, 1, options, site); }
+Tensor arange(Scalar start, Scalar end, TensorOptions options, CallSite site) { return arange(start, end, 1, options, site); }
+
+Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options, CallSite site) {
+  const OpCall call("arange", site);
+  const bool reals = start.isFloatingPoint() || end.isFloatingPoint() || step.isFloatingPoint();
+  const int64_t length = sequence_length(start, end, step, reals);
+  return create({length}, options, reals ? default_float() : kInt64, [&](const Tensor& result) {
+    const TensorImpl& out = impl(result);
+    if (out.dtype == kBool) fail("cannot count in bool");
+    if (length == 0) return;
+    check_fits(start, out.dtype);
+    if (out.dtype != kInt64 || reals) check_fits(start.toDouble() + static_cast<double>(length - 1) * step.toDouble(), out.dtype);
+    out.backend().sequence(out.data(), out.dtype, length, start, step);
+    count_work(0, out.bytes());
+  });
+}
+
+Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, Deleter deleter, TensorOptions options, CallSite site) {
+  const Frame frame("from_blob", site);
+  const ScalarType dtype = options.dtype();
+  const int64_t numel = checked_numel(sizes);
+  if (strides.size() != sizes.size()) fail("shape {} and strides {} differ in length", sizes, strides);
+  int64_t reach = 0;
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    if (strides[d] < 0) fail("strides must not be negative, got {}", strides);
+    reach = checked_add(reach, checked_mul(checked_mul(sizes[d], strides[d]), sizeof(double)));
+  }
+  if (data == nullptr && numel > 0) fail("the pointer is null, and shape {} is not empty", sizes);
+  if (reinterpret_cast<uintptr_t>(data) % size_of(dtype) != 0) fail("the pointer is not aligned for {}", dtype);
+  if (options.requires_grad() && !is_floating(dtype)) fail("only floating-point tensors have gradients, got {}", dtype);
+
+  const Layout layout{sizes, strides, 0};
+  const auto bytes = static_cast<size_t>(layout.span() * size_of(dtype));
+  const Tensor result = alias(Storage::borrow(backend_for(options.device()), data, bytes, std::move(deleter)), dtype, layout);
+  return result.requires_grad_(options.requires_grad());
+}
+
+Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, TensorOptions options, CallSite site) {
+  return from_blob(data, sizes, strides, Deleter(), options, site);
+}
+
+Tensor from_blob(void* data, IntArrayRef sizes, Deleter deleter, TensorOptions options, CallSite site) {
+  const Frame frame("from_blob", site);
+  checked_numel(sizes);
+  return from_blob(data, sizes, Layout::contiguous(sizes).strides, std::move(deleter), options, site);
+}
+
+Tensor from_blob(void* data, IntArrayRef sizes, TensorOptions options, CallSite site) {
+  return from_blob(data, sizes, Deleter(), options, site);
+}
+
+}  // namespace tapewatch

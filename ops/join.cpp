@@ -1,0 +1,105 @@
+// cat and stack.
+#include <algorithm>
+
+#include "autograd/record.h"
+#include "core/raw.h"
+#include "tapewatch/shape.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+class ConcatenationNode final : public Node {
+ public:
+  ConcatenationNode(int dim, bool stacked, pool::Vector<int64_t> starts)
+      : dim_(dim), stacked_(stacked), starts_(std::move(starts)) {}
+
+  void backward(Backward& pass) override {
+    for (size_t i = 0; i < inputs().size(); ++i) {
+      if (!pass.needs(i)) continue;
+      if (numel_of(pass.input_spec(i).sizes()) == 0) {
+        pass.set_zero(i);
+      } else {
+        pass.set(i, stacked_ ? pass.grad().select(dim_, starts_[i]) : pass.grad().slice(dim_, starts_[i], starts_[i + 1]));
+      }
+    }
+  }
+
+ private:
+  int dim_;
+  bool stacked_;
+  pool::Vector<int64_t> starts_;
+};
+
+void check_list(TensorList tensors) {
+  if (tensors.empty()) fail("the list of tensors is empty");
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (!tensors[i].defined()) fail("tensor {} is undefined", i);
+    check_same_device(impl(tensors[0]), impl(tensors[i]));
+  }
+}
+
+// Tensor i goes to [starts[i], starts[i + 1]) along `dim`.
+Tensor concatenate(TensorList tensors, IntArrayRef sizes, int dim, bool stacked, pool::Vector<int64_t> starts) {
+  ScalarType dtype = kBool;
+  for (const Tensor& tensor : tensors) dtype = promote(dtype, impl(tensor).dtype);
+  Tensor result = allocate(impl(tensors[0]).backend(), dtype, sizes);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (impl(tensors[i]).numel == 0) continue;
+    Layout place = impl(result).layout;
+    place.offset = starts[i] * place.strides[dim];
+    place.sizes[dim] = starts[i + 1] - starts[i];
+    if (stacked) place.erase_dim(dim);
+    raw::copy(impl(alias(impl(result), place)), impl(tensors[i]));
+  }
+  if (tape.recording && std::ranges::any_of(tensors, needs_gradient)) {
+    pool::Vector<const Tensor*> inputs;
+    for (const Tensor& tensor : tensors) inputs.push_back(&tensor);
+    attach(Node::make<ConcatenationNode>(*tape.origin, {inputs.size()}, dim, stacked, std::move(starts)), result, inputs, {});
+  }
+  return result;
+}
+
+}  // namespace
+
+Tensor cat(TensorList tensors, int64_t dim, CallSite site) {
+  const OpCall call("cat", site, tensors.empty() ? Tensor() : tensors[0]);
+  check_list(tensors);
+  // As in libtorch, the shape [0] goes with any other, so that a loop can start from it.
+  const auto counts = [](const Tensor& tensor) { return tensor.sizes() != IntArrayRef{0}; };
+  const Tensor* model = std::ranges::find_if(tensors, counts);
+  const IntArrayRef shape = model == tensors.end() ? tensors[0].sizes() : model->sizes();
+  if (shape.empty()) fail("tensors without dims cannot be concatenated; use stack()");
+  const int d = model == tensors.end() ? 0 : wrap_dim(dim, rank_of(shape));
+
+  Dims sizes = shape;
+  pool::Vector<int64_t> starts = {0};
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const TensorImpl& tensor = impl(tensors[i]);
+    sizes[d] = counts(tensors[i]) && tensor.rank() > d ? tensor.layout.sizes[d] : 0;
+    if (counts(tensors[i]) && tensor.sizes() != sizes) {
+      fail("tensor {} has shape {}, which differs from {} outside dim {}", i, tensor.sizes(), shape, d);
+    }
+    starts.push_back(checked_add(starts.back(), sizes[d]));
+  }
+  sizes[d] = starts.back();
+  return concatenate(tensors, sizes, d, false, std::move(starts));
+}
+
+Tensor stack(TensorList tensors, int64_t dim, CallSite site) {
+  const OpCall call("stack", site, tensors.empty() ? Tensor() : tensors[0]);
+  check_list(tensors);
+  Dims sizes = tensors[0].sizes();
+  pool::Vector<int64_t> starts = {0};
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].sizes() != sizes) fail("tensor {} has shape {}, but tensor 0 has shape {}", i, tensors[i].sizes(), sizes);
+    starts.push_back(starts.back() + 1);
+  }
+  const int d = wrap_dim(dim, sizes.size() + 1);
+  sizes.insert(d, starts.back());
+  return concatenate(tensors, sizes, d, true, std::move(starts));
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,93 @@
+// Elementwise ops that choose among their operands: where, masked_fill and clamp.
+#include "core/tensor_impl.h"
+#include "ops/elementwise.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+// A chosen number becomes an element, so it must not wrap around.
+template <class Functor, class... Arguments>
+Tensor choose(const Tensor* target, const Arguments&... operands) {
+  const std::array<Argument, sizeof...(operands)> arguments = {operands...};
+  const ScalarType dtype = promoted_dtype(arguments, kMapKernel<Functor>.mask_inputs);
+  for (const Argument& argument : arguments) {
+    if (argument.tensor == nullptr && !is_floating(dtype)) check_fits(argument.number, dtype);
+  }
+  return apply<Functor>(target, operands...);
+}
+
+template <class A, class B>
+Tensor run_where(const Tensor& condition, const A& a, const B& b, CallSite site) {
+  const OpCall call("where", site, condition, a, b);
+  return choose<functors::Where>(nullptr, condition, a, b);
+}
+
+template <class Low, class High, class Both, class Bound>
+Tensor clamp_with(const Tensor* target, const Tensor& x, const Bound* low, const Bound* high) {
+  if (low != nullptr && high != nullptr) return choose<Both>(target, x, *low, *high);
+  if (low != nullptr) return choose<Low>(target, x, *low);
+  if (high != nullptr) return choose<High>(target, x, *high);
+  fail("needs a minimum, a maximum or both");
+}
+
+Tensor clamp_to_numbers(const Tensor* target, const Tensor& x, std::optional<Scalar> low, std::optional<Scalar> high) {
+  return clamp_with<functors::ClampMin, functors::ClampMax, functors::Clamp>(target, x, low ? &*low : nullptr, high ? &*high : nullptr);
+}
+
+// masked_fill keeps the tensor's dtype, so the value takes no part in promotion.
+Scalar as_element_of(const Tensor& x, Scalar value) {
+  const ScalarType dtype = checked(x).dtype;
+  check_fits(value, dtype);
+  return is_floating(dtype) ? value : to_scalar(to_element(value, dtype).bytes, dtype);
+}
+
+}  // namespace
+
+Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b, CallSite site) { return run_where(condition, a, b, site); }
+Tensor where(const Tensor& condition, const Tensor& a, Scalar b, CallSite site) { return run_where(condition, a, b, site); }
+Tensor where(const Tensor& condition, Scalar a, const Tensor& b, CallSite site) { return run_where(condition, a, b, site); }
+Tensor where(const Tensor& condition, Scalar a, Scalar b, CallSite site) { return run_where(condition, a, b, site); }
+Tensor Tensor::where(const Tensor& condition, const Tensor& other, CallSite site) const { return run_where(condition, *this, other, site); }
+
+Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value, CallSite site) {
+  const OpCall call("masked_fill", site, x, mask);
+  return apply<functors::Where>(nullptr, mask, as_element_of(x, value), x);
+}
+
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value, CallSite site) {
+  const OpCall call("masked_fill", site, x, mask);
+  if (checked(value, "the value").rank() != 0) fail("the value must have no dims, got shape {}", value.sizes());
+  return apply<functors::Where>(nullptr, mask, value.to(checked(x).dtype), x);
+}
+
+Tensor Tensor::masked_fill(const Tensor& mask, Scalar value, CallSite site) const { return tapewatch::masked_fill(*this, mask, value, site); }
+Tensor Tensor::masked_fill(const Tensor& mask, const Tensor& value, CallSite site) const { return tapewatch::masked_fill(*this, mask, value, site); }
+
+Tensor Tensor::masked_fill_(const Tensor& mask, Scalar value, CallSite site) const {
+  const OpCall call("masked_fill_", site, *this, mask);
+  return apply<functors::Where>(this, mask, as_element_of(*this, value), *this);
+}
+
+Tensor clamp(const Tensor& x, std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) {
+  const OpCall call("clamp", site, x);
+  return clamp_to_numbers(nullptr, x, min, max);
+}
+
+Tensor clamp(const Tensor& x, const std::optional<Tensor>& min, const std::optional<Tensor>& max, CallSite site) {
+  const OpCall call("clamp", site, x);
+  const auto given = [](const std::optional<Tensor>& bound) { return bound && bound->defined() ? &*bound : nullptr; };
+  return clamp_with<functors::Maximum, functors::Minimum, functors::ClampBetween>(nullptr, x, given(min), given(max));
+}
+
+Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) const { return tapewatch::clamp(*this, min, max, site); }
+Tensor Tensor::clamp(const std::optional<Tensor>& min, const std::optional<Tensor>& max, CallSite site) const { return tapewatch::clamp(*this, min, max, site); }
+
+Tensor Tensor::clamp_(std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) const {
+  const OpCall call("clamp_", site, *this);
+  return clamp_to_numbers(this, *this, min, max);
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,169 @@
+// Views of a part of a tensor.
+#include <algorithm>
+
+#include "autograd/views.h"
+#include "tapewatch/indexing.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+int dim_to_cut(const Tensor& x, int64_t dim) {
+  if (checked(x).rank() == 0) fail("the tensor has no dims");
+  return wrap_dim(dim, impl(x).rank());
+}
+
+// `named_dim` is what the user calls it.
+void select_in(Layout& layout, int dim, int64_t index, int named_dim) {
+  const int64_t size = layout.sizes[dim];
+  if (index < -size || index >= size) fail("index {} is out of range for dim {} of size {}", index, named_dim, size);
+  layout.offset += (index < 0 ? index + size : index) * layout.strides[dim];
+  layout.erase_dim(dim);
+}
+
+void slice_in(Layout& layout, int dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) {
+  if (step <= 0) fail("the step must be positive, got {}", step);
+  const int64_t size = layout.sizes[dim];
+  const auto clamped = [&](int64_t index) { return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size); };
+  const int64_t first = clamped(start.value_or(0));
+  layout.sizes[dim] = ceil_div(std::max<int64_t>(clamped(end.value_or(size)) - first, 0), step);
+  layout.offset += first * layout.strides[dim];
+  if (layout.sizes[dim] > 1) layout.strides[dim] *= step;
+}
+
+std::vector<Tensor> pieces(const Tensor& x, int dim, IntArrayRef lengths) {
+  std::vector<Tensor> result;
+  int64_t start = 0;
+  for (const int64_t length : lengths) result.push_back(x.narrow(dim, std::exchange(start, start + length), length));
+  return result;
+}
+
+}  // namespace
+
+Tensor Tensor::select(int64_t dim, int64_t index, CallSite site) const {
+  const OpCall call("select", site, *this);
+  const int d = dim_to_cut(*this, dim);
+  return make_view(*this, [&](Layout layout) {
+    select_in(layout, d, index, d);
+    return layout;
+  });
+}
+
+Tensor Tensor::slice(int64_t dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step, CallSite site) const {
+  const OpCall call("slice", site, *this);
+  const int d = dim_to_cut(*this, dim);
+  return make_view(*this, [&](Layout layout) {
+    slice_in(layout, d, start, end, step);
+    return layout;
+  });
+}
+
+Tensor Tensor::narrow(int64_t dim, int64_t start, int64_t length, CallSite site) const {
+  const OpCall call("narrow", site, *this);
+  const int d = dim_to_cut(*this, dim);
+  const int64_t size = impl_->layout.sizes[d];
+  const int64_t first = start < 0 ? start + size : start;
+  if (first < 0 || length < 0 || length > size - first) {
+    fail("start {} and length {} are out of range for dim {} of size {}", start, length, d, size);
+  }
+  return slice(d, first, first + length);
+}
+
+Tensor Tensor::diagonal(int64_t offset, int64_t dim1, int64_t dim2, CallSite site) const {
+  const OpCall call("diagonal", site, *this);
+  const int rows = dim_to_cut(*this, dim1), columns = dim_to_cut(*this, dim2);
+  if (rows == columns) fail("needs two different dims, got {} and {}", dim1, dim2);
+  return make_view(*this, [&](Layout layout) {
+    const int64_t shift = std::clamp(offset, -layout.sizes[rows], layout.sizes[columns]);
+    slice_in(layout, shift > 0 ? columns : rows, std::abs(shift), std::nullopt, 1);
+    const int64_t length = std::min(layout.sizes[rows], layout.sizes[columns]);
+    const int64_t stride = layout.strides[rows] + layout.strides[columns];
+    layout.erase_dim(std::max(rows, columns));
+    layout.erase_dim(std::min(rows, columns));
+    layout.add_dim(length, stride);
+    return layout;
+  });
+}
+
+Tensor Tensor::index(ArrayRef<indexing::TensorIndex> indices, CallSite site) const {
+  using Kind = indexing::TensorIndex::Kind;
+  const OpCall call("index", site, *this);
+  const auto count = [&](Kind kind) {
+    return static_cast<int>(std::ranges::count(indices, kind, &indexing::TensorIndex::kind_));
+  };
+  const int used = count(Kind::Position) + count(Kind::Range), rank = checked(*this).rank();
+  if (used > rank) fail("{} indices are too many for shape {}", used, impl_->sizes());
+  if (count(Kind::Rest) > 1) fail("only one Ellipsis is allowed");
+  return make_view(*this, [&](Layout layout) {
+    // New dims wait until the others are gone, or the rank could pass its limit on the way.
+    Dims new_dims;
+    int dim = 0;
+    for (const indexing::TensorIndex& item : indices) {
+      if (item.kind_ == Kind::Position) select_in(layout, dim, item.position_, dim + rank - layout.rank());
+      if (item.kind_ == Kind::Range) slice_in(layout, dim++, item.slice_.start_, item.slice_.stop_, item.slice_.step_);
+      if (item.kind_ == Kind::Rest) dim += rank - used;
+      if (item.kind_ == Kind::NewDim) new_dims.push_back(dim + new_dims.size());
+    }
+    for (const int64_t place : new_dims) {
+      layout.sizes.insert(static_cast<int>(place), 1);
+      layout.strides.insert(static_cast<int>(place), 1);
+    }
+    return layout;
+  });
+}
+
+Tensor Tensor::index_put_(ArrayRef<indexing::TensorIndex> indices, const Tensor& values, CallSite site) const {
+  const OpCall call("index_put_", site, *this, values);
+  const Tensor target = index(indices);
+  Tensor source = values;
+  while (checked(source, "the source").rank() > target.dim() && source.size(0) == 1) source = source.squeeze(0);
+  target.copy_(source);
+  return *this;
+}
+
+Tensor Tensor::index_put_(ArrayRef<indexing::TensorIndex> indices, Scalar value, CallSite site) const {
+  const OpCall call("index_put_", site, *this);
+  index(indices).fill_(value);
+  return *this;
+}
+
+std::vector<Tensor> Tensor::split(int64_t size, int64_t dim, CallSite site) const {
+  const OpCall call("split", site, *this);
+  const int d = dim_to_cut(*this, dim);
+  const int64_t total = impl_->layout.sizes[d];
+  if (size < 0 || (size == 0 && total > 0)) fail("the size of the pieces must be positive, got {}", size);
+  std::vector<int64_t> lengths(total == 0 ? 1 : ceil_div(total, size), size);
+  lengths.back() = total - size * (std::ssize(lengths) - 1);
+  return pieces(*this, d, lengths);
+}
+
+std::vector<Tensor> Tensor::split(IntArrayRef sizes, int64_t dim, CallSite site) const {
+  const OpCall call("split", site, *this);
+  const int d = dim_to_cut(*this, dim);
+  int64_t total = 0;
+  for (const int64_t size : sizes) {
+    if (size < 0) fail("the sizes {} must not be negative", sizes);
+    total = checked_add(total, size);
+  }
+  if (total != impl_->layout.sizes[d]) fail("the sizes {} must add up to {}, the size of dim {}", sizes, size(d), d);
+  return pieces(*this, d, sizes);
+}
+
+std::vector<Tensor> Tensor::chunk(int64_t chunks, int64_t dim, CallSite site) const {
+  const OpCall call("chunk", site, *this);
+  const int d = dim_to_cut(*this, dim);
+  if (chunks <= 0) fail("the number of chunks must be positive, got {}", chunks);
+  return size(d) == 0 ? pieces(*this, d, std::vector<int64_t>(chunks)) : split(ceil_div(size(d), chunks), d);
+}
+
+std::vector<Tensor> Tensor::unbind(int64_t dim, CallSite site) const {
+  const OpCall call("unbind", site, *this);
+  const int d = dim_to_cut(*this, dim);
+  std::vector<Tensor> result;
+  for (int64_t i = 0; i < impl_->layout.sizes[d]; ++i) result.push_back(select(d, i));
+  return result;
+}
+
+}  // namespace tapewatch

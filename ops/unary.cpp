@@ -1,0 +1,88 @@
+// Elementwise ops of one tensor. Their formulas are in core/unary_functors.h.
+#include <limits>
+
+#include "core/tensor_impl.h"
+#include "ops/elementwise.h"
+
+namespace tapewatch {
+
+using namespace detail;
+using namespace detail::functors;
+
+// The function and the method; then the same with the in-place method.
+#define TW_UNARY_RESULT(name, Functor) \
+  Tensor name(const Tensor& x, CallSite site) { return elementwise<Functor>(#name, site, x); } \
+  Tensor Tensor::name(CallSite site) const { return tapewatch::name(*this, site); }
+#define TW_UNARY(name, Functor) \
+  TW_UNARY_RESULT(name, Functor) \
+  Tensor Tensor::name##_(CallSite site) const { return elementwise_in_place<Functor>(#name "_", site, *this); }
+
+TW_UNARY(neg, Neg)
+TW_UNARY(abs, Abs)
+TW_UNARY(sign, Sign)
+TW_UNARY(reciprocal, Reciprocal)
+TW_UNARY(sqrt, Sqrt)
+TW_UNARY(rsqrt, Rsqrt)
+TW_UNARY(exp, Exp)
+TW_UNARY(expm1, Expm1)
+TW_UNARY(log, Log)
+TW_UNARY(log1p, Log1p)
+TW_UNARY(sin, Sin)
+TW_UNARY(cos, Cos)
+TW_UNARY(tan, Tan)
+TW_UNARY(asin, Asin)
+TW_UNARY(acos, Acos)
+TW_UNARY(atan, Atan)
+TW_UNARY(sinh, Sinh)
+TW_UNARY(cosh, Cosh)
+TW_UNARY(tanh, Tanh)
+TW_UNARY(erf, Erf)
+TW_UNARY(erfc, Erfc)
+TW_UNARY(sigmoid, Sigmoid)
+TW_UNARY(floor, Floor)
+TW_UNARY(ceil, Ceil)
+TW_UNARY(round, Round)
+TW_UNARY(relu, Relu)
+TW_UNARY_RESULT(isnan, IsNan)
+TW_UNARY_RESULT(isfinite, IsFinite)
+TW_UNARY_RESULT(logical_not, LogicalNot)
+
+Tensor square(const Tensor& x, CallSite site) {
+  const OpCall call("square", site, x);
+  return apply<Square>(nullptr, checked(x).dtype == kBool ? x.to(kInt64) : x);
+}
+Tensor Tensor::square(CallSite site) const { return tapewatch::square(*this, site); }
+Tensor Tensor::square_(CallSite site) const { return elementwise_in_place<Square>("square_", site, *this); }
+
+Tensor silu(const Tensor& x, CallSite site) { return elementwise<Silu>("silu", site, x); }
+Tensor elu(const Tensor& x, Scalar alpha, CallSite site) { return elementwise<Elu>("elu", site, x, alpha); }
+
+Tensor leaky_relu(const Tensor& x, Scalar negative_slope, CallSite site) {
+  return elementwise<LeakyRelu>("leaky_relu", site, x, negative_slope);
+}
+
+Tensor softplus(const Tensor& x, Scalar beta, Scalar threshold, CallSite site) {
+  return elementwise<Softplus>("softplus", site, x, beta, threshold);
+}
+
+Tensor gelu(const Tensor& x, std::string_view approximate, CallSite site) {
+  const OpCall call("gelu", site, x);
+  if (approximate == "none") return apply<Gelu>(nullptr, x);
+  if (approximate == "tanh") return apply<GeluTanh>(nullptr, x);
+  fail(R"(approximate must be "none" or "tanh", got "{}")", printable(approximate));
+}
+
+Tensor nan_to_num(const Tensor& x, std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf,
+                  CallSite site) {
+  const OpCall call("nan_to_num", site, x);
+  if (!is_floating(checked(x).dtype)) return x.clone();
+  const double most = impl(x).dtype == kFloat32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+  return apply<NanToNum>(nullptr, x, Scalar(nan.value_or(0)), Scalar(posinf.value_or(most)), Scalar(neginf.value_or(-most)));
+}
+
+Tensor Tensor::nan_to_num(std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf,
+                          CallSite site) const {
+  return tapewatch::nan_to_num(*this, nan, posinf, neginf, site);
+}
+
+}  // namespace tapewatch

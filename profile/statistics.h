@@ -1,0 +1,23 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+namespace tapewatch::detail {
+
+// Interpolated; 0 for no values.
+inline double quantile(std::vector<double> values, double fraction) {
+  if (values.empty()) return 0;
+  std::ranges::sort(values);
+  const double place = fraction * static_cast<double>(values.size() - 1);
+  const auto below = static_cast<size_t>(place);
+  const double next = values[std::min(below + 1, values.size() - 1)];
+  return values[below] + (place - static_cast<double>(below)) * (next - values[below]);
+}
+
+inline double median(const std::vector<double>& values) { return quantile(values, 0.5); }
+
+// Half the distance between the quartiles.
+inline double spread(const std::vector<double>& values) { return (quantile(values, 0.75) - quantile(values, 0.25)) / 2; }
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,62 @@
+// What a Profiler remembers of the steps: the first one's totals, and a window of the latest in full.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "autograd/timer.h"
+#include "tapewatch/profiler.h"
+
+namespace tapewatch::detail {
+
+class StepHistory {
+ public:
+  static constexpr int64_t kWindow = 64;
+
+  // The first step starts now.
+  explicit StepHistory(const Timer& timer);
+
+  void end_step(const Timer& timer);
+  // Starts the current step anew.
+  void drop_step(const Timer& timer);
+  // Joins all steps so far to the current one.
+  void reopen();
+
+  int64_t steps_seen() const { return steps_seen_; }
+  Report report(double ms_per_tick) const;
+
+ private:
+  struct Counts {
+    static Counts of(const TimerRow& row);
+    Counts operator-(const Counts& earlier) const;
+    uint64_t forward_ticks = 0, backward_ticks = 0, calls = 0, nodes = 0, flops = 0, bytes = 0;
+  };
+  struct Label {
+    Origin origin;
+    const char* part;
+    const char* algorithm;
+    std::string shapes;
+  };
+  // A reading of the timer, or the difference of two. Rows that came later are missing, and count as zero.
+  struct Reading {
+    void take(const Timer& timer);
+    Counts row(size_t index) const { return index < rows.size() ? rows[index] : Counts(); }
+    uint64_t forward_ticks() const;
+    std::vector<Counts> rows;
+    uint64_t pass_ticks = 0;
+  };
+
+  std::vector<const Reading*> reported_steps() const;
+  Report::Row summarise(const std::vector<size_t>& own, const std::vector<size_t>& forward, double ms_per_tick) const;
+
+  Reading start_, step_start_;
+  Reading first_;
+  std::vector<Reading> window_;  // step n, from 2 on, is at (n - 2) % kWindow
+  std::vector<Label> labels_;
+  int64_t steps_seen_ = 0;
+  const Backend* backend_ = nullptr;
+  int threads_ = 1;
+};
+
+}  // namespace tapewatch::detail
