@@ -29,6 +29,11 @@ target_include_directories(tapewatch PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_D
 target_compile_features(tapewatch PUBLIC cxx_std_20)
 target_link_libraries(tapewatch PRIVATE fmt::fmt nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX Threads::Threads)
 
+# Outside the kernels, loops run over a few dims. Vectorising those costs more than it saves.
+file(GLOB bookkeeping CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp)
+set_source_files_properties(${bookkeeping} PROPERTIES COMPILE_OPTIONS
+  "$<IF:$<CXX_COMPILER_ID:GNU>,-fno-tree-loop-vectorize;-fno-tree-loop-distribute-patterns,-fno-vectorize>")
+
 include(cmake/instruction_sets.cmake)
 
 if(TAPEWATCH_BUILD_PROGRAMS)

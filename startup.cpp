@@ -31,7 +31,8 @@ Backend& backend_for(Device device) {
   if (device.is_cpu()) return host_backend();
   const int count = cuda::device_count();
   if (count == 0) fail("there is no device {}: this build of tapewatch has no CUDA back end; use the CPU", device);
-  if (device.index() < 0 || device.index() >= count) fail("there is no device {}; the last is cuda:{}", device, count - 1);
+  if (device.index() < 0 || device.index() >= count)
+    fail("there is no device {}; the last is cuda:{}", device, count - 1);
   return *devices[device.index()];
 }
 

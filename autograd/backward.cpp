@@ -16,14 +16,16 @@ namespace {
 
 }  // namespace
 
+void Backward::fail_on_change(const SavedTensor& entry) {
+  fail(
+      "a tensor that it saved ({} {}) has been changed in place since: version {}, expected {}. Change a clone() "
+      "instead, or do so after backward",
+      entry.dtype, entry.layout.sizes(), entry.storage->version(), entry.version);
+}
+
 Tensor Backward::saved(size_t slot) const {
-  const SavedTensor& entry = node_->saved()[slot];
-  if (!entry.storage) return {};
-  if (entry.storage->version() != entry.version) [[unlikely]] {
-    fail("a tensor that it saved ({} {}) has been changed in place since: version {}, expected {}. Change a clone() "
-         "instead, or do so after backward",
-         entry.dtype, entry.layout.sizes(), entry.storage->version(), entry.version);
-  }
+  if (!node_->saved()[slot].storage) return {};
+  const SavedTensor& entry = unchanged(node_->saved()[slot]);
   Tensor tensor = alias(entry.storage, entry.dtype, entry.layout.unpack());
   if (tape.recording && entry.role.kind != SavedRole::Kind::Constant) {
     const bool is_input = entry.role.kind == SavedRole::Kind::Input;
@@ -39,10 +41,8 @@ void Backward::set(size_t input, Tensor gradient) {
   if (given.dtype != spec.dtype || &given.backend() != spec.backend || given.sizes() != spec.sizes()) {
     gradient = conform(gradient, spec, input);
   }
-  dense_.push_back({input, std::move(gradient)});
+  set_exact(input, std::move(gradient));
 }
-
-void Backward::set_zero(size_t input) { dense_.push_back({input, zeros_for(input_spec(input))}); }
 
 void Backward::set_region(size_t input, Layout where, Tensor values) {
   if (where.repeats_elements()) {
@@ -51,7 +51,7 @@ void Backward::set_region(size_t input, Layout where, Tensor values) {
     }
     values = values.sum_to_size(where.sizes);
   }
-  regions_.push_back({input, {where, std::move(values)}});
+  regions_.emplace_back(input, Region{where, std::move(values)});
 }
 
 bool Backward::leads_to_target(const Node* node) const { return pruning_->wants(node); }

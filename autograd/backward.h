@@ -30,10 +30,17 @@ class Backward {
   }
   // Throws if it has been written to since. Undefined if the slot was left empty.
   Tensor saved(size_t slot) const;
+  // The same tensor's first element, for a kernel. It costs less, and nothing can be recorded on it.
+  const void* saved_data(size_t slot) const {
+    const SavedTensor& entry = unchanged(node_->saved()[slot]);
+    return entry.storage->data() + entry.layout.offset() * size_of(entry.dtype);
+  }
 
   // Undoes broadcasting and conversions, so the gradient may have the shape, dtype and device of the result.
   void set(size_t input, Tensor gradient);
-  void set_zero(size_t input);
+  // For a gradient that is known to match its input.
+  void set_exact(size_t input, Tensor&& gradient) { dense_.emplace_back(input, std::move(gradient)); }
+  void set_zero(size_t input) { set_exact(input, zeros_for(input_spec(input))); }
   // A gradient that is zero outside `where`, which indexes a contiguous tensor of the input's shape.
   void set_region(size_t input, Layout where, Tensor values);
 
@@ -42,17 +49,17 @@ class Backward {
     if (timer_ != nullptr) start_part(name);
   }
 
+  // Our formulas keep their nodes' dtypes even under gradcheck; the user's own run as their forward did.
+  bool caller_widens_floats = false;
+
  private:
   friend class Pass;
-  struct DenseGradient {
-    size_t input;
-    Tensor values;
-  };
-  struct RegionGradient {
-    size_t input;
-    Region region;
-  };
-
+  static const SavedTensor& unchanged(const SavedTensor& entry) {
+    if (entry.storage->version() != entry.version) [[unlikely]]
+      fail_on_change(entry);
+    return entry;
+  }
+  [[noreturn]] static void fail_on_change(const SavedTensor& entry);
   bool leads_to_target(const Node* node) const;
   void start_part(const char* name);
 
@@ -61,8 +68,8 @@ class Backward {
   const class Pruning* pruning_ = nullptr;
   Timer* timer_ = nullptr;
   bool in_part_ = false;
-  pool::Vector<DenseGradient> dense_;
-  pool::Vector<RegionGradient> regions_;
+  pool::Vector<std::pair<size_t, Tensor>> dense_;
+  pool::Vector<std::pair<size_t, Region>> regions_;
 };
 
 }  // namespace tapewatch::detail

@@ -11,7 +11,8 @@ class Clock {
 
   uint64_t ticks() const {
 #ifdef __x86_64__
-    if (uses_counter_) [[likely]] return __builtin_ia32_rdtsc();
+    if (uses_counter_) [[likely]]
+      return __builtin_ia32_rdtsc();
 #endif
     return nanoseconds();
   }

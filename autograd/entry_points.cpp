@@ -19,7 +19,8 @@ pool::Vector<Edge> edges_of(TensorList tensors, const char* role) {
     if (!tensors[i].defined()) fail("{} {} is undefined", role, i);
     edges.push_back(edge_of(impl(tensors[i])));
     if (!edges.back().node) {
-      fail("{} {} does not require a gradient: it is no leaf with requires_grad_(), nor was it recorded from one", role, i);
+      fail("{} {} does not require a gradient: it is no leaf with requires_grad_(), nor was it recorded from one", role,
+           i);
     }
   }
   return edges;
@@ -34,7 +35,8 @@ pool::Vector<Tensor> seeds_for(TensorList outputs, TensorList given) {
     const TensorImpl& output = impl(outputs[i]);
     if (given.empty() || !given[i].defined()) {
       if (output.numel != 1) {
-        fail("output {} has shape {}; pass a gradient of that shape, or reduce it to one number first", i, output.sizes());
+        fail("output {} has shape {}; pass a gradient of that shape, or reduce it to one number first", i,
+             output.sizes());
       }
       seeds.push_back(raw::full(output.backend(), output.dtype, output.sizes(), 1));
       continue;

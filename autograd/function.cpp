@@ -54,7 +54,8 @@ class FunctionNode final : public Node {
     variable_list gradients;
     for (size_t i = 0; i < outputs().size(); ++i) {
       const OutputSpec& spec = outputs()[i];
-      const bool needs_zeros = !pass.grad(i).defined() && spec.backend != nullptr && FunctionState::materializes(*context);
+      const bool needs_zeros =
+          !pass.grad(i).defined() && spec.backend != nullptr && FunctionState::materializes(*context);
       gradients.push_back(needs_zeros ? zeros_for(spec) : pass.take_grad(i));
     }
     variable_list results = call_user(pass, std::move(gradients));
@@ -83,6 +84,7 @@ class FunctionNode final : public Node {
       const Running now{context.get(), input_count, nullptr, &pass, saved().size()};
       const Override in_backward(running, &now);
       const Override keep_mode(tape.recording, tape.recording);
+      const Override widen(thread_state.widen_floats, pass.caller_widens_floats);
       const UserCodeFrame frame;
       return function(context.get(), std::move(gradients));
     } catch (const std::runtime_error& error) {
@@ -152,7 +154,8 @@ Ref<Node> FunctionCall::Active::make_node(const variable_list& returned, const v
     if (is_result && tensor.defined() && tensor.is_floating_point() && !lists(non_differentiable, tensor)) {
       roles.push_back(SavedRole::output(output));
     } else {
-      roles.push_back(!is_result && needs_gradient(tensor) ? SavedRole::input(find(sources, tensor)) : SavedRole::constant());
+      roles.push_back(!is_result && needs_gradient(tensor) ? SavedRole::input(find(sources, tensor))
+                                                           : SavedRole::constant());
     }
   }
   std::vector<Edge> edges;
@@ -193,7 +196,8 @@ variable_list FunctionCall::finish(variable_list outputs, BackwardFunction backw
   call.non_differentiable = FunctionState::take_non_differentiable(*call.context);
   const bool recorded = tape.recording && std::ranges::any_of(call.inputs, needs_gradient) && !outputs.empty();
   for (const Tensor& tensor : call.dirty) {
-    if (!lists(call.inputs, tensor) || !lists(outputs, tensor)) fail("mark_dirty takes inputs that forward also returns");
+    if (!lists(call.inputs, tensor) || !lists(outputs, tensor))
+      fail("mark_dirty takes inputs that forward also returns");
     checked(tensor).storage->bump_version();
     check_write(tensor, recorded);
   }

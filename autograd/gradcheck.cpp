@@ -72,7 +72,8 @@ class Comparison {
       Values values = values_of(arguments_[index]);
       for (size_t element = 0; element < values.size(); ++element, ++column) {
         const Values numeric = central_difference(index, values, element);
-        for (size_t row = 0; row < rows_; ++row) judge(analytic_[row * columns_ + column], numeric[row], index, element, row);
+        for (size_t row = 0; row < rows_; ++row)
+          judge(analytic_[row * columns_ + column], numeric[row], index, element, row);
       }
     }
     if (result_.checked == 0) result_.message = "there is nothing to check: the inputs or the output are empty";
@@ -102,7 +103,8 @@ class Comparison {
     if (output.requires_grad()) {
       Values seed(output.numel());
       seed[element] = kSeed;
-      gradients = autograd::grad({output}, variables, {tensor_of(seed, impl(output))}, true, problem_.create_graph, true);
+      gradients =
+          autograd::grad({output}, variables, {tensor_of(seed, impl(output))}, true, problem_.create_graph, true);
     }
     for (size_t i = 0; i < variables.size(); ++i) {
       const Values row = gradients[i].defined() ? values_of(gradients[i]) : Values(variables[i].numel());
@@ -114,7 +116,8 @@ class Comparison {
     Tensors arguments = arguments_;
     arguments[index] = tensor_of(values, impl(arguments_[index])).requires_grad_();
     Values results;
-    for (const Tensor& output : problem_.function(arguments)) std::ranges::copy(values_of(output), std::back_inserter(results));
+    for (const Tensor& output : problem_.function(arguments))
+      std::ranges::copy(values_of(output), std::back_inserter(results));
     if (results.size() != rows_) fail("the shape of the output changed when input {} was nudged", index);
     return results;
   }
@@ -149,10 +152,11 @@ class Comparison {
     size_t output = 0;
     auto position = static_cast<int64_t>(row);
     while (position >= outputs_[output].numel()) position -= outputs_[output++].numel();
-    result_.message = fmt::format("the derivative of {}, element {}, by {}, element {}: analytic {:.9g}, numeric {:.9g}",
-                                  problem_.output_names[output], to_text(element_at(position, outputs_[output].sizes())),
-                                  is_input ? fmt::format("input {}", index) : "the output's gradient",
-                                  to_text(result_.element), analytic, numeric);
+    result_.message =
+        fmt::format("the derivative of {}, element {}, by {}, element {}: analytic {:.9g}, numeric {:.9g}",
+                    problem_.output_names[output], to_text(element_at(position, outputs_[output].sizes())),
+                    is_input ? fmt::format("input {}", index) : "the output's gradient", to_text(result_.element),
+                    analytic, numeric);
   }
 
   const Problem& problem_;
@@ -173,15 +177,17 @@ Tensor call_user(const GradcheckFunction& function, const Tensors& inputs) {
     output = function(inputs);
   }
   if (checked(output, "the function's result").dtype != kFloat64) {
-    fail("the function returned {} for float64 inputs, and finite differences need float64; let its dtype follow that "
-         "of its inputs",
-         output.dtype());
+    fail(
+        "the function returned {} for float64 inputs, and finite differences need float64; let its dtype follow that "
+        "of its inputs",
+        output.dtype());
   }
   return output;
 }
 
 Problem first_order_problem(const GradcheckFunction& function, const Tensors& inputs, GradcheckOptions options) {
-  if (!(options.eps > 0 && options.atol >= 0 && options.rtol >= 0 && std::isfinite(options.eps + options.atol + options.rtol))) {
+  if (!(options.eps > 0 && options.atol >= 0 && options.rtol >= 0 &&
+        std::isfinite(options.eps + options.atol + options.rtol))) {
     fail("eps must be positive and the tolerances finite and not negative, got eps {}, atol {}, rtol {}", options.eps,
          options.atol, options.rtol);
   }
@@ -202,7 +208,8 @@ Problem second_order_problem(const Problem& first) {
   second.order = 2;
   second.create_graph = false;
   second.output_names.clear();
-  for (const size_t index : first.variables) second.output_names.push_back(fmt::format("the gradient of input {}", index));
+  for (const size_t index : first.variables)
+    second.output_names.push_back(fmt::format("the gradient of input {}", index));
 
   Tensors widened_inputs = first.arguments;
   for (Tensor& input : widened_inputs) {

@@ -18,16 +18,26 @@ Tensor rearranged(const Region& region, const OutputSpec& spec) {
 
 Tensor zeros_for(const OutputSpec& spec) { return raw::full(*spec.backend, spec.dtype, spec.sizes(), 0); }
 
-void GradientSum::add_to_dense(Tensor gradient) {
+void GradientSum::add_to_dense(Tensor&& gradient) {
   if (records(dense_, gradient)) {
     dense_ = dense_.add(gradient);
-  } else if (can_take_sum(dense_)) {
-    raw::map<functors::Add>(dense_, {dense_, gradient});
-  } else {
-    Tensor sum = can_take_sum(gradient) ? gradient : allocate_like(impl(dense_), impl(dense_).dtype);
-    raw::map<functors::Add>(sum, {dense_, gradient});
-    dense_ = std::move(sum);
+    return;
   }
+  if (!can_take_sum(dense_)) {
+    if (!can_take_sum(gradient)) {
+      Tensor sum = allocate_like(impl(dense_), impl(dense_).dtype);
+      raw::map<functors::Add>(sum, {dense_, gradient});
+      dense_ = std::move(sum);
+      return;
+    }
+    std::swap(dense_, gradient);
+  }
+  const TensorImpl &sum = impl(dense_), &term = impl(gradient);
+  if (!term.contiguous || sum.numel == 0) return raw::map<functors::Add>(dense_, {sum, term});
+  raw::DenseMap add(kMapKernel<functors::Add>, sum.dtype);
+  add.set_array(0, sum.data());
+  add.set_array(1, term.data());
+  add.run(sum);
 }
 
 void GradientSum::add(Region region, const OutputSpec& spec, bool for_view) {
@@ -47,7 +57,9 @@ void GradientSum::add(Region region, const OutputSpec& spec, bool for_view) {
   if (!tape.recording && listed_->elements > all) settle(spec);  // the dense form has become the smaller
 }
 
-Regions GradientSum::take_regions() { return listed_ ? std::move(std::exchange(listed_, nullptr)->regions) : Regions(); }
+Regions GradientSum::take_regions() {
+  return listed_ ? std::move(std::exchange(listed_, nullptr)->regions) : Regions();
+}
 
 void GradientSum::join(std::span<const Region> regions, const OutputSpec& spec) {
   dense_ = add_regions(dense_.defined() ? std::move(dense_) : zeros_for(spec), regions);

@@ -10,10 +10,10 @@ namespace tapewatch::detail {
 // See Note [Regions].
 class GradientSum {
  public:
-  bool empty() const { return !dense_.defined() && !listed_; }
   bool has_regions() const { return listed_ != nullptr; }
 
-  void add(Tensor gradient) {
+  // Takes the gradient over if it can use it.
+  void add(Tensor&& gradient) {
     if (dense_.defined()) return add_to_dense(std::move(gradient));
     dense_ = std::move(gradient);
   }
@@ -33,7 +33,7 @@ class GradientSum {
     Regions regions;
     int64_t elements = 0;
   };
-  void add_to_dense(Tensor gradient);
+  void add_to_dense(Tensor&& gradient);
   void join(std::span<const Region> regions, const OutputSpec& spec);
 
   Tensor dense_;

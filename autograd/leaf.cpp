@@ -19,7 +19,8 @@ struct LeafHolder final : GradHolder {
 // Users change grad() in place, so it must be contiguous and share its memory with nothing.
 Tensor as_grad(Tensor gradient) {  // NOLINT(performance-unnecessary-value-param): the caller gives up its share
   const TensorImpl& given = impl(gradient);
-  const bool fits = given.contiguous && is_sole_owner(given) && static_cast<size_t>(given.bytes()) == given.storage->bytes();
+  const bool fits =
+      given.contiguous && is_sole_owner(given) && static_cast<size_t>(given.bytes()) == given.storage->bytes();
   if (records(gradient)) return fits && !given.base ? gradient : gradient.clone();
   return fits ? alias(given, given.layout) : raw::clone(given);
 }
@@ -45,7 +46,8 @@ void LeafNode::accumulate(Tensor gradient) {
     return;
   }
   const TensorImpl& held = impl(grad_);
-  if (tape.recording || needs_gradient(grad_) || held.layout.may_overlap_itself() || may_overlap(held, impl(gradient))) {
+  if (tape.recording || needs_gradient(grad_) || held.layout.may_overlap_itself() ||
+      may_overlap(held, impl(gradient))) {
     grad_ = grad_.add(gradient);
     return;
   }

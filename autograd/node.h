@@ -1,5 +1,5 @@
-// A node of the tape: one pooled block that holds its origin, its formula, and the arrays of its results' shapes,
-// its input edges and its saved tensors. Results own their nodes and nodes own their inputs' nodes. A node never holds
+// A node of the tape: one pooled block that holds its origin, its formula, and the arrays of its input edges, its
+// results' shapes and its saved tensors. Results own their nodes and nodes own their inputs' nodes. A node never holds
 // a Tensor, so there are no cycles; and it holds no state of a pass, so threads can share a graph.
 #pragma once
 
@@ -67,7 +67,8 @@ class Node : public History {
   template <class Derived, class... Arguments>
   static Ref<Derived> make(const Origin& origin, Counts counts, Arguments&&... arguments) {
     static_assert(sizeof(Derived) <= UINT16_MAX);
-    auto* node = new (pool::allocate(block_bytes(sizeof(Derived), counts))) Derived(std::forward<Arguments>(arguments)...);
+    auto* node =
+        new (pool::allocate(block_bytes(sizeof(Derived), counts))) Derived(std::forward<Arguments>(arguments)...);
     node->initialise(origin, sizeof(Derived), counts);
     return Ref<Derived>::adopt(node);
   }
@@ -78,11 +79,15 @@ class Node : public History {
   const Origin& origin() const { return origin_; }
   // Larger than that of every input, across all threads. Never 0.
   uint64_t sequence() const { return sequence_; }
-  std::span<OutputSpec> outputs() {
-    return {reinterpret_cast<OutputSpec*>(reinterpret_cast<std::byte*>(this) + head_bytes_), output_count_};
+  std::span<Edge> inputs() {
+    return {reinterpret_cast<Edge*>(reinterpret_cast<std::byte*>(this) + head_bytes_), input_count_};
   }
-  std::span<Edge> inputs() { return {reinterpret_cast<Edge*>(outputs().data() + output_count_), input_count_}; }
-  std::span<SavedTensor> saved() { return {reinterpret_cast<SavedTensor*>(inputs().data() + input_count_), saved_count_}; }
+  std::span<OutputSpec> outputs() {
+    return {reinterpret_cast<OutputSpec*>(inputs().data() + input_count_), output_count_};
+  }
+  std::span<SavedTensor> saved() {
+    return {reinterpret_cast<SavedTensor*>(outputs().data() + output_count_), saved_count_};
+  }
 
   void save(size_t slot, const TensorImpl& tensor, SavedRole role) {
     SavedTensor& entry = saved()[slot];
@@ -119,9 +124,9 @@ class Node : public History {
     output_count_ = static_cast<uint32_t>(counts.outputs);
     input_count_ = static_cast<uint32_t>(counts.inputs);
     saved_count_ = static_cast<uint32_t>(counts.saved);
-    auto* output = outputs().data();
-    auto* input = reinterpret_cast<Edge*>(output + counts.outputs);
-    auto* slot = reinterpret_cast<SavedTensor*>(input + counts.inputs);
+    auto* input = inputs().data();
+    auto* output = reinterpret_cast<OutputSpec*>(input + counts.inputs);
+    auto* slot = reinterpret_cast<SavedTensor*>(output + counts.outputs);
     for (size_t i = 0; i < counts.outputs; ++i) new (output + i) OutputSpec;
     for (size_t i = 0; i < counts.inputs; ++i) new (input + i) Edge;
     for (size_t i = 0; i < counts.saved; ++i) new (slot + i) SavedTensor;

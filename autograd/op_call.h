@@ -34,12 +34,14 @@ class OpCall {
   OpCall(const char* op, CallSite site, const Operands&... operands) : frame_(op, site) {
     if (tape.origin != nullptr) return;
     origin_ = Origin(op, site, tape.scope);
-    if (tape.may_be_timed) [[unlikely]] start_timing({tensor_in(operands)...});
+    if (tape.may_be_timed) [[unlikely]]
+      start_timing({tensor_in(operands)...});
     tape.origin = &origin_;
   }
   ~OpCall() {
     if (tape.origin == &origin_) tape.origin = nullptr;
-    if (timer_ != nullptr) [[unlikely]] stop_timing();
+    if (timer_ != nullptr) [[unlikely]]
+      stop_timing();
   }
   OpCall(const OpCall&) = delete;
   OpCall& operator=(const OpCall&) = delete;

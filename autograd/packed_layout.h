@@ -23,12 +23,14 @@ class PackedLayout {
     const size_t count = contiguous ? rank : 2 * rank;
     int64_t* numbers = inline_;
     if (count > kInline) numbers = spilled_ = static_cast<int64_t*>(pool::allocate(count * sizeof(int64_t)));
-    for (size_t i = 0; i < count; ++i) numbers[i] = i < rank ? layout.sizes.data()[i] : layout.strides.data()[i - rank];
+    for (size_t d = 0; d < rank; ++d) numbers[d] = layout.sizes.data()[d];
+    for (size_t d = rank; d < count; ++d) numbers[d] = layout.strides.data()[d - rank];
     offset_ = layout.offset;
     rank_ = static_cast<uint8_t>(rank);
     strided_ = !contiguous;
   }
 
+  int64_t offset() const { return offset_; }
   IntArrayRef sizes() const { return {numbers(), rank_}; }
   Layout unpack() const {
     if (!strided_) return Layout::contiguous(sizes(), offset_);

@@ -11,13 +11,20 @@ namespace tapewatch::detail {
 // A node that has been sent a gradient and has not run yet.
 struct Pass::Pending : pool::Allocated {
   explicit Pending(Node& target) : node(target) {
-    if (target.outputs().size() > 1) several = std::make_unique<GradientSum[]>(target.outputs().size());
+    if (target.outputs().size() > 1) [[unlikely]]
+      sums = new GradientSum[target.outputs().size()];
   }
-  GradientSum* sums() { return several ? several.get() : &single; }
+  ~Pending() {
+    if (sums != &single) [[unlikely]]
+      delete[] sums;
+  }
+  Pending(const Pending&) = delete;
+  Pending& operator=(const Pending&) = delete;
+  bool may_have_regions() const { return single.has_regions() || sums != &single; }
 
   Node& node;
   GradientSum single;
-  std::unique_ptr<GradientSum[]> several;
+  GradientSum* sums = &single;  // one per result
 };
 
 Pass::Pass(const char* name, CallSite site, PassOptions options)
@@ -27,7 +34,9 @@ Pass::Pass(const char* name, CallSite site, PassOptions options)
       origin_(tape.origin, &own_origin_),
       recording_(tape.recording, options.create_graph),
       in_pass_(tape.in_pass, true),
+      widen_floats_(thread_state.widen_floats, false),
       timer_(tape.may_be_timed ? current_timer() : nullptr) {
+  context_.caller_widens_floats = widen_floats_.previous();
   if (timer_ == nullptr) return;
   sums_row_ = &timer_->row(Origin("grad_sum", site, tape.scope)).backward;
   engine_row_ = &timer_->row(Origin("engine", site, tape.scope)).backward;
@@ -75,6 +84,97 @@ void Pass::bill_sums() {
   if (timer_ != nullptr) timer_->switch_to(sums_row_);
 }
 
+[[gnu::always_inline]] inline GradientSum& Pass::sum_for(const Edge& edge) {
+  Pending*& pending = pending_[edge.node.get()];
+  if (pending == nullptr) pending = enqueue(*edge.node);
+  return pending->sums[edge.output];
+}
+
+Pass::Pending* Pass::enqueue(Node& node) {
+  auto pending = std::make_unique<Pending>(node);
+  if (node.kind() == Node::Kind::Leaf) {
+    leaves_.push_back(pending.get());
+  } else {
+    ready_.push_back({node.sequence(), pending.get()});
+    if (ready_.size() > 1) std::push_heap(ready_.begin(), ready_.end());
+  }
+  return pending.release();
+}
+
+void Pass::settle(Pending& pending) {
+  const std::span<OutputSpec> outputs = pending.node.outputs();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!pending.sums[i].has_regions()) continue;
+    bill_sums();
+    pending.sums[i].settle(outputs[i]);
+    if (timer_ != nullptr) timer_->switch_to(engine_row_);
+  }
+}
+
+void Pass::capture(Pending& pending) {
+  settle(pending);
+  for (size_t number = first_target_[&pending.node]; number != 0; number = next_target_[number - 1]) {
+    const Tensor& gradient = pending.sums[targets_[number - 1].output].dense();
+    captured_[number - 1] = !options_.create_graph && needs_gradient(gradient) ? gradient.detach() : gradient;
+  }
+}
+
+[[gnu::always_inline]] inline void Pass::run_node(Pending& pending) {
+  Node& node = pending.node;
+  tape.origin = &node.origin();
+  if (options_.create_graph) {
+    node_origin_ = node.origin();
+    ++node_origin_.order;
+    tape.origin = &node_origin_;
+  }
+  const Frame frame(node.origin().op, node.origin().site(), Frame::Kind::Backward);
+  if (pending.may_have_regions() && node.kind() != Node::Kind::View) settle(pending);
+  if (timer_ != nullptr) {
+    Tally& row = timer_->row(node.origin()).backward;
+    ++row.runs;
+    context_.in_part_ = false;
+    timer_->switch_to(&row);
+  }
+
+  if (!node.begin_run()) {
+    fail(
+        "its saved tensors were freed by an earlier backward pass; to go through a graph again, give the earlier pass "
+        "retain_graph = true");
+  }
+  context_.node_ = &node;
+  context_.incoming_ = pending.sums;
+  try {
+    node.backward(context_);
+  } catch (...) {
+    node.end_run(false);
+    throw;
+  }
+  node.end_run(!options_.retain_graph);
+}
+
+// An interval with any arithmetic in it goes to the sums as a whole, which saves two readings of the clock per sum.
+[[gnu::always_inline]] inline void Pass::deliver(Node& node) {
+  if (timer_ != nullptr) timer_->switch_to(engine_row_);
+  const std::span<Edge> inputs = node.inputs();
+  size_t sums = context_.regions_.size();
+  for (auto& [input, values] : context_.dense_) {
+    GradientSum& sum = sum_for(inputs[input]);
+    sums += sum.dense().defined() ? 1 : 0;
+    sum.add(std::move(values));
+  }
+  context_.dense_.clear();
+  for (auto& [input, region] : context_.regions_) {
+    const Edge& edge = inputs[input];
+    sum_for(edge).add(std::move(region), edge.node->outputs()[edge.output], edge.node->kind() == Node::Kind::View);
+  }
+  context_.regions_.clear();
+  if (timer_ != nullptr && sums > 0) {
+    sums_row_->runs += sums;
+    timer_->rebill(sums_row_);
+    timer_->switch_to(engine_row_);
+  }
+}
+
 void Pass::run(std::span<const Edge> roots, std::span<Tensor> seeds) {
   for (size_t i = 0; i < roots.size(); ++i) {
     backend_ = &impl(seeds[i]).backend();
@@ -96,95 +196,6 @@ void Pass::run(std::span<const Edge> roots, std::span<Tensor> seeds) {
     deliver(node);
   }
   tape.origin = &own_origin_;
-}
-
-GradientSum& Pass::sum_for(const Edge& edge) {
-  Node& node = *edge.node;
-  Pending*& pending = pending_[&node];
-  if (pending == nullptr) {
-    auto fresh = std::make_unique<Pending>(node);
-    if (node.kind() == Node::Kind::Leaf) {
-      leaves_.push_back(fresh.get());
-    } else {
-      ready_.push_back({node.sequence(), fresh.get()});
-      std::push_heap(ready_.begin(), ready_.end());
-    }
-    pending = fresh.release();
-  }
-  return pending->sums()[edge.output];
-}
-
-void Pass::settle(Pending& pending) {
-  const std::span<OutputSpec> outputs = pending.node.outputs();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!pending.sums()[i].has_regions()) continue;
-    bill_sums();
-    pending.sums()[i].settle(outputs[i]);
-    if (timer_ != nullptr) timer_->switch_to(engine_row_);
-  }
-}
-
-void Pass::capture(Pending& pending) {
-  settle(pending);
-  for (size_t number = first_target_[&pending.node]; number != 0; number = next_target_[number - 1]) {
-    const Tensor& gradient = pending.sums()[targets_[number - 1].output].dense();
-    captured_[number - 1] = !options_.create_graph && needs_gradient(gradient) ? gradient.detach() : gradient;
-  }
-}
-
-void Pass::run_node(Pending& pending) {
-  Node& node = pending.node;
-  tape.origin = &node.origin();
-  if (options_.create_graph) {
-    node_origin_ = node.origin();
-    ++node_origin_.order;
-    tape.origin = &node_origin_;
-  }
-  const Frame frame(node.origin().op, node.origin().site(), Frame::Kind::Backward);
-  if (node.kind() != Node::Kind::View) settle(pending);
-  if (timer_ != nullptr) {
-    Tally& row = timer_->row(node.origin()).backward;
-    ++row.runs;
-    context_.in_part_ = false;
-    timer_->switch_to(&row);
-  }
-
-  if (!node.begin_run()) {
-    fail("its saved tensors were freed by an earlier backward pass; to go through a graph again, give the earlier pass "
-         "retain_graph = true");
-  }
-  context_.node_ = &node;
-  context_.incoming_ = pending.sums();
-  try {
-    node.backward(context_);
-  } catch (...) {
-    node.end_run(false);
-    throw;
-  }
-  node.end_run(!options_.retain_graph);
-}
-
-// An interval with any arithmetic in it goes to the sums as a whole, which saves two readings of the clock per sum.
-void Pass::deliver(Node& node) {
-  if (timer_ != nullptr) timer_->switch_to(engine_row_);
-  const std::span<Edge> inputs = node.inputs();
-  size_t sums = context_.regions_.size();
-  for (auto& [input, values] : context_.dense_) {
-    GradientSum& sum = sum_for(inputs[input]);
-    sums += sum.dense().defined() ? 1 : 0;
-    sum.add(std::move(values));
-  }
-  context_.dense_.clear();
-  for (auto& [input, region] : context_.regions_) {
-    const Edge& edge = inputs[input];
-    sum_for(edge).add(std::move(region), edge.node->outputs()[edge.output], edge.node->kind() == Node::Kind::View);
-  }
-  context_.regions_.clear();
-  if (timer_ != nullptr && sums > 0) {
-    sums_row_->runs += sums;
-    timer_->rebill(sums_row_);
-    timer_->switch_to(engine_row_);
-  }
 }
 
 }  // namespace tapewatch::detail

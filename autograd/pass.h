@@ -44,6 +44,7 @@ class Pass {
 
   void run(std::span<const Edge> roots, std::span<Tensor> seeds);
   GradientSum& sum_for(const Edge& edge);
+  Pending* enqueue(Node& node);
   void settle(Pending& pending);
   void capture(Pending& pending);
   void run_node(Pending& pending);
@@ -56,6 +57,7 @@ class Pass {
   Override<const Origin*> origin_;
   Override<bool> recording_;
   Override<bool> in_pass_;
+  Override<bool> widen_floats_;
 
   Timer* timer_ = nullptr;
   Tally *interrupted_ = nullptr, *engine_row_ = nullptr, *sums_row_ = nullptr;

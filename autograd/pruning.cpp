@@ -29,7 +29,8 @@ Pruning::Pruning(std::span<const Edge> roots, std::span<const Edge> targets) {
         enter(inputs[path.back().next_input++].node.get());
         continue;
       }
-      const bool runs = std::ranges::any_of(inputs, [&](const Edge& edge) { return edge.node && wants(edge.node.get()); });
+      const bool runs =
+          std::ranges::any_of(inputs, [&](const Edge& edge) { return edge.node && wants(edge.node.get()); });
       marks_[node].runs = runs;
       path.pop_back();
     }

@@ -55,7 +55,8 @@ class Timer {
   TimerRow& row(const Origin& origin, const char* part = nullptr) {
     for (size_t slot = hash(origin, part);; ++slot) {
       TimerRow* found = index_[slot & (index_.size() - 1)];
-      if (found == nullptr) [[unlikely]] return add_row(origin, part);
+      if (found == nullptr) [[unlikely]]
+        return add_row(origin, part);
       if (found->origin == origin && found->part == part) return *found;
     }
   }

@@ -13,7 +13,7 @@ uint64_t sequence_of(TensorImpl& base) {
 }
 
 Layout within(const TensorImpl& base, Layout layout) {
-  layout.offset -= base.layout.offset;
+  layout.offset = layout.numel() > 0 ? layout.offset - base.layout.offset : 0;
   return layout;
 }
 
@@ -51,7 +51,8 @@ Tensor make_view(const Tensor& input, const Layout& physical, const Layout* logi
 void follow_base(TensorImpl& view) {
   TensorImpl& base = *view.base;
   const uint64_t sequence = sequence_of(base);
-  if (view.base_sequence.load(std::memory_order_acquire) == sequence) [[likely]] return;
+  if (view.base_sequence.load(std::memory_order_acquire) == sequence) [[likely]]
+    return;
 
   // To its user this is only a read, which several threads may do at once.
   static std::mutex mutex;
@@ -71,9 +72,10 @@ void follow_base(TensorImpl& view) {
 bool check_write(const Tensor& target, bool values_need_gradient) {
   TensorImpl& tensor = checked(target);
   if (!tensor.contiguous && tensor.layout.may_overlap_itself()) {
-    fail("cannot write to a tensor whose elements share memory, as after expand() (shape {}, strides {}); clone() it "
-         "first",
-         tensor.sizes(), tensor.layout.strides);
+    fail(
+        "cannot write to a tensor whose elements share memory, as after expand() (shape {}, strides {}); clone() it "
+        "first",
+        tensor.sizes(), tensor.layout.strides);
   }
   if (!tape.recording || !is_floating(tensor.dtype)) return false;
   TensorImpl& base = tensor.base ? *tensor.base : tensor;
@@ -101,8 +103,10 @@ void record_write(const Tensor& target, Edge values) {
   }
   TensorImpl& base = *tensor.base;
   const Dims sizes = base.contiguous ? base.layout.sizes : Dims{base.layout.span()};
-  Edge written = overwritten(origin, edge_of_span(origin, base), std::move(values), within(base, tensor.layout), base, sizes);
-  set_history(base, base.contiguous ? std::move(written) : viewed(origin, std::move(written), within(base, base.layout), base));
+  Edge written =
+      overwritten(origin, edge_of_span(origin, base), std::move(values), within(base, tensor.layout), base, sizes);
+  set_history(
+      base, base.contiguous ? std::move(written) : viewed(origin, std::move(written), within(base, base.layout), base));
 }
 
 void record_update(const Tensor& target, Edge result) {

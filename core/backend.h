@@ -3,7 +3,7 @@
 // Note [Asynchronous devices]
 // A back end may queue its calls and return at once, as long as they take effect in order. So:
 // - the host never dereferences a device pointer, and reads only through copy_to_host, which waits;
-// - numbers travel by value, and shapes and strides are valid only during the call;
+// - numbers, shapes and strides are on the host, and valid only during the call;
 // - deallocate is ordered like any call: earlier work still sees the memory.
 // Callers have checked their arguments, and never pass an empty output.
 #pragma once
@@ -18,22 +18,23 @@
 
 namespace tapewatch::detail {
 
-struct MapInput {
-  const void* data;        // null for a constant
-  const int64_t* strides;  // null if contiguous
-  Element constant;
-};
-
 // out[i] = formula(inputs[0][i], ...). The output may be one of the inputs, but overlaps none in any other way.
 struct MapCall {
   MapKernel kernel;
-  ScalarType dtype;  // of the operands that are not masks
-  IntArrayRef sizes;
+  ScalarType dtype;  // of the inputs that are not masks
   int64_t numel;
   void* out;
-  const int64_t* out_strides;  // null if contiguous
-  int input_count;
-  MapInput inputs[kMaxMapInputs];
+  const void* inputs[kMaxMapInputs];
+  unsigned numbers;  // bit i: input i is one Element on the host, valid during the call
+  // Null if all the arrays are contiguous.
+  const struct MapLayout* layout;
+};
+
+struct MapLayout {
+  IntArrayRef sizes;
+  // Null for an array that is contiguous.
+  const int64_t* out_strides;
+  const int64_t* input_strides[kMaxMapInputs];
 };
 
 struct StridedArray {

@@ -127,7 +127,9 @@ struct DecayedSquare : RealOnly<Fixed, Fixed, Fixed, Fixed> {
 };
 struct AdamStep : RealOnly<Fixed, Fixed, Fixed, Fixed, Fixed> {
   static constexpr int kFlops = 5;
-  TW_FORMULA value(auto x, auto mean, auto square, auto rate, auto eps) { return x - rate * mean / (sqrt(square) + eps); }
+  TW_FORMULA value(auto x, auto mean, auto square, auto rate, auto eps) {
+    return x - rate * mean / (sqrt(square) + eps);
+  }
 };
 
 }  // namespace tapewatch::detail::functors

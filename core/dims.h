@@ -55,7 +55,8 @@ class Dims {
 
  private:
   static void check_rank(int rank) {
-    if (rank > kMaxRank) [[unlikely]] fail("a tensor has at most {} dims, got {}", kMaxRank, rank);
+    if (rank > kMaxRank) [[unlikely]]
+      fail("a tensor has at most {} dims, got {}", kMaxRank, rank);
   }
 
   int size_ = 0;

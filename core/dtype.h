@@ -11,10 +11,8 @@
 
 namespace tapewatch::detail {
 
-constexpr int64_t size_of(ScalarType dtype) {
-  constexpr int8_t kSizes[] = {1, 1, 4, 8, 4, 8};
-  return kSizes[static_cast<int>(dtype)];
-}
+inline constexpr int64_t kElementSizes[] = {1, 1, 4, 8, 4, 8};
+constexpr int64_t size_of(ScalarType dtype) { return kElementSizes[static_cast<int>(dtype)]; }
 
 constexpr bool is_floating(ScalarType dtype) { return dtype >= kFloat32; }
 

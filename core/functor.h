@@ -30,6 +30,8 @@ inline constexpr int kMaxGradients = 3;
 struct MapKernel {
   uint8_t functor;
   uint8_t formula;
+  uint8_t arity;
+  uint8_t flops;        // per element, as the report counts them
   uint8_t mask_inputs;  // bit i: input i is bool, whatever the call's dtype
   bool mask_output;
 };
@@ -57,7 +59,7 @@ enum class Gradient : uint8_t {
 };
 
 // Among the sources, after the operands' numbers.
-inline constexpr int kResult = 7;
+inline constexpr int kResult = kMaxMapInputs;
 
 template <Gradient kKind, int... kRead>
 struct OperandRule {
@@ -85,7 +87,7 @@ struct Signature {
   static constexpr bool kMaskResult = kGivesMask;
   static constexpr int kArity = sizeof...(Rules);
   static constexpr bool kIsMask[kResult + 1] = {std::is_same_v<Rules, Mask>...};
-  static constexpr int kFlops = 1;  // per element and formula, as the report counts them
+  static constexpr int kFlops = 1;
   // Fixed past the last operand.
   template <int kIndex>
   using Rule = typename Nth<kIndex, Rules..., Fixed, Fixed>::Type;

@@ -7,11 +7,12 @@
 namespace tapewatch::detail {
 namespace functors {
 
-using All = TypeList<Identity, Neg, Abs, Sign, Floor, Ceil, Round, Square, Cube, Reciprocal, Sqrt, Rsqrt, Exp, Expm1,
-                     Log, Log1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Erf, Erfc, Sigmoid, Relu, LeakyRelu,
-                     Elu, Silu, Softplus, Gelu, GeluTanh, NanToNum, IsNan, IsFinite, LogicalNot, Add, Sub, AddScaled,
-                     Mul, Div, Pow, Atan2, Maximum, Minimum, ClampMin, ClampMax, Clamp, ClampBetween, Where, Equal, NotEqual, Less,
-                     LessEqual, Greater, GreaterEqual, LogicalAnd, LogicalOr, WeightedSum, DecayedSquare, AdamStep>;
+using All =
+    TypeList<Identity, Neg, Abs, Sign, Floor, Ceil, Round, Square, Cube, Reciprocal, Sqrt, Rsqrt, Exp, Expm1, Log,
+             Log1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Erf, Erfc, Sigmoid, Relu, LeakyRelu, Elu, Silu,
+             Softplus, Gelu, GeluTanh, NanToNum, IsNan, IsFinite, LogicalNot, Add, Sub, AddScaled, Mul, Div, Pow, Atan2,
+             Maximum, Minimum, ClampMin, ClampMax, Clamp, ClampBetween, Where, Equal, NotEqual, Less, LessEqual,
+             Greater, GreaterEqual, LogicalAnd, LogicalOr, WeightedSum, DecayedSquare, AdamStep>;
 
 template <class Functor, class... Listed>
 constexpr uint8_t number_in(TypeList<Listed...> /*unused*/) {
@@ -24,8 +25,9 @@ constexpr uint8_t number_in(TypeList<Listed...> /*unused*/) {
 }  // namespace functors
 
 template <class Functor, int kFormula = 0>
-inline constexpr MapKernel kMapKernel = {functors::number_in<Functor>(functors::All{}), kFormula,
-                                         functors::Formula<Functor, kFormula>::kMaskInputs,
-                                         functors::Formula<Functor, kFormula>::kMaskOutput};
+inline constexpr MapKernel kMapKernel = {
+    functors::number_in<Functor>(functors::All{}),     kFormula,
+    functors::Formula<Functor, kFormula>::kArity,      Functor::kFlops,
+    functors::Formula<Functor, kFormula>::kMaskInputs, functors::Formula<Functor, kFormula>::kMaskOutput};
 
 }  // namespace tapewatch::detail

@@ -68,7 +68,8 @@ Layout permuted(const Layout& layout, IntArrayRef order) {
 Dims broadcast_strides(const Layout& layout, IntArrayRef target) {
   const int lead = rank_of(target) - layout.rank();
   Dims strides = Dims::filled(lead, 0);
-  for (int d = 0; d < layout.rank(); ++d) strides.push_back(layout.sizes[d] == target[lead + d] ? layout.strides[d] : 0);
+  for (int d = 0; d < layout.rank(); ++d)
+    strides.push_back(layout.sizes[d] == target[lead + d] ? layout.strides[d] : 0);
   return strides;
 }
 

@@ -1,12 +1,14 @@
 #include "core/raw.h"
 
+#include <algorithm>
+
 namespace tapewatch::detail::raw {
 namespace {
 
 void copy_on_one_device(const TensorImpl& out, const TensorImpl& in) {
   if (out.dtype == in.dtype) {
     const Input input(in);
-    return map(kMapKernel<functors::Identity>, 0, out.dtype, out, &input, 1);
+    return map(kMapKernel<functors::Identity>, out.dtype, out, &input);
   }
   const Dims strides = broadcast_strides(in.layout, out.sizes());
   out.backend().convert(out.sizes(), {out.data(), out.dtype, out.layout.strides.data()},
@@ -29,38 +31,32 @@ void transfer(const TensorImpl& out, const TensorImpl& in) {
 
 }  // namespace
 
-void map(MapKernel kernel, int flops, ScalarType dtype, const TensorImpl& out, const Input* inputs, int count) {
+void map(MapKernel kernel, ScalarType dtype, const TensorImpl& out, const Input* inputs) {
   if (out.numel == 0) return;
-  MapCall call;
-  call.kernel = kernel;
-  call.dtype = dtype;
-  call.sizes = out.sizes();
-  call.numel = out.numel;
-  call.out = out.data();
-  call.out_strides = out.contiguous ? nullptr : out.layout.strides.data();
-  call.input_count = count;
-  int64_t strides[kMaxMapInputs][kMaxRank];
+  MapLayout layout{out.sizes(), out.contiguous ? nullptr : out.layout.strides.data(), {}};
+  MapCall call{kernel, dtype, out.numel, out.data(), {}, 0, out.contiguous ? nullptr : &layout};
+  Element numbers[kMaxMapInputs];
+  Dims strides[kMaxMapInputs];
   int64_t bytes = out.bytes();
-  for (int i = 0; i < count; ++i) {
-    MapInput& input = call.inputs[i];
+  for (int i = 0; i < kernel.arity; ++i) {
     const TensorImpl* tensor = inputs[i].tensor;
-    input.strides = nullptr;
     if (tensor == nullptr) {
-      input.data = nullptr;
-      input.constant = to_element(inputs[i].number, dtype);
+      numbers[i] = to_element(inputs[i].number, dtype);
+      call.inputs[i] = numbers[i].bytes;
+      call.numbers |= 1U << i;
       continue;
     }
-    input.data = tensor->data();
-    if (tensor->contiguous && tensor->numel == out.numel) [[likely]] {
+    call.inputs[i] = tensor->data();
+    if (tensor->contiguous && tensor->numel == out.numel) {
       bytes += tensor->bytes();
       continue;
     }
-    const Dims broadcast = broadcast_strides(tensor->layout, out.sizes());
-    std::copy(broadcast.begin(), broadcast.end(), strides[i]);
-    input.strides = strides[i];
+    strides[i] = broadcast_strides(tensor->layout, out.sizes());
+    layout.input_strides[i] = strides[i].data();
+    call.layout = &layout;
     bytes += std::min(tensor->numel, tensor->layout.span()) * size_of(tensor->dtype);
   }
-  count_work(flops * out.numel, bytes);
+  count_work(kernel.flops * out.numel, bytes);
   out.backend().map(call);
 }
 

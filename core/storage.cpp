@@ -14,7 +14,8 @@ Ref<Storage> Storage::borrow(Backend& backend, void* data, size_t bytes, std::fu
 
 Ref<Storage> Storage::allocate_apart(Backend& backend, size_t bytes) {
   // The header first, so that it is freed if the allocation throws.
-  auto storage = Ref<Storage>::adopt(new (pool::allocate(sizeof(Storage))) Storage(backend, nullptr, bytes, Kind::Apart));
+  auto storage =
+      Ref<Storage>::adopt(new (pool::allocate(sizeof(Storage))) Storage(backend, nullptr, bytes, Kind::Apart));
   if (bytes > 0) storage->data_ = static_cast<std::byte*>(backend.allocate(bytes));
   return storage;
 }

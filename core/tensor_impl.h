@@ -30,14 +30,19 @@ class GradHolder : public pool::Allocated {
 
 struct TensorImpl final : RefCounted, pool::Allocated {
   TensorImpl(Ref<Storage> memory, ScalarType type, const Layout& where, int64_t count, bool dense)
-      : dtype(type), contiguous(dense), storage(std::move(memory)), numel(count), layout(where) {}
+      : dtype(type),
+        contiguous(dense),
+        storage(std::move(memory)),
+        numel(count),
+        layout(where),
+        first(storage->data() + (count > 0 ? where.offset * size_of(type) : 0)) {}
   void dispose() noexcept { delete this; }
 
   Backend& backend() const { return storage->backend(); }
   IntArrayRef sizes() const { return layout.sizes; }
   int rank() const { return layout.rank(); }
   int64_t bytes() const { return numel * size_of(dtype); }
-  std::byte* data() const { return numel == 0 ? storage->data() : storage->data() + layout.offset * size_of(dtype); }
+  std::byte* data() const { return first; }
 
   // Constant.
   ScalarType dtype;
@@ -45,6 +50,7 @@ struct TensorImpl final : RefCounted, pool::Allocated {
   Ref<Storage> storage;
   int64_t numel;
   Layout layout;
+  std::byte* first;
 
   // The tape's. A tensor requires a gradient if it has a history. For the rest, see Note [Views].
   Ref<History> history;
@@ -69,13 +75,15 @@ inline TensorImpl& impl(const Tensor& tensor) { return *TensorAccess::get(tensor
 
 // For a tensor from the user.
 inline TensorImpl& checked(const Tensor& tensor, const char* role = "the tensor") {
-  if (!tensor.defined()) [[unlikely]] fail("{} is undefined", role);
+  if (!tensor.defined()) [[unlikely]]
+    fail("{} is undefined", role);
   return impl(tensor);
 }
 
 // For the accessors, which are too cheap to push a frame unless they fail.
 inline TensorImpl& checked(const Tensor& tensor, const char* op, CallSite site) {
-  if (tensor.defined()) [[likely]] return impl(tensor);
+  if (tensor.defined()) [[likely]]
+    return impl(tensor);
   const Frame frame(op, site);
   return checked(tensor);
 }
@@ -106,7 +114,8 @@ bool may_overlap(const TensorImpl& a, const TensorImpl& b);
 
 [[noreturn]] void fail_on_devices(const TensorImpl& a, const TensorImpl& b);
 inline void check_same_device(const TensorImpl& a, const TensorImpl& b) {
-  if (&a.backend() != &b.backend()) [[unlikely]] fail_on_devices(a, b);
+  if (&a.backend() != &b.backend()) [[unlikely]]
+    fail_on_devices(a, b);
 }
 
 }  // namespace tapewatch::detail

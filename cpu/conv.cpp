@@ -58,12 +58,14 @@ class Correlator {
         const Range channels = share_of(job_.group_out, strips_, strip);
         const int64_t first = group * job_.group_out + channels.begin;
         reals_.correlation_strip[channels.size() - 1](
-            {packed_.data() + ((group * strips_ + strip) * taps_ + taps.begin) * kTileRows, job_.bias != nullptr ? job_.bias + first : kNoBias,
-             input.data(), input.offsets(), taps.size(), input.positions(), results.data(), input.positions()});
+            {packed_.data() + ((group * strips_ + strip) * taps_ + taps.begin) * kTileRows,
+             job_.bias != nullptr ? job_.bias + first : kNoBias, input.data(), input.offsets(), taps.size(),
+             input.positions(), results.data(), input.positions()});
         for (int64_t channel = 0; channel < channels.size(); ++channel) {
           for (int64_t row = 0; row < band.rows.size(); ++row) {
-            copy_run(job_.out.at(band.item, first + channel, depth, band.rows.begin + row, band.columns.begin), job_.out.strides[4],
-                     &results[channel * input.positions() + row * input.pitch()], 1, band.columns.size());
+            copy_run(job_.out.at(band.item, first + channel, depth, band.rows.begin + row, band.columns.begin),
+                     job_.out.strides[4], &results[channel * input.positions() + row * input.pitch()], 1,
+                     band.columns.size());
           }
         }
       }
@@ -78,8 +80,17 @@ class Correlator {
 
 template <class T>
 void conv_forward(const ConvArrays<T>& arrays, const T* bias) {
-  const Correlation<T> job{arrays.axes, arrays.shape.batch, arrays.shape.groups, arrays.group_in, arrays.group_out, arrays.x, arrays.y,
-                           arrays.w, arrays.group_out * arrays.w.strides[0], bias, arrays.is_worth_threads()};
+  const Correlation<T> job{arrays.axes,
+                           arrays.shape.batch,
+                           arrays.shape.groups,
+                           arrays.group_in,
+                           arrays.group_out,
+                           arrays.x,
+                           arrays.y,
+                           arrays.w,
+                           arrays.group_out * arrays.w.strides[0],
+                           bias,
+                           arrays.is_worth_threads()};
   Correlator<T>(job).run();
 }
 
@@ -90,11 +101,16 @@ int64_t tap_period(const ConvAxis& axis) { return axis.stride / std::gcd(axis.st
 template <class T>
 void take_phase(Correlation<T>& job, int axis_index, int64_t tap) {
   const ConvAxis axis = job.axes[axis_index];
-  const int64_t period = tap_period(axis), taps = ceil_div(axis.kernel - tap, period), last_tap = tap + (taps - 1) * period;
+  const int64_t period = tap_period(axis), taps = ceil_div(axis.kernel - tap, period),
+                last_tap = tap + (taps - 1) * period;
   const int64_t reach = last_tap * axis.dilation - axis.padding;
   const int64_t first = reach % axis.stride + (reach % axis.stride < 0 ? axis.stride : 0);
-  job.axes[axis_index] = {.in = axis.out, .out = first < axis.in ? ceil_div(axis.in - first, axis.stride) : 0, .kernel = taps, .stride = 1,
-                          .padding = (reach - first) / axis.stride, .dilation = taps > 1 ? axis.dilation / (axis.stride / period) : 1};
+  job.axes[axis_index] = {.in = axis.out,
+                          .out = first < axis.in ? ceil_div(axis.in - first, axis.stride) : 0,
+                          .kernel = taps,
+                          .stride = 1,
+                          .padding = (reach - first) / axis.stride,
+                          .dilation = taps > 1 ? axis.dilation / (axis.stride / period) : 1};
   const int dim = 2 + axis_index;
   if (job.axes[axis_index].out == 0) return;
   job.out.data += first * job.out.strides[dim];
@@ -116,10 +132,22 @@ void run_phases(const Correlation<T>& job, int axis_index) {
 
 template <class T>
 void conv_input_gradient(const ConvArrays<T>& arrays) {
-  const auto skips_elements = [](const ConvAxis& axis) { return std::min(axis.kernel, tap_period(axis)) < axis.stride; };
-  if (std::ranges::any_of(arrays.axes, skips_elements)) std::fill_n(arrays.x.data, arrays.shape.batch * arrays.x.strides[0], T{0});
-  Correlation<T> job{arrays.axes, arrays.shape.batch, arrays.shape.groups, arrays.group_out, arrays.group_in, arrays.y, arrays.x,
-                     arrays.w, arrays.group_out * arrays.w.strides[0], nullptr, arrays.is_worth_threads()};
+  const auto skips_elements = [](const ConvAxis& axis) {
+    return std::min(axis.kernel, tap_period(axis)) < axis.stride;
+  };
+  if (std::ranges::any_of(arrays.axes, skips_elements))
+    std::fill_n(arrays.x.data, arrays.shape.batch * arrays.x.strides[0], T{0});
+  Correlation<T> job{arrays.axes,
+                     arrays.shape.batch,
+                     arrays.shape.groups,
+                     arrays.group_out,
+                     arrays.group_in,
+                     arrays.y,
+                     arrays.x,
+                     arrays.w,
+                     arrays.group_out * arrays.w.strides[0],
+                     nullptr,
+                     arrays.is_worth_threads()};
   std::swap(job.weights.strides[0], job.weights.strides[1]);
   run_phases(job, 0);
 }

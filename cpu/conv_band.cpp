@@ -15,7 +15,9 @@ constexpr int64_t kWantedTasks = 64;
 constexpr int64_t kEmpty = -1;
 
 // Taps k and k + phases(axis) read the same every stride-th element, one shift(axis) of them apart.
-int64_t phases(const ConvAxis& axis) { return std::min(axis.kernel, axis.stride / std::gcd(axis.stride, axis.dilation)); }
+int64_t phases(const ConvAxis& axis) {
+  return std::min(axis.kernel, axis.stride / std::gcd(axis.stride, axis.dilation));
+}
 int64_t shift(const ConvAxis& axis) { return axis.dilation / std::gcd(axis.stride, axis.dilation); }
 int64_t halo(const ConvAxis& axis) { return (axis.kernel - 1) / phases(axis) * shift(axis); }
 
@@ -33,7 +35,8 @@ Bands::Bands(const Axes& axes, int64_t batch, int64_t channels, int64_t element_
   const int64_t planes = channels * depth.kernel * phases(height) * phases(width);
   const int64_t positions = std::clamp(kBufferBytes / element_bytes / planes, kFewestPositions, kMostPositions);
   cuts_[2] = ceil_div(width.out, kMostColumns);
-  const int64_t rows = std::max(positions / checked_add(ceil_div(width.out, cuts_[2]), halo(width)), 1 + halo(height) / 2);
+  const int64_t rows =
+      std::max(positions / checked_add(ceil_div(width.out, cuts_[2]), halo(width)), 1 + halo(height) / 2);
   cuts_[1] = ceil_div(height.out, rows);
   // Each cut in depth loads the planes at its start again, so there are only as many as the threads need.
   cuts_[0] = std::min(ceil_div(depth.out, depth.kernel), ceil_div(kWantedTasks, batch * repeats * cuts_[1] * cuts_[2]));
@@ -41,7 +44,8 @@ Bands::Bands(const Axes& axes, int64_t batch, int64_t channels, int64_t element_
 
 Band Bands::operator[](int64_t index) const {
   std::array<Range, 3> ranges;
-  for (int axis = 2; axis >= 0; index /= cuts_[axis--]) ranges[axis] = share_of(axes_[axis].out, cuts_[axis], index % cuts_[axis]);
+  for (int axis = 2; axis >= 0; index /= cuts_[axis--])
+    ranges[axis] = share_of(axes_[axis].out, cuts_[axis], index % cuts_[axis]);
   return {index, ranges[0], ranges[1], ranges[2]};
 }
 
@@ -60,7 +64,8 @@ BandInput<T>::BandInput(const Axes& axes, const Band& band, Volume<T> in, Range 
       depth_in_slot_(axes[0].kernel, kEmpty) {
   std::fill_n(buffer_.data(), slot_elements_ * axes[0].kernel, T{0});
   const ConvAxis &height = axes[1], &width = axes[2];
-  const int64_t down = phases(height), across = phases(width), row_shift = shift(height) * pitch_, column_shift = shift(width);
+  const int64_t down = phases(height), across = phases(width), row_shift = shift(height) * pitch_,
+                column_shift = shift(width);
   plane_offsets_.reserve(channels.size() * height.kernel * width.kernel);
   offsets_.reserve(plane_offsets_.capacity() * axes[0].kernel);
   for (int64_t channel = 0; channel < channels.size(); ++channel) {
@@ -78,7 +83,9 @@ Range BandInput<T>::move_to(int64_t depth) {
   const ConvAxis& axis = axes_[0];
   const int64_t first = depth * axis.stride - axis.padding;
   const Range taps = inside(first, axis.dilation, axis.kernel, axis.in);
-  const auto is_spare = [&](int64_t held) { return held == kEmpty || held < first || (held - first) % axis.dilation != 0; };
+  const auto is_spare = [&](int64_t held) {
+    return held == kEmpty || held < first || (held - first) % axis.dilation != 0;
+  };
   offsets_.clear();
   for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
     const int64_t wanted = first + tap * axis.dilation;
@@ -100,11 +107,13 @@ void BandInput<T>::load_plane(int64_t depth, T* slot) const {
   for (int64_t phase = 0; phase < down * across; ++phase) {
     const int64_t top = band_.rows.begin * height.stride + phase / across * height.dilation - height.padding;
     const int64_t left = band_.columns.begin * width.stride + phase % across * width.dilation - width.padding;
-    const Range rows = inside(top, height.stride, held_rows, height.in), columns = inside(left, width.stride, pitch_, width.in);
+    const Range rows = inside(top, height.stride, held_rows, height.in),
+                columns = inside(left, width.stride, pitch_, width.in);
     for (int64_t channel = 0; channel < channels_.size() && columns.size() > 0; ++channel) {
       T* to = slot + (channel * down * across + phase) * phase_elements_ + columns.begin;
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        const T* from = in_.at(band_.item, channels_.begin + channel, depth, top + row * height.stride, left + columns.begin * width.stride);
+        const T* from = in_.at(band_.item, channels_.begin + channel, depth, top + row * height.stride,
+                               left + columns.begin * width.stride);
         copy_run(to + row * pitch_, 1, from, width.stride * in_.strides[4], columns.size());
       }
     }

@@ -26,7 +26,8 @@ struct Volume {
   std::array<int64_t, 5> strides;
 
   static Volume contiguous(void* data, int64_t channels, int64_t depth, int64_t height, int64_t width) {
-    return {static_cast<T*>(data), {channels * depth * height * width, depth * height * width, height * width, width, 1}};
+    return {static_cast<T*>(data),
+            {channels * depth * height * width, depth * height * width, height * width, width, 1}};
   }
   T* at(int64_t item, int64_t channel, int64_t d = 0, int64_t h = 0, int64_t w = 0) const {
     return data + item * strides[0] + channel * strides[1] + d * strides[2] + h * strides[3] + w * strides[4];

@@ -27,14 +27,19 @@ template <class T>
 class BlockSums {
  public:
   BlockSums(const ConvArrays<T>& arrays, const Block& block, double* totals)
-      : arrays_(arrays), block_(block), totals_(totals), taps_(block.in.size() * arrays.w.strides[1]),
-        strips_(ceil_div(block.out.size(), kTileRows)), sums_(sum_count()) {
+      : arrays_(arrays),
+        block_(block),
+        totals_(totals),
+        taps_(block.in.size() * arrays.w.strides[1]),
+        strips_(ceil_div(block.out.size(), kTileRows)),
+        sums_(sum_count()) {
     std::fill_n(sums_.data(), sum_count(), T{0});
   }
 
   void add_band(const Band& band) {
     const int64_t first_in = block_.group * arrays_.group_in;
-    BandInput<T> input(arrays_.axes, band, arrays_.x, {first_in + block_.in.begin, first_in + block_.in.end}, reals_.lanes);
+    BandInput<T> input(arrays_.axes, band, arrays_.x, {first_in + block_.in.begin, first_in + block_.in.end},
+                       reals_.lanes);
     const int64_t stride = (input.positions() / reals_.lanes | 1) * reals_.lanes;
     const Scratch<T> gradient(kTileRows * stride);
     std::fill_n(gradient.data(), kTileRows * stride, T{0});
@@ -47,15 +52,17 @@ class BlockSums {
         const Range channels = channels_of(strip);
         for (int64_t channel = 0; channel < channels.size(); ++channel) {
           for (int64_t row = 0; row < band.rows.size(); ++row) {
-            copy_run(&gradient[channel * stride + row * input.pitch()], 1,
-                     arrays_.y.at(band.item, channels.begin + channel, depth, band.rows.begin + row, band.columns.begin), 1, band.columns.size());
+            copy_run(
+                &gradient[channel * stride + row * input.pitch()], 1,
+                arrays_.y.at(band.item, channels.begin + channel, depth, band.rows.begin + row, band.columns.begin), 1,
+                band.columns.size());
           }
         }
         for (int64_t piece = 0; piece < pieces; ++piece) {
           const Range part = share_of(vectors, pieces, piece);
           const int64_t start = part.begin * reals_.lanes;
-          reals_.tap_sums[channels.size() - 1]({&gradient[start], stride, input.data() + start, input.offsets(), taps.size(),
-                                                part.size() * reals_.lanes, sums_of(strip, taps.begin)});
+          reals_.tap_sums[channels.size() - 1]({&gradient[start], stride, input.data() + start, input.offsets(),
+                                                taps.size(), part.size() * reals_.lanes, sums_of(strip, taps.begin)});
         }
       }
       pieces_in_float_ += pieces;
@@ -80,7 +87,9 @@ class BlockSums {
 
  private:
   int64_t sum_count() const { return strips_ * taps_ * kTileRows * reals_.lanes; }
-  T* sums_of(int64_t strip, int64_t tap) const { return sums_.data() + (strip * taps_ + tap) * kTileRows * reals_.lanes; }
+  T* sums_of(int64_t strip, int64_t tap) const {
+    return sums_.data() + (strip * taps_ + tap) * kTileRows * reals_.lanes;
+  }
   Range channels_of(int64_t strip) const {
     const Range part = share_of(block_.out.size(), strips_, strip);
     const int64_t first = block_.group * arrays_.group_out + block_.out.begin;
@@ -105,7 +114,8 @@ T exact_weight_gradient(const ConvArrays<T>& arrays, int64_t out, int64_t in, st
     const int64_t index = position * along.stride + tap[axis] * along.dilation - along.padding;
     return index < along.in ? index : -1;
   };
-  const int64_t channel = out / arrays.group_out * arrays.group_in + in, height = arrays.axes[1].out, depth = arrays.axes[0].out;
+  const int64_t channel = out / arrays.group_out * arrays.group_in + in, height = arrays.axes[1].out,
+                depth = arrays.axes[0].out;
   double total = 0;
   for (int64_t row = 0; row < arrays.shape.batch * depth * height && !std::isnan(total); ++row) {
     const int64_t item = row / height / depth, d = row / height % depth, h = row % height;

@@ -12,7 +12,8 @@ void CpuBackend::sequence(void* out, ScalarType dtype, int64_t count, Scalar sta
     const auto fill = [&]<class Number>(Number first, Number stride) {
       for (int64_t i = 0; i < count; ++i) {
         const Number value = first + static_cast<Number>(i) * stride;
-        static_cast<T*>(out)[i] = detail::convert<T>(static_cast<std::conditional_t<std::is_integral_v<Number>, int64_t, double>>(value));
+        static_cast<T*>(out)[i] =
+            detail::convert<T>(static_cast<std::conditional_t<std::is_integral_v<Number>, int64_t, double>>(value));
       }
     };
     if (start.isFloatingPoint() || step.isFloatingPoint()) return fill(start.toDouble(), step.toDouble());
@@ -29,8 +30,9 @@ void CpuBackend::random(const RandomCall& call) {
       const Range blocks = share_of(ceil_div(call.numel, kCount), parts, part);
       for (int64_t i = blocks.begin; i < blocks.end; ++i) {
         const uint64_t block = call.first_block + static_cast<uint64_t>(i);
-        const RandomBlock<T> drawn = call.distribution == Distribution::Uniform ? uniform_block(call.seed, block, first, second)
-                                                                                : normal_block(call.seed, block, first, second);
+        const RandomBlock<T> drawn = call.distribution == Distribution::Uniform
+                                         ? uniform_block(call.seed, block, first, second)
+                                         : normal_block(call.seed, block, first, second);
         std::copy_n(drawn.values, std::min(kCount, call.numel - i * kCount), static_cast<T*>(call.out) + i * kCount);
       }
     });

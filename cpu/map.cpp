@@ -24,7 +24,9 @@ class Stream {
  public:
   Stream() = default;
   Stream(const void* data, int64_t element_bytes, const Layout& layout)
-      : data_(static_cast<std::byte*>(const_cast<void*>(data))), element_bytes_(element_bytes), layout_(layout),
+      : data_(static_cast<std::byte*>(const_cast<void*>(data))),
+        element_bytes_(element_bytes),
+        layout_(layout),
         buffered_(layout.strides.back() > 1 || (layout.rank() > 1 && layout.sizes.back() < kLongRun)) {}
 
   bool repeats() const { return !buffered_ && layout_.strides.back() == 0; }
@@ -91,16 +93,21 @@ void stream(int64_t numel, const Stream& out, ArrayRef<Stream> inputs, MapFuncti
   });
 }
 
-[[gnu::noinline]] void map_in_pieces(const MapCall& call, MapFunction kernel) {
+MapFunction kernel_for(const InstructionSet& set, const MapCall& call) {
+  return set.functors[call.kernel.functor].formulas[call.kernel.formula][static_cast<int>(call.dtype)];
+}
+
+[[gnu::noinline]] void map_in_pieces(const MapCall& call) {
+  const MapLayout layout = call.layout != nullptr ? *call.layout : MapLayout{call.numel, nullptr, {}};
   Stream inputs[kMaxMapInputs];
-  for (int i = 0; i < call.input_count; ++i) {
-    const MapInput& input = call.inputs[i];
-    const int64_t bytes = contains(call.kernel.mask_inputs, i) ? 1 : size_of(call.dtype);
-    inputs[i] = input.data != nullptr ? Stream(input.data, bytes, walkable(call.sizes, input.strides))
-                                      : Stream(input.constant.bytes, bytes, {{call.numel}, {0}, 0});
+  for (int i = 0; i < call.kernel.arity; ++i) {
+    inputs[i] = Stream(
+        call.inputs[i], contains(call.kernel.mask_inputs, i) ? 1 : size_of(call.dtype),
+        contains(call.numbers, i) ? Layout{{call.numel}, {0}, 0} : walkable(layout.sizes, layout.input_strides[i]));
   }
-  const Stream out(call.out, call.kernel.mask_output ? 1 : size_of(call.dtype), walkable(call.sizes, call.out_strides));
-  stream(call.numel, out, {inputs, static_cast<size_t>(call.input_count)}, kernel);
+  const Stream out(call.out, call.kernel.mask_output ? 1 : size_of(call.dtype),
+                   walkable(layout.sizes, layout.out_strides));
+  stream(call.numel, out, {inputs, call.kernel.arity}, kernel_for(kernels(), call));
 }
 
 template <class To, class From>
@@ -117,17 +124,9 @@ void convert_kernel(int64_t count, void* out, const void* const* inputs, unsigne
 }  // namespace
 
 void CpuBackend::map(const MapCall& call) {
-  const MapFunction kernel = kernels().functors[call.kernel.functor].formulas[call.kernel.formula][static_cast<int>(call.dtype)];
-  if (call.numel >= kParallelElements || call.out_strides != nullptr) return map_in_pieces(call, kernel);
-  const void* pointers[kMaxMapInputs];
-  unsigned repeated = 0;
-  for (int i = 0; i < call.input_count; ++i) {
-    const MapInput& input = call.inputs[i];
-    if (input.strides != nullptr) return map_in_pieces(call, kernel);
-    pointers[i] = input.data != nullptr ? input.data : input.constant.bytes;
-    repeated |= input.data != nullptr ? 0 : 1U << i;
-  }
-  kernel(call.numel, call.out, pointers, repeated);
+  const InstructionSet* set = chosen_instruction_set.load(std::memory_order_relaxed);
+  if (set == nullptr || call.layout != nullptr || call.numel >= kParallelElements) return map_in_pieces(call);
+  kernel_for(*set, call)(call.numel, call.out, call.inputs, call.numbers);
 }
 
 void CpuBackend::convert(IntArrayRef sizes, StridedArray out, StridedArray in) {

@@ -9,7 +9,6 @@
 
 #include "core/frame.h"
 #include "cpu/cpu_backend.h"
-
 #include "tapewatch/runtime.h"
 
 namespace tapewatch {

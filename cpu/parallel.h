@@ -17,7 +17,8 @@ void parallel_for(int64_t count, bool worthwhile, const Task& task) {
     for (int64_t index = 0; index < count; ++index) task(index);
     return;
   }
-  run_tasks(count, [](const void* erased, int64_t index) { (*static_cast<const Task*>(erased))(index); }, &task);
+  run_tasks(
+      count, [](const void* erased, int64_t index) { (*static_cast<const Task*>(erased))(index); }, &task);
 }
 
 // A share of [0, total), when that is cut into `parts` nearly equal ones.
@@ -27,7 +28,9 @@ struct Range {
 };
 
 inline Range share_of(int64_t total, int64_t parts, int64_t part) {
-  const auto start = [&](int64_t index) { return total / parts * index + (index < total % parts ? index : total % parts); };
+  const auto start = [&](int64_t index) {
+    return total / parts * index + (index < total % parts ? index : total % parts);
+  };
   return {start(part), start(part + 1)};
 }
 

@@ -16,16 +16,22 @@ struct BlockSize {
   int64_t rows, columns;
 };
 // Eigen packs both factors for each block, which pays only for large ones. Its tiles are 3 vectors wide.
-constexpr BlockSize kEigenBlock = {516, 192}, kTiledBlock = {96, 256}, kVectorBlock = {252, 256}, kIntegerBlock = {48, 64};
+constexpr BlockSize kEigenBlock = {516, 192}, kTiledBlock = {96, 256}, kVectorBlock = {252, 256},
+                    kIntegerBlock = {48, 64};
 constexpr int64_t kMostForTiles = 128 * 128;  // elements of b
 
 template <class T, class Run>
 void run_block(const ProductCall& call, int64_t item, Range rows, Range columns, const Run& run) {
   const MatrixBatch &a = call.a, &b = call.b;
-  run(BlockProduct<T>{rows.size(), columns.size(), call.k,
-                      {static_cast<const T*>(a.data) + item * a.batch_stride + rows.begin * a.row_stride, a.row_stride, a.column_stride},
-                      {static_cast<const T*>(b.data) + item * b.batch_stride + columns.begin * b.column_stride, b.row_stride, b.column_stride},
-                      static_cast<T*>(call.out) + (item * call.m + rows.begin) * call.n + columns.begin, call.n},
+  run(BlockProduct<T>{rows.size(),
+                      columns.size(),
+                      call.k,
+                      {static_cast<const T*>(a.data) + item * a.batch_stride + rows.begin * a.row_stride, a.row_stride,
+                       a.column_stride},
+                      {static_cast<const T*>(b.data) + item * b.batch_stride + columns.begin * b.column_stride,
+                       b.row_stride, b.column_stride},
+                      static_cast<T*>(call.out) + (item * call.m + rows.begin) * call.n + columns.begin,
+                      call.n},
       call.bias != nullptr ? static_cast<const T*>(call.bias) + columns.begin : nullptr);
 }
 
@@ -40,14 +46,16 @@ void for_each_block(const ProductCall& call, BlockSize most, const Run& run) {
   // Smaller blocks where there would be too few for the threads.
   constexpr int64_t kFewestBlocks = 8, kFewestRows = 4 * kTileRows;
   const int64_t across = ceil_div(call.n, most.columns);
-  const int64_t down = std::max(ceil_div(call.m, most.rows), std::min(ceil_div(kFewestBlocks, across * call.batch), call.m / kFewestRows));
+  const int64_t down = std::max(ceil_div(call.m, most.rows),
+                                std::min(ceil_div(kFewestBlocks, across * call.batch), call.m / kFewestRows));
   const int64_t blocks = call.batch * down * across;
   const int64_t tasks = std::clamp<int64_t>(static_cast<int64_t>(std::min(4 * flops / kParallelFlops, 1e9)), 1, blocks);
   parallel_for(tasks, flops >= kParallelFlops, [&](int64_t task) {
     const Range mine = share_of(blocks, tasks, task);
     for (int64_t block = mine.begin; block < mine.end; ++block) {
       const int64_t column = block / down % across * most.columns;
-      run_block<T>(call, block / (down * across), share_of(call.m, down, block % down), {column, std::min(column + most.columns, call.n)}, run);
+      run_block<T>(call, block / (down * across), share_of(call.m, down, block % down),
+                   {column, std::min(column + most.columns, call.n)}, run);
     }
   });
 }
@@ -79,7 +87,13 @@ template <class T>
 void vector_block(const EigenKernels<T>& eigen, BlockProduct<T> block, const T* bias, bool single_row) {
   start_from_bias(block, bias);
   if (single_row) {
-    block = {block.n, 1, block.k, {block.b.data, block.b.column_stride, block.b.row_stride}, {block.a.data, block.a.column_stride, 1}, block.out, 1};
+    block = {block.n,
+             1,
+             block.k,
+             {block.b.data, block.b.column_stride, block.b.row_stride},
+             {block.a.data, block.a.column_stride, 1},
+             block.out,
+             1};
   }
   // In pieces, for the accuracy of long sums and to have the vector contiguous.
   constexpr int64_t kPiece = 2048;
@@ -100,17 +114,26 @@ void tiled_block(const RealKernels<T>& reals, const BlockProduct<T>& block, cons
   constexpr int64_t kPanelBytes = 24 << 10;
   alignas(64) T panel[kPanelBytes / sizeof(T)];
   const int64_t width = reals.tile_vectors * reals.lanes;
-  const int64_t depth = block.k * width <= std::ssize(panel) ? block.k : ceil_div(block.k, ceil_div(block.k, std::ssize(panel) / width));
+  const int64_t depth =
+      block.k * width <= std::ssize(panel) ? block.k : ceil_div(block.k, ceil_div(block.k, std::ssize(panel) / width));
   for (int64_t k = 0; k < block.k; k += depth) {
     for (int64_t column = 0; column < block.n; column += width) {
-      ProductStrip<T> strip{nullptr, block.a.row_stride, block.a.column_stride,
-                            block.b.data + k * block.b.row_stride + column * block.b.column_stride, block.b.row_stride,
-                            std::min(depth, block.k - k), std::min(width, block.n - column),
-                            bias != nullptr ? bias + column : nullptr, k > 0, nullptr, block.out_stride};
+      ProductStrip<T> strip{nullptr,
+                            block.a.row_stride,
+                            block.a.column_stride,
+                            block.b.data + k * block.b.row_stride + column * block.b.column_stride,
+                            block.b.row_stride,
+                            std::min(depth, block.k - k),
+                            std::min(width, block.n - column),
+                            bias != nullptr ? bias + column : nullptr,
+                            k > 0,
+                            nullptr,
+                            block.out_stride};
       const bool is_transposed = block.b.column_stride != 1;
       if (is_transposed || (strip.b_stride > width && block.m > kTileRows)) {
         if (is_transposed) reals.transpose(strip.b, block.b.column_stride, strip.columns, strip.depth, panel, width);
-        for (int64_t i = 0; i < strip.depth && !is_transposed; ++i) std::copy_n(strip.b + i * strip.b_stride, strip.columns, panel + i * width);
+        for (int64_t i = 0; i < strip.depth && !is_transposed; ++i)
+          std::copy_n(strip.b + i * strip.b_stride, strip.columns, panel + i * width);
         strip.b = panel;
         strip.b_stride = width;
       }
@@ -132,11 +155,14 @@ const char* real_product(const ProductCall& call) {
   const RealKernels<T>& reals = kernels().reals->of<T>();
   const EigenKernels<T>& eigen = kernels().eigen->of<T>();
   if (call.n == 1 || (call.m == 1 && call.b.column_stride != 1)) {
-    for_each_block<T>(call, kVectorBlock, [&](const BlockProduct<T>& block, const T* bias) { vector_block(eigen, block, bias, call.n > 1); });
+    for_each_block<T>(call, kVectorBlock, [&](const BlockProduct<T>& block, const T* bias) {
+      vector_block(eigen, block, bias, call.n > 1);
+    });
     return "eigen-vector";
   }
   if (call.k * call.n <= kMostForTiles || call.m <= 4 * kTileRows) {
-    for_each_block<T>(call, kTiledBlock, [&](const BlockProduct<T>& block, const T* bias) { tiled_block(reals, block, bias); });
+    for_each_block<T>(call, kTiledBlock,
+                      [&](const BlockProduct<T>& block, const T* bias) { tiled_block(reals, block, bias); });
     return "tiles";
   }
   for_each_block<T>(call, kEigenBlock, [&](const BlockProduct<T>& block, const T* bias) {

@@ -26,7 +26,8 @@ class Summation {
   using Total = std::conditional_t<kReal, double, uint64_t>;
 
  public:
-  explicit Summation(const SumCall& call) : in_(static_cast<const T*>(call.in.data)), out_(static_cast<T*>(call.out)), divisor_(call.divisor) {
+  explicit Summation(const SumCall& call)
+      : in_(static_cast<const T*>(call.in.data)), out_(static_cast<T*>(call.out)), divisor_(call.divisor) {
     const Layout whole{call.sizes, IntArrayRef(call.in.strides, call.sizes.size()), 0};
     const Layout kept = dims_of(whole, ~call.reduced), reduced = dims_of(whole, call.reduced);
     const Layout ordered = permuted(reduced, dims_by_stride(reduced));
@@ -39,7 +40,8 @@ class Summation {
   void run() const {
     const int64_t results = results_.numel(), terms = terms_.numel();
     const int64_t groups = results / row_length_ * groups_per_row_;
-    const int64_t cuts = std::clamp<int64_t>(terms * (results / groups) / kParallelElements, 1, std::min(terms, ceil_div(kWantedTasks, groups)));
+    const int64_t cuts = std::clamp<int64_t>(terms * (results / groups) / kParallelElements, 1,
+                                             std::min(terms, ceil_div(kWantedTasks, groups)));
     if (cuts == 1) {
       const int64_t parts = std::min(groups, parts_for(results * terms));
       return parallel_for(parts, true, [&](int64_t part) {

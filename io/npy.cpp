@@ -14,7 +14,8 @@ namespace {
 // Before anything is allocated for it.
 void check_size(const InputFile& file, const NpyHeader& header) {
   const IntArrayRef shape = header.shape;
-  if (shape.size() > kMaxRank) file.refuse("the array has {} dims, and a tensor has at most {}", shape.size(), kMaxRank);
+  if (shape.size() > kMaxRank)
+    file.refuse("the array has {} dims, and a tensor has at most {}", shape.size(), kMaxRank);
   int64_t numel = 0;
   try {
     numel = checked_numel(shape);
@@ -24,8 +25,9 @@ void check_size(const InputFile& file, const NpyHeader& header) {
   const int64_t bytes = numel * header.type.bytes;
   file.expect(bytes, "the data");
   if (file.remaining() > bytes) {
-    file.refuse("{} bytes follow the array of shape {}: the header is damaged, or several arrays were saved in one file",
-                file.remaining() - bytes, shape);
+    file.refuse(
+        "{} bytes follow the array of shape {}: the header is damaged, or several arrays were saved in one file",
+        file.remaining() - bytes, shape);
   }
 }
 

@@ -110,7 +110,8 @@ class DictReader {
   start += file.read_text(std::min<int64_t>(file.remaining(), 32), "the start");
   if (start.starts_with("PK")) file.refuse("it is a zip archive (.npz, or a PyTorch checkpoint), not a .npy file");
   if (start.starts_with("\x1f\x8b")) file.refuse("it is compressed with gzip, and not a .npy file; unpack it first");
-  if (start.starts_with("version https://git-lfs")) file.refuse("it is a Git LFS pointer; fetch the data with `git lfs pull`");
+  if (start.starts_with("version https://git-lfs"))
+    file.refuse("it is a Git LFS pointer; fetch the data with `git lfs pull`");
   if (start.starts_with('\x80')) file.refuse("it is a Python pickle, not a .npy file");
   file.refuse("it is not a .npy file: it does not start with \\x93NUMPY");
 }
@@ -139,12 +140,13 @@ std::string npy_header_for(ScalarType dtype, IntArrayRef shape) {
   const char order = size_of(dtype) == 1 ? '|' : kBigEndian ? '>' : '<';
   const char kind = dtype == kBool ? 'b' : dtype == kUInt8 ? 'u' : is_floating(dtype) ? 'f' : 'i';
   const std::string sizes = to_text(shape);
-  std::string dict = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}{}), }}", order, kind, size_of(dtype),
-                                 sizes.substr(1, sizes.size() - 2), shape.size() == 1 ? "," : "");
+  std::string dict = fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}{}), }}", order, kind,
+                                 size_of(dtype), sizes.substr(1, sizes.size() - 2), shape.size() == 1 ? "," : "");
   const int64_t prefix = std::ssize(kMagic) + 4;
   dict.resize(static_cast<size_t>(round_up(prefix + std::ssize(dict) + 1, kAlignment) - prefix), ' ');
   dict.back() = '\n';
-  const std::string version_and_length = {1, 0, static_cast<char>(dict.size() % 256), static_cast<char>(dict.size() / 256)};
+  const std::string version_and_length = {1, 0, static_cast<char>(dict.size() % 256),
+                                          static_cast<char>(dict.size() / 256)};
   return std::string(kMagic) + version_and_length + dict;
 }
 

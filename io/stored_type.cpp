@@ -14,7 +14,8 @@ constexpr int64_t kChunkElements = 1 << 16;
 float from_float16(uint16_t bits) {
   const int exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
   float size = fraction == 0 ? std::numeric_limits<float>::infinity() : std::numeric_limits<float>::quiet_NaN();
-  if (exponent < 0x1F) size = std::ldexp(static_cast<float>(exponent == 0 ? 2 * fraction : fraction + 0x400), exponent - 25);
+  if (exponent < 0x1F)
+    size = std::ldexp(static_cast<float>(exponent == 0 ? 2 * fraction : fraction + 0x400), exponent - 25);
   return (bits & 0x8000) != 0 ? -size : size;
 }
 
@@ -44,7 +45,9 @@ void read_as(InputFile& file, bool swapped, const TensorImpl& out) {
   });
 }
 
-void read_float16(InputFile& file, bool swapped, const TensorImpl& out) { read_as<uint16_t, float>(file, swapped, out, from_float16); }
+void read_float16(InputFile& file, bool swapped, const TensorImpl& out) {
+  read_as<uint16_t, float>(file, swapped, out, from_float16);
+}
 
 struct Reader {
   char kind;
@@ -63,7 +66,8 @@ constexpr Reader kReaders[] = {
 };
 
 const Reader* reader_for(char kind, int bytes) {
-  return std::ranges::find_if(kReaders, [&](const Reader& reader) { return reader.kind == kind && reader.bytes == bytes; });
+  return std::ranges::find_if(kReaders,
+                              [&](const Reader& reader) { return reader.kind == kind && reader.bytes == bytes; });
 }
 
 }  // namespace

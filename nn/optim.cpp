@@ -38,7 +38,8 @@ Optimizer::Optimizer(const char* name, std::vector<Tensor> parameters, CallSite 
     const Tensor& parameter = parameters_[i];
     if (!parameter.defined()) fail("parameter {} is undefined", i);
     if (!parameter.is_floating_point()) fail("parameter {} must be floating-point, got {}", i, parameter.dtype());
-    if (!parameter.is_leaf()) fail("parameter {} is the result of an op and would get no grad(); call requires_grad_() last", i);
+    if (!parameter.is_leaf())
+      fail("parameter {} is the result of an op and would get no grad(); call requires_grad_() last", i);
     if (!seen.insert(&impl(parameter)).second) fail("parameter {} is in the list twice", i);
   }
 }
@@ -53,7 +54,8 @@ void Optimizer::step(CallSite site) {
     check_write(parameter, false);
     check_same_device(impl(parameter), impl(gradient));
     if (gradient.sizes() != parameter.sizes() || gradient.dtype() != parameter.dtype()) {
-      fail("parameter {} is {} {}, but its grad() is {} {}", i, parameter.dtype(), parameter.sizes(), gradient.dtype(), gradient.sizes());
+      fail("parameter {} is {} {}, but its grad() is {} {}", i, parameter.dtype(), parameter.sizes(), gradient.dtype(),
+           gradient.sizes());
     }
   }
   for (size_t i = 0; i < parameters_.size(); ++i) {
@@ -103,12 +105,14 @@ Adam::Adam(std::vector<Tensor> parameters, AdamOptions options, CallSite site)
   check_not_negative("eps", options_.eps());
   check_not_negative("weight_decay", options_.weight_decay());
   const auto [beta1, beta2] = options_.betas();
-  if (!(beta1 >= 0 && beta1 < 1 && beta2 >= 0 && beta2 < 1)) fail("betas must be in [0, 1), got {} and {}", beta1, beta2);
+  if (!(beta1 >= 0 && beta1 < 1 && beta2 >= 0 && beta2 < 1))
+    fail("betas must be in [0, 1), got {} and {}", beta1, beta2);
 }
 
 void Adam::update(size_t index, const Tensor& parameter, const Tensor& gradient) {
   Moments& state = moments_[index];
-  if (state.steps == 0) state = {0, zeros_after(parameter), zeros_after(parameter), options_.amsgrad() ? zeros_after(parameter) : Tensor()};
+  if (state.steps == 0)
+    state = {0, zeros_after(parameter), zeros_after(parameter), options_.amsgrad() ? zeros_after(parameter) : Tensor()};
   const Tensor g = plus_scaled(gradient, parameter, options_.weight_decay());
   const auto [beta1, beta2] = options_.betas();
   const auto steps = static_cast<double>(++state.steps);
@@ -118,7 +122,8 @@ void Adam::update(size_t index, const Tensor& parameter, const Tensor& gradient)
   // Both bias corrections are folded into the two constants.
   const double root = std::sqrt(1 - std::pow(beta2, steps));
   const double rate = options_.lr() * root / (1 - std::pow(beta1, steps));
-  raw::map<functors::AdamStep>(parameter, {parameter, state.mean, options_.amsgrad() ? state.peak_square : state.square, rate, options_.eps() * root});
+  raw::map<functors::AdamStep>(parameter, {parameter, state.mean, options_.amsgrad() ? state.peak_square : state.square,
+                                           rate, options_.eps() * root});
 }
 
 }  // namespace tapewatch::optim

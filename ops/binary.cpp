@@ -16,11 +16,13 @@ Tensor add_into(const Tensor* target, const Tensor& a, const Other& b, Scalar al
     return subtract ? apply<f::Sub>(target, a, b) : apply<f::Add>(target, a, b);
   }
   const ScalarType dtype = promoted_dtype({a, b});
-  if (alpha.isFloatingPoint() && !is_floating(dtype)) fail("alpha must be an integer for {} operands, got {}", dtype, alpha);
+  if (alpha.isFloatingPoint() && !is_floating(dtype))
+    fail("alpha must be an integer for {} operands, got {}", dtype, alpha);
   if (alpha.toDouble() == 1 && subtract) return apply<f::Sub>(target, a, b);
   if (alpha.toDouble() == 1) return dtype == kBool ? apply<f::Maximum>(target, a, b) : apply<f::Add>(target, a, b);
   if (dtype == kBool) fail("alpha must be 1 for bool operands, got {}", alpha);
-  if (subtract) alpha = is_floating(dtype) ? Scalar(-alpha.toDouble()) : Scalar(0 - static_cast<uint64_t>(alpha.toLong()));
+  if (subtract)
+    alpha = is_floating(dtype) ? Scalar(-alpha.toDouble()) : Scalar(0 - static_cast<uint64_t>(alpha.toLong()));
   return apply<f::AddScaled>(target, a, b, alpha);
 }
 
@@ -52,26 +54,26 @@ Tensor on_masks(const char* op, CallSite site, const Masks&... masks) {
 }  // namespace
 
 // The function and the method, for one type of second operand.
-#define TW_BINARY_WITH(Other, name, Functor) \
+#define TW_BINARY_WITH(Other, name, Functor)                                                                  \
   Tensor name(const Tensor& a, Other b, CallSite site) { return elementwise<f::Functor>(#name, site, a, b); } \
   Tensor Tensor::name(Other other, CallSite site) const { return tapewatch::name(*this, other, site); }
 #define TW_BINARY(name, Functor) TW_BINARY_WITH(const Tensor&, name, Functor)
 #define TW_BINARY_OR_SCALAR(name, Functor) TW_BINARY(name, Functor) TW_BINARY_WITH(Scalar, name, Functor)
-#define TW_IN_PLACE(Other, name, Functor) \
-  Tensor Tensor::name(Other other, CallSite site) const { \
+#define TW_IN_PLACE(Other, name, Functor)                               \
+  Tensor Tensor::name(Other other, CallSite site) const {               \
     return elementwise_in_place<f::Functor>(#name, site, *this, other); \
   }
-#define TW_SUM(Other, name, subtract) \
-  Tensor name(const Tensor& a, Other b, Scalar alpha, CallSite site) { \
-    const OpCall call(#name, site, a, b); \
-    return add_into(nullptr, a, b, alpha, subtract); \
-  } \
-  Tensor Tensor::name(Other other, Scalar alpha, CallSite site) const { \
-    return tapewatch::name(*this, other, alpha, site); \
-  } \
+#define TW_SUM(Other, name, subtract)                                      \
+  Tensor name(const Tensor& a, Other b, Scalar alpha, CallSite site) {     \
+    const OpCall call(#name, site, a, b);                                  \
+    return add_into(nullptr, a, b, alpha, subtract);                       \
+  }                                                                        \
+  Tensor Tensor::name(Other other, Scalar alpha, CallSite site) const {    \
+    return tapewatch::name(*this, other, alpha, site);                     \
+  }                                                                        \
   Tensor Tensor::name##_(Other other, Scalar alpha, CallSite site) const { \
-    const OpCall call(#name "_", site, *this, other); \
-    return add_into(this, *this, other, alpha, subtract); \
+    const OpCall call(#name "_", site, *this, other);                      \
+    return add_into(this, *this, other, alpha, subtract);                  \
   }
 
 TW_SUM(const Tensor&, add, false)

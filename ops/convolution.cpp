@@ -20,7 +20,8 @@ using Arrays = std::array<Tensor, 3>;
 Dims sizes_of(Role role, const ConvShape& shape) {
   Dims sizes = role == kWeight ? Dims{shape.out_channels, shape.in_channels / shape.groups}
                                : Dims{shape.batch, role == kInput ? shape.in_channels : shape.out_channels};
-  for (const ConvAxis& axis : shape.axes) sizes.push_back(role == kInput ? axis.in : role == kWeight ? axis.kernel : axis.out);
+  for (const ConvAxis& axis : shape.axes)
+    sizes.push_back(role == kInput ? axis.in : role == kWeight ? axis.kernel : axis.out);
   return sizes;
 }
 
@@ -37,8 +38,8 @@ void launch(Role wanted, const ConvShape& shape, Arrays arrays, const Tensor& bi
   const Tensor dense_bias = bias.defined() ? raw::contiguous(bias) : bias;
   constexpr std::array kPasses = {ConvPass::InputGradient, ConvPass::WeightGradient, ConvPass::Forward};
   const TensorImpl &x = impl(arrays[kInput]), &w = impl(arrays[kWeight]), &y = impl(arrays[kOutput]);
-  note_algorithm(x.backend().convolve(
-      {kPasses[wanted], x.dtype, shape, x.data(), w.data(), y.data(), bias.defined() ? impl(dense_bias).data() : nullptr}));
+  note_algorithm(x.backend().convolve({kPasses[wanted], x.dtype, shape, x.data(), w.data(), y.data(),
+                                       bias.defined() ? impl(dense_bias).data() : nullptr}));
   count_work(2 * y.numel * (w.numel / shape.out_channels), bytes);
 }
 
@@ -87,12 +88,18 @@ ConvShape checked_shape(IntArrayRef x, IntArrayRef w, IntArrayRef stride, IntArr
   ConvShape shape{x[0], x[1], w[0], groups, {}};
   for (int d = 0; d < 3; ++d) {
     ConvAxis& axis = shape.axes[d];
-    axis = {x[2 + d], 0, w[2 + d], on_axis(stride, d, "stride", 1), on_axis(padding, d, "padding", 0), on_axis(dilation, d, "dilation", 1)};
+    axis = {x[2 + d],
+            0,
+            w[2 + d],
+            on_axis(stride, d, "stride", 1),
+            on_axis(padding, d, "padding", 0),
+            on_axis(dilation, d, "dilation", 1)};
     if (axis.kernel == 0) fail("the kernel of the weight {} is empty", w);
     const int64_t padded = checked_add(axis.in, checked_mul(2, axis.padding));
     const int64_t reach = checked_add(checked_mul(axis.dilation, axis.kernel - 1), 1);
     if (reach > padded) {
-      fail("the kernel {} with dilation {} is larger than the input {} with padding {}", w.slice(2), dilation, x.slice(2), padding);
+      fail("the kernel {} with dilation {} is larger than the input {} with padding {}", w.slice(2), dilation,
+           x.slice(2), padding);
     }
     axis.out = (padded - reach) / axis.stride + 1;
     // A step that is never taken may be of any size; kernels need not cope with that.
@@ -109,8 +116,10 @@ Tensor conv3d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
   const OpCall call("conv3d", site, x, weight);
   const int rank = checked(x, "the input").rank();
   if ((rank != 4 && rank != 5) || checked(weight, "the weight").rank() != 5) {
-    fail("needs an input [batch, in, D, H, W] or [in, D, H, W] and a weight [out, in / groups, KD, KH, KW], got shapes {} and {}",
-         x.sizes(), checked(weight, "the weight").sizes());
+    fail(
+        "needs an input [batch, in, D, H, W] or [in, D, H, W] and a weight [out, in / groups, KD, KH, KW], got shapes "
+        "{} and {}",
+        x.sizes(), checked(weight, "the weight").sizes());
   }
   if (!x.is_floating_point()) fail("needs floating-point tensors, got {}", x.dtype());
   Tensor input = rank == 4 ? x.unsqueeze(0) : x, filter = weight, offset = bias.value_or(Tensor());

@@ -23,9 +23,9 @@ inline TensorOptions options_like(const Tensor& like, TensorOptions options) {
 }  // namespace tapewatch::detail
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define TW_FACTORY_LIKE(name) \
+#define TW_FACTORY_LIKE(name)                                                    \
   Tensor name##_like(const Tensor& like, TensorOptions options, CallSite site) { \
-    const OpCall call(#name "_like", site, like); \
-    return name(like.sizes(), options_like(like, options)); \
+    const OpCall call(#name "_like", site, like);                                \
+    return name(like.sizes(), options_like(like, options));                      \
   }
 // NOLINTEND(bugprone-macro-parentheses)

@@ -21,8 +21,8 @@ struct Argument {
 struct GradientRule {
   functors::Gradient kind;
   MapKernel kernel;
-  int source_count;
-  int sources[kMaxMapInputs - 1];
+  uint8_t sources[kMaxMapInputs - 1];
+  unsigned source_set;
   // The same formula made of recorded ops. Takes the result's gradient, then the sources.
   Tensor (*compose)(const Tensor* inputs);
 };
@@ -31,51 +31,57 @@ struct GradientRule {
 struct ElementwiseRule {
   MapKernel kernel;
   functors::Domain domain;
-  int flops;
   GradientRule gradients[kMaxGradients];
 };
 
 template <class Formula>
 Tensor compose(const Tensor* inputs) {
-  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return Formula::apply(inputs[kIndex]...);
-  }(std::make_index_sequence<Formula::kArity>());
+  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) { return Formula::apply(inputs[kIndex]...); }
+  (std::make_index_sequence<Formula::kArity>());
 }
 
 template <class Functor, int kOperand>
 constexpr GradientRule gradient_rule() {
   using Formula = functors::Formula<Functor, 1 + kOperand>;
   using Rule = typename Formula::Rule;
-  GradientRule rule{Rule::kGradient, kMapKernel<Functor, 1 + kOperand>, Rule::kSourceCount, {}, nullptr};
-  for (int i = 0; i < Rule::kSourceCount; ++i) rule.sources[i] = Rule::kSources[i];
+  GradientRule rule{Rule::kGradient, kMapKernel<Functor, 1 + kOperand>, {}, 0, nullptr};
+  for (int i = 0; i < Rule::kSourceCount; ++i) {
+    rule.sources[i] = Rule::kSources[i];
+    rule.source_set |= 1U << Rule::kSources[i];
+  }
   if constexpr (Formula::kExists) rule.compose = compose<Formula>;
   return rule;
 }
 
 template <class Functor>
-inline constexpr ElementwiseRule kRule = {kMapKernel<Functor>, Functor::kDomain, Functor::kFlops,
-                                          {gradient_rule<Functor, 0>(), gradient_rule<Functor, 1>(), gradient_rule<Functor, 2>()}};
+inline constexpr ElementwiseRule kRule = {
+    kMapKernel<Functor>,
+    Functor::kDomain,
+    {gradient_rule<Functor, 0>(), gradient_rule<Functor, 1>(), gradient_rule<Functor, 2>()}};
+
+template <size_t kCount>
+using Arguments = std::array<Argument, kCount>;
 
 // Writes into `target` and returns it, if there is one.
 template <size_t kCount>
-Tensor run_elementwise(const ElementwiseRule& rule, const std::array<Argument, kCount>& arguments, const Tensor* target);
+Tensor run_elementwise(const ElementwiseRule& rule, const Arguments<kCount>& arguments, const Tensor* target);
 
 // For use inside an OpCall.
-template <class Functor, class... Arguments>
-Tensor apply(const Tensor* target, const Arguments&... arguments) {
-  static_assert(sizeof...(Arguments) == Functor::kArity);
-  return run_elementwise<sizeof...(Arguments)>(kRule<Functor>, {Argument(arguments)...}, target);
+template <class Functor, class... Operands>
+Tensor apply(const Tensor* target, const Operands&... arguments) {
+  static_assert(sizeof...(Operands) == Functor::kArity);
+  return run_elementwise<sizeof...(Operands)>(kRule<Functor>, {Argument(arguments)...}, target);
 }
 
 // A whole op.
-template <class Functor, class... Arguments>
-Tensor elementwise(const char* op, CallSite site, const Arguments&... arguments) {
+template <class Functor, class... Operands>
+Tensor elementwise(const char* op, CallSite site, const Operands&... arguments) {
   const OpCall call(op, site, arguments...);
   return apply<Functor>(nullptr, arguments...);
 }
 
-template <class Functor, class... Arguments>
-Tensor elementwise_in_place(const char* op, CallSite site, const Tensor& target, const Arguments&... others) {
+template <class Functor, class... Operands>
+Tensor elementwise_in_place(const char* op, CallSite site, const Tensor& target, const Operands&... others) {
   const OpCall call(op, site, target, others...);
   return apply<Functor>(&target, target, others...);
 }

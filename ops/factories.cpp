@@ -24,7 +24,8 @@ int64_t sequence_length(Scalar start, Scalar end, Scalar step, bool reals) {
   if (!std::isfinite(low) || !std::isfinite(high) || !std::isfinite(stride) || stride == 0) {
     fail("needs finite bounds and a step that is not 0, got start {}, end {}, step {}", start, end, step);
   }
-  const bool backwards = reals ? (high - low) * stride < 0 : end.toLong() != start.toLong() && (end.toLong() < start.toLong()) != (stride < 0);
+  const bool backwards = reals ? (high - low) * stride < 0
+                               : end.toLong() != start.toLong() && (end.toLong() < start.toLong()) != (stride < 0);
   if (backwards) fail("a step of {} leads away from {} when it starts at {}", step, end, start);
   const double length = std::ceil((high - low) / stride);
   if (!(length < 0x1p62)) fail("the size overflows for start {}, end {}, step {}", start, end, step);
@@ -93,7 +94,9 @@ Tensor full_like(const Tensor& like, Scalar value, TensorOptions options, CallSi
 }
 
 Tensor arange(Scalar end, TensorOptions options, CallSite site) { return arange(0, end, 1, options, site); }
-Tensor arange(Scalar start, Scalar end, TensorOptions options, CallSite site) { return arange(start, end, 1, options, site); }
+Tensor arange(Scalar start, Scalar end, TensorOptions options, CallSite site) {
+  return arange(start, end, 1, options, site);
+}
 
 Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options, CallSite site) {
   const OpCall call("arange", site);
@@ -104,13 +107,15 @@ Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options, Call
     if (out.dtype == kBool) fail("cannot count in bool");
     if (length == 0) return;
     check_fits(start, out.dtype);
-    if (out.dtype != kInt64 || reals) check_fits(start.toDouble() + static_cast<double>(length - 1) * step.toDouble(), out.dtype);
+    if (out.dtype != kInt64 || reals)
+      check_fits(start.toDouble() + static_cast<double>(length - 1) * step.toDouble(), out.dtype);
     out.backend().sequence(out.data(), out.dtype, length, start, step);
     count_work(0, out.bytes());
   });
 }
 
-Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, Deleter deleter, TensorOptions options, CallSite site) {
+Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, Deleter deleter, TensorOptions options,
+                 CallSite site) {
   const Frame frame("from_blob", site);
   const ScalarType dtype = options.dtype();
   const int64_t numel = checked_numel(sizes);
@@ -126,7 +131,8 @@ Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, Deleter del
 
   const Layout layout{sizes, strides, 0};
   const auto bytes = static_cast<size_t>(layout.span() * size_of(dtype));
-  const Tensor result = alias(Storage::borrow(backend_for(options.device()), data, bytes, std::move(deleter)), dtype, layout);
+  const Tensor result =
+      alias(Storage::borrow(backend_for(options.device()), data, bytes, std::move(deleter)), dtype, layout);
   return result.requires_grad_(options.requires_grad());
 }
 

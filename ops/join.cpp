@@ -22,7 +22,8 @@ class ConcatenationNode final : public Node {
       if (numel_of(pass.input_spec(i).sizes()) == 0) {
         pass.set_zero(i);
       } else {
-        pass.set(i, stacked_ ? pass.grad().select(dim_, starts_[i]) : pass.grad().slice(dim_, starts_[i], starts_[i + 1]));
+        pass.set(i,
+                 stacked_ ? pass.grad().select(dim_, starts_[i]) : pass.grad().slice(dim_, starts_[i], starts_[i + 1]));
       }
     }
   }
@@ -57,7 +58,8 @@ Tensor concatenate(TensorList tensors, IntArrayRef sizes, int dim, bool stacked,
   if (tape.recording && std::ranges::any_of(tensors, needs_gradient)) {
     pool::Vector<const Tensor*> inputs;
     for (const Tensor& tensor : tensors) inputs.push_back(&tensor);
-    attach(Node::make<ConcatenationNode>(*tape.origin, {inputs.size()}, dim, stacked, std::move(starts)), result, inputs, {});
+    attach(Node::make<ConcatenationNode>(*tape.origin, {inputs.size()}, dim, stacked, std::move(starts)), result,
+           inputs, {});
   }
   return result;
 }
@@ -94,7 +96,8 @@ Tensor stack(TensorList tensors, int64_t dim, CallSite site) {
   Dims sizes = tensors[0].sizes();
   pool::Vector<int64_t> starts = {0};
   for (size_t i = 0; i < tensors.size(); ++i) {
-    if (tensors[i].sizes() != sizes) fail("tensor {} has shape {}, but tensor 0 has shape {}", i, tensors[i].sizes(), sizes);
+    if (tensors[i].sizes() != sizes)
+      fail("tensor {} has shape {}, but tensor 0 has shape {}", i, tensors[i].sizes(), sizes);
     starts.push_back(starts.back() + 1);
   }
   const int d = wrap_dim(dim, sizes.size() + 1);

@@ -103,16 +103,20 @@ void check_factors(Tensor& a, Tensor& b, int rank) {
   if (rank > 0 && (left.rank() != rank || right.rank() != rank)) {
     fail("needs two tensors of {} dims, got shapes {} and {}", rank, left.sizes(), right.sizes());
   }
-  if (left.rank() == 0 || right.rank() == 0) fail("needs at least 1 dim, got shapes {} and {}", left.sizes(), right.sizes());
+  if (left.rank() == 0 || right.rank() == 0)
+    fail("needs at least 1 dim, got shapes {} and {}", left.sizes(), right.sizes());
   const int64_t inner = right.layout.sizes[std::max(right.rank() - 2, 0)];
   if (left.layout.sizes.back() != inner) {
-    fail("shapes {} and {} cannot be multiplied: {} is not {}", left.sizes(), right.sizes(), left.sizes().back(), inner);
+    fail("shapes {} and {} cannot be multiplied: {} is not {}", left.sizes(), right.sizes(), left.sizes().back(),
+         inner);
   }
   if (left.dtype == kBool) fail("is not defined for bool tensors; convert them with to()");
   unify_operands({&a, &b});
 }
 
-IntArrayRef leading(const Tensor& tensor, size_t without) { return tensor.sizes().slice(0, tensor.sizes().size() - without); }
+IntArrayRef leading(const Tensor& tensor, size_t without) {
+  return tensor.sizes().slice(0, tensor.sizes().size() - without);
+}
 
 // The rows of `x`, in any number of leading dims, times one matrix.
 Tensor rows_times(const Tensor& x, Factor matrix, const Tensor& bias, const PartNames& names) {
@@ -172,7 +176,8 @@ Tensor Tensor::matmul(const Tensor& other, CallSite site) const {
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias, CallSite site) {
   const OpCall call("linear", site, x, weight);
   Tensor input = x, matrix = weight, offset = bias.value_or(Tensor());
-  if (checked(x, "the input").rank() == 0 || checked(weight, "the weight").rank() != 2 || x.size(-1) != weight.size(1)) {
+  if (checked(x, "the input").rank() == 0 || checked(weight, "the weight").rank() != 2 ||
+      x.size(-1) != weight.size(1)) {
     fail("needs an input [..., in] and a weight [out, in], got shapes {} and {}", x.sizes(), weight.sizes());
   }
   if (x.dtype() == kBool) fail("is not defined for bool tensors; convert them with to()");

@@ -64,7 +64,8 @@ TW_FACTORY_LIKE(randn)
 
 Tensor Tensor::uniform_(double low, double high, CallSite site) const {
   const OpCall call("uniform_", site, *this);
-  if (!(low <= high) || !std::isfinite(high - low)) fail("needs finite bounds with low <= high, got {} and {}", low, high);
+  if (!(low <= high) || !std::isfinite(high - low))
+    fail("needs finite bounds with low <= high, got {} and {}", low, high);
   overwrite(*this, [&] { draw(*this, Distribution::Uniform, low, high); });
   return *this;
 }

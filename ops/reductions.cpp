@@ -61,14 +61,15 @@ Tensor mean_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<Sc
 
 }  // namespace
 
-#define TW_REDUCTION(name) \
-  Tensor Tensor::name(CallSite site) const { return name##_of(*this, {}, false, {}, site); } \
-  Tensor Tensor::name(ScalarType dtype, CallSite site) const { return name##_of(*this, {}, false, dtype, site); } \
+#define TW_REDUCTION(name)                                                                                            \
+  Tensor Tensor::name(CallSite site) const { return name##_of(*this, {}, false, {}, site); }                          \
+  Tensor Tensor::name(ScalarType dtype, CallSite site) const { return name##_of(*this, {}, false, dtype, site); }     \
   Tensor Tensor::name(OptionalIntArrayRef dims, bool keepdim, std::optional<ScalarType> dtype, CallSite site) const { \
-    return name##_of(*this, dims.values(), keepdim, dtype, site); \
-  } \
-  Tensor Tensor::name(std::initializer_list<int64_t> dims, bool keepdim, std::optional<ScalarType> dtype, CallSite site) const { \
-    return name##_of(*this, dims, keepdim, dtype, site); \
+    return name##_of(*this, dims.values(), keepdim, dtype, site);                                                     \
+  }                                                                                                                   \
+  Tensor Tensor::name(std::initializer_list<int64_t> dims, bool keepdim, std::optional<ScalarType> dtype,             \
+                      CallSite site) const {                                                                          \
+    return name##_of(*this, dims, keepdim, dtype, site);                                                              \
   }
 
 TW_REDUCTION(sum)

@@ -19,7 +19,8 @@ Dims resolved_sizes(IntArrayRef wanted, const TensorImpl& x) {
     if (known == 0) fail("the -1 in {} could be any size, because another size is 0", wanted);
     *open = x.numel / known;
   }
-  if (checked_numel(sizes) != x.numel) fail("shape {} does not fit the {} elements of shape {}", wanted, x.numel, x.sizes());
+  if (checked_numel(sizes) != x.numel)
+    fail("shape {} does not fit the {} elements of shape {}", wanted, x.numel, x.sizes());
   return sizes;
 }
 
@@ -46,7 +47,8 @@ Tensor Tensor::view(IntArrayRef sizes, CallSite site) const {
   const OpCall call("view", site, *this);
   Tensor result = try_view(*this, resolved_sizes(sizes, checked(*this)));
   if (!result.defined()) {
-    fail("shape {} with strides {} cannot be viewed as {}; use reshape(), which copies", impl_->sizes(), strides(), sizes);
+    fail("shape {} with strides {} cannot be viewed as {}; use reshape(), which copies", impl_->sizes(), strides(),
+         sizes);
   }
   return result;
 }
@@ -130,8 +132,11 @@ Tensor Tensor::expand(IntArrayRef sizes, CallSite site) const {
     if (target[d] == -1) target[d] = x.layout.sizes[d - lead];
   }
   checked_numel(target);
-  if (!broadcasts_to(x.sizes(), target)) fail("shape {} cannot be expanded to {}: only sizes of 1 grow", x.sizes(), sizes);
-  return make_view(*this, [&](const Layout& layout) { return Layout{target, broadcast_strides(layout, target), layout.offset}; });
+  if (!broadcasts_to(x.sizes(), target))
+    fail("shape {} cannot be expanded to {}: only sizes of 1 grow", x.sizes(), sizes);
+  return make_view(*this, [&](const Layout& layout) {
+    return Layout{target, broadcast_strides(layout, target), layout.offset};
+  });
 }
 
 }  // namespace tapewatch

@@ -9,9 +9,9 @@ using namespace detail;
 namespace {
 
 // A chosen number becomes an element, so it must not wrap around.
-template <class Functor, class... Arguments>
-Tensor choose(const Tensor* target, const Arguments&... operands) {
-  const std::array<Argument, sizeof...(operands)> arguments = {operands...};
+template <class Functor, class... Operands>
+Tensor choose(const Tensor* target, const Operands&... operands) {
+  const Arguments<sizeof...(operands)> arguments = {operands...};
   const ScalarType dtype = promoted_dtype(arguments, kMapKernel<Functor>.mask_inputs);
   for (const Argument& argument : arguments) {
     if (argument.tensor == nullptr && !is_floating(dtype)) check_fits(argument.number, dtype);
@@ -34,7 +34,8 @@ Tensor clamp_with(const Tensor* target, const Tensor& x, const Bound* low, const
 }
 
 Tensor clamp_to_numbers(const Tensor* target, const Tensor& x, std::optional<Scalar> low, std::optional<Scalar> high) {
-  return clamp_with<functors::ClampMin, functors::ClampMax, functors::Clamp>(target, x, low ? &*low : nullptr, high ? &*high : nullptr);
+  return clamp_with<functors::ClampMin, functors::ClampMax, functors::Clamp>(target, x, low ? &*low : nullptr,
+                                                                             high ? &*high : nullptr);
 }
 
 // masked_fill keeps the tensor's dtype, so the value takes no part in promotion.
@@ -46,11 +47,19 @@ Scalar as_element_of(const Tensor& x, Scalar value) {
 
 }  // namespace
 
-Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b, CallSite site) { return run_where(condition, a, b, site); }
-Tensor where(const Tensor& condition, const Tensor& a, Scalar b, CallSite site) { return run_where(condition, a, b, site); }
-Tensor where(const Tensor& condition, Scalar a, const Tensor& b, CallSite site) { return run_where(condition, a, b, site); }
+Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b, CallSite site) {
+  return run_where(condition, a, b, site);
+}
+Tensor where(const Tensor& condition, const Tensor& a, Scalar b, CallSite site) {
+  return run_where(condition, a, b, site);
+}
+Tensor where(const Tensor& condition, Scalar a, const Tensor& b, CallSite site) {
+  return run_where(condition, a, b, site);
+}
 Tensor where(const Tensor& condition, Scalar a, Scalar b, CallSite site) { return run_where(condition, a, b, site); }
-Tensor Tensor::where(const Tensor& condition, const Tensor& other, CallSite site) const { return run_where(condition, *this, other, site); }
+Tensor Tensor::where(const Tensor& condition, const Tensor& other, CallSite site) const {
+  return run_where(condition, *this, other, site);
+}
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value, CallSite site) {
   const OpCall call("masked_fill", site, x, mask);
@@ -63,8 +72,12 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value, Cal
   return apply<functors::Where>(nullptr, mask, value.to(checked(x).dtype), x);
 }
 
-Tensor Tensor::masked_fill(const Tensor& mask, Scalar value, CallSite site) const { return tapewatch::masked_fill(*this, mask, value, site); }
-Tensor Tensor::masked_fill(const Tensor& mask, const Tensor& value, CallSite site) const { return tapewatch::masked_fill(*this, mask, value, site); }
+Tensor Tensor::masked_fill(const Tensor& mask, Scalar value, CallSite site) const {
+  return tapewatch::masked_fill(*this, mask, value, site);
+}
+Tensor Tensor::masked_fill(const Tensor& mask, const Tensor& value, CallSite site) const {
+  return tapewatch::masked_fill(*this, mask, value, site);
+}
 
 Tensor Tensor::masked_fill_(const Tensor& mask, Scalar value, CallSite site) const {
   const OpCall call("masked_fill_", site, *this, mask);
@@ -82,8 +95,12 @@ Tensor clamp(const Tensor& x, const std::optional<Tensor>& min, const std::optio
   return clamp_with<functors::Maximum, functors::Minimum, functors::ClampBetween>(nullptr, x, given(min), given(max));
 }
 
-Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) const { return tapewatch::clamp(*this, min, max, site); }
-Tensor Tensor::clamp(const std::optional<Tensor>& min, const std::optional<Tensor>& max, CallSite site) const { return tapewatch::clamp(*this, min, max, site); }
+Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) const {
+  return tapewatch::clamp(*this, min, max, site);
+}
+Tensor Tensor::clamp(const std::optional<Tensor>& min, const std::optional<Tensor>& max, CallSite site) const {
+  return tapewatch::clamp(*this, min, max, site);
+}
 
 Tensor Tensor::clamp_(std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) const {
   const OpCall call("clamp_", site, *this);

@@ -51,7 +51,8 @@ Tensor Tensor::select(int64_t dim, int64_t index, CallSite site) const {
   });
 }
 
-Tensor Tensor::slice(int64_t dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step, CallSite site) const {
+Tensor Tensor::slice(int64_t dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step,
+                     CallSite site) const {
   const OpCall call("slice", site, *this);
   const int d = dim_to_cut(*this, dim);
   return make_view(*this, [&](Layout layout) {

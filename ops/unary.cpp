@@ -10,10 +10,10 @@ using namespace detail;
 using namespace detail::functors;
 
 // The function and the method; then the same with the in-place method.
-#define TW_UNARY_RESULT(name, Functor) \
+#define TW_UNARY_RESULT(name, Functor)                                                         \
   Tensor name(const Tensor& x, CallSite site) { return elementwise<Functor>(#name, site, x); } \
   Tensor Tensor::name(CallSite site) const { return tapewatch::name(*this, site); }
-#define TW_UNARY(name, Functor) \
+#define TW_UNARY(name, Functor)  \
   TW_UNARY_RESULT(name, Functor) \
   Tensor Tensor::name##_(CallSite site) const { return elementwise_in_place<Functor>(#name "_", site, *this); }
 
@@ -72,12 +72,14 @@ Tensor gelu(const Tensor& x, std::string_view approximate, CallSite site) {
   fail(R"(approximate must be "none" or "tanh", got "{}")", printable(approximate));
 }
 
-Tensor nan_to_num(const Tensor& x, std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf,
-                  CallSite site) {
+Tensor nan_to_num(const Tensor& x, std::optional<double> nan, std::optional<double> posinf,
+                  std::optional<double> neginf, CallSite site) {
   const OpCall call("nan_to_num", site, x);
   if (!is_floating(checked(x).dtype)) return x.clone();
-  const double most = impl(x).dtype == kFloat32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
-  return apply<NanToNum>(nullptr, x, Scalar(nan.value_or(0)), Scalar(posinf.value_or(most)), Scalar(neginf.value_or(-most)));
+  const double most =
+      impl(x).dtype == kFloat32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+  return apply<NanToNum>(nullptr, x, Scalar(nan.value_or(0)), Scalar(posinf.value_or(most)),
+                         Scalar(neginf.value_or(-most)));
 }
 
 Tensor Tensor::nan_to_num(std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf,

@@ -40,7 +40,8 @@ std::optional<std::string> requested_path() {
   const std::string path = value != nullptr ? value : "";
   if (path.empty() || path == "0") return std::nullopt;
   static_cast<void>(std::atexit([] {
-    if (reports_made == 0) say("tapewatch: TAPEWATCH_PROFILE is set, but no thread that has ended ran a backward pass.\n");
+    if (reports_made == 0)
+      say("tapewatch: TAPEWATCH_PROFILE is set, but no thread that has ended ran a backward pass.\n");
   }));
   std::string absolute;
   if (path != "1") {
@@ -67,7 +68,8 @@ class ThreadProfile {
     const Report report = profiler_.report();
     if (report.backward_ms == 0) return;
     const int number = ++reports_made;
-    if (number == kMostReports + 1) say(fmt::format("tapewatch: only the first {} threads are reported.\n", kMostReports));
+    if (number == kMostReports + 1)
+      say(fmt::format("tapewatch: only the first {} threads are reported.\n", kMostReports));
     if (number > kMostReports) return;
     if (number > 1 && !path_.empty()) path_.insert(path_.rfind('.'), fmt::format(".{}", number));
     if (path_.empty() || !attempt([&] { write_report(report, path_); })) say(report.text());

@@ -10,7 +10,8 @@ namespace detail {
 
 ReportFormat format_of(const std::string& path) {
   std::string lower = path;
-  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
+  std::ranges::transform(lower, lower.begin(),
+                         [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
   if (lower.ends_with(".json")) return ReportFormat::Json;
   if (lower.ends_with(".txt")) return ReportFormat::Text;
   fail("the name \"{}\" must end in .json or .txt", printable(path));

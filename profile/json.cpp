@@ -10,15 +10,35 @@ std::string Report::json() const {
   constexpr int kVersion = 1;
   Json listed = Json::array();
   for (const Row& row : rows) {
-    listed.push_back({{"op", row.op}, {"part", row.part}, {"file", row.file}, {"line", row.line}, {"scope", row.scope},
-                      {"order", row.order}, {"shapes", row.shapes}, {"algorithm", row.algorithm}, {"calls", row.calls},
-                      {"nodes", row.nodes}, {"forward_ms", row.forward_ms}, {"backward_ms", row.backward_ms},
-                      {"flops", row.flops}, {"bytes", row.bytes}, {"step_backward_ms", row.step_backward_ms}});
+    listed.push_back({{"op", row.op},
+                      {"part", row.part},
+                      {"file", row.file},
+                      {"line", row.line},
+                      {"scope", row.scope},
+                      {"order", row.order},
+                      {"shapes", row.shapes},
+                      {"algorithm", row.algorithm},
+                      {"calls", row.calls},
+                      {"nodes", row.nodes},
+                      {"forward_ms", row.forward_ms},
+                      {"backward_ms", row.backward_ms},
+                      {"flops", row.flops},
+                      {"bytes", row.bytes},
+                      {"step_backward_ms", row.step_backward_ms}});
   }
-  const Json file = {{"format", "tapewatch-profile"}, {"version", kVersion}, {"device", device}, {"threads", threads},
-                     {"steps", steps}, {"steps_seen", steps_seen}, {"forward_ms", forward_ms}, {"backward_ms", backward_ms},
-                     {"first_forward_ms", first_forward_ms}, {"first_backward_ms", first_backward_ms},
-                     {"step_backward_ms", step_backward_ms}, {"rows", listed}, {"findings", Json::array()}};
+  const Json file = {{"format", "tapewatch-profile"},
+                     {"version", kVersion},
+                     {"device", device},
+                     {"threads", threads},
+                     {"steps", steps},
+                     {"steps_seen", steps_seen},
+                     {"forward_ms", forward_ms},
+                     {"backward_ms", backward_ms},
+                     {"first_forward_ms", first_forward_ms},
+                     {"first_backward_ms", first_backward_ms},
+                     {"step_backward_ms", step_backward_ms},
+                     {"rows", listed},
+                     {"findings", Json::array()}};
   // In ASCII, so that no name can act on a terminal that shows the file.
   return file.dump(1, ' ', true, Json::error_handler_t::replace) + "\n";
 }

@@ -1,6 +1,5 @@
 #include "tapewatch/profiler.h"
 
-
 #include "autograd/op_call.h"
 #include "profile/step_history.h"
 
@@ -28,7 +27,8 @@ class Profiler::Impl final : StepListener {
     StepHistory history = history_;
     lock.unlock();
     // A program that only calls grad(), or only runs forward, has ended no step.
-    if (history.steps_seen() == 0 && timer_->runs_on_this_thread() && !timer_->rows().empty()) history.end_step(*timer_);
+    if (history.steps_seen() == 0 && timer_->runs_on_this_thread() && !timer_->rows().empty())
+      history.end_step(*timer_);
     return history.report(timer_->clock().milliseconds_per_tick());
   }
 

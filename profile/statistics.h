@@ -18,6 +18,8 @@ inline double quantile(std::vector<double> values, double fraction) {
 inline double median(const std::vector<double>& values) { return quantile(values, 0.5); }
 
 // Half the distance between the quartiles.
-inline double spread(const std::vector<double>& values) { return (quantile(values, 0.75) - quantile(values, 0.25)) / 2; }
+inline double spread(const std::vector<double>& values) {
+  return (quantile(values, 0.75) - quantile(values, 0.25)) / 2;
+}
 
 }  // namespace tapewatch::detail

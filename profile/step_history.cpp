@@ -10,12 +10,17 @@
 namespace tapewatch::detail {
 
 StepHistory::Counts StepHistory::Counts::of(const TimerRow& row) {
-  return {row.forward.ticks, row.backward.ticks, row.forward.runs, row.backward.runs, row.backward.flops, row.backward.bytes};
+  return {row.forward.ticks, row.backward.ticks, row.forward.runs,
+          row.backward.runs, row.backward.flops, row.backward.bytes};
 }
 
 StepHistory::Counts StepHistory::Counts::operator-(const Counts& earlier) const {
-  return {forward_ticks - earlier.forward_ticks, backward_ticks - earlier.backward_ticks, calls - earlier.calls,
-          nodes - earlier.nodes, flops - earlier.flops, bytes - earlier.bytes};
+  return {forward_ticks - earlier.forward_ticks,
+          backward_ticks - earlier.backward_ticks,
+          calls - earlier.calls,
+          nodes - earlier.nodes,
+          flops - earlier.flops,
+          bytes - earlier.bytes};
 }
 
 void StepHistory::Reading::take(const Timer& timer) {
@@ -66,12 +71,14 @@ void StepHistory::reopen() {
 std::vector<const StepHistory::Reading*> StepHistory::reported_steps() const {
   if (steps_seen_ == 1) return {&first_};
   std::vector<const Reading*> steps;
-  for (int64_t later = steps_seen_ - 1 - std::ssize(window_); later < steps_seen_ - 1; ++later) steps.push_back(&window_[later % kWindow]);
+  for (int64_t later = steps_seen_ - 1 - std::ssize(window_); later < steps_seen_ - 1; ++later)
+    steps.push_back(&window_[later % kWindow]);
   return steps;
 }
 
 // `own` and `forward` are the timer's rows that give this one its backward and its forward figures.
-Report::Row StepHistory::summarise(const std::vector<size_t>& own, const std::vector<size_t>& forward, double ms_per_tick) const {
+Report::Row StepHistory::summarise(const std::vector<size_t>& own, const std::vector<size_t>& forward,
+                                   double ms_per_tick) const {
   const std::vector<const Reading*> steps = reported_steps();
   const auto samples = [&](const std::vector<size_t>& indices, uint64_t Counts::*field, double scale = 1) {
     std::vector<double> values;
@@ -126,7 +133,9 @@ Report StepHistory::report(double ms_per_tick) const {
   std::map<Call, std::map<std::string_view, std::vector<size_t>>> calls;
   for (size_t i = 0; i < labels_.size(); ++i) {
     const Origin& origin = labels_[i].origin;
-    calls[{origin.file, origin.line, origin.op, origin.scope, origin.order}][labels_[i].part != nullptr ? labels_[i].part : ""].push_back(i);
+    calls[{origin.file, origin.line, origin.op, origin.scope, origin.order}]
+         [labels_[i].part != nullptr ? labels_[i].part : ""]
+             .push_back(i);
   }
   for (auto& [call, parts] : calls) {
     const std::vector<size_t>& whole = parts[""];
@@ -140,7 +149,8 @@ Report StepHistory::report(double ms_per_tick) const {
       has_row = true;
     }
   }
-  std::ranges::stable_sort(report.rows, std::greater(), [](const Report::Row& row) { return std::pair(row.backward_ms, row.forward_ms); });
+  std::ranges::stable_sort(report.rows, std::greater(),
+                           [](const Report::Row& row) { return std::pair(row.backward_ms, row.forward_ms); });
   return report;
 }
 

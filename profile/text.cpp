@@ -46,7 +46,9 @@ std::string figure_or_dash(double value) { return value > 0 ? figure(value) : "-
 
 std::string variation(const std::vector<double>& samples) {
   const double centre = detail::median(samples);
-  return samples.size() < 2 || centre <= 0 ? "" : fmt::format("{:.0f}%", std::min(100 * detail::spread(samples) / centre, 999.0));
+  return samples.size() < 2 || centre <= 0
+             ? ""
+             : fmt::format("{:.0f}%", std::min(100 * detail::spread(samples) / centre, 999.0));
 }
 
 // The line number always stays; the scope gives way first, from its outer end.
@@ -59,20 +61,20 @@ std::string place_of(const Report::Row& row) {
   return start + " " + cut_at_start(scope, kWidestPlace - 1 - width_of(start));
 }
 
-// With as much of the detail as there is room for.
+// With as many of the shapes as there is room for, counted from the last, which is the weight's if there is one.
 std::string description_of(const Report::Row& row, size_t width) {
   if (row.op == "grad_sum") return "gradient sums";
-  std::string text = printable(row.op);
-  if (row.order > 1) text += fmt::format(" order {}", row.order);
-  if (!row.part.empty()) text += " " + printable(row.part) + " grad";
+  std::string name = printable(row.op);
+  if (!row.part.empty()) name += " " + printable(row.part);
+  if (row.order > 1) name += fmt::format(" (order {})", row.order);
+  const std::string algorithm = row.algorithm.empty() ? "" : " " + printable(row.algorithm);
   std::string shapes = printable(row.shapes);
-  std::erase(shapes, ' ');
-  const std::string last_shape = shapes.substr(std::min(shapes.rfind('['), shapes.size()));
-  if (!row.algorithm.empty() && width_of(text) + row.algorithm.size() + 3 <= width) text += " (" + printable(row.algorithm) + ")";
-  for (const std::string& detail : {shapes, last_shape}) {
-    if (!detail.empty() && width_of(text) + 1 + detail.size() <= width) return text + " " + detail;
+  for (size_t comma = 0; (comma = shapes.find(", ", comma)) != std::string::npos;) shapes.erase(++comma, 1);
+  for (size_t start = shapes.find('['); start != std::string::npos; start = shapes.find('[', start + 1)) {
+    std::string text = fmt::format("{} {}{}", name, shapes.substr(start), algorithm);
+    if (width_of(text) <= width) return text;
   }
-  return cut_at_end(text, width);
+  return cut_at_end(width_of(name + algorithm) <= width ? name + algorithm : name, width);
 }
 
 std::string heading(const Report& report) {
@@ -88,7 +90,8 @@ std::string heading(const Report& report) {
   text += fmt::format("forward {} ms, backward {} ms", figure(report.forward_ms), figure(report.backward_ms));
   if (const std::string spread = variation(report.step_backward_ms); !spread.empty()) text += " +-" + spread;
   if (report.steps_seen > 1) {
-    text += fmt::format(" | step 1, left out: forward {} ms, backward {} ms", figure(report.first_forward_ms), figure(report.first_backward_ms));
+    text += fmt::format(" | step 1, left out: forward {} ms, backward {} ms", figure(report.first_forward_ms),
+                        figure(report.first_backward_ms));
   }
   return text + "\n";
 }
@@ -107,19 +110,24 @@ std::string Report::text(size_t max_rows) const {
   }
   const auto share = [&](double ms) { return ms > 0 ? fmt::format("{:.1f}%", 100 * ms / total) : "-"; };
   const auto start_line = [&](const std::string& place, const auto&... numbers) {
-    return fmt::format("{:>6} {:>7} {:>4} {:>7} {:>6} {:>7}  {}{}  ", numbers..., place, std::string(place_width - width_of(place), ' '));
+    return fmt::format("{:>6} {:>7} {:>4} {:>7} {:>6} {:>7}  {}{}  ", numbers..., place,
+                       std::string(place_width - width_of(place), ' '));
   };
 
-  std::string table = heading(*this) + start_line("where", "share", "bwd ms", "+-", "fwd ms", "calls", "GFLOP/s") + "op\n";
+  std::string table =
+      heading(*this) + start_line("where", "share", "bwd ms", "+-", "fwd ms", "calls", "GFLOP/s") + "op and gradient\n";
   for (size_t i = 0; i < shown; ++i) {
     const Row& row = rows[i];
     const double rate = row.backward_ms > 0 ? row.flops / row.backward_ms / 1e6 : 0;
-    const std::string start = start_line(place_of(row), share(row.backward_ms), figure_or_dash(row.backward_ms), variation(row.step_backward_ms),
-                                         figure_or_dash(row.forward_ms), row.calls, figure_or_dash(rate));
-    table += start + description_of(row, std::max<size_t>(kLineWidth - std::min(width_of(start), kLineWidth), 8)) + "\n";
+    const std::string start =
+        start_line(place_of(row), share(row.backward_ms), figure_or_dash(row.backward_ms),
+                   variation(row.step_backward_ms), figure_or_dash(row.forward_ms), row.calls, figure_or_dash(rate));
+    table +=
+        start + description_of(row, std::max<size_t>(kLineWidth - std::min(width_of(start), kLineWidth), 8)) + "\n";
   }
   if (shown < rows.size()) {
-    table += start_line("", share(rest), figure_or_dash(rest), "", "", "", "") + fmt::format("{} other rows\n", rows.size() - shown);
+    table += start_line("", share(rest), figure_or_dash(rest), "", "", "", "") +
+             fmt::format("{} other rows\n", rows.size() - shown);
   }
   return table;
 }

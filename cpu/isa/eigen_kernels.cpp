@@ -29,16 +29,19 @@ void transposed_product(const BlockProduct<T>& job, T* workspace) {
   const Index b_stride = kOrderOfB == ColMajor ? job.b.row_stride : job.b.column_stride;
   const Index a_stride = kOrderOfA == ColMajor ? job.a.row_stride : job.a.column_stride;
   Eigen::internal::general_matrix_matrix_product<Index, T, kOrderOfB, false, T, kOrderOfA, false, ColMajor, 1>::run(
-      job.n, job.m, job.k, job.b.data, b_stride, job.a.data, a_stride, job.out, 1, job.out_stride, 1, blocking, nullptr);
+      job.n, job.m, job.k, job.b.data, b_stride, job.a.data, a_stride, job.out, 1, job.out_stride, 1, blocking,
+      nullptr);
 }
 
 template <class T>
 void product(const BlockProduct<T>& job, T* workspace) {
   const bool a_by_rows = job.a.column_stride == 1;
   if (job.b.column_stride == 1) {
-    return a_by_rows ? transposed_product<T, ColMajor, ColMajor>(job, workspace) : transposed_product<T, ColMajor, RowMajor>(job, workspace);
+    return a_by_rows ? transposed_product<T, ColMajor, ColMajor>(job, workspace)
+                     : transposed_product<T, ColMajor, RowMajor>(job, workspace);
   }
-  return a_by_rows ? transposed_product<T, RowMajor, ColMajor>(job, workspace) : transposed_product<T, RowMajor, RowMajor>(job, workspace);
+  return a_by_rows ? transposed_product<T, RowMajor, ColMajor>(job, workspace)
+                   : transposed_product<T, RowMajor, RowMajor>(job, workspace);
 }
 
 template <class T, int kOrder>

@@ -67,9 +67,8 @@ void map_kernel(int64_t count, void* out, const void* const* inputs, unsigned re
 template <class Formula, class T>
 constexpr MapFunction kernel_for() {
   if constexpr (Formula::kExists && (kIsReal<T> || Formula::kTakesIntegers)) {
-    return []<size_t... kIndex>(std::index_sequence<kIndex...>) {
-      return &map_kernel<Formula, T, kIndex...>;
-    }(std::make_index_sequence<Formula::kArity>());
+    return []<size_t... kIndex>(std::index_sequence<kIndex...>) { return &map_kernel<Formula, T, kIndex...>; }
+    (std::make_index_sequence<Formula::kArity>());
   } else {
     return nullptr;
   }
@@ -84,12 +83,14 @@ template <class List>
 struct Table;
 template <class... Functors>
 struct Table<TypeList<Functors...>> {
-  static constexpr FunctorKernels kEntries[] = {kKernelsOf<functors::Formula<Functors, 0>, functors::Formula<Functors, 1>,
-                                                           functors::Formula<Functors, 2>, functors::Formula<Functors, 3>>...};
+  static constexpr FunctorKernels kEntries[] = {
+      kKernelsOf<functors::Formula<Functors, 0>, functors::Formula<Functors, 1>, functors::Formula<Functors, 2>,
+                 functors::Formula<Functors, 3>>...};
 };
 
 }  // namespace
 
-constinit const InstructionSet kInstructionSet = {TW_ISA_NAME, Table<functors::All>::kEntries, &kRealKernels, &kEigenKernels};
+constinit const InstructionSet kInstructionSet = {TW_ISA_NAME, Table<functors::All>::kEntries, &kRealKernels,
+                                                  &kEigenKernels};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

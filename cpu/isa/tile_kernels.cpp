@@ -23,20 +23,21 @@ struct Tile {
   template <class Left, class Right>
   TW_PORTABLE void add_product(const Left& left, const Right& right) {
     Vec<T> operands[kVectors];
-    TW_UNROLLED(v, kVectors) operands[v] = right(v);
-    TW_UNROLLED(r, kRows) {
+    TW_UNROLLED (v, kVectors) operands[v] = right(v);
+    TW_UNROLLED (r, kRows) {
       Vec<T> factor = left(r);
 #ifdef __x86_64__
       // Keeps it in a register; compilers would load it again for each use.
       asm("" : "+v"(factor.raw));
 #endif
-      TW_UNROLLED(v, kVectors) sums[r][v] = sums[r][v] + factor * operands[v];
+      TW_UNROLLED (v, kVectors) sums[r][v] = sums[r][v] + factor * operands[v];
     }
   }
 
   template <class Visitor>
   TW_PORTABLE void for_each(const Visitor& visit) {
-    TW_UNROLLED(r, kRows) TW_UNROLLED(v, kVectors) visit(r, v, sums[r][v]);
+    TW_UNROLLED (r, kRows)
+      TW_UNROLLED (v, kVectors) visit(r, v, sums[r][v]);
   }
 
   Vec<T> sums[kRows][kVectors];
@@ -57,7 +58,11 @@ void product_tile(const ProductStrip<T>& strip, int64_t column) {
   T* const out = strip.out + column;
   const int64_t out_stride = strip.out_stride;
   Tile<T, kRows, kVectors> tile;
-  tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
+  // The output's lines arrive while the sums are formed.
+  tile.for_each([&](int r, int v, Vec<T>& sum) {
+    __builtin_prefetch(out + r * out_stride + v * kLanes, 1);
+    sum = 0;
+  });
   const T* a = strip.a;
   const T* b = strip.b + column;
   for (int64_t k = strip.depth; k > 0; --k, a += strip.a_depth_stride, b += strip.b_stride) {
@@ -68,7 +73,8 @@ void product_tile(const ProductStrip<T>& strip, int64_t column) {
   if (strip.accumulate || strip.bias != nullptr) {
     const T* start = strip.accumulate ? out : strip.bias + column;
     const int64_t stride = strip.accumulate ? out_stride : 0;
-    tile.for_each([&](int r, int v, Vec<T>& sum) { sum = sum + Vec<T>::load(start + r * stride + v * kLanes, lanes(v)); });
+    tile.for_each(
+        [&](int r, int v, Vec<T>& sum) { sum = sum + Vec<T>::load(start + r * stride + v * kLanes, lanes(v)); });
   }
   tile.for_each([&](int r, int v, Vec<T>& sum) { sum.store(out + r * out_stride + v * kLanes, lanes(v)); });
 }
@@ -77,7 +83,8 @@ template <class T, int kRows>
 void product_strip(const ProductStrip<T>& strip) {
   constexpr int kLanes = Vec<T>::kLanes;
   in_runs<kTileVectors>(0, (strip.columns + kLanes - 1) / kLanes, [&]<int kVectors>(int64_t vector) {
-    if ((vector + kVectors) * kLanes <= strip.columns) return product_tile<T, kRows, kVectors, false>(strip, vector * kLanes);
+    if ((vector + kVectors) * kLanes <= strip.columns)
+      return product_tile<T, kRows, kVectors, false>(strip, vector * kLanes);
     product_tile<T, kRows, kVectors, true>(strip, vector * kLanes);
   });
 }
@@ -92,9 +99,11 @@ void correlation_strip(const CorrelationStrip<T>& strip) {
     const T* const in = strip.in + vector * kLanes;
     for (int64_t tap = 0; tap < strip.taps; ++tap, weights += kTileRows) {
       const T* shifted = in + strip.offsets[tap];
-      tile.add_product([&](int r) { return Vec<T>(weights[r]); }, [&](int v) { return Vec<T>::load(shifted + v * kLanes); });
+      tile.add_product([&](int r) { return Vec<T>(weights[r]); },
+                       [&](int v) { return Vec<T>::load(shifted + v * kLanes); });
     }
-    tile.for_each([&](int r, int v, Vec<T>& sum) { sum.store(strip.out + r * strip.out_stride + (vector + v) * kLanes); });
+    tile.for_each(
+        [&](int r, int v, Vec<T>& sum) { sum.store(strip.out + r * strip.out_stride + (vector + v) * kLanes); });
   });
 }
 
@@ -103,7 +112,7 @@ void tap_sums(const TapSums<T>& job) {
   constexpr int kLanes = Vec<T>::kLanes;
   in_runs<kTileVectors>(0, job.taps, [job]<int kTaps>(int64_t first) {
     const T* shifted[kTaps];
-    TW_UNROLLED(t, kTaps) shifted[t] = job.in + job.offsets[first + t];
+    TW_UNROLLED (t, kTaps) shifted[t] = job.in + job.offsets[first + t];
     Tile<T, kRows, kTaps> tile;
     tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
     for (int64_t p = 0; p < job.positions; p += kLanes) {
@@ -126,19 +135,20 @@ TW_PORTABLE Vec<T> interleave(Vec<T> a, Vec<T> b, std::index_sequence<kLane...> 
 
 // A square of vectors is transposed by log2(lanes) perfect shuffles.
 template <class T>
-TW_PORTABLE void transpose_square(const T* in, int64_t in_stride, int64_t rows, int64_t columns, T* out, int64_t out_stride) {
+TW_PORTABLE void transpose_square(const T* in, int64_t in_stride, int64_t rows, int64_t columns, T* out,
+                                  int64_t out_stride) {
   constexpr int kLanes = Vec<T>::kLanes;
   constexpr auto kAllLanes = std::make_index_sequence<kLanes>();
   Vec<T> square[kLanes], shuffled[kLanes];
-  TW_UNROLLED(r, kLanes) square[r] = r < rows ? Vec<T>::load(in + r * in_stride, columns) : 0;
-  TW_UNROLLED(round, __builtin_ctz(kLanes)) {
-    TW_UNROLLED(r, kLanes / 2) {
+  TW_UNROLLED (r, kLanes) square[r] = r < rows ? Vec<T>::load(in + r * in_stride, columns) : 0;
+  TW_UNROLLED (round, __builtin_ctz(kLanes)) {
+    TW_UNROLLED (r, kLanes / 2) {
       shuffled[2 * r] = interleave<0>(square[r], square[r + kLanes / 2], kAllLanes);
       shuffled[2 * r + 1] = interleave<1>(square[r], square[r + kLanes / 2], kAllLanes);
     }
-    TW_UNROLLED(r, kLanes) square[r] = shuffled[r];
+    TW_UNROLLED (r, kLanes) square[r] = shuffled[r];
   }
-  TW_UNROLLED(c, kLanes) {
+  TW_UNROLLED (c, kLanes) {
     if (c < columns) square[c].store(out + c * out_stride, rows);
   }
 }
@@ -153,7 +163,8 @@ void transpose(const T* in, int64_t in_stride, int64_t rows, int64_t columns, T*
       if (rows - r >= kLanes && columns - c >= kLanes) {
         transpose_square(from, in_stride, kLanes, kLanes, to, out_stride);
       } else {
-        transpose_square(from, in_stride, rows - r < kLanes ? rows - r : kLanes, columns - c < kLanes ? columns - c : kLanes, to, out_stride);
+        transpose_square(from, in_stride, rows - r < kLanes ? rows - r : kLanes,
+                         columns - c < kLanes ? columns - c : kLanes, to, out_stride);
       }
     }
   }
@@ -186,7 +197,7 @@ template <class T>
 int64_t spin(int64_t rounds) {
   volatile T opaque = 1;
   Vec<T> operands[kTileVectors];
-  TW_UNROLLED(v, kTileVectors) operands[v] = opaque;
+  TW_UNROLLED (v, kTileVectors) operands[v] = opaque;
   Tile<T, kTileRows, kTileVectors> tile;
   tile.for_each([&](int, int, Vec<T>& total) { total = opaque; });
   for (int64_t round = 0; round < rounds; ++round) {
@@ -198,8 +209,15 @@ int64_t spin(int64_t rounds) {
 
 template <class T, int... kRows>
 constexpr RealKernels<T> kernels_with(std::integer_sequence<int, kRows...> /*unused*/) {
-  return {Vec<T>::kLanes, kTileVectors, {product_strip<T, kRows + 1>...}, {correlation_strip<T, kRows + 1>...}, {tap_sums<T, kRows + 1>...},
-          transpose<T>, sum<T>, add_to_sums<T>, spin<T>};
+  return {Vec<T>::kLanes,
+          kTileVectors,
+          {product_strip<T, kRows + 1>...},
+          {correlation_strip<T, kRows + 1>...},
+          {tap_sums<T, kRows + 1>...},
+          transpose<T>,
+          sum<T>,
+          add_to_sums<T>,
+          spin<T>};
 }
 
 constexpr auto kAllRows = std::make_integer_sequence<int, kTileRows>();

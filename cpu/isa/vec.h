@@ -23,7 +23,8 @@ inline constexpr int kVectorBytes = 16;
 
 template <class T, int kCount>
 struct NativeVector {
-  typedef T Type __attribute__((vector_size(kCount * sizeof(T))));  // NOLINT(modernize-use-using): g++ drops the attribute
+  typedef T Type
+      __attribute__((vector_size(kCount * sizeof(T))));  // NOLINT(modernize-use-using): g++ drops the attribute
 };
 template <class T, int kCount = kVectorBytes / sizeof(T)>
 using Native = typename NativeVector<T, kCount>::Type;
@@ -73,7 +74,7 @@ struct Mask {
 #elif defined(__AVX2__)
     return _mm256_movemask_epi8(reinterpret_cast<__m256i>(raw)) != 0;
 #else
-    const auto halves = reinterpret_cast<Native<uint64_t>>(raw);
+    const auto halves = reinterpret_cast<Native<uint64_t> >(raw);
     return (halves[0] | halves[1]) != 0;
 #endif
   }
@@ -106,14 +107,16 @@ struct Vec {
 
   // These touch only the first `count` elements of memory, from 1 to kLanes. The other lanes load as 0.
   TW_PORTABLE static Vec load(const T* from, int64_t count) {
-    if (count == kLanes) [[likely]] return load(from);
+    if (count == kLanes) [[likely]]
+      return load(from);
 #if defined(__AVX512F__)
     return Vec(reinterpret_cast<Raw>(_mm512_maskz_loadu_epi8((uint64_t{1} << count * sizeof(T)) - 1, from)));
 #else
 #ifdef __AVX2__
     if constexpr (sizeof(T) >= 4) {
       const auto wanted = Native<int>{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<int>(count * sizeof(T) / 4);
-      return Vec(reinterpret_cast<Raw>(_mm256_maskload_epi32(reinterpret_cast<const int*>(from), reinterpret_cast<__m256i>(wanted))));
+      return Vec(reinterpret_cast<Raw>(
+          _mm256_maskload_epi32(reinterpret_cast<const int*>(from), reinterpret_cast<__m256i>(wanted))));
     }
 #endif
     Raw lanes{};
@@ -122,7 +125,8 @@ struct Vec {
 #endif
   }
   TW_PORTABLE void store(T* to, int64_t count) const {
-    if (count == kLanes) [[likely]] return store(to);
+    if (count == kLanes) [[likely]]
+      return store(to);
 #if defined(__AVX512F__)
     _mm512_mask_storeu_epi8(to, (uint64_t{1} << count * sizeof(T)) - 1, reinterpret_cast<__m512i>(raw));
 #else

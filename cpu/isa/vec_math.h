@@ -37,16 +37,20 @@ TW_PORTABLE Mask<T> isnan(Vec<T> x) {
 
 template <class T>
 TW_PORTABLE Vec<T> abs(Vec<T> x) {
-  if constexpr (kIsReal<T>) return TW_BY_EIGEN(pabs, x);
-  else return where(x < 0, -x, x);
+  if constexpr (kIsReal<T>)
+    return TW_BY_EIGEN(pabs, x);
+  else
+    return where(x < 0, -x, x);
 }
 
 // Integers are whole already.
-#define TW_ROUNDING(name, function) \
-  template <class T> \
-  TW_PORTABLE Vec<T> name(Vec<T> x) { \
-    if constexpr (kIsReal<T>) return TW_BY_EIGEN(function, x); \
-    else return x; \
+#define TW_ROUNDING(name, function)    \
+  template <class T>                   \
+  TW_PORTABLE Vec<T> name(Vec<T> x) {  \
+    if constexpr (kIsReal<T>)          \
+      return TW_BY_EIGEN(function, x); \
+    else                               \
+      return x;                        \
   }
 TW_ROUNDING(floor, pfloor)
 TW_ROUNDING(ceil, pceil)
@@ -63,7 +67,8 @@ Vec<T> exp(Vec<T> x) {
   constexpr T kSafe = kIsFloat<T> ? 86 : 700, kSaturated = kIsFloat<T> ? 105 : 750;
   const Mask<T> safe = abs(x) < kSafe;
   const Vec<T> usual = TW_BY_EIGEN(pexp, where(safe, x, 0));
-  if (!(~safe).any()) [[likely]] return usual;
+  if (!(~safe).any()) [[likely]]
+    return usual;
   const Mask<T> saturated = abs(x) > kSaturated;
   Vec<T> rest = where(x < 0, 0, std::numeric_limits<T>::infinity());
   if ((~safe & ~saturated).any()) rest = where(saturated, rest, TW_BY_LANE(exp, x));
@@ -104,19 +109,21 @@ Vec<T> tanh(Vec<T> x) {
   return where(x < 0, -ratio, where(x == 0, x, ratio));
 }
 
-#define TW_EIGEN_FOR_FLOAT(name, function) \
-  template <class T> \
-  Vec<T> name(Vec<T> x) { \
-    if constexpr (kIsFloat<T>) return where(isnan(x), x, TW_BY_EIGEN(function, x)); \
-    else return TW_BY_LANE(name, x); \
+#define TW_EIGEN_FOR_FLOAT(name, function)                 \
+  template <class T>                                       \
+  Vec<T> name(Vec<T> x) {                                  \
+    if constexpr (kIsFloat<T>)                             \
+      return where(isnan(x), x, TW_BY_EIGEN(function, x)); \
+    else                                                   \
+      return TW_BY_LANE(name, x);                          \
   }
 TW_EIGEN_FOR_FLOAT(sin, psin)
 TW_EIGEN_FOR_FLOAT(cos, pcos)
 TW_EIGEN_FOR_FLOAT(erf, perf)
 
-#define TW_LIBRARY_FUNCTION(name) \
-  template <class T, class... More> \
-  Vec<T> name(Vec<T> x, More... more) { \
+#define TW_LIBRARY_FUNCTION(name)        \
+  template <class T, class... More>      \
+  Vec<T> name(Vec<T> x, More... more) {  \
     return TW_BY_LANE(name, x, more...); \
   }
 TW_LIBRARY_FUNCTION(tan)
@@ -143,8 +150,10 @@ T integer_power(T base, T power) {
 
 template <class T>
 Vec<T> pow(Vec<T> base, Vec<T> power) {
-  if constexpr (kIsReal<T>) return TW_BY_LANE(pow, base, power);
-  else return by_lane(integer_power<T>, base, power);
+  if constexpr (kIsReal<T>)
+    return TW_BY_LANE(pow, base, power);
+  else
+    return by_lane(integer_power<T>, base, power);
 }
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

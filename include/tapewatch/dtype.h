@@ -25,11 +25,16 @@ namespace detail {
 template <class T>
 constexpr ScalarType dtype_of() {
   using Plain = std::remove_cv_t<T>;
-  if constexpr (std::is_same_v<Plain, bool>) return kBool;
-  else if constexpr (std::is_same_v<Plain, uint8_t>) return kUInt8;
-  else if constexpr (std::is_same_v<Plain, int32_t>) return kInt32;
-  else if constexpr (std::is_same_v<Plain, int64_t>) return kInt64;
-  else if constexpr (std::is_same_v<Plain, float>) return kFloat32;
+  if constexpr (std::is_same_v<Plain, bool>)
+    return kBool;
+  else if constexpr (std::is_same_v<Plain, uint8_t>)
+    return kUInt8;
+  else if constexpr (std::is_same_v<Plain, int32_t>)
+    return kInt32;
+  else if constexpr (std::is_same_v<Plain, int64_t>)
+    return kInt64;
+  else if constexpr (std::is_same_v<Plain, float>)
+    return kFloat32;
   else {
     static_assert(std::is_same_v<Plain, double>, "tensors hold bool, uint8_t, int32_t, int64_t, float or double");
     return kFloat64;

@@ -10,15 +10,15 @@
 
 // An option is read as `options.name()` and set as `options.name(value)`, which chains.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define TAPEWATCH_OPTION(Type, name, initial) \
- public:                                      \
+#define TAPEWATCH_OPTION(Type, name, initial)  \
+ public:                                       \
   const Type& name() const { return name##_; } \
-  auto& name(const Type& value) {             \
-    name##_ = value;                          \
-    return *this;                             \
-  }                                           \
-                                              \
- private:                                     \
+  auto& name(const Type& value) {              \
+    name##_ = value;                           \
+    return *this;                              \
+  }                                            \
+                                               \
+ private:                                      \
   Type name##_ = initial
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -1,0 +1,151 @@
+#include "workloads.h"
+
+#include <cmath>
+#include <memory>
+#include <stdexcept>
+#include <vector>
+
+#ifdef BENCH_LIBTORCH
+#include <torch/torch.h>
+namespace tw = torch;
+#else
+#include <tapewatch/tapewatch.h>
+namespace tw = tapewatch;
+#endif
+
+namespace {
+
+using tw::Tensor;
+using Tensors = std::vector<Tensor>;
+
+// In [-bound, bound], and the same on both engines.
+Tensor noise(const std::vector<int64_t>& sizes, double bound = 1) {
+  static uint32_t state = 2463534242;
+  Tensor tensor = tw::empty(sizes);
+  auto* values = tensor.data_ptr<float>();
+  for (int64_t i = 0, count = tensor.numel(); i < count; ++i) {
+    state ^= state << 13;
+    state ^= state >> 17;
+    state ^= state << 5;
+    values[i] = static_cast<float>(bound * (state * 0x1p-31 - 1));
+  }
+  return tensor;
+}
+
+// Scaled so that activations keep their size.
+Tensor weights(const std::vector<int64_t>& sizes) {
+  double fan_in = 1;
+  for (size_t d = 1; d < sizes.size(); ++d) fan_in *= static_cast<double>(sizes[d]);
+  return noise(sizes, 1 / std::sqrt(fan_in)).requires_grad_();
+}
+
+Tensor in_layout(const Tensor& volume, [[maybe_unused]] const std::string& variant) {
+#ifdef BENCH_LIBTORCH
+  if (variant == "channels_last") return volume.contiguous(tw::MemoryFormat::ChannelsLast3d);
+#endif
+  return volume;
+}
+
+Workload differentiate(
+    const Tensors& leaves, const std::function<Tensor()>& loss, double flops, double bytes = 0,
+    const std::function<void()>& update = [] {}) {
+  const auto step = [=] {
+    for (const Tensor& leaf : leaves) leaf.mutable_grad() = Tensor();
+    loss().backward();
+    update();
+  };
+  const auto checksum = [=] {
+    double total = 0;
+    for (const Tensor& leaf : leaves) total += std::sqrt(leaf.grad().square().sum(tw::kFloat64).item<double>());
+    return total;
+  };
+  return {step, checksum, flops, bytes};
+}
+
+// The model of examples/volume, with Adam.
+Workload volume(int64_t edge, const std::string& variant) {
+  const Tensors w = {weights({6, 2, 5, 5, 5}), weights({6, 6, 3, 3, 3}), weights({6, 6, 3, 3, 3}),
+                     weights({2, 6, 1, 1, 1})};
+  const Tensor input = in_layout(noise({1, 2, edge, edge, edge}), variant),
+               target = in_layout(noise({1, 2, edge, edge, edge}), variant);
+  const auto adam = std::make_shared<tw::optim::Adam>(w, tw::optim::AdamOptions(1e-5));
+  const auto loss = [=] {
+    Tensor x = tw::conv3d(input, w[0], {}, 1, 2);
+    for (const Tensor& block : {w[1], w[2]}) x = tw::elu(tw::conv3d(x, block, {}, 1, 1)) + x;
+    return (tw::conv3d(x, w[3]) - target).square().mean();
+  };
+  const int64_t taps = 2 * w[0].numel() + 3 * (w[1].numel() + w[2].numel() + w[3].numel());
+  return differentiate(w, loss, 2 * std::pow(edge, 3) * static_cast<double>(taps), 0, [=] { adam->step(); });
+}
+
+Workload convolution(int64_t channels, const std::string& variant) {
+  const Tensor x = in_layout(noise({2, channels, 16, 45, 45}), variant).requires_grad_(),
+               w = weights({channels, channels, 3, 3, 3});
+  return differentiate(
+      {x, w}, [=] { return tw::conv3d(x, w, {}, 1, 1).square().mean(); },
+      6 * 27 * static_cast<double>(x.numel() * channels));
+}
+
+Workload mlp(int64_t width, const std::string& /*variant*/) {
+  constexpr int64_t kBatch = 512;
+  const Tensor input = noise({kBatch, width}), target = noise({kBatch, width});
+  Tensors leaves;
+  for (int layer = 0; layer < 3; ++layer)
+    leaves.insert(leaves.end(), {weights({width, width}), noise({width}, 0.1).requires_grad_()});
+  const auto loss = [=] {
+    Tensor x = input;
+    for (size_t i = 0; i < leaves.size(); i += 2) x = tw::linear(x, leaves[i], leaves[i + 1]).tanh();
+    return (x - target).square().mean();
+  };
+  return differentiate(leaves, loss, 8 * 2 * static_cast<double>(kBatch * width * width));
+}
+
+// Tiny ops, three at a time: the engine's own cost.
+Workload op_chain(int64_t nodes, const std::string& /*variant*/) {
+  const Tensor gain = (1 + noise({4}, 1e-5)).requires_grad_(), offset = noise({4}).requires_grad_();
+  const auto loss = [=] {
+    Tensor x = offset;
+    for (int64_t node = 0; node < nodes; node += 3) x = x * gain + offset - 0.125;
+    return x.sum();
+  };
+  return differentiate({gain, offset}, loss, 4 * 7 * static_cast<double>(nodes) / 3);
+}
+
+// A loop that reads one slice at a time.
+Workload frame_loop(int64_t frames, const std::string& /*variant*/) {
+  constexpr int64_t kJoints = 25, kFeatures = 64;
+  const Tensor clip = noise({frames, kJoints, kFeatures}).requires_grad_(), mixing = noise({kJoints, kJoints}, 0.2);
+  const Tensor w = weights({kFeatures, kFeatures});
+  const auto loss = [=] {
+    Tensors results;
+    for (int64_t frame = 0; frame < frames; ++frame) results.push_back(mixing.mm(clip[frame]).mm(w).relu());
+    return tw::stack(results).square().mean();
+  };
+  return differentiate({clip, w}, loss, 2 * static_cast<double>(clip.numel() * (2 * kJoints + 3 * kFeatures)));
+}
+
+// Bound by memory. Run one at a time, these ops pass over an array 14 times.
+Workload elementwise(int64_t count, const std::string& /*variant*/) {
+  const Tensor a = noise({count}).requires_grad_(), b = noise({count}).requires_grad_();
+  return differentiate(
+      {a, b}, [=] { return (a * b).sigmoid().sum(); }, 0, 14 * sizeof(float) * static_cast<double>(count));
+}
+
+}  // namespace
+
+Workload make_workload(const std::string& name, int64_t size, const std::string& variant) {
+  if (name == "volume") return volume(size, variant);
+  if (name == "conv3d") return convolution(size, variant);
+  if (name == "mlp") return mlp(size, variant);
+  if (name == "op_chain") return op_chain(size, variant);
+  if (name == "frame_loop") return frame_loop(size, variant);
+  if (name == "elementwise") return elementwise(size, variant);
+#ifndef BENCH_LIBTORCH
+  if (name == "op_chain_timed") {
+    Workload timed = op_chain(size, variant);
+    timed.step = [step = timed.step, profiler = std::make_shared<tw::Profiler>()] { step(); };
+    return timed;
+  }
+#endif
+  throw std::invalid_argument("unknown workload");
+}

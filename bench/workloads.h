@@ -1,0 +1,19 @@
+// The benchmark's workloads, which compile against either engine.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+struct Workload {
+  // Forward, backward and any update.
+  std::function<void()> step;
+  // Of the latest step's gradients, to see that the engines agree.
+  std::function<double()> checksum;
+  // The least work that a step needs.
+  double flops = 0;
+  double bytes = 0;
+};
+
+// `size` is the one that the workload is named after. Throws for an unknown name.
+Workload make_workload(const std::string& name, int64_t size, const std::string& variant);

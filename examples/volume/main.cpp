@@ -1,0 +1,84 @@
+// Trains a few-channel 3D autoencoder on one volume, then prints where the time of backward went.
+#include <tapewatch/tapewatch.h>
+
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <iostream>
+
+#include "data.h"
+#include "settings.h"
+
+namespace tw = tapewatch;
+
+namespace {
+
+class Autoencoder {
+ public:
+  Autoencoder(int64_t channels, tw::Device device)
+      : stem_(filters(kMaps, channels, 5, device)),
+        blocks_{filters(kMaps, kMaps, 3, device), filters(kMaps, kMaps, 3, device)},
+        head_(filters(channels, kMaps, 1, device)) {}
+
+  std::vector<tw::Tensor> parameters() const { return {stem_, blocks_[0], blocks_[1], head_}; }
+
+  tw::Tensor operator()(tw::Tensor x) const {
+    {
+      const tw::Scope scope("stem");
+      x = tw::conv3d(x, stem_, {}, 1, 2);
+    }
+    for (size_t i = 0; i < blocks_.size(); ++i) {
+      const tw::Scope scope("block" + std::to_string(i + 1));
+      x = tw::elu(tw::conv3d(x, blocks_[i], {}, 1, 1)) + x;
+    }
+    const tw::Scope scope("head");
+    return tw::conv3d(x, head_);
+  }
+
+ private:
+  static constexpr int64_t kMaps = 6;
+
+  static tw::Tensor filters(int64_t out, int64_t in, int64_t size, tw::Device device) {
+    const double bound = 1 / std::sqrt(static_cast<double>(in * size * size * size));
+    return tw::empty({out, in, size, size, size}, device).uniform_(-bound, bound).requires_grad_();
+  }
+
+  tw::Tensor stem_;
+  std::vector<tw::Tensor> blocks_;
+  tw::Tensor head_;
+};
+
+void train(const Settings& settings) {
+  const tw::Device device(settings.device);
+  const tw::Tensor volume = prepare_volume(settings).unsqueeze(0).to(device);
+  const tw::Tensor target = volume.detach();
+  volume.requires_grad_(settings.naive);
+  target.requires_grad_(settings.naive);
+
+  const Autoencoder model(volume.size(1), device);
+  tw::optim::Adam adam(model.parameters(), tw::optim::AdamOptions(3e-3));
+  const tw::Profiler profiler;
+  for (int64_t step = 1; step <= settings.steps; ++step) {
+    const auto start = std::chrono::steady_clock::now();
+    adam.zero_grad();
+    const tw::Tensor loss = (model(volume) - target).pow(2).mean();
+    loss.backward();
+    adam.step();
+    const auto value = loss.item<double>();
+    const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+    std::printf("step %3lld  loss %.5f  %.0f ms\n", static_cast<long long>(step), value, time.count());
+    static_cast<void>(std::fflush(stdout));
+  }
+  std::cout << '\n' << profiler.report();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    train(parse_settings(argc, argv));
+  } catch (const std::exception& error) {
+    std::cerr << "volume: " << error.what() << '\n';
+    return 1;
+  }
+}

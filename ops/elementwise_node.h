@@ -1,0 +1,141 @@
+// The node of every elementwise op. It saves just what the needed gradients' formulas read.
+#pragma once
+
+#include <algorithm>
+
+#include "autograd/record.h"
+#include "core/raw.h"
+#include "ops/elementwise.h"
+
+namespace tapewatch::detail {
+
+struct Needs {
+  bool node = false;
+  unsigned sources = 0;  // bit s: a needed gradient reads operand s, or the result if s is kResult
+};
+
+template <size_t kCount>
+class ElementwiseNode final : public Node {
+  using Gradient = functors::Gradient;
+  static constexpr int kResult = functors::kResult;
+  static constexpr size_t kGradients = std::min<size_t>(kCount, kMaxGradients);
+
+ public:
+  ElementwiseNode(const ElementwiseRule& rule, bool dense) : rule_(rule), dense_(dense) {}
+
+  // Also brings the histories of views up to date, for make().
+  static Needs needs_of(const ElementwiseRule& rule, const Arguments<kCount>& arguments) {
+    Needs needs;
+    for (size_t i = 0; i < kGradients && tape.recording; ++i) {
+      const GradientRule& gradient = rule.gradients[i];
+      if (gradient.kind == Gradient::None || !arguments[i].tensor || !history_of(impl(*arguments[i].tensor))) continue;
+      needs = {true, needs.sources | gradient.source_set};
+    }
+    return needs;
+  }
+
+  // `dense`: all the tensors are contiguous, not empty and of the result's shape and dtype.
+  // A source in the memory of `target` is about to be outdated, so a copy is saved in its place.
+  [[gnu::always_inline]] static Ref<ElementwiseNode> make(const ElementwiseRule& rule,
+                                                          const Arguments<kCount>& arguments, Needs needs, bool dense,
+                                                          const TensorImpl* target) {
+    size_t saved = needs.sources >> kResult;
+    for (size_t i = 0; i < kCount; ++i) saved += arguments[i].tensor != nullptr ? needs.sources >> i & 1 : 0;
+    auto node = Node::make<ElementwiseNode>(*tape.origin, {kGradients, saved}, rule, dense);
+    Edge* const edges = node->inputs().data();
+    int8_t slots = 0, constants = 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kCount; ++i) {
+      if (arguments[i].tensor == nullptr) {
+        node->constants_[constants] = arguments[i].number.toDouble();
+        node->places_[i] = static_cast<int8_t>(~constants++);
+        continue;
+      }
+      const TensorImpl& tensor = impl(*arguments[i].tensor);
+      const bool is_input = i < kGradients && rule.gradients[i].kind != Gradient::None;
+      if (is_input)
+        std::construct_at(edges + i, Edge{Ref<Node>::share(static_cast<Node*>(tensor.history.get())), tensor.output});
+      if (!contains(needs.sources, i)) continue;
+      const bool outdated =
+          target != nullptr && (tensor.storage.get() == target->storage.get() || may_overlap(tensor, *target));
+      node->save(slots, outdated ? impl(raw::clone(tensor)) : tensor,
+                 is_input ? SavedRole::input(i) : SavedRole::constant());
+      node->places_[i] = slots++;
+    }
+    node->places_[kResult] = slots;
+    return node;
+  }
+
+  // A result in a view is copied too, since writes to other parts of the base would outdate it.
+  [[gnu::always_inline]] void set_result(const TensorImpl& result, Needs needs) {
+    outputs()[0].assign(result);
+    if (contains(needs.sources, kResult))
+      save(places_[kResult], result.base ? impl(raw::clone(result)) : result, SavedRole::output());
+  }
+
+  void backward(Backward& pass) override {
+    unsigned needed = 0;
+    for (size_t i = 0; i < kGradients; ++i) needed |= pass.needs(i) ? 1U << i : 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kGradients; ++i) {
+      if (!contains(needed, i)) continue;
+      const GradientRule& gradient = rule_.gradients[i];
+      const bool is_last = needed >> i == 1;
+      if (gradient.kind == Gradient::Zero) {
+        pass.set_zero(i);
+        continue;
+      }
+      Tensor values = gradient.kind == Gradient::Formula ? by_formula(pass, gradient, is_last)
+                      : is_last                          ? pass.take_grad()
+                                                         : pass.grad();
+      dense_ ? pass.set_exact(i, std::move(values)) : pass.set(i, std::move(values));
+    }
+  }
+
+ private:
+  // The last gradient may overwrite the result's.
+  static Tensor output_for(Backward& pass, bool is_last) {
+    const TensorImpl& g = impl(pass.grad());
+    return is_last && g.contiguous && is_sole_owner(g) ? pass.take_grad() : allocate_like(g, g.dtype);
+  }
+
+  [[gnu::always_inline]] Tensor by_formula(Backward& pass, const GradientRule& gradient, bool is_last) const {
+    const TensorImpl& g = impl(pass.grad());
+    if (!dense_ || !g.contiguous || tape.recording) return by_formula_on_tensors(pass, gradient, is_last);
+    raw::DenseMap map(gradient.kernel, g.dtype);
+    map.set_array(0, g.data());
+    for (size_t input = 1; input < gradient.kernel.arity; ++input) {
+      const int place = places_[gradient.sources[input - 1]];
+      place >= 0 ? map.set_array(input, pass.saved_data(place)) : map.set_number(input, constants_[~place]);
+    }
+    Tensor result = output_for(pass, is_last);
+    map.run(impl(result));
+    return result;
+  }
+
+  [[gnu::noinline]] Tensor by_formula_on_tensors(Backward& pass, const GradientRule& gradient, bool is_last) const {
+    const TensorImpl& g = impl(pass.grad());
+    Tensor tensors[kMaxMapInputs];
+    raw::Input inputs[kMaxMapInputs] = {g};
+    for (size_t input = 1; input < gradient.kernel.arity; ++input) {
+      const int place = places_[gradient.sources[input - 1]];
+      if (place >= 0) tensors[input] = pass.saved(place);
+      if (place < 0 && tape.recording) tensors[input] = raw::full(g.backend(), g.dtype, {}, constants_[~place]);
+      inputs[input] = place >= 0 ? raw::Input(tensors[input]) : raw::Input(constants_[~place]);
+    }
+    if (tape.recording) {
+      tensors[0] = pass.grad();
+      return gradient.compose(tensors);
+    }
+    Tensor result = output_for(pass, is_last);
+    raw::map(gradient.kernel, g.dtype, impl(result), inputs);
+    return result;
+  }
+
+  const ElementwiseRule& rule_;
+  bool dense_;
+  int8_t places_[kResult + 1];  // per source: its saved slot, or ~ its index in constants_
+  double constants_[std::max<size_t>(kCount - 1, 1)];
+};
+
+}  // namespace tapewatch::detail

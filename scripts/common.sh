@@ -1,0 +1,74 @@
+# shellcheck shell=bash
+# What the scripts share: finding the packages that they need, and building.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+  say "$@"
+  exit 1
+}
+
+has_header() {
+  # shellcheck disable=SC2086 # CXX and CXXFLAGS may hold several words
+  printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | ${CXX:-c++} ${CXXFLAGS:-} -E -x c++ - >/dev/null 2>&1 && return
+  local prefix prefixes
+  IFS=: read -ra prefixes <<<"${CMAKE_PREFIX_PATH:-}:/usr/local:/usr"
+  for prefix in "${prefixes[@]}"; do
+    [[ -n $prefix && -e $prefix/include/$1 ]] && return
+  done
+  return 1
+}
+
+# Takes the name of a Debian package, and looks for what it provides, however that was installed.
+is_present() {
+  case $1 in
+    g++) command -v "${CXX:-c++}" >/dev/null || command -v g++ >/dev/null ;;
+    ninja-build) command -v ninja >/dev/null ;;
+    clang) command -v clang++ >/dev/null ;;
+    libomp-dev) clang++ -fopenmp -include omp.h -E -x c++ /dev/null >/dev/null 2>&1 ;;
+    libeigen3-dev) has_header eigen3/Eigen/Core ;;
+    libfmt-dev) has_header fmt/core.h ;;
+    nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
+    libcli11-dev) has_header CLI/CLI.hpp ;;
+    catch2) has_header catch2/catch.hpp || has_header catch2/catch_all.hpp ;;
+    *) command -v "$1" >/dev/null ;;
+  esac
+}
+
+# Installs the missing ones on Debian and Ubuntu; elsewhere, names them and stops.
+require() {
+  local package missing=() as_root=()
+  for package in "$@"; do
+    is_present "$package" || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ! command -v apt-get >/dev/null; then
+    die "Missing, by their Debian names: ${missing[*]}. Install your system's packages for them and run this again."
+  fi
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "Packages are missing. As root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "Installing with apt-get: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq >&2 || say "apt-get update failed; trying the package lists at hand."
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+require_build_tools() {
+  # ccache only saves time, so it is installed where that is easy and not asked for elsewhere.
+  local optional=()
+  if command -v apt-get >/dev/null && ((EUID == 0)); then optional=(ccache); fi
+  require g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev "${optional[@]}" "$@"
+}
+
+# usage: configure PRESET [CMAKE_ARGUMENT...]
+configure() {
+  local preset=$1
+  shift
+  cmake -S "$root" --preset "$preset" --log-level=WARNING "$@" >/dev/null
+}
+
+# usage: build PRESET TARGET
+build() { cmake --build "$root/build/$1" --target "$2" --parallel "$(getconf _NPROCESSORS_ONLN)" >&2; }
