@@ -8,6 +8,17 @@
 #include <cstdint>
 #include <vector>
 
+#if defined(__SANITIZE_ADDRESS__)
+#define TW_ADDRESS_SANITIZER 1
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define TW_ADDRESS_SANITIZER 1
+#endif
+#endif
+#ifndef TW_ADDRESS_SANITIZER
+#define TW_ADDRESS_SANITIZER 0
+#endif
+
 namespace tapewatch::detail::pool {
 
 inline constexpr size_t kGranule = 32;
@@ -15,13 +26,7 @@ inline constexpr size_t kLargestBlock = 768;
 inline constexpr size_t kSizeClasses = kLargestBlock / kGranule;
 
 // Reusing blocks would hide overruns and leaks from AddressSanitizer.
-#if defined(__SANITIZE_ADDRESS__)
-inline constexpr bool kEnabled = false;
-#elif defined(__has_feature)
-inline constexpr bool kEnabled = !__has_feature(address_sanitizer);
-#else
-inline constexpr bool kEnabled = true;
-#endif
+inline constexpr bool kEnabled = TW_ADDRESS_SANITIZER == 0;
 
 struct FreeBlock {
   FreeBlock* next;

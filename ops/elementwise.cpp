@@ -57,7 +57,9 @@ void compute(const ElementwiseRule& rule, const Arguments<kCount>& arguments, Sc
 }
 
 ScalarType dtype_to_compute_in(const ElementwiseRule& rule, ArrayRef<Argument> arguments) {
-  ScalarType dtype = promoted_dtype(arguments, rule.kernel.mask_inputs);
+  // These ops' numbers are settings, such as a slope, and do not make an integer tensor real.
+  const ScalarType dtype =
+      promoted_dtype(rule.domain == Domain::RealOnly ? arguments.slice(0, 1) : arguments, rule.kernel.mask_inputs);
   if (is_floating(dtype)) return widened(dtype);
   if (rule.domain == Domain::Real) return default_float();
   if (rule.domain == Domain::RealOnly) fail("needs a floating-point tensor, got {}", dtype);

@@ -66,7 +66,12 @@ template <class T>
 Vec<T> exp(Vec<T> x) {
   constexpr T kSafe = kIsFloat<T> ? 86 : 700, kSaturated = kIsFloat<T> ? 105 : 750;
   const Mask<T> safe = abs(x) < kSafe;
-  const Vec<T> usual = TW_BY_EIGEN(pexp, where(safe, x, 0));
+  Vec<T> usual = where(safe, x, 0);
+  // By name, because Eigen 3.4's pexp for AVX-512 is an older and coarser one.
+  if constexpr (kIsFloat<T>)
+    usual = TW_BY_EIGEN(pexp_float, usual);
+  else
+    usual = TW_BY_EIGEN(pexp, usual);
   if (!(~safe).any()) [[likely]]
     return usual;
   const Mask<T> saturated = abs(x) > kSaturated;
@@ -119,7 +124,15 @@ Vec<T> tanh(Vec<T> x) {
   }
 TW_EIGEN_FOR_FLOAT(sin, psin)
 TW_EIGEN_FOR_FLOAT(cos, pcos)
-TW_EIGEN_FOR_FLOAT(erf, perf)
+
+// Eigen's underflows on the way for tiny numbers, where the function is a straight line.
+template <class T>
+Vec<T> erf(Vec<T> x) {
+  if constexpr (kIsFloat<T>)
+    return where(abs(x) >= 1e-5, TW_BY_EIGEN(perf, x), x * 1.1283791670955126);
+  else
+    return TW_BY_LANE(erf, x);
+}
 
 #define TW_LIBRARY_FUNCTION(name)        \
   template <class T, class... More>      \

@@ -56,7 +56,7 @@ void train(const Settings& settings) {
   target.requires_grad_(settings.naive);
 
   const Autoencoder model(volume.size(1), device);
-  tw::optim::Adam adam(model.parameters(), tw::optim::AdamOptions(3e-3));
+  tw::optim::Adam adam(model.parameters(), tw::optim::AdamOptions(1e-3).betas({0.7, 0.999}));
   const tw::Profiler profiler;
   for (int64_t step = 1; step <= settings.steps; ++step) {
     const auto start = std::chrono::steady_clock::now();

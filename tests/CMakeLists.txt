@@ -1,0 +1,32 @@
+find_package(Catch2 REQUIRED)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp records/*.cpp)
+add_executable(tests ${test_sources})
+tapewatch_settings(tests)
+# Tests run briefly and compile slowly.
+target_compile_options(tests PRIVATE -O0)
+target_include_directories(tests PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(tests PRIVATE PUBLIC_HEADERS="${PROJECT_SOURCE_DIR}/include/tapewatch"
+                           TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_link_libraries(tests PRIVATE tapewatch::tapewatch Catch2::Catch2 Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json
+                      Threads::Threads)
+
+# Between them, the two run every test case.
+add_test(NAME ops COMMAND tests "[records]")
+add_test(NAME engine COMMAND tests "~[records]")
+set_tests_properties(ops engine PROPERTIES ENVIRONMENT "ASAN_OPTIONS=allocator_may_return_null=1" TIMEOUT 1200)
+
+foreach(name IN LISTS TAPEWATCH_INSTRUCTION_SETS)
+  add_test(NAME symbols_${name} COMMAND_EXPAND_LISTS
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols.sh ${CMAKE_NM} ${name} $<TARGET_OBJECTS:tapewatch_${name}>)
+endforeach()
+
+add_executable(unprofiled_program unprofiled_program.cpp)
+tapewatch_settings(unprofiled_program)
+target_link_libraries(unprofiled_program PRIVATE tapewatch::tapewatch Threads::Threads)
+add_test(NAME environment COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/environment.sh $<TARGET_FILE:unprofiled_program>)
+
+if(TAPEWATCH_BUILD_PROGRAMS)
+  add_test(NAME example_volume
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/example_volume.sh $<TARGET_FILE:volume> ${CMAKE_CURRENT_SOURCE_DIR}/data)
+endif()

@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# usage: environment.sh UNPROFILED_PROGRAM
+# Tests TAPEWATCH_PROFILE and TAPEWATCH_ISA.
+set -euo pipefail
+# shellcheck source=tests/shell_checks.sh
+source "$(dirname "$0")/shell_checks.sh"
+program=$1
+
+succeeds "$program"
+lacks tapewatch
+succeeds env TAPEWATCH_PROFILE=0 "$program"
+lacks tapewatch
+
+for where in main thread; do
+  succeeds env TAPEWATCH_PROFILE=1 "$program" "$where"
+  shows 'median of steps 2-3'
+  shows 'unprofiled_program.cpp:[0-9]+ +exp'
+done
+succeeds env TAPEWATCH_PROFILE=1 "$program" nowhere
+shows 'no thread .* ran a backward pass'
+
+succeeds env TAPEWATCH_PROFILE=run.json "$program" both
+lacks tapewatch
+shows '"format": "tapewatch-profile"' run.json
+shows '"op": "exp"' run.2.json
+
+# A report that cannot be saved is printed, and the reason comes before the program's own output.
+for path in missing/run.json run.pdf; do
+  succeeds env TAPEWATCH_PROFILE="$path" "$program"
+  head -n 1 output >first_line
+  shows "TAPEWATCH_PROFILE: .*$path" first_line
+  shows 'median of steps 2-3'
+done
+
+succeeds env TAPEWATCH_ISA=baseline "$program"
+shows 'ran on baseline'
+refuses env TAPEWATCH_ISA=avx9 "$program"
+shows 'TAPEWATCH_ISA is "avx9", but this processor runs only: baseline'

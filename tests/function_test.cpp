@@ -1,0 +1,229 @@
+// Custom functions, and gradcheck on right and wrong ones.
+#include <cmath>
+#include <sstream>
+
+#include "tests/support/catch.h"
+#include "tests/support/checks.h"
+
+using namespace testing;
+using tw::autograd::AutogradContext;
+using tw::autograd::Function;
+using tw::autograd::grad;
+using tw::autograd::variable_list;
+
+namespace {
+
+// scale * exp(a * b), from a saved input and a saved result.
+struct ScaledExp : Function<ScaledExp> {
+  static Tensor forward(AutogradContext* context, const Tensor& a, double scale, const Tensor& b) {
+    Tensor y = scale * (a * b).exp();
+    context->save_for_backward({a, b, y});
+    return y;
+  }
+  static variable_list backward(AutogradContext* context, variable_list gradients) {
+    const variable_list saved = context->get_saved_variables();
+    const Tensor common = gradients[0] * saved[2];
+    return {context->needs_input_grad(0) ? common * saved[1] : Tensor(), Tensor(),
+            context->needs_input_grad(1) ? common * saved[0] : Tensor()};
+  }
+};
+
+// Its forward and backward are given by the test.
+struct Scripted : Function<Scripted> {
+  using Script = std::function<variable_list(AutogradContext*, const variable_list&)>;
+  static inline Script on_backward;
+  static variable_list forward(AutogradContext* context, const variable_list& inputs, const Script& script) {
+    return script(context, inputs);
+  }
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    return on_backward(context, gradients);
+  }
+};
+
+#define SCRIPT(...)                                                                                          \
+  [&]([[maybe_unused]] AutogradContext* context, [[maybe_unused]] const variable_list& x) -> variable_list { \
+    __VA_ARGS__;                                                                                             \
+  }
+
+// x^3, with a backward of the test's choosing.
+tw::GradcheckFunction cube_with(const std::function<Tensor(const Tensor& g, const Tensor& x)>& formula) {
+  Scripted::on_backward = [=](AutogradContext* context, const variable_list& g) {
+    return variable_list{formula(g[0], context->get_saved_variables()[0]), {}};
+  };
+  return [](const Tensors& inputs) {
+    return Scripted::apply(variable_list{inputs.back()},
+                           SCRIPT(context->save_for_backward(x); return {x[0].pow(3)}))[0];
+  };
+}
+
+}  // namespace
+
+TEST_CASE("a custom function has gradients to second order") {
+  CHECK(differentiates([](const Tensors& x) { return ScaledExp::apply(x[0], 2.0, x[1]); },
+                       {leaf({0.5, -1}), leaf({0.3}, {})}));
+  CHECK(differentiates([](const Tensors& x) { return ScaledExp::apply(x[0], 2, x[1]); },
+                       {tw::ones({2}), leaf({0.3, 1})}));
+  const tw::NoGradGuard guard;
+  CHECK_FALSE(ScaledExp::apply(leaf({1}), 1, leaf({1})).requires_grad());
+}
+
+TEST_CASE("a custom function's saved tensors are checked and freed") {
+  const Tensor a = leaf({1}), b = a.clone();
+  const auto first = std::pair(ScaledExp::apply(a, 1, b), tw::CallSite::here());
+  first.first.backward();
+  CHECK(fails_at([&] { first.first.backward(); }, "backward of ScaledExp: its saved tensors were freed", first.second));
+  const Tensor second = ScaledExp::apply(a, 1, b);
+  b.add_(1);
+  CHECK_THROWS_AS(second.backward(), tw::Error);
+}
+
+TEST_CASE("a function with several results gets zeros for the unused, unless it declines") {
+  const bool materialize = GENERATE(true, false);
+  const Tensor input = leaf({1, 2});
+  const variable_list y = Scripted::apply(variable_list{input}, SCRIPT({
+                                            const Tensor flat = x[0] * 0;
+                                            context->set_materialize_grads(materialize);
+                                            context->mark_non_differentiable({flat});
+                                            context->saved_data["factor"] = 3;
+                                            return {x[0] * 2, x[0] * 3, x[0] > 1, flat};
+                                          }));
+  CHECK_FALSE(y[2].requires_grad());
+  CHECK_FALSE(y[3].requires_grad());
+  Scripted::on_backward = SCRIPT({
+    CHECK(x[0].defined() == materialize);
+    CHECK(FAILS("nothing was stored", context->saved_data["other"].toDouble()));
+    CHECK(FAILS("not a tensor", context->saved_data["factor"].toTensor()));
+    return {x[1] * context->saved_data["factor"].toInt(), {}};
+  });
+  y[1][1].backward();
+  CHECK(holds(input.grad(), {0, 3}));
+}
+
+TEST_CASE("a function that returns its input leaves that input's history alone") {
+  const Tensor input = leaf({1, 2}), middle = input * 1;
+  Scripted::on_backward = SCRIPT(return {-x[0], {}});
+  const Tensor reversed = Scripted::apply(variable_list{middle}, SCRIPT(return x))[0];
+  reversed.mul_(10);
+  (reversed + middle).sum().backward();
+  CHECK(holds(middle, {1, 2}));
+  CHECK(holds(input.grad(), {-9, -9}));
+}
+
+TEST_CASE("a function can change its input in place, also a view") {
+  Scripted::on_backward = SCRIPT(return {x[0] * context->get_saved_variables()[0], {}});
+  const auto exp_in_place = SCRIPT(context->mark_dirty(x); context->save_for_backward(x); return {x[0].exp_()});
+  const auto on_a_row = [&](const Tensors& inputs) {
+    Tensor y = inputs[0].clone();
+    Scripted::apply(variable_list{y[1]}, exp_in_place);
+    return y;
+  };
+  CHECK(differentiates(on_a_row, {leaf({1, 2, -1, 0.5}, {2, 2})}));
+  CHECK(FAILS("Scripted: cannot write in place to a leaf", Scripted::apply(variable_list{leaf({1})}, exp_in_place)));
+}
+
+TEST_CASE("a backward that goes wrong names the forward line and leaves nothing behind") {
+  const Tensor input = leaf({1, 2}), shared = input + 1;
+  const auto twice = SCRIPT(return {x[0] * 2});
+  const auto call = std::pair(Scripted::apply(variable_list{shared}, twice)[0], tw::CallSite::here());
+  const auto run = [&] { (shared * 5 + call.first + shared * 7).sum().backward(); };
+  Scripted::on_backward = SCRIPT(throw std::runtime_error("planned fault"));
+  CHECK(fails_at(run, "backward of Scripted: planned fault", call.second));
+  Scripted::on_backward = SCRIPT(throw std::out_of_range("its own type"));
+  CHECK_THROWS_AS(run(), std::out_of_range);
+  Scripted::on_backward = SCRIPT(return {x[0]});
+  CHECK(fails_at(run, "returned 1 gradients for 2 arguments", call.second));
+  Scripted::on_backward = SCRIPT(return {x[0], x[0]});
+  CHECK(fails_at(run, "argument 1, which is not a tensor", call.second));
+  Scripted::on_backward = SCRIPT(return {tw::ones({3}), {}});
+  CHECK(fails_at(run, "the gradient of input 0 has shape [3], but that input has shape [2]", call.second));
+  Scripted::on_backward = SCRIPT(CHECK(FAILS("; in backward of Scripted, forward call at", x[0][7])); return {{}, {}});
+  CHECK_FALSE(input.grad().defined());
+  run();
+  CHECK(holds(input.grad(), {12, 12}));
+}
+
+TEST_CASE("a backward can run a pass of its own") {
+  const auto recomputed = cube_with([](const Tensor& g, const Tensor& x) {
+    const tw::AutoGradMode recording(true);
+    const Tensor copy = x.detach().requires_grad_();
+    copy.pow(3).backward(g);
+    return copy.grad();
+  });
+  CHECK(tw::gradcheck(recomputed, {leaf({1, 2})}, kStrict));
+}
+
+TEST_CASE("gradcheck and gradgradcheck name a wrong gradient") {
+  const Tensors inputs = {tw::arange(2), tw::tensor({{1., 2.}, {3., 4.}})};
+  CHECK(differentiates(cube_with([](const Tensor& g, const Tensor& x) { return 3 * g * x * x; }), inputs));
+  const auto wrong_at_three = cube_with([](const Tensor& g, const Tensor& x) { return g * (3 * x * x + (x == 3)); });
+  for (const tw::GradcheckResult& result :
+       {tw::gradcheck(wrong_at_three, inputs), tw::gradgradcheck(wrong_at_three, inputs)}) {
+    CHECK_FALSE(result);
+    CHECK(result.failed == 1);
+    CHECK(result.input == 1);
+    CHECK(result.element == Index{1, 0});
+    CHECK(result.analytic == 28);
+    CHECK(std::abs(result.numeric - 27) < 1e-6);
+    std::ostringstream text;
+    text << result;
+    CHECK(mentions(text.str(), "by input 1, element [1, 0]: analytic 28, numeric 27"));
+    CHECK(mentions(text.str(), "function_test.cpp:"));
+  }
+  CHECK_FALSE(tw::gradcheck(cube_with([](const Tensor& g, const Tensor& x) { return 3 * g.abs() * x * x; }), inputs));
+  CHECK_FALSE(tw::gradcheck([](const Tensors& x) { return x[1].detach() * 2; }, inputs));
+}
+
+TEST_CASE("gradgradcheck alone sees a backward that cannot be differentiated") {
+  const Tensors inputs = {leaf({1, 2})};
+  const auto half_detached = cube_with([](const Tensor& g, const Tensor& x) { return 3 * g * x * x.detach(); });
+  CHECK(tw::gradcheck(half_detached, inputs));
+  const tw::GradcheckResult result = tw::gradgradcheck(half_detached, inputs);
+  CHECK_FALSE(result);
+  CHECK(result.order == 2);
+  CHECK(result.input == 0);
+  CHECK(std::abs(result.numeric - 2 * result.analytic) < 1e-6);
+  const auto blind = cube_with([](const Tensor& g, const Tensor& x) { return 3 * g.detach() * x * x; });
+  CHECK(mentions(tw::gradgradcheck(blind, inputs).message, "by the output's gradient"));
+}
+
+TEST_CASE("gradcheck and gradgradcheck fail on NaN") {
+  const Tensors inputs = {leaf({1, 2})};
+  const auto nan_gradient =
+      cube_with([](const Tensor& g, const Tensor& x) { return (3 * g * x * x).masked_fill(x == 2, NAN); });
+  CHECK(std::isnan(tw::gradcheck(nan_gradient, inputs).analytic));
+  CHECK_FALSE(tw::gradcheck(nan_gradient, inputs));
+  CHECK_FALSE(tw::gradgradcheck(nan_gradient, inputs));
+  // The root adds 0 to the gradient, and infinity minus infinity to its derivative.
+  const auto nan_curvature =
+      cube_with([](const Tensor& g, const Tensor& x) { return 3 * g * x * x + x.sub(x).sqrt(); });
+  CHECK(tw::gradcheck(nan_curvature, inputs));
+  CHECK_FALSE(tw::gradgradcheck(nan_curvature, inputs));
+  CHECK(std::isnan(tw::gradgradcheck(nan_curvature, inputs).analytic));
+  CHECK(mentions(tw::gradcheck([](const Tensors& x) { return (-x[0]).log(); }, inputs).message, "nan"));
+}
+
+TEST_CASE("float32 functions are checked in float64, and their inputs stay as they are") {
+  const Tensor x = tw::rand({2, 3}, tw::requires_grad()), weight = tw::rand({4, 3}),
+               scale = tw::tensor(1e6F, tw::requires_grad());
+  const auto model = [&](const Tensors& inputs) {
+    const Tensor out = tw::zeros({2, 4});
+    out[0] = tw::linear(inputs[0], weight).tanh()[1];
+    return out + weight.select(1, 0) * inputs[1].log();
+  };
+  const tw::NoGradGuard guard;
+  CHECK(differentiates(model, {x, scale}));
+  CHECK(x.dtype() == tw::kFloat32);
+  CHECK_FALSE(x.grad().defined());
+  CHECK(tw::zeros({1}).dtype() == tw::kFloat32);
+}
+
+TEST_CASE("gradcheck does not pass what it cannot check") {
+  const auto same = [](const Tensors& x) { return x[0]; };
+  const auto narrowed = [](const Tensors& x) { return x[0].to(tw::kFloat32); };
+  CHECK(mentions(tw::gradcheck(same, {tw::ones({0})}).message, "nothing to check"));
+  CHECK_FALSE(tw::gradcheck(same, {tw::ones({0})}));
+  CHECK(FAILS("none of the 1 inputs is a floating-point", tw::gradcheck(same, {tw::arange(2)})));
+  CHECK(FAILS("returned float32", tw::gradcheck(narrowed, {leaf({1})})));
+  CHECK(FAILS("eps must be positive", tw::gradcheck(same, {leaf({1})}, {.eps = 0})));
+  CHECK(FAILS("check smaller inputs", tw::gradgradcheck(same, {tw::ones({10000})})));
+}

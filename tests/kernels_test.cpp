@@ -1,0 +1,228 @@
+// The CPU's kernels at sizes that take their tiled, cut and threaded paths.
+#include <Eigen/Core>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <random>
+
+#include "cpu/instruction_sets.h"
+#include "tests/records/record.h"
+#include "tests/support/catch.h"
+#include "tests/support/targets.h"
+
+using namespace testing;
+using tw::autograd::grad;
+
+namespace {
+
+// Small whole numbers, whose sums are exact in any order.
+Tensor whole_numbers(const Index& sizes) { return tw::rand(sizes, tw::kFloat64).mul_(7).floor_().sub_(3); }
+
+void check_convolution(const Index& input, const Index& filter, const ConvOptions& options) {
+  INFO("input " << tw::IntArrayRef(input) << ", weight " << tw::IntArrayRef(filter) << ", stride "
+                << tw::IntArrayRef(options.stride) << ", padding " << tw::IntArrayRef(options.padding) << ", dilation "
+                << tw::IntArrayRef(options.dilation));
+  const auto zeros = [](const Index& sizes) { return to_array(tw::zeros(sizes)); };
+  const Index output = for_each_conv_term(input, {filter[0], 0, filter[2], filter[3], filter[4]}, options,
+                                          [](int64_t, int64_t, int64_t) {});
+  const Array x = to_array(whole_numbers(input)), w = to_array(whole_numbers(filter)),
+              g = to_array(whole_numbers(output));
+  Array y = zeros(output), dx = zeros(input), dw = zeros(filter);
+  for_each_conv_term(input, filter, options, [&](int64_t i, int64_t k, int64_t o) {
+    y.values[o] += x.values[i] * w.values[k];
+    dx.values[i] += g.values[o] * w.values[k];
+    dw.values[k] += g.values[o] * x.values[i];
+  });
+  on_each_instruction_set([&] {
+    for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+      const Tensors leaves = {to_tensor(x, dtype).requires_grad_(), to_tensor(w, dtype).requires_grad_()};
+      const Tensor result =
+          tw::conv3d(leaves[0], leaves[1], {}, options.stride, options.padding, options.dilation, options.groups);
+      REQUIRE(matches(result, y));
+      const Tensors gradients = grad({result}, leaves, {to_tensor(g, dtype)});
+      REQUIRE(matches(gradients[0], dx));
+      REQUIRE(matches(gradients[1], dw));
+    }
+  });
+}
+
+// The worst error, in units of the last place, over all sizes of number and the special values.
+template <class T>
+double worst_error(const std::function<Tensor(const Tensor&)>& function, long double (*exact)(long double),
+                   T& worst_input) {
+  using Limits = std::numeric_limits<T>;
+  std::vector<T> inputs = {0, 1, 0.5, 1.5, 2.5, Limits::max(), Limits::infinity(), Limits::quiet_NaN()};
+  for (int exponent = Limits::min_exponent - Limits::digits; exponent < Limits::max_exponent; ++exponent)
+    inputs.push_back(std::ldexp(T{1.3}, exponent));
+  for (int step = 1; step < 3000; ++step) inputs.push_back(static_cast<T>(step * step * 1e-4));
+  for (size_t i = 0, count = inputs.size(); i < count; ++i) inputs.push_back(-inputs[i]);
+  const Tensor results = function(tw::from_blob(inputs.data(), {std::ssize(inputs)}, tw::detail::dtype_of<T>()));
+  double worst = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const long double wanted = exact(inputs[i]);
+    const T got = results.data_ptr<T>()[i], rounded = static_cast<T>(wanted);
+    if (got == rounded || (std::isnan(got) && std::isnan(rounded))) continue;
+    const T unit = std::nextafter(std::abs(rounded), Limits::infinity()) - std::abs(rounded);
+    const auto error = static_cast<double>(std::abs(got - wanted) / unit);
+    if (error <= worst) continue;
+    worst = std::isnan(error) ? HUGE_VAL : error;
+    worst_input = inputs[i];
+  }
+  return worst;
+}
+
+std::string bits_of(const Tensors& tensors) {
+  std::string bits;
+  for (const Tensor& tensor : tensors)
+    bits.append(static_cast<const char*>(tensor.contiguous().data_ptr()), tensor.numel() * tensor.element_size());
+  return bits;
+}
+
+}  // namespace
+
+TEST_CASE("convolutions of random shapes are exact in all three passes") {
+  std::mt19937 random(1);  // NOLINT(cert-msc51-cpp): repeatable on purpose
+  const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
+  for (int round = 0; round < 120; ++round) {
+    ConvOptions options{.groups = up_to(2)};
+    Index input = {up_to(2), options.groups * up_to(3)},
+          filter = {options.groups * up_to(8), input[1] / options.groups};
+    for (size_t d = 0; d < 3; ++d) {
+      options.stride[d] = up_to(4);
+      options.dilation[d] = up_to(3);
+      options.padding[d] = up_to(4) - 1;
+      filter.push_back(up_to(d == 2 ? 5 : 3));
+      input.push_back(std::max<int64_t>(options.dilation[d] * (filter.back() - 1) - 2 * options.padding[d], 0) +
+                      up_to(d == 2 ? 20 : 5));
+    }
+    check_convolution(input, filter, options);
+  }
+}
+
+TEST_CASE("convolutions are exact across bands and blocks of channels") {
+  check_convolution({1, 1, 2, 9, 1100}, {2, 1, 1, 3, 3}, {.stride = {1, 1, 2}, .padding = {0, 1, 1}});
+  check_convolution({1, 2, 7, 50, 60}, {2, 2, 3, 2, 2}, {.padding = {1, 1, 0}});
+  check_convolution({1, 21, 3, 3, 7}, {27, 21, 3, 3, 3}, {.padding = {1, 0, 0}});
+  check_convolution({1, 64, 300, 1, 2}, {64, 1, 2, 1, 1}, {.groups = 64});
+  check_convolution({1, 1, 2, 2, 2}, {1, 1, 1, 1, 1},
+                    {.stride = {INT64_MAX, 1 << 30, 1}, .padding = {0, 1 << 30, 0}, .dilation = {1, 1, INT64_MAX}});
+}
+
+TEST_CASE("an infinite voxel spoils only the weights that it meets") {
+  on_each_instruction_set([] {
+    const Tensor x = tw::ones({1, 1, 1, 3, 3}), w = tw::ones({1, 1, 1, 2, 2}, tw::requires_grad());
+    x.view({3, 3})[1][0] = HUGE_VAL;
+    const Tensor y = tw::conv3d(x, w);
+    CHECK(holds(y, {HUGE_VAL, 4, HUGE_VAL, 4}));
+    CHECK(holds(grad({y.sum()}, {w})[0], {HUGE_VAL, 4, HUGE_VAL, 4}));
+  });
+}
+
+TEST_CASE("matrix products are exact on every path") {
+  const std::vector<Index> shapes = {{25, 64, 64},   {7, 500, 33},   {100, 140, 200}, {530, 270, 70},
+                                     {300, 2100, 1}, {1, 2100, 300}, {3, 2, 600}};
+  for (const Index& shape : shapes) {
+    INFO("m, k, n = " << tw::IntArrayRef(shape));
+    const Tensor a = whole_numbers({shape[0], shape[1]}), b = whole_numbers({shape[2], shape[1]}),
+                 bias = whole_numbers({shape[2]});
+    const Tensor expected = tw::linear(a.to(tw::kInt64), b.to(tw::kInt64), bias.to(tw::kInt64));
+    REQUIRE(matches(expected[-1], (a[-1] * b).sum(1) + bias));
+    on_each_instruction_set([&] {
+      for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+        for (const Tensor& left : {a.to(dtype), a.t().to(dtype, false, true).t()}) {
+          for (const Tensor& right : {b.to(dtype), b.t().to(dtype, false, true).t()})
+            REQUIRE(tw::linear(left, right, bias.to(dtype)).equal(expected));
+        }
+      }
+    });
+  }
+}
+
+TEST_CASE("large elementwise ops and sums are right in any layout") {
+  const Tensor x = whole_numbers({3, 70, 600}), flipped = x.permute({2, 0, 1}), row = whole_numbers({70});
+  const Array values = to_array(flipped), offsets = to_array(row);
+  const Array expected = broadcast([](const Values& v) { return v[0] > 0 ? v[0] + v[1] : 1; })({values, offsets});
+  Array by_middle = to_array(tw::zeros({600, 70})), by_outer = to_array(tw::zeros({3}));
+  for_each_index(values.sizes, [&](const Index& i) {
+    by_middle.values[i[0] * 70 + i[2]] += values.at(i);
+    by_outer.values[i[1]] += values.at(i);
+  });
+  on_each_instruction_set([&] {
+    REQUIRE(matches(tw::where(flipped > 0, flipped + row, 1), expected));
+    REQUIRE(matches(x.to(tw::kFloat32).permute({2, 0, 1}).add_(row).masked_fill_(flipped <= 0, 1), expected));
+    for (const Tensor& terms : {flipped, flipped.contiguous(), flipped.to(tw::kFloat32), flipped.to(tw::kInt32)}) {
+      REQUIRE(matches(terms.sum(1), by_middle));
+      REQUIRE(matches(terms.sum({0, 2}), by_outer));
+      REQUIRE(matches(terms.sum(0).sum(1), by_outer));
+    }
+  });
+}
+
+TEST_CASE("long float32 sums keep their accuracy") {
+  const Tensor tenths = tw::full({20'000'000}, 0.1F);
+  const double tenth = 0.1F;
+  CHECK(holds(tenths.sum(), {2e7 * tenth}, 1e-7));
+  CHECK(holds(tenths.view({-1, 2}).mean(0), {tenth, tenth}, 1e-7));
+  const Tensor w = tw::ones({1, 1, 1, 1, 1}, tw::requires_grad());
+  CHECK(holds(grad({tw::conv3d(tenths.view({1, 1, 500, 200, 200}), w).sum()}, {w})[0], {2e7 * tenth}, 1e-5));
+}
+
+TEST_CASE("vector maths is within 4 units of the last place") {
+#define FUNCTION(name, exact)                                                                    \
+  {                                                                                              \
+#name, [](const Tensor& x) { return x.name(); }, [](long double x) { return std::exact(x); } \
+  }
+  const std::vector<std::tuple<const char*, std::function<Tensor(const Tensor&)>, long double (*)(long double)>>
+      functions = {FUNCTION(exp, exp),   FUNCTION(expm1, expm1), FUNCTION(log, log),         FUNCTION(log1p, log1p),
+                   FUNCTION(tanh, tanh), FUNCTION(sin, sin),     FUNCTION(cos, cos),         FUNCTION(erf, erf),
+                   FUNCTION(sqrt, sqrt), FUNCTION(floor, floor), FUNCTION(round, nearbyint), FUNCTION(ceil, ceil)};
+  on_each_instruction_set([&] {
+    for (const auto& [name, function, exact] : functions) {
+      float narrow = 0;
+      double wide = 0;
+      const double narrow_error = worst_error(function, exact, narrow), wide_error = worst_error(function, exact, wide);
+      INFO(name << " is worst at " << narrow << " in float32 and at " << wide << " in float64");
+      CHECK(narrow_error <= 4);
+      CHECK(wide_error <= 4);
+    }
+  });
+}
+
+TEST_CASE("results are the same to the bit on any number of threads") {
+  const auto run = [](int threads) {
+    tw::set_num_threads(threads);
+    tw::manual_seed(3);
+    const Tensor x = tw::randn({1, 3, 20, 30, 40}, tw::requires_grad()),
+                 w = tw::randn({6, 3, 3, 3, 3}, tw::requires_grad());
+    const Tensor matrix = tw::randn({240, 300}, tw::requires_grad());
+    const Tensor y = tw::elu(tw::conv3d(x, w, {}, 1, 1)).view({600, 240}).mm(matrix).tanh();
+    Tensors results = grad({y.square().mean()}, {x, w, matrix});
+    results.insert(results.end(), {y, y.sum(0), y.sum(1), y.sum()});
+    return bits_of(results);
+  };
+  const int usual = tw::get_num_threads();
+  on_each_instruction_set([&] {
+    const std::string serial = run(1);
+    for (const int threads : {2, 5}) CHECK((run(threads) == serial));
+  });
+  tw::set_num_threads(usual);
+  CHECK(FAILS("from 1 to 1024, got 0", tw::set_num_threads(0)));
+}
+
+TEST_CASE("the widest instruction set is the default") {
+  namespace cpu = tw::detail::cpu;
+  CHECK(&cpu::find_instruction_set("") == cpu::usable_instruction_sets().back());
+  std::string names;
+  on_each_instruction_set([&] { names += " " + tw::cpu::instruction_set(); });
+  CHECK(std::string(" baseline avx2 avx512").starts_with(names));
+}
+
+TEST_CASE("the user's own Eigen works beside ours") {
+  using Matrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  Matrix a = Matrix::Random(150, 150);
+  Matrix product = a * a;
+  const Tensor shared = tw::from_blob(a.data(), {150, 150});
+  on_each_instruction_set([&] {
+    CHECK(shared.mm(shared).allclose(tw::from_blob(product.data(), {150, 150}), 0, 1e-4));
+  });
+}

@@ -1,0 +1,36 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/philox.h"
+#include "tests/support/catch.h"
+#include "tests/support/checks.h"
+#include "tests/support/targets.h"
+
+using namespace testing;
+
+TEST_CASE("the generator is Philox4x32-10") {
+  // The known answer for a zero key and counter, from its authors' Random123.
+  const std::vector<uint32_t> expected = {0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8};
+  CHECK(std::ranges::equal(tw::detail::philox(0, 0).words, expected));
+}
+
+TEST_CASE("a seed fixes the numbers, on every device and in every layout") {
+  const auto draw = [](uint64_t seed, const Tensor& into) {
+    tw::manual_seed(seed);
+    return into.normal_();
+  };
+  const Tensor first = draw(5, tw::empty({3, 5})), next = tw::randn({3, 5});
+  CHECK(matches(draw(5, tw::empty({5, 3}, deferred_device()).t()), first));
+  CHECK((next == first).sum().item<int>() == 0);
+  CHECK((draw(6, tw::empty({3, 5})) == first).sum().item<int>() == 0);
+}
+
+TEST_CASE("random numbers have their distribution's moments") {
+  const tw::ScalarType dtype = GENERATE(tw::kFloat32, tw::kFloat64);
+  tw::manual_seed(1);
+  const Tensor uniform = tw::rand({400'000}, dtype), normal = tw::randn({400'000}, dtype);
+  CHECK(holds(tw::stack({uniform.mean(), uniform.square().mean()}), {1.0 / 2, 1.0 / 3}, 0.002));
+  CHECK(holds(tw::stack({normal.mean(), normal.square().mean(), normal.pow(4).mean()}), {0, 1, 3}, 0.01));
+  CHECK(holds((normal.slice(0, 1) * normal.slice(0, 0, -1)).mean(), {0}, 0.01));
+  CHECK(holds((tw::empty({1000}).uniform_(1, std::nextafter(1.0F, 2.0F)) == 1).sum(), {1000}));
+}

@@ -1,0 +1,27 @@
+// A program that knows nothing of the profiler, for environment.sh. Its argument says where backward runs.
+#include <tapewatch/tapewatch.h>
+
+#include <iostream>
+#include <thread>
+
+namespace tw = tapewatch;
+
+namespace {
+
+void train() {
+  const tw::Tensor x = tw::ones({3}, tw::requires_grad());
+  for (int step = 0; step < 3; ++step) x.exp().sum().backward();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::string where = argc > 1 ? argv[1] : "main";
+  static const tw::Tensor kFreedAtExit = tw::ones({2}, tw::requires_grad()).sin();
+  if (where == "main" || where == "both") train();
+  if (where == "thread" || where == "both") std::thread(train).join();
+  std::cout << "ran on " << tw::cpu::instruction_set() << '\n';
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
