@@ -65,7 +65,10 @@ template <Gradient kKind, int... kRead>
 struct OperandRule {
   static constexpr Gradient kGradient = kKind;
   static constexpr int kSourceCount = sizeof...(kRead);
-  static constexpr int kSources[] = {kRead..., 0};
+  static constexpr int source(int index) {
+    const int sources[] = {kRead..., 0};
+    return sources[index];
+  }
 };
 template <int... kRead>
 using Reads = OperandRule<Gradient::Formula, kRead...>;
@@ -86,7 +89,10 @@ struct Signature {
   static constexpr Domain kDomain = kAccepts;
   static constexpr bool kMaskResult = kGivesMask;
   static constexpr int kArity = sizeof...(Rules);
-  static constexpr bool kIsMask[kResult + 1] = {std::is_same_v<Rules, Mask>...};
+  static constexpr bool is_mask(int source) {
+    int operand = 0;
+    return ((operand++ == source && std::is_same_v<Rules, Mask>) || ...);
+  }
   static constexpr int kFlops = 1;
   // Fixed past the last operand.
   template <int kIndex>
@@ -115,7 +121,7 @@ struct Formula {
   static constexpr unsigned kMaskInputs = [] {
     unsigned bits = 0;
     for (int i = kFormula == 0 ? 0 : 1; i < kArity; ++i) {
-      if (Functor::kIsMask[kFormula == 0 ? i : Rule::kSources[i - 1]]) bits |= 1U << i;
+      if (Functor::is_mask(kFormula == 0 ? i : Rule::source(i - 1))) bits |= 1U << i;
     }
     return bits;
   }();

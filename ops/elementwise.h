@@ -46,8 +46,8 @@ constexpr GradientRule gradient_rule() {
   using Rule = typename Formula::Rule;
   GradientRule rule{Rule::kGradient, kMapKernel<Functor, 1 + kOperand>, {}, 0, nullptr};
   for (int i = 0; i < Rule::kSourceCount; ++i) {
-    rule.sources[i] = Rule::kSources[i];
-    rule.source_set |= 1U << Rule::kSources[i];
+    rule.sources[i] = Rule::source(i);
+    rule.source_set |= 1U << Rule::source(i);
   }
   if constexpr (Formula::kExists) rule.compose = compose<Formula>;
   return rule;

@@ -81,7 +81,7 @@ std::string bits_of(const Tensors& tensors) {
 }  // namespace
 
 TEST_CASE("convolutions of random shapes are exact in all three passes") {
-  std::mt19937 random(1);  // NOLINT(cert-msc51-cpp): repeatable on purpose
+  std::mt19937 random(1);
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
   for (int round = 0; round < 120; ++round) {
     ConvOptions options{.groups = up_to(2)};

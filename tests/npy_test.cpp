@@ -10,7 +10,7 @@ using namespace std::string_literals;
 
 namespace {
 
-const std::filesystem::path kData = TEST_DATA;  // NOLINT(cert-err58-cpp)
+const std::filesystem::path kData = TEST_DATA;
 
 std::string npy(const std::string& dict, const std::string& data, char version = 1) {
   const std::string length = static_cast<char>(dict.size()) + std::string(version == 1 ? 1 : 3, '\0');

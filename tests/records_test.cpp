@@ -46,7 +46,7 @@ Records all_records() {
 
 // Exact in float32. Each input draws from its own grid, so no two values tie.
 Arrays sample(const Case& entry, bool integers = false) {
-  std::mt19937 random(7);  // NOLINT(cert-msc51-cpp): repeatable on purpose
+  std::mt19937 random(7);
   Arrays arrays;
   for (const Sample& input : entry.inputs) {
     arrays.push_back(Array::generate(input.sizes, [&](const Index& /*unused*/) -> double {

@@ -95,10 +95,11 @@ inline Tensor operator/(detail::Operand a, const Tensor& b) { return div(a.tenso
 inline Tensor operator/(detail::Operand a, Scalar b) { return div(a.tensor, b, a.where); }
 Tensor operator/(Scalar a, detail::Operand b);
 
-inline Tensor operator==(detail::Operand a, const Tensor& b) { return eq(a.tensor, b, a.where); }
+// Two Operands, or C++20's reversed form of == would be as good a match.
+inline Tensor operator==(detail::Operand a, detail::Operand b) { return eq(a.tensor, b.tensor, a.where); }
 inline Tensor operator==(detail::Operand a, Scalar b) { return eq(a.tensor, b, a.where); }
 inline Tensor operator==(Scalar a, detail::Operand b) { return eq(b.tensor, a, b.where); }
-inline Tensor operator!=(detail::Operand a, const Tensor& b) { return ne(a.tensor, b, a.where); }
+inline Tensor operator!=(detail::Operand a, detail::Operand b) { return ne(a.tensor, b.tensor, a.where); }
 inline Tensor operator!=(detail::Operand a, Scalar b) { return ne(a.tensor, b, a.where); }
 inline Tensor operator!=(Scalar a, detail::Operand b) { return ne(b.tensor, a, b.where); }
 inline Tensor operator<(detail::Operand a, const Tensor& b) { return lt(a.tensor, b, a.where); }
