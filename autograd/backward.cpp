@@ -54,6 +54,8 @@ void Backward::set_region(size_t input, Layout where, Tensor values) {
   regions_.emplace_back(input, Region{where, std::move(values)});
 }
 
+bool Backward::has_views_as_targets() const { return pruning_ != nullptr && pruning_->has_views_as_targets(); }
+
 bool Backward::leads_to_target(const Node* node) const { return pruning_->wants(node); }
 
 // The first part takes over the node's interval, which leaves no scrap of a row for the op as a whole.

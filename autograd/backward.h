@@ -17,6 +17,7 @@ class Backward {
   Tensor take_grad(size_t output = 0) { return incoming_[output].take_dense(); }
   // For view nodes, whose gradient arrives as it was summed, regions and all.
   GradientSum& incoming() { return incoming_[0]; }
+  bool has_views_as_targets() const;
 
   // Formulas compute only the gradients that are needed.
   bool needs(size_t input) const {

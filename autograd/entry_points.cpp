@@ -41,11 +41,12 @@ pool::Vector<Tensor> seeds_for(TensorList outputs, TensorList given) {
       seeds.push_back(raw::full(output.backend(), output.dtype, output.sizes(), 1));
       continue;
     }
-    if (given[i].sizes() != output.sizes()) {
+    const bool both_are_numbers = output.numel == 1 && given[i].numel() == 1;
+    if (given[i].sizes() != output.sizes() && !both_are_numbers) {
       fail("the gradient for output {} has shape {}, but the output has shape {}", i, given[i].sizes(), output.sizes());
     }
     check_same_device(output, impl(given[i]));
-    seeds.push_back(given[i].to(output.dtype));
+    seeds.push_back((both_are_numbers ? given[i].reshape(output.sizes()) : given[i]).to(output.dtype));
   }
   return seeds;
 }

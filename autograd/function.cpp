@@ -213,7 +213,9 @@ variable_list FunctionCall::finish(variable_list outputs, BackwardFunction backw
   for (size_t i = 0; i < results.size(); ++i) {
     if (!results[i].defined() || !results[i].is_floating_point()) continue;
     if (!lists(call.non_differentiable, outputs[i])) {
-      record_update(results[i], {node, static_cast<uint32_t>(i)});
+      Edge edge{node, static_cast<uint32_t>(i)};
+      lists(call.dirty, results[i]) ? record_update(results[i], std::move(edge))
+                                    : set_history(impl(results[i]), std::move(edge));
     } else if (needs_gradient(results[i])) {
       record_write(results[i], {});
     }

@@ -1,6 +1,7 @@
 #include "tapewatch/gradcheck.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <ostream>
 
@@ -17,8 +18,8 @@ using Tensors = std::vector<Tensor>;
 using Values = std::vector<double>;
 
 constexpr int64_t kMostDerivatives = int64_t{1} << 26;
-// Not 1, so that a backward which mishandles the incoming gradient's size or sign fails too.
-constexpr double kSeed = -2;
+// Each derivative is taken with both, so that a backward which mishandles its gradient's size or sign fails too.
+constexpr std::array kSeeds = {-2.0, 0.5};
 
 Values values_of(const Tensor& tensor) {
   const Tensor host = raw::converted(impl(tensor), host_backend(), kFloat64);
@@ -72,11 +73,21 @@ class Comparison {
       Values values = values_of(arguments_[index]);
       for (size_t element = 0; element < values.size(); ++element, ++column) {
         const Values numeric = central_difference(index, values, element);
-        for (size_t row = 0; row < rows_; ++row)
-          judge(analytic_[row * columns_ + column], numeric[row], index, element, row);
+        for (size_t row = 0; row < rows_; ++row) {
+          const double first = analytic_[0][row * columns_ + column], second = analytic_[1][row * columns_ + column];
+          const bool first_is_worse =
+              std::isnan(first) || std::abs(first - numeric[row]) >= std::abs(second - numeric[row]);
+          judge(first_is_worse ? first : second, numeric[row], index, element, row);
+        }
       }
     }
     if (result_.checked == 0) result_.message = "there is nothing to check: the inputs or the output are empty";
+    if (result_.checked > 0 && result_.failed == 0 && problem_.order == 1 && !reaches_inputs_) {
+      result_.checked = 0;
+      result_.message = "there is nothing to check: the output does not depend on the function's arguments";
+    }
+    if (result_.failed > 0 && !is_repeatable())
+      result_.message = "the function gives different results for the same inputs; so " + result_.message;
     if (result_.failed > 0) {
       result_.message += fmt::format(" ({} of {} derivatives are wrong)", result_.failed, result_.checked);
     }
@@ -94,21 +105,25 @@ class Comparison {
       fail("the Jacobian has {} x {} entries, more than {}; check smaller inputs", rows_, columns_, kMostDerivatives);
     }
     for (const Tensor& output : outputs_) {
-      for (int64_t element = 0; element < output.numel(); ++element) append_row(output, element, variables);
+      for (int64_t element = 0; element < output.numel(); ++element) {
+        for (size_t seed = 0; seed < kSeeds.size(); ++seed) append_row(output, element, variables, seed);
+      }
     }
   }
 
-  void append_row(const Tensor& output, int64_t element, const Tensors& variables) {
+  void append_row(const Tensor& output, int64_t element, const Tensors& variables, size_t seed_index) {
     Tensors gradients(variables.size());
     if (output.requires_grad()) {
       Values seed(output.numel());
-      seed[element] = kSeed;
+      seed[element] = kSeeds[seed_index];
       gradients =
           autograd::grad({output}, variables, {tensor_of(seed, impl(output))}, true, problem_.create_graph, true);
     }
     for (size_t i = 0; i < variables.size(); ++i) {
+      reaches_inputs_ = reaches_inputs_ || gradients[i].defined();
       const Values row = gradients[i].defined() ? values_of(gradients[i]) : Values(variables[i].numel());
-      for (const double value : row) analytic_.push_back(value / kSeed + 0.0);  // adding 0 drops the sign of -0
+      for (const double value : row)
+        analytic_[seed_index].push_back(value / kSeeds[seed_index] + 0.0);  // adding 0 drops the sign of -0
     }
   }
 
@@ -120,6 +135,13 @@ class Comparison {
       std::ranges::copy(values_of(output), std::back_inserter(results));
     if (results.size() != rows_) fail("the shape of the output changed when input {} was nudged", index);
     return results;
+  }
+
+  bool is_repeatable() const {
+    const size_t index = problem_.variables[0];
+    const Values values = values_of(arguments_[index]);
+    const auto same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+    return std::ranges::equal(evaluate(index, values), evaluate(index, values), same);
   }
 
   Values central_difference(size_t index, Values& values, size_t element) const {
@@ -163,7 +185,8 @@ class Comparison {
   GradcheckOptions options_;
   Tensors arguments_, outputs_;
   size_t rows_ = 0, columns_ = 0;
-  Values analytic_;
+  std::array<Values, kSeeds.size()> analytic_;
+  bool reaches_inputs_ = false;
   double worst_excess_ = 0;
   GradcheckResult result_;
 };
@@ -191,6 +214,7 @@ Problem first_order_problem(const GradcheckFunction& function, const Tensors& in
     fail("eps must be positive and the tolerances finite and not negative, got eps {}, atol {}, rtol {}", options.eps,
          options.atol, options.rtol);
   }
+  if (!function) fail("the function is empty");
   const auto call = [&function](const Tensors& arguments) { return Tensors{call_user(function, arguments)}; };
   Problem problem{call, inputs, {}, {"the output"}, inputs.size(), 1, false};
   const bool some_are_marked = std::ranges::any_of(inputs, needs_gradient);

@@ -79,6 +79,7 @@ class Node : public History {
   const Origin& origin() const { return origin_; }
   // Larger than that of every input, across all threads. Never 0.
   uint64_t sequence() const { return sequence_; }
+  void renumber() { sequence_ = next_sequence.fetch_add(1, std::memory_order_relaxed); }
   std::span<Edge> inputs() {
     return {reinterpret_cast<Edge*>(reinterpret_cast<std::byte*>(this) + head_bytes_), input_count_};
   }
@@ -119,7 +120,7 @@ class Node : public History {
   }
   void initialise(const Origin& origin, size_t head_bytes, Counts counts) noexcept {
     origin_ = origin;
-    sequence_ = next_sequence.fetch_add(1, std::memory_order_relaxed);
+    renumber();
     head_bytes_ = static_cast<uint16_t>(head_bytes);
     output_count_ = static_cast<uint32_t>(counts.outputs);
     input_count_ = static_cast<uint32_t>(counts.inputs);

@@ -1,6 +1,7 @@
 #include "autograd/pass.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "autograd/leaf.h"
 #include "autograd/record.h"
@@ -158,6 +159,7 @@ void Pass::capture(Pending& pending) {
   const std::span<Edge> inputs = node.inputs();
   size_t sums = context_.regions_.size();
   for (auto& [input, values] : context_.dense_) {
+    assert(inputs[input].node->sequence() < node.sequence());
     GradientSum& sum = sum_for(inputs[input]);
     sums += sum.dense().defined() ? 1 : 0;
     sum.add(std::move(values));

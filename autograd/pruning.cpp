@@ -9,6 +9,7 @@ Pruning::Pruning(std::span<const Edge> roots, std::span<const Edge> targets) {
   uint64_t oldest = UINT64_MAX;
   for (const Edge& target : targets) {
     marks_[target.node.get()].target = true;
+    has_views_as_targets_ = has_views_as_targets_ || target.node->kind() == Node::Kind::View;
     oldest = std::min(oldest, target.node->sequence());
   }
 

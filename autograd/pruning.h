@@ -21,12 +21,14 @@ class Pruning {
   bool is_target(const Node* node) const { return marks_.find(node)->target; }
   bool runs(const Node* node) const { return marks_.find(node)->runs; }
   bool reaches(const Node* target) const { return marks_.find(target)->visited; }
+  bool has_views_as_targets() const { return has_views_as_targets_; }
 
  private:
   struct Marks {
     bool visited, target, runs;
   };
   NodeMap<Marks> marks_;
+  bool has_views_as_targets_ = false;
 };
 
 }  // namespace tapewatch::detail

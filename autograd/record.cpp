@@ -21,6 +21,7 @@ void attach(Ref<Node> node, const Tensor& result, TensorRefs inputs, TensorRefs 
   for (size_t i = 0; i < saved.size(); ++i) {
     if (saved[i] != nullptr && saved[i]->defined()) node->save(i, impl(*saved[i]), role_of(*saved[i], result, inputs));
   }
+  node->renumber();  // a view among the inputs may just have rebuilt its history
   set_history(impl(result), {std::move(node)});
 }
 

@@ -26,25 +26,31 @@ class RegionNode : public Node {
   PackedLayout where;
 };
 
-// Regions of the view become regions of what it views. So a chain of views, as in x.t()[i][j], never builds the
-// gradients in between.
+// Regions of the view become regions of what it views, so a chain of views never builds the gradients in between.
+// A view of a view also has a second input, the start of the chain, and skips the chain unless somebody asks about its
+// links. Otherwise `rest = rest.slice(0, 1)` in a loop would hand each region through all the earlier slices.
 class ViewNode final : public RegionNode {
  public:
   ViewNode() : RegionNode(Kind::View) {}
 
   void backward(Backward& pass) override {
-    const Layout view = where.unpack();
+    const size_t input = pass.has_views_as_targets() ? 0 : inputs().size() - 1;
+    const Layout view = where_in(input);
     GradientSum& sum = pass.incoming();
     for (Region& region : sum.take_regions()) {
       if (const auto outer = composed(region.where, view)) {
-        pass.set_region(0, *outer, std::move(region.values));
+        pass.set_region(input, *outer, std::move(region.values));
       } else {
         sum.add(std::move(region), outputs()[0], false);
       }
     }
     sum.settle(outputs()[0]);
-    if (pass.grad().defined()) pass.set_region(0, view, pass.take_grad());
+    if (pass.grad().defined()) pass.set_region(input, view, pass.take_grad());
   }
+
+  Layout where_in(size_t input) const { return (input == 0 ? where : where_in_start).unpack(); }
+
+  PackedLayout where_in_start;
 };
 
 class WriteNode final : public RegionNode {
@@ -75,18 +81,23 @@ class JoinNode final : public Node {
 }  // namespace
 
 Edge viewed(const Origin& origin, Edge whole, const Layout& where, const TensorImpl& like) {
-  Ref<ViewNode> node = Node::make<ViewNode>(origin, {.inputs = 1});
+  auto* link = whole.node->kind() == Node::Kind::View ? static_cast<ViewNode*>(whole.node.get()) : nullptr;
+  const auto in_start = link != nullptr ? composed(where, link->where_in(link->inputs().size() - 1)) : std::nullopt;
+  Ref<ViewNode> node = Node::make<ViewNode>(origin, {.inputs = in_start ? 2U : 1U});
+  if (in_start) {
+    node->where_in_start.assign(*in_start, in_start->is_contiguous());
+    node->inputs()[1] = link->inputs().back();
+  }
   node->where.assign(where, where.is_contiguous());
   node->outputs()[0].assign(like.backend(), like.dtype, where);
   node->inputs()[0] = std::move(whole);
   return {std::move(node)};
 }
 
-Edge overwritten(const Origin& origin, Edge before, Edge values, const Layout& where, const TensorImpl& like,
-                 IntArrayRef sizes) {
+Edge overwritten(const Origin& origin, Edge before, Edge values, const Layout& where, const TensorImpl& whole) {
   Ref<WriteNode> node = Node::make<WriteNode>(origin, {.inputs = 2});
   node->where.assign(where, where.is_contiguous());
-  node->outputs()[0].assign(like.backend(), like.dtype, Layout::contiguous(sizes));
+  node->outputs()[0].assign(whole);
   node->inputs()[0] = std::move(before);
   node->inputs()[1] = std::move(values);
   return {std::move(node)};
@@ -104,7 +115,7 @@ Tensor clear_region(Tensor gradient, const Layout& where) {
   Tensor result = owned(std::move(gradient));
   TensorImpl& whole = impl(result);
   raw::fill(region_of(whole, where), 0);
-  if (before.node) set_history(whole, overwritten(*tape.origin, std::move(before), {}, where, whole, whole.sizes()));
+  if (before.node) set_history(whole, overwritten(*tape.origin, std::move(before), {}, where, whole));
   return result;
 }
 

@@ -22,8 +22,7 @@ Tensor clear_region(Tensor gradient, const Layout& where);
 Tensor add_regions(Tensor gradient, std::span<const Region> regions);
 
 // The history of a tensor after `values`, which may be a constant, replaced one region of `before`.
-Edge overwritten(const Origin& origin, Edge before, Edge values, const Layout& where, const TensorImpl& like,
-                 IntArrayRef sizes);
+Edge overwritten(const Origin& origin, Edge before, Edge values, const Layout& where, const TensorImpl& whole);
 
 // The history of the region `where` of a tensor whose history is `whole`.
 Edge viewed(const Origin& origin, Edge whole, const Layout& where, const TensorImpl& like);

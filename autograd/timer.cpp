@@ -1,11 +1,15 @@
 #include "autograd/timer.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "autograd/op_call.h"
 
 namespace tapewatch::detail {
 namespace {
+
+constinit thread_local bool thread_has_started = false;
+constinit thread_local bool thread_has_ended = false;
 
 // The thread keeps its timer alive, because calls in progress point into it when a Profiler dies.
 struct ThreadTimer {
@@ -13,14 +17,13 @@ struct ThreadTimer {
 
   ThreadTimer() = default;
   ~ThreadTimer() {
+    thread_has_ended = true;
     tape.timer = nullptr;
     tape.may_be_timed = false;
   }
   ThreadTimer(const ThreadTimer&) = delete;
   ThreadTimer& operator=(const ThreadTimer&) = delete;
 };
-
-constinit thread_local bool thread_has_started = false;
 
 void stop_timing() {
   tape.timer = nullptr;
@@ -41,14 +44,20 @@ Timer* current_timer() {
 }
 
 std::shared_ptr<Timer> Timer::attach(StepListener& listener) {
-  thread_local ThreadTimer own;
-  const bool in_use = tape.timer != nullptr || thread_state.frame != nullptr;
-  if (!own.timer || !in_use) own.timer = std::make_shared<Timer>();
-  const std::lock_guard lock(own.timer->mutex_);
-  own.timer->listeners_.push_back(&listener);
-  tape.timer = own.timer.get();
+  std::shared_ptr<Timer> timer;
+  if (thread_has_ended) {  // in a static destructor
+    timer = tape.timer != nullptr ? tape.timer->shared_from_this() : std::make_shared<Timer>();
+  } else {
+    thread_local ThreadTimer own;
+    const bool in_use = tape.timer != nullptr || thread_state.frame != nullptr;
+    if (!own.timer || !in_use) own.timer = std::make_shared<Timer>();
+    timer = own.timer;
+  }
+  const std::lock_guard lock(timer->mutex_);
+  timer->listeners_.push_back(&listener);
+  tape.timer = timer.get();
   tape.may_be_timed = true;
-  return own.timer;
+  return timer;
 }
 
 void Timer::detach(StepListener& listener) {
@@ -60,6 +69,7 @@ void Timer::detach(StepListener& listener) {
 bool Timer::runs_on_this_thread() const { return tape.timer == this; }
 
 void Timer::end_backward(bool completed) {
+  era_ = std::bit_width(++backward_count_);
   const std::lock_guard lock(mutex_);
   for (StepListener* listener : listeners_) listener->on_backward_end(completed);
   if (listeners_.empty() && runs_on_this_thread()) stop_timing();
@@ -85,7 +95,9 @@ void OpCall::start_timing(std::initializer_list<const Tensor*> operands) {
   Timer* timer = current_timer();
   if (timer == nullptr) return;
   TimerRow& row = timer->row(origin_);
-  if (row.forward.runs++ == 0) {
+  ++row.forward.runs;
+  if (std::exchange(row.shapes_era, timer->era()) != timer->era()) {
+    row.shapes.clear();
     for (const Tensor* operand : operands) {
       if (operand == nullptr || !operand->defined()) continue;
       row.shapes += (row.shapes.empty() ? "" : " ") + to_text(operand->sizes());

@@ -32,6 +32,7 @@ struct TimerRow {
   const char* part;  // null for the op as a whole
   Tally forward, backward;
   std::string shapes;
+  uint64_t shapes_era = UINT64_MAX;
 };
 
 class StepListener {
@@ -43,7 +44,7 @@ class StepListener {
   ~StepListener() = default;
 };
 
-class Timer {
+class Timer : public std::enable_shared_from_this<Timer> {
  public:
   // Starts this thread's timer if need be.
   static std::shared_ptr<Timer> attach(StepListener& listener);
@@ -82,6 +83,9 @@ class Timer {
     if (backend != nullptr) backend_ = backend;
   }
   void end_backward(bool completed);
+  // Moves on ever more seldom: after backward() 1, 2, 4 and so on. Rows note their shapes once in each era, so that
+  // those of a warm-up do not stay.
+  uint64_t era() const { return era_; }
 
   const std::deque<TimerRow>& rows() const { return rows_; }
   // Wall time of the outermost passes.
@@ -103,7 +107,7 @@ class Timer {
   Tally idle_;
   Tally* running_ = &idle_;
   uint64_t last_switch_ = 0, last_flops_ = 0, last_bytes_ = 0;
-  uint64_t pass_ticks_ = 0;
+  uint64_t pass_ticks_ = 0, backward_count_ = 0, era_ = 0;
   const Backend* backend_ = nullptr;
   std::deque<TimerRow> rows_;
   std::vector<TimerRow*> index_ = std::vector<TimerRow*>(64);

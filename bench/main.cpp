@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "bench/ceilings.h"
+#include "core/text.h"
 #include "profile/statistics.h"
 
 namespace {
@@ -120,6 +121,9 @@ int main(int argc, char** argv) try {
   app.add_option("workloads", words, "NAME or NAME:SIZE; all of them by default");
   app.add_option("--rounds", rounds, "Runs of each engine")->check(CLI::Range(1, 1000))->capture_default_str();
   app.add_flag("--alone", alone, "Leave libtorch out");
+  app.failure_message([](const CLI::App* /*unused*/, const CLI::Error& error) {
+    return tapewatch::detail::printable(error.what()) + "\n";
+  });
   CLI11_PARSE(app, argc, argv);
   std::vector<Entry> entries;
   std::ranges::transform(words, std::back_inserter(entries), parse_entry);

@@ -10,6 +10,10 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "tapewatch needs g++ 12 or clang 14. This is g++ ${CMAKE_CXX_COMPILER_VERSION}.")
+endif()
+
 function(tapewatch_settings target)
   target_compile_features(${target} PRIVATE cxx_std_20)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
@@ -28,6 +32,8 @@ function(tapewatch_library_settings target)
   tapewatch_settings(${target})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  # A parent that names no build type would time an unoptimised engine.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2>)
   # Position-independent code would otherwise call a function for each use of the tape's thread-local state.
   target_compile_options(${target} PRIVATE -ftls-model=initial-exec -fno-semantic-interposition)
 endfunction()

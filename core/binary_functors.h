@@ -39,11 +39,16 @@ struct Pow : Numeric<Reads<0, 1>, Reads<0, 1, kResult>> {
   }
 };
 struct Atan2 : Real<Reads<0, 1>, Reads<0, 1>> {
-  // At the origin, where the angle is not continuous, both gradients are 0.
-  TW_FORMULA squared_radius(auto y, auto x) { return where((y == 0) & (x == 0), 1, y * y + x * x); }
+  // a / (a^2 + b^2), scaled so that the squares stay in range. At the origin, where the angle jumps, it is 0.
+  TW_FORMULA over_squared_radius(auto a, auto b) {
+    const auto at_origin = (a == 0) & (b == 0);
+    const auto scale = where(at_origin, 1, abs(a) + abs(b));
+    const auto u = a / scale, v = b / scale;
+    return u / where(at_origin, 1, u * u + v * v) / scale;
+  }
   TW_FORMULA value(auto y, auto x) { return atan2(y, x); }
-  TW_FORMULA grad0(auto g, auto y, auto x) { return g * (x / squared_radius(y, x)); }
-  TW_FORMULA grad1(auto g, auto y, auto x) { return g * (-y / squared_radius(y, x)); }
+  TW_FORMULA grad0(auto g, auto y, auto x) { return g * over_squared_radius(x, y); }
+  TW_FORMULA grad1(auto g, auto y, auto x) { return -g * over_squared_radius(y, x); }
 };
 
 // NaN wins, and a tie shares the gradient.

@@ -14,12 +14,12 @@ namespace {
 using namespace detail;
 
 constexpr int64_t kMostElements = 1000;
-constexpr int64_t kEdgeItems = 3;
 constexpr size_t kLineWidth = 100;
 
 class Printer {
  public:
   explicit Printer(const TensorImpl& tensor) : tensor_(tensor) {
+    while (edge_items_ > 1 && shown_in_all() > 2 * kMostElements) --edge_items_;
     collect(0, tensor.layout.offset);
     format_cells();
   }
@@ -31,8 +31,14 @@ class Printer {
   }
 
  private:
-  bool abridges(int dim) const { return tensor_.numel > kMostElements && tensor_.layout.sizes[dim] > 2 * kEdgeItems; }
-  int64_t shown(int dim) const { return abridges(dim) ? 2 * kEdgeItems : tensor_.layout.sizes[dim]; }
+  bool abridges(int dim) const { return tensor_.numel > kMostElements && tensor_.layout.sizes[dim] > 2 * edge_items_; }
+  int64_t shown(int dim) const { return abridges(dim) ? 2 * edge_items_ : tensor_.layout.sizes[dim]; }
+
+  int64_t shown_in_all() const {
+    int64_t count = 1;
+    for (int dim = 0; dim < tensor_.rank(); ++dim) count *= shown(dim);
+    return count;
+  }
 
   // Only what is shown is read, so a huge tensor prints at once.
   void collect(int dim, int64_t offset) {
@@ -42,7 +48,7 @@ class Printer {
       return;
     }
     for (int64_t i = 0; i < shown(dim); ++i) {
-      const int64_t index = i < kEdgeItems ? i : i + tensor_.layout.sizes[dim] - shown(dim);
+      const int64_t index = i < edge_items_ ? i : i + tensor_.layout.sizes[dim] - shown(dim);
       collect(dim + 1, offset + index * tensor_.layout.strides[dim]);
     }
   }
@@ -82,7 +88,7 @@ class Printer {
     text_ += '[';
     for (int64_t i = 0; i < shown(dim); ++i) {
       if (i > 0) separate(dim);
-      if (i == kEdgeItems && abridges(dim)) {
+      if (i == edge_items_ && abridges(dim)) {
         text_ += "...";
         separate(dim);
       }
@@ -92,6 +98,7 @@ class Printer {
   }
 
   const TensorImpl& tensor_;
+  int64_t edge_items_ = 3;
   std::vector<Scalar> values_;
   std::vector<std::string> cells_;
   size_t width_ = 0;

@@ -61,6 +61,12 @@ struct Rsqrt : Real<Reads<kResult>> {
   TW_FORMULA value(auto x) { return 1 / sqrt(x); }
   TW_FORMULA grad0(auto g, auto y) { return -0.5 * g * (y * y * y); }
 };
+// The same three for pow(), whose result may be changed in place before backward.
+template <class Power>
+struct FromBase : Real<Reads<0>> {
+  TW_FORMULA value(auto x) { return Power::value(x); }
+  TW_FORMULA grad0(auto g, auto x) { return Power::grad0(g, Power::value(x)); }
+};
 
 struct Exp : Real<Reads<kResult>> {
   TW_FORMULA value(auto x) { return exp(x); }

@@ -52,15 +52,21 @@ class Correlator {
     BandInput<T> input(job_.axes, band, job_.in, {group * job_.group_in, (group + 1) * job_.group_in}, reals_.lanes);
     const Scratch<T> results(kTileRows * input.positions());
     constexpr T kNoBias[kTileRows] = {};
+    Lookahead lookahead;
     for (int64_t depth = band.depths.begin; depth < band.depths.end; ++depth) {
       const Range taps = input.move_to(depth);
       for (int64_t strip = 0; strip < strips_; ++strip) {
         const Range channels = share_of(job_.group_out, strips_, strip);
         const int64_t first = group * job_.group_out + channels.begin;
+        lookahead.restart(taps.size());
+        lookahead.add(job_.out, band.item, {first, first + channels.size()}, depth, band.rows, band.columns.size());
+        if (strip + 1 == strips_) input.look_past(depth, lookahead);
+        LinesAhead ahead = lookahead.lines();
         reals_.correlation_strip[channels.size() - 1](
             {packed_.data() + ((group * strips_ + strip) * taps_ + taps.begin) * kTileRows,
              job_.bias != nullptr ? job_.bias + first : kNoBias, input.data(), input.offsets(), taps.size(),
-             input.positions(), results.data(), input.positions()});
+             input.positions(), results.data(), input.positions()},
+            ahead);
         for (int64_t channel = 0; channel < channels.size(); ++channel) {
           for (int64_t row = 0; row < band.rows.size(); ++row) {
             copy_run(job_.out.at(band.item, first + channel, depth, band.rows.begin + row, band.columns.begin),

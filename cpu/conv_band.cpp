@@ -49,6 +49,13 @@ Band Bands::operator[](int64_t index) const {
   return {index, ranges[0], ranges[1], ranges[2]};
 }
 
+void Lookahead::add(const void* first, int64_t bytes) {
+  const int64_t lines = ceil_div(bytes, kLineBytes);
+  for (int64_t line = 0; line < lines && steps_ > 0; line += steps_) {
+    list_.push_back({static_cast<const char*>(first) + line * kLineBytes, std::min(steps_, lines - line)});
+  }
+}
+
 template <class T>
 BandInput<T>::BandInput(const Axes& axes, const Band& band, Volume<T> in, Range channels, int lanes)
     : axes_(axes),
@@ -97,6 +104,20 @@ Range BandInput<T>::move_to(int64_t depth) {
     for (const int64_t offset : plane_offsets_) offsets_.push_back(start + offset);
   }
   return {taps.begin * std::ssize(plane_offsets_), taps.end * std::ssize(plane_offsets_)};
+}
+
+template <class T>
+void BandInput<T>::look_past(int64_t depth, Lookahead& lookahead) const {
+  const auto last_read = [](const ConvAxis& axis, int64_t out) {
+    return out * axis.stride + (axis.kernel - 1) * axis.dilation - axis.padding;
+  };
+  if (depth + 1 == band_.depths.end) return;
+  const int64_t plane = last_read(axes_[0], depth + 1);
+  const ConvAxis& height = axes_[1];
+  const Range rows{std::max<int64_t>(band_.rows.begin * height.stride - height.padding, 0),
+                   std::min(last_read(height, band_.rows.end - 1) + 1, height.in)};
+  if (plane >= 0 && plane < axes_[0].in)
+    lookahead.add(in_, band_.item, channels_, plane, rows, pitch_ * axes_[2].stride);
 }
 
 // The padding lies in the same places for every depth, and stays zero from the start.

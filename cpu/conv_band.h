@@ -12,6 +12,7 @@
 #include "core/backend.h"
 #include "core/host_cache.h"
 #include "core/pool.h"
+#include "cpu/kernels.h"
 #include "cpu/parallel.h"
 
 namespace tapewatch::detail::cpu {
@@ -54,6 +55,33 @@ class Bands {
   std::array<int64_t, 3> cuts_;
 };
 
+// Gathers the memory that a band will copy next, for the kernels to fetch meanwhile.
+class Lookahead {
+ public:
+  // `steps` are those of one tile.
+  void restart(int64_t steps) {
+    list_.clear();
+    steps_ = steps;
+  }
+
+  // A band that has only a part of each row is left to the processor's own prefetching.
+  template <class T>
+  void add(Volume<T> volume, int64_t item, Range channels, int64_t depth, Range rows, int64_t columns) {
+    if (volume.strides[4] != 1 || volume.strides[3] > 2 * columns || rows.size() <= 0) return;
+    for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
+      add(volume.at(item, channel, depth, rows.begin), rows.size() * volume.strides[3] * sizeof(T));
+    }
+  }
+
+  LinesAhead lines() const { return {list_.data(), list_.data() + list_.size()}; }
+
+ private:
+  void add(const void* first, int64_t bytes);
+
+  pool::Vector<Lines> list_;
+  int64_t steps_ = 0;
+};
+
 // The buffer of input under one band.
 template <class T>
 class BandInput {
@@ -67,6 +95,8 @@ class BandInput {
   // Loads what is missing for one depth of the output. Returns the taps that do not fall on padding in depth.
   // Taps are counted in the order depth, channel, row, column.
   Range move_to(int64_t depth);
+  // Adds the last plane that the depth after `depth` reads.
+  void look_past(int64_t depth, Lookahead& lookahead) const;
   const T* data() const { return buffer_.data(); }
   // Into data(), for the taps that move_to returned.
   const int64_t* offsets() const { return offsets_.data(); }

@@ -46,6 +46,7 @@ class BlockSums {
     const int64_t vectors = input.positions() / reals_.lanes;
     const int64_t pieces = ceil_div(input.positions() * sizeof(T), kPieceBytes);
 
+    Lookahead lookahead;
     for (int64_t depth = band.depths.begin; depth < band.depths.end; ++depth) {
       const Range taps = input.move_to(depth);
       for (int64_t strip = 0; strip < strips_; ++strip) {
@@ -58,11 +59,17 @@ class BlockSums {
                 band.columns.size());
           }
         }
+        lookahead.restart(vectors / pieces);
+        if (depth + 1 < band.depths.end)
+          lookahead.add(arrays_.y, band.item, channels, depth + 1, band.rows, band.columns.size());
+        if (strip + 1 == strips_) input.look_past(depth, lookahead);
+        LinesAhead ahead = lookahead.lines();
         for (int64_t piece = 0; piece < pieces; ++piece) {
           const Range part = share_of(vectors, pieces, piece);
           const int64_t start = part.begin * reals_.lanes;
           reals_.tap_sums[channels.size() - 1]({&gradient[start], stride, input.data() + start, input.offsets(),
-                                                taps.size(), part.size() * reals_.lanes, sums_of(strip, taps.begin)});
+                                                taps.size(), part.size() * reals_.lanes, sums_of(strip, taps.begin)},
+                                               ahead);
         }
       }
       pieces_in_float_ += pieces;

@@ -39,6 +39,17 @@ struct ProductStrip {
   int64_t out_stride;
 };
 
+// Cache lines that will be needed after a kernel. Each of its tiles takes one entry of a list, and fetches a line per
+// step, which hides the wait for memory behind the arithmetic.
+inline constexpr int64_t kLineBytes = 64;
+struct Lines {
+  const char* first;
+  int64_t count;
+};
+struct LinesAhead {
+  const Lines *next, *end;
+};
+
 // out[r][p] = bias[r] + sum over t of weights[t][r] * in[offsets[t] + p]. `positions` is a multiple of the lanes.
 template <class T>
 struct CorrelationStrip {
@@ -84,8 +95,8 @@ struct RealKernels {
   int tile_vectors;
   // By the tile's rows, less one.
   void (*product_strip[kTileRows])(const ProductStrip<T>&);
-  void (*correlation_strip[kTileRows])(const CorrelationStrip<T>&);
-  void (*tap_sums[kTileRows])(const TapSums<T>&);
+  void (*correlation_strip[kTileRows])(const CorrelationStrip<T>&, LinesAhead&);
+  void (*tap_sums[kTileRows])(const TapSums<T>&, LinesAhead&);
   // out[c][r] = in[r][c]
   void (*transpose)(const T* in, int64_t in_stride, int64_t rows, int64_t columns, T* out, int64_t out_stride);
   double (*sum)(const T* values, int64_t count);

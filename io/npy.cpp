@@ -51,6 +51,10 @@ Tensor load_tensor(const Path& path, CallSite site) {
 void save_tensor(const Tensor& tensor, const Path& path, CallSite site) {
   const Frame frame("save_tensor", site);
   const TensorImpl& given = checked(tensor);
+  for (const char* ending : {".npz", ".safetensors", ".ply", ".pt", ".pth"}) {
+    if (path.string().ends_with(ending))
+      fail("it writes the .npy format, but the name \"{}\" promises another", printable(path.string()));
+  }
   const Tensor host = given.contiguous && tensor.is_cpu() ? tensor : raw::converted(given, host_backend(), given.dtype);
   const std::string_view data(reinterpret_cast<const char*>(impl(host).data()), static_cast<size_t>(given.bytes()));
   write_file(path.string(), {npy_header_for(given.dtype, given.sizes()), data});

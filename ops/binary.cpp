@@ -22,7 +22,8 @@ Tensor add_into(const Tensor* target, const Tensor& a, const Other& b, Scalar al
   if (alpha.toDouble() == 1) return dtype == kBool ? apply<f::Maximum>(target, a, b) : apply<f::Add>(target, a, b);
   if (dtype == kBool) fail("alpha must be 1 for bool operands, got {}", alpha);
   if (subtract)
-    alpha = is_floating(dtype) ? Scalar(-alpha.toDouble()) : Scalar(0 - static_cast<uint64_t>(alpha.toLong()));
+    alpha = is_floating(dtype) ? Scalar(-alpha.toDouble())
+                               : Scalar(static_cast<int64_t>(0 - static_cast<uint64_t>(alpha.toLong())));
   return apply<f::AddScaled>(target, a, b, alpha);
 }
 
@@ -32,9 +33,9 @@ Tensor pow_into(const Tensor* target, const Tensor& x, Scalar exponent) {
     if (power == 1) return apply<f::Identity>(target, x);
     if (power == 2) return apply<f::Square>(target, x);
     if (power == 3) return apply<f::Cube>(target, x);
-    if (power == 0.5) return apply<f::Sqrt>(target, x);
-    if (power == -0.5) return apply<f::Rsqrt>(target, x);
-    if (power == -1) return apply<f::Reciprocal>(target, x);
+    if (power == 0.5) return apply<f::FromBase<f::Sqrt>>(target, x);
+    if (power == -0.5) return apply<f::FromBase<f::Rsqrt>>(target, x);
+    if (power == -1) return apply<f::FromBase<f::Reciprocal>>(target, x);
   } else if (!exponent.isFloatingPoint()) {
     if (power < 0) fail("integers cannot be raised to the negative power {}; use a real exponent", exponent);
     check_fits(exponent, promoted_dtype({x, exponent}));

@@ -39,10 +39,6 @@ Tensor Tensor::to(TensorOptions options, bool /*non_blocking*/, bool copy, CallS
   return recorded_copy(*this, backend_for(device), dtype);
 }
 
-Tensor Tensor::to(Device device, ScalarType dtype, CallSite site) const {
-  return to(TensorOptions(device).dtype(dtype), false, false, site);
-}
-
 Tensor Tensor::copy_(const Tensor& source, bool /*non_blocking*/, CallSite site) const {
   const OpCall call("copy_", site, *this, source);
   const TensorImpl& to = checked(*this, "the target");

@@ -33,6 +33,13 @@ void slice_in(Layout& layout, int dim, std::optional<int64_t> start, std::option
   if (layout.sizes[dim] > 1) layout.strides[dim] *= step;
 }
 
+// Only an empty or expanded tensor can have this many, and their list alone would exhaust the memory.
+int64_t checked_piece_count(int64_t count) {
+  constexpr int64_t kMostPieces = 1 << 30;
+  if (count > kMostPieces) fail("{} pieces are too many; the limit is {}", count, kMostPieces);
+  return count;
+}
+
 std::vector<Tensor> pieces(const Tensor& x, int dim, IntArrayRef lengths) {
   std::vector<Tensor> result;
   int64_t start = 0;
@@ -88,6 +95,12 @@ Tensor Tensor::diagonal(int64_t offset, int64_t dim1, int64_t dim2, CallSite sit
   });
 }
 
+indexing::TensorIndex::TensorIndex(const char (&dots)[4], CallSite site) : kind_(Kind::Rest) {
+  const Frame frame("index", site);
+  const std::string_view text(dots, 3);
+  if (text != "...") fail(R"(the only text that is an index is "...", got "{}")", printable(text));
+}
+
 Tensor Tensor::index(ArrayRef<indexing::TensorIndex> indices, CallSite site) const {
   using Kind = indexing::TensorIndex::Kind;
   const OpCall call("index", site, *this);
@@ -135,7 +148,7 @@ std::vector<Tensor> Tensor::split(int64_t size, int64_t dim, CallSite site) cons
   const int d = dim_to_cut(*this, dim);
   const int64_t total = impl_->layout.sizes[d];
   if (size < 0 || (size == 0 && total > 0)) fail("the size of the pieces must be positive, got {}", size);
-  std::vector<int64_t> lengths(total == 0 ? 1 : ceil_div(total, size), size);
+  std::vector<int64_t> lengths(total == 0 ? 1 : checked_piece_count(ceil_div(total, size)), size);
   lengths.back() = total - size * (std::ssize(lengths) - 1);
   return pieces(*this, d, lengths);
 }
@@ -156,14 +169,15 @@ std::vector<Tensor> Tensor::chunk(int64_t chunks, int64_t dim, CallSite site) co
   const OpCall call("chunk", site, *this);
   const int d = dim_to_cut(*this, dim);
   if (chunks <= 0) fail("the number of chunks must be positive, got {}", chunks);
-  return size(d) == 0 ? pieces(*this, d, std::vector<int64_t>(chunks)) : split(ceil_div(size(d), chunks), d);
+  return size(d) == 0 ? pieces(*this, d, std::vector<int64_t>(checked_piece_count(chunks)))
+                      : split(ceil_div(size(d), chunks), d);
 }
 
 std::vector<Tensor> Tensor::unbind(int64_t dim, CallSite site) const {
   const OpCall call("unbind", site, *this);
   const int d = dim_to_cut(*this, dim);
   std::vector<Tensor> result;
-  for (int64_t i = 0; i < impl_->layout.sizes[d]; ++i) result.push_back(select(d, i));
+  for (int64_t i = 0; i < checked_piece_count(impl_->layout.sizes[d]); ++i) result.push_back(select(d, i));
   return result;
 }
 

@@ -32,6 +32,8 @@ std::string Report::json() const {
                      {"threads", threads},
                      {"steps", steps},
                      {"steps_seen", steps_seen},
+                     {"step_kinds", step_kinds},
+                     {"unfinished_backward_ms", unfinished_backward_ms},
                      {"forward_ms", forward_ms},
                      {"backward_ms", backward_ms},
                      {"first_forward_ms", first_forward_ms},

@@ -29,7 +29,11 @@ class Profiler::Impl final : StepListener {
     // A program that only calls grad(), or only runs forward, has ended no step.
     if (history.steps_seen() == 0 && timer_->runs_on_this_thread() && !timer_->rows().empty())
       history.end_step(*timer_);
-    return history.report(timer_->clock().milliseconds_per_tick());
+    const double ms_per_tick = timer_->clock().milliseconds_per_tick();
+    Report report = history.report(ms_per_tick);
+    if (timer_->runs_on_this_thread())
+      report.unfinished_backward_ms = ms_per_tick * static_cast<double>(history.unfinished_pass_ticks(*timer_));
+    return report;
   }
 
  private:

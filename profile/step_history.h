@@ -24,6 +24,7 @@ class StepHistory {
   void reopen();
 
   int64_t steps_seen() const { return steps_seen_; }
+  uint64_t unfinished_pass_ticks(const Timer& timer) const { return timer.pass_ticks() - step_start_.pass_ticks; }
   Report report(double ms_per_tick) const;
 
  private:
@@ -47,8 +48,17 @@ class StepHistory {
     uint64_t pass_ticks = 0;
   };
 
-  std::vector<const Reading*> reported_steps() const;
-  Report::Row summarise(const std::vector<size_t>& own, const std::vector<size_t>& forward, double ms_per_tick) const;
+  // The steps behind the figures. Those in which the same rows ran are of one kind. A figure is the median within each
+  // kind, weighted by how often that kind occurs, so that a line which runs only in some steps is not lost.
+  struct Sample {
+    std::vector<const Reading*> steps;
+    std::vector<std::vector<size_t>> kinds;
+    double typical(const std::vector<double>& values) const;
+  };
+
+  Sample sample() const;
+  Report::Row summarise(const Sample& sample, const std::vector<size_t>& own, const std::vector<size_t>& forward,
+                        double ms_per_tick) const;
 
   Reading start_, step_start_;
   Reading first_;

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <ostream>
 
 #include "profile/statistics.h"
@@ -96,6 +97,23 @@ std::string heading(const Report& report) {
   return text + "\n";
 }
 
+std::string remarks(const Report& report, double row_total) {
+  std::string text;
+  if (report.step_kinds > 1) {
+    text += fmt::format("The steps are of {} kinds, which are averaged. Profiler::step() can join several into one.\n",
+                        report.step_kinds);
+  }
+  if (std::abs(row_total - report.backward_ms) > 0.1 * report.backward_ms) {
+    text += fmt::format("The rows' medians add up to {} ms, because the times vary much from step to step.\n",
+                        figure(row_total));
+  }
+  if (report.unfinished_backward_ms > 0) {
+    text += fmt::format("Left out: {} ms of backward passes after the last step ended.\n",
+                        figure(report.unfinished_backward_ms));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string Report::text(size_t max_rows) const {
@@ -129,7 +147,7 @@ std::string Report::text(size_t max_rows) const {
     table += start_line("", share(rest), figure_or_dash(rest), "", "", "", "") +
              fmt::format("{} other rows\n", rows.size() - shown);
   }
-  return table;
+  return table + remarks(*this, total);
 }
 
 std::ostream& operator<<(std::ostream& out, const Report& report) { return out << report.text(); }

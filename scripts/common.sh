@@ -56,11 +56,18 @@ require() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# usage: is_older VERSION LEAST
+is_older() { [[ $(printf '%s\n' "$1" "$2" | sort -V | head -n 1) != "$2" ]]; }
+
 require_build_tools() {
-  # ccache only saves time, so it is installed where that is easy and not asked for elsewhere.
-  local optional=()
-  if command -v apt-get >/dev/null && ((EUID == 0)); then optional=(ccache); fi
-  require g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev "${optional[@]}" "$@"
+  require g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev
+  # ccache only saves time, so it is not worth a password or a failure.
+  if ((EUID == 0)) && command -v apt-get >/dev/null; then require ccache || say "Going on without ccache."; fi
+  local version
+  version=$(cmake --version | awk 'NR == 1 { print $3 }')
+  if is_older "$version" 3.25; then
+    die "tapewatch needs CMake 3.25 and g++ 12 or clang 14, as in Debian 12 and Ubuntu 24.04. This is CMake $version."
+  fi
 }
 
 # usage: configure PRESET [CMAKE_ARGUMENT...]

@@ -11,9 +11,14 @@ target_compile_definitions(tests PRIVATE PUBLIC_HEADERS="${PROJECT_SOURCE_DIR}/i
 target_link_libraries(tests PRIVATE tapewatch::tapewatch Catch2::Catch2 Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json
                       Threads::Threads)
 
-# Between them, the two run every test case.
 add_test(NAME ops COMMAND tests "[records]")
-add_test(NAME engine COMMAND tests "~[records]")
+add_test(NAME engine COMMAND tests "~[records]~[.]")
+if(NOT TAPEWATCH_SANITIZE AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  foreach(tag pool_reuse pool_threads node_size)
+    add_test(NAME ${tag} COMMAND tests "[${tag}]")
+    set_tests_properties(${tag} PROPERTIES PASS_REGULAR_EXPRESSION "All tests passed")
+  endforeach()
+endif()
 set_tests_properties(ops engine PROPERTIES ENVIRONMENT "ASAN_OPTIONS=allocator_may_return_null=1" TIMEOUT 1200)
 
 foreach(name IN LISTS TAPEWATCH_INSTRUCTION_SETS)

@@ -151,6 +151,15 @@ TEST_CASE("masks select gradients and do not multiply them") {
   }
 }
 
+TEST_CASE("powers save their base, and atan2 keeps its range") {
+  const Tensor x = leaf({4});
+  for (const double power : {0.5, -0.5, -1.0}) {
+    CHECK(holds(grad({x.pow(power).add_(1).sum()}, {x}, {tw::ones({1})})[0], {power * std::pow(4, power - 1)}, 1e-15));
+  }
+  const Tensor tiny = tw::full({}, 0x1p-100, tw::requires_grad());
+  CHECK(holds(grad({tiny.atan2(tiny.detach())}, {tiny})[0], {0x1p99}));
+}
+
 TEST_CASE("kinks have libtorch's subgradients") {
   const Tensor zero = leaf({0}), other = leaf({0});
   const auto slope = [&](const Tensor& y) { return grad({y}, {zero})[0].item<double>(); };

@@ -19,6 +19,9 @@ done
 succeeds env TAPEWATCH_PROFILE=1 "$program" nowhere
 shows 'no thread .* ran a backward pass'
 
+succeeds timeout 20 "$program" late
+shows 'late steps: 0'
+
 succeeds env TAPEWATCH_PROFILE=run.json "$program" both
 lacks tapewatch
 shows '"format": "tapewatch-profile"' run.json

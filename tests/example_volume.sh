@@ -34,6 +34,8 @@ refuses "$volume" --input "$data/float16.npy"
 shows 'must be a 3D or 4D array'
 refuses "$volume" --input missing.npy
 shows 'missing.npy.*No such file'
+refuses "$volume" --size $'\e[31m'
+lacks $'\e'
 refuses "$volume" --size 0
 shows '--size'
 refuses "$volume" --size 1000000

@@ -170,6 +170,7 @@ TEST_CASE("gradcheck and gradgradcheck name a wrong gradient") {
     CHECK(mentions(text.str(), "function_test.cpp:"));
   }
   CHECK_FALSE(tw::gradcheck(cube_with([](const Tensor& g, const Tensor& x) { return 3 * g.abs() * x * x; }), inputs));
+  CHECK_FALSE(tw::gradcheck(cube_with([](const Tensor& g, const Tensor& x) { return -3 * g.abs() * x * x; }), inputs));
   CHECK_FALSE(tw::gradcheck([](const Tensors& x) { return x[1].detach() * 2; }, inputs));
 }
 
@@ -222,6 +223,10 @@ TEST_CASE("gradcheck does not pass what it cannot check") {
   const auto narrowed = [](const Tensors& x) { return x[0].to(tw::kFloat32); };
   CHECK(mentions(tw::gradcheck(same, {tw::ones({0})}).message, "nothing to check"));
   CHECK_FALSE(tw::gradcheck(same, {tw::ones({0})}));
+  const Tensor captured = leaf({1});
+  CHECK_FALSE(tw::gradcheck([&](const Tensors& /*unused*/) { return captured.exp(); }, {captured}));
+  CHECK(mentions(tw::gradcheck([](const Tensors& x) { return x[0] * tw::rand({1}); }, {captured}).message,
+                 "different results"));
   CHECK(FAILS("none of the 1 inputs is a floating-point", tw::gradcheck(same, {tw::arange(2)})));
   CHECK(FAILS("returned float32", tw::gradcheck(narrowed, {leaf({1})})));
   CHECK(FAILS("eps must be positive", tw::gradcheck(same, {leaf({1})}, {.eps = 0})));

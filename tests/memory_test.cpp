@@ -50,7 +50,8 @@ TEST_CASE("a warm step allocates nothing from the system") {
   CHECK(after == warm);
 }
 
-TEST_CASE("graphs that never see backward are freed") {
+// The pool only grows, so the tests that measure it are hidden, and each runs in a process of its own.
+TEST_CASE("graphs that never see backward are freed", "[.pool_reuse]") {
   const Tensor small = leaf({3}), big = tw::zeros({1 << 16}, tw::requires_grad()), kept = small.square().sum();
   const auto churn = [&] {
     for (int i = 0; i < 2000; ++i) (small.exp() * small).sum();
@@ -77,7 +78,7 @@ TEST_CASE("backward releases saved tensors, and create_graph leaves no cycle") {
   CHECK(cache::statistics().in_use == in_use);
 }
 
-TEST_CASE("a node of a long chain takes under 400 bytes") {
+TEST_CASE("a node of a long chain takes under 400 bytes", "[.node_size]") {
   constexpr size_t kNodes = 1'000'000;
   const size_t reserved = pool::reserved_bytes();
   const Tensor gain = leaf({1});
@@ -86,7 +87,7 @@ TEST_CASE("a node of a long chain takes under 400 bytes") {
   CHECK(pool::reserved_bytes() - reserved < 400 * kNodes);
 }
 
-TEST_CASE("blocks freed by other threads are used again") {
+TEST_CASE("blocks freed by other threads are used again", "[.pool_threads]") {
   const auto round = [] {
     Tensors made;
     std::thread([&] { std::generate_n(std::back_inserter(made), 3000, [] { return tw::ones({2}); }); }).join();

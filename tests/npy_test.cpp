@@ -107,6 +107,7 @@ TEST_CASE("saving replaces the file behind a link, and a failure leaves nothing"
   CHECK(holds(tw::load_tensor(folder / "real.npy"), {1}));
   CHECK(FAILS("No such file", tw::save_tensor(tw::ones({1}), folder / "missing/x.npy")));
   CHECK(FAILS("not a regular file", tw::save_tensor(tw::ones({1}), folder / "")));
+  CHECK(FAILS("promises another", tw::save_tensor(tw::ones({1}), folder / "x.npz")));
   CHECK(FAILS("undefined", tw::save_tensor(Tensor(), folder / "real.npy")));
   CHECK(holds(tw::load_tensor(folder / "link.npy"), {1}));
   CHECK(folder.file_count() == 2);

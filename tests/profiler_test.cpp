@@ -169,6 +169,28 @@ TEST_CASE("figures are medians of a window of steps, without the first") {
   CHECK(mentions(report.text(), "median of steps 38-101"));
 }
 
+TEST_CASE("a line that runs only in some steps keeps its share") {
+  const Tensor x = leaf({1});
+  const tw::Profiler profiler;
+  Slow::action = [] { std::this_thread::sleep_for(std::chrono::milliseconds(4)); };
+  for (int step = 0; step <= 8; ++step) (step % 4 == 1 ? Slow::apply(x) : x.sin()).backward();
+  tw::autograd::grad({Slow::apply(x)}, {x});
+  const tw::Report report = profiler.report();
+  CHECK(report.step_kinds == 2);
+  CHECK(row_of(report, "Slow").backward_ms > 0.99);
+  CHECK(row_of(report, "Slow").calls == 1);
+  CHECK(report.backward_ms > 0.99);
+  CHECK(report.unfinished_backward_ms > 3.9);
+  CHECK(mentions(report.text(), "2 kinds"));
+  CHECK(mentions(report.text(), "after the last step ended"));
+}
+
+TEST_CASE("shapes are not those of the warm-up") {
+  const tw::Profiler profiler;
+  for (const int64_t size : {1, 7}) tw::ones({size}, tw::requires_grad()).sum().backward();
+  CHECK(row_of(profiler.report(), "sum").shapes == "[7]");
+}
+
 TEST_CASE("step() takes over from backward(), also for the first step") {
   const Tensor x = leaf({1});
   tw::Profiler manual;

@@ -206,8 +206,8 @@ TEST_CASE("ops refuse bad input, with the cause and the caller's line", "[record
 
 TEST_CASE("every op has a record, with an empty input", "[records]") {
   // They compute nothing, and have tests of their own.
-  std::set<std::string> covered = {"requires_grad_", "set_requires_grad", "detach",     "data", "cpu",
-                                   "cuda",           "from_blob",         "load_tensor"};
+  std::set<std::string> covered = {"requires_grad_", "set_requires_grad", "detach",    "data",       "cpu", "cuda",
+                                   "toType",         "type_as",           "from_blob", "load_tensor"};
   for (const Record& record : all_records()) {
     INFO("record " << record.name);
     CHECK(covered.insert(record.name).second);

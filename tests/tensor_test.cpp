@@ -88,6 +88,7 @@ TEST_CASE("conversions are defined for every value") {
   const Tensor reals = tw::tensor({-1.9, 2.9, std::nan(""), 1e30, 0.0}, tw::kFloat64);
   CHECK(holds(reals.to(tw::kInt64), {-1, 2, 0, 0x1p63, 0}));
   CHECK(holds(reals.to(tw::kBool), {1, 1, 1, 1, 0}));
+  CHECK(holds(tw::ones({1}) * UINT64_MAX, {0x1p64}));
   CHECK(holds(tw::arange(INT64_MAX - 2, INT64_MAX) - (INT64_MAX - 2), {0, 1}));
   CHECK(holds(tw::ones({2}).add_(tw::full({2}, 0.5, tw::kFloat64)), {1.5, 1.5}));
 }
@@ -172,6 +173,7 @@ TEST_CASE("tensors print as aligned lists") {
   CHECK(printed(tw::arange(2000)) == "[   0,    1,    2, ..., 1997, 1998, 1999]\nint64 [2000] on cpu");
   CHECK(printed(tw::tensor(true, deferred_device())) == "true\nbool [] on cuda:0");
   CHECK(printed(tw::ones({0, 3})) == "[]\nfloat32 [0, 3] on cpu");
+  CHECK(printed(tw::ones({}).expand(Index(8, 6))).size() < 20000);
   CHECK(printed(Tensor()) == "undefined tensor");
   CHECK(printed(tw::ones({}).expand({1 << 20, 1 << 20})).size() < 500);
 }

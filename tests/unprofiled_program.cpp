@@ -1,4 +1,4 @@
-// A program that knows nothing of the profiler, for environment.sh. Its argument says where backward runs.
+// A program that prints no report of its own, for environment.sh. Its argument says where backward runs.
 #include <tapewatch/tapewatch.h>
 
 #include <iostream>
@@ -13,11 +13,21 @@ void train() {
   for (int step = 0; step < 3; ++step) x.exp().sum().backward();
 }
 
+// Profilers may come and go while the program ends.
+struct Late {
+  ~Late() {
+    const tw::Profiler second;
+    std::cout << "late steps: " << second.report().steps << '\n';
+  }
+  tw::Profiler first;
+};
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   const std::string where = argc > 1 ? argv[1] : "main";
   static const tw::Tensor kFreedAtExit = tw::ones({2}, tw::requires_grad()).sin();
+  if (where == "late") static const Late kLate;
   if (where == "main" || where == "both") train();
   if (where == "thread" || where == "both") std::thread(train).join();
   std::cout << "ran on " << tw::cpu::instruction_set() << '\n';

@@ -149,6 +149,41 @@ TEST_CASE("a view in the middle of a chain has its own gradient") {
   CHECK(holds(gradients[2], {0, 10, 1, 0, 0, 0}));
 }
 
+TEST_CASE("a view that has just rebuilt its history can be asked for its gradient") {
+  const Tensor w = leaf({1, 2, 3, 4}, {2, 2});
+  const std::vector<std::function<Tensor(const Tensor&)>> uses = {
+      [&](const Tensor& row) {
+        return tw::cat({w[0], row});
+      },
+      [&](const Tensor& row) { return tw::linear(w[0], w, row); },
+      [&](const Tensor& row) {
+        return tw::conv3d(w[0][0].view({1, 1, 1, 1}), w[0].view({2, 1, 1, 1, 1}), row);
+      }};
+  for (const auto& use : uses) {
+    const Tensor base = w * 1, row = base[1];
+    base.mul_(2);
+    const Tensor first = use(row).sum() * 10;
+    CHECK(holds(grad({first + row.sum()}, {row})[0], {11, 11}));
+  }
+}
+
+TEST_CASE("requires_grad_() on a base leaves its older views as they are") {
+  const Tensor x = tw::arange(3.), earlier = x.slice(0, 0, 2);
+  x.requires_grad_();
+  (x.slice(0, 1) - earlier).sum().backward();
+  CHECK(holds(x.grad(), {0, 1, 1}));
+}
+
+TEST_CASE("eating a tensor from the front hands each region over once") {
+  const Tensor x = tw::ones({200, 4}, tw::requires_grad());
+  const tw::Profiler profiler;
+  Tensor total = tw::zeros({});
+  for (Tensor rest = x; rest.size(0) > 0; rest = rest.slice(0, 1)) total = total + rest[0].sum();
+  total.backward();
+  CHECK(holds(x.grad(), Values(800, 1)));
+  for (const tw::Report::Row& row : profiler.report().rows) CHECK(row.nodes <= 201);
+}
+
 TEST_CASE("a view made without recording stays out of the graph") {
   const Tensor x = leaf({1, 2}), y = x * 2;
   Tensor view;
@@ -195,9 +230,11 @@ TEST_CASE("loops that write slices take linear time, to second order") {
   CHECK(writes_linearly([](const Tensor& y, const Tensor& x, int64_t i) { y[i] = (y[i - 1] + x[i]).tanh(); }));
   CHECK(writes_linearly([](const Tensor& y, const Tensor& x, int64_t i) { y.t().select(1, i) *= x[i]; }));
   CHECK(writes_linearly([](const Tensor& y, const Tensor& /*x*/, int64_t i) { y.index_put_({i, Slice(0, 2)}, 0); }));
-  CHECK(is_linear([](const Tensor& x) {
-    Tensor y = tw::zeros({8, x.size(0)}).t().detach();
-    for (int64_t i = 0; i < x.size(0); ++i) y[i] = x[i];
-    return y;
-  }));
+  for (const bool gapped : {false, true}) {
+    CHECK(is_linear([=](const Tensor& x) {
+      Tensor y = (gapped ? tw::zeros({x.size(0), 9}).slice(1, 1) : tw::zeros({8, x.size(0)}).t()).detach();
+      for (int64_t i = 1; i < x.size(0); ++i) y[i] = y[i - 1] * 0.5 + x[i];
+      return y;
+    }));
+  }
 }

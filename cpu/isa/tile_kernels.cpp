@@ -89,36 +89,51 @@ void product_strip(const ProductStrip<T>& strip) {
   });
 }
 
+// Calls `step(i)` for each i in [0, count).
+template <class Step>
+TW_PORTABLE void fetching_ahead(int64_t count, LinesAhead& ahead, const Step& step) {
+  int64_t index = 0;
+  if (ahead.next != ahead.end) {
+    const Lines lines = *ahead.next++;
+    for (const int64_t end = lines.count < count ? lines.count : count; index < end; ++index) {
+      __builtin_prefetch(lines.first + index * kLineBytes, 0, 2);
+      step(index);
+    }
+  }
+  for (; index < count; ++index) step(index);
+}
+
 template <class T, int kRows>
-void correlation_strip(const CorrelationStrip<T>& strip) {
+void correlation_strip(const CorrelationStrip<T>& strip, LinesAhead& ahead) {
   constexpr int kLanes = Vec<T>::kLanes;
-  in_runs<kTileVectors>(0, strip.positions / kLanes, [strip]<int kVectors>(int64_t vector) {
+  in_runs<kTileVectors>(0, strip.positions / kLanes, [strip, &ahead]<int kVectors>(int64_t vector) {
     Tile<T, kRows, kVectors> tile;
     tile.for_each([&](int r, int, Vec<T>& sum) { sum = strip.bias[r]; });
-    const T* weights = strip.weights;
     const T* const in = strip.in + vector * kLanes;
-    for (int64_t tap = 0; tap < strip.taps; ++tap, weights += kTileRows) {
-      const T* shifted = in + strip.offsets[tap];
-      tile.add_product([&](int r) { return Vec<T>(weights[r]); },
-                       [&](int v) { return Vec<T>::load(shifted + v * kLanes); });
-    }
+    fetching_ahead(
+        strip.taps, ahead, [&](int64_t tap) __attribute__((always_inline)) {
+          const T* shifted = in + strip.offsets[tap];
+          tile.add_product([&](int r) { return Vec<T>(strip.weights[tap * kTileRows + r]); },
+                           [&](int v) { return Vec<T>::load(shifted + v * kLanes); });
+        });
     tile.for_each(
         [&](int r, int v, Vec<T>& sum) { sum.store(strip.out + r * strip.out_stride + (vector + v) * kLanes); });
   });
 }
 
 template <class T, int kRows>
-void tap_sums(const TapSums<T>& job) {
+void tap_sums(const TapSums<T>& job, LinesAhead& ahead) {
   constexpr int kLanes = Vec<T>::kLanes;
-  in_runs<kTileVectors>(0, job.taps, [job]<int kTaps>(int64_t first) {
+  in_runs<kTileVectors>(0, job.taps, [job, &ahead]<int kTaps>(int64_t first) {
     const T* shifted[kTaps];
     TW_UNROLLED (t, kTaps) shifted[t] = job.in + job.offsets[first + t];
     Tile<T, kRows, kTaps> tile;
     tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
-    for (int64_t p = 0; p < job.positions; p += kLanes) {
-      tile.add_product([&](int r) { return Vec<T>::load(job.rows + r * job.row_stride + p); },
-                       [&](int t) { return Vec<T>::load(shifted[t] + p); });
-    }
+    fetching_ahead(
+        job.positions / kLanes, ahead, [&](int64_t vector) __attribute__((always_inline)) {
+          tile.add_product([&](int r) { return Vec<T>::load(job.rows + r * job.row_stride + vector * kLanes); },
+                           [&](int t) { return Vec<T>::load(shifted[t] + vector * kLanes); });
+        });
     tile.for_each([&](int r, int t, Vec<T>& sum) {
       T* total = job.sums + ((first + t) * kTileRows + r) * kLanes;
       (Vec<T>::load(total) + sum).store(total);

@@ -61,34 +61,38 @@ TW_PORTABLE Vec<T> sqrt(Vec<T> x) {
   return TW_BY_EIGEN(psqrt, x);
 }
 
+template <class T>
+[[gnu::noinline]] Vec<T> extreme_exp(Vec<T> x, Mask<T> wanted) {
+  const Mask<T> saturated = abs(x) > (kIsFloat<T> ? 105 : 750);
+  const Vec<T> limit = where(x < 0, 0, std::numeric_limits<T>::infinity());
+  return (wanted & ~saturated).any() ? where(saturated, limit, TW_BY_LANE(exp, x)) : limit;
+}
+
 // Eigen's is not exact about overflow and subnormal results, so the C library does the few lanes near them.
 template <class T>
-Vec<T> exp(Vec<T> x) {
-  constexpr T kSafe = kIsFloat<T> ? 86 : 700, kSaturated = kIsFloat<T> ? 105 : 750;
-  const Mask<T> safe = abs(x) < kSafe;
+TW_PORTABLE Vec<T> exp(Vec<T> x) {
+  const Mask<T> safe = abs(x) < (kIsFloat<T> ? 86 : 700);
   Vec<T> usual = where(safe, x, 0);
   // By name, because Eigen 3.4's pexp for AVX-512 is an older and coarser one.
-  if constexpr (kIsFloat<T>)
+  if constexpr (kIsFloat<T>) {
     usual = TW_BY_EIGEN(pexp_float, usual);
-  else
+  } else {
     usual = TW_BY_EIGEN(pexp, usual);
-  if (!(~safe).any()) [[likely]]
-    return usual;
-  const Mask<T> saturated = abs(x) > kSaturated;
-  Vec<T> rest = where(x < 0, 0, std::numeric_limits<T>::infinity());
-  if ((~safe & ~saturated).any()) rest = where(saturated, rest, TW_BY_LANE(exp, x));
-  return where(safe, usual, rest);
+  }
+  return (~safe).any() ? where(safe, usual, extreme_exp(x, ~safe)) : usual;
 }
 
 // Near 0, where exp(x) - 1 cancels, by the Taylor series.
 template <class T>
-Vec<T> expm1(Vec<T> x) {
+TW_PORTABLE Vec<T> expm1(Vec<T> x) {
   constexpr int kTerms = kIsFloat<T> ? 8 : 15;
-  const Mask<T> small = abs(x) < 0.5;
-  Vec<T> series = 1;
+  double factorial = 1;
 #pragma GCC unroll 16
-  for (int term = kTerms; term > 1; --term) series = 1 + series * (x * (1.0 / term));
-  return where(small, x * series, exp(x) - 1);
+  for (int term = 2; term <= kTerms; ++term) factorial *= term;
+  Vec<T> series = 1 / factorial;
+#pragma GCC unroll 16
+  for (int term = kTerms; term > 1; --term) series = series * x + 1 / (factorial /= term);
+  return where(abs(x) < 0.5, x * series, exp(x) - 1);
 }
 
 // Eigen's takes subnormal numbers for the least normal one.

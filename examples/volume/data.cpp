@@ -56,6 +56,7 @@ tw::Tensor normalised(const tw::Tensor& volume) {
     varies = varies || deviation > kRoundingError;
     result[channel] = values.mul_(deviation > kRoundingError ? 1 / deviation : 0);
   }
+  if (missing == volume.numel()) throw std::runtime_error("every voxel is NaN or infinite");
   if (!varies) throw std::runtime_error("the volume has the same value everywhere, so there is nothing to learn");
   if (missing > 0) std::cout << missing << " voxels are NaN or infinite, and are set to the mean\n";
   return result;

@@ -25,6 +25,8 @@ class ArrayRef {
   ArrayRef(const std::vector<T, Allocator>& values) : data_(values.data()), size_(values.size()) {}
   template <size_t N>
   constexpr ArrayRef(const std::array<T, N>& values) : data_(values.data()), size_(N) {}
+  template <size_t N>
+  constexpr ArrayRef(const T (&values)[N]) : data_(values), size_(N) {}
 
   constexpr const T* data() const { return data_; }
   constexpr size_t size() const { return size_; }
@@ -36,6 +38,7 @@ class ArrayRef {
   constexpr const T& back() const { return data_[size_ - 1]; }
   constexpr ArrayRef slice(size_t start) const { return ArrayRef(data_ + start, size_ - start); }
   constexpr ArrayRef slice(size_t start, size_t count) const { return ArrayRef(data_ + start, count); }
+  constexpr bool equals(ArrayRef other) const { return *this == other; }
   std::vector<T> vec() const { return std::vector<T>(begin(), end()); }
 
  private:
@@ -62,6 +65,8 @@ class OptionalIntArrayRef {
   OptionalIntArrayRef(IntArrayRef values) : values_(values) {}
   OptionalIntArrayRef(const std::initializer_list<int64_t>& values) : values_(values) {}
   OptionalIntArrayRef(const std::vector<int64_t>& values) : values_(values) {}
+  template <size_t N>
+  OptionalIntArrayRef(const std::array<int64_t, N>& values) : values_(values) {}
   template <class Integer>
   requires(std::is_integral_v<Integer> && !std::is_same_v<Integer, bool>) OptionalIntArrayRef(Integer only)
       : only_(static_cast<int64_t>(only)) {}

@@ -31,6 +31,8 @@ struct NoGradGuard : AutoGradMode {
 
 namespace autograd {
 
+using tapewatch::AutoGradMode;  // NOLINT(misc-unused-using-decls)
+using tapewatch::GradMode;      // NOLINT(misc-unused-using-decls)
 using Variable = Tensor;
 using variable_list = std::vector<Tensor>;
 using tensor_list = std::vector<Tensor>;

@@ -12,11 +12,11 @@ enum class ScalarType : uint8_t { Bool, Byte, Int, Long, Float, Double };
 using Dtype = ScalarType;
 
 inline constexpr ScalarType kBool = ScalarType::Bool;
-inline constexpr ScalarType kUInt8 = ScalarType::Byte, kByte = kUInt8;
-inline constexpr ScalarType kInt32 = ScalarType::Int, kInt = kInt32;
-inline constexpr ScalarType kInt64 = ScalarType::Long, kLong = kInt64;
-inline constexpr ScalarType kFloat32 = ScalarType::Float, kFloat = kFloat32;
-inline constexpr ScalarType kFloat64 = ScalarType::Double, kDouble = kFloat64;
+inline constexpr ScalarType kUInt8 = ScalarType::Byte, kByte = kUInt8, kU8 = kUInt8;
+inline constexpr ScalarType kInt32 = ScalarType::Int, kInt = kInt32, kI32 = kInt32;
+inline constexpr ScalarType kInt64 = ScalarType::Long, kLong = kInt64, kI64 = kInt64;
+inline constexpr ScalarType kFloat32 = ScalarType::Float, kFloat = kFloat32, kF32 = kFloat32;
+inline constexpr ScalarType kFloat64 = ScalarType::Double, kDouble = kFloat64, kF64 = kFloat64;
 
 std::ostream& operator<<(std::ostream& out, ScalarType dtype);
 
@@ -50,7 +50,9 @@ class Scalar {
   template <class Number>
   requires std::is_integral_v<Number>
   constexpr Scalar(Number value)
-      : integer_(static_cast<int64_t>(value)), type_(std::is_same_v<Number, bool> ? kBool : kInt64) {}
+      : integer_(static_cast<int64_t>(value)), type_(std::is_same_v<Number, bool> ? kBool : kInt64) {
+    if (std::is_unsigned_v<Number> && integer_ < 0) *this = Scalar(static_cast<double>(value));  // too large for int64
+  }
   template <class Number>
   requires std::is_floating_point_v<Number>
   constexpr Scalar(Number value) : real_(static_cast<double>(value)), type_(kFloat64) {}

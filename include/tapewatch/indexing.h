@@ -34,6 +34,8 @@ class TensorIndex {
   TensorIndex(Slice slice) : kind_(Kind::Range), slice_(slice) {}
   TensorIndex(std::nullopt_t /*unused*/) : kind_(Kind::NewDim) {}
   TensorIndex(EllipsisType /*unused*/) : kind_(Kind::Rest) {}
+  // "...", the same as Ellipsis.
+  TensorIndex(const char (&dots)[4], TAPEWATCH_SITE);
 
  private:
   friend class tapewatch::Tensor;

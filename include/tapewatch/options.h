@@ -24,6 +24,10 @@ class TensorOptions {
     changed.dtype_ = value;
     return changed;
   }
+  template <class T>
+  [[nodiscard]] constexpr TensorOptions dtype() const {
+    return dtype(detail::dtype_of<T>());
+  }
   [[nodiscard]] constexpr TensorOptions device(Device value) const {
     TensorOptions changed = *this;
     changed.device_ = value;

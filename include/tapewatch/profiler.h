@@ -25,7 +25,8 @@ class Scope {
   uint32_t outer_;
 };
 
-// Figures are per step: medians over the latest steps, without the first unless it is the only one.
+// Figures are per step: medians over the latest steps, without the first unless it is the only one. Where steps differ
+// in which rows run, they are the medians of each kind of step, weighted by how often it occurs.
 struct Report {
   // A grad function at a source line in a scope. The ops "grad_sum" and "engine" are the pass's own work.
   struct Row {
@@ -35,7 +36,7 @@ struct Report {
     int line = 0;
     std::string scope;
     int order = 1;          // 2 for the backward of a backward, and so on
-    std::string shapes;     // of the operands, at the first call
+    std::string shapes;     // of the operands, at one of the calls
     std::string algorithm;  // of the latest call, for ops that have a choice
     int64_t calls = 0;      // of the op in forward; of the grad function where the row has no forward
     int64_t nodes = 0;      // run in backward
@@ -50,10 +51,12 @@ struct Report {
   int threads = 1;
   int64_t steps = 0;       // that the medians are taken over
   int64_t steps_seen = 0;  // in all
+  int64_t step_kinds = 0;  // among `steps`
   double forward_ms = 0;   // in ops outside backward passes
   double backward_ms = 0;  // wall time of the backward passes
   double first_forward_ms = 0;
   double first_backward_ms = 0;
+  double unfinished_backward_ms = 0;     // since the last step ended, and in no other figure
   std::vector<double> step_backward_ms;  // in each step, the rows add up to this
   std::vector<Row> rows;                 // slowest backward first
 

@@ -43,7 +43,10 @@ struct ScalarOperand {
 };
 
 struct Subscript {
-  Subscript(int64_t value, TAPEWATCH_SITE) : index(value), where(site) {}
+  template <class Integer>
+  requires(std::is_convertible_v<Integer, int64_t> && !std::is_floating_point_v<Integer>)
+      Subscript(Integer value, TAPEWATCH_SITE)
+      : index(static_cast<int64_t>(value)), where(site) {}
   int64_t index;
   CallSite where;
 };
@@ -73,16 +76,19 @@ class Tensor {
     return *this;
   }
   // Assigning to a temporary, as in `x[i] = v`, writes the values.
-  // NOLINTBEGIN(misc-unconventional-assign-operator)
+  // NOLINTBEGIN(misc-unconventional-assign-operator,readability-make-member-function-const)
   void operator=(detail::Operand source) && { copy_(source.tensor, false, source.where); }
   void operator=(detail::ScalarOperand value) && { fill_(value.scalar, value.where); }
-  // NOLINTEND(misc-unconventional-assign-operator)
+  // NOLINTEND(misc-unconventional-assign-operator,readability-make-member-function-const)
+
+  void reset() { *this = Tensor(); }
 
   // Properties. All but the first three throw on an undefined tensor.
   bool defined() const { return impl_ != nullptr; }
   bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
   bool requires_grad() const;
   int64_t dim(TAPEWATCH_SITE) const;
+  int64_t ndimension(TAPEWATCH_SITE) const { return dim(site); }
   int64_t numel(TAPEWATCH_SITE) const;
   int64_t size(int64_t dim, TAPEWATCH_SITE) const;
   int64_t stride(int64_t dim, TAPEWATCH_SITE) const;
@@ -130,8 +136,12 @@ class Tensor {
   Tensor clone(TAPEWATCH_SITE) const;
   Tensor contiguous(TAPEWATCH_SITE) const;
   Tensor to(TensorOptions options, bool non_blocking = false, bool copy = false, TAPEWATCH_SITE) const;
-  Tensor to(Device device, ScalarType dtype, TAPEWATCH_SITE) const;
+  Tensor to(Device device, ScalarType dtype, bool non_blocking = false, bool copy = false, TAPEWATCH_SITE) const {
+    return to(TensorOptions(device).dtype(dtype), non_blocking, copy, site);
+  }
   Tensor to(const Tensor& other, TAPEWATCH_SITE) const { return to(other.options(site), false, false, site); }
+  Tensor toType(ScalarType dtype, TAPEWATCH_SITE) const { return to(dtype, false, false, site); }
+  Tensor type_as(const Tensor& other, TAPEWATCH_SITE) const { return to(other, site); }
   Tensor cpu(TAPEWATCH_SITE) const { return to(kCPU, false, false, site); }
   Tensor cuda(TAPEWATCH_SITE) const { return to(kCUDA, false, false, site); }
 
