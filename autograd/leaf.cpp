@@ -116,7 +116,8 @@ Tensor& Tensor::mutable_grad(CallSite site) const {
 
 Tensor Tensor::detach(CallSite site) const {
   const Frame frame("detach", site);
-  return alias(checked(*this), impl_->layout);
+  const TensorImpl& tensor = checked(*this);
+  return alias(tensor, tensor.layout);
 }
 
 }  // namespace tapewatch

@@ -105,7 +105,7 @@ class ElementwiseNode final : public Node {
     raw::DenseMap map(gradient.kernel, g.dtype);
     map.set_array(0, g.data());
     for (size_t input = 1; input < gradient.kernel.arity; ++input) {
-      const int place = places_[gradient.sources[input - 1]];
+      const int8_t place = places_[gradient.sources[input - 1]];
       place >= 0 ? map.set_array(input, pass.saved_data(place)) : map.set_number(input, constants_[~place]);
     }
     Tensor result = output_for(pass, is_last);
@@ -118,7 +118,7 @@ class ElementwiseNode final : public Node {
     Tensor tensors[kMaxMapInputs];
     raw::Input inputs[kMaxMapInputs] = {g};
     for (size_t input = 1; input < gradient.kernel.arity; ++input) {
-      const int place = places_[gradient.sources[input - 1]];
+      const int8_t place = places_[gradient.sources[input - 1]];
       if (place >= 0) tensors[input] = pass.saved(place);
       if (place < 0 && tape.recording) tensors[input] = raw::full(g.backend(), g.dtype, {}, constants_[~place]);
       inputs[input] = place >= 0 ? raw::Input(tensors[input]) : raw::Input(constants_[~place]);

@@ -24,7 +24,7 @@ TEST_CASE("gradients add up over paths and over passes") {
   const Tensor x = leaf({2}), square = x * x;
   (square * square + square * x).backward({}, true);
   CHECK(holds(x.grad(), {44}));
-  const Tensor held = x.grad();
+  const Tensor held = x.grad().detach();
   square.backward(tw::tensor({10.}));
   CHECK(holds(held, {84}));
   CHECK_FALSE(square.grad().defined());

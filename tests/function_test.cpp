@@ -8,7 +8,6 @@
 using namespace testing;
 using tw::autograd::AutogradContext;
 using tw::autograd::Function;
-using tw::autograd::grad;
 using tw::autograd::variable_list;
 
 namespace {

@@ -4,8 +4,14 @@
 #include "cpu/isa/tables.h"
 #include "cpu/isa/vec.h"
 
-// Tiles must be unrolled in full, or their arrays stay in memory.
-#define TW_UNROLLED(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); ++index)  // NOLINT
+// Tiles must be unrolled in full, or their arrays stay in memory. With a sanitizer's checks that takes minutes to
+// compile. NOLINTBEGIN(bugprone-macro-parentheses)
+#ifdef __SANITIZE_ADDRESS__
+#define TW_UNROLLED(index, count) for (int index = 0; index < (count); ++index)
+#else
+#define TW_UNROLLED(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); ++index)
+#endif
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace tapewatch::detail::cpu::TW_ISA {
 namespace {

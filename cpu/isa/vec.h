@@ -23,8 +23,8 @@ inline constexpr int kVectorBytes = 16;
 
 template <class T, int kCount>
 struct NativeVector {
-  typedef T Type
-      __attribute__((vector_size(kCount * sizeof(T))));  // NOLINT(modernize-use-using): g++ drops the attribute
+  // NOLINTNEXTLINE(modernize-use-using): g++ would drop the attribute
+  typedef T Type __attribute__((vector_size(kCount * sizeof(T))));
 };
 template <class T, int kCount = kVectorBytes / sizeof(T)>
 using Native = typename NativeVector<T, kCount>::Type;

@@ -14,7 +14,7 @@ constexpr int64_t kDefaultSize = 96;
 // Two channels of soft blobs, with a little noise.
 tw::Tensor made_up_volume(int64_t size) {
   constexpr int kBlobs = 6;
-  const tw::Tensor volume = tw::randn({2, size, size, size}).mul_(0.02);
+  tw::Tensor volume = tw::randn({2, size, size, size}).mul_(0.02);
   const tw::Tensor places = (tw::arange(size) + 0.5) / size;
   const auto bump = [&] { return tw::exp(-30 * (places - tw::rand({1})).square()); };
   for (int blob = 0; blob < kBlobs; ++blob) {

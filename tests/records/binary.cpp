@@ -36,6 +36,7 @@ Record elementwise(const std::string& name, const std::vector<Form>& forms, cons
 
 // `v` holds one element of each operand.
 #define IS(...) [](const Values& v) -> double { return __VA_ARGS__; }
+// NOLINTBEGIN(bugprone-macro-parentheses): `op` is an operator
 // Floors, so that some pairs are equal.
 #define COMPARISON(name, op)                                                                             \
   elementwise(#name,                                                                                     \
@@ -44,6 +45,7 @@ Record elementwise(const std::string& name, const std::vector<Form>& forms, cons
                {1, RUN(x[0].floor() op 1), IS(std::floor(v[0]) op 1)},                                   \
                {1, RUN(1 op x[0].floor()), IS(1 op std::floor(v[0]))}},                                  \
               {ERROR(#name ": shapes [2] and [3] do not broadcast", two op three)}, kGivesBool | kIntegersToo)
+// NOLINTEND(bugprone-macro-parentheses)
 
 Records binary_records() {
   const Tensor two = tw::ones({2}), three = tw::ones({3}), counts = tw::arange(2), flags = counts > 0;
