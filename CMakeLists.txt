@@ -5,10 +5,7 @@ option(TAPEWATCH_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TAPEWATCH_BUILD_PROGRAMS "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(TAPEWATCH_WERROR "Treat warnings as errors" OFF)
 option(TAPEWATCH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
-set(TAPEWATCH_CUDA AUTO CACHE STRING "AUTO or OFF; there is no CUDA back end yet")
-if(TAPEWATCH_CUDA AND NOT TAPEWATCH_CUDA STREQUAL "AUTO")
-  message(FATAL_ERROR "TAPEWATCH_CUDA=${TAPEWATCH_CUDA}, but tapewatch has no CUDA back end yet. Use AUTO or OFF.")
-endif()
+set(TAPEWATCH_CUDA AUTO CACHE STRING "AUTO, ON, OFF, or EMULATED to run the CUDA back end on the CPU for tests")
 
 include(cmake/compiler.cmake)
 
@@ -35,6 +32,7 @@ set_source_files_properties(${bookkeeping} PROPERTIES COMPILE_OPTIONS
   "$<IF:$<CXX_COMPILER_ID:GNU>,-fno-tree-loop-vectorize;-fno-tree-loop-distribute-patterns,-fno-vectorize>")
 
 include(cmake/instruction_sets.cmake)
+include(cmake/cuda.cmake)
 
 if(TAPEWATCH_BUILD_PROGRAMS)
   find_package(CLI11 REQUIRED)

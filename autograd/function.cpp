@@ -6,6 +6,8 @@
 #include <typeinfo>
 
 #include "autograd/views.h"
+#include "core/accelerator.h"
+#include "core/device_watcher.h"
 #include "core/raw.h"
 
 namespace tapewatch {
@@ -48,12 +50,18 @@ struct Running {
 };
 constinit thread_local const Running* running = nullptr;
 
+// The user's code may launch kernels without the library, and their time belongs to its row.
+void expect_own_kernels(Backend* backend) {
+  if (backend != nullptr) announce_work(as_accelerator(*backend));
+}
+
 class FunctionNode final : public Node {
  public:
   void backward(Backward& pass) override {
     variable_list gradients;
     for (size_t i = 0; i < outputs().size(); ++i) {
       const OutputSpec& spec = outputs()[i];
+      expect_own_kernels(spec.backend);
       const bool needs_zeros =
           !pass.grad(i).defined() && spec.backend != nullptr && FunctionState::materializes(*context);
       gradients.push_back(needs_zeros ? zeros_for(spec) : pass.take_grad(i));
@@ -185,6 +193,7 @@ void FunctionCall::add(const Tensor* argument) {
 }
 
 AutogradContext* FunctionCall::begin_forward() {
+  for (const Tensor& input : active_->inputs) expect_own_kernels(input.defined() ? &impl(input).backend() : nullptr);
   active_->in_forward.emplace(Running{active_->context.get(), active_->inputs.size(), &active_->inputs, nullptr, 0});
   return active_->context.get();
 }

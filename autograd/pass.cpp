@@ -43,7 +43,7 @@ Pass::Pass(const char* name, CallSite site, PassOptions options)
   engine_row_ = &timer_->row(Origin("engine", site, tape.scope)).backward;
   ++engine_row_->runs;
   interrupted_ = timer_->switch_to(engine_row_);
-  start_ = timer_->last_switch();
+  if (!in_pass_.previous()) timer_->begin_pass(own_origin_);
   context_.timer_ = timer_;
 }
 
@@ -53,7 +53,7 @@ Pass::~Pass() {
   if (timer_ == nullptr) return;
   timer_->switch_to(interrupted_);
   if (in_pass_.previous()) return;
-  timer_->add_pass(timer_->last_switch() - start_, backend_);
+  timer_->end_pass();
   if (options_.ends_step && origin_.previous() == nullptr) timer_->end_backward(completed_);
 }
 
@@ -179,7 +179,6 @@ void Pass::capture(Pending& pending) {
 
 void Pass::run(std::span<const Edge> roots, std::span<Tensor> seeds) {
   for (size_t i = 0; i < roots.size(); ++i) {
-    backend_ = &impl(seeds[i]).backend();
     if (pruning_ == nullptr || pruning_->wants(roots[i].node.get())) sum_for(roots[i]).add(std::move(seeds[i]));
   }
   // A node is older than all that use it, so when it is the latest one waiting, its gradient is complete.

@@ -61,8 +61,6 @@ class Pass {
 
   Timer* timer_ = nullptr;
   Tally *interrupted_ = nullptr, *engine_row_ = nullptr, *sums_row_ = nullptr;
-  uint64_t start_ = 0;
-  const Backend* backend_ = nullptr;
   bool completed_ = false;
 
   NodeMap<Pending*> pending_;

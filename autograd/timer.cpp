@@ -19,6 +19,7 @@ struct ThreadTimer {
   ~ThreadTimer() {
     thread_has_ended = true;
     tape.timer = nullptr;
+    thread_state.watcher = nullptr;
     tape.may_be_timed = false;
   }
   ThreadTimer(const ThreadTimer&) = delete;
@@ -27,6 +28,7 @@ struct ThreadTimer {
 
 void stop_timing() {
   tape.timer = nullptr;
+  thread_state.watcher = nullptr;
   tape.may_be_timed = !thread_has_started;
 }
 
@@ -56,6 +58,7 @@ std::shared_ptr<Timer> Timer::attach(StepListener& listener) {
   const std::lock_guard lock(timer->mutex_);
   timer->listeners_.push_back(&listener);
   tape.timer = timer.get();
+  thread_state.watcher = timer.get();
   tape.may_be_timed = true;
   return timer;
 }
@@ -67,6 +70,19 @@ void Timer::detach(StepListener& listener) {
 }
 
 bool Timer::runs_on_this_thread() const { return tape.timer == this; }
+
+void Timer::begin_pass(const Origin& origin) {
+  pass_ = origin;
+  pass_start_ = last_switch_ - wait_ticks_;
+  timeline_.divide(nullptr);
+}
+
+void Timer::end_pass() {
+  pass_ticks_ += last_switch_ - wait_ticks_ - pass_start_;
+  if (device_idle_ != nullptr) timeline_.divide(&device_idle_->device_nanoseconds);
+  device_idle_ = nullptr;
+  pass_.reset();
+}
 
 void Timer::end_backward(bool completed) {
   era_ = std::bit_width(++backward_count_);
@@ -80,9 +96,10 @@ TimerRow& Timer::add_row(const Origin& origin, const char* part) {
     index_ = std::vector<TimerRow*>(4 * index_.size());
     for (TimerRow& known : rows_) enter_in_index(known);
   }
-  rows_.push_back({origin, part, {}, {}, {}});
-  enter_in_index(rows_.back());
-  return rows_.back();
+  TimerRow& row = rows_.emplace_back(TimerRow{origin, part, {}, {}, {}});
+  row.forward.row = row.backward.row = &row;
+  enter_in_index(row);
+  return row;
 }
 
 void Timer::enter_in_index(TimerRow& row) {

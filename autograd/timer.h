@@ -8,23 +8,30 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "autograd/clock.h"
+#include "autograd/device_timeline.h"
 #include "autograd/origin.h"
-#include "core/backend.h"
-#include "core/frame.h"
+#include "core/device_watcher.h"
 
 namespace tapewatch::detail {
 
+struct TimerRow;
+
 struct Tally {
-  uint64_t ticks = 0;
+  uint64_t ticks = 0;  // of the host, without its waits for a device
   uint64_t runs = 0;
   uint64_t flops = 0;
   uint64_t bytes = 0;
   const char* algorithm = nullptr;
+  uint64_t wait_ticks = 0;
+  uint64_t device_nanoseconds = 0;  // up to the last read_device_time()
+  const TimerRow* row = nullptr;
+  std::string range_name;  // made when it first queues work on a device
 };
 
 struct TimerRow {
@@ -35,6 +42,8 @@ struct TimerRow {
   uint64_t shapes_era = UINT64_MAX;
 };
 
+inline constexpr char kSetupOp[] = "setup";
+
 class StepListener {
  public:
   // Called with the timer's mutex held, when an outermost backward() returns or throws.
@@ -44,7 +53,7 @@ class StepListener {
   ~StepListener() = default;
 };
 
-class Timer : public std::enable_shared_from_this<Timer> {
+class Timer final : public std::enable_shared_from_this<Timer>, DeviceWatcher {
  public:
   // Starts this thread's timer if need be.
   static std::shared_ptr<Timer> attach(StepListener& listener);
@@ -64,6 +73,8 @@ class Timer : public std::enable_shared_from_this<Timer> {
 
   // Returns the tally that was running.
   Tally* switch_to(Tally* next) {
+    if (timeline_.is_open()) [[unlikely]]
+      timeline_.close(running_->device_nanoseconds);
     const uint64_t now = clock_.ticks();
     // Counters of two cores can differ a little, and a thread may move between them.
     const uint64_t passed = now > last_switch_ ? now - last_switch_ : 0;
@@ -76,22 +87,22 @@ class Timer : public std::enable_shared_from_this<Timer> {
   // Hands the running interval to another tally, without reading the clock.
   void rebill(Tally* tally) { running_ = tally; }
   Tally& running() { return *running_; }
-  uint64_t last_switch() const { return last_switch_; }
 
-  void add_pass(uint64_t ticks, const Backend* backend) {
-    pass_ticks_ += ticks;
-    if (backend != nullptr) backend_ = backend;
-  }
+  // Right after the switches at the start and at the end of an outermost pass.
+  void begin_pass(const Origin& origin);
+  void end_pass();
   void end_backward(bool completed);
   // Moves on ever more seldom: after backward() 1, 2, 4 and so on. Rows note their shapes once in each era, so that
   // those of a warm-up do not stay.
   uint64_t era() const { return era_; }
 
   const std::deque<TimerRow>& rows() const { return rows_; }
-  // Wall time of the outermost passes.
+  // Wall time of the outermost passes, without waits for a device.
   uint64_t pass_ticks() const { return pass_ticks_; }
-  // Of the latest pass.
-  const Backend& backend() const { return backend_ != nullptr ? *backend_ : host_backend(); }
+  // Waits for the work that has been queued, and adds its time to the tallies.
+  void read_device_time() { timeline_.read_all(); }
+  // The one that was last given work, or null.
+  const Accelerator* device() const { return timeline_.device(); }
   const Clock& clock() const { return clock_; }
 
  private:
@@ -100,6 +111,12 @@ class Timer : public std::enable_shared_from_this<Timer> {
     const uint64_t place = uint64_t{static_cast<uint32_t>(origin.line)} << 16 | uint64_t{origin.scope} << 36;
     return (names + place + origin.order) * 0x9E3779B97F4A7C15 >> 40;
   }
+  void on_work(Accelerator& device) override;
+  void begin_wait() noexcept override;
+  void end_wait() noexcept override;
+  void begin_setup() override;
+  void end_setup() noexcept override;
+
   TimerRow& add_row(const Origin& origin, const char* part);
   void enter_in_index(TimerRow& row);
 
@@ -108,7 +125,12 @@ class Timer : public std::enable_shared_from_this<Timer> {
   Tally* running_ = &idle_;
   uint64_t last_switch_ = 0, last_flops_ = 0, last_bytes_ = 0;
   uint64_t pass_ticks_ = 0, backward_count_ = 0, era_ = 0;
-  const Backend* backend_ = nullptr;
+  uint64_t pass_start_ = 0, wait_ticks_ = 0;
+  std::optional<Origin> pass_;
+  Tally* device_idle_ = nullptr;  // once this pass has queued work
+  Tally* before_setup_ = nullptr;
+  int setup_depth_ = 0;
+  DeviceTimeline timeline_;
   std::deque<TimerRow> rows_;
   std::vector<TimerRow*> index_ = std::vector<TimerRow*>(64);
   std::mutex mutex_;

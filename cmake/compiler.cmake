@@ -14,16 +14,20 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   message(FATAL_ERROR "tapewatch needs g++ 12 or clang 14. This is g++ ${CMAKE_CXX_COMPILER_VERSION}.")
 endif()
 
+# Not for nvcc, which has flags of its own.
+function(tapewatch_cxx_options target)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${ARGN}>")
+endfunction()
+
 function(tapewatch_settings target)
-  target_compile_features(${target} PRIVATE cxx_std_20)
-  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wpedantic $<$<BOOL:${TAPEWATCH_WERROR}>:-Werror>)
+  set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF)
+  tapewatch_cxx_options(${target} -Wall -Wextra -Wshadow -Wpedantic $<$<BOOL:${TAPEWATCH_WERROR}>:-Werror>)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-    target_compile_options(${target} PRIVATE -Wno-restrict)  # g++ 12 sees overlaps inside std::string's operator+
+    tapewatch_cxx_options(${target} -Wno-restrict)  # g++ 12 sees overlaps inside std::string's operator+
   endif()
   if(TAPEWATCH_SANITIZE)
     set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-    target_compile_options(${target} PRIVATE ${sanitizers} -fno-omit-frame-pointer)
+    tapewatch_cxx_options(${target} ${sanitizers} -fno-omit-frame-pointer)
     target_link_options(${target} PUBLIC ${sanitizers})
   endif()
 endfunction()
@@ -35,5 +39,5 @@ function(tapewatch_library_settings target)
   # A parent that names no build type would time an unoptimised engine.
   target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2>)
   # Position-independent code would otherwise call a function for each use of the tape's thread-local state.
-  target_compile_options(${target} PRIVATE -ftls-model=initial-exec -fno-semantic-interposition)
+  tapewatch_cxx_options(${target} -ftls-model=initial-exec -fno-semantic-interposition)
 endfunction()

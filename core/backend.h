@@ -89,6 +89,18 @@ struct ConvCall {
   const void* bias;  // or null; for Forward only
 };
 
+// picked[block, i, :] and table[block, index[i], :], in a contiguous table [outer, extent, inner] and a contiguous
+// [outer, count, inner]. The back end checks the indices. One that is out of range touches no memory, and is an error:
+// at once on the CPU, and on a device at the next wait that throws.
+struct LookupCall {
+  ScalarType dtype;
+  int64_t outer, extent, count, inner;
+  const int64_t* index;
+  void *table, *picked;
+};
+
+inline constexpr const char* kIndexOutOfRange = "index {} is out of range for a dim of size {}";
+
 enum class Distribution : uint8_t { Uniform, Normal };
 
 // Fills a contiguous array of reals as core/philox.h lays down, so that all devices draw the same numbers.
@@ -114,7 +126,7 @@ class Backend {
 
   virtual void* allocate(size_t bytes) = 0;
   virtual void deallocate(void* data, size_t bytes) noexcept = 0;
-  // The host's memory is free for other use when these return.
+  // The host's memory is free for other use when these return. The second throws as synchronize does.
   virtual void copy_from_host(void* to, const void* from, size_t bytes) = 0;
   virtual void copy_to_host(void* to, const void* from, size_t bytes) = 0;
   // Both wait for queued work; the first also throws what that work ran into.
@@ -127,6 +139,9 @@ class Backend {
   virtual void sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) = 0;
   virtual void random(const RandomCall& call) = 0;
   virtual void sum(const SumCall& call) = 0;
+  virtual void gather(const LookupCall& call) = 0;
+  // Adds to the table, in the order of the indices.
+  virtual void scatter_add(const LookupCall& call) = 0;
   // These return the name of the algorithm that they chose.
   virtual const char* product(const ProductCall& call) = 0;
   virtual const char* convolve(const ConvCall& call) = 0;
@@ -138,8 +153,5 @@ class Backend {
 // Throws if this build or this machine lacks the device. Back ends live as long as the process.
 Backend& backend_for(Device device);
 Backend& host_backend();
-
-// Makes `backend` the next CUDA device.
-void add_device_backend(Backend& backend);
 
 }  // namespace tapewatch::detail

@@ -2,7 +2,6 @@
 
 #include <charconv>
 
-#include "core/backend.h"
 #include "core/frame.h"
 
 namespace tapewatch {
@@ -29,12 +28,5 @@ Device::Device(const std::string& name, CallSite site) : Device(kCPU) {
 }
 
 std::string Device::str() const { return is_cpu() ? "cpu" : "cuda:" + std::to_string(index_); }
-
-bool cuda::is_available() { return device_count() > 0; }
-
-void cuda::synchronize(int index, CallSite site) {
-  const detail::Frame frame("cuda::synchronize", site);
-  detail::backend_for(Device(kCUDA, index)).synchronize();
-}
 
 }  // namespace tapewatch

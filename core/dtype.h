@@ -5,7 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/convert.h"
+#include "core/arithmetic.h"
 #include "core/frame.h"
 #include "tapewatch/dtype.h"
 

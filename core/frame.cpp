@@ -22,18 +22,19 @@ std::string place(const Frame& frame) {
 
 constinit thread_local ThreadState thread_state;
 
+const Frame* users_frame() {
+  const Frame* frame = thread_state.frame;
+  while (frame != nullptr && !has_users_line(*frame)) frame = frame->parent();
+  return frame;
+}
+
 void throw_error(const std::string& cause) {
-  const Frame* innermost = nullptr;
-  std::string callers;
-  for (const Frame* frame = thread_state.frame; frame != nullptr; frame = frame->parent()) {
-    if (!has_users_line(*frame)) continue;
-    if (innermost == nullptr) {
-      innermost = frame;
-    } else {
-      callers += fmt::format("; in {}, {}", title(*frame), place(*frame));
-    }
-  }
+  const Frame* innermost = users_frame();
   if (innermost == nullptr) throw Error(cause, CallSite::here("", 0));
+  std::string callers;
+  for (const Frame* frame = innermost->parent(); frame != nullptr; frame = frame->parent()) {
+    if (has_users_line(*frame)) callers += fmt::format("; in {}, {}", title(*frame), place(*frame));
+  }
   throw Error(fmt::format("{}: {} ({}{})", title(*innermost), cause, place(*innermost), callers), innermost->site());
 }
 

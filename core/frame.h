@@ -14,6 +14,7 @@
 
 namespace tapewatch::detail {
 
+class DeviceWatcher;
 class Frame;
 
 struct ThreadState {
@@ -21,6 +22,7 @@ struct ThreadState {
   // Running totals of the work handed to kernels. The timer bills their growth to the row that is running.
   uint64_t flops = 0;
   uint64_t bytes = 0;
+  DeviceWatcher* watcher = nullptr;  // this thread's timer, while it runs
   // Set by gradcheck: ops compute in float64 wherever they would choose float32.
   bool widen_floats = false;
 };
@@ -64,6 +66,9 @@ inline void count_work(int64_t flops, int64_t bytes) {
   thread_state.flops += static_cast<uint64_t>(flops);
   thread_state.bytes += static_cast<uint64_t>(bytes);
 }
+
+// The call that an error would name now; null outside any.
+const Frame* users_frame();
 
 [[noreturn]] void throw_error(const std::string& cause);
 

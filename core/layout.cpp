@@ -65,6 +65,14 @@ Layout permuted(const Layout& layout, IntArrayRef order) {
   return result;
 }
 
+Layout dims_of(const Layout& layout, DimSet wanted) {
+  Layout part;
+  for (int d = 0; d < layout.rank(); ++d) {
+    if (contains(wanted, d)) part.add_dim(layout.sizes[d], layout.strides[d]);
+  }
+  return part;
+}
+
 Dims broadcast_strides(const Layout& layout, IntArrayRef target) {
   const int lead = rank_of(target) - layout.rank();
   Dims strides = Dims::filled(lead, 0);

@@ -38,6 +38,9 @@ struct Layout {
 Dims dims_by_stride(const Layout& layout);
 Layout permuted(const Layout& layout, IntArrayRef order);
 
+// Only the dims in `wanted`.
+Layout dims_of(const Layout& layout, DimSet wanted);
+
 // Strides that read `layout` as if it had the shape `target`, which it must broadcast to.
 Dims broadcast_strides(const Layout& layout, IntArrayRef target);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/accelerator.h"
+
 namespace tapewatch::detail::raw {
 namespace {
 
@@ -24,7 +26,7 @@ void transfer(const TensorImpl& out, const TensorImpl& in) {
   } else if (out.backend().device().is_cpu()) {
     in.backend().copy_to_host(out.data(), in.data(), bytes);
   } else {
-    return transfer(out, impl(converted(in, host_backend(), in.dtype)));
+    as_accelerator(out.backend())->copy_from_peer(out.data(), *as_accelerator(in.backend()), in.data(), bytes);
   }
   count_work(0, in.bytes());
 }

@@ -22,6 +22,8 @@ class CpuBackend final : public Backend {
   void sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) override;
   void random(const RandomCall& call) override;
   void sum(const SumCall& call) override;
+  void gather(const LookupCall& call) override;
+  void scatter_add(const LookupCall& call) override;
   const char* product(const ProductCall& call) override;
   const char* convolve(const ConvCall& call) override;
 };

@@ -11,19 +11,11 @@ namespace {
 constexpr int64_t kMostColumns = 512;
 constexpr int64_t kWantedTasks = 64;
 
-Layout dims_of(const Layout& layout, DimSet wanted) {
-  Layout part;
-  for (int d = 0; d < layout.rank(); ++d) {
-    if (contains(wanted, d)) part.add_dim(layout.sizes[d], layout.strides[d]);
-  }
-  return part;
-}
-
 // The results are worked off in groups: a run of neighbours in memory, which are summed side by side, or else one.
 template <class T>
 class Summation {
   static constexpr bool kReal = std::is_floating_point_v<T>;
-  using Total = std::conditional_t<kReal, double, uint64_t>;
+  using Total = TotalOf<T>;
 
  public:
   explicit Summation(const SumCall& call)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/accelerator.h"
 #include "core/raw.h"
 #include "ops/creation.h"
 
@@ -131,8 +132,9 @@ Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, Deleter del
 
   const Layout layout{sizes, strides, 0};
   const auto bytes = static_cast<size_t>(layout.span() * size_of(dtype));
-  const Tensor result =
-      alias(Storage::borrow(backend_for(options.device()), data, bytes, std::move(deleter)), dtype, layout);
+  Backend& backend = backend_for(options.device());
+  if (Accelerator* device = as_accelerator(backend); device != nullptr && numel > 0) device->check_pointer(data);
+  const Tensor result = alias(Storage::borrow(backend, data, bytes, std::move(deleter)), dtype, layout);
   return result.requires_grad_(options.requires_grad());
 }
 

@@ -10,8 +10,15 @@
 namespace tapewatch::detail {
 
 StepHistory::Counts StepHistory::Counts::of(const TimerRow& row) {
-  return {row.forward.ticks, row.backward.ticks, row.forward.runs,
-          row.backward.runs, row.backward.flops, row.backward.bytes};
+  return {row.forward.ticks,
+          row.backward.ticks,
+          row.forward.runs,
+          row.backward.runs,
+          row.backward.flops,
+          row.backward.bytes,
+          row.forward.device_nanoseconds,
+          row.backward.device_nanoseconds,
+          row.backward.wait_ticks};
 }
 
 StepHistory::Counts StepHistory::Counts::operator-(const Counts& earlier) const {
@@ -20,27 +27,32 @@ StepHistory::Counts StepHistory::Counts::operator-(const Counts& earlier) const 
           calls - earlier.calls,
           nodes - earlier.nodes,
           flops - earlier.flops,
-          bytes - earlier.bytes};
+          bytes - earlier.bytes,
+          forward_nanoseconds - earlier.forward_nanoseconds,
+          backward_nanoseconds - earlier.backward_nanoseconds,
+          wait_ticks - earlier.wait_ticks};
 }
 
-void StepHistory::Reading::take(const Timer& timer) {
+void StepHistory::Reading::take(Timer& timer) {
+  timer.read_device_time();
   rows.clear();
   for (const TimerRow& row : timer.rows()) rows.push_back(Counts::of(row));
   pass_ticks = timer.pass_ticks();
 }
 
-uint64_t StepHistory::Reading::forward_ticks() const {
-  uint64_t ticks = 0;
-  for (const Counts& counts : rows) ticks += counts.forward_ticks;
-  return ticks;
+double StepHistory::Reading::total(Field field) const {
+  uint64_t sum = 0;
+  for (const Counts& counts : rows) sum += counts.*field;
+  return static_cast<double>(sum);
 }
 
-StepHistory::StepHistory(const Timer& timer) {
+StepHistory::StepHistory(Timer& timer) {
   start_.take(timer);
   step_start_ = start_;
 }
 
-void StepHistory::end_step(const Timer& timer) {
+void StepHistory::end_step(Timer& timer) {
+  timer.read_device_time();
   if (steps_seen_ > 0 && std::ssize(window_) < kWindow) window_.emplace_back();
   Reading& step = steps_seen_ == 0 ? first_ : window_[(steps_seen_ - 1) % kWindow];
   ++steps_seen_;
@@ -50,17 +62,18 @@ void StepHistory::end_step(const Timer& timer) {
   for (const TimerRow& row : timer.rows()) {
     const Counts now = Counts::of(row);
     step.rows[index] = now - std::exchange(step_start_.rows[index], now);
-    if (index == labels_.size()) labels_.push_back({row.origin, row.part, nullptr, {}});
+    if (index == labels_.size()) labels_.push_back({row.origin, row.part, nullptr, nullptr, {}});
     Label& label = labels_[index++];
     label.algorithm = row.backward.algorithm != nullptr ? row.backward.algorithm : row.forward.algorithm;
+    label.forward_algorithm = row.forward.algorithm;
     if (label.shapes != row.shapes) label.shapes = row.shapes;
   }
   step.pass_ticks = timer.pass_ticks() - std::exchange(step_start_.pass_ticks, timer.pass_ticks());
-  backend_ = &timer.backend();
-  threads_ = backend_->threads();
+  device_ = timer.device();
+  threads_ = host_backend().threads();
 }
 
-void StepHistory::drop_step(const Timer& timer) { step_start_.take(timer); }
+void StepHistory::drop_step(Timer& timer) { step_start_.take(timer); }
 
 void StepHistory::reopen() {
   step_start_ = start_;
@@ -76,6 +89,13 @@ double StepHistory::Sample::typical(const std::vector<double>& values) const {
     total += median(alike) * (static_cast<double>(kind.size()) / static_cast<double>(steps.size()));
   }
   return total;
+}
+
+// Forward decides only where there was no backward.
+bool StepHistory::Sample::ran_on_device() const {
+  return std::ranges::any_of(steps, [](const Reading* step) {
+    return step->total(step->pass_ticks > 0 ? &Counts::backward_nanoseconds : &Counts::forward_nanoseconds) > 0;
+  });
 }
 
 StepHistory::Sample StepHistory::sample() const {
@@ -99,8 +119,8 @@ StepHistory::Sample StepHistory::sample() const {
 
 // `own` and `forward` are the timer's rows that give this one its backward and its forward figures.
 Report::Row StepHistory::summarise(const Sample& sample, const std::vector<size_t>& own,
-                                   const std::vector<size_t>& forward, double ms_per_tick) const {
-  const auto samples = [&](const std::vector<size_t>& indices, uint64_t Counts::*field, double scale = 1) {
+                                   const std::vector<size_t>& forward, TimeSource source, double ms_per_tick) const {
+  const auto samples = [&](const std::vector<size_t>& indices, Field field, double scale = 1) {
     std::vector<double> values;
     for (const Reading* step : sample.steps) {
       uint64_t total = 0;
@@ -109,7 +129,7 @@ Report::Row StepHistory::summarise(const Sample& sample, const std::vector<size_
     }
     return values;
   };
-  const auto count = [&](const std::vector<size_t>& indices, uint64_t Counts::*field) {
+  const auto count = [&](const std::vector<size_t>& indices, Field field) {
     const double typical = sample.typical(samples(indices, field));
     return std::max<int64_t>(std::llround(typical), typical > 0 ? 1 : 0);
   };
@@ -123,36 +143,68 @@ Report::Row StepHistory::summarise(const Sample& sample, const std::vector<size_
   row.order = label.origin.order;
   row.shapes = forward.empty() ? "" : labels_[forward[0]].shapes;
   row.algorithm = label.algorithm != nullptr ? label.algorithm : "";
+  if (!forward.empty() && labels_[forward[0]].forward_algorithm != nullptr)
+    row.forward_algorithm = labels_[forward[0]].forward_algorithm;
   row.nodes = count(own, &Counts::nodes);
   row.calls = count(forward, &Counts::calls);
   if (row.calls == 0) row.calls = row.nodes;
-  row.forward_ms = sample.typical(samples(forward, &Counts::forward_ticks, ms_per_tick));
-  row.step_backward_ms = samples(own, &Counts::backward_ticks, ms_per_tick);
+  row.host_forward_ms = sample.typical(samples(forward, &Counts::forward_ticks, ms_per_tick));
+  row.host_backward_ms = sample.typical(samples(own, &Counts::backward_ticks, ms_per_tick));
+  row.wait_ms = sample.typical(samples(own, &Counts::wait_ticks, ms_per_tick));
+  row.forward_ms = sample.typical(samples(forward, source.forward, source.ms_per_unit));
+  row.step_backward_ms = samples(own, source.backward, source.ms_per_unit);
   row.backward_ms = sample.typical(row.step_backward_ms);
   row.flops = sample.typical(samples(own, &Counts::flops));
   row.bytes = sample.typical(samples(own, &Counts::bytes));
   return row;
 }
 
-Report StepHistory::report(double ms_per_tick) const {
+Report StepHistory::totals(const Sample& sample, TimeSource source, double ms_per_tick) const {
+  const auto samples = [&](const auto& of_step) {
+    std::vector<double> values;
+    for (const Reading* step : sample.steps) values.push_back(of_step(*step));
+    return values;
+  };
+  const auto typical = [&](Field field) {
+    return sample.typical(samples([&](const Reading& step) { return step.total(field); }));
+  };
+  const bool on_device = sample.ran_on_device();
+  const auto host_ms = [&](const Reading& step) { return ms_per_tick * static_cast<double>(step.pass_ticks); };
+  const auto backward_ms = [&](const Reading& step) {
+    return on_device ? source.ms_per_unit * step.total(source.backward) : host_ms(step);
+  };
   Report report;
-  if (steps_seen_ == 0) return report;
-  const auto ms = [&](uint64_t ticks) { return ms_per_tick * static_cast<double>(ticks); };
-  const Sample reported = sample();
-  std::vector<double> forward_ms;
-  for (const Reading* step : reported.steps) {
-    forward_ms.push_back(ms(step->forward_ticks()));
-    report.step_backward_ms.push_back(ms(step->pass_ticks));
+  if (on_device) {
+    report.device = device_->device().str();
+    report.hardware = device_->hardware();
   }
-  report.device = backend_->device().str();
   report.threads = threads_;
-  report.steps = std::ssize(forward_ms);
+  report.steps = std::ssize(sample.steps);
   report.steps_seen = steps_seen_;
-  report.step_kinds = std::ssize(reported.kinds);
-  report.forward_ms = reported.typical(forward_ms);
-  report.backward_ms = reported.typical(report.step_backward_ms);
-  report.first_forward_ms = ms(first_.forward_ticks());
-  report.first_backward_ms = ms(first_.pass_ticks);
+  report.step_kinds = std::ssize(sample.kinds);
+  report.step_backward_ms = samples(backward_ms);
+  report.forward_ms = source.ms_per_unit * typical(source.forward);
+  report.backward_ms = sample.typical(report.step_backward_ms);
+  report.host_forward_ms = ms_per_tick * typical(&Counts::forward_ticks);
+  report.host_backward_ms = sample.typical(samples(host_ms));
+  report.wait_ms = ms_per_tick * typical(&Counts::wait_ticks);
+  report.first_forward_ms = source.ms_per_unit * first_.total(source.forward);
+  report.first_backward_ms = backward_ms(first_);
+  for (size_t i = 0; i < labels_.size(); ++i) {
+    if (labels_[i].origin.op != kSetupOp) continue;
+    const Counts counts = first_.row(i);
+    report.first_setup_ms += ms_per_tick * static_cast<double>(counts.forward_ticks + counts.backward_ticks);
+  }
+  return report;
+}
+
+Report StepHistory::report(double ms_per_tick) const {
+  if (steps_seen_ == 0) return {};
+  const Sample reported = sample();
+  const TimeSource source = reported.ran_on_device()
+                                ? TimeSource{&Counts::forward_nanoseconds, &Counts::backward_nanoseconds, 1e-6}
+                                : TimeSource{&Counts::forward_ticks, &Counts::backward_ticks, ms_per_tick};
+  Report report = totals(reported, source, ms_per_tick);
 
   // By text, because each source file that uses a header has its own copy of that header's name.
   using Call = std::tuple<std::string_view, int, std::string_view, uint16_t, uint16_t>;
@@ -168,15 +220,17 @@ Report StepHistory::report(double ms_per_tick) const {
     bool has_row = false;
     for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
       if (part->second.empty()) continue;
-      Report::Row row = summarise(reported, part->second, whole, ms_per_tick);
-      const bool ran_backward = std::ranges::any_of(row.step_backward_ms, [](double time) { return time > 0; });
+      Report::Row row = summarise(reported, part->second, whole, source, ms_per_tick);
+      const bool ran_backward =
+          row.host_backward_ms > 0 || std::ranges::any_of(row.step_backward_ms, [](double time) { return time > 0; });
       if (!ran_backward && (has_row || !part->first.empty() || row.forward_ms == 0)) continue;
       report.rows.push_back(std::move(row));
       has_row = true;
     }
   }
-  std::ranges::stable_sort(report.rows, std::greater(),
-                           [](const Report::Row& row) { return std::pair(row.backward_ms, row.forward_ms); });
+  std::ranges::stable_sort(report.rows, std::greater(), [](const Report::Row& row) {
+    return std::pair(std::max(row.backward_ms, row.host_backward_ms), row.forward_ms);
+  });
   return report;
 }
 

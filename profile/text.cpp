@@ -65,6 +65,8 @@ std::string place_of(const Report::Row& row) {
 // With as many of the shapes as there is room for, counted from the last, which is the weight's if there is one.
 std::string description_of(const Report::Row& row, size_t width) {
   if (row.op == "grad_sum") return "gradient sums";
+  if (row.op == "idle") return "device idle";
+  if (row.op == "setup") return "set-up";
   std::string name = printable(row.op);
   if (!row.part.empty()) name += " " + printable(row.part);
   if (row.order > 1) name += fmt::format(" (order {})", row.order);
@@ -78,9 +80,17 @@ std::string description_of(const Report::Row& row, size_t width) {
   return cut_at_end(width_of(name + algorithm) <= width ? name + algorithm : name, width);
 }
 
+bool is_on_device(const Report& report) { return report.device != "cpu"; }
+
+// The device was waiting for launches during much of such a row's time.
+bool is_launch_bound(const Report::Row& row) {
+  return row.backward_ms > 0 && row.host_backward_ms >= 0.8 * row.backward_ms;
+}
+
 std::string heading(const Report& report) {
   std::string text = fmt::format("tapewatch | {}", printable(report.device));
-  if (report.device == "cpu") text += fmt::format(", {} thread{}", report.threads, report.threads == 1 ? "" : "s");
+  text += is_on_device(report) ? ", " + printable(report.hardware)
+                               : fmt::format(", {} thread{}", report.threads, report.threads == 1 ? "" : "s");
   if (report.steps_seen == 1) {
     text += " | one step, with any warm-up in it\n";
   } else if (report.steps == 1) {
@@ -94,11 +104,23 @@ std::string heading(const Report& report) {
     text += fmt::format(" | step 1, left out: forward {} ms, backward {} ms", figure(report.first_forward_ms),
                         figure(report.first_backward_ms));
   }
+  if (is_on_device(report)) {
+    text += fmt::format("\non the host: forward {} ms, backward {} ms", figure(report.host_forward_ms),
+                        figure(report.host_backward_ms));
+    if (report.first_setup_ms > 0) text += fmt::format(" | set-up in step 1: {} ms", figure(report.first_setup_ms));
+  }
   return text + "\n";
 }
 
-std::string remarks(const Report& report, double row_total) {
+std::string remarks(const Report& report, size_t shown, double row_total) {
   std::string text;
+  if (is_on_device(report) && std::any_of(report.rows.data(), report.rows.data() + shown, is_launch_bound))
+    text += "* The host took about as long as the device, or longer: launches set this row's pace.\n";
+  if (report.wait_ms > 0 && !report.rows.empty()) {
+    const Report::Row& worst = *std::ranges::max_element(report.rows, {}, &Report::Row::wait_ms);
+    text += fmt::format("In backward the host waited {} ms, most at {}. No row is billed for it.\n",
+                        figure(report.wait_ms), place_of(worst));
+  }
   if (report.step_kinds > 1) {
     text += fmt::format("The steps are of {} kinds, which are averaged. Profiler::step() can join several into one.\n",
                         report.step_kinds);
@@ -127,27 +149,30 @@ std::string Report::text(size_t max_rows) const {
     if (i < shown) place_width = std::max(place_width, width_of(place_of(rows[i])));
   }
   const auto share = [&](double ms) { return ms > 0 ? fmt::format("{:.1f}%", 100 * ms / total) : "-"; };
-  const auto start_line = [&](const std::string& place, const auto&... numbers) {
-    return fmt::format("{:>6} {:>7} {:>4} {:>7} {:>6} {:>7}  {}{}  ", numbers..., place,
+  const auto start_line = [&](const std::string& place, const std::string& host, const auto&... numbers) {
+    return fmt::format("{:>6} {:>7} {:>4} {:>7} {:>6} {:>7}{}  {}{}  ", numbers...,
+                       is_on_device(*this) ? fmt::format(" {:>8}", host) : "", place,
                        std::string(place_width - width_of(place), ' '));
   };
 
-  std::string table =
-      heading(*this) + start_line("where", "share", "bwd ms", "+-", "fwd ms", "calls", "GFLOP/s") + "op and gradient\n";
+  std::string table = heading(*this) +
+                      start_line("where", "host ms ", "share", "bwd ms", "+-", "fwd ms", "calls", "GFLOP/s") +
+                      "op and gradient\n";
   for (size_t i = 0; i < shown; ++i) {
     const Row& row = rows[i];
     const double rate = row.backward_ms > 0 ? row.flops / row.backward_ms / 1e6 : 0;
     const std::string start =
-        start_line(place_of(row), share(row.backward_ms), figure_or_dash(row.backward_ms),
-                   variation(row.step_backward_ms), figure_or_dash(row.forward_ms), row.calls, figure_or_dash(rate));
+        start_line(place_of(row), figure_or_dash(row.host_backward_ms) + (is_launch_bound(row) ? "*" : " "),
+                   share(row.backward_ms), figure_or_dash(row.backward_ms), variation(row.step_backward_ms),
+                   figure_or_dash(row.forward_ms), row.calls, figure_or_dash(rate));
     table +=
         start + description_of(row, std::max<size_t>(kLineWidth - std::min(width_of(start), kLineWidth), 8)) + "\n";
   }
   if (shown < rows.size()) {
-    table += start_line("", share(rest), figure_or_dash(rest), "", "", "", "") +
+    table += start_line("", "", share(rest), figure_or_dash(rest), "", "", "", "") +
              fmt::format("{} other rows\n", rows.size() - shown);
   }
-  return table + remarks(*this, total);
+  return table + remarks(*this, shown, total);
 }
 
 std::ostream& operator<<(std::ostream& out, const Report& report) { return out << report.text(); }

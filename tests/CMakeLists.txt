@@ -1,15 +1,20 @@
 find_package(Catch2 REQUIRED)
 
-file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp records/*.cpp)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp records/*.cpp)
+add_library(test_support STATIC ${support_sources})
+tapewatch_settings(test_support)
+# Tests run briefly and compile slowly.
+target_compile_options(test_support PUBLIC -O0)
+target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(test_support PUBLIC tapewatch::tapewatch Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json
+                      Threads::Threads)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(tests ${test_sources})
 tapewatch_settings(tests)
-# Tests run briefly and compile slowly.
-target_compile_options(tests PRIVATE -O0)
-target_include_directories(tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(tests PRIVATE PUBLIC_HEADERS="${PROJECT_SOURCE_DIR}/include/tapewatch"
                            TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_link_libraries(tests PRIVATE tapewatch::tapewatch Catch2::Catch2 Eigen3::Eigen fmt::fmt nlohmann_json::nlohmann_json
-                      Threads::Threads)
+target_link_libraries(tests PRIVATE test_support Eigen3::Eigen)
 
 add_test(NAME ops COMMAND tests "[records]")
 add_test(NAME engine COMMAND tests "~[records]~[.]")
@@ -34,4 +39,9 @@ add_test(NAME environment COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/environment.sh $<T
 if(TAPEWATCH_BUILD_PROGRAMS)
   add_test(NAME example_volume
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/example_volume.sh $<TARGET_FILE:volume> ${CMAKE_CURRENT_SOURCE_DIR}/data)
+  add_test(NAME machines COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/cuda/machines.sh $<TARGET_FILE:volume> ${tapewatch_cuda_mode})
+endif()
+
+if(NOT tapewatch_cuda_mode STREQUAL "OFF")
+  add_subdirectory(cuda)
 endif()

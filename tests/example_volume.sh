@@ -40,5 +40,3 @@ refuses "$volume" --size 0
 shows '--size'
 refuses "$volume" --size 1000000
 shows 'overflows'
-refuses "$volume" --size 4 --device cuda
-shows 'no CUDA back end'

@@ -15,9 +15,6 @@ using tw::autograd::grad;
 
 namespace {
 
-// Small whole numbers, whose sums are exact in any order.
-Tensor whole_numbers(const Index& sizes) { return tw::rand(sizes, tw::kFloat64).mul_(7).floor_().sub_(3); }
-
 void check_convolution(const Index& input, const Index& filter, const ConvOptions& options) {
   INFO("input " << tw::IntArrayRef(input) << ", weight " << tw::IntArrayRef(filter) << ", stride "
                 << tw::IntArrayRef(options.stride) << ", padding " << tw::IntArrayRef(options.padding) << ", dilation "
@@ -82,20 +79,9 @@ std::string bits_of(const Tensors& tensors) {
 
 TEST_CASE("convolutions of random shapes are exact in all three passes") {
   std::mt19937 random(1);
-  const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
   for (int round = 0; round < 120; ++round) {
-    ConvOptions options{.groups = up_to(2)};
-    Index input = {up_to(2), options.groups * up_to(3)},
-          filter = {options.groups * up_to(8), input[1] / options.groups};
-    for (size_t d = 0; d < 3; ++d) {
-      options.stride[d] = up_to(4);
-      options.dilation[d] = up_to(3);
-      options.padding[d] = up_to(4) - 1;
-      filter.push_back(up_to(d == 2 ? 5 : 3));
-      input.push_back(std::max<int64_t>(options.dilation[d] * (filter.back() - 1) - 2 * options.padding[d], 0) +
-                      up_to(d == 2 ? 20 : 5));
-    }
-    check_convolution(input, filter, options);
+    const ConvGeometry drawn = draw_convolution(random);
+    check_convolution(drawn.input, drawn.filter, drawn.options);
   }
 }
 

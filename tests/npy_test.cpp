@@ -44,7 +44,7 @@ TEST_CASE("every dtype, layout and device makes the round trip") {
   const Tensor grid = tw::arange(6).view({2, 3});
   for (const tw::ScalarType dtype : {tw::kBool, tw::kUInt8, tw::kInt32, tw::kInt64, tw::kFloat32, tw::kFloat64}) {
     const Tensor x = grid.to(dtype);
-    for (const Tensor& saved : {x, x.t(), x[1], x[1][1], x.slice(0, 2), x.to(deferred_device())}) {
+    for (const Tensor& saved : {x, x.t(), x[1], x[1][1], x.slice(0, 2), x.to(best_device())}) {
       tw::save_tensor(saved, folder / "x.npy");
       const Tensor loaded = tw::load_tensor(folder / "x.npy");
       CHECK(matches(loaded, saved));

@@ -20,7 +20,7 @@ TEST_CASE("a seed fixes the numbers, on every device and in every layout") {
     return into.normal_();
   };
   const Tensor first = draw(5, tw::empty({3, 5})), next = tw::randn({3, 5});
-  CHECK(matches(draw(5, tw::empty({5, 3}, deferred_device()).t()), first));
+  CHECK(matches(draw(5, tw::empty({5, 3}, best_device()).t()), first, 1e-6));
   CHECK((next == first).sum().item<int>() == 0);
   CHECK((draw(6, tw::empty({3, 5})) == first).sum().item<int>() == 0);
 }

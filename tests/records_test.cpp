@@ -37,8 +37,8 @@ constexpr size_t kMostForGradcheck = 64;  // elements in all the inputs
 
 Records all_records() {
   Records all;
-  for (const auto family :
-       {unary_records, binary_records, shape_records, creation_records, reduction_records, product_records}) {
+  for (const auto family : {unary_records, binary_records, shape_records, creation_records, reduction_records,
+                            product_records, lookup_records}) {
     std::ranges::move(family(), std::back_inserter(all));
   }
   return all;
@@ -146,7 +146,7 @@ TEST_CASE("ops have the gradients of finite differences, to second order", "[rec
     if (entry.reference(arrays).values.empty() || element_count(arrays) == 0) return;
     REQUIRE(differentiates(entry.run, tensors_for(entry, arrays, tw::kFloat64, Storing::Contiguous)));
     REQUIRE(differentiates(
-        entry.run, tensors_for(entry, arrays, tw::dtype(tw::kFloat64).device(deferred_device()), Storing::Reversed)));
+        entry.run, tensors_for(entry, arrays, tw::dtype(tw::kFloat64).device(best_device()), Storing::Reversed)));
     if (!entry.in_place) return;
     const auto on_a_copy = [&](Tensors x) {
       x[0] = x[0].clone();

@@ -130,40 +130,10 @@ TEST_CASE("from_blob shares the memory, and calls the deleter after the last use
   CHECK(FAILS("share memory", tw::from_blob(values.data(), {2, 2}, {1, 1}, tw::kFloat64).zero_()));
 }
 
-TEST_CASE("devices are named, and do not mix") {
+TEST_CASE("devices are named") {
   CHECK(tw::Device("cuda:1") == tw::Device(tw::kCUDA, 1));
   CHECK(tw::Device("cpu").str() == "cpu");
   for (const char* name : {"gpu", "cuda:", "cuda:-1", "cuda:1x", ""}) CHECK(FAILS("is not a device", tw::Device(name)));
-
-  const Tensor host = tw::ones({2, 2}), away = host.to(deferred_device());
-  CHECK(FAILS("different devices, cpu and cuda:0", host + away));
-  CHECK(FAILS("different devices", host.mm(away)));
-  CHECK(FAILS("different devices", tw::cat({host, away})));
-  CHECK(FAILS("different devices", host[0][0].add_(away[0][0])));
-  CHECK(holds(away + host[0][0], {2, 2, 2, 2}));
-  CHECK(holds(away.to(deferred_device(1)), {1, 1, 1, 1}));
-}
-
-TEST_CASE("a training step on a device never waits for it") {
-  const Tensor parameter = leaf({1, 2}), copy = parameter.to(deferred_device());
-  const Tensor w = tw::ones({2, 2}, copy.options().requires_grad(true));
-  tw::optim::Adam adam({w});
-  const auto queued_by = [](const std::function<void()>& work) {
-    const size_t before = queued_calls();
-    work();
-    return static_cast<int64_t>(queued_calls() - before);
-  };
-  // A wait would run these, and the queue would end up shorter than it began.
-  for (int i = 0; i < 1000; ++i) w.detach().mul_(1);
-  CHECK(queued_by([&] { tw::linear(copy.detach(), w)[0].tanh().backward(); }) > 0);
-  CHECK(queued_by([&] { adam.step(); }) > 0);
-  tw::cuda::synchronize(deferred_device().index());
-  CHECK(queued_calls() == 0);
-
-  // The copy saves nothing, so each step may go through it.
-  for (int step = 0; step < 2; ++step) copy.square().sum().backward();
-  CHECK(parameter.grad().is_cpu());
-  CHECK(holds(parameter.grad(), {4, 8}));
 }
 
 TEST_CASE("tensors print as aligned lists") {
@@ -171,7 +141,7 @@ TEST_CASE("tensors print as aligned lists") {
         "[[  1.0000, -20.5000],\n [     nan,   0.0000]]\nfloat64 [2, 2] on cpu, requires grad");
   CHECK(printed(tw::tensor({1e-8, 1.})) == "[1.0000e-08, 1.0000e+00]\nfloat32 [2] on cpu");
   CHECK(printed(tw::arange(2000)) == "[   0,    1,    2, ..., 1997, 1998, 1999]\nint64 [2000] on cpu");
-  CHECK(printed(tw::tensor(true, deferred_device())) == "true\nbool [] on cuda:0");
+  CHECK(printed(tw::tensor(true)) == "true\nbool [] on cpu");
   CHECK(printed(tw::ones({0, 3})) == "[]\nfloat32 [0, 3] on cpu");
   CHECK(printed(tw::ones({}).expand(Index(8, 6))).size() < 20000);
   CHECK(printed(Tensor()) == "undefined tensor");

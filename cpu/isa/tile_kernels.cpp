@@ -218,7 +218,7 @@ template <class T>
 int64_t spin(int64_t rounds) {
   volatile T opaque = 1;
   Vec<T> operands[kTileVectors];
-  TW_UNROLLED (v, kTileVectors) operands[v] = opaque;
+  for (Vec<T>& operand : operands) operand = opaque;
   Tile<T, kTileRows, kTileVectors> tile;
   tile.for_each([&](int, int, Vec<T>& total) { total = opaque; });
   for (int64_t round = 0; round < rounds; ++round) {

@@ -7,6 +7,7 @@
 #include <limits>
 #include <unsupported/Eigen/SpecialFunctions>
 
+#include "core/arithmetic.h"
 #include "cpu/isa/vec.h"
 
 namespace tapewatch::detail::cpu::TW_ISA {
@@ -152,25 +153,12 @@ TW_LIBRARY_FUNCTION(sinh)
 TW_LIBRARY_FUNCTION(cosh)
 TW_LIBRARY_FUNCTION(erfc)
 
-// It wraps on overflow. A negative power is the quotient cut off, so 0 unless the base is 1 or -1.
-template <class T>
-T integer_power(T base, T power) {
-  if constexpr (std::is_signed_v<T>) {
-    if (power < 0) return base == 1 || base == -1 ? ((power & 1) != 0 ? base : 1) : 0;
-  }
-  uint64_t result = 1;
-  for (auto factor = static_cast<uint64_t>(base); power != 0; power /= 2, factor *= factor) {
-    if ((power & 1) != 0) result *= factor;
-  }
-  return static_cast<T>(result);
-}
-
 template <class T>
 Vec<T> pow(Vec<T> base, Vec<T> power) {
   if constexpr (kIsReal<T>)
     return TW_BY_LANE(pow, base, power);
   else
-    return by_lane(integer_power<T>, base, power);
+    return by_lane([](T a, T b) { return integer_power(a, b); }, base, power);
 }
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

@@ -33,12 +33,4 @@ class Device {
 
 std::ostream& operator<<(std::ostream& out, Device device);
 
-namespace cuda {
-
-bool is_available();
-int device_count();
-// Waits for the work queued on a device.
-void synchronize(int index = -1, TAPEWATCH_SITE);
-
-}  // namespace cuda
 }  // namespace tapewatch

@@ -27,8 +27,12 @@ class Scope {
 
 // Figures are per step: medians over the latest steps, without the first unless it is the only one. Where steps differ
 // in which rows run, they are the medians of each kind of step, weighted by how often it occurs.
+// If backward ran on a CUDA device, forward_ms and backward_ms are the device's time, and the host_ figures stand
+// beside them. On the CPU the two are the same. No figure but wait_ms includes time that the host spent waiting for a
+// device.
 struct Report {
-  // A grad function at a source line in a scope. The ops "grad_sum" and "engine" are the pass's own work.
+  // A grad function at a source line in a scope. The ops "grad_sum" and "engine" are the pass's own work. On a
+  // device, "idle" is the time in which it had nothing to do, and "setup" is loading code and choosing algorithms.
   struct Row {
     std::string op;
     std::string part;  // which gradient, for ops that time theirs apart
@@ -45,6 +49,10 @@ struct Report {
     double flops = 0;  // of backward
     double bytes = 0;
     std::vector<double> step_backward_ms;  // the samples behind backward_ms, oldest first
+    std::string forward_algorithm;
+    double host_forward_ms = 0;
+    double host_backward_ms = 0;
+    double wait_ms = 0;  // in backward
   };
 
   std::string device = "cpu";
@@ -59,6 +67,11 @@ struct Report {
   double unfinished_backward_ms = 0;     // since the last step ended, and in no other figure
   std::vector<double> step_backward_ms;  // in each step, the rows add up to this
   std::vector<Row> rows;                 // slowest backward first
+  std::string hardware;                  // the device's name; empty for the CPU
+  double host_forward_ms = 0;
+  double host_backward_ms = 0;
+  double wait_ms = 0;         // in backward
+  double first_setup_ms = 0;  // of the host, in the first step
 
   // The table, with the rows past `max_rows` summed into one.
   std::string text(size_t max_rows = 20) const;

@@ -48,4 +48,13 @@ inline Tensor clone(const Tensor& x, TAPEWATCH_SITE) { return x.clone(site); }
 Tensor cat(TensorList tensors, int64_t dim = 0, TAPEWATCH_SITE);
 Tensor stack(TensorList tensors, int64_t dim = 0, TAPEWATCH_SITE);
 
+inline Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index, TAPEWATCH_SITE) {
+  return x.index_select(dim, index, site);
+}
+// A copy of x, with alpha times slice i of the source added to its slice index[i].
+inline Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha = 1,
+                        TAPEWATCH_SITE) {
+  return x.index_add(dim, index, source, alpha, site);
+}
+
 }  // namespace tapewatch

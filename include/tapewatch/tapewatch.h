@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tapewatch/autograd.h"
+#include "tapewatch/cuda.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/error.h"
 #include "tapewatch/factories.h"

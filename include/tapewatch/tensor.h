@@ -181,6 +181,10 @@ class Tensor {
   std::vector<Tensor> chunk(int64_t chunks, int64_t dim = 0, TAPEWATCH_SITE) const;
   std::vector<Tensor> unbind(int64_t dim = 0, TAPEWATCH_SITE) const;
 
+  // Slices picked by an index of at most one dim, which is on the tensor's device.
+  Tensor index_select(int64_t dim, const Tensor& index, TAPEWATCH_SITE) const;
+  Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha = 1, TAPEWATCH_SITE) const;
+
   // Reductions and products. The initializer_list overloads keep sum({}) from meaning a dtype.
   Tensor sum(TAPEWATCH_SITE) const;
   Tensor sum(ScalarType dtype, TAPEWATCH_SITE) const;

@@ -89,6 +89,21 @@ Index for_each_conv_term(const Index& x, const Index& w, const ConvOptions& opti
   return y;
 }
 
+ConvGeometry draw_convolution(std::mt19937& random) {
+  const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
+  ConvOptions options{.groups = up_to(2)};
+  Index input = {up_to(2), options.groups * up_to(3)}, filter = {options.groups * up_to(8), input[1] / options.groups};
+  for (size_t d = 0; d < 3; ++d) {
+    options.stride[d] = up_to(4);
+    options.dilation[d] = up_to(3);
+    options.padding[d] = up_to(4) - 1;
+    filter.push_back(up_to(d == 2 ? 5 : 3));
+    input.push_back(std::max<int64_t>(options.dilation[d] * (filter.back() - 1) - 2 * options.padding[d], 0) +
+                    up_to(d == 2 ? 20 : 5));
+  }
+  return {input, filter, options};
+}
+
 Records product_records() {
   const Tensor m = tw::ones({2, 3}), v = tw::ones({3}), x5 = tw::ones({1, 4, 3, 3, 3}), w5 = tw::ones({2, 4, 2, 2, 2});
   const Op mm = RUN(tw::mm(x[0], x[1])), bmm = RUN(tw::bmm(x[0], x[1])), matmul = RUN(tw::matmul(x[0], x[1]));

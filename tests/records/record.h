@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -53,6 +54,7 @@ Records shape_records();
 Records creation_records();
 Records reduction_records();
 Records product_records();
+Records lookup_records();
 
 // The reference of an elementwise op.
 Reference broadcast(const std::function<double(const Values&)>& element);
@@ -61,6 +63,12 @@ struct ConvOptions {
   Index stride = {1, 1, 1}, padding = {0, 0, 0}, dilation = {1, 1, 1};
   int64_t groups = 1;
 };
+
+struct ConvGeometry {
+  Index input, filter;
+  ConvOptions options{};
+};
+ConvGeometry draw_convolution(std::mt19937& random);
 
 // Calls `visit(x, w, y)` with the flat positions of each term y += x * w. Returns the shape of y.
 Index for_each_conv_term(const Index& x, const Index& w, const ConvOptions& options,

@@ -142,7 +142,7 @@ Records shape_records() {
       shape("to",
             {keeps({2, 3}, RUN(x[0].to(tw::kCPU, tw::kFloat64).toType(tw::kF64).type_as(x[0])), {2, 3}),
              keeps({0}, RUN(x[0].cpu().to(x[0].device())), {0})},
-            {ERROR("there is no device cuda:9", m.to(tw::Device(tw::kCUDA, 9))),
+            {ERROR("there is no device cuda:99", m.to(tw::Device(tw::kCUDA, 99))),
              ERROR("cannot set requires_grad", m.to(tw::requires_grad()))}),
   };
 }

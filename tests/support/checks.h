@@ -52,6 +52,9 @@ Verdict mentions(const std::string& text, const std::string& part);
 // `action` throws an Error that has `cause` in its message, and names `site` there and in site().
 Verdict fails_at(const std::function<void()>& action, const std::string& cause, tw::CallSite site);
 
+// Small and in float64. Their sums are exact in any order.
+inline Tensor whole_numbers(const Index& sizes) { return tw::rand(sizes, tw::kFloat64).mul_(7).floor_().sub_(3); }
+
 // A float64 leaf.
 Tensor leaf(const Values& values, const Index& sizes = {-1});
 

@@ -20,8 +20,10 @@ void on_each_instruction_set(const std::function<void()>& test) {
 
 void on_each_target(const std::function<void(tapewatch::Device)>& test) {
   on_each_instruction_set([&] { test(tapewatch::kCPU); });
-  INFO("the deferred device");
-  test(deferred_device());
+  INFO("on the device");
+  if (tapewatch::cuda::is_available()) test(tapewatch::kCUDA);
 }
+
+tapewatch::Device best_device() { return tapewatch::cuda::is_available() ? tapewatch::kCUDA : tapewatch::kCPU; }
 
 }  // namespace testing

@@ -10,12 +10,10 @@ namespace testing {
 // Calls `test` with each instruction set that this processor has in turn. A failure names it.
 void on_each_instruction_set(const std::function<void()>& test);
 
-// The same, and then with each other back end.
+// The same, and then on a CUDA device if there is one.
 void on_each_target(const std::function<void(tapewatch::Device)>& test);
 
-// One of two devices that behave as a GPU does: calls are queued until the host waits, and the host faults on their
-// pointers. The CPU's kernels do the work.
-tapewatch::Device deferred_device(int index = 0);
-size_t queued_calls(int index = 0);
+// A CUDA device, real or emulated, if there is one; else the CPU.
+tapewatch::Device best_device();
 
 }  // namespace testing

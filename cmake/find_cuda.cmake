@@ -1,0 +1,64 @@
+# Settles TAPEWATCH_CUDA. Sets tapewatch_cuda_mode to ON, OFF or EMULATED, and tapewatch_cuda_includes.
+
+string(TOUPPER "${TAPEWATCH_CUDA}" tapewatch_cuda_mode)
+if(NOT tapewatch_cuda_mode MATCHES "^(AUTO|ON|OFF|EMULATED)$")
+  message(FATAL_ERROR "TAPEWATCH_CUDA must be AUTO, ON, OFF or EMULATED, and is '${TAPEWATCH_CUDA}'.")
+endif()
+if(tapewatch_cuda_mode STREQUAL "OFF")
+  return()
+endif()
+
+# Sets `problem` to what is missing, or to nothing.
+function(tapewatch_find_cuda problem)
+  if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE OR CUDAToolkit_VERSION VERSION_LESS 12)
+    set(${problem} "no CUDA Toolkit 12 or later was found; put its nvcc on the PATH or set CUDAToolkit_ROOT" PARENT_SCOPE)
+    return()
+  endif()
+
+  # pip's wheels, such as those that come with PyTorch, have no unversioned names.
+  execute_process(COMMAND python3 -c "import nvidia; print(';'.join(nvidia.__path__), end='')"
+                  OUTPUT_VARIABLE wheels ERROR_QUIET)
+  set(major ${CUDAToolkit_VERSION_MAJOR})
+  set(roots ${CUDNN_ROOT} $ENV{CUDNN_ROOT} ${CUDAToolkit_BIN_DIR}/.. ${CUDAToolkit_TARGET_DIR})
+  foreach(folder IN LISTS wheels)
+    list(APPEND roots ${folder}/cudnn ${folder}/cu${major} ${folder}/cublas)
+  endforeach()
+  find_path(TAPEWATCH_CUDNN_INCLUDE cudnn_graph.h HINTS ${roots} PATH_SUFFIXES include)
+  find_library(TAPEWATCH_CUDNN_LIBRARY libcudnn.so.9 HINTS ${TAPEWATCH_CUDNN_INCLUDE}/.. ${roots} PATH_SUFFIXES lib lib64)
+  find_path(TAPEWATCH_CUBLAS_INCLUDE cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${roots} PATH_SUFFIXES include)
+  find_library(TAPEWATCH_CUBLAS_LIBRARY libcublas.so.${major} HINTS ${CUDAToolkit_LIBRARY_DIR} ${roots}
+               PATH_SUFFIXES lib lib64)
+  find_path(TAPEWATCH_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${roots} PATH_SUFFIXES include)
+  if(NOT TAPEWATCH_CUDNN_INCLUDE OR NOT TAPEWATCH_CUDNN_LIBRARY)
+    set(${problem} "cuDNN 9 was not found; set CUDNN_ROOT, or run: pip install nvidia-cudnn-cu${major}" PARENT_SCOPE)
+  elseif(NOT TAPEWATCH_CUBLAS_INCLUDE OR NOT TAPEWATCH_CUBLAS_LIBRARY OR NOT TAPEWATCH_NVTX_INCLUDE)
+    set(${problem} "the CUDA Toolkit lacks cuBLAS or NVTX; install them" PARENT_SCOPE)
+  else()
+    set(${problem} "" PARENT_SCOPE)
+  endif()
+endfunction()
+
+find_package(CUDAToolkit QUIET)
+tapewatch_find_cuda(cuda_problem)
+
+# nvcc refuses host compilers that are newer than itself, and AUTO must not fail for that.
+if(NOT cuda_problem AND tapewatch_cuda_mode STREQUAL "AUTO" AND NOT TAPEWATCH_NVCC_WORKS)
+  execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -x cu -c /dev/null
+                          -o ${PROJECT_BINARY_DIR}/nvcc_check.o RESULT_VARIABLE nvcc_status OUTPUT_QUIET ERROR_QUIET)
+  if(nvcc_status EQUAL 0)
+    set(TAPEWATCH_NVCC_WORKS TRUE CACHE INTERNAL "")
+  else()
+    set(cuda_problem "nvcc does not work with ${CMAKE_CXX_COMPILER}; -DTAPEWATCH_CUDA=ON shows why")
+  endif()
+endif()
+
+if(cuda_problem AND tapewatch_cuda_mode STREQUAL "AUTO")
+  message(STATUS "tapewatch is built without CUDA: ${cuda_problem}.")
+  set(tapewatch_cuda_mode OFF)
+elseif(cuda_problem)
+  message(FATAL_ERROR "TAPEWATCH_CUDA=${TAPEWATCH_CUDA}, but ${cuda_problem}.")
+else()
+  string(REPLACE AUTO ON tapewatch_cuda_mode ${tapewatch_cuda_mode})
+  set(tapewatch_cuda_includes ${CUDAToolkit_INCLUDE_DIRS} ${TAPEWATCH_CUDNN_INCLUDE} ${TAPEWATCH_CUBLAS_INCLUDE}
+      ${TAPEWATCH_NVTX_INCLUDE})
+endif()

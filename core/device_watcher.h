@@ -1,0 +1,51 @@
+// How an accelerator tells the timer what the host is doing for it. See Note [Device time].
+#pragma once
+
+#include "core/frame.h"
+
+namespace tapewatch::detail {
+
+class Accelerator;
+
+class DeviceWatcher {
+ public:
+  virtual void on_work(Accelerator& device) = 0;
+  virtual void begin_wait() noexcept = 0;
+  virtual void end_wait() noexcept = 0;
+  // These may nest.
+  virtual void begin_setup() = 0;
+  virtual void end_setup() noexcept = 0;
+
+ protected:
+  ~DeviceWatcher() = default;
+};
+
+inline bool is_timed() { return thread_state.watcher != nullptr; }
+
+// Before work is queued. `device` may be null.
+inline void announce_work(Accelerator* device) {
+  if (is_timed() && device != nullptr) thread_state.watcher->on_work(*device);
+}
+
+template <auto kBegin, auto kEnd>
+class Watched {
+ public:
+  Watched() {
+    if (watcher_ != nullptr) (watcher_->*kBegin)();
+  }
+  ~Watched() {
+    if (watcher_ != nullptr) (watcher_->*kEnd)();
+  }
+  Watched(const Watched&) = delete;
+  Watched& operator=(const Watched&) = delete;
+
+ private:
+  DeviceWatcher* watcher_ = thread_state.watcher;
+};
+
+// The host waits for a device, which is nobody's cost.
+using Waiting = Watched<&DeviceWatcher::begin_wait, &DeviceWatcher::end_wait>;
+// Work that is done once, such as loading code or choosing an algorithm. It gets a row of its own.
+using SettingUp = Watched<&DeviceWatcher::begin_setup, &DeviceWatcher::end_setup>;
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,59 @@
+// Note [Direct convolution on the device]
+// Lanes lie along W, so each load of a warp is one run of memory. A thread keeps a tile of sums in registers: a strip
+// of rows along H, times a few channels. Where neighbouring rows and taps read the same inputs, which takes stride 1
+// and dilation 1 along H, it loads them once for a run of 3 or 5 taps. All other geometry is in run-time loops, so any
+// convolution works. Inputs come through the L1 cache; there is no shared memory and no barrier.
+#pragma once
+
+#include "cuda/kernel.cuh"
+
+namespace tapewatch::detail::gpu {
+
+// Result i, tap t reads the input at start + i * step + t * tap_step. Positions are unsigned: one that is negative
+// wraps around, and fails the same comparison as one that is too large.
+struct Window {
+  static Window of(const ConvAxis& axis) {
+    return {axis.kernel, static_cast<uint64_t>(axis.in), static_cast<uint64_t>(-axis.padding),
+            static_cast<uint64_t>(axis.stride), static_cast<uint64_t>(axis.dilation)};
+  }
+
+  __device__ uint64_t position(int64_t result, int64_t tap) const {
+    return start + static_cast<uint64_t>(result) * step + static_cast<uint64_t>(tap) * tap_step;
+  }
+  // Bit i: whether the position i steps after `first` is inside the input.
+  template <int kCount>
+  __device__ unsigned inside_from(uint64_t first) const {
+    unsigned inside = 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) inside |= first + i * step < size ? 1U << i : 0;
+    return inside;
+  }
+  // The longest run of taps that can share their loads.
+  int run() const { return step != 1 || tap_step != 1 ? 1 : taps % 5 == 0 ? 5 : taps % 3 == 0 ? 3 : 1; }
+
+  int64_t taps;
+  uint64_t size, start, step, tap_step;
+};
+
+template <class T>
+inline constexpr int kStripRows = sizeof(T) == 4 ? 8 : 4;
+
+template <int kValue>
+using Constant = std::integral_constant<int, kValue>;
+
+template <class Visitor>
+void visit_run(int run, const Visitor& visit) {
+  run == 5 ? visit(Constant<5>()) : run == 3 ? visit(Constant<3>()) : visit(Constant<1>());
+}
+
+// Calls `visit` with the number of channels in a tile, up to kMost, that covers `channels` in the fewest tiles.
+template <int kMost, class Visitor>
+void visit_tile_channels(int64_t channels, const Visitor& visit) {
+  const int64_t share = ceil_div(channels, ceil_div(channels, kMost));
+  if constexpr (kMost == 6) {
+    if (share > 3) return share > 4 ? visit(Constant<6>()) : visit(Constant<4>());
+  }
+  share == 3 ? visit(Constant<3>()) : share == 2 ? visit(Constant<2>()) : visit(Constant<1>());
+}
+
+}  // namespace tapewatch::detail::gpu

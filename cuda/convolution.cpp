@@ -1,0 +1,182 @@
+// Chooses among the candidates for a pass of a convolution: our direct kernels, and cuDNN's plans.
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "cuda/cudnn_plans.h"
+#include "cuda/kernels.h"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+constexpr const char* kDirect = "direct";
+constexpr size_t kMostTimedPlans = 10;
+constexpr size_t kMostCachedChoices = 1024;
+
+struct Candidate {
+  const char* name = kDirect;
+  std::optional<Plan> plan;
+};
+
+// All that a choice depends on.
+using Key = std::pair<std::vector<int64_t>, std::string>;
+
+}  // namespace
+
+struct Convolutions {
+  explicit Convolutions(const Submission& work) : cudnn(work) {}
+
+  Cudnn cudnn;
+  std::map<Key, Candidate> choices;
+  std::set<std::string> names;  // the timer keeps pointers to them
+};
+
+namespace {
+
+// cuDNN's kernels are matrix products with a tile of 32 channels or more, so few channels leave them mostly empty.
+// Ours start a kernel for each phase of a strided input gradient.
+bool suits_direct_kernels(const ConvCall& call) {
+  const int64_t inputs = call.shape.in_channels / call.shape.groups,
+                outputs = call.shape.out_channels / call.shape.groups;
+  int64_t phases = 1;
+  for (const ConvAxis& axis : call.shape.axes) phases *= std::min(axis.stride, axis.in);
+  return inputs * outputs <= 64 && (call.pass != ConvPass::InputGradient || phases <= 64);
+}
+
+void run_direct(const Submission& work, const ConvCall& call) {
+  call.pass == ConvPass::WeightGradient ? find_weight_gradient_directly(work, call) : correlate_directly(work, call);
+}
+
+void add_bias(const Submission& work, const ConvCall& call) {
+  const ConvShape& shape = call.shape;
+  const std::array<int64_t, 3> sizes = {shape.batch, shape.out_channels,
+                                        shape.axes[0].out * shape.axes[1].out * shape.axes[2].out};
+  const std::array<int64_t, 3> by_channel = {0, 1, 0};
+  const MapLayout layout{sizes, nullptr, {nullptr, by_channel.data()}};
+  work.backend().map({kMapKernel<functors::Add>, call.dtype, numel_of(sizes), call.y, {call.y, call.bias}, 0, &layout});
+}
+
+// Returns why cuDNN refused, or nothing.
+std::string try_to_run(const Submission& work, Cudnn& cudnn, const Candidate& candidate, const ConvCall& call) {
+  if (!candidate.plan) {
+    run_direct(work, call);
+    return "";
+  }
+  std::string refusal = cudnn.run(work, *candidate.plan, call);
+  if (refusal.empty() && call.bias != nullptr) add_bias(work, call);
+  return refusal;
+}
+
+class Choice {
+ public:
+  Choice(const Submission& work, Convolutions& state, const ConvCall& call, const cuda::Settings& settings)
+      : work_(work), state_(state), call_(call), settings_(settings), proposals_(state.cudnn.propose(call)) {}
+
+  // The first plan that the settings allow. Without one, our own kernels do any convolution.
+  Candidate by_rule() const {
+    const std::vector<Candidate> found = working_plans(1);
+    return found.empty() ? Candidate() : found[0];
+  }
+
+  Candidate fastest() const {
+    std::vector<Candidate> candidates = working_plans(kMostTimedPlans);
+    candidates.emplace_back();
+    std::vector<float> times;
+    const Event start = make_event(cudaEventDefault), end = make_event(cudaEventDefault);
+    for (const Candidate& candidate : candidates) {
+      // The untimed run loads the code, and keeps the device busy while the timed one is queued.
+      try_to_run(work_, state_.cudnn, candidate, call_);
+      check(cudaEventRecord(start.get(), work_.stream()), "record an event");
+      try_to_run(work_, state_.cudnn, candidate, call_);
+      check(cudaEventRecord(end.get(), work_.stream()), "record an event");
+      check(cudaEventSynchronize(end.get()), "finish the queued work");
+      check(cudaEventElapsedTime(&times.emplace_back(), start.get(), end.get()), "time a convolution");
+    }
+    return candidates[std::ranges::min_element(times) - times.begin()];
+  }
+
+  Candidate named(const std::string& name) const {
+    const std::vector<Candidate> found = working_plans(1, name == "cudnn" ? "" : name);
+    if (!found.empty()) return found[0];
+    std::string others = kDirect;
+    for (const Candidate& candidate : working_plans(SIZE_MAX)) others += fmt::format(", {}", candidate.name);
+    fail(R"(the forced candidate "{}" cannot do this convolution under the current cuda::Settings; these can: {})",
+         printable(name), others);
+  }
+
+ private:
+  bool allows(const Proposal& proposal) const {
+    return (!proposal.rounds_inputs || (settings_.allow_tf32 && call_.dtype == kFloat32)) &&
+           (!proposal.is_nondeterministic || settings_.allow_nondeterministic);
+  }
+
+  // Each has been run once, because cuDNN refuses some plans only then. A pass overwrites its result, so that is safe.
+  std::vector<Candidate> working_plans(size_t most, const std::string& only = "") const {
+    std::vector<Candidate> found;
+    for (const Proposal& proposal : proposals_) {
+      if (found.size() == most) break;
+      if (!allows(proposal) || (!only.empty() && proposal.name != only)) continue;
+      Candidate candidate{state_.names.insert(proposal.name).first->c_str(), state_.cudnn.plan(proposal)};
+      if (candidate.plan->descriptor == nullptr || candidate.plan->workspace_bytes > settings_.workspace_bytes)
+        continue;
+      if (try_to_run(work_, state_.cudnn, candidate, call_).empty()) found.push_back(std::move(candidate));
+    }
+    return found;
+  }
+
+  const Submission& work_;
+  Convolutions& state_;
+  const ConvCall& call_;
+  const cuda::Settings& settings_;
+  std::vector<Proposal> proposals_;
+};
+
+Key key_of(const ConvCall& call, const cuda::Settings& settings, const std::string& forced) {
+  const ConvShape& shape = call.shape;
+  Key key{{static_cast<int64_t>(call.pass), size_of(call.dtype), alignment_of(call), shape.batch, shape.in_channels,
+           shape.out_channels, shape.groups, settings.workspace_bytes},
+          forced};
+  for (const bool flag : {settings.allow_tf32, settings.allow_nondeterministic, settings.time_candidates})
+    key.first.push_back(flag ? 1 : 0);
+  for (const ConvAxis& axis : shape.axes)
+    key.first.insert(key.first.end(), {axis.in, axis.kernel, axis.stride, axis.padding, axis.dilation});
+  return key;
+}
+
+}  // namespace
+
+const char* CudaBackend::convolve(const ConvCall& call) {
+  const Submission work(*this);
+  const cuda::Settings settings = cuda::settings();
+  const std::string& forced = call.pass == ConvPass::Forward         ? settings.conv_forward
+                              : call.pass == ConvPass::InputGradient ? settings.conv_input_gradient
+                                                                     : settings.conv_weight_gradient;
+  if (forced == kDirect || (forced.empty() && !settings.time_candidates && suits_direct_kernels(call))) {
+    run_direct(work, call);
+    return kDirect;
+  }
+
+  const Key key = key_of(call, settings, forced);
+  if (convolutions_ == nullptr || !convolutions_->choices.contains(key)) {
+    const DeviceSetup setup(work);
+    if (convolutions_ == nullptr) convolutions_ = new Convolutions(work);
+    if (convolutions_->choices.size() >= kMostCachedChoices) {
+      wait_quietly();  // queued work may use the plans
+      convolutions_->choices.clear();
+    }
+    const Choice choice(work, *convolutions_, call, settings);
+    convolutions_->choices.emplace(key, !forced.empty()            ? choice.named(forced)
+                                        : settings.time_candidates ? choice.fastest()
+                                                                   : choice.by_rule());
+  }
+  const Candidate& chosen = convolutions_->choices.at(key);
+  if (const std::string refusal = try_to_run(work, convolutions_->cudnn, chosen, call); !refusal.empty()) {
+    check(cudaGetLastError(), "run cuDNN");
+    fail(R"(cuDNN failed to run the plan {}: {}. cuda::Settings can force another, or "direct")", chosen.name, refusal);
+  }
+  return chosen.name;
+}
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,57 @@
+// A device's start and its stream.
+#include "cuda/cuda_backend.h"
+
+namespace tapewatch::detail::gpu {
+
+CudaBackend::CudaBackend(int index) : Accelerator(Device(kCUDA, index)) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "describe the device");
+  hardware_ = properties.name;
+  if (properties.memoryPoolsSupported == 0)
+    fail("{} ({}) has no stream-ordered memory pools, which tapewatch needs; use the CPU", device(), hardware_);
+
+  // A blocking stream, so that a user's kernel on the default stream is in order with ours.
+  cudaStream_t own = nullptr;
+  check(cudaStreamCreateWithFlags(&own, cudaStreamDefault), "start the device");
+  stream_ = own;
+
+  // A pool of our own, which leaves the settings of the user's default pool alone.
+  cudaMemPoolProps pool{};
+  pool.allocType = cudaMemAllocationTypePinned;
+  pool.location = {cudaMemLocationTypeDevice, index};
+  check(cudaMemPoolCreate(&pool_, &pool), "create a memory pool");
+  uint64_t keep_everything = UINT64_MAX;
+  check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep_everything), "set up a memory pool");
+}
+
+void CudaBackend::set_stream(cuda::Stream replacement) {
+  if (replacement == cudaStreamPerThread) fail("all threads share the stream, so it cannot be cudaStreamPerThread");
+  const std::lock_guard staging(staging_mutex_);
+  const Submission work(*this);
+  if (replacement == stream_) return;
+  // A stream of another device refuses this device's events.
+  const Event probe = make_event();
+  if (!succeeds(cudaEventRecord(probe.get(), replacement))) fail("the stream is not one of {}", device());
+  order_after(replacement, stream_, index());
+  stream_ = replacement;
+}
+
+cudaError_t CudaBackend::wait() noexcept {
+  const Waiting waiting;
+  const CurrentDevice current(index());
+  return cudaStreamSynchronize(stream_);
+}
+
+void CudaBackend::wait_quietly() noexcept { succeeds(wait()); }
+
+void CudaBackend::synchronize() {
+  check(wait(), "finish the queued work");
+  check_faults();
+}
+
+void CudaBackend::check_faults() {
+  const Submission work(*this);
+  faults_.throw_if_raised(stream_);
+}
+
+}  // namespace tapewatch::detail::gpu

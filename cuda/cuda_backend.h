@@ -1,0 +1,138 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <unordered_set>
+#include <vector>
+
+#include "core/accelerator.h"
+#include "core/device_watcher.h"
+#include "cuda/faults.h"
+#include "cuda/staging.h"
+
+namespace tapewatch::detail::gpu {
+
+struct Blas;
+struct Convolutions;
+
+// One device. All threads queue their work on its one stream, so memory that is freed in that order can be reused at
+// once. The methods are defined by family, in the files beside this one. It is never destroyed.
+class CudaBackend final : public Accelerator {
+ public:
+  // The device must be current.
+  explicit CudaBackend(int index);
+
+  const std::string& hardware() const override { return hardware_; }
+  cuda::Stream stream() const override { return stream_; }
+  void set_stream(cuda::Stream replacement) override;
+  void synchronize() override;
+  void wait_quietly() noexcept override;
+
+  void* allocate(size_t bytes) override;
+  void deallocate(void* data, size_t bytes) noexcept override;
+  cuda::MemoryStats memory_stats() override;
+  void reset_peak_memory() override;
+  void empty_cache() override;
+  void check_pointer(const void* data) override;
+
+  void copy_from_host(void* to, const void* from, size_t bytes) override;
+  void copy_to_host(void* to, const void* from, size_t bytes) override;
+  void copy_from_peer(void* to, Accelerator& peer, const void* from, size_t bytes) override;
+
+  Mark mark() noexcept override;
+  double milliseconds_between(Mark from, Mark to) noexcept override;
+  void release(Mark mark) noexcept override;
+  void begin_range(const char* name) noexcept override;
+  void end_range() noexcept override;
+
+  void map(const MapCall& call) override;
+  void convert(IntArrayRef sizes, StridedArray out, StridedArray in) override;
+  void sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) override;
+  void random(const RandomCall& call) override;
+  void sum(const SumCall& call) override;
+  void gather(const LookupCall& call) override;
+  void scatter_add(const LookupCall& call) override;
+  const char* product(const ProductCall& call) override;
+  const char* convolve(const ConvCall& call) override;
+
+ private:
+  friend class Submission;
+  int index() const { return device().index(); }
+  cudaError_t wait() noexcept;
+  void check_faults();
+
+  std::string hardware_;
+  std::atomic<cudaStream_t> stream_;
+
+  // Guards the members down to the next mutex.
+  std::recursive_mutex mutex_;
+  cudaMemPool_t pool_ = nullptr;
+  cuda::MemoryStats memory_;
+  FaultLog faults_;
+  std::unordered_set<const void*> loaded_kernels_;
+  // Made on first use, because their libraries take long to load.
+  Blas* blas_ = nullptr;
+  Convolutions* convolutions_ = nullptr;
+
+  // Held while a copy waits, so that other threads can go on launching. It is taken before mutex_.
+  std::mutex staging_mutex_;
+  Staging staging_;
+
+  // Taken last, because the timer asks for marks of one device while it queues work on another.
+  std::mutex marks_mutex_;
+  std::vector<cudaEvent_t> spare_marks_;
+};
+
+// The right to queue work on a device, which it makes current. It may nest.
+class Submission {
+ public:
+  explicit Submission(CudaBackend& backend) : backend_(backend), lock_(backend.mutex_), current_(backend.index()) {}
+
+  CudaBackend& backend() const { return backend_; }
+  // Ask for it anew for each launch: that is how the timer learns of the work.
+  cudaStream_t stream() const {
+    announce_work(&backend_);
+    return backend_.stream_;
+  }
+  // True the first time that it is asked about a kernel.
+  bool meets_first(const void* kernel) const { return backend_.loaded_kernels_.insert(kernel).second; }
+  FaultReporter fault_reporter() const { return backend_.faults_.reporter(backend_.stream_); }
+
+ private:
+  CudaBackend& backend_;
+  std::lock_guard<std::recursive_mutex> lock_;
+  CurrentDevice current_;
+};
+
+// Set-up, during which the device stands still or runs trials.
+class DeviceSetup {
+ public:
+  explicit DeviceSetup(const Submission& work) { announce_work(&work.backend()); }
+
+ private:
+  SettingUp setting_up_;
+};
+
+// A kernel's uninitialised working memory. It may go out of scope while the kernel is still queued.
+template <class T>
+class Scratch {
+ public:
+  Scratch(const Submission& work, int64_t count)
+      : backend_(work.backend()),
+        bytes_(static_cast<size_t>(count) * sizeof(T)),
+        data_(count > 0 ? static_cast<T*>(backend_.allocate(bytes_)) : nullptr) {}
+  ~Scratch() {
+    if (data_ != nullptr) backend_.deallocate(data_, bytes_);
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  T* data() const { return data_; }
+
+ private:
+  CudaBackend& backend_;
+  size_t bytes_;
+  T* data_;
+};
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,24 @@
+// The kernels that are not a whole call of Backend. Each function queues its work and returns.
+#pragma once
+
+#include "core/functor_list.h"
+#include "cuda/cuda_backend.h"
+
+namespace tapewatch::detail::gpu {
+
+void multiply_integers(const Submission& work, const ProductCall& call);
+
+// Our own convolutions, for any geometry. The first does the forward pass and the input's gradient.
+void correlate_directly(const Submission& work, const ConvCall& call);
+void find_weight_gradient_directly(const Submission& work, const ConvCall& call);
+
+// Replaces each value with the sum of those before it.
+void exclusive_scan(const Submission& work, int64_t* values, int64_t count);
+
+struct Keyed {
+  int64_t key, value;
+};
+// Stable, for keys from 0 to `largest_key`. It uses both arrays, and returns the one that holds the result.
+Keyed* sort_by_key(const Submission& work, Keyed* items, Keyed* spare, int64_t count, int64_t largest_key);
+
+}  // namespace tapewatch::detail::gpu

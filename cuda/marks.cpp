@@ -1,0 +1,38 @@
+// The device's side of Note [Device time]: pooled events, and NVTX ranges for Nsight.
+#include <nvtx3/nvToolsExt.h>
+
+#include "cuda/cuda_backend.h"
+
+namespace tapewatch::detail::gpu {
+
+Accelerator::Mark CudaBackend::mark() noexcept {
+  const std::lock_guard lock(marks_mutex_);
+  const CurrentDevice current(index());
+  if (spare_marks_.empty()) {
+    cudaEvent_t made = nullptr;
+    if (!succeeds(cudaEventCreateWithFlags(&made, cudaEventDefault))) return nullptr;
+    spare_marks_.push_back(made);
+  }
+  cudaEvent_t event = spare_marks_.back();
+  if (!succeeds(cudaEventRecord(event, stream_))) return nullptr;
+  spare_marks_.pop_back();
+  return event;
+}
+
+double CudaBackend::milliseconds_between(Mark from, Mark to) noexcept {
+  auto *const start = static_cast<cudaEvent_t>(from), *const end = static_cast<cudaEvent_t>(to);
+  float elapsed = 0;
+  const bool measured = start != nullptr && end != nullptr && succeeds(cudaEventSynchronize(end)) &&
+                        succeeds(cudaEventElapsedTime(&elapsed, start, end));
+  return measured && elapsed > 0 ? elapsed : 0;
+}
+
+void CudaBackend::release(Mark mark) noexcept {
+  const std::lock_guard lock(marks_mutex_);
+  if (mark != nullptr) spare_marks_.push_back(static_cast<cudaEvent_t>(mark));
+}
+
+void CudaBackend::begin_range(const char* name) noexcept { nvtxRangePushA(name); }
+void CudaBackend::end_range() noexcept { nvtxRangePop(); }
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,71 @@
+// Device memory, from the driver's stream-ordered pool.
+#include <algorithm>
+
+#include "cuda/cuda_backend.h"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+double gigabytes(uint64_t bytes) { return static_cast<double>(bytes) / 1e9; }
+
+}  // namespace
+
+void* CudaBackend::allocate(size_t bytes) {
+  const Submission work(*this);
+  void* data = nullptr;
+  cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, pool_, stream_);
+  if (!succeeds(status) && status == cudaErrorMemoryAllocation) {
+    empty_cache();
+    status = cudaMallocFromPoolAsync(&data, bytes, pool_, stream_);
+  }
+  if (!succeeds(status) && (status == cudaErrorMemoryAllocation || status == cudaErrorInvalidValue)) {
+    size_t free = 0, total = 0;
+    succeeds(cudaMemGetInfo(&free, &total));
+    fail(
+        "cannot allocate {} bytes ({:.2f} GB) on {}: out of memory, also with the cache released. Of its {:.2f} GB, "
+        "tensors hold {:.2f} and {:.2f} are free. Use smaller tensors, or drop results that keep a graph alive",
+        bytes, gigabytes(bytes), device(), gigabytes(total), gigabytes(memory_.allocated), gigabytes(free));
+  }
+  check(status, "allocate memory");
+  memory_.allocated += static_cast<int64_t>(bytes);
+  memory_.peak_allocated = std::max(memory_.peak_allocated, memory_.allocated);
+  return data;
+}
+
+// It fails for a static tensor that outlives the runtime, and that does no harm.
+void CudaBackend::deallocate(void* data, size_t bytes) noexcept {
+  const Submission work(*this);
+  succeeds(cudaFreeAsync(data, stream_));
+  memory_.allocated -= static_cast<int64_t>(bytes);
+}
+
+cuda::MemoryStats CudaBackend::memory_stats() {
+  const Submission work(*this);
+  uint64_t reserved = 0;
+  check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &reserved), "measure the memory pool");
+  memory_.reserved = static_cast<int64_t>(reserved);
+  return memory_;
+}
+
+void CudaBackend::reset_peak_memory() {
+  const Submission work(*this);
+  memory_.peak_allocated = memory_.allocated;
+}
+
+// The pool keeps what queued work has yet to free, hence the wait.
+void CudaBackend::empty_cache() {
+  check(wait(), "finish the queued work");
+  check(cudaMemPoolTrimTo(pool_, 0), "release cached memory");
+}
+
+void CudaBackend::check_pointer(const void* data) {
+  const CurrentDevice current(index());
+  cudaPointerAttributes found{};
+  check(cudaPointerGetAttributes(&found, data), "look up the pointer");
+  if (found.type == cudaMemoryTypeUnregistered)
+    fail("the pointer is to host memory, not to that of {}; wrap it for the CPU, then call to()", device());
+  if (found.type == cudaMemoryTypeDevice && found.device != index())
+    fail("the pointer is to memory of {}, not of {}", Device(kCUDA, found.device), device());
+}
+
+}  // namespace tapewatch::detail::gpu

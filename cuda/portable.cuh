@@ -1,0 +1,4 @@
+// The build puts this before each .cu file, so that the functions which core shares compile for the device too.
+#pragma once
+
+#define TW_PORTABLE __host__ __device__ __forceinline__

@@ -1,0 +1,85 @@
+// Copies between a device and other memory.
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "cuda/cuda_backend.h"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+void wait_for(cudaEvent_t event) {
+  const Waiting waiting;
+  check(cudaEventSynchronize(event), "finish the queued work");
+}
+
+void queue_copy(CudaBackend& backend, void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaEvent_t done) {
+  const Submission work(backend);
+  check(cudaMemcpyAsync(to, from, bytes, kind, work.stream()), "queue a copy");
+  check(cudaEventRecord(done, work.stream()), "record an event");
+}
+
+}  // namespace
+
+Staging::Piece Staging::take(size_t bytes) {
+  if (used_ + bytes > kLargestPiece) {
+    const size_t next = (current_ + 1) % buffers_.size();
+    if (buffers_[next].data != nullptr) wait_for(buffers_[next].last_use.get());
+    current_ = next;
+    used_ = 0;
+  }
+  Buffer& buffer = buffers_[current_];
+  if (buffer.data == nullptr) {
+    const SettingUp setting_up;
+    buffer.last_use = make_event();
+    check(cudaHostAlloc(&buffer.data, kLargestPiece, cudaHostAllocDefault), "allocate pinned memory");
+  }
+  constexpr int64_t kAlignment = 256;
+  const size_t start = std::exchange(used_, used_ + round_up(static_cast<int64_t>(bytes), kAlignment));
+  return {static_cast<std::byte*>(buffer.data) + start, buffer.last_use.get()};
+}
+
+void CudaBackend::copy_from_host(void* to, const void* from, size_t bytes) {
+  const std::lock_guard lock(staging_mutex_);
+  const CurrentDevice current(index());
+  for (size_t done = 0; done < bytes; done += Staging::kLargestPiece) {
+    const size_t count = std::min(Staging::kLargestPiece, bytes - done);
+    const Staging::Piece piece = staging_.take(count);
+    std::memcpy(piece.data, static_cast<const std::byte*>(from) + done, count);
+    queue_copy(*this, static_cast<std::byte*>(to) + done, piece.data, count, cudaMemcpyHostToDevice, piece.last_use);
+  }
+}
+
+// The device copies one piece while the host unloads the one before.
+void CudaBackend::copy_to_host(void* to, const void* from, size_t bytes) {
+  const std::lock_guard lock(staging_mutex_);
+  const CurrentDevice current(index());
+  const auto size_at = [&](size_t start) { return std::min(Staging::kLargestPiece, bytes - start); };
+  const auto request = [&](size_t start) {
+    const Staging::Piece piece = staging_.take(size_at(start));
+    queue_copy(*this, piece.data, static_cast<const std::byte*>(from) + start, size_at(start), cudaMemcpyDeviceToHost,
+               piece.last_use);
+    return piece;
+  };
+  Staging::Piece next = request(0);
+  for (size_t done = 0; done < bytes; done += Staging::kLargestPiece) {
+    const Staging::Piece piece = next;
+    if (bytes - done > Staging::kLargestPiece) next = request(done + Staging::kLargestPiece);
+    wait_for(piece.last_use);
+    std::memcpy(static_cast<std::byte*>(to) + done, piece.data, size_at(done));
+  }
+  check_faults();
+}
+
+void CudaBackend::copy_from_peer(void* to, Accelerator& peer, const void* from, size_t bytes) {
+  auto& source = static_cast<CudaBackend&>(peer);
+  const std::scoped_lock both(mutex_, source.mutex_);
+  const Submission work(*this);
+  order_after(stream_, source.stream_, source.index());
+  check(cudaMemcpyPeerAsync(to, index(), from, source.index(), bytes, work.stream()), "queue a copy");
+  // The source must not change or be reused until the copy is done.
+  const Submission source_work(source);
+  order_after(source.stream_, stream_, index());
+}
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,208 @@
+// The candidates for a convolution, and the choice among them.
+#include <random>
+#include <regex>
+
+#include "tests/cuda/cuda_test.h"
+#include "tests/records/record.h"
+
+using namespace testing;
+using Names = std::vector<std::string>;
+
+namespace {
+
+struct Problem {
+  Index input, filter;
+  ConvOptions options{};
+  tw::ScalarType dtype = tw::kFloat32;
+};
+
+// The result and the gradients. Each operand starts `shift` elements into its memory.
+Tensors all_passes(const Problem& problem, const Tensors& operands, tw::Device device, int64_t shift = 0) {
+  Tensors leaves;
+  for (const Tensor& operand : operands) {
+    const Tensor room = tw::empty({shift + operand.numel()}, tw::dtype(problem.dtype).device(device));
+    leaves.push_back(room.slice(0, shift).view(operand.sizes()).copy_(operand).detach().requires_grad_());
+  }
+  const ConvOptions& options = problem.options;
+  const Tensor y =
+      tw::conv3d(leaves[0], leaves[1], leaves[2], options.stride, options.padding, options.dilation, options.groups);
+  tw::manual_seed(9);
+  Tensors results = tw::autograd::grad({y}, leaves, {whole_numbers(y.sizes().vec()).to(y)});
+  results.push_back(y);
+  return results;
+}
+
+// The report's names for forward, input gradient and weight gradient.
+Names algorithms_in(const std::function<void()>& passes) {
+  const tw::Profiler profiler;
+  passes();
+  const tw::Report report = profiler.report();
+  return {row_of(report, "conv3d", "input").forward_algorithm, row_of(report, "conv3d", "input").algorithm,
+          row_of(report, "conv3d", "weight").algorithm};
+}
+
+// Checks the three passes against the CPU's, and returns what ran.
+Names check_passes(const Problem& problem, int64_t shift = 0) {
+  INFO(problem.dtype << ", input " << tw::IntArrayRef(problem.input) << ", weight " << tw::IntArrayRef(problem.filter)
+                     << ", stride " << tw::IntArrayRef(problem.options.stride) << ", padding "
+                     << tw::IntArrayRef(problem.options.padding) << ", dilation "
+                     << tw::IntArrayRef(problem.options.dilation));
+  const Tensors operands = {whole_numbers(problem.input), whole_numbers(problem.filter),
+                            whole_numbers({problem.filter[0]})};
+  const Tensors expected = all_passes(problem, operands, tw::kCPU);
+  Tensors actual;
+  Names ran = algorithms_in([&] { actual = all_passes(problem, operands, kDevice, shift); });
+  for (size_t i = 0; i < expected.size(); ++i) {
+    INFO("result " << i << " of " << ran[0] << ", " << ran[1] << ", " << ran[2]);
+    // Exact, but for the plans that transform their inputs.
+    REQUIRE(matches(actual[i], expected[i], tw::cuda::settings().allow_tf32 ? 1e-2 : 0));
+  }
+  return ran;
+}
+
+bool all_start_with(const Names& names, const std::string& prefix) {
+  return std::ranges::all_of(names, [&](const std::string& name) { return name.starts_with(prefix); });
+}
+
+Problem wide(tw::ScalarType dtype = tw::kFloat32) {
+  return {{2, 16, 3, 4, 4}, {16, 16, 3, 3, 3}, {.padding = {1, 1, 1}}, dtype};
+}
+
+using Forced = std::string tw::cuda::Settings::*;
+constexpr Forced kForced[] = {&tw::cuda::Settings::conv_forward, &tw::cuda::Settings::conv_input_gradient,
+                              &tw::cuda::Settings::conv_weight_gradient};
+
+// From the error that a wrong name gives.
+Names candidates_for(const Problem& problem, Forced pass, tw::cuda::Settings settings) {
+  settings.*pass = "cudnn:none";
+  const WithSettings forced(settings);
+  std::string message;
+  try {
+    all_passes(problem, {tw::ones(problem.input), tw::ones(problem.filter), tw::ones({problem.filter[0]})}, kDevice);
+  } catch (const tw::Error& error) {
+    message = error.what();
+  }
+  REQUIRE(mentions(message, "\"cudnn:none\" cannot do this convolution"));
+  const std::regex name(R"(direct|cudnn:[0-9.]+)");
+  return {std::sregex_token_iterator(message.begin(), message.end(), name), std::sregex_token_iterator()};
+}
+
+}  // namespace
+
+TEST_CASE("the direct kernels are exact with every size of tile", "[kernels]") {
+  const WithSettings forced(forcing("direct"));
+  for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+    for (const int64_t taps : {2, 3, 5}) {
+      for (const int64_t channels : {1, 2, 3, 4, 5, 7}) {
+        const Problem problem{{1, channels == 2 ? 7 : 2, 2, 11, 7},
+                              {channels, channels == 2 ? 7 : 2, 2, taps, taps},
+                              {.padding = {1, 1, 2}},
+                              dtype};
+        CHECK(check_passes(problem) == Names(3, "direct"));
+      }
+    }
+  }
+}
+
+TEST_CASE("convolutions of random shapes are exact, on our kernels and on cuDNN", "[kernels]") {
+  const auto [candidate, rounds] = GENERATE(std::pair("direct", 60), std::pair("cudnn", 12));
+  const WithSettings forced(forcing(candidate));
+  std::mt19937 random(3);
+  for (int round = 0; round < rounds; ++round) {
+    const auto [input, filter, options] = draw_convolution(random);
+    const Problem problem{input, filter, options, round % 2 == 0 ? tw::kFloat32 : tw::kFloat64};
+    CHECK(all_start_with(check_passes(problem, round % 3), candidate));
+  }
+}
+
+TEST_CASE("the direct kernels are exact across blocks, pieces and extreme strides", "[kernels]") {
+  check_passes({{2, 2, 5, 19, 37}, {3, 2, 3, 3, 3}, {.padding = {1, 1, 1}}});
+  check_passes({{1, 1, 1, 25, 12}, {2, 1, 1, 10, 6}, {.stride = {1, 2, 1}}});
+  check_passes({{1, 12, 3, 9, 5}, {12, 1, 3, 6, 3}, {.groups = 12}, tw::kFloat64});
+  const Problem extreme{{1, 1, 2, 2, 2},
+                        {1, 1, 1, 1, 1},
+                        {{INT64_MAX, int64_t{1} << 61, 1}, {0, int64_t{1} << 61, 0}, {1, 1, INT64_MAX}}};
+  CHECK(check_passes(extreme) == Names(3, "direct"));
+}
+
+TEST_CASE("an infinite voxel spoils only the weights that it meets, on the device too", "[kernels]") {
+  const Tensor x = tw::ones({1, 1, 1, 4, 3}, kDevice), w = tw::ones({1, 1, 1, 3, 3}, x.options().requires_grad(true));
+  x.view({4, 3})[3][0] = HUGE_VAL;
+  const Tensor y = tw::conv3d(x, w);
+  CHECK(holds(y, {9, HUGE_VAL}));
+  CHECK(holds(tw::autograd::grad({y.sum()}, {w})[0], {2, 2, 2, 2, 2, 2, HUGE_VAL, 2, 2}));
+}
+
+TEST_CASE("the rule takes our kernels for few channels, and cuDNN for many") {
+  CHECK(check_passes({{1, 2, 4, 4, 4}, {6, 2, 3, 3, 3}}) == Names(3, "direct"));
+  for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+    const Names ran = check_passes(wide(dtype));
+    CHECK(all_start_with(ran, "cudnn:"));
+    for (size_t pass = 0; pass < ran.size(); ++pass)
+      CHECK(candidates_for(wide(dtype), kForced[pass], {}).at(1) == ran[pass]);
+  }
+}
+
+TEST_CASE("each candidate can be forced, and the report names it") {
+  const Problem problem{{1, 8, 3, 4, 4}, {8, 8, 3, 3, 3}, {.padding = {1, 1, 1}}};
+  const tw::cuda::Settings anything{.allow_tf32 = true, .allow_nondeterministic = true};
+  for (size_t pass = 0; pass < std::size(kForced); ++pass) {
+    const Names candidates = candidates_for(problem, kForced[pass], anything);
+    CHECK(candidates.size() > candidates_for(problem, kForced[pass], {}).size());
+    for (const std::string& name : candidates) {
+      tw::cuda::Settings settings = anything;
+      settings.*kForced[pass] = name;
+      const WithSettings forced(settings);
+      CHECK(check_passes(problem)[pass] == name);
+    }
+  }
+  CHECK(FAILS("\"fft\\x1b\" is not a convolution candidate", tw::cuda::set_settings(forcing("fft\x1b"))));
+}
+
+TEST_CASE("by default a convolution is in full precision, and repeats to the bit") {
+  const Problem problem = wide();
+  const Tensors operands = {tw::randn(problem.input), tw::randn(problem.filter), tw::randn({16})};
+  const Tensors exact = all_passes(wide(tw::kFloat64), operands, tw::kCPU);
+  const Tensors first = all_passes(problem, operands, kDevice), second = all_passes(problem, operands, kDevice);
+  for (size_t i = 0; i < exact.size(); ++i) {
+    CHECK(matches(first[i], exact[i], 2e-4));
+    CHECK(first[i].equal(second[i]));
+  }
+}
+
+TEST_CASE("nondeterministic plans are a switch of their own") {
+  const auto count = [](const tw::cuda::Settings& settings) {
+    return candidates_for(wide(), &tw::cuda::Settings::conv_weight_gradient, settings).size();
+  };
+  CHECK(count({.allow_nondeterministic = true}) > count({}));
+}
+
+TEST_CASE("no plan gets more workspace than the cap") {
+  const auto most_memory = [](const tw::cuda::Settings& settings) {
+    const WithSettings capped(settings);
+    const Tensor x = tw::ones({2, 16, 6, 8, 8}, kDevice), w = tw::ones({16, 16, 3, 3, 3}, kDevice);
+    tw::cuda::reset_peak_memory();
+    const Tensor y = tw::conv3d(x, w);
+    const tw::cuda::MemoryStats memory = tw::cuda::memory_stats();
+    CHECK(holds(y[1][2][3][4][5], {16 * 27}));
+    return memory.peak_allocated - memory.allocated;
+  };
+  const int64_t wanted = most_memory({.allow_tf32 = true});
+  REQUIRE(wanted > 0);
+  CHECK(most_memory({.allow_tf32 = true, .workspace_bytes = wanted - 1}) < wanted);
+  const WithSettings none({.workspace_bytes = 0});
+  check_passes(wide());
+  CHECK(FAILS("must not be negative", tw::cuda::set_settings({.workspace_bytes = -1})));
+}
+
+TEST_CASE("candidates are timed once for a shape, as set-up") {
+  const WithSettings timed({.time_candidates = true});
+  const Problem problem{{1, 4, 3, 5, 5}, {4, 4, 3, 3, 3}};
+  const auto sets_up = [&] {
+    const tw::Profiler profiler;
+    check_passes(problem);
+    return !rows_of(profiler.report(), "setup").empty();
+  };
+  CHECK(sets_up());
+  CHECK_FALSE(sets_up());
+}

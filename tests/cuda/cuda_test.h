@@ -1,0 +1,35 @@
+// What the tests of the CUDA back end share. They run on a GPU, and on the emulator.
+#pragma once
+
+#include "tests/support/catch.h"
+#include "tests/support/checks.h"
+#include "tests/support/reports.h"
+
+namespace testing {
+
+inline constexpr tw::Device kDevice(tw::kCUDA);
+inline constexpr tw::ScalarType kDtypes[] = {tw::kBool, tw::kUInt8, tw::kInt32, tw::kInt64, tw::kFloat32, tw::kFloat64};
+
+// Until the end of the block.
+class WithSettings {
+ public:
+  explicit WithSettings(const tw::cuda::Settings& settings) { tw::cuda::set_settings(settings); }
+  ~WithSettings() { tw::cuda::set_settings(previous_); }
+  WithSettings(const WithSettings&) = delete;
+  WithSettings& operator=(const WithSettings&) = delete;
+
+ private:
+  tw::cuda::Settings previous_ = tw::cuda::settings();
+};
+
+inline tw::cuda::Settings forcing(const std::string& candidate) {
+  return {.conv_forward = candidate, .conv_input_gradient = candidate, .conv_weight_gradient = candidate};
+}
+
+// Kernels as a user would write and launch them.
+
+// Keeps the stream busy for that long by the device's own clock.
+void spin(tw::cuda::Stream stream, double milliseconds);
+void add_one(tw::cuda::Stream stream, float* values, int count);
+
+}  // namespace testing

@@ -1,0 +1,124 @@
+// Each elementwise kernel against the CPU's.
+#include <cmath>
+#include <random>
+
+#include "core/raw.h"
+#include "tests/cuda/cuda_test.h"
+
+using namespace testing;
+using namespace tw::detail;
+
+namespace {
+
+struct Listed {
+  MapKernel kernel;
+  bool takes_integers;
+};
+
+template <class Functor, int... kFormula>
+void list_formulas(std::vector<Listed>& into) {
+  const auto add = [&]<int kOne>() {
+    using Formula = functors::Formula<Functor, kOne>;
+    if constexpr (Formula::kExists) into.push_back({kMapKernel<Functor, kOne>, Formula::kTakesIntegers});
+  };
+  (add.template operator()<kFormula>(), ...);
+}
+
+template <class... Functors>
+std::vector<Listed> formulas_of(TypeList<Functors...> /*unused*/) {
+  std::vector<Listed> all;
+  (list_formulas<Functors, 0, 1, 2, 3>(all), ...);
+  return all;
+}
+
+// With kinks, poles and the ends of the range.
+Tensor awkward_values(const Index& sizes, tw::ScalarType dtype, unsigned seed) {
+  const Values reals = {0, -0.0, 0.25, -0.375, 0.5, 1, -1, 1.5, 2.5, -2.5, 7, HUGE_VAL, -HUGE_VAL, NAN};
+  const Values integers = {0, 1, -1, 2, -3, 7, 255, INT32_MAX, INT32_MIN, 0x1p62, -0x1p63};
+  const Values& choices = is_floating(dtype) ? reals : integers;
+  std::mt19937 random(seed);
+  return to_tensor(Array::generate(sizes, [&](const Index&) { return choices[random() % choices.size()]; })).to(dtype);
+}
+
+using View = std::function<Tensor(const Tensor&, int operand)>;
+
+// `view` cuts each operand from a [6, 40] array. The output is operand 0, and the whole of its array is returned.
+Tensor run_formula(MapKernel kernel, tw::ScalarType dtype, tw::Device device, const View& view, bool with_number) {
+  Tensor whole = tw::zeros({6, 40}, tw::dtype(kernel.mask_output ? tw::kBool : dtype).device(device));
+  Tensors arrays;
+  raw::Input inputs[kMaxMapInputs];
+  for (int i = 0; i < kernel.arity; ++i) {
+    const bool is_mask = contains(kernel.mask_inputs, i);
+    arrays.push_back(view(awkward_values({6, 40}, is_mask ? tw::kBool : dtype, i).to(device), 1 + i));
+    inputs[i] = with_number && !is_mask && i + 1 == kernel.arity ? raw::Input(2.0) : raw::Input(arrays.back());
+  }
+  raw::map(kernel, dtype, impl(view(whole, 0)), inputs);
+  return whole;
+}
+
+}  // namespace
+
+TEST_CASE("every formula gives the CPU's values, in every dtype and on every path", "[kernels]") {
+  const std::vector<View> views = {
+      [](const Tensor& x, int) { return x; },
+      // Each at another alignment, and with a last pack that is not full.
+      [](const Tensor& x, int operand) { return x.view(-1).narrow(0, operand, 203); },
+      [](const Tensor& x, int operand) { return operand == 1   ? x.narrow(1, 3, 1)
+                                                : operand == 2 ? x[0]
+                                                               : x; },
+      [](const Tensor& x, int operand) {
+        return operand % 2 == 0 ? x.slice(1, 0, 40, 2) : x.view({40, 6}).t().narrow(1, 0, 20);
+      }};
+  for (const auto& [kernel, takes_integers] : formulas_of(functors::All{})) {
+    for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64, tw::kInt64, tw::kInt32, tw::kUInt8}) {
+      for (size_t path = 0; path < views.size() && (takes_integers || is_floating(dtype)); ++path) {
+        INFO("functor " << +kernel.functor << ", formula " << +kernel.formula << ", " << dtype << ", path " << path);
+        const Tensor expected = run_formula(kernel, dtype, tw::kCPU, views[path], path == 1);
+        const Tensor actual = run_formula(kernel, dtype, kDevice, views[path], path == 1);
+        if (is_floating(dtype)) {
+          REQUIRE(matches(actual, expected, dtype == tw::kFloat32 ? 2e-5 : 1e-13));
+        } else {
+          REQUIRE(actual.cpu().equal(expected));
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("every conversion gives the CPU's values", "[kernels]") {
+  for (const tw::ScalarType from : kDtypes) {
+    const Tensor host = awkward_values({7, 9}, from, 1), device = host.to(kDevice);
+    for (const tw::ScalarType to : kDtypes) {
+      INFO(from << " to " << to);
+      CHECK(matches(device.to(to), host.to(to)));
+      CHECK(matches(tw::empty({3, 7, 9}, device.options().dtype(to)).transpose(1, 2).copy_(device.t())[2],
+                    host.t().to(to)));
+    }
+  }
+}
+
+TEST_CASE("eight dims that do not join are walked in order", "[kernels]") {
+  const auto run = [](tw::Device device) {
+    const Tensor x = tw::arange(3 * 2 * 2 * 3 * 2 * 2 * 2 * 5, device).view({3, 2, 2, 3, 2, 2, 2, 5});
+    return x.permute({7, 6, 5, 4, 3, 2, 1, 0}) * 2 + tw::arange(3, device);
+  };
+  CHECK(matches(run(kDevice), run(tw::kCPU)));
+}
+
+TEST_CASE("sequences and random numbers are the CPU's", "[kernels]") {
+  for (const tw::ScalarType dtype : {tw::kUInt8, tw::kInt32, tw::kInt64, tw::kFloat32, tw::kFloat64})
+    CHECK(matches(tw::arange(250, 3, -3, tw::dtype(dtype).device(kDevice)), tw::arange(250, 3, -3, dtype)));
+  for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+    CHECK(matches(tw::arange(0.1, 77, 0.1, tw::dtype(dtype).device(kDevice)), tw::arange(0.1, 77, 0.1, dtype)));
+    const auto draw = [&](tw::Device device) {
+      tw::manual_seed(4);
+      const Tensor x = tw::zeros({2, 1203}, tw::dtype(dtype).device(device));
+      x[0].uniform_(-3, 0.7);
+      x[1].normal_(1, 2);
+      return x;
+    };
+    const Tensor expected = draw(tw::kCPU), actual = draw(kDevice);
+    CHECK(matches(actual[0], expected[0]));
+    CHECK(matches(actual[1], expected[1], dtype == tw::kFloat32 ? 2e-6 : 1e-14));
+  }
+}

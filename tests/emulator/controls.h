@@ -1,0 +1,16 @@
+// What tests can ask of the emulator beyond CUDA's own API.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace emulator {
+
+// Calls that have left their stream. They run only when the host waits for them.
+int64_t finished_calls();
+// Of each device. Returns the old value.
+size_t set_memory_size(size_t bytes);
+// cuDNN's next executions fail, as some plans do on a device.
+void refuse_cudnn_executions(int count);
+
+}  // namespace emulator

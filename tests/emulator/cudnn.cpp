@@ -1,0 +1,183 @@
+// The real cuDNN checks each problem and makes the plans, for a described H100 in place of the handle's device. Only
+// their execution is replaced.
+#include <cudnn.h>
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <vector>
+
+#include "tests/emulator/controls.h"
+#include "tests/emulator/convolution.h"
+#include "tests/emulator/machine.h"
+
+struct cudnnContext {
+  int device;
+  cudaStream_t stream;
+};
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define REAL(function) reinterpret_cast<decltype(&function)>(emulator::real_function(#function))
+
+namespace emulator {
+namespace {
+
+// From the card's data sheet, not read from a device.
+constexpr char kH100[] = R"({"deviceName": "NVIDIA H100", "deviceVer": 900, "driverVer": 13000, "cudaDeviceId": 0,
+  "pciDeviceId": 0, "isTccDriver": 0, "supportCoopLaunch": 1, "multiProcessorCount": 132, "warpSize": 32,
+  "smClockRateKHz": 1980000, "memClockRateKHz": 2619000, "totalGlobalMem": 85017493504, "l2CacheSize": 52428800,
+  "maxCtasPerSM": 32, "maxThreadsPerSM": 2048, "maxThreadsPerBlock": 1024, "maxBlockSize": [1024, 1024, 64],
+  "maxGridSize": [2147483647, 65535, 65535], "maxRegistersPerSM": 65536, "regsPerBlock": 65536,
+  "maxSharedMemoryPerBlock": 49152, "maxSharedMemoryPerBlockOptin": 232448, "reservedSharedMemoryPerBlock": 1024})";
+
+void* real_function(const char* name) {
+  static void* const library = dlopen(REAL_CUDNN_FILE, RTLD_LAZY);
+  void* function = library != nullptr ? dlsym(library, name) : nullptr;
+  if (function == nullptr) fault(fmt::format("cannot load {} from {}", name, REAL_CUDNN_FILE));
+  return function;
+}
+
+void require(cudnnStatus_t status, const char* what) {
+  if (status != CUDNN_STATUS_SUCCESS) fault(fmt::format("cuDNN refuses {}", what));
+}
+
+cudnnStatus_t name_device(cudnnBackendDescriptor_t user, cudnnBackendAttributeName_t name) {
+  static void* const device = [] {
+    void* made = nullptr;
+    require(REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &made), "a described device");
+    require(REAL(cudnnBackendSetAttribute)(made, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+                                           sizeof kH100, kH100),
+            "a described device");
+    require(REAL(cudnnBackendFinalize)(made), "the description of the H100");
+    return made;
+  }();
+  return REAL(cudnnBackendSetAttribute)(user, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &device);
+}
+
+// What cuDNN is told and does not tell back.
+struct Remembered {
+  std::vector<int64_t> ids;
+  std::vector<void*> pointers;
+  void* workspace = nullptr;
+  bool uses_tensor_cores = false;
+};
+
+std::map<void*, Remembered>& remembered() {
+  static auto* const all = new std::map<void*, Remembered>;
+  return *all;
+}
+
+int executions_to_refuse = 0;
+
+template <class T>
+std::vector<T> attribute_of(void* descriptor, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                            std::vector<T> room) {
+  int64_t count = 0;
+  require(cudnnBackendGetAttribute(descriptor, name, type, std::ssize(room), &count, room.data()),
+          "to describe a plan");
+  room.resize(count);
+  return room;
+}
+
+bool uses_tensor_cores(void* config) {
+  void* engine = nullptr;
+  require(cudnnBackendCreateDescriptor(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine), "a descriptor");
+  attribute_of<void*>(config, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, {engine});
+  const auto notes = attribute_of(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                                  std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
+  cudnnBackendDestroyDescriptor(engine);
+  return std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
+}
+
+}  // namespace
+
+void refuse_cudnn_executions(int count) { executions_to_refuse = count; }
+
+}  // namespace emulator
+
+using namespace emulator;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
+  *handle = new cudnnContext{current_device(), nullptr};
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
+  handle->stream = stream;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+const char* cudnnGetErrorString(cudnnStatus_t status) { return REAL(cudnnGetErrorString)(status); }
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
+  return REAL(cudnnBackendFinalize)(descriptor);
+}
+
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type, cudnnBackendDescriptor_t* descriptor) {
+  return REAL(cudnnBackendCreateDescriptor)(type, descriptor);
+}
+
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor) {
+  const auto lock = lock_machine();
+  remembered().erase(descriptor);
+  return REAL(cudnnBackendDestroyDescriptor)(descriptor);
+}
+
+cudnnStatus_t cudnnBackendGetAttribute(void* const descriptor, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t room, int64_t* count, void* values) {
+  return REAL(cudnnBackendGetAttribute)(descriptor, name, type, room, count, values);
+}
+
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t count, const void* values) {
+  const auto lock = lock_machine();
+  const auto* const numbers = static_cast<const int64_t*>(values);
+  const auto* const pointers = static_cast<void* const*>(values);
+  switch (name) {
+    case CUDNN_ATTR_OPERATIONGRAPH_HANDLE: return CUDNN_STATUS_SUCCESS;
+    case CUDNN_ATTR_EXECUTION_PLAN_HANDLE: return name_device(descriptor, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP);
+    case CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH:
+      require(name_device(descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP), "heuristics for a described device");
+      break;
+    case CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG:
+      remembered()[descriptor].uses_tensor_cores = uses_tensor_cores(*pointers);
+      break;
+    case CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS: remembered()[descriptor].ids.assign(numbers, numbers + count); break;
+    case CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS:
+      remembered()[descriptor].pointers.assign(pointers, pointers + count);
+      break;
+    case CUDNN_ATTR_VARIANT_PACK_WORKSPACE: remembered()[descriptor].workspace = *pointers; break;
+    default: break;
+  }
+  return REAL(cudnnBackendSetAttribute)(descriptor, name, type, count, values);
+}
+
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan, cudnnBackendDescriptor_t pack) {
+  const auto lock = lock_machine();
+  if (handle->device != current_device() || handle->device != device_of(handle->stream))
+    fault("cuDNN is called on another device than that of its handle");
+  if (executions_to_refuse > 0) {
+    --executions_to_refuse;
+    return CUDNN_STATUS_NOT_SUPPORTED;
+  }
+  const Remembered& given = remembered().at(pack);
+  std::map<int64_t, void*> arrays;
+  for (size_t i = 0; i < given.ids.size(); ++i) arrays[given.ids[i]] = given.pointers.at(i);
+  const std::vector<char> json =
+      attribute_of(plan, CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, std::vector<char>(1 << 17));
+  const int64_t needed =
+      attribute_of<int64_t>(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, {0})[0];
+  const bool tf32 = remembered().at(plan).uses_tensor_cores;
+  enqueue(handle->stream, tf32 ? 1'000'000 : 2'000'000,
+          [needed, workspace = given.workspace,
+           convolve = convolution_in({json.data(), strnlen(json.data(), json.size())}, arrays, tf32)] {
+            if (needed > 0) require_allocated(workspace, needed, running_device(), "the workspace of cuDNN");
+            convolve();
+          });
+  return CUDNN_STATUS_SUCCESS;
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

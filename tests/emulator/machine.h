@@ -1,0 +1,68 @@
+// What the emulator's parts share. One lock guards all of it.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <string>
+
+namespace emulator {
+
+inline constexpr int kMostDevices = 2;
+
+[[nodiscard]] std::unique_lock<std::recursive_mutex> lock_machine();
+// For what a device would punish with a crash or a wrong result, if at all. Prints the cause and ends the process.
+[[noreturn]] void fault(const std::string& cause);
+// For what the runtime would refuse. Sets the thread's last error.
+cudaError_t refuse(cudaError_t error);
+int current_device();
+
+int device_of(cudaStream_t stream);
+// `nanoseconds` is how long the work takes on the emulated clock.
+void enqueue(cudaStream_t stream, uint64_t nanoseconds, std::function<void()> work);
+// Of the work that is running.
+int running_device();
+
+// Device memory can be touched only while one of these lives.
+class MemoryAccess {
+ public:
+  MemoryAccess();
+  ~MemoryAccess();
+  MemoryAccess(const MemoryAccess&) = delete;
+  MemoryAccess& operator=(const MemoryAccess&) = delete;
+};
+
+// The addresses of all devices' memory.
+inline constexpr size_t kArenaBytes = size_t{64} << 30;
+std::byte* arena();
+inline size_t arena_offset(const void* address) {
+  return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(arena());
+}
+inline bool is_on_device(const void* address) { return arena_offset(address) < kArenaBytes; }
+// Faults unless the bytes are within one live allocation of the device. `user` is for the message.
+void require_allocated(const void* address, size_t bytes, int device, const char* user);
+bool is_pinned(const void* address, size_t bytes);
+// Zeroed, and backed by memory only where it is touched.
+void* reserve_addresses(size_t bytes, int protection);
+
+// Where the running kernel is. Time counts the barriers and the starts of blocks.
+struct Schedule {
+  static constexpr int kMostThreads = 1024;
+  static constexpr size_t kStackBytes = size_t{128} << 10;
+  static constexpr size_t kSharedBytes = size_t{128} << 10;
+
+  uint64_t time = 0, launch_start = 0, block_start = 0, last_barrier = 0;
+  uint64_t met_lane_at[kMostThreads][32] = {};  // the latest __syncwarp() of a thread with each lane of its warp
+  int thread = 0;
+  bool in_atomic = false;
+  std::byte* stacks = nullptr;
+  std::byte* shared = nullptr;
+};
+extern Schedule schedule;
+extern constinit thread_local bool in_kernel;
+bool is_declared_shared(const void* address, size_t bytes);
+
+}  // namespace emulator

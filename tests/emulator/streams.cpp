@@ -1,0 +1,233 @@
+// Streams and events. Work runs as late as CUDA allows, which is what exposes a missing wait. Events are stamped by a
+// model: work starts when it has been queued and the stream is free, and takes a made-up time.
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "tests/emulator/controls.h"
+#include "tests/emulator/grid.h"
+#include "tests/emulator/machine.h"
+
+struct CUstream_st {
+  struct Work {
+    uint64_t queued_at, nanoseconds;
+    std::function<void()> run;
+  };
+  int device;
+  bool blocking;  // in order with its device's default stream
+  std::deque<Work> queue{};
+  uint64_t finished = 0, clock = 0;
+
+  uint64_t end() const { return finished + queue.size(); }
+};
+
+struct CUevent_st {
+  struct Record {
+    CUstream_st* stream;
+    uint64_t position;
+    uint64_t time = 0;
+  };
+  int device;
+  bool timed;
+  std::shared_ptr<Record> latest{};
+};
+
+namespace emulator {
+namespace {
+
+constexpr size_t kLongestQueue = 1 << 15;
+CUstream_st* running = nullptr;
+
+// The default streams come first.
+std::deque<CUstream_st>& streams() {
+  static auto* const all = [] {
+    auto* made = new std::deque<CUstream_st>;
+    for (int device = 0; device < kMostDevices; ++device) made->push_back({device, true});
+    // Or a fault in the last work would go unseen.
+    static_cast<void>(std::atexit([] { cudaDeviceSynchronize(); }));
+    return made;
+  }();
+  return *all;
+}
+
+CUstream_st& resolve(cudaStream_t stream) { return stream != nullptr ? *stream : streams()[current_device()]; }
+
+uint64_t host_nanoseconds() {
+  return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+}
+
+void run_until(CUstream_st& stream, uint64_t position) {
+  if (stream.finished >= position) return;
+  const MemoryAccess access;
+  CUstream_st* const outer = std::exchange(running, &stream);
+  for (; stream.finished < position; stream.queue.pop_front(), ++stream.finished) {
+    const CUstream_st::Work& work = stream.queue.front();
+    stream.clock = std::max(stream.clock, work.queued_at) + work.nanoseconds;
+    work.run();
+  }
+  running = outer;
+}
+
+void add_wait(CUstream_st& stream, CUstream_st& other, uint64_t position) {
+  if (&stream == &other || other.finished >= position) return;
+  stream.queue.push_back({0, 0, [&stream, &other, position] {
+                            run_until(other, position);
+                            stream.clock = std::max(stream.clock, other.clock);
+                          }});
+}
+
+void follow_default_stream(CUstream_st& stream) {
+  CUstream_st& usual = streams()[stream.device];
+  if (&stream != &usual) {
+    if (stream.blocking) add_wait(stream, usual, usual.end());
+    return;
+  }
+  for (CUstream_st& other : streams()) {
+    if (other.device == stream.device && other.blocking) add_wait(stream, other, other.end());
+  }
+}
+
+// The host stays for as long as the model says, unless that is too short to sleep for.
+cudaError_t wait_on_host(CUstream_st& stream, uint64_t position) {
+  constexpr uint64_t kShortestSleep = 1'000'000;
+  run_until(stream, position);
+  if (const uint64_t now = host_nanoseconds(); stream.clock > now + kShortestSleep)
+    std::this_thread::sleep_for(std::chrono::nanoseconds(stream.clock - now));
+  return cudaSuccess;
+}
+
+void queue_copy(cudaStream_t stream, void* to, int to_device, const void* from, int from_device, size_t bytes) {
+  enqueue(stream, 1000 + bytes / 16, [=] {
+    if (is_on_device(to)) require_allocated(to, bytes, to_device, "a copy's target");
+    if (is_on_device(from)) require_allocated(from, bytes, from_device, "a copy's source");
+    std::memcpy(to, from, bytes);
+  });
+}
+
+}  // namespace
+
+int device_of(cudaStream_t stream) { return resolve(stream).device; }
+int running_device() { return running->device; }
+
+uint64_t device_nanoseconds() {
+  constexpr uint64_t kStep = 10'000;
+  return running->clock += kStep;
+}
+
+void enqueue(cudaStream_t stream, uint64_t nanoseconds, std::function<void()> work) {
+  const auto lock = lock_machine();
+  CUstream_st& target = resolve(stream);
+  if (target.queue.size() >= kLongestQueue) run_until(target, target.finished + kLongestQueue / 2);
+  follow_default_stream(target);
+  target.queue.push_back({host_nanoseconds(), nanoseconds, std::move(work)});
+}
+
+int64_t finished_calls() {
+  const auto lock = lock_machine();
+  int64_t count = 0;
+  for (const CUstream_st& stream : streams()) count += static_cast<int64_t>(stream.finished);
+  return count;
+}
+
+}  // namespace emulator
+
+using namespace emulator;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  const auto lock = lock_machine();
+  *stream = &streams().emplace_back(CUstream_st{current_device(), (flags & cudaStreamNonBlocking) == 0});
+  return cudaSuccess;
+}
+
+// Its work still runs.
+cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) { return cudaSuccess; }
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  const auto lock = lock_machine();
+  follow_default_stream(resolve(stream));
+  return wait_on_host(resolve(stream), resolve(stream).end());
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  const auto lock = lock_machine();
+  for (CUstream_st& stream : streams()) {
+    if (stream.device == current_device()) wait_on_host(stream, stream.end());
+  }
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  const auto lock = lock_machine();
+  if (event->latest) add_wait(resolve(stream), *event->latest->stream, event->latest->position);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  *event = new CUevent_st{current_device(), (flags & cudaEventDisableTiming) == 0};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  const auto lock = lock_machine();
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const auto lock = lock_machine();
+  if (event->device != device_of(stream)) return refuse(cudaErrorInvalidResourceHandle);
+  event->latest = std::make_shared<CUevent_st::Record>(CUevent_st::Record{&resolve(stream), 0});
+  enqueue(stream, 0, [record = event->latest] { record->time = record->stream->clock; });
+  event->latest->position = resolve(stream).end();
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  const auto lock = lock_machine();
+  return event->latest ? wait_on_host(*event->latest->stream, event->latest->position) : cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  const auto lock = lock_machine();
+  if (!start->latest || !end->latest || !start->timed || !end->timed || start->device != end->device)
+    return refuse(cudaErrorInvalidResourceHandle);
+  if (start->latest->time == 0 || end->latest->time == 0) return cudaErrorNotReady;
+  *milliseconds = static_cast<float>(static_cast<int64_t>(end->latest->time - start->latest->time)) / 1e6F;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
+  enqueue(stream, 1000, [=] {
+    require_allocated(to, bytes, running_device(), "cudaMemsetAsync");
+    std::memset(to, value, bytes);
+  });
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+  const auto lock = lock_machine();
+  const bool to_device = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice;
+  const bool from_device = kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice;
+  if (is_on_device(to) != to_device || is_on_device(from) != from_device) return refuse(cudaErrorInvalidValue);
+  queue_copy(stream, to, device_of(stream), from, device_of(stream), bytes);
+  // With memory that is not pinned, the runtime may wait.
+  const bool pageable = (!to_device && !is_pinned(to, bytes)) || (!from_device && !is_pinned(from, bytes));
+  return pageable ? cudaStreamSynchronize(stream) : cudaSuccess;
+}
+
+cudaError_t cudaMemcpyPeerAsync(void* to, int to_device, const void* from, int from_device, size_t bytes,
+                                cudaStream_t stream) {
+  if (!is_on_device(to) || !is_on_device(from)) return refuse(cudaErrorInvalidValue);
+  queue_copy(stream, to, to_device, from, from_device, bytes);
+  return cudaSuccess;
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
