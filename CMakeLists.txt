@@ -5,9 +5,19 @@ option(TAPEWATCH_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TAPEWATCH_BUILD_PROGRAMS "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(TAPEWATCH_WERROR "Treat warnings as errors" OFF)
 option(TAPEWATCH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(TAPEWATCH_PREFER_BUNDLE "Take packages from .deps even if the system has them" OFF)
 set(TAPEWATCH_CUDA AUTO CACHE STRING "AUTO, ON, OFF, or EMULATED to run the CUDA back end on the CPU for tests")
 
 include(cmake/compiler.cmake)
+
+# What scripts/bundle-deps has copied, for a machine that lacks the packages.
+if(EXISTS ${PROJECT_SOURCE_DIR}/.deps/usr)
+  if(TAPEWATCH_PREFER_BUNDLE)
+    list(PREPEND CMAKE_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.deps/usr)
+  else()
+    list(APPEND CMAKE_SYSTEM_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.deps/usr)
+  endif()
+endif()
 
 find_package(Eigen3 REQUIRED NO_MODULE)
 if(Eigen3_VERSION VERSION_LESS 3.4)

@@ -24,6 +24,11 @@ if(torch_include AND torch_library AND c10_library)
   # conda's build needs the newer C++ runtime that it comes with.
   find_file(torch_runtime libstdc++.so.6 HINTS ${TAPEWATCH_LIBTORCH}/lib NO_DEFAULT_PATH NO_CACHE)
   target_link_libraries(worker_libtorch PRIVATE ${torch_library} ${c10_library} $<$<BOOL:${torch_runtime}>:${torch_runtime}>)
+  # It is needed for what it registers, and it finds NVIDIA's libraries by itself when it runs.
+  find_library(torch_cuda_library torch_cuda HINTS ${TAPEWATCH_LIBTORCH}/lib NO_DEFAULT_PATH NO_CACHE)
+  if(torch_cuda_library)
+    target_link_libraries(worker_libtorch PRIVATE -Wl,--no-as-needed,--allow-shlib-undefined ${torch_cuda_library})
+  endif()
   target_compile_definitions(bench PRIVATE PEER_WORKER="${CMAKE_CURRENT_BINARY_DIR}/worker_libtorch")
   add_custom_target(bench_all DEPENDS bench worker_libtorch)
 elseif(TAPEWATCH_LIBTORCH)

@@ -25,18 +25,41 @@ double best_rate(const Work& work) {
   return best;
 }
 
-}  // namespace
-
-Ceilings measure_ceilings() {
-  const double flops = best_rate([] {
+double cpu_flops() {
+  return best_rate([] {
     std::atomic<int64_t> total{0};
     tw::detail::cpu::parallel_for(tw::get_num_threads(), true, [&](int64_t /*thread*/) {
       total += tw::detail::cpu::kernels().reals->float32.spin(2'000'000);
     });
     return total.load();
   });
-  // In place, so that no line is read only to be overwritten.
-  const tw::Tensor array = tw::ones({int64_t{1} << 27});
-  const double bytes = best_rate([&] { return 2 * array.neg_().numel() * array.element_size(); });
-  return {flops, bytes};
+}
+
+// Of cuBLAS on large matrices, without tensor cores.
+double device_flops(tw::Device device) {
+  constexpr int64_t kEdge = 8192;
+  const tw::Tensor matrix = tw::randn({kEdge, kEdge}, device);
+  return best_rate([&] {
+    matrix.mm(matrix);
+    tw::cuda::synchronize(device.index());
+    return 2 * kEdge * kEdge * kEdge;
+  });
+}
+
+// In place, so that no line is read only to be overwritten.
+double bandwidth(tw::Device device) {
+  const tw::Tensor array = tw::ones({int64_t{1} << (device.is_cuda() ? 28 : 27)}, device);
+  return best_rate([&] {
+    array.neg_();
+    if (device.is_cuda()) tw::cuda::synchronize(device.index());
+    return 2 * array.numel() * array.element_size();
+  });
+}
+
+}  // namespace
+
+Ceilings measure_ceilings(tw::Device device) {
+  const Ceilings ceilings{device.is_cuda() ? device_flops(device) : cpu_flops(), bandwidth(device)};
+  device.is_cuda() ? tw::cuda::empty_cache(device.index()) : tw::cpu::empty_cache();
+  return ceilings;
 }

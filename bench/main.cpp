@@ -61,9 +61,11 @@ struct Measurement {
   double ms = 0, checksum = 0, flops = 0, bytes = 0, peak_bytes = 0;
 };
 
-Measurement measure(const char* worker, const Entry& entry, const std::string& variant) {
+Measurement measure(const char* worker, const Entry& entry, const std::string& variant, tapewatch::Device device,
+                    const char* length = "3 500") {
   setenv("BENCH_WORKER", worker, 1);  // so that the shell takes the path as it is
-  const std::string command = fmt::format("\"$BENCH_WORKER\" {} {} {} 3 500", entry.name, entry.size, variant);
+  const std::string command =
+      fmt::format("\"$BENCH_WORKER\" {} {} {} {} {}", entry.name, entry.size, variant, length, device.str());
   FILE* pipe = popen(command.c_str(), "r");
   if (pipe == nullptr) throw std::runtime_error(fmt::format("cannot start {}", worker));
   std::string output(256, '\0');
@@ -76,24 +78,44 @@ Measurement measure(const char* worker, const Entry& entry, const std::string& v
   return result;
 }
 
-std::optional<std::string> fastest_peer_variant(const Entry& entry) {
-  if (entry.peer_variants.empty()) return std::nullopt;
-  if (entry.peer_variants.size() == 1) return entry.peer_variants[0];
-  std::vector<double> times;
-  for (const std::string& variant : entry.peer_variants) times.push_back(measure(kPeerWorker, entry, variant).ms);
-  return entry.peer_variants[std::ranges::min_element(times) - times.begin()];
+bool agree(const Measurement& ours, const Measurement& other) {
+  return std::abs(ours.checksum - other.checksum) <= 2e-3 * other.checksum;
+}
+
+struct Peer {
+  std::string variant;
+  Measurement first;
+};
+
+std::optional<Peer> fastest_peer(const Entry& entry, tapewatch::Device device) {
+  std::optional<Peer> fastest;
+  for (const std::string& variant : entry.peer_variants) {
+    const Measurement found = measure(kPeerWorker, entry, variant, device);
+    if (!fastest || found.ms < fastest->first.ms) fastest = {variant, found};
+  }
+  return fastest;
+}
+
+// An emulator's times mean nothing, so there a workload is only run, and compared with the CPU's result.
+bool print_untimed_row(const Entry& entry, tapewatch::Device device, bool with_peer) {
+  const char* judge = with_peer && !entry.peer_variants.empty() ? kPeerWorker : OUR_WORKER;
+  const bool same = agree(measure(OUR_WORKER, entry, "contiguous", device, "1 0"),
+                          measure(judge, entry, "contiguous", tapewatch::kCPU, "1 0"));
+  fmt::print("{:<22} not timed; {}\n", fmt::format("{}:{}", entry.name, entry.size),
+             same ? "the result is the CPU's" : "RESULTS DIFFER");
+  return same;
 }
 
 // The engines take turns, so that both see the same load on the machine. False if their results differ.
-bool print_row(const Entry& entry, const Ceilings& ceilings, int rounds, bool with_peer) {
-  const std::optional<std::string> variant = with_peer ? fastest_peer_variant(entry) : std::nullopt;
+bool print_row(const Entry& entry, tapewatch::Device device, const Ceilings& ceilings, int rounds, bool with_peer) {
+  const std::optional<Peer> rival = with_peer ? fastest_peer(entry, device) : std::nullopt;
   Measurement ours, peer;
   std::vector<double> our_times, peer_times, ratios;
   for (int round = 0; round < rounds; ++round) {
-    ours = measure(OUR_WORKER, entry, "contiguous");
+    ours = measure(OUR_WORKER, entry, "contiguous", device);
     our_times.push_back(ours.ms);
-    if (!variant) continue;
-    peer = measure(kPeerWorker, entry, *variant);
+    if (!rival) continue;
+    peer = round == 0 ? rival->first : measure(kPeerWorker, entry, rival->variant, device);
     peer_times.push_back(peer.ms);
     ratios.push_back(peer.ms / ours.ms);
   }
@@ -101,14 +123,25 @@ bool print_row(const Entry& entry, const Ceilings& ceilings, int rounds, bool wi
   fmt::print("{:<22} {:>9.4g} {:>4.0f}% {:>7.1f}% {:>8.0f}", fmt::format("{}:{}", entry.name, entry.size),
              median(our_times), 100 * tapewatch::detail::spread(our_times) / median(our_times),
              100 * floor_ms / median(our_times), ours.peak_bytes / 1e6);
-  const bool agree = !variant || std::abs(ours.checksum - peer.checksum) <= 2e-3 * peer.checksum;
-  if (variant) {
-    fmt::print(" {:>12.4g} {:>8.0f} {:>6.1f}x{}", median(peer_times), peer.peak_bytes / 1e6, median(ratios),
-               agree ? "" : "  RESULTS DIFFER");
+  const bool same = !rival || agree(ours, peer);
+  if (rival) {
+    fmt::print(" {:>12.4g} {:>8} {:>6.1f}x{}", median(peer_times),
+               peer.peak_bytes > 0 ? fmt::format("{:.0f}", peer.peak_bytes / 1e6) : "-", median(ratios),
+               same ? "" : "  RESULTS DIFFER");
   }
   fmt::print("\n");
   static_cast<void>(std::fflush(stdout));
-  return agree;
+  return same;
+}
+
+void print_heading(tapewatch::Device device, const Ceilings& ceilings, bool with_peer, bool peer_is_missing) {
+  const std::string machine =
+      device.is_cuda() ? tapewatch::cuda::device_name(device.index())
+                       : fmt::format("{}, {} threads", tapewatch::cpu::instruction_set(), tapewatch::get_num_threads());
+  fmt::print("{}: ceilings of {:.0f} GFLOP/s and {:.0f} GB/s{}\n", machine, ceilings.flops / 1e9, ceilings.bytes / 1e9,
+             peer_is_missing ? "; libtorch was not found" : "");
+  fmt::print("{:<22} {:>9} {:>5} {:>8} {:>8}{}\n", "workload", "ms", "+-", "ceiling", "peak MB",
+             with_peer ? "  libtorch ms  peak MB   ratio" : "");
 }
 
 }  // namespace
@@ -117,9 +150,11 @@ int main(int argc, char** argv) try {
   std::vector<std::string> words;
   int rounds = 5;
   bool alone = false;
+  std::string device_name = "cpu";
   CLI::App app("Times forward and backward of each workload, as the median of several rounds.", "bench");
   app.add_option("workloads", words, "NAME or NAME:SIZE; all of them by default");
   app.add_option("--rounds", rounds, "Runs of each engine")->check(CLI::Range(1, 1000))->capture_default_str();
+  app.add_option("--device", device_name, "cpu, cuda or cuda:N")->capture_default_str();
   app.add_flag("--alone", alone, "Leave libtorch out");
   app.failure_message([](const CLI::App* /*unused*/, const CLI::Error& error) {
     return tapewatch::detail::printable(error.what()) + "\n";
@@ -129,17 +164,16 @@ int main(int argc, char** argv) try {
   std::ranges::transform(words, std::back_inserter(entries), parse_entry);
 
   const bool with_peer = !alone && kPeerWorker != nullptr;
-  const Ceilings ceilings = measure_ceilings();
-  tapewatch::cpu::empty_cache();
-  fmt::print("{}, {} threads: ceilings of {:.0f} GFLOP/s and {:.0f} GB/s{}\n", tapewatch::cpu::instruction_set(),
-             tapewatch::get_num_threads(), ceilings.flops / 1e9, ceilings.bytes / 1e9,
-             with_peer || alone ? "" : "; libtorch was not found");
-  fmt::print("{:<22} {:>9} {:>5} {:>8} {:>8}{}\n", "workload", "ms", "+-", "ceiling", "peak MB",
-             with_peer ? "  libtorch ms  peak MB   ratio" : "");
-  bool agree = true;
-  for (const Entry& entry : entries.empty() ? usual_entries() : entries)
-    agree = print_row(entry, ceilings, rounds, with_peer) && agree;
-  return agree ? 0 : 1;
+  const tapewatch::Device device(device_name);
+  const bool emulated = device.is_cuda() && tapewatch::cuda::device_name(device.index()).starts_with("emulator");
+  const Ceilings ceilings = emulated ? Ceilings{} : measure_ceilings(device);
+  if (!emulated) print_heading(device, ceilings, with_peer, !with_peer && !alone);
+  bool same = true;
+  for (const Entry& entry : entries.empty() ? usual_entries() : entries) {
+    same &=
+        emulated ? print_untimed_row(entry, device, with_peer) : print_row(entry, device, ceilings, rounds, with_peer);
+  }
+  return same ? 0 : 1;
 } catch (const std::exception& error) {
   static_cast<void>(std::fprintf(stderr, "bench: %s\n", error.what()));
   return 1;

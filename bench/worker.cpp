@@ -1,7 +1,6 @@
-// Runs one workload and prints: median ms per step, checksum, FLOPs, bytes, peak resident bytes.
-// usage: worker NAME SIZE VARIANT STEPS MILLISECONDS, to run at least that many warm steps and for at least that long.
-#include <sys/resource.h>
-
+// Runs one workload and prints: median ms per step, checksum, FLOPs, bytes, peak bytes.
+// usage: worker NAME SIZE VARIANT STEPS MILLISECONDS [DEVICE]
+// It runs at least that many warm steps, and for at least that long.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -12,8 +11,10 @@
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
-  if (words.size() != 5) throw std::invalid_argument("usage: worker NAME SIZE VARIANT STEPS MILLISECONDS");
-  const Workload workload = make_workload(words[0], std::stoll(words[1]), words[2]);
+  if (words.size() != 5 && words.size() != 6)
+    throw std::invalid_argument("usage: worker NAME SIZE VARIANT STEPS MILLISECONDS [DEVICE]");
+  const Workload workload =
+      make_workload(words[0], std::stoll(words[1]), words[2], words.size() > 5 ? words[5] : "cpu");
   const size_t steps = std::max<size_t>(std::stoul(words[3]), 1);
   workload.step();
   const double checksum = workload.checksum();
@@ -25,10 +26,8 @@ int main(int argc, char** argv) try {
     times.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
   }
   std::sort(times.begin(), times.end());
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
   std::printf("%.6g %.9g %.9g %.9g %.9g\n", times[times.size() / 2], checksum, workload.flops, workload.bytes,
-              1024 * static_cast<double>(usage.ru_maxrss));
+              peak_bytes());
 } catch (const std::exception& error) {
   static_cast<void>(std::fprintf(stderr, "worker: %s\n", error.what()));
   return 1;

@@ -1,5 +1,7 @@
 #include "workloads.h"
 
+#include <sys/resource.h>
+
 #include <cmath>
 #include <memory>
 #include <stdexcept>
@@ -18,6 +20,8 @@ namespace {
 using tw::Tensor;
 using Tensors = std::vector<Tensor>;
 
+tw::Device device = tw::kCPU;
+
 // In [-bound, bound], and the same on both engines.
 Tensor noise(const std::vector<int64_t>& sizes, double bound = 1) {
   static uint32_t state = 2463534242;
@@ -29,7 +33,7 @@ Tensor noise(const std::vector<int64_t>& sizes, double bound = 1) {
     state ^= state << 5;
     values[i] = static_cast<float>(bound * (state * 0x1p-31 - 1));
   }
-  return tensor;
+  return tensor.to(device);
 }
 
 // Scaled so that activations keep their size.
@@ -53,6 +57,7 @@ Workload differentiate(
     for (const Tensor& leaf : leaves) leaf.mutable_grad() = Tensor();
     loss().backward();
     update();
+    if (device.is_cuda()) tw::cuda::synchronize(device.index());
   };
   const auto checksum = [=] {
     double total = 0;
@@ -133,7 +138,12 @@ Workload elementwise(int64_t count, const std::string& /*variant*/) {
 
 }  // namespace
 
-Workload make_workload(const std::string& name, int64_t size, const std::string& variant) {
+Workload make_workload(const std::string& name, int64_t size, const std::string& variant,
+                       const std::string& device_name) {
+  device = tw::Device(device_name);
+#ifdef BENCH_LIBTORCH
+  at::globalContext().setBenchmarkCuDNN(true);
+#endif
   if (name == "volume") return volume(size, variant);
   if (name == "conv3d") return convolution(size, variant);
   if (name == "mlp") return mlp(size, variant);
@@ -148,4 +158,17 @@ Workload make_workload(const std::string& name, int64_t size, const std::string&
   }
 #endif
   throw std::invalid_argument("unknown workload");
+}
+
+double peak_bytes() {
+  if (device.is_cpu()) {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return 1024 * static_cast<double>(usage.ru_maxrss);
+  }
+#ifdef BENCH_LIBTORCH
+  return 0;
+#else
+  return static_cast<double>(tw::cuda::memory_stats(device.index()).peak_allocated);
+#endif
 }

@@ -6,7 +6,7 @@
 #include <string>
 
 struct Workload {
-  // Forward, backward and any update.
+  // Forward, backward and any update, with the wait for the device.
   std::function<void()> step;
   // Of the latest step's gradients, to see that the engines agree.
   std::function<double()> checksum;
@@ -16,4 +16,8 @@ struct Workload {
 };
 
 // `size` is the one that the workload is named after. Throws for an unknown name.
-Workload make_workload(const std::string& name, int64_t size, const std::string& variant);
+Workload make_workload(const std::string& name, int64_t size, const std::string& variant,
+                       const std::string& device_name);
+
+// On the CPU, resident memory. On a device, that of tensors; 0 if the engine does not say.
+double peak_bytes();

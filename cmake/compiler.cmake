@@ -20,7 +20,8 @@ function(tapewatch_cxx_options target)
 endfunction()
 
 function(tapewatch_settings target)
-  set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF)
+  target_compile_features(${target} PRIVATE cxx_std_20)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
   tapewatch_cxx_options(${target} -Wall -Wextra -Wshadow -Wpedantic $<$<BOOL:${TAPEWATCH_WERROR}>:-Werror>)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     tapewatch_cxx_options(${target} -Wno-restrict)  # g++ 12 sees overlaps inside std::string's operator+

@@ -21,7 +21,7 @@ struct Axis {
 struct Correlation {
   Axis d, h, w;
   int64_t batch, groups;
-  int64_t in_channels, out_channels;      // of a group
+  int64_t in_channels, out_channels;        // of a group
   int64_t in_filter_step, out_filter_step;  // in the weights, from one channel to the next
   int64_t filter_size, out_volume;
 };
@@ -58,17 +58,16 @@ struct PackWeights {
 
 template <class T, int kChannels, int kRun>
 struct Correlate {
-  static constexpr int kThreads = 128;
+  static constexpr int kThreads = 128, kResidentBlocks = 3;
   static constexpr int kRows = kStripRows<T>, kInputRows = kRows + kRun - 1;
   static constexpr int kPackSize = Pack<T>::kSize, kPacks = (kRun * kChannels + kPackSize - 1) / kPackSize;
   using Sums = T[kRows][kChannels];
 
-  // One run of taps, on the column of inputs that begins at `offset`.
-  __device__ void add_run(Sums& sums, uint64_t offset, unsigned inside, const Pack<T>* run_weights) const {
-    const uint64_t row_step = c.h.window.step * c.w.window.size;
+  // One run of taps, on the column of inputs that begins at `next`.
+  __device__ void add_run(Sums& sums, Cursor<T> next, unsigned inside, const Pack<T>* run_weights) const {
     T inputs[kInputRows];
 #pragma unroll
-    for (int i = 0; i < kInputRows; ++i) inputs[i] = (inside >> i & 1) != 0 ? in[offset + i * row_step] : 0;
+    for (int i = 0; i < kInputRows; ++i, next.advance(row_step)) inputs[i] = (inside >> i & 1) != 0 ? next[0] : 0;
 #pragma unroll
     for (int pack = 0; pack < kPacks; ++pack) {
       const Pack<T> loaded = run_weights[pack];
@@ -106,7 +105,7 @@ struct Correlate {
           uint64_t x = w.position(column, 0);
 #pragma unroll 1
           for (int64_t tap_w = 0; tap_w < w.taps; ++tap_w, x += w.tap_step, run_weights += kPacks)
-            add_run(sums, row + x, x < w.size ? inside : 0, run_weights);
+            add_run(sums, Cursor(in, row + x), x < w.size ? inside : 0, run_weights);
         }
       }
     }
@@ -128,6 +127,7 @@ struct Correlate {
 
   Correlation c;
   Divisor columns, strips, planes, tiles, groups;
+  uint64_t row_step;
   const T* in;
   const Pack<T>* weights;
   const T* bias;
@@ -146,7 +146,7 @@ void correlate_in_tiles(const Submission& work, const Correlation& c, const Conv
     launch(work, PackWeights<T>{c, kRun, kChannels, slots, static_cast<const T*>(call.w), packed.data()}, weights);
   const bool forward = call.pass == ConvPass::Forward;
   launch(work,
-         Kernel{c, c.w.results.count, strips, c.d.results.count, tiles, c.groups,
+         Kernel{c, c.w.results.count, strips, c.d.results.count, tiles, c.groups, c.h.window.step * c.w.window.size,
                 static_cast<const T*>(forward ? call.x : call.y), reinterpret_cast<const Pack<T>*>(packed.data()),
                 static_cast<const T*>(call.bias), static_cast<T*>(forward ? call.y : call.x)},
          c.batch * c.groups * tiles * c.d.results.count * strips * c.w.results.count);
@@ -162,8 +162,9 @@ Axis gradient_axis(const ConvAxis& axis, int64_t phase) {
   int64_t last = axis.kernel - 1;
   while (last >= 0 && reach(last) % axis.stride != 0) --last;
   const int64_t taps = last < 0 ? 0 : last / period + 1, results = ceil_div(axis.in - phase, axis.stride);
-  const Window window{taps, static_cast<uint64_t>(axis.out), taps > 0 ? static_cast<uint64_t>(reach(last) / axis.stride) : 0,
-                      1, static_cast<uint64_t>(axis.dilation / common)};
+  const Window window{taps, static_cast<uint64_t>(axis.out),
+                      taps > 0 ? static_cast<uint64_t>(reach(last) / axis.stride) : 0, 1,
+                      static_cast<uint64_t>(axis.dilation / common)};
   return {window, {results, phase, results > 1 ? axis.stride : 0}, {taps, last, taps > 1 ? -period : 0}};
 }
 

@@ -35,6 +35,21 @@ struct Window {
   uint64_t size, start, step, tap_step;
 };
 
+// A place in an array that the kernel does not write. Unlike a pointer it may wander outside, as long as nothing is
+// read there, and moving it takes the device two instructions where indexing takes four.
+template <class T>
+class Cursor {
+ public:
+  __device__ Cursor(const T* array, uint64_t offset) : address_(reinterpret_cast<uintptr_t>(array)) { advance(offset); }
+  __device__ void advance(uint64_t elements) { address_ += elements * sizeof(T); }
+  __device__ T operator[](int i) const {
+    return __ldg(reinterpret_cast<const T*>(address_ + i * sizeof(T)));  // NOLINT(performance-no-int-to-ptr)
+  }
+
+ private:
+  uintptr_t address_;
+};
+
 template <class T>
 inline constexpr int kStripRows = sizeof(T) == 4 ? 8 : 4;
 
@@ -53,7 +68,10 @@ void visit_tile_channels(int64_t channels, const Visitor& visit) {
   if constexpr (kMost == 6) {
     if (share > 3) return share > 4 ? visit(Constant<6>()) : visit(Constant<4>());
   }
-  share == 3 ? visit(Constant<3>()) : share == 2 ? visit(Constant<2>()) : visit(Constant<1>());
+  if constexpr (kMost >= 3) {
+    if (share == 3) return visit(Constant<3>());
+  }
+  share == 2 ? visit(Constant<2>()) : visit(Constant<1>());
 }
 
 }  // namespace tapewatch::detail::gpu

@@ -14,14 +14,29 @@ constexpr int64_t kMostPartialSums = 1 << 24;
 // The tile is kChannels output channels by kRun x kRun taps, of one input channel and one tap along D.
 template <class T, int kChannels, int kRun>
 struct WeightGradient {
-  static constexpr int kThreads = 128;
+  static constexpr int kThreads = 128, kResidentBlocks = 2;
   static constexpr int kRows = kStripRows<T>, kInputRows = kRows + kRun - 1;
   using Sums = T[kChannels][kRun][kRun];
 
   struct Tile {
     int64_t tap_d, tap_h, tap_w;
     int64_t group, in_channel, out_channel;  // the channels count within the group
+    int channels;
   };
+
+  __device__ static void add_rows(Sums& sums, const T (&gradients)[kRows][kChannels],
+                                  const T (&inputs)[kInputRows][kRun], int count) {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      if (row >= count) break;
+#pragma unroll
+      for (int channel = 0; channel < kChannels; ++channel) {
+#pragma unroll
+        for (int tap = 0; tap < kRun * kRun; ++tap)
+          sums[channel][tap / kRun][tap % kRun] += gradients[row][channel] * inputs[row + tap / kRun][tap % kRun];
+      }
+    }
+  }
 
   __device__ void add_strip(Sums& sums, const Tile& tile, int64_t strip) const {
     int64_t sample = strip;
@@ -32,32 +47,33 @@ struct WeightGradient {
 
     const int64_t group = sample * groups.value() + tile.group, out_plane = rows * columns.value();
     const uint64_t x = w.position(column, tile.tap_w), in_channel = group * in_channels.value() + tile.in_channel;
-    const uint64_t corner = ((in_channel * d.size + z) * h.size + y) * w.size + x;
-    const unsigned inside = h.template inside_from<kInputRows>(y);
-    const int64_t out_volume = planes.value() * out_plane;
-    const T* gradients = out_gradient + (group * out_channels + tile.out_channel) * out_volume + plane * out_plane +
-                         first_row * columns.value() + column;
+    Cursor next_inputs(in, ((in_channel * d.size + z) * h.size + y) * w.size + x);
+    const unsigned rows_inside = h.template inside_from<kInputRows>(y);
 
+    // All loads come first, so that they are in flight together.
     T inputs[kInputRows][kRun];
 #pragma unroll
-    for (int i = 0; i < kInputRows; ++i) {
+    for (int i = 0; i < kInputRows; ++i, next_inputs.advance(in_row_step)) {
 #pragma unroll
-      for (int j = 0; j < kRun; ++j) {
-        const bool present = (inside >> i & 1) != 0 && x + j * w.tap_step < w.size;
-        inputs[i][j] = present ? in[corner + i * h.step * w.size + j * w.tap_step] : 0;
-      }
-      // The row whose last inputs these were.
-      const int row = i - (kRun - 1);
-      if (row < 0 || first_row + row >= rows) continue;
-#pragma unroll
-      for (int channel = 0; channel < kChannels; ++channel) {
-        const T gradient =
-            tile.out_channel + channel < out_channels ? gradients[channel * out_volume + row * columns.value()] : 0;
-#pragma unroll
-        for (int tap = 0; tap < kRun * kRun; ++tap)
-          sums[channel][tap / kRun][tap % kRun] += gradient * inputs[row + tap / kRun][tap % kRun];
-      }
+      for (int j = 0; j < kRun; ++j) inputs[i][j] = (rows_inside >> i & 1) != 0 && x + j < w.size ? next_inputs[j] : 0;
     }
+    // Past the last row or channel they repeat it, which spares a test for each. Those values are not used.
+    const int rows_here = rows - first_row < kRows ? static_cast<int>(rows - first_row) : kRows;
+    const int64_t out_volume = planes.value() * out_plane;
+    Cursor next_row(out_gradient, (group * out_channels + tile.out_channel) * out_volume + plane * out_plane +
+                                      first_row * columns.value() + column);
+    T gradients[kRows][kChannels];
+#pragma unroll
+    for (int row = 0; row < kRows; next_row.advance(++row < rows_here ? columns.value() : 0)) {
+      Cursor next = next_row;
+#pragma unroll
+      for (int channel = 0; channel < kChannels; next.advance(++channel < tile.channels ? out_volume : 0))
+        gradients[row][channel] = next[0];
+    }
+
+    // A whole strip has code of its own, without branches into which the compiler would move the loads.
+    if (rows_here == kRows) return add_rows(sums, gradients, inputs, kRows);
+    add_rows(sums, gradients, inputs, rows_here);
   }
 
   __device__ void operator()() const {
@@ -70,6 +86,7 @@ struct WeightGradient {
     tile.out_channel = tiles.take_digit(piece) * kChannels;
     tile.group = groups.take_digit(piece);
     if (piece >= pieces) return;
+    tile.channels = static_cast<int>(std::min(out_channels - tile.out_channel, int64_t{kChannels}));
 
     Sums sums = {};
 #pragma unroll 1
@@ -78,7 +95,7 @@ struct WeightGradient {
 
 #pragma unroll
     for (int channel = 0; channel < kChannels; ++channel) {
-      if (tile.out_channel + channel >= out_channels) break;
+      if (channel >= tile.channels) break;
       const int64_t out_channel = (piece * groups.value() + tile.group) * out_channels + tile.out_channel + channel;
       const int64_t filter = out_channel * in_channels.value() + tile.in_channel;
       T* corner = partial + ((filter * d.taps + tile.tap_d) * h.taps + tile.tap_h) * w.taps + tile.tap_w;
@@ -91,6 +108,7 @@ struct WeightGradient {
   }
 
   Window d, h, w;
+  uint64_t in_row_step;
   int64_t batch, rows, out_channels;
   Divisor columns, strips, planes;
   Divisor runs_w, runs_h, taps_d, in_channels, tiles, groups;
@@ -118,6 +136,7 @@ void sum_in_tiles(const Submission& work, const ConvCall& call) {
          Kernel{.d = Window::of(d),
                 .h = Window::of(h),
                 .w = Window::of(w),
+                .in_row_step = static_cast<uint64_t>(h.stride) * w.in,
                 .batch = shape.batch,
                 .rows = h.out,
                 .out_channels = outputs,
@@ -147,11 +166,13 @@ void find_weight_gradient_directly(const Submission& work, const ConvCall& call)
   const ConvShape& shape = call.shape;
   const int run = Window::of(shape.axes[1]).run();
   visit_floating(call.dtype, [&]<class T>(T) {
-    visit_run(shape.axes[2].kernel % run == 0 ? run : 1, [&]<int kRun>(Constant<kRun>) {
+    visit_run(shape.axes[2].kernel % run == 0 && shape.axes[2].dilation == 1 ? run : 1, [&]<int kRun>(Constant<kRun>) {
       // More channels would not fit in the registers.
-      visit_tile_channels<(kRun < 5 ? 6 : 3)>(shape.out_channels / shape.groups, [&]<int kChannels>(Constant<kChannels>) {
-        sum_in_tiles<T, kChannels, kRun>(work, call);
-      });
+      visit_tile_channels<(kRun < 5         ? 6
+                           : sizeof(T) == 4 ? 3
+                                            : 2)>(
+          shape.out_channels / shape.groups,
+          [&]<int kChannels>(Constant<kChannels>) { sum_in_tiles<T, kChannels, kRun>(work, call); });
     });
   });
 }

@@ -92,7 +92,11 @@ constexpr std::array<int64_t, 3> kArrayIds = {'x', 'w', 'y'};
 
 // The last is the graph, or null.
 std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvCall& call) {
-  const ConvShape& shape = call.shape;
+  ConvShape shape = call.shape;
+  // Where there is one result, our stride is 1. cuDNN wants one that gives no second result.
+  for (ConvAxis& axis : shape.axes) {
+    if (axis.out == 1) axis.stride = axis.in + 2 * axis.padding - axis.dilation * (axis.kernel - 1);
+  }
   const auto along_axes = [&](int64_t ConvAxis::*field, Dims leading = {}) {
     for (const ConvAxis& axis : shape.axes) leading.push_back(axis.*field);
     return leading;

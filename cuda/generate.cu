@@ -51,10 +51,11 @@ void CudaBackend::sequence(void* out, ScalarType dtype, int64_t count, Scalar st
   const bool is_real = start.isFloatingPoint() || step.isFloatingPoint();
   const auto whole = [&](Scalar value) { return is_real ? 0 : static_cast<uint64_t>(value.toLong()); };
   visit_dtype(dtype, [&]<class T>(T) {
-    if constexpr (!std::is_same_v<T, bool>) launch(
-        Submission(*this),
-        Sequence<T>{static_cast<T*>(out), count, is_real, start.toDouble(), step.toDouble(), whole(start), whole(step)},
-        count);
+    if constexpr (!std::is_same_v<T, bool>)
+      launch(Submission(*this),
+             Sequence<T>{static_cast<T*>(out), count, is_real, start.toDouble(), step.toDouble(), whole(start),
+                         whole(step)},
+             count);
   });
 }
 

@@ -20,8 +20,18 @@ namespace tapewatch::detail::gpu {
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
+// The blocks that should fit on a multiprocessor at once, which caps the registers. With 0, the compiler chooses.
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads) run_kernel(const __grid_constant__ Kernel kernel) {
+constexpr int resident_blocks() {
+  if constexpr (requires { Kernel::kResidentBlocks; })
+    return Kernel::kResidentBlocks;
+  else
+    return 0;
+}
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads, resident_blocks<Kernel>())
+    run_kernel(const __grid_constant__ Kernel kernel) {
   kernel();
 }
 

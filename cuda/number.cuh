@@ -54,14 +54,14 @@ TW_PORTABLE Truth<T> isnan(Number<T> x) {
 }
 
 // By the library's function for reals, and by the expression for integers.
-#define TW_NUMBER_FUNCTION(name, for_reals, for_integers)        \
-  template <class T, class... More>                              \
-  TW_PORTABLE Number<T> name(Number<T> x, More... more) {        \
-    if constexpr (Number<T>::kIsReal) {                          \
-      return std::for_reals(x.value, more.value...);             \
-    } else {                                                     \
-      return for_integers;                                       \
-    }                                                            \
+#define TW_NUMBER_FUNCTION(name, for_reals, for_integers) \
+  template <class T, class... More>                       \
+  TW_PORTABLE Number<T> name(Number<T> x, More... more) { \
+    if constexpr (Number<T>::kIsReal) {                   \
+      return std::for_reals(x.value, more.value...);      \
+    } else {                                              \
+      return for_integers;                                \
+    }                                                     \
   }
 TW_NUMBER_FUNCTION(abs, fabs, where(x < 0, -x, x))
 TW_NUMBER_FUNCTION(floor, floor, x)

@@ -2,3 +2,6 @@
 #pragma once
 
 #define TW_PORTABLE __host__ __device__ __forceinline__
+
+// fmt 9 turns constexpr off for nvcc, and then does not compile as C++20.
+#define FMT_USE_CONSTEXPR 1

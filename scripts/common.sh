@@ -28,6 +28,7 @@ is_present() {
     ninja-build) command -v ninja >/dev/null ;;
     clang) command -v clang++ >/dev/null ;;
     libomp-dev) clang++ -fopenmp -include omp.h -E -x c++ /dev/null >/dev/null 2>&1 ;;
+    libboost-context-dev) has_header boost/context/fiber.hpp && [[ $(${CXX:-c++} -print-file-name=libboost_context.so) == /* ]] ;;
     libeigen3-dev) has_header eigen3/Eigen/Core ;;
     libfmt-dev) has_header fmt/core.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
@@ -79,3 +80,27 @@ configure() {
 
 # usage: build PRESET TARGET
 build() { cmake --build "$root/build/$1" --target "$2" --parallel "$(getconf _NPROCESSORS_ONLN)" >&2; }
+
+has_gpu() { nvidia-smi -L >/dev/null 2>&1; }
+
+# Whether the build would find the CUDA Toolkit and cuDNN.
+has_cuda() {
+  mkdir -p "$root/build/probe"
+  cmake -S "$root/cmake/probe" -B "$root/build/probe" --fresh >/dev/null 2>&1
+}
+
+# Prints the value of TAPEWATCH_CUDA for a build that is to check as much as this machine allows.
+checking_mode() {
+  if has_cuda; then
+    require libboost-context-dev
+    echo EMULATED
+  else
+    say "The CUDA Toolkit or cuDNN is missing, so cuda/ is left out."
+    echo OFF
+  fi
+}
+
+# The same for a program with these arguments. Without a GPU, compiling for one would only take time.
+running_mode() {
+  if has_gpu || [[ "$*" == *cuda* ]]; then echo "${TAPEWATCH_CUDA:-AUTO}"; else echo "${TAPEWATCH_CUDA:-OFF}"; fi
+}

@@ -4,7 +4,7 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp records/*.cpp)
 add_library(test_support STATIC ${support_sources})
 tapewatch_settings(test_support)
 # Tests run briefly and compile slowly.
-target_compile_options(test_support PUBLIC -O0)
+target_compile_options(test_support PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC tapewatch::tapewatch Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json
                       Threads::Threads)

@@ -12,5 +12,5 @@ add_executable(cuda_tests ${cuda_test_sources})
 tapewatch_cuda_settings(cuda_tests)
 target_link_libraries(cuda_tests PRIVATE test_support)
 add_test(NAME cuda COMMAND cuda_tests)
-set_tests_properties(cuda PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200 
+set_tests_properties(cuda PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200 RUN_SERIAL ON 
                      ENVIRONMENT "TAPEWATCH_TEST_NEEDS_CUDA=1;TAPEWATCH_EMULATOR_COVERAGE=1")

@@ -172,7 +172,7 @@ TEST_CASE("by default a convolution is in full precision, and repeats to the bit
 
 TEST_CASE("nondeterministic plans are a switch of their own") {
   const auto count = [](const tw::cuda::Settings& settings) {
-    return candidates_for(wide(), &tw::cuda::Settings::conv_weight_gradient, settings).size();
+    return candidates_for(wide(), &tw::cuda::Settings::conv_input_gradient, settings).size();
   };
   CHECK(count({.allow_nondeterministic = true}) > count({}));
 }

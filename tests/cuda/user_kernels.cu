@@ -38,7 +38,9 @@ void start(cudaStream_t stream, const Kernel& kernel, int threads) {
 
 }  // namespace
 
-void spin(cudaStream_t stream, double milliseconds) { start(stream, Spin{static_cast<uint64_t>(1e6 * milliseconds)}, 1); }
+void spin(cudaStream_t stream, double milliseconds) {
+  start(stream, Spin{static_cast<uint64_t>(1e6 * milliseconds)}, 1);
+}
 void add_one(cudaStream_t stream, float* values, int count) { start(stream, AddOne{values}, count); }
 
 }  // namespace testing

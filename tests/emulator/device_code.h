@@ -11,7 +11,7 @@
 
 // NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses,readability-identifier-naming)
 #undef __launch_bounds__
-#define __launch_bounds__(threads)  // the one entry point takes it from Kernel::kThreads, and so does the launch below
+#define __launch_bounds__(...)  // the one entry point takes its bound from Kernel::kThreads, as the launch below does
 #undef __shared__
 #define __shared__ static_assert(false, "declare shared memory with TW_SHARED");
 
@@ -91,6 +91,11 @@ T atomicAdd(T* address, std::type_identity_t<T> term) {
 template <class T>
 T atomicExch(T* address, std::type_identity_t<T> value) {
   return emulator::atomically(address, [=](T /*old*/) { return value; });
+}
+
+template <class T>
+T __ldg(const T* address) {
+  return *address;
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

@@ -105,9 +105,10 @@ void multiply(int64_t leading, int64_t columns, cudaStream_t on) {
   float *a = zeros(), *out = zeros();
   fill(a);
   const float one = 1, zero = 0;
-  expect(cublasGemmEx_64(handle, CUBLAS_OP_N, CUBLAS_OP_N, 8, columns, 8, &one, a, CUDA_R_32F, leading, a, CUDA_R_32F, 8,
-                         &zero, out, CUDA_R_32F, 8, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT) == CUBLAS_STATUS_SUCCESS,
-         "cuBLAS refuses");
+  expect(
+      cublasGemmEx_64(handle, CUBLAS_OP_N, CUBLAS_OP_N, 8, columns, 8, &one, a, CUDA_R_32F, leading, a, CUDA_R_32F, 8,
+                      &zero, out, CUDA_R_32F, 8, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT) == CUBLAS_STATUS_SUCCESS,
+      "cuBLAS refuses");
   expect(read(out) == 8);
 }
 
@@ -116,7 +117,8 @@ void convolve(int64_t missing_workspace, int shift, int64_t out_size) {
   const Submission work(static_cast<CudaBackend&>(accelerator(0)));
   const Scratch<float> x(work, 4096), w(work, 8192), y(work, 4096);
   const ConvAxis axis{4, out_size, 3, 1, 1, 1};
-  ConvCall call{ConvPass::Forward, tapewatch::kFloat32, {2, 16, 16, 1, {axis, axis, axis}}, x.data(), w.data(), y.data(), {}};
+  ConvCall call{
+      ConvPass::Forward, tapewatch::kFloat32, {2, 16, 16, 1, {axis, axis, axis}}, x.data(), w.data(), y.data(), {}};
   static auto* const cudnn = new Cudnn(work);
   for (const Proposal& proposal : cudnn->propose(call)) {
     Plan plan = cudnn->plan(proposal);
@@ -149,8 +151,10 @@ const Case kKernelCases[] = {
     {"no_barrier_before_reuse", RACE("race in shared memory"), [] { exchange<32>(true, !bug); }},
     {"no_syncwarp", RACE("nobody has written"), [] { exchange<1>(!bug, true); }},
     {"no_syncwarp_before_reuse", RACE("race in shared memory"), [] { exchange<1>(true, !bug); }},
-    {"no_atomic_in_block", CAUGHT_BY("race in global memory.*this block", nullptr, nullptr), [] { count_threads(1, 2); }},
-    {"no_atomic_in_grid", CAUGHT_BY("race in global memory.*another block", nullptr, nullptr), [] { count_threads(2, 1); }},
+    {"no_atomic_in_block", CAUGHT_BY("race in global memory.*this block", nullptr, nullptr),
+     [] { count_threads(1, 2); }},
+    {"no_atomic_in_grid", CAUGHT_BY("race in global memory.*another block", nullptr, nullptr),
+     [] { count_threads(2, 1); }},
     {"barrier_in_branch", "returned while others wait",
      [] {
        start([] {
@@ -184,7 +188,8 @@ const Case kKernelCases[] = {
     {"misaligned_pack", CAUGHT_BY("misaligned access of 16", "misaligned address", nullptr),
      [] {
        float* data = zeros();
-       start([=] { *reinterpret_cast<Pack<float>*>(data + 8) = *reinterpret_cast<Pack<float>*>(data + (bug ? 1 : 4)); }, 1, 1);
+       start([=] { *reinterpret_cast<Pack<float>*>(data + 8) = *reinterpret_cast<Pack<float>*>(data + (bug ? 1 : 4)); },
+             1, 1);
      }},
     {"output_not_cleared", "wrong result",
      [] {
