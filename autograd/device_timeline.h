@@ -1,8 +1,9 @@
 // Note [Device time]
 // A device runs behind the host, so its time is read from marks in its queue. A span opens when a tally first queues
 // work, and closes when the timer switches or the host starts to wait. Both marks are behind all earlier work, so a
-// span holds only its own. Inside a backward pass the gaps between spans are the device's idle time, and spans that
-// follow closely share a mark. Marks are read when a step ends, so no node waits for the device.
+// span holds only its own, and what other threads queue meanwhile. Inside a backward pass the gaps between spans are
+// the device's idle time, and spans that follow closely share a mark. Marks are read when a step ends, so no node waits
+// for the device.
 #pragma once
 
 #include <chrono>

@@ -52,7 +52,7 @@ constinit thread_local const Running* running = nullptr;
 
 // The user's code may launch kernels without the library, and their time belongs to its row.
 void expect_own_kernels(Backend* backend) {
-  if (backend != nullptr) announce_work(as_accelerator(*backend));
+  if (backend != nullptr) announce_users_work(as_accelerator(*backend));
 }
 
 class FunctionNode final : public Node {

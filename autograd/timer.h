@@ -31,7 +31,8 @@ struct Tally {
   uint64_t wait_ticks = 0;
   uint64_t device_nanoseconds = 0;  // up to the last read_device_time()
   const TimerRow* row = nullptr;
-  std::string range_name;  // made when it first queues work on a device
+  Accelerator* users_device = nullptr;  // on which the user's code in this row may launch
+  std::string range_name;               // made when it first queues work on a device
 };
 
 struct TimerRow {
@@ -112,10 +113,13 @@ class Timer final : public std::enable_shared_from_this<Timer>, DeviceWatcher {
     return (names + place + origin.order) * 0x9E3779B97F4A7C15 >> 40;
   }
   void on_work(Accelerator& device) override;
+  void on_users_work(Accelerator& device) override;
   void begin_wait() noexcept override;
   void end_wait() noexcept override;
   void begin_setup() override;
   void end_setup() noexcept override;
+
+  void resume_users_work();
 
   TimerRow& add_row(const Origin& origin, const char* part);
   void enter_in_index(TimerRow& row);

@@ -28,6 +28,16 @@ void Timer::on_work(Accelerator& device) {
   timeline_.open(device, pass_ ? &device_idle_->device_nanoseconds : nullptr, running_->range_name.c_str());
 }
 
+void Timer::on_users_work(Accelerator& device) {
+  running_->users_device = &device;
+  on_work(device);
+}
+
+// A wait or set-up has closed the span, and the user's next launch will not be announced.
+void Timer::resume_users_work() {
+  if (running_->users_device != nullptr) on_work(*running_->users_device);
+}
+
 void Timer::begin_wait() noexcept { switch_to(running_); }
 
 void Timer::end_wait() noexcept {
@@ -36,6 +46,7 @@ void Timer::end_wait() noexcept {
   switch_to(waiter);
   waiter->wait_ticks += waiting.ticks;
   wait_ticks_ += waiting.ticks;
+  resume_users_work();
 }
 
 void Timer::begin_setup() {
@@ -50,7 +61,9 @@ void Timer::begin_setup() {
 }
 
 void Timer::end_setup() noexcept {
-  if (--setup_depth_ == 0 && before_setup_ != nullptr) switch_to(std::exchange(before_setup_, nullptr));
+  if (--setup_depth_ > 0 || before_setup_ == nullptr) return;
+  switch_to(std::exchange(before_setup_, nullptr));
+  resume_users_work();
 }
 
 }  // namespace tapewatch::detail

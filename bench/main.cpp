@@ -64,8 +64,9 @@ struct Measurement {
 Measurement measure(const char* worker, const Entry& entry, const std::string& variant, tapewatch::Device device,
                     const char* length = "3 500") {
   setenv("BENCH_WORKER", worker, 1);  // so that the shell takes the path as it is
-  const std::string command =
-      fmt::format("\"$BENCH_WORKER\" {} {} {} {} {}", entry.name, entry.size, variant, length, device.str());
+  // cuDNN's search can take minutes on a shape that it is bad at.
+  const std::string command = fmt::format("{}\"$BENCH_WORKER\" {} {} {} {} {}", device.is_cuda() ? "timeout 40 " : "",
+                                          entry.name, entry.size, variant, length, device.str());
   FILE* pipe = popen(command.c_str(), "r");
   if (pipe == nullptr) throw std::runtime_error(fmt::format("cannot start {}", worker));
   std::string output(256, '\0');
@@ -90,8 +91,12 @@ struct Peer {
 std::optional<Peer> fastest_peer(const Entry& entry, tapewatch::Device device) {
   std::optional<Peer> fastest;
   for (const std::string& variant : entry.peer_variants) {
-    const Measurement found = measure(kPeerWorker, entry, variant, device);
-    if (!fastest || found.ms < fastest->first.ms) fastest = {variant, found};
+    try {
+      const Measurement found = measure(kPeerWorker, entry, variant, device);
+      if (!fastest || found.ms < fastest->first.ms) fastest = {variant, found};
+    } catch (const std::runtime_error&) {
+      fmt::print("libtorch failed or ran out of time on {}:{}, {}\n", entry.name, entry.size, variant);
+    }
   }
   return fastest;
 }

@@ -41,14 +41,15 @@ endfunction()
 find_package(CUDAToolkit QUIET)
 tapewatch_find_cuda(cuda_problem)
 
-# nvcc refuses host compilers that are newer than itself, and AUTO must not fail for that.
+# nvcc refuses host compilers that are newer than itself and cards that are too old, and AUTO must not fail for that.
 if(NOT cuda_problem AND tapewatch_cuda_mode STREQUAL "AUTO" AND NOT TAPEWATCH_NVCC_WORKS)
-  execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -x cu -c /dev/null
-                          -o ${PROJECT_BINARY_DIR}/nvcc_check.o RESULT_VARIABLE nvcc_status OUTPUT_QUIET ERROR_QUIET)
+  execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -arch=native -x cu
+                          -c /dev/null -o ${PROJECT_BINARY_DIR}/nvcc_check.o
+                  RESULT_VARIABLE nvcc_status OUTPUT_QUIET ERROR_QUIET)
   if(nvcc_status EQUAL 0)
     set(TAPEWATCH_NVCC_WORKS TRUE CACHE INTERNAL "")
   else()
-    set(cuda_problem "nvcc does not work with ${CMAKE_CXX_COMPILER}; -DTAPEWATCH_CUDA=ON shows why")
+    set(cuda_problem "nvcc does not work with ${CMAKE_CXX_COMPILER} or with this GPU; -DTAPEWATCH_CUDA=ON shows why")
   endif()
 endif()
 

@@ -39,7 +39,7 @@ void synchronize(int index, CallSite site) {
 Stream stream(int index, CallSite site) {
   const Frame frame("cuda::stream", site);
   Accelerator& device = device_at(index);
-  announce_work(&device);  // the caller is about to launch something
+  announce_users_work(&device);
   return device.stream();
 }
 

@@ -10,6 +10,7 @@ class Accelerator;
 class DeviceWatcher {
  public:
   virtual void on_work(Accelerator& device) = 0;
+  virtual void on_users_work(Accelerator& device) = 0;
   virtual void begin_wait() noexcept = 0;
   virtual void end_wait() noexcept = 0;
   // These may nest.
@@ -22,9 +23,14 @@ class DeviceWatcher {
 
 inline bool is_timed() { return thread_state.watcher != nullptr; }
 
-// Before work is queued. `device` may be null.
-inline void announce_work(Accelerator* device) {
-  if (is_timed() && device != nullptr) thread_state.watcher->on_work(*device);
+// Before the library queues work.
+inline void announce_work(Accelerator& device) {
+  if (is_timed()) thread_state.watcher->on_work(device);
+}
+
+// From now until its call ends, the user's code may queue work at any time. `device` may be null.
+inline void announce_users_work(Accelerator* device) {
+  if (is_timed() && device != nullptr) thread_state.watcher->on_users_work(*device);
 }
 
 template <auto kBegin, auto kEnd>

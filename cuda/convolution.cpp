@@ -173,7 +173,6 @@ const char* CudaBackend::convolve(const ConvCall& call) {
   }
   const Candidate& chosen = convolutions_->choices.at(key);
   if (const std::string refusal = try_to_run(work, convolutions_->cudnn, chosen, call); !refusal.empty()) {
-    check(cudaGetLastError(), "run cuDNN");
     fail(R"(cuDNN failed to run the plan {}: {}. cuda::Settings can force another, or "direct")", chosen.name, refusal);
   }
   return chosen.name;

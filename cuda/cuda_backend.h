@@ -91,7 +91,7 @@ class Submission {
   CudaBackend& backend() const { return backend_; }
   // Ask for it anew for each launch: that is how the timer learns of the work.
   cudaStream_t stream() const {
-    announce_work(&backend_);
+    announce_work(backend_);
     return backend_.stream_;
   }
   // True the first time that it is asked about a kernel.
@@ -107,7 +107,7 @@ class Submission {
 // Set-up, during which the device stands still or runs trials.
 class DeviceSetup {
  public:
-  explicit DeviceSetup(const Submission& work) { announce_work(&work.backend()); }
+  explicit DeviceSetup(const Submission& work) { announce_work(work.backend()); }
 
  private:
   SettingUp setting_up_;

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <optional>
 
 #include "core/layout.h"
 #include "cuda/shared_library.h"
+#include "tapewatch/error.h"
 
 namespace tapewatch::detail::gpu {
 namespace {
@@ -226,8 +228,13 @@ Plan Cudnn::plan(const Proposal& proposal) const {
 }
 
 std::string Cudnn::run(const Submission& work, const Plan& plan, const ConvCall& call) {
-  const Scratch<std::byte> workspace(work, plan.workspace_bytes);
-  void* const room = workspace.data();
+  std::optional<Scratch<std::byte>> workspace;
+  try {
+    workspace.emplace(work, plan.workspace_bytes);
+  } catch (const Error&) {
+    return fmt::format("there is no room for its workspace of {} bytes; lower workspace_bytes", plan.workspace_bytes);
+  }
+  void* const room = workspace->data();
   const std::array arrays = {call.x, call.w, call.y};
   const Descriptor pointers = describe(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
                                        {{CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, kArrayIds},

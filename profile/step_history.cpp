@@ -109,7 +109,8 @@ StepHistory::Sample StepHistory::sample() const {
     std::vector<bool> ran(labels_.size());
     for (size_t row = 0; row < ran.size(); ++row) {
       const Counts counts = result.steps[step]->row(row);
-      ran[row] = counts.calls + counts.nodes > 0;
+      // Set-up makes no kind: an optimizer's kernels load in step 2, which the median should leave out.
+      ran[row] = counts.calls + counts.nodes > 0 && labels_[row].origin.op != kSetupOp;
     }
     kinds[ran].push_back(step);
   }

@@ -37,3 +37,4 @@ awk '/^step/ { print $4 }' output | paste - expected |
 shows 'tapewatch \| cuda:0'
 shows 'block1 +conv3d weight.* direct'
 lacks '.{101}'
+lacks 'kinds|  set-up$'

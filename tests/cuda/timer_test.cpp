@@ -31,6 +31,15 @@ struct Busy : tw::autograd::Function<Busy> {
   }
 };
 
+struct BusyAfterReading : tw::autograd::Function<BusyAfterReading> {
+  static Tensor forward(AutogradContext* /*context*/, const Tensor& x) { return x.clone(); }
+  static variable_list backward(AutogradContext* /*context*/, variable_list gradients) {
+    gradients[0].sum().item();
+    spin(Busy::stream, kLong);
+    return gradients;
+  }
+};
+
 struct SlowOnHost : tw::autograd::Function<SlowOnHost> {
   static Tensor forward(AutogradContext* /*context*/, const Tensor& x) { return x.clone(); }
   static variable_list backward(AutogradContext* /*context*/, variable_list gradients) {
@@ -87,6 +96,12 @@ TEST_CASE("a copy that waits is not billed for the wait", "[timer]") {
   CHECK(file["hardware"] == tw::cuda::device_name());
   CHECK(file["wait_ms"] == report.wait_ms);
   CHECK(file["rows"][0]["host_backward_ms"] == report.rows[0].host_backward_ms);
+}
+
+TEST_CASE("a function's own kernel is on its row after a wait too", "[timer]") {
+  const Tensor x = device_leaf();
+  CHECK(is_about(row_of(profile([&] { return BusyAfterReading::apply(x).sum(); }), "BusyAfterReading").backward_ms,
+                 kLong));
 }
 
 TEST_CASE("while the host computes, the device is idle, and no kernel is billed", "[timer]") {

@@ -33,7 +33,13 @@ constexpr char kH100[] = R"({"deviceName": "NVIDIA H100", "deviceVer": 900, "dri
   "maxSharedMemoryPerBlock": 49152, "maxSharedMemoryPerBlockOptin": 232448, "reservedSharedMemoryPerBlock": 1024})";
 
 void* real_function(const char* name) {
-  static void* const library = dlopen(REAL_CUDNN_FILE, RTLD_LAZY);
+  static void* const library = [] {
+    // cuDNN would load and unload NVRTC again and again, which leaks a block each time.
+    const std::string path = REAL_CUDNN_FILE, nvrtc = fmt::format("libnvrtc.so.{}", CUDART_VERSION / 1000);
+    if (dlopen((path.substr(0, path.rfind('/') + 1) + nvrtc).c_str(), RTLD_LAZY) == nullptr)
+      dlopen(nvrtc.c_str(), RTLD_LAZY);
+    return dlopen(path.c_str(), RTLD_LAZY);
+  }();
   void* function = library != nullptr ? dlsym(library, name) : nullptr;
   if (function == nullptr) fault(fmt::format("cannot load {} from {}", name, REAL_CUDNN_FILE));
   return function;

@@ -54,6 +54,17 @@ TEST_CASE("a plan that cuDNN refuses to run gives way to the next, and the last 
               tw::conv3d(tw::ones({16, 3, 3, 3}, kDevice), tw::ones({16, 16, 3, 3, 3}, kDevice))));
 }
 
+TEST_CASE("a plan whose workspace does not fit gives way to one that needs none") {
+  const WithSettings settings({.allow_tf32 = true, .workspace_bytes = (1 << 28) + 1});
+  const Tensor x = tw::ones({2, 16, 6, 8, 8}, kDevice), w = tw::ones({16, 16, 3, 3, 3}, kDevice);
+  tw::cuda::empty_cache();
+  // Room for the result alone.
+  const size_t usual = emulator::set_memory_size(tw::cuda::memory_stats().reserved + 40'000);
+  const Tensor y = tw::conv3d(x, w);
+  emulator::set_memory_size(usual);
+  CHECK(holds(y[1][2][3][4][5], {16 * 27}));
+}
+
 // On the emulated clock, our kernels beat every plan at this size.
 TEST_CASE("timing the candidates takes the fastest") {
   const WithSettings timed({.time_candidates = true});
