@@ -1,5 +1,6 @@
 #include "autograd/backward.h"
 
+#include "autograd/hooks.h"
 #include "autograd/pruning.h"
 #include "autograd/timer.h"
 #include "core/raw.h"
@@ -54,7 +55,14 @@ void Backward::set_region(size_t input, Layout where, Tensor values) {
   regions_.emplace_back(input, Region{where, std::move(values)});
 }
 
-bool Backward::has_views_as_targets() const { return pruning_ != nullptr && pruning_->has_views_as_targets(); }
+void Backward::set_picked(size_t input, Lines lines, Tensor positions, Tensor values) {
+  const Layout where = Layout::contiguous({lines.outer, lines.extent, lines.inner});
+  regions_.emplace_back(input, Region{where, std::move(values), std::move(positions)});
+}
+
+bool Backward::must_visit_views() const {
+  return (pruning_ != nullptr && pruning_->has_views_as_targets()) || any_view_has_listeners();
+}
 
 bool Backward::leads_to_target(const Node* node) const { return pruning_->wants(node); }
 

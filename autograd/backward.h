@@ -17,7 +17,7 @@ class Backward {
   Tensor take_grad(size_t output = 0) { return incoming_[output].take_dense(); }
   // For view nodes, whose gradient arrives as it was summed, regions and all.
   GradientSum& incoming() { return incoming_[0]; }
-  bool has_views_as_targets() const;
+  bool must_visit_views() const;
 
   // Formulas compute only the gradients that are needed.
   bool needs(size_t input) const {
@@ -44,6 +44,9 @@ class Backward {
   void set_zero(size_t input) { set_exact(input, zeros_for(input_spec(input))); }
   // A gradient that is zero outside `where`, which indexes a contiguous tensor of the input's shape.
   void set_region(size_t input, Layout where, Tensor values);
+
+  // A gradient that is zero outside the slices at `positions`. See autograd/picks.h.
+  void set_picked(size_t input, Lines lines, Tensor positions, Tensor values);
 
   // Bills what follows to a row of its own, such as "weight".
   void part(const char* name) {

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <typeinfo>
 
+#include "autograd/anomaly.h"
 #include "autograd/views.h"
 #include "core/accelerator.h"
 #include "core/device_watcher.h"
@@ -172,7 +173,7 @@ Ref<Node> FunctionCall::Active::make_node(const variable_list& returned, const v
   Ref<FunctionNode> node = Node::make<FunctionNode>(*tape.origin, {sources.size(), saved.size(), results.size()});
   std::ranges::move(edges, node->inputs().begin());
   for (size_t i = 0; i < results.size(); ++i) {
-    if (results[i].defined()) node->outputs()[i].assign(impl(results[i]));
+    if (results[i].defined()) set_result(*node, i, impl(results[i]));
   }
   for (size_t i = 0; i < saved.size(); ++i) {
     if (saved[i].defined()) node->save(i, impl(saved[i]), roles[i]);
@@ -262,6 +263,13 @@ bool AutogradContext::needs_input_grad(size_t index, CallSite site) const {
   const Running& call = running_in(this);
   if (index >= call.input_count) fail("index {} is out of range for {} tensor arguments", index, call.input_count);
   return call.pass != nullptr ? call.pass->needs(index) : needs_gradient((*call.inputs)[index]);
+}
+
+void AutogradContext::add_cost(int64_t flops, int64_t bytes, CallSite site) const {
+  const Frame frame("add_cost", site);
+  running_in(this);
+  if (flops < 0 || bytes < 0) fail("the counts must not be negative, got {} FLOPs and {} bytes", flops, bytes);
+  count_work(flops, bytes);
 }
 
 Scalar IValue::toScalar(CallSite site) const { return value_as<Scalar>(value_, "a number", site); }

@@ -1,6 +1,6 @@
 #include "autograd/gradient_sum.h"
 
-#include "autograd/record.h"
+#include "autograd/picks.h"
 #include "core/raw.h"
 
 namespace tapewatch::detail {
@@ -41,6 +41,11 @@ void GradientSum::add_to_dense(Tensor&& gradient) {
 }
 
 void GradientSum::add(Region region, const OutputSpec& spec, bool for_view) {
+  if (region.positions.defined()) {
+    const Picks picks{region.positions, {region.where.sizes[0], region.where.sizes[1], region.where.sizes[2]}};
+    dense_ = put(dense_.defined() ? std::move(dense_) : zeros_for(spec), picks, region.values, Combine::Add);
+    return;
+  }
   const int64_t elements = region.where.numel();
   const int64_t all = numel_of(spec.sizes());
   if (elements == all) {

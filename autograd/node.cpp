@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "autograd/hooks.h"
 #include "tapewatch/autograd.h"
 
 namespace tapewatch {
@@ -46,6 +47,8 @@ void Node::dispose() noexcept {
 }
 
 void Node::destroy() noexcept {
+  if (has_listeners_) [[unlikely]]
+    forget_listeners(*this);
   const size_t bytes = block_bytes(head_bytes_, {input_count_, saved_count_, output_count_});
   for (SavedTensor& entry : saved()) std::destroy_at(&entry);
   for (Edge& edge : inputs()) std::destroy_at(&edge);

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <new>
 #include <span>
 
 #include "autograd/op_call.h"
@@ -79,6 +80,8 @@ class Node : public History {
   const Origin& origin() const { return origin_; }
   // Larger than that of every input, across all threads. Never 0.
   uint64_t sequence() const { return sequence_; }
+  // No later node has a smaller one.
+  static uint64_t coming_sequence() { return next_sequence.load(std::memory_order_relaxed); }
   void renumber() { sequence_ = next_sequence.fetch_add(1, std::memory_order_relaxed); }
   std::span<Edge> inputs() {
     return {reinterpret_cast<Edge*>(reinterpret_cast<std::byte*>(this) + head_bytes_), input_count_};
@@ -91,7 +94,7 @@ class Node : public History {
   }
 
   void save(size_t slot, const TensorImpl& tensor, SavedRole role) {
-    SavedTensor& entry = saved()[slot];
+    SavedTensor& entry = *std::launder(&saved()[slot]);  // or g++ takes it for a part of the Node, and warns
     entry.layout.assign(tensor.layout, tensor.contiguous);
     entry.storage = tensor.storage;
     entry.dtype = tensor.dtype;
@@ -106,6 +109,12 @@ class Node : public History {
   void end_run(bool release) noexcept {
     if (has_saved_) return_saved(release);
   }
+
+  // See autograd/hooks.h and autograd/anomaly.h.
+  bool has_listeners() const { return has_listeners_; }
+  void set_has_listeners() { has_listeners_ = true; }
+  bool is_anomalous() const { return is_anomalous_; }
+  void set_anomalous() { is_anomalous_ = true; }
 
   void dispose() noexcept final;
 
@@ -147,7 +156,7 @@ class Node : public History {
   uint32_t output_count_, input_count_, saved_count_;
   uint16_t head_bytes_;
   Kind kind_;
-  bool has_saved_ = false;
+  bool has_saved_ : 1 = false, has_listeners_ : 1 = false, is_anomalous_ : 1 = false;
 };
 
 // See Note [Views].

@@ -21,6 +21,8 @@ struct TapeState {
   bool recording = true;
   bool may_be_timed = true;  // also until the first op has looked at TAPEWATCH_PROFILE
   bool in_pass = false;
+  bool detects_anomalies = false;
+  bool repeats_forward = false;  // in a checkpoint's second run
   uint16_t scope = 0;
 };
 

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cassert>
 
-#include "autograd/leaf.h"
+#include "autograd/anomaly.h"
+#include "autograd/hooks.h"
 #include "autograd/record.h"
 #include "autograd/timer.h"
 
@@ -60,7 +61,9 @@ Pass::~Pass() {
 void Pass::run_into_leaves(std::span<const Edge> roots, std::span<Tensor> seeds) {
   run(roots, seeds);
   for (const Pending* leaf : leaves_) static_cast<LeafNode&>(leaf->node).check_grad();
+  for (const auto& [holder, gradient] : retained_) holder->check_grad();
   bill_sums();
+  for (auto& [holder, gradient] : retained_) holder->accumulate(std::move(gradient));
   for (Pending* leaf : leaves_) {
     leaf->single.settle(leaf->node.outputs()[0]);
     static_cast<LeafNode&>(leaf->node).accumulate(leaf->single.take_dense());
@@ -120,6 +123,33 @@ void Pass::capture(Pending& pending) {
   }
 }
 
+void Pass::notify_listeners(Pending& pending) {
+  if (pruning_ != nullptr && pruning_->ends_at(&pending.node)) return;
+  tape.origin = &own_origin_;
+  settle(pending);
+  const Listeners listeners = listeners_of(pending.node);
+  for (const Hook& hook : listeners.hooks) {
+    GradientSum& sum = pending.sums[hook.output];
+    if (!sum.dense().defined()) continue;
+    if (timer_ != nullptr) {
+      Tally& row = timer_->row(hook.origin).backward;
+      ++row.runs;
+      timer_->switch_to(&row);
+    }
+    sum.add(call_hook(hook, sum.take_dense()));
+    if (timer_ != nullptr) timer_->switch_to(engine_row_);
+  }
+  for (const Retainer& retainer : listeners.retainers) {
+    const Tensor& gradient = pending.sums[retainer.output].dense();
+    if (gradient.defined() && pruning_ == nullptr) retained_.emplace_back(retainer.holder, gradient);
+  }
+}
+
+void Pass::check_for_anomalies(Node& node) const {
+  for (const auto& [input, values] : context_.dense_) check_gradient(node, values);
+  for (const auto& [input, region] : context_.regions_) check_gradient(node, region.values);
+}
+
 [[gnu::always_inline]] inline void Pass::run_node(Pending& pending) {
   Node& node = pending.node;
   tape.origin = &node.origin();
@@ -156,6 +186,8 @@ void Pass::capture(Pending& pending) {
 // An interval with any arithmetic in it goes to the sums as a whole, which saves two readings of the clock per sum.
 [[gnu::always_inline]] inline void Pass::deliver(Node& node) {
   if (timer_ != nullptr) timer_->switch_to(engine_row_);
+  if (tape.detects_anomalies) [[unlikely]]
+    check_for_anomalies(node);
   const std::span<Edge> inputs = node.inputs();
   size_t sums = context_.regions_.size();
   for (auto& [input, values] : context_.dense_) {
@@ -179,6 +211,7 @@ void Pass::capture(Pending& pending) {
 
 void Pass::run(std::span<const Edge> roots, std::span<Tensor> seeds) {
   for (size_t i = 0; i < roots.size(); ++i) {
+    if (tape.detects_anomalies && !in_pass_.previous()) check_root(*roots[i].node, seeds[i]);
     if (pruning_ == nullptr || pruning_->wants(roots[i].node.get())) sum_for(roots[i]).add(std::move(seeds[i]));
   }
   // A node is older than all that use it, so when it is the latest one waiting, its gradient is complete.
@@ -188,6 +221,8 @@ void Pass::run(std::span<const Edge> roots, std::span<Tensor> seeds) {
     ready_.pop_back();
     Node& node = pending->node;
     pending_.erase(&node);
+    if (node.has_listeners()) [[unlikely]]
+      notify_listeners(*pending);
     if (pruning_ != nullptr) {
       if (pruning_->is_target(&node)) capture(*pending);
       if (!pruning_->runs(&node)) continue;
@@ -197,6 +232,9 @@ void Pass::run(std::span<const Edge> roots, std::span<Tensor> seeds) {
     deliver(node);
   }
   tape.origin = &own_origin_;
+  for (Pending* leaf : leaves_) {
+    if (leaf->node.has_listeners()) notify_listeners(*leaf);
+  }
 }
 
 }  // namespace tapewatch::detail

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "autograd/backward.h"
+#include "autograd/leaf.h"
 #include "autograd/node_map.h"
 #include "autograd/pruning.h"
 
@@ -32,6 +33,8 @@ class Pass {
 
   // The caller's remaining work is summing gradients.
   void bill_sums();
+  // For a pass inside a node: whether the outer one was started under gradcheck.
+  void inherit_widening(bool widens) { context_.caller_widens_floats = widens; }
   void set_completed() { completed_ = true; }
 
  private:
@@ -47,6 +50,8 @@ class Pass {
   Pending* enqueue(Node& node);
   void settle(Pending& pending);
   void capture(Pending& pending);
+  void notify_listeners(Pending& pending);
+  void check_for_anomalies(Node& node) const;
   void run_node(Pending& pending);
   void deliver(Node& node);
 
@@ -66,6 +71,7 @@ class Pass {
   NodeMap<Pending*> pending_;
   pool::Vector<Ready> ready_;  // a heap
   pool::Vector<Pending*> leaves_;
+  pool::Vector<std::pair<Ref<LeafNode>, Tensor>> retained_;
   Backward context_;
 
   const Pruning* pruning_ = nullptr;

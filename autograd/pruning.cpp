@@ -4,7 +4,7 @@
 
 namespace tapewatch::detail {
 
-Pruning::Pruning(std::span<const Edge> roots, std::span<const Edge> targets) {
+Pruning::Pruning(std::span<const Edge> roots, std::span<const Edge> targets, Targets kind) : kind_(kind) {
   // Nothing older than the oldest target can lead to one, which keeps the walk short at the end of a long graph.
   uint64_t oldest = UINT64_MAX;
   for (const Edge& target : targets) {
@@ -20,7 +20,7 @@ Pruning::Pruning(std::span<const Edge> roots, std::span<const Edge> targets) {
   pool::Vector<Visit> path;
   const auto enter = [&](Node* node) {
     if (node == nullptr || node->sequence() < oldest || std::exchange(marks_[node].visited, true)) return;
-    path.push_back({node, 0});
+    if (!ends_at(node)) path.push_back({node, 0});
   };
   for (const Edge& root : roots) {
     for (enter(root.node.get()); !path.empty();) {

@@ -10,7 +10,9 @@ namespace tapewatch::detail {
 // The nodes that lie between some roots and some targets. A plain backward() needs no such walk.
 class Pruning {
  public:
-  Pruning(std::span<const Edge> roots, std::span<const Edge> targets);
+  // With EndThePass, an outer pass goes on from the targets, so this one neither runs them nor calls their hooks.
+  enum class Targets : uint8_t { AreOnTheWay, EndThePass };
+  Pruning(std::span<const Edge> roots, std::span<const Edge> targets, Targets kind = Targets::AreOnTheWay);
 
   // Whether a gradient for this node matters.
   bool wants(const Node* node) const {
@@ -21,12 +23,14 @@ class Pruning {
   bool is_target(const Node* node) const { return marks_.find(node)->target; }
   bool runs(const Node* node) const { return marks_.find(node)->runs; }
   bool reaches(const Node* target) const { return marks_.find(target)->visited; }
+  bool ends_at(const Node* node) const { return kind_ == Targets::EndThePass && is_target(node); }
   bool has_views_as_targets() const { return has_views_as_targets_; }
 
  private:
   struct Marks {
     bool visited, target, runs;
   };
+  Targets kind_;
   NodeMap<Marks> marks_;
   bool has_views_as_targets_ = false;
 };

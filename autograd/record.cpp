@@ -1,5 +1,7 @@
 #include "autograd/record.h"
 
+#include "autograd/anomaly.h"
+
 namespace tapewatch::detail {
 namespace {
 
@@ -14,7 +16,7 @@ SavedRole role_of(const Tensor& tensor, const Tensor& result, TensorRefs inputs)
 }  // namespace
 
 void attach(Ref<Node> node, const Tensor& result, TensorRefs inputs, TensorRefs saved) {
-  node->outputs()[0].assign(impl(result));
+  set_result(*node, 0, impl(result));
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] != nullptr && inputs[i]->defined()) node->inputs()[i] = edge_of(impl(*inputs[i]));
   }

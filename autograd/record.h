@@ -42,6 +42,13 @@ class FormulaNode final : public Node {
   [[no_unique_address]] Formula formula_;
 };
 
+// The result of `compute`, for an op that is made of others and records one node of its own. It is no view.
+template <class Compute>
+Tensor unrecorded(const Compute& compute) {
+  const Override no_recording(tape.recording, false);
+  return compute().detach();
+}
+
 // Fills in a new node and makes it the history of `result`.
 void attach(Ref<Node> node, const Tensor& result, TensorRefs inputs, TensorRefs saved);
 

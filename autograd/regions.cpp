@@ -1,5 +1,6 @@
 #include "autograd/regions.h"
 
+#include "autograd/anomaly.h"
 #include "autograd/record.h"
 #include "core/raw.h"
 
@@ -12,13 +13,6 @@ Tensor region_of(const TensorImpl& whole, Layout where) {
 }
 
 Edge edge_if_recording(const Tensor& tensor) { return tape.recording ? edge_of(impl(tensor)) : Edge(); }
-
-// The same values in a contiguous tensor that has no history and is ours to change.
-Tensor owned(Tensor gradient) {  // NOLINT(performance-unnecessary-value-param): the caller gives up its share
-  const TensorImpl& given = impl(gradient);
-  if (!given.contiguous || !is_sole_owner(given)) return raw::clone(given);
-  return given.history || given.base ? alias(given, given.layout) : gradient;
-}
 
 class RegionNode : public Node {
  public:
@@ -34,7 +28,7 @@ class ViewNode final : public RegionNode {
   ViewNode() : RegionNode(Kind::View) {}
 
   void backward(Backward& pass) override {
-    const size_t input = pass.has_views_as_targets() ? 0 : inputs().size() - 1;
+    const size_t input = pass.must_visit_views() ? 0 : inputs().size() - 1;
     const Layout view = where_in(input);
     GradientSum& sum = pass.incoming();
     for (Region& region : sum.take_regions()) {
@@ -80,6 +74,12 @@ class JoinNode final : public Node {
 
 }  // namespace
 
+Tensor owned(Tensor gradient) {  // NOLINT(performance-unnecessary-value-param): the caller gives up its share
+  const TensorImpl& given = impl(gradient);
+  if (!given.contiguous || !is_sole_owner(given)) return raw::clone(given);
+  return given.history || given.base ? alias(given, given.layout) : gradient;
+}
+
 Edge viewed(const Origin& origin, Edge whole, const Layout& where, const TensorImpl& like) {
   auto* link = whole.node->kind() == Node::Kind::View ? static_cast<ViewNode*>(whole.node.get()) : nullptr;
   const auto in_start = link != nullptr ? composed(where, link->where_in(link->inputs().size() - 1)) : std::nullopt;
@@ -90,6 +90,8 @@ Edge viewed(const Origin& origin, Edge whole, const Layout& where, const TensorI
   }
   node->where.assign(where, where.is_contiguous());
   node->outputs()[0].assign(like.backend(), like.dtype, where);
+  if (tape.detects_anomalies) [[unlikely]]
+    mark_if_not_finite(*node, like);
   node->inputs()[0] = std::move(whole);
   return {std::move(node)};
 }
@@ -97,7 +99,7 @@ Edge viewed(const Origin& origin, Edge whole, const Layout& where, const TensorI
 Edge overwritten(const Origin& origin, Edge before, Edge values, const Layout& where, const TensorImpl& whole) {
   Ref<WriteNode> node = Node::make<WriteNode>(origin, {.inputs = 2});
   node->where.assign(where, where.is_contiguous());
-  node->outputs()[0].assign(whole);
+  set_result(*node, 0, whole);
   node->inputs()[0] = std::move(before);
   node->inputs()[1] = std::move(values);
   return {std::move(node)};

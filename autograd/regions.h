@@ -13,8 +13,13 @@ namespace tapewatch::detail {
 struct Region {
   Layout where;   // in a contiguous tensor; no element twice
   Tensor values;  // with the sizes of `where`
+  // If defined, the region is these picks from the whole, whose lines are the sizes of `where`. It is added on arrival.
+  Tensor positions{};
 };
 using Regions = pool::Vector<Region>;
+
+// The same values in a contiguous tensor that has no history and is ours to change.
+Tensor owned(Tensor gradient);
 
 // A copy of part of a contiguous gradient.
 Tensor read_region(const Tensor& gradient, const Layout& where);

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "autograd/hooks.h"
 #include "autograd/regions.h"
 
 namespace tapewatch::detail {
@@ -69,8 +70,8 @@ void follow_base(TensorImpl& view) {
   const std::lock_guard lock(mutex);
   if (view.base_sequence.load(std::memory_order_relaxed) == sequence) return;
   Edge edge = viewed(node_of(view.history ? view : root)->origin(), edge_of(root), within(root, view.layout), view);
-  outdated = std::move(view.history);
-  set_history(view, std::move(edge));
+  outdated = view.history;
+  replace_history(view, std::move(edge));
   view.base_sequence.store(sequence, std::memory_order_release);
 }
 
@@ -101,13 +102,13 @@ bool check_write(const Tensor& target, bool values_need_gradient) {
 
 void record_write(const Tensor& target, Edge values) {
   TensorImpl& root = contiguous_root_of(impl(target));
-  set_history(root,
-              overwritten(*tape.origin, edge_of(root), std::move(values), within(root, impl(target).layout), root));
+  replace_history(root,
+                  overwritten(*tape.origin, edge_of(root), std::move(values), within(root, impl(target).layout), root));
 }
 
 void record_update(const Tensor& target, Edge result) {
   if (impl(target).base || !impl(target).contiguous) return record_write(target, std::move(result));
-  set_history(impl(target), std::move(result));
+  replace_history(impl(target), std::move(result));
 }
 
 }  // namespace tapewatch::detail

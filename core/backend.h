@@ -89,28 +89,75 @@ struct ConvCall {
   const void* bias;  // or null; for Forward only
 };
 
-// picked[block, i, :] and table[block, index[i], :], in a contiguous table [outer, extent, inner] and a contiguous
-// [outer, count, inner]. The back end checks the indices. One that is out of range touches no memory, and is an error:
-// at once on the CPU, and on a device at the next wait that throws.
+// A contiguous array, seen as [outer, extent, inner]. A line runs along the middle dim.
+struct Lines {
+  int64_t outer, extent, inner;
+};
+
+struct LinesCall {
+  ScalarType dtype;
+  Lines lines;
+  const void* in;
+  void* out;
+  int64_t* indices;
+};
+
+// Note [Errors in data]
+// The back end checks indices and pivots, since only it can read them. An index that is out of range touches no memory.
+// The error is thrown at once on the CPU, and on a device at the next wait that throws.
+
+// Ties picked[block, i, :] to table[block, index[i], :]. Both are contiguous, and the table has these lines.
 struct LookupCall {
   ScalarType dtype;
-  int64_t outer, extent, count, inner;
+  Lines lines;
+  int64_t count;
   const int64_t* index;
   void *table, *picked;
 };
 
+enum class Combine : uint8_t { Add, Replace, Max, Min };
+
+// positions[i] += index[i] * stride. An index that is out of range leaves a position that is.
+struct LocateCall {
+  int64_t count;
+  const int64_t* index;
+  int64_t extent, stride;
+  bool wraps;  // negative indices count from the end
+  int64_t* positions;
+};
+
+// For contiguous reals [planes, D, H, W]. Each window has an element, and gets the flat position of its first maximum.
+struct WindowCall {
+  ScalarType dtype;
+  int64_t planes;
+  ConvAxis axes[3];
+  const void* in;
+  int64_t* positions;
+};
+
+// Destroys a [batch, n, n], and replaces each row of sides [batch, k, n] with the solution for it. k may be 0.
+struct SolveCall {
+  ScalarType dtype;
+  int64_t batch, n, k;
+  void *a, *sides;
+  void* determinants;    // or null
+  bool must_be_regular;  // if not, a singular matrix gives solutions that are not finite
+};
+
 inline constexpr const char* kIndexOutOfRange = "index {} is out of range for a dim of size {}";
 
-enum class Distribution : uint8_t { Uniform, Normal };
+enum class Distribution : uint8_t { Uniform, Normal, Integers };
 
-// Fills a contiguous array of reals as core/philox.h lays down, so that all devices draw the same numbers.
+// Fills a contiguous array of reals, or of int64 for Integers, as core/philox.h lays down, so that all devices draw the
+// same numbers.
 struct RandomCall {
   Distribution distribution;
-  double first, second;  // the bounds, or the mean and the deviation
-  uint64_t seed, first_block;
-  ScalarType dtype;
-  int64_t numel;
-  void* out;
+  double first = 0, second = 0;  // the bounds, or the mean and the deviation
+  int64_t low = 0, high = 0;     // the bounds for Integers
+  uint64_t seed = 0, first_block = 0;
+  ScalarType dtype = kFloat32;
+  int64_t numel = 0;
+  void* out = nullptr;
 };
 
 class Backend {
@@ -139,9 +186,25 @@ class Backend {
   virtual void sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) = 0;
   virtual void random(const RandomCall& call) = 0;
   virtual void sum(const SumCall& call) = 0;
+  // The values and indices [outer, inner] of each line's first maximum or minimum. NaN counts as both.
+  virtual void extremum(const LinesCall& call, bool largest) = 0;
+  // These two take reals and int64. The second sorts stably, with NaN as the largest, where inner is 1. It gives only
+  // indices, the first `kept` of each line.
+  virtual void running_sum(const LinesCall& call, bool backwards) = 0;
+  virtual void sort(const LinesCall& call, bool descending, int64_t kept) = 0;
+  virtual void find_window_maxima(const WindowCall& call) = 0;
+  // The coordinates of the true elements of a contiguous mask with at least one dim, in order: [count, rank].
+  virtual void list_true(const bool* mask, IntArrayRef sizes, int64_t* out) = 0;
+
+  // See Note [Errors in data].
+  virtual void locate(const LocateCall& call) = 0;
   virtual void gather(const LookupCall& call) = 0;
-  // Adds to the table, in the order of the indices.
-  virtual void scatter_add(const LookupCall& call) = 0;
+  // Into the table, in the order of the indices. `is_last`, unless null, learns which have no later equal.
+  virtual void scatter(const LookupCall& call, Combine combine, bool* is_last) = 0;
+  virtual void solve(const SolveCall& call) = 0;
+  // Replaces the lower triangles of contiguous matrices with their factors, and leaves the rest.
+  virtual void cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) = 0;
+
   // These return the name of the algorithm that they chose.
   virtual const char* product(const ProductCall& call) = 0;
   virtual const char* convolve(const ConvCall& call) = 0;

@@ -48,6 +48,12 @@ decltype(auto) visit_floating(ScalarType dtype, Visitor&& visit) {
   return dtype == kFloat32 ? visit(float{}) : visit(double{});
 }
 
+// For reals and int64.
+template <class Visitor>
+decltype(auto) visit_summable(ScalarType dtype, Visitor&& visit) {
+  return dtype == kInt64 ? visit(int64_t{}) : visit_floating(dtype, visit);
+}
+
 // One element of any dtype, in the bytes that it has in a tensor.
 struct Element {
   alignas(8) unsigned char bytes[8];

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "core/backend.h"
 #include "core/portable.h"
 
 namespace tapewatch::detail {
@@ -71,6 +72,31 @@ TW_PORTABLE RandomBlock<T> normal_block(uint64_t seed, uint64_t block, T mean, T
     result.values[i + 1] = mean + radius * std::sin(angle);
   }
   return result;
+}
+
+// In [low, high), with a bias below the range over 2^64.
+TW_PORTABLE RandomBlock<int64_t> integer_block(uint64_t seed, uint64_t block, int64_t low, int64_t high) {
+  const RandomBits bits = philox(seed, block);
+  const uint64_t range = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
+  RandomBlock<int64_t> result;
+  for (int64_t i = 0; i < RandomBlock<int64_t>::kCount; ++i) {
+    const __uint128_t fraction = uint64_t{bits.words[2 * i]} << 32 | bits.words[2 * i + 1];
+    result.values[i] = static_cast<int64_t>(static_cast<uint64_t>(fraction * range >> 64) + static_cast<uint64_t>(low));
+  }
+  return result;
+}
+
+// Block number `index` of the call's output.
+template <class T>
+TW_PORTABLE RandomBlock<T> draw_block(const RandomCall& call, int64_t index) {
+  const uint64_t block = call.first_block + static_cast<uint64_t>(index);
+  if constexpr (std::is_integral_v<T>) {
+    return integer_block(call.seed, block, call.low, call.high);
+  } else {
+    const auto first = static_cast<T>(call.first), second = static_cast<T>(call.second);
+    return call.distribution == Distribution::Uniform ? uniform_block(call.seed, block, first, second)
+                                                      : normal_block(call.seed, block, first, second);
+  }
 }
 
 }  // namespace tapewatch::detail

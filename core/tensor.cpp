@@ -44,6 +44,13 @@ void* Tensor::typed_data(ScalarType expected, CallSite site) const {
   return impl_->data();
 }
 
+void Tensor::check_access(ScalarType expected, size_t rank, CallSite site) const {
+  const Frame frame("accessor", site);
+  typed_data(expected, site);
+  if (sizes().size() != rank) fail("the tensor has shape {}, not {} dims", sizes(), rank);
+  if (!is_cpu()) fail("the tensor is on {}; call cpu() first", device());
+}
+
 Scalar Tensor::item(CallSite site) const {
   const Frame frame("item", site);
   if (checked(*this).numel != 1) fail("needs a tensor of one element, got shape {}", impl_->sizes());

@@ -56,6 +56,7 @@ struct TensorImpl final : RefCounted, pool::Allocated {
   Ref<History> history;
   uint32_t output = 0;  // which result of that node this is
   bool follows_base = false;
+  bool retains_grad = false;
   Ref<TensorImpl> base;
   std::atomic<uint64_t> base_sequence{0};
   std::unique_ptr<GradHolder> grad_holder;

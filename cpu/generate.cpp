@@ -22,18 +22,12 @@ void CpuBackend::sequence(void* out, ScalarType dtype, int64_t count, Scalar sta
 }
 
 void CpuBackend::random(const RandomCall& call) {
-  visit_floating(call.dtype, [&]<class T>(T) {
+  visit_summable(call.dtype, [&]<class T>(T) {
     constexpr int64_t kCount = RandomBlock<T>::kCount;
-    const auto first = static_cast<T>(call.first), second = static_cast<T>(call.second);
-    const int64_t parts = parts_for(call.numel);
-    parallel_for(parts, true, [&](int64_t part) {
-      const Range blocks = share_of(ceil_div(call.numel, kCount), parts, part);
+    parallel_ranges(ceil_div(call.numel, kCount), kCount, [&](Range blocks) {
       for (int64_t i = blocks.begin; i < blocks.end; ++i) {
-        const uint64_t block = call.first_block + static_cast<uint64_t>(i);
-        const RandomBlock<T> drawn = call.distribution == Distribution::Uniform
-                                         ? uniform_block(call.seed, block, first, second)
-                                         : normal_block(call.seed, block, first, second);
-        std::copy_n(drawn.values, std::min(kCount, call.numel - i * kCount), static_cast<T*>(call.out) + i * kCount);
+        std::copy_n(draw_block<T>(call, i).values, std::min(kCount, call.numel - i * kCount),
+                    static_cast<T*>(call.out) + i * kCount);
       }
     });
   });

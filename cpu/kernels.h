@@ -114,6 +114,13 @@ struct EigenKernels {
 };
 inline constexpr int64_t kEigenDepth = 256;
 
+// As the functions of these names in core/small_matrices.h.
+template <class T>
+struct FactorKernels {
+  int64_t (*eliminate)(T* a, int64_t n, T* sides, int64_t k, T& determinant);
+  int64_t (*factor_cholesky)(T* a, int64_t n);
+};
+
 template <template <class> class Kernels>
 struct ForReals {
   Kernels<float> float32;
@@ -134,6 +141,7 @@ struct InstructionSet {
   const FunctorKernels* functors;  // in the order of functors::All
   const ForReals<RealKernels>* reals;
   const ForReals<EigenKernels>* eigen;
+  const ForReals<FactorKernels>* factors;
 };
 
 }  // namespace tapewatch::detail::cpu

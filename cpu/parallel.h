@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace tapewatch::detail::cpu {
@@ -36,5 +37,12 @@ inline Range share_of(int64_t total, int64_t parts, int64_t part) {
 
 // How many parts to cut work into that gives the same result however it is cut.
 int64_t parts_for(int64_t elements);
+
+// Calls `task(range)` on ranges that make up [0, count), where an item is as much work as `cost` elements.
+template <class Task>
+void parallel_ranges(int64_t count, int64_t cost, const Task& task) {
+  const int64_t parts = std::min(count, parts_for(count * cost));
+  parallel_for(parts, true, [&](int64_t part) { task(share_of(count, parts, part)); });
+}
 
 }  // namespace tapewatch::detail::cpu

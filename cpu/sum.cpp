@@ -109,8 +109,7 @@ class Summation {
 }  // namespace
 
 void CpuBackend::sum(const SumCall& call) {
-  if (call.in.dtype == kInt64) return Summation<int64_t>(call).run();
-  visit_floating(call.in.dtype, [&]<class T>(T) { Summation<T>(call).run(); });
+  visit_summable(call.in.dtype, [&]<class T>(T) { Summation<T>(call).run(); });
 }
 
 }  // namespace tapewatch::detail::cpu

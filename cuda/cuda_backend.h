@@ -50,8 +50,16 @@ class CudaBackend final : public Accelerator {
   void sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) override;
   void random(const RandomCall& call) override;
   void sum(const SumCall& call) override;
+  void extremum(const LinesCall& call, bool largest) override;
+  void running_sum(const LinesCall& call, bool backwards) override;
+  void sort(const LinesCall& call, bool descending, int64_t kept) override;
+  void find_window_maxima(const WindowCall& call) override;
+  void list_true(const bool* mask, IntArrayRef sizes, int64_t* out) override;
+  void locate(const LocateCall& call) override;
   void gather(const LookupCall& call) override;
-  void scatter_add(const LookupCall& call) override;
+  void scatter(const LookupCall& call, Combine combine, bool* is_last) override;
+  void solve(const SolveCall& call) override;
+  void cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) override;
   const char* product(const ProductCall& call) override;
   const char* convolve(const ConvCall& call) override;
 
@@ -96,6 +104,7 @@ class Submission {
   }
   // True the first time that it is asked about a kernel.
   bool meets_first(const void* kernel) const { return backend_.loaded_kernels_.insert(kernel).second; }
+  Blas& blas() const;
   FaultReporter fault_reporter() const { return backend_.faults_.reporter(backend_.stream_); }
 
  private:

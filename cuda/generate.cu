@@ -31,11 +31,7 @@ struct Draw {
   __device__ void operator()() const {
     const int64_t start = thread_number() * kCount, left = call.numel - start;
     if (left <= 0) return;
-    const uint64_t block = call.first_block + static_cast<uint64_t>(thread_number());
-    const auto first = static_cast<T>(call.first), second = static_cast<T>(call.second);
-    const RandomBlock<T> drawn = call.distribution == Distribution::Uniform
-                                     ? uniform_block(call.seed, block, first, second)
-                                     : normal_block(call.seed, block, first, second);
+    const RandomBlock<T> drawn = draw_block<T>(call, thread_number());
     Pack<T> pack;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) pack.values[i] = drawn.values[i];
@@ -60,7 +56,7 @@ void CudaBackend::sequence(void* out, ScalarType dtype, int64_t count, Scalar st
 }
 
 void CudaBackend::random(const RandomCall& call) {
-  visit_floating(call.dtype,
+  visit_summable(call.dtype,
                  [&]<class T>(T) { launch(Submission(*this), Draw<T>{call}, ceil_div(call.numel, Draw<T>::kCount)); });
 }
 

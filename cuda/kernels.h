@@ -16,9 +16,10 @@ void find_weight_gradient_directly(const Submission& work, const ConvCall& call)
 void exclusive_scan(const Submission& work, int64_t* values, int64_t count);
 
 struct Keyed {
-  int64_t key, value;
+  uint64_t key;
+  int64_t value;
 };
-// Stable, for keys from 0 to `largest_key`. It uses both arrays, and returns the one that holds the result.
-Keyed* sort_by_key(const Submission& work, Keyed* items, Keyed* spare, int64_t count, int64_t largest_key);
+// Stable, for keys of that many bits. It uses both arrays, and returns the one that holds the result.
+Keyed* sort_by_key(const Submission& work, Keyed* items, Keyed* spare, int64_t count, int bits);
 
 }  // namespace tapewatch::detail::gpu

@@ -95,10 +95,10 @@ void exclusive_scan(const Submission& work, int64_t* values, int64_t count) {
   launch_blocks(work, ScanTile{values, count, nullptr, starts.data()}, tiles);
 }
 
-Keyed* sort_by_key(const Submission& work, Keyed* items, Keyed* spare, int64_t count, int64_t largest_key) {
+Keyed* sort_by_key(const Submission& work, Keyed* items, Keyed* spare, int64_t count, int bits) {
   const int64_t tiles = ceil_div(count, SortTile::kTile);
   const Scratch<int64_t> places(work, tiles * SortTile::kDigits);
-  for (int shift = 0; count > 1 && shift < 64 && largest_key >> shift != 0; shift += SortTile::kBits) {
+  for (int shift = 0; count > 1 && shift < bits; shift += SortTile::kBits) {
     launch_blocks(work, SortTile{items, count, shift, places.data(), nullptr}, tiles);
     exclusive_scan(work, places.data(), tiles * SortTile::kDigits);
     launch_blocks(work, SortTile{items, count, shift, places.data(), spare}, tiles);

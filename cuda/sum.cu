@@ -76,11 +76,10 @@ void add_up(const Submission& work, const In* in, const Layout& whole, DimSet re
 
 void CudaBackend::sum(const SumCall& call) {
   const Layout whole{call.sizes, IntArrayRef(call.in.strides, call.sizes.size()), 0};
-  const auto run = [&]<class T>(T) {
+  visit_summable(call.in.dtype, [&]<class T>(T) {
     add_up(Submission(*this), static_cast<const T*>(call.in.data), whole, call.reduced, call.divisor,
            static_cast<T*>(call.out));
-  };
-  call.in.dtype == kInt64 ? run(int64_t{}) : visit_floating(call.in.dtype, run);
+  });
 }
 
 }  // namespace tapewatch::detail::gpu

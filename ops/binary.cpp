@@ -100,6 +100,7 @@ TW_IN_PLACE(Scalar, mul_, Mul)
 TW_IN_PLACE(const Tensor&, div_, Div)
 TW_IN_PLACE(Scalar, div_, Div)
 TW_IN_PLACE(const Tensor&, pow_, Pow)
+TW_IN_PLACE(const Tensor&, atan2_, Atan2)
 
 Tensor pow(const Tensor& a, Scalar b, CallSite site) {
   const OpCall call("pow", site, a);
@@ -117,10 +118,16 @@ Tensor operator/(Scalar a, Operand b) { return elementwise<f::Div>("div", b.wher
 Tensor operator&(Operand a, const Tensor& b) { return on_masks<f::LogicalAnd>("operator&", a.where, a.tensor, b); }
 Tensor operator|(Operand a, const Tensor& b) { return on_masks<f::LogicalOr>("operator|", a.where, a.tensor, b); }
 Tensor operator~(Operand a) { return on_masks<f::LogicalNot>("operator~", a.where, a.tensor); }
+Tensor Tensor::operator&=(Operand other) const {
+  return copy_(Operand(*this, other.where) & other.tensor, false, other.where);
+}
+Tensor Tensor::operator|=(Operand other) const {
+  return copy_(Operand(*this, other.where) | other.tensor, false, other.where);
+}
 
 bool Tensor::equal(const Tensor& other, CallSite site) const {
   const OpCall call("equal", site, *this, other);
-  return checked(*this).sizes() == checked(other).sizes() && ne(other).sum().item<int64_t>() == 0;
+  return checked(*this).sizes() == checked(other).sizes() && eq(other).all().item<bool>();
 }
 
 bool Tensor::allclose(const Tensor& other, double rtol, double atol, bool equal_nan, CallSite site) const {
@@ -131,7 +138,7 @@ bool Tensor::allclose(const Tensor& other, double rtol, double atol, bool equal_
   const Tensor distance = (a - b).abs();
   Tensor close = (a == b) | (distance.isfinite() & (distance <= atol + rtol * b.abs()));
   if (equal_nan) close = close | (a.isnan() & b.isnan());
-  return close.sum().item<int64_t>() == close.numel();
+  return close.all().item<bool>();
 }
 
 }  // namespace tapewatch

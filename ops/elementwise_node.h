@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "autograd/anomaly.h"
 #include "autograd/record.h"
 #include "core/raw.h"
 #include "ops/elementwise.h"
@@ -68,7 +69,7 @@ class ElementwiseNode final : public Node {
 
   // A result in a view is copied too, since writes to other parts of the base would outdate it.
   [[gnu::always_inline]] void set_result(const TensorImpl& result, Needs needs) {
-    outputs()[0].assign(result);
+    detail::set_result(*this, 0, result);
     if (contains(needs.sources, kResult))
       save(places_[kResult], result.base ? impl(raw::clone(result)) : result, SavedRole::output());
   }

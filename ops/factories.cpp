@@ -94,6 +94,38 @@ Tensor full_like(const Tensor& like, Scalar value, TensorOptions options, CallSi
   return full(like.sizes(), value, options_like(like, options));
 }
 
+Tensor Tensor::new_empty(IntArrayRef sizes, TensorOptions options, CallSite site) const {
+  const OpCall call("new_empty", site);
+  return empty(sizes, options_like(*this, options));
+}
+
+Tensor Tensor::new_full(IntArrayRef sizes, Scalar value, TensorOptions options, CallSite site) const {
+  const OpCall call("new_full", site);
+  return full(sizes, value, options_like(*this, options));
+}
+
+Tensor eye(int64_t rows, int64_t columns, TensorOptions options, CallSite site) {
+  const OpCall call("eye", site);
+  return create({rows, columns}, options, default_float(), [](const Tensor& out) { out.zero_().diagonal().fill_(1); });
+}
+
+// The second half counts back from the end, which makes that exact and the whole symmetric.
+Tensor linspace(Scalar start, Scalar end, int64_t steps, TensorOptions options, CallSite site) {
+  const OpCall call("linspace", site);
+  const double low = start.toDouble(), high = end.toDouble();
+  if (!std::isfinite(high - low)) fail("needs finite bounds, got {} and {}", start, end);
+  return create({steps}, options, default_float(), [&](const Tensor& out) {
+    if (out.dtype() == kBool) fail("cannot count in bool");
+    check_fits(start, out.dtype());
+    check_fits(end, out.dtype());
+    const double step = (high - low) / static_cast<double>(std::max<int64_t>(steps - 1, 1));
+    const int64_t middle = ceil_div(steps, 2);
+    const TensorOptions exact = out.options().dtype(kFloat64);
+    out.slice(0, 0, middle).copy_(arange(middle, exact).mul_(step).add_(low));
+    out.slice(0, middle).copy_(arange(middle + 1 - steps, 1, exact).mul_(step).add_(high));
+  });
+}
+
 Tensor arange(Scalar end, TensorOptions options, CallSite site) { return arange(0, end, 1, options, site); }
 Tensor arange(Scalar start, Scalar end, TensorOptions options, CallSite site) {
   return arange(start, end, 1, options, site);

@@ -1,7 +1,7 @@
-// Slices picked by a tensor of indices. Reading them and adding to them are each other's gradient.
-#include "autograd/record.h"
+// Slices picked by a list of indices, and elements picked by a mask.
 #include "core/raw.h"
 #include "ops/operands.h"
+#include "ops/positions.h"
 
 namespace tapewatch {
 
@@ -9,83 +9,74 @@ using namespace detail;
 
 namespace {
 
-// A tensor without dims counts as one of one element.
-Dims sizes_with_a_dim(const TensorImpl& tensor) { return tensor.rank() == 0 ? Dims{1} : tensor.layout.sizes; }
+struct Slices {
+  Picks picks;
+  Dims sizes;  // of what is picked
+};
 
-Tensor checked_index(const Tensor& index, const TensorImpl& table, int dim) {
-  const TensorImpl& given = checked(index, "the index");
-  if (given.dtype != kInt64 && given.dtype != kInt32) fail("the index must be int64 or int32, got {}", given.dtype);
-  if (given.rank() > 1) fail("the index must have at most 1 dim, got shape {}", given.sizes());
-  check_same_device(table, given);
-  if (given.numel > 0 && sizes_with_a_dim(table)[dim] == 0)
-    fail("no index is in range for dim {} of shape {}", dim, table.sizes());
-  return raw::contiguous(index.to(kInt64));
+Slices slices_of(const Tensor& x, int64_t dim, const Tensor& index) {
+  const int axis = wrap_dim(dim, checked(x).rank());
+  const Tensor positions = raw::contiguous(checked_index(index, impl(x)));
+  if (index.dim() > 1) fail("the index must have at most 1 dim, got shape {}", index.sizes());
+  if (x.dim() == 0 && index.numel() != 1) fail("a tensor without dims needs 1 index, got {}", index.numel());
+  Slices slices{{positions, lines_of(x.sizes(), axis, axis + 1)}, x.sizes()};
+  if (x.dim() > 0) slices.sizes[axis] = index.numel();
+  // With nothing to move, no other kernel would look at the indices.
+  if (slices.picks.lines.outer * slices.picks.lines.inner == 0)
+    add_positions(raw::clone(impl(positions)), positions, slices.picks.lines.extent, 0, false);
+  return slices;
 }
 
-// All three are contiguous.
-LookupCall lookup_call(const TensorImpl& table, int dim, const TensorImpl& index, const TensorImpl& picked) {
-  const Dims sizes = sizes_with_a_dim(table);
-  const IntArrayRef all = sizes;
-  return {table.dtype,
-          numel_of(all.slice(0, dim)),
-          sizes[dim],
-          index.numel,
-          numel_of(all.slice(dim + 1)),
-          reinterpret_cast<const int64_t*>(index.data()),
-          table.data(),
-          picked.data()};
+// Checks the source, and scales it. Under gradcheck, `base` may be converted.
+Tensor terms_to_add(Tensor& base, const Slices& slices, const Tensor& source, Scalar alpha) {
+  if (checked(source, "the source").sizes() != slices.sizes) {
+    fail("{} indices into shape {} need a source of shape {}, got {}", slices.picks.positions.numel(), base.sizes(),
+         slices.sizes, source.sizes());
+  }
+  Tensor terms = source;
+  unify_operands({&base, &terms});
+  if (alpha.isFloatingPoint() && !base.is_floating_point() && alpha.toDouble() != static_cast<double>(alpha.toLong()))
+    fail("alpha must be an integer for {} tensors, got {}", base.dtype(), alpha);
+  if (alpha.toDouble() == 1) return terms;
+  return terms.mul(base.is_floating_point() ? alpha : Scalar(alpha.toLong())).to(base.dtype());
 }
 
 }  // namespace
 
 Tensor Tensor::index_select(int64_t dim, const Tensor& index, CallSite site) const {
   const OpCall call("index_select", site, *this, index);
-  const TensorImpl& x = checked(*this);
-  const int axis = wrap_dim(dim, x.rank());
-  const Tensor positions = checked_index(index, x, axis);
-  if (x.rank() == 0 && index.numel() != 1) fail("a tensor without dims needs 1 index, got {}", index.numel());
-  Dims sizes = x.sizes();
-  if (x.rank() > 0) sizes[axis] = index.numel();
-  Tensor out = allocate(x.backend(), x.dtype, sizes);
-  if (out.numel() > 0) {
-    x.backend().gather(lookup_call(impl(raw::contiguous(*this)), axis, impl(positions), impl(out)));
-    count_work(0, 2 * impl(out).bytes() + impl(positions).bytes());
-  }
-  if (!records(*this)) return out;
-  record(out, {this}, {&positions}, [axis](Backward& pass) {
-    pass.set(0, zeros_for(pass.input_spec(0)).index_add(axis, pass.saved(0), pass.grad()));
-  });
-  return out;
+  const Slices slices = slices_of(*this, dim, index);
+  return take(*this, slices.picks, slices.sizes);
 }
 
 Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha, CallSite site) const {
   const OpCall call("index_add", site, *this, index, source);
-  const int axis = wrap_dim(dim, checked(*this).rank());
-  const Tensor positions = checked_index(index, impl(*this), axis);
-  Dims wanted = sizes_with_a_dim(impl(*this));
-  wanted[axis] = index.numel();
-  if (checked(source, "the source").rank() != impl(*this).rank() ||
-      IntArrayRef(wanted) != sizes_with_a_dim(impl(source))) {
-    fail("{} indices into dim {} of shape {} need a source of shape {}, got {}", index.numel(), axis, sizes(), wanted,
-         source.sizes());
-  }
-  Tensor base = *this, terms = source;
-  unify_operands({&base, &terms});
-  if (alpha.isFloatingPoint() && !base.is_floating_point())
-    fail("alpha must be an integer for {} tensors, got {}", base.dtype(), alpha);
-  if (alpha.toDouble() != 1) terms = terms.mul(alpha).to(base.dtype());
+  const Slices slices = slices_of(*this, dim, index);
+  Tensor base = *this;
+  const Tensor terms = terms_to_add(base, slices, source, alpha);
+  return put(base, slices.picks, terms, Combine::Add);
+}
 
-  Tensor out = raw::clone(impl(base));
-  if (terms.numel() > 0) {
-    impl(out).backend().scatter_add(lookup_call(impl(out), axis, impl(positions), impl(raw::contiguous(terms))));
-    count_work(terms.numel(), 3 * impl(terms).bytes() + impl(positions).bytes());
-  }
-  if (!records(base, terms)) return out;
-  record(out, {&base, &terms}, {if_needed(terms, positions)}, [axis](Backward& pass) {
-    if (pass.needs(1)) pass.set(1, pass.grad().index_select(axis, pass.saved(0)));
-    if (pass.needs(0)) pass.set(0, pass.take_grad());
-  });
-  return out;
+Tensor Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha, CallSite site) const {
+  const OpCall call("index_add_", site, *this, index, source);
+  const Slices slices = slices_of(*this, dim, index);
+  Tensor base = *this;
+  put_in_place(*this, slices.picks, terms_to_add(base, slices, source, alpha).to(dtype()), Combine::Add);
+  return *this;
+}
+
+Tensor Tensor::nonzero(CallSite site) const {
+  const OpCall call("nonzero", site, *this);
+  return coordinates_of_true(checked(*this).dtype == kBool ? *this : ne(0));
+}
+
+Tensor Tensor::masked_select(const Tensor& mask, CallSite site) const {
+  const OpCall call("masked_select", site, *this, mask);
+  if (checked(mask, "the mask").dtype != kBool) fail("the mask must be bool, got {}", mask.dtype());
+  check_same_device(checked(*this), impl(mask));
+  const Dims whole = broadcast_sizes(sizes(), mask.sizes());
+  const Tensor positions = coordinates_of_true(mask.expand(whole).reshape(-1));
+  return take(sizes() == whole ? *this : expand(whole), {positions, {1, numel_of(whole), 1}}, positions.numel());
 }
 
 }  // namespace tapewatch

@@ -4,7 +4,7 @@
 #include "autograd/record.h"
 #include "core/raw.h"
 #include "ops/operands.h"
-#include "tapewatch/ops.h"
+#include "tapewatch/layers.h"
 
 namespace tapewatch {
 

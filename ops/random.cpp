@@ -1,7 +1,8 @@
+#include <algorithm>
 #include <cmath>
-#include <mutex>
 
 #include "autograd/views.h"
+#include "core/generator.h"
 #include "core/raw.h"
 #include "ops/creation.h"
 #include "tapewatch/factories.h"
@@ -12,13 +13,18 @@ using namespace detail;
 
 namespace {
 
-// One sequence for the process. Each draw reserves the blocks that it needs.
-struct Generator {
-  std::mutex mutex;
-  uint64_t seed = 0;
-  uint64_t next_block = 0;
-};
-constinit Generator generator;
+// Into a contiguous tensor that is not empty.
+void fill_randomly(const TensorImpl& to, RandomCall call) {
+  constexpr int64_t kBlockBytes = 16;
+  const RandomPosition first = reserve_random_blocks(ceil_div(to.bytes(), kBlockBytes));
+  call.seed = first.seed;
+  call.first_block = first.block;
+  call.dtype = to.dtype;
+  call.numel = to.numel;
+  call.out = to.data();
+  to.backend().random(call);
+  count_work(0, to.bytes());
+}
 
 void draw(const Tensor& target, Distribution distribution, double first, double second) {
   const TensorImpl& to = impl(target);
@@ -28,25 +34,36 @@ void draw(const Tensor& target, Distribution distribution, double first, double 
   if (distribution == Distribution::Uniform) check_fits(second - first, to.dtype);
   if (to.numel == 0) return;
   const Tensor dense = to.contiguous ? target : allocate_like(to, to.dtype);
-  RandomCall call{distribution, first, second, 0, 0, to.dtype, to.numel, impl(dense).data()};
-  {
-    constexpr int64_t kBlockBytes = 16;
-    const std::lock_guard lock(generator.mutex);
-    call.seed = generator.seed;
-    call.first_block = generator.next_block;
-    generator.next_block += static_cast<uint64_t>(ceil_div(to.bytes(), kBlockBytes));
-  }
-  to.backend().random(call);
-  count_work(0, to.bytes());
+  fill_randomly(impl(dense), {.distribution = distribution, .first = first, .second = second});
   if (!to.contiguous) raw::copy(to, impl(dense));
 }
 
 }  // namespace
 
-void manual_seed(uint64_t seed) {
-  const std::lock_guard lock(generator.mutex);
-  generator.seed = seed;
-  generator.next_block = 0;
+Tensor randint(int64_t low, int64_t high, IntArrayRef sizes, TensorOptions options, CallSite site) {
+  const OpCall call("randint", site);
+  if (low >= high) fail("needs low < high, got {} and {}", low, high);
+  return create(sizes, options, kInt64, [&](const Tensor& out) {
+    check_fits(low, out.dtype());
+    check_fits(high - 1, out.dtype());
+    if (out.numel() == 0) return;
+    const Tensor numbers = allocate_like(impl(out), kInt64);
+    fill_randomly(impl(numbers), {.distribution = Distribution::Integers, .low = low, .high = high});
+    raw::copy(impl(out), impl(numbers));
+  });
+}
+
+Tensor randint_like(const Tensor& like, int64_t low, int64_t high, TensorOptions options, CallSite site) {
+  const OpCall call("randint_like", site, like);
+  return randint(low, high, like.sizes(), options_like(like, options));
+}
+
+Tensor randperm(int64_t count, TensorOptions options, CallSite site) {
+  const OpCall call("randperm", site);
+  return create({count}, options, kInt64, [&](const Tensor& out) {
+    check_fits(std::max<int64_t>(count - 1, 0), out.dtype());
+    out.copy_(randint(INT64_MIN, INT64_MAX, {count}, out.device()).argsort());
+  });
 }
 
 Tensor rand(IntArrayRef sizes, TensorOptions options, CallSite site) {

@@ -1,21 +1,13 @@
 #include <limits>
 
-#include "autograd/record.h"
 #include "core/raw.h"
+#include "ops/reducing.h"
 
 namespace tapewatch {
 
 using namespace detail;
 
 namespace {
-
-Dims reduced_sizes(IntArrayRef sizes, DimSet dims, bool keepdim) {
-  Dims result;
-  for (int d = 0; d < rank_of(sizes); ++d) {
-    if (!contains(dims, d) || keepdim) result.push_back(contains(dims, d) ? 1 : sizes[d]);
-  }
-  return result;
-}
 
 // Of a real or int64 tensor. `sizes` is the result's shape, with or without the reduced dims.
 Tensor divided_sum(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor) {
@@ -37,17 +29,11 @@ Tensor divided_sum(const Tensor& x, DimSet dims, IntArrayRef sizes, double divis
   return out;
 }
 
-DimSet dims_to_reduce(const Tensor& x, IntArrayRef dims) {
-  const DimSet all = (1U << checked(x).rank()) - 1;
-  return dims.empty() ? all : to_dim_set(dims, impl(x).rank()) & all;
-}
-
 Tensor sum_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<ScalarType> dtype, CallSite site) {
   const OpCall call("sum", site, x);
   const DimSet reduced = dims_to_reduce(x, dims);
-  const ScalarType result = dtype.value_or(x.is_floating_point() ? x.dtype() : kInt64);
-  const Tensor terms = x.to(dtype.value_or(x.dtype())).to(is_floating(result) ? result : kInt64);
-  return divided_sum(terms, reduced, reduced_sizes(x.sizes(), reduced, keepdim), 1).to(result);
+  const Terms terms(x, dtype);
+  return divided_sum(terms.values, reduced, reduced_sizes(x.sizes(), reduced, keepdim), 1).to(terms.dtype);
 }
 
 Tensor mean_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<ScalarType> dtype, CallSite site) {
@@ -55,7 +41,7 @@ Tensor mean_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<Sc
   const DimSet reduced = dims_to_reduce(x, dims);
   const ScalarType result = dtype.value_or(x.dtype());
   if (!is_floating(result)) fail("needs a floating-point dtype, got {}; pass one, or convert with to()", result);
-  const auto terms = static_cast<double>(numel_of(reduced_sizes(x.sizes(), ~reduced, false)));
+  const auto terms = static_cast<double>(terms_of(x.sizes(), reduced));
   return divided_sum(x.to(result), reduced, reduced_sizes(x.sizes(), reduced, keepdim), terms);
 }
 

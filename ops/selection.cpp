@@ -45,6 +45,11 @@ Scalar as_element_of(const Tensor& x, Scalar value) {
   return is_floating(dtype) ? value : to_scalar(to_element(value, dtype).bytes, dtype);
 }
 
+Tensor as_element_of(const Tensor& x, const Tensor& value) {
+  if (checked(value, "the value").rank() != 0) fail("the value must have no dims, got shape {}", value.sizes());
+  return value.to(checked(x).dtype);
+}
+
 }  // namespace
 
 Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b, CallSite site) {
@@ -68,8 +73,7 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value, CallSite s
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value, CallSite site) {
   const OpCall call("masked_fill", site, x, mask);
-  if (checked(value, "the value").rank() != 0) fail("the value must have no dims, got shape {}", value.sizes());
-  return apply<functors::Where>(nullptr, mask, value.to(checked(x).dtype), x);
+  return apply<functors::Where>(nullptr, mask, as_element_of(x, value), x);
 }
 
 Tensor Tensor::masked_fill(const Tensor& mask, Scalar value, CallSite site) const {
@@ -80,6 +84,11 @@ Tensor Tensor::masked_fill(const Tensor& mask, const Tensor& value, CallSite sit
 }
 
 Tensor Tensor::masked_fill_(const Tensor& mask, Scalar value, CallSite site) const {
+  const OpCall call("masked_fill_", site, *this, mask);
+  return apply<functors::Where>(this, mask, as_element_of(*this, value), *this);
+}
+
+Tensor Tensor::masked_fill_(const Tensor& mask, const Tensor& value, CallSite site) const {
   const OpCall call("masked_fill_", site, *this, mask);
   return apply<functors::Where>(this, mask, as_element_of(*this, value), *this);
 }

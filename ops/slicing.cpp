@@ -1,8 +1,9 @@
 // Views of a part of a tensor.
+#include "ops/slicing.h"
+
 #include <algorithm>
 
 #include "autograd/views.h"
-#include "tapewatch/indexing.h"
 
 namespace tapewatch {
 
@@ -13,24 +14,6 @@ namespace {
 int dim_to_cut(const Tensor& x, int64_t dim) {
   if (checked(x).rank() == 0) fail("the tensor has no dims");
   return wrap_dim(dim, impl(x).rank());
-}
-
-// `named_dim` is what the user calls it.
-void select_in(Layout& layout, int dim, int64_t index, int named_dim) {
-  const int64_t size = layout.sizes[dim];
-  if (index < -size || index >= size) fail("index {} is out of range for dim {} of size {}", index, named_dim, size);
-  layout.offset += (index < 0 ? index + size : index) * layout.strides[dim];
-  layout.erase_dim(dim);
-}
-
-void slice_in(Layout& layout, int dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) {
-  if (step <= 0) fail("the step must be positive, got {}", step);
-  const int64_t size = layout.sizes[dim];
-  const auto clamped = [&](int64_t index) { return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size); };
-  const int64_t first = clamped(start.value_or(0));
-  layout.sizes[dim] = ceil_div(std::max<int64_t>(clamped(end.value_or(size)) - first, 0), step);
-  layout.offset += first * layout.strides[dim];
-  if (layout.sizes[dim] > 1) layout.strides[dim] *= step;
 }
 
 // Only an empty or expanded tensor can have this many, and their list alone would exhaust the memory.
@@ -48,6 +31,23 @@ std::vector<Tensor> pieces(const Tensor& x, int dim, IntArrayRef lengths) {
 }
 
 }  // namespace
+
+void detail::select_in(Layout& layout, int dim, int64_t index, int named_dim) {
+  const int64_t size = layout.sizes[dim];
+  if (index < -size || index >= size) fail("index {} is out of range for dim {} of size {}", index, named_dim, size);
+  layout.offset += (index < 0 ? index + size : index) * layout.strides[dim];
+  layout.erase_dim(dim);
+}
+
+void detail::slice_in(Layout& layout, int dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) {
+  if (step <= 0) fail("the step must be positive, got {}", step);
+  const int64_t size = layout.sizes[dim];
+  const auto clamped = [&](int64_t index) { return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size); };
+  const int64_t first = clamped(start.value_or(0));
+  layout.sizes[dim] = ceil_div(std::max<int64_t>(clamped(end.value_or(size)) - first, 0), step);
+  layout.offset += first * layout.strides[dim];
+  if (layout.sizes[dim] > 1) layout.strides[dim] *= step;
+}
 
 Tensor Tensor::select(int64_t dim, int64_t index, CallSite site) const {
   const OpCall call("select", site, *this);
@@ -93,54 +93,6 @@ Tensor Tensor::diagonal(int64_t offset, int64_t dim1, int64_t dim2, CallSite sit
     layout.add_dim(length, stride);
     return layout;
   });
-}
-
-indexing::TensorIndex::TensorIndex(const char (&dots)[4], CallSite site) : kind_(Kind::Rest) {
-  const Frame frame("index", site);
-  const std::string_view text(dots, 3);
-  if (text != "...") fail(R"(the only text that is an index is "...", got "{}")", printable(text));
-}
-
-Tensor Tensor::index(ArrayRef<indexing::TensorIndex> indices, CallSite site) const {
-  using Kind = indexing::TensorIndex::Kind;
-  const OpCall call("index", site, *this);
-  const auto count = [&](Kind kind) {
-    return static_cast<int>(std::ranges::count(indices, kind, &indexing::TensorIndex::kind_));
-  };
-  const int used = count(Kind::Position) + count(Kind::Range), rank = checked(*this).rank();
-  if (used > rank) fail("{} indices are too many for shape {}", used, impl_->sizes());
-  if (count(Kind::Rest) > 1) fail("only one Ellipsis is allowed");
-  return make_view(*this, [&](Layout layout) {
-    // New dims wait until the others are gone, or the rank could pass its limit on the way.
-    Dims new_dims;
-    int dim = 0;
-    for (const indexing::TensorIndex& item : indices) {
-      if (item.kind_ == Kind::Position) select_in(layout, dim, item.position_, dim + rank - layout.rank());
-      if (item.kind_ == Kind::Range) slice_in(layout, dim++, item.slice_.start_, item.slice_.stop_, item.slice_.step_);
-      if (item.kind_ == Kind::Rest) dim += rank - used;
-      if (item.kind_ == Kind::NewDim) new_dims.push_back(dim + new_dims.size());
-    }
-    for (const int64_t place : new_dims) {
-      layout.sizes.insert(static_cast<int>(place), 1);
-      layout.strides.insert(static_cast<int>(place), 1);
-    }
-    return layout;
-  });
-}
-
-Tensor Tensor::index_put_(ArrayRef<indexing::TensorIndex> indices, const Tensor& values, CallSite site) const {
-  const OpCall call("index_put_", site, *this, values);
-  const Tensor target = index(indices);
-  Tensor source = values;
-  while (checked(source, "the source").rank() > target.dim() && source.size(0) == 1) source = source.squeeze(0);
-  target.copy_(source);
-  return *this;
-}
-
-Tensor Tensor::index_put_(ArrayRef<indexing::TensorIndex> indices, Scalar value, CallSite site) const {
-  const OpCall call("index_put_", site, *this);
-  index(indices).fill_(value);
-  return *this;
 }
 
 std::vector<Tensor> Tensor::split(int64_t size, int64_t dim, CallSite site) const {

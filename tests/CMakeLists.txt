@@ -39,6 +39,8 @@ add_test(NAME environment COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/environment.sh $<T
 if(TAPEWATCH_BUILD_PROGRAMS)
   add_test(NAME example_volume
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/example_volume.sh $<TARGET_FILE:volume> ${CMAKE_CURRENT_SOURCE_DIR}/data)
+  add_test(NAME example_muon
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/example_muon.sh $<TARGET_FILE:muon> $<TARGET_FILE:custom_op>)
   add_test(NAME machines COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/cuda/machines.sh $<TARGET_FILE:volume> ${tapewatch_cuda_mode})
 endif()
 

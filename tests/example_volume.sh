@@ -5,11 +5,6 @@ set -euo pipefail
 source "$(dirname "$0")/shell_checks.sh"
 volume=$1 data=$2
 
-loss_halves() {
-  awk '/^step/ { last = $4; if (!first) first = $4 } END { exit !(last > 0 && last < first / 2) }' output ||
-    failure "the loss did not fall by half"
-}
-
 succeeds "$volume" --size 12 --steps 30
 loss_halves
 for row in 'stem +conv3d weight' 'block'{1,2}' +conv3d '{input,weight} 'head +conv3d '{input,weight}; do

@@ -78,12 +78,15 @@ TEST_CASE("backward releases saved tensors, and create_graph leaves no cycle") {
   CHECK(cache::statistics().in_use == in_use);
 }
 
-TEST_CASE("a node of a long chain takes under 400 bytes", "[.node_size]") {
-  constexpr size_t kNodes = 1'000'000;
+TEST_CASE("a chain of ten million nodes takes under 400 bytes each, runs backward and is freed", "[.node_size]") {
+  constexpr size_t kNodes = 10'000'000;
   const size_t reserved = pool::reserved_bytes();
   const Tensor gain = leaf({1});
   Tensor y = gain;
   for (size_t i = 0; i < kNodes; ++i) y = y * gain;
+  y.backward();
+  y.reset();
+  CHECK(holds(gain.grad(), {kNodes + 1}));
   CHECK(pool::reserved_bytes() - reserved < 400 * kNodes);
 }
 

@@ -22,6 +22,15 @@ double milliseconds(const std::function<void()>& action) {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
 }
 
+struct Costly : tw::autograd::Function<Costly> {
+  static Tensor forward(AutogradContext* /*context*/, const Tensor& x) { return x.clone(); }
+  static variable_list backward(AutogradContext* context, variable_list gradients) {
+    context->add_cost(1'000'000, 4096);
+    CHECK(FAILS("must not be negative", context->add_cost(-1, 0)));
+    return gradients;
+  }
+};
+
 // Its backward does what the test says.
 struct Slow : tw::autograd::Function<Slow> {
   static inline std::function<void()> action;
@@ -33,6 +42,14 @@ struct Slow : tw::autograd::Function<Slow> {
 };
 
 }  // namespace
+
+TEST_CASE("a function's declared cost is on its row") {
+  const tw::Profiler profiler;
+  const Tensor y = Costly::apply(leaf({1}));
+  y.backward();
+  const Row row = row_of(profiler.report(), "Costly");
+  CHECK((row.flops == 1e6 && row.bytes == 4096));
+}
 
 TEST_CASE("rows carry the user's file, line and scope") {
   const Tensor x = leaf({1, 2, 3, 4}, {2, 2});

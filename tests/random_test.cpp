@@ -25,6 +25,19 @@ TEST_CASE("a seed fixes the numbers, on every device and in every layout") {
   CHECK((draw(6, tw::empty({3, 5})) == first).sum().item<int>() == 0);
 }
 
+TEST_CASE("random integers, permutations and dropout are even") {
+  tw::manual_seed(1);
+  const auto frequencies = [](const Tensor& numbers) {
+    return tw::zeros({3}).index_add(0, numbers, tw::ones_like(numbers, tw::kFloat32)) / numbers.numel();
+  };
+  CHECK(holds(frequencies(tw::randint(-1, 2, {90'000}) + 1), Values(3, 1.0 / 3), 0.005));
+  Tensors firsts(6000);
+  std::ranges::generate(firsts, [] { return tw::randperm(3)[0]; });
+  CHECK(holds(frequencies(tw::stack(firsts)), Values(3, 1.0 / 3), 0.015));
+  const Tensor kept = tw::dropout(tw::ones({90'000}), 0.2, true);
+  CHECK(holds(tw::stack({kept.mean(), kept.max(), (kept == 0).mean(tw::kFloat32)}), {1, 1.25, 0.2}, 0.005));
+}
+
 TEST_CASE("random numbers have their distribution's moments") {
   const tw::ScalarType dtype = GENERATE(tw::kFloat32, tw::kFloat64);
   tw::manual_seed(1);

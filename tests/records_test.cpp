@@ -37,8 +37,9 @@ constexpr size_t kMostForGradcheck = 64;  // elements in all the inputs
 
 Records all_records() {
   Records all;
-  for (const auto family : {unary_records, binary_records, shape_records, creation_records, reduction_records,
-                            product_records, lookup_records}) {
+  for (const auto family :
+       {unary_records, binary_records, shape_records, creation_records, reduction_records, product_records,
+        lookup_records, statistics_records, linalg_records, window_records, training_records}) {
     std::ranges::move(family(), std::back_inserter(all));
   }
   return all;
@@ -205,9 +206,10 @@ TEST_CASE("ops refuse bad input, with the cause and the caller's line", "[record
 }
 
 TEST_CASE("every op has a record, with an empty input", "[records]") {
-  // They compute nothing, and have tests of their own.
-  std::set<std::string> covered = {"requires_grad_", "set_requires_grad", "detach",    "data",       "cpu", "cuda",
-                                   "toType",         "type_as",           "from_blob", "load_tensor"};
+  // They are no ops on the tape, and have tests of their own.
+  std::set<std::string> covered = {
+      "requires_grad_", "set_requires_grad", "detach",      "data",     "cpu",     "cuda", "toType",
+      "type_as",        "from_blob",         "load_tensor", "jacobian", "hessian", "vjp",  "jvp"};
   for (const Record& record : all_records()) {
     INFO("record " << record.name);
     CHECK(covered.insert(record.name).second);
@@ -221,7 +223,8 @@ TEST_CASE("every op has a record, with an empty input", "[records]") {
   }
 
   // What returns tensors, and what follows it in the same declaration.
-  const std::regex declaration(R"((?:\n *(?:inline )?(?:Tensor|std::vector<Tensor>)|SITE\)(?: const)?,)\s+(\w+)\()");
+  const std::regex declaration(
+      R"((?:\n *(?:inline )?(?:Tensor|ValuesAndIndices|std::vector<Tensor>)|SITE\)(?: const)?,)\s+(\w+)\()");
   std::set<std::string> declared;
   for (const auto& header : std::filesystem::directory_iterator(PUBLIC_HEADERS)) {
     const std::string text = contents_of(header.path());

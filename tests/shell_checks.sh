@@ -22,3 +22,8 @@ refuses() {
 
 shows() { grep -Eq -- "$1" "${2:-output}" || failure "expected /$1/ in ${2:-the output}"; }
 lacks() { if grep -Eq -- "$1" output; then failure "did not expect /$1/"; fi; }
+
+loss_halves() {
+  awk '/^step/ { last = $4; if (!first) first = $4 } END { exit !(last > 0 && last < first / 2) }' output ||
+    failure "the loss did not fall by half"
+}

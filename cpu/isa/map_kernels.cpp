@@ -91,6 +91,6 @@ struct Table<TypeList<Functors...>> {
 }  // namespace
 
 constinit const InstructionSet kInstructionSet = {TW_ISA_NAME, Table<functors::All>::kEntries, &kRealKernels,
-                                                  &kEigenKernels};
+                                                  &kEigenKernels, &kFactorKernels};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

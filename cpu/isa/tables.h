@@ -8,5 +8,6 @@ namespace tapewatch::detail::cpu::TW_ISA {
 extern const InstructionSet kInstructionSet;
 extern const ForReals<RealKernels> kRealKernels;
 extern const ForReals<EigenKernels> kEigenKernels;
+extern const ForReals<FactorKernels> kFactorKernels;
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

@@ -1,8 +1,6 @@
 #include "settings.h"
 
-#include <CLI/CLI.hpp>
-#include <algorithm>
-#include <cstdlib>
+#include "../command_line.h"
 
 Settings parse_settings(int argc, char** argv) {
   Settings settings;
@@ -18,17 +16,6 @@ Settings parse_settings(int argc, char** argv) {
   app.add_option("--steps", settings.steps, "Training steps")->check(CLI::Range(1, 1 << 30))->capture_default_str();
   app.add_option("--device", settings.device, "cpu, cuda or cuda:N")->capture_default_str();
   app.add_flag("--naive", settings.naive, "Make a common mistake: let the input and the target require gradients");
-  // The message repeats the arguments, which must not act on the terminal.
-  app.failure_message([](const CLI::App* /*unused*/, const CLI::Error& error) {
-    std::string text = error.what();
-    std::ranges::replace_if(
-        text, [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');
-    return "volume: " + text + "; see --help\n";
-  });
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    std::exit(app.exit(error));
-  }
+  parse_or_exit(app, argc, argv);
   return settings;
 }

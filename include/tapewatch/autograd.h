@@ -37,6 +37,24 @@ using Variable = Tensor;
 using variable_list = std::vector<Tensor>;
 using tensor_list = std::vector<Tensor>;
 
+// While it is on, this thread's backward passes throw at a NaN or an infinity in an output or a gradient, and name the
+// forward line where it arose. It has to be on during forward too. It reads every result, and waits for a device.
+struct AnomalyMode {
+  static bool is_enabled();
+  static void set_enabled(bool enabled);
+};
+
+class DetectAnomalyGuard {
+ public:
+  DetectAnomalyGuard() { AnomalyMode::set_enabled(true); }
+  ~DetectAnomalyGuard() { AnomalyMode::set_enabled(previous_); }
+  DetectAnomalyGuard(const DetectAnomalyGuard&) = delete;
+  DetectAnomalyGuard& operator=(const DetectAnomalyGuard&) = delete;
+
+ private:
+  bool previous_ = AnomalyMode::is_enabled();
+};
+
 // Adds the gradients to grad() of every leaf, or only of `inputs`. If it throws, no grad() has changed.
 // A missing gradient stands for 1 and needs a one-element output. retain_graph defaults to create_graph.
 void backward(const variable_list& outputs, const variable_list& grad_outputs = {},

@@ -37,6 +37,10 @@ Tensor full(IntArrayRef sizes, Scalar value, TensorOptions options = {}, TAPEWAT
 Tensor arange(Scalar end, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor arange(Scalar start, Scalar end, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options = {}, TAPEWATCH_SITE);
+// `steps` values from start to end, both included.
+Tensor linspace(Scalar start, Scalar end, int64_t steps, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor eye(int64_t rows, int64_t columns, TensorOptions options = {}, TAPEWATCH_SITE);
+inline Tensor eye(int64_t size, TensorOptions options = {}, TAPEWATCH_SITE) { return eye(size, size, options, site); }
 
 Tensor empty(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor zeros(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
@@ -44,6 +48,12 @@ Tensor ones(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
 // Uniform in [0, 1), and standard normal.
 Tensor rand(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor randn(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
+// Uniform in [low, high), and a random order of 0 to count - 1. Both are int64 by default.
+Tensor randint(int64_t low, int64_t high, IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
+inline Tensor randint(int64_t high, IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE) {
+  return randint(0, high, sizes, options, site);
+}
+Tensor randperm(int64_t count, TensorOptions options = {}, TAPEWATCH_SITE);
 // Restarts the process's random sequence. A program starts with seed 0.
 void manual_seed(uint64_t seed);
 
@@ -54,6 +64,10 @@ Tensor ones_like(const Tensor& like, TensorOptions options = {}, TAPEWATCH_SITE)
 Tensor full_like(const Tensor& like, Scalar value, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor rand_like(const Tensor& like, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor randn_like(const Tensor& like, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor randint_like(const Tensor& like, int64_t low, int64_t high, TensorOptions options = {}, TAPEWATCH_SITE);
+inline Tensor randint_like(const Tensor& like, int64_t high, TensorOptions options = {}, TAPEWATCH_SITE) {
+  return randint_like(like, 0, high, options, site);
+}
 
 // Wraps your memory without a copy. It must outlive the tensor, its views and any graph that saved them; the deleter
 // is called when the last of those is gone, and not at all if from_blob throws. Strides count elements.

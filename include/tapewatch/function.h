@@ -65,6 +65,9 @@ class AutogradContext {
   // `index` counts the tensor arguments of forward.
   bool needs_input_grad(size_t index, TAPEWATCH_SITE) const;
 
+  // In either. Adds the work of your own kernels to the report; ops count theirs themselves.
+  void add_cost(int64_t flops, int64_t bytes, TAPEWATCH_SITE) const;
+
  private:
   friend class detail::FunctionState;
   AutogradContext() = default;

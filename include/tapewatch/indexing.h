@@ -1,11 +1,17 @@
 // The items of Tensor::index: x.index({Slice(1, None), 0, Ellipsis, None}) is NumPy's x[1:, 0, ..., None].
+// With a tensor of integers or a mask among them, the result is a copy.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <type_traits>
+#include <utility>
 
 #include "tapewatch/tensor.h"
+
+namespace tapewatch::detail {
+class Selection;
+}
 
 namespace tapewatch::indexing {
 
@@ -20,7 +26,7 @@ class Slice {
       : start_(start), stop_(stop), step_(step.value_or(1)) {}
 
  private:
-  friend class tapewatch::Tensor;
+  friend class detail::Selection;
   std::optional<int64_t> start_, stop_;
   int64_t step_;
 };
@@ -34,15 +40,21 @@ class TensorIndex {
   TensorIndex(Slice slice) : kind_(Kind::Range), slice_(slice) {}
   TensorIndex(std::nullopt_t /*unused*/) : kind_(Kind::NewDim) {}
   TensorIndex(EllipsisType /*unused*/) : kind_(Kind::Rest) {}
+  TensorIndex(Tensor picker) : kind_(Kind::Picker), tensor_(std::move(picker)) {}
+  template <class Bool>
+  requires std::is_same_v<Bool, bool> TensorIndex(Bool truth) : TensorIndex(as_mask(truth)) {}
   // "...", the same as Ellipsis.
   TensorIndex(const char (&dots)[4], TAPEWATCH_SITE);
 
  private:
-  friend class tapewatch::Tensor;
-  enum class Kind : uint8_t { Position, Range, NewDim, Rest };
+  friend class detail::Selection;
+  enum class Kind : uint8_t { Position, Range, NewDim, Rest, Picker };
+  static Tensor as_mask(bool truth);
+
   Kind kind_;
   int64_t position_ = 0;
   Slice slice_;
+  Tensor tensor_;
 };
 
 }  // namespace tapewatch::indexing

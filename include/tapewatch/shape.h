@@ -1,4 +1,4 @@
-// Views, which share their input's memory, and the ops that join tensors.
+// Views, which share their input's memory, and the ops that join and rearrange tensors.
 #pragma once
 
 #include <optional>
@@ -48,13 +48,10 @@ inline Tensor clone(const Tensor& x, TAPEWATCH_SITE) { return x.clone(site); }
 Tensor cat(TensorList tensors, int64_t dim = 0, TAPEWATCH_SITE);
 Tensor stack(TensorList tensors, int64_t dim = 0, TAPEWATCH_SITE);
 
-inline Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index, TAPEWATCH_SITE) {
-  return x.index_select(dim, index, site);
-}
-// A copy of x, with alpha times slice i of the source added to its slice index[i].
-inline Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha = 1,
-                        TAPEWATCH_SITE) {
-  return x.index_add(dim, index, source, alpha, site);
-}
+inline Tensor flip(const Tensor& x, IntArrayRef dims, TAPEWATCH_SITE) { return x.flip(dims, site); }
+inline Tensor tril(const Tensor& x, int64_t diagonal = 0, TAPEWATCH_SITE) { return x.tril(diagonal, site); }
+inline Tensor triu(const Tensor& x, int64_t diagonal = 0, TAPEWATCH_SITE) { return x.triu(diagonal, site); }
+// A pair of widths for each dim, from the last one backwards. A negative width cuts.
+Tensor constant_pad_nd(const Tensor& x, IntArrayRef pad, Scalar value = 0, TAPEWATCH_SITE);
 
 }  // namespace tapewatch

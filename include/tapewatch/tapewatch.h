@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tapewatch/autograd.h"
+#include "tapewatch/checkpoint.h"
 #include "tapewatch/cuda.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/error.h"
@@ -10,9 +11,14 @@
 #include "tapewatch/gradcheck.h"
 #include "tapewatch/indexing.h"
 #include "tapewatch/io.h"
-#include "tapewatch/ops.h"
+#include "tapewatch/jacobian.h"
+#include "tapewatch/layers.h"
+#include "tapewatch/linalg.h"
+#include "tapewatch/lookup.h"
+#include "tapewatch/losses.h"
 #include "tapewatch/optim.h"
 #include "tapewatch/profiler.h"
+#include "tapewatch/reductions.h"
 #include "tapewatch/runtime.h"
 #include "tapewatch/shape.h"
 #include "tapewatch/tensor.h"

@@ -1,12 +1,16 @@
-// The tensor handle. Most methods mirror a free function in elementwise.h, shape.h or ops.h.
+// The tensor handle. Most methods mirror a free function, which has their description.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <iosfwd>
 #include <optional>
+#include <string_view>
+#include <tuple>
 #include <vector>
 
+#include "tapewatch/accessor.h"
 #include "tapewatch/array_ref.h"
 #include "tapewatch/call_site.h"
 #include "tapewatch/options.h"
@@ -15,6 +19,8 @@ namespace tapewatch {
 
 class Tensor;
 using TensorList = ArrayRef<Tensor>;
+using OptionalTensors = ArrayRef<std::optional<Tensor>>;
+using ValuesAndIndices = std::tuple<Tensor, Tensor>;
 
 namespace indexing {
 class TensorIndex;
@@ -49,6 +55,13 @@ struct Subscript {
       : index(static_cast<int64_t>(value)), where(site) {}
   int64_t index;
   CallSite where;
+};
+
+// Takes no number, so that var(0) means a dim.
+struct Truth {
+  template <class Bool>
+  requires std::is_same_v<Bool, bool> Truth(Bool given) : value(given) {}
+  bool value;
 };
 
 }  // namespace detail
@@ -111,6 +124,14 @@ class Tensor {
   T* data_ptr(TAPEWATCH_SITE) const {
     return static_cast<T*>(typed_data(detail::dtype_of<T>(), site));
   }
+  template <class T, size_t kRank>
+  TensorAccessor<T, kRank> accessor(TAPEWATCH_SITE) const& {
+    static_assert(kRank > 0, "use item() for a tensor without dims");
+    check_access(detail::dtype_of<T>(), kRank, site);
+    return {static_cast<T*>(data_ptr()), sizes().data(), strides().data()};
+  }
+  template <class T, size_t kRank>
+  void accessor() const&& = delete;  // it would outlive the tensor
   Scalar item(TAPEWATCH_SITE) const;
   template <class T>
   T item(TAPEWATCH_SITE) const {
@@ -131,6 +152,30 @@ class Tensor {
   Tensor data(TAPEWATCH_SITE) const { return detach(site); }
   void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = std::nullopt, bool create_graph = false,
                 std::optional<TensorList> inputs = std::nullopt, TAPEWATCH_SITE) const;
+  // Makes backward() fill grad() although this is no leaf.
+  void retain_grad(TAPEWATCH_SITE) const;
+  bool retains_grad(TAPEWATCH_SITE) const;
+  // The hook gets each complete gradient of this tensor, and may return one to replace it. Returns its number.
+  template <class Hook>
+  unsigned register_hook(Hook hook, TAPEWATCH_SITE) const {
+    if constexpr (std::is_void_v<decltype(hook(*this))>) {
+      return add_hook([call = std::move(hook)](const Tensor& gradient) mutable { return call(gradient), Tensor(); },
+                      site);
+    } else {
+      return add_hook(std::move(hook), site);
+    }
+  }
+  void remove_hook(unsigned number, TAPEWATCH_SITE) const;
+
+  // New tensors, with this one's dtype and device unless the options name others.
+  Tensor new_empty(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE) const;
+  Tensor new_full(IntArrayRef sizes, Scalar value, TensorOptions options = {}, TAPEWATCH_SITE) const;
+  Tensor new_zeros(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE) const {
+    return new_full(sizes, 0, options, site);
+  }
+  Tensor new_ones(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE) const {
+    return new_full(sizes, 1, options, site);
+  }
 
   // Copies and conversions. to() and contiguous() return the tensor itself when nothing has to change.
   Tensor clone(TAPEWATCH_SITE) const;
@@ -169,6 +214,7 @@ class Tensor {
   Tensor permute(IntArrayRef dims, TAPEWATCH_SITE) const;
   Tensor transpose(int64_t dim0, int64_t dim1, TAPEWATCH_SITE) const;
   Tensor t(TAPEWATCH_SITE) const;
+  Tensor mT(TAPEWATCH_SITE) const { return transpose(-2, -1, site); }
   Tensor expand(IntArrayRef sizes, TAPEWATCH_SITE) const;
   Tensor expand_as(const Tensor& other, TAPEWATCH_SITE) const { return expand(other.sizes(site), site); }
   Tensor diagonal(int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1, TAPEWATCH_SITE) const;
@@ -181,11 +227,34 @@ class Tensor {
   std::vector<Tensor> chunk(int64_t chunks, int64_t dim = 0, TAPEWATCH_SITE) const;
   std::vector<Tensor> unbind(int64_t dim = 0, TAPEWATCH_SITE) const;
 
-  // Slices picked by an index of at most one dim, which is on the tensor's device.
+  // Rearranged copies.
+  Tensor repeat(IntArrayRef repeats, TAPEWATCH_SITE) const;
+  Tensor flip(IntArrayRef dims, TAPEWATCH_SITE) const;
+  Tensor tril(int64_t diagonal = 0, TAPEWATCH_SITE) const, tril_(int64_t diagonal = 0, TAPEWATCH_SITE) const;
+  Tensor triu(int64_t diagonal = 0, TAPEWATCH_SITE) const, triu_(int64_t diagonal = 0, TAPEWATCH_SITE) const;
+
+  // By tensors of indices. What they read is a copy, so write with index_put_ and not with `x[index] = values`.
+  Tensor operator[](detail::Operand picker) const;
+  Tensor index_put(OptionalTensors indices, const Tensor& values, bool accumulate = false, TAPEWATCH_SITE) const;
+  Tensor index_put_(OptionalTensors indices, const Tensor& values, bool accumulate, TAPEWATCH_SITE) const;
   Tensor index_select(int64_t dim, const Tensor& index, TAPEWATCH_SITE) const;
   Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  Tensor index_add_(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  Tensor gather(int64_t dim, const Tensor& index, bool sparse_grad = false, TAPEWATCH_SITE) const;
+  Tensor scatter(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
+  Tensor scatter(int64_t dim, const Tensor& index, Scalar value, TAPEWATCH_SITE) const;
+  Tensor scatter_(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
+  Tensor scatter_(int64_t dim, const Tensor& index, Scalar value, TAPEWATCH_SITE) const;
+  Tensor scatter_add(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
+  Tensor scatter_add_(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
+  Tensor scatter_reduce(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
+                        bool include_self = true, TAPEWATCH_SITE) const;
+  Tensor scatter_reduce_(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
+                         bool include_self = true, TAPEWATCH_SITE) const;
+  Tensor masked_select(const Tensor& mask, TAPEWATCH_SITE) const;
+  Tensor nonzero(TAPEWATCH_SITE) const;
 
-  // Reductions and products. The initializer_list overloads keep sum({}) from meaning a dtype.
+  // Reductions. The initializer_list overloads keep sum({}) from meaning a dtype.
   Tensor sum(TAPEWATCH_SITE) const;
   Tensor sum(ScalarType dtype, TAPEWATCH_SITE) const;
   Tensor sum(OptionalIntArrayRef dims, bool keepdim = false, std::optional<ScalarType> dtype = {},
@@ -199,10 +268,47 @@ class Tensor {
               TAPEWATCH_SITE) const;
   Tensor mean(std::initializer_list<int64_t> dims, bool keepdim = false, std::optional<ScalarType> dtype = {},
               TAPEWATCH_SITE) const;
+  Tensor prod(std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
+  Tensor prod(int64_t dim, bool keepdim = false, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
+  Tensor cumsum(int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
+  Tensor cumsum_(int64_t dim, TAPEWATCH_SITE) const;
+  Tensor amax(OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) const;
+  Tensor amin(OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) const;
+  Tensor max(TAPEWATCH_SITE) const, min(TAPEWATCH_SITE) const;
+  Tensor max(const Tensor& other, TAPEWATCH_SITE) const { return maximum(other, site); }
+  Tensor min(const Tensor& other, TAPEWATCH_SITE) const { return minimum(other, site); }
+  ValuesAndIndices max(int64_t dim, bool keepdim = false, TAPEWATCH_SITE) const;
+  ValuesAndIndices min(int64_t dim, bool keepdim = false, TAPEWATCH_SITE) const;
+  Tensor argmax(std::optional<int64_t> dim = {}, bool keepdim = false, TAPEWATCH_SITE) const;
+  Tensor argmin(std::optional<int64_t> dim = {}, bool keepdim = false, TAPEWATCH_SITE) const;
+  Tensor all(OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) const;
+  Tensor any(OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) const;
+  ValuesAndIndices sort(int64_t dim = -1, bool descending = false, TAPEWATCH_SITE) const;
+  ValuesAndIndices topk(int64_t k, int64_t dim = -1, bool largest = true, bool sorted = true, TAPEWATCH_SITE) const;
+  Tensor argsort(int64_t dim = -1, bool descending = false, TAPEWATCH_SITE) const;
+  Tensor var(detail::Truth unbiased = true, TAPEWATCH_SITE) const {
+    return var(std::nullopt, unbiased.value, false, site);
+  }
+  Tensor var(OptionalIntArrayRef dims, bool unbiased = true, bool keepdim = false, TAPEWATCH_SITE) const;
+  Tensor std(detail::Truth unbiased = true, TAPEWATCH_SITE) const {
+    return std(std::nullopt, unbiased.value, false, site);
+  }
+  Tensor std(OptionalIntArrayRef dims, bool unbiased = true, bool keepdim = false, TAPEWATCH_SITE) const;
+  Tensor norm(Scalar order = 2, OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) const;
+  Tensor logsumexp(OptionalIntArrayRef dims, bool keepdim = false, TAPEWATCH_SITE) const;
+  Tensor softmax(int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
+  Tensor log_softmax(int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
+
+  // Products and linear algebra.
   Tensor matmul(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor mm(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor bmm(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor dot(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor outer(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor cross(const Tensor& other, std::optional<int64_t> dim = {}, TAPEWATCH_SITE) const;
+  Tensor inverse(TAPEWATCH_SITE) const;
+  Tensor det(TAPEWATCH_SITE) const;
+
   bool equal(const Tensor& other, TAPEWATCH_SITE) const;
   bool allclose(const Tensor& other, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false,
                 TAPEWATCH_SITE) const;
@@ -263,6 +369,7 @@ class Tensor {
   Tensor gt(const Tensor&other, TAPEWATCH_SITE) const, gt(Scalar other, TAPEWATCH_SITE) const;
   Tensor ge(const Tensor&other, TAPEWATCH_SITE) const, ge(Scalar other, TAPEWATCH_SITE) const;
   Tensor atan2(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor atan2_(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor maximum(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor minimum(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor logical_and(const Tensor& other, TAPEWATCH_SITE) const;
@@ -272,10 +379,13 @@ class Tensor {
   Tensor clamp_(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;
   Tensor clamp_min(Scalar min, TAPEWATCH_SITE) const { return clamp(min, std::nullopt, site); }
   Tensor clamp_max(Scalar max, TAPEWATCH_SITE) const { return clamp(std::nullopt, max, site); }
+  Tensor clamp_min_(Scalar min, TAPEWATCH_SITE) const { return clamp_(min, std::nullopt, site); }
+  Tensor clamp_max_(Scalar max, TAPEWATCH_SITE) const { return clamp_(std::nullopt, max, site); }
   Tensor where(const Tensor& condition, const Tensor& other, TAPEWATCH_SITE) const;
   Tensor masked_fill(const Tensor& mask, Scalar value, TAPEWATCH_SITE) const;
   Tensor masked_fill(const Tensor& mask, const Tensor& value, TAPEWATCH_SITE) const;
   Tensor masked_fill_(const Tensor& mask, Scalar value, TAPEWATCH_SITE) const;
+  Tensor masked_fill_(const Tensor& mask, const Tensor& value, TAPEWATCH_SITE) const;
 
   Tensor operator+=(detail::Operand other) const { return add_(other.tensor, 1, other.where); }
   Tensor operator+=(detail::ScalarOperand other) const { return add_(other.scalar, 1, other.where); }
@@ -285,11 +395,15 @@ class Tensor {
   Tensor operator*=(detail::ScalarOperand other) const { return mul_(other.scalar, other.where); }
   Tensor operator/=(detail::Operand other) const { return div_(other.tensor, other.where); }
   Tensor operator/=(detail::ScalarOperand other) const { return div_(other.scalar, other.where); }
+  Tensor operator&=(detail::Operand other) const;
+  Tensor operator|=(detail::Operand other) const;
 
  private:
   friend struct detail::TensorAccess;
 
   void* typed_data(ScalarType expected, CallSite site) const;
+  void check_access(ScalarType expected, size_t rank, CallSite site) const;
+  unsigned add_hook(std::function<Tensor(const Tensor&)> hook, CallSite site) const;
   int64_t integer_item(int bytes, bool is_signed, CallSite site) const;
 
   detail::TensorImpl* impl_ = nullptr;

@@ -1,15 +1,8 @@
-// Stand-ins for the functions of cuBLAS that cuda/ calls, with the rules of its documentation.
-#include <cublas_v2.h>
-
+// Stand-ins for cuBLAS's handles and matrix products, with the rules of its documentation.
 #include <algorithm>
 
-#include "tests/emulator/machine.h"
+#include "tests/emulator/cublas_handle.h"
 #include "tests/emulator/tf32.h"
-
-struct cublasContext {
-  int device;
-  cudaStream_t stream;
-};
 
 namespace emulator {
 namespace {
@@ -79,10 +72,7 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperat
                                              long long b_stride, const void* beta, void* c, cudaDataType c_type,
                                              int64_t c_leading, long long c_stride, int64_t batch,
                                              cublasComputeType_t precision, cublasGemmAlgo_t /*algorithm*/) {
-  const auto lock = lock_machine();
-  if (handle->device != current_device() || handle->device != device_of(handle->stream))
-    fault("cuBLAS is called on another device than that of its handle");
-  if (m == 0 || n == 0 || k == 0 || batch < 1 || batch > 65535) fault("some versions of cuBLAS get these sizes wrong");
+  if (m == 0 || n == 0 || k == 0) fault("some versions of cuBLAS get empty products wrong");
   const Matrices left{a, a_operation != CUBLAS_OP_N, m, k, a_leading, a_stride};
   const Matrices right{b, b_operation != CUBLAS_OP_N, k, n, b_leading, b_stride};
   const Matrices out{c, false, m, n, c_leading, c_stride};
@@ -91,7 +81,8 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperat
   const cudaDataType type = narrow ? CUDA_R_32F : CUDA_R_64F;
   if (a_type != type || b_type != type || c_type != type || (!narrow && precision != CUBLAS_COMPUTE_64F))
     return CUBLAS_STATUS_NOT_SUPPORTED;
-  (narrow ? queue_product<float> : queue_product<double>)(handle->stream, batch, left, right, out, alpha, beta, tf32);
+  (narrow ? queue_product<float> : queue_product<double>)(stream_of(handle, batch), batch, left, right, out, alpha,
+                                                          beta, tf32);
   return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -55,6 +55,10 @@ Records creation_records();
 Records reduction_records();
 Records product_records();
 Records lookup_records();
+Records statistics_records();
+Records linalg_records();
+Records window_records();
+Records training_records();
 
 // The reference of an elementwise op.
 Reference broadcast(const std::function<double(const Values&)>& element);

@@ -1,24 +1,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tests/records/record.h"
+#include "tests/records/references.h"
 
 namespace testing {
 namespace {
 
-// `kept` is the input's shape with 1 in each reduced dim.
-Case reduces(const Index& from, const Op& run, const Index& kept, const Index& sizes, bool mean = false) {
-  return {{{from}}, run, [=](const Arrays& x) {
-            Array sums = Array::generate(kept, [](const Index& /*unused*/) { return 0; });
-            for_each_index(from, [&](const Index& index) {
-              int64_t position = 0;
-              for (size_t d = 0; d < kept.size(); ++d) position = position * kept[d] + index[d] % kept[d];
-              sums.values[position] += x[0].at(index);
-            });
-            for (double& sum : sums.values)
-              sum /= mean ? static_cast<double>(x[0].values.size()) / static_cast<double>(sums.values.size()) : 1;
-            return Array{sizes, sums.values};
-          }};
+Case sums(const Index& from, const Op& run, const Index& kept, const Index& sizes, bool mean = false) {
+  return reduces(from, run, kept, sizes, mean ? mean_of : sum_of);
 }
 
 Case answers(const Index& sizes, const std::function<bool(const Tensor&)>& question, bool expected) {
@@ -36,25 +25,24 @@ Records reduction_records() {
   const Index box = {2, 3, 4};
   return {
       {"sum",
-       {reduces(box, RUN(tw::sum(x[0], x[0].dtype())), {1, 1, 1}, {}),
-        reduces(box, RUN(tw::sum(x[0], {0, -1}, true, x[0].dtype())), {1, 3, 1}, {1, 3, 1}),
-        reduces(box, RUN(x[0].sum(1).to(x[0])), {2, 1, 4}, {2, 4}),
-        reduces(box, RUN(x[0].sum({}).to(x[0])), {1, 1, 1}, {}), reduces({}, RUN(x[0].sum(0).to(x[0])), {}, {}),
-        reduces({0, 3}, RUN(x[0].sum(0).to(x[0])), {1, 3}, {3}),
-        reduces({40, 50}, RUN(x[0].sum(0).to(x[0])), {1, 50}, {50}),
-        reduces({40, 50}, RUN(x[0].sum(1).to(x[0])), {40, 1}, {40})},
+       {sums(box, RUN(tw::sum(x[0], x[0].dtype())), {1, 1, 1}, {}),
+        sums(box, RUN(tw::sum(x[0], {0, -1}, true, x[0].dtype())), {1, 3, 1}, {1, 3, 1}),
+        sums(box, RUN(x[0].sum(1).to(x[0])), {2, 1, 4}, {2, 4}), sums(box, RUN(x[0].sum({}).to(x[0])), {1, 1, 1}, {}),
+        sums({}, RUN(x[0].sum(0).to(x[0])), {}, {}), sums({0, 3}, RUN(x[0].sum(0).to(x[0])), {1, 3}, {3}),
+        sums({40, 50}, RUN(x[0].sum(0).to(x[0])), {1, 50}, {50}),
+        sums({40, 50}, RUN(x[0].sum(1).to(x[0])), {40, 1}, {40})},
        {ERROR("sum: dim 2 is out of range; expected -2 to 1", m.sum(2)), ERROR("appears twice", m.sum({1, -1}))},
        kIntegersToo},
       {"mean",
-       {reduces(box, RUN(tw::mean(x[0])), {1, 1, 1}, {}, true),
-        reduces(box, RUN(tw::mean(x[0], {0, 2})), {1, 3, 1}, {3}, true),
-        reduces(box, RUN(x[0].mean(-1, true)), {2, 3, 1}, {2, 3, 1}, true),
-        reduces({0, 3}, RUN(x[0].mean(0)), {1, 3}, {3}, true), reduces({0, 3}, RUN(x[0].mean(1)), {0, 1}, {0}, true)},
+       {sums(box, RUN(tw::mean(x[0])), {1, 1, 1}, {}, true),
+        sums(box, RUN(tw::mean(x[0], {0, 2})), {1, 3, 1}, {3}, true),
+        sums(box, RUN(x[0].mean(-1, true)), {2, 3, 1}, {2, 3, 1}, true),
+        sums({0, 3}, RUN(x[0].mean(0)), {1, 3}, {3}, true), sums({0, 3}, RUN(x[0].mean(1)), {0, 1}, {0}, true)},
        {ERROR("mean: needs a floating-point dtype, got int64", tw::arange(3).mean())}},
       {"sum_to_size",
-       {reduces(box, RUN(x[0].sum_to_size({3, 1})), {1, 3, 1}, {3, 1}),
-        reduces({1, 2}, RUN(x[0].sum_to_size({2})), {1, 2}, {2}),
-        reduces({0, 2}, RUN(x[0].sum_to_size({1, 2})), {1, 2}, {1, 2})},
+       {sums(box, RUN(x[0].sum_to_size({3, 1})), {1, 3, 1}, {3, 1}),
+        sums({1, 2}, RUN(x[0].sum_to_size({2})), {1, 2}, {2}),
+        sums({0, 2}, RUN(x[0].sum_to_size({1, 2})), {1, 2}, {1, 2})},
        {ERROR("shape [2] does not broadcast", m.sum_to_size({2}))}},
       {"equal",
        {answers(box, ASK(tw::equal(x, x.clone())), true), answers(box, ASK(x.equal(x.abs())), false),

@@ -1,14 +1,7 @@
-#include "tests/records/record.h"
+#include "tests/records/references.h"
 
 namespace testing {
 namespace {
-
-// The result has `sizes`, and its element i is element `source(i)` of the input.
-Case picks(const Index& from, const Op& run, const Index& sizes, const std::function<Index(const Index&)>& source) {
-  return {{{from}}, run, [=](const Arrays& x) {
-            return Array::generate(sizes, [&](const Index& i) { return x[0].at(source(i)); });
-          }};
-}
 
 // The same elements in the same order.
 Case keeps(const Index& from, const Op& run, const Index& sizes) {
@@ -21,8 +14,6 @@ Record shape(const std::string& name, const std::vector<Case>& cases, const std:
 
 }  // namespace
 
-#define FROM(...) []([[maybe_unused]] const Index& i) -> Index { return {__VA_ARGS__}; }
-
 Records shape_records() {
   using namespace tw::indexing;
   const Tensor m = tw::ones({2, 3}), number = tw::ones({});
@@ -33,6 +24,17 @@ Records shape_records() {
   };
   const auto stacked = [](const Arrays& x) {
     return Array::generate({2, 2, 3}, [&](const Index& i) { return x[i[1]].at({i[0], i[2]}); });
+  };
+  const auto padded = [](const Arrays& x) {
+    return Array::generate({3, 4}, [&](const Index& i) {
+      return i[0] > 0 && i[1] < 2 ? x[0].at({i[0] - 1, i[1] + 1}) : 7;
+    });
+  };
+  const auto between_diagonals = [](int64_t low, int64_t high) -> Reference {
+    return [=](const Arrays& x) {
+      return Array::generate(
+          x[0].sizes, [&](const Index& i) { return i[2] - i[1] >= low && i[2] - i[1] <= high ? x[0].at(i) : 0; });
+    };
   };
   return {
       shape(
@@ -134,6 +136,34 @@ Records shape_records() {
             {{{{{2, 3}}, {{2, 3}}}, RUN(tw::stack(x, 1)), stacked}, keeps({0}, RUN(tw::stack({x[0], x[0]})), {2, 0})},
             {ERROR("tensor 1 has shape [3, 2]", tw::stack({m, m.t()})),
              ERROR("dim 3 is out of range", tw::stack({m}, 3))}),
+      shape("mT",
+            {picks(box, RUN(x[0].mT()), {2, 4, 3}, FROM(i[0], i[2], i[1])), keeps({0, 2}, RUN(x[0].mT()), {2, 0})},
+            {ERROR("out of range", m[0].mT())}),
+      shape("repeat",
+            {picks({2, 3}, RUN(x[0].repeat({2, 1, 2})), {2, 2, 6}, FROM(i[1], i[2] % 3)),
+             keeps({2}, RUN(x[0].repeat(1)), {2}),
+             picks({2}, RUN(x[0].repeat({1, 1, 1, 1, 1, 1, 2, 2})), {1, 1, 1, 1, 1, 1, 2, 4}, FROM(i[7] % 2)),
+             keeps({0, 2}, RUN(x[0].repeat({3, 2})), {0, 4})},
+            {ERROR("needs a count for each dim", m.repeat(2)), ERROR("must not be negative", m.repeat({1, -1})),
+             ERROR("overflows", m.repeat({huge, huge}))}),
+      shape("flip",
+            {picks(box, RUN(tw::flip(x[0], {0, -1})), box, FROM(1 - i[0], i[1], 3 - i[2])),
+             keeps({0, 2}, RUN(x[0].flip({0, 1})), {0, 2})},
+            {ERROR("appears twice", m.flip({0, 0}))}),
+      shape("constant_pad_nd",
+            {{{{{2, 3}}}, RUN(tw::constant_pad_nd(x[0], {-1, 2, 1, 0}, 7)), padded},
+             keeps({0, 2}, RUN(tw::constant_pad_nd(x[0], {1, 1})), {0, 4})},
+            {ERROR("needs a pair of widths", tw::constant_pad_nd(m, {1})),
+             ERROR("cut more than there is", tw::constant_pad_nd(m, {-2, -2}))}),
+      shape("tril",
+            {{{{box}}, RUN(tw::tril(x[0], -1)), between_diagonals(-9, -1), RUN(x[0].tril_(-1))},
+             keeps({2, 2}, RUN(x[0].tril(INT64_MAX)), {2, 2}),
+             keeps({0, 2}, RUN(x[0].tril()), {0, 2})},
+            {ERROR("needs at least 2 dims", m[0].tril())}),
+      shape("triu",
+            {{{{box}}, RUN(tw::triu(x[0], 1)), between_diagonals(1, 9), RUN(x[0].triu_(1))},
+             keeps({0, 2}, RUN(x[0].triu()), {0, 2})},
+            {ERROR("needs at least 2 dims", number.triu())}),
       shape("clone", {keeps(box, RUN(tw::clone(x[0])), box), keeps({0}, RUN(x[0].clone()), {0})},
             {ERROR("undefined", Tensor().clone())}),
       shape("contiguous",

@@ -1,0 +1,58 @@
+#include "autograd/anomaly.h"
+
+#include "autograd/node_map.h"
+#include "tapewatch/autograd.h"
+
+namespace tapewatch {
+namespace detail {
+namespace {
+
+bool is_finite(const TensorImpl& values) {
+  return !is_floating(values.dtype) || alias(values, values.layout).isfinite().all().item<bool>();
+}
+
+// Throws for the earliest marked node among `last` and those that it reaches through marked ones, if there is any.
+void blame_forward(Node& last) {
+  const Node* first = last.is_anomalous() ? &last : nullptr;
+  NodeMap<bool> seen;
+  for (pool::Vector<Node*> open = {&last}; !open.empty();) {
+    Node* node = open.back();
+    open.pop_back();
+    for (const Edge& edge : node->inputs()) {
+      if (!edge.node || !edge.node->is_anomalous() || std::exchange(seen[edge.node.get()], true)) continue;
+      open.push_back(edge.node.get());
+      if (first == nullptr || edge.node->sequence() < first->sequence()) first = edge.node.get();
+    }
+  }
+  if (first == nullptr) return;
+  const UserCodeFrame boundary;
+  const Frame frame(first->origin().op, first->origin().site());
+  fail("anomaly: its result has the first NaN or infinity");
+}
+
+}  // namespace
+
+void mark_if_not_finite(Node& node, const TensorImpl& result) {
+  // A view may rebuild its node between the user's calls.
+  const Override origin(tape.origin, &node.origin());
+  if (!is_finite(result)) node.set_anomalous();
+}
+
+void check_root(Node& root, const Tensor& seed) {
+  if (root.is_anomalous()) blame_forward(root);
+  if (!is_finite(impl(seed))) fail("anomaly: the gradient that was passed in has a NaN or an infinity");
+}
+
+void check_gradient(Node& source, const Tensor& gradient) {
+  if (is_finite(impl(gradient))) return;
+  const Frame frame(source.origin().op, source.origin().site(), Frame::Kind::Backward);
+  blame_forward(source);
+  fail("anomaly: its gradient has the first NaN or infinity");
+}
+
+}  // namespace detail
+
+bool autograd::AnomalyMode::is_enabled() { return detail::tape.detects_anomalies; }
+void autograd::AnomalyMode::set_enabled(bool enabled) { detail::tape.detects_anomalies = enabled; }
+
+}  // namespace tapewatch

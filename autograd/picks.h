@@ -1,0 +1,32 @@
+// Slices picked by position, which all ops with tensors for indices come down to. Reading them and adding to them are
+// each other's derivative. As in Note [Regions], the cost is that of the slices, in backward too.
+#pragma once
+
+#include "autograd/record.h"
+
+namespace tapewatch::detail {
+
+// Sees a tensor as if it were contiguous with these lines, and picks [:, positions[i], :].
+struct Picks {
+  Tensor positions;  // contiguous int64, of any shape
+  Lines lines;
+};
+
+// The dims from `first` to before `end` make the middle one.
+inline Lines lines_of(IntArrayRef sizes, int first, int end) {
+  if (sizes.empty()) return {1, 1, 1};
+  return {numel_of(sizes.slice(0, first)), numel_of(sizes.slice(first, end - first)), numel_of(sizes.slice(end))};
+}
+
+Tensor take(const Tensor& x, const Picks& picks, IntArrayRef sizes);
+
+// `values` has an element for each picked one, in any shape, and the target's dtype and device. `combine` is Add or
+// Replace; of several values that replace one element, the last stays.
+Tensor put(Tensor base, const Picks& picks, const Tensor& values, Combine combine);
+void put_in_place(const Tensor& target, const Picks& picks, const Tensor& values, Combine combine);
+
+// Below the tape, into a contiguous target, and with any Combine.
+void scatter_into(const TensorImpl& target, const Picks& picks, const Tensor& values, Combine combine,
+                  bool* is_last = nullptr);
+
+}  // namespace tapewatch::detail

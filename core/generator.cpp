@@ -1,0 +1,44 @@
+#include "core/generator.h"
+
+#include <mutex>
+#include <utility>
+
+#include "core/frame.h"
+#include "tapewatch/factories.h"
+
+namespace tapewatch {
+namespace detail {
+namespace {
+
+constinit std::mutex mutex;
+constinit RandomPosition next_position{0, 0};
+constinit thread_local DrawLog* innermost_log = nullptr;
+
+RandomPosition reserve_through(DrawLog* log, uint64_t count) {
+  if (log != nullptr) return log->reserve(count);
+  const std::lock_guard lock(mutex);
+  return {next_position.seed, std::exchange(next_position.block, next_position.block + count)};
+}
+
+}  // namespace
+
+RandomPosition reserve_random_blocks(uint64_t count) { return reserve_through(innermost_log, count); }
+
+DrawLog::DrawLog(Positions* noted, const Positions* repeated)
+    : noted_(noted), repeated_(repeated), outer_(std::exchange(innermost_log, this)) {}
+DrawLog::~DrawLog() { innermost_log = outer_; }
+
+RandomPosition DrawLog::reserve(uint64_t count) {
+  if (noted_ != nullptr) return noted_->emplace_back(reserve_through(outer_, count));
+  if (next_ == repeated_->size()) fail("a checkpointed function draws more random numbers than in its first run");
+  return (*repeated_)[next_++];
+}
+
+}  // namespace detail
+
+void manual_seed(uint64_t seed) {
+  const std::lock_guard lock(detail::mutex);
+  detail::next_position = {seed, 0};
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,37 @@
+// The process's one random sequence. Each draw reserves the blocks that it needs; see core/philox.h.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace tapewatch::detail {
+
+struct RandomPosition {
+  uint64_t seed, block;
+};
+
+RandomPosition reserve_random_blocks(uint64_t count);
+
+// While it lives, this thread's draws are noted in a list, or repeat those in it. Other threads may draw in between.
+class DrawLog {
+ public:
+  using Positions = std::vector<RandomPosition>;
+  static DrawLog noting(Positions& into) { return {&into, nullptr}; }
+  static DrawLog repeating(const Positions& from) { return {nullptr, &from}; }
+  ~DrawLog();
+  DrawLog(const DrawLog&) = delete;
+  DrawLog& operator=(const DrawLog&) = delete;
+
+  RandomPosition reserve(uint64_t count);
+
+ private:
+  DrawLog(Positions* noted, const Positions* repeated);
+
+  Positions* noted_;
+  const Positions* repeated_;
+  size_t next_ = 0;
+  DrawLog* outer_;
+};
+
+}  // namespace tapewatch::detail

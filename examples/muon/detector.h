@@ -1,0 +1,21 @@
+// Muon tomography. Four panels record each muon's hits, two above a volume and two below. The two tracks give the point
+// where it was scattered, and the angle there says how dense the matter is.
+#pragma once
+
+#include <tapewatch/tapewatch.h>
+
+struct Experiment {
+  tapewatch::Tensor true_hits;  // [muons, 4, 3]
+  tapewatch::Tensor noise;      // the same, for a resolution of 1
+  tapewatch::Tensor centres;    // [voxels, 3]
+  tapewatch::Tensor density;    // [voxels]: the truth, from 0 to 1
+  double voxel_size;
+};
+
+// A cube of voxels, `edge` along each side, of which one half is dense.
+Experiment simulate(int64_t muons, int64_t edge, tapewatch::Device device);
+
+// The mean squared error of the density that is inferred with panels of these four resolutions.
+tapewatch::Tensor batched_error(const Experiment& experiment, const tapewatch::Tensor& resolution);
+// The same, as loops over muons and voxels.
+tapewatch::Tensor looped_error(const Experiment& experiment, const tapewatch::Tensor& resolution);

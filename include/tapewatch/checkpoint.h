@@ -1,0 +1,32 @@
+// Trading time for memory: a function's intermediate results are dropped, and computed again in backward.
+#pragma once
+
+#include <functional>
+#include <type_traits>
+#include <utility>
+
+#include "tapewatch/autograd.h"
+
+namespace tapewatch {
+
+namespace detail {
+autograd::variable_list run_checkpointed(
+    std::function<autograd::variable_list(const autograd::variable_list&)> function,
+    const autograd::variable_list& arguments, CallSite site);
+}
+
+// Returns function(arguments), which is a Tensor or a list of them. The function is kept until backward, and must then
+// do the same again; it gets the same random numbers. Tensors that it captures get their gradients too.
+template <class Function>
+auto checkpoint(Function function, const autograd::variable_list& arguments, TAPEWATCH_SITE) {
+  if constexpr (std::is_convertible_v<decltype(function(arguments)), Tensor>) {
+    auto as_list = [one = std::move(function)](const autograd::variable_list& given) mutable {
+      return autograd::variable_list{one(given)};
+    };
+    return Tensor(detail::run_checkpointed(std::move(as_list), arguments, site)[0]);
+  } else {
+    return detail::run_checkpointed(std::move(function), arguments, site);
+  }
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,64 @@
+// The ops of a network's layers: linear maps, convolution, pooling, normalisation and dropout.
+#pragma once
+
+#include <optional>
+
+#include "tapewatch/tensor.h"
+
+namespace tapewatch {
+
+// x [..., in] times the transpose of weight [out, in], plus bias [out].
+Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {}, TAPEWATCH_SITE);
+
+// In all ops on windows, x is [batch, channels, ...] or [channels, ...], and a list of one value applies to each axis.
+
+// The weight is [out, in / groups, ...].
+Tensor conv1d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {}, IntArrayRef stride = 1,
+              IntArrayRef padding = 0, IntArrayRef dilation = 1, int64_t groups = 1, TAPEWATCH_SITE);
+Tensor conv2d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {}, IntArrayRef stride = 1,
+              IntArrayRef padding = 0, IntArrayRef dilation = 1, int64_t groups = 1, TAPEWATCH_SITE);
+Tensor conv3d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {}, IntArrayRef stride = 1,
+              IntArrayRef padding = 0, IntArrayRef dilation = 1, int64_t groups = 1, TAPEWATCH_SITE);
+
+// The weight is [in, out / groups, ...].
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {},
+                        IntArrayRef stride = 1, IntArrayRef padding = 0, IntArrayRef output_padding = 0,
+                        int64_t groups = 1, IntArrayRef dilation = 1, TAPEWATCH_SITE);
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {},
+                        IntArrayRef stride = 1, IntArrayRef padding = 0, IntArrayRef output_padding = 0,
+                        int64_t groups = 1, IntArrayRef dilation = 1, TAPEWATCH_SITE);
+Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {},
+                        IntArrayRef stride = 1, IntArrayRef padding = 0, IntArrayRef output_padding = 0,
+                        int64_t groups = 1, IntArrayRef dilation = 1, TAPEWATCH_SITE);
+
+// Without a stride, it is the size of the kernel.
+Tensor max_pool1d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, IntArrayRef padding = 0,
+                  IntArrayRef dilation = 1, bool ceil_mode = false, TAPEWATCH_SITE);
+Tensor max_pool2d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, IntArrayRef padding = 0,
+                  IntArrayRef dilation = 1, bool ceil_mode = false, TAPEWATCH_SITE);
+Tensor max_pool3d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, IntArrayRef padding = 0,
+                  IntArrayRef dilation = 1, bool ceil_mode = false, TAPEWATCH_SITE);
+Tensor avg_pool1d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, IntArrayRef padding = 0,
+                  bool ceil_mode = false, bool count_include_pad = true, std::optional<int64_t> divisor = {},
+                  TAPEWATCH_SITE);
+Tensor avg_pool2d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, IntArrayRef padding = 0,
+                  bool ceil_mode = false, bool count_include_pad = true, std::optional<int64_t> divisor = {},
+                  TAPEWATCH_SITE);
+Tensor avg_pool3d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, IntArrayRef padding = 0,
+                  bool ceil_mode = false, bool count_include_pad = true, std::optional<int64_t> divisor = {},
+                  TAPEWATCH_SITE);
+
+// In training, batch_norm updates the running statistics in place, if they are given. The flags for cuDNN have no
+// effect.
+Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& weight, const std::optional<Tensor>& bias,
+                  const std::optional<Tensor>& running_mean, const std::optional<Tensor>& running_var, bool training,
+                  double momentum = 0.1, double eps = 1e-5, bool cudnn_enabled = true, TAPEWATCH_SITE);
+Tensor layer_norm(const Tensor& x, IntArrayRef shape, const std::optional<Tensor>& weight = {},
+                  const std::optional<Tensor>& bias = {}, double eps = 1e-5, bool cudnn_enable = true, TAPEWATCH_SITE);
+Tensor group_norm(const Tensor& x, int64_t groups, const std::optional<Tensor>& weight = {},
+                  const std::optional<Tensor>& bias = {}, double eps = 1e-5, bool cudnn_enabled = true, TAPEWATCH_SITE);
+
+// In training, zeroes each element with that probability, and scales the others to keep the mean.
+Tensor dropout(const Tensor& x, double probability, bool train, TAPEWATCH_SITE);
+
+}  // namespace tapewatch

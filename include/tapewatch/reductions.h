@@ -1,0 +1,121 @@
+// Reductions, sorting, and comparisons of whole tensors. No dims, or an empty list, means all of them.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+
+#include "tapewatch/tensor.h"
+
+namespace tapewatch {
+
+inline Tensor sum(const Tensor& x, TAPEWATCH_SITE) { return x.sum(site); }
+inline Tensor sum(const Tensor& x, ScalarType dtype, TAPEWATCH_SITE) { return x.sum(dtype, site); }
+inline Tensor sum(const Tensor& x, OptionalIntArrayRef dims, bool keepdim = false, std::optional<ScalarType> dtype = {},
+                  TAPEWATCH_SITE) {
+  return x.sum(dims, keepdim, dtype, site);
+}
+inline Tensor sum(const Tensor& x, std::initializer_list<int64_t> dims, bool keepdim = false,
+                  std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) {
+  return x.sum(dims, keepdim, dtype, site);
+}
+inline Tensor mean(const Tensor& x, TAPEWATCH_SITE) { return x.mean(site); }
+inline Tensor mean(const Tensor& x, ScalarType dtype, TAPEWATCH_SITE) { return x.mean(dtype, site); }
+inline Tensor mean(const Tensor& x, OptionalIntArrayRef dims, bool keepdim = false,
+                   std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) {
+  return x.mean(dims, keepdim, dtype, site);
+}
+inline Tensor mean(const Tensor& x, std::initializer_list<int64_t> dims, bool keepdim = false,
+                   std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) {
+  return x.mean(dims, keepdim, dtype, site);
+}
+
+inline Tensor prod(const Tensor& x, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) {
+  return x.prod(dtype, site);
+}
+inline Tensor prod(const Tensor& x, int64_t dim, bool keepdim = false, std::optional<ScalarType> dtype = {},
+                   TAPEWATCH_SITE) {
+  return x.prod(dim, keepdim, dtype, site);
+}
+inline Tensor cumsum(const Tensor& x, int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) {
+  return x.cumsum(dim, dtype, site);
+}
+
+// NaN is both the largest and the smallest. Equal extremes share the gradient, except where an index names the first.
+inline Tensor amax(const Tensor& x, OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) {
+  return x.amax(dims, keepdim, site);
+}
+inline Tensor max(const Tensor& x, TAPEWATCH_SITE) { return x.max(site); }
+inline ValuesAndIndices max(const Tensor& x, int64_t dim, bool keepdim = false, TAPEWATCH_SITE) {
+  return x.max(dim, keepdim, site);
+}
+inline Tensor max(const Tensor& x, const Tensor& other, TAPEWATCH_SITE) { return x.max(other, site); }
+inline Tensor argmax(const Tensor& x, std::optional<int64_t> dim = {}, bool keepdim = false, TAPEWATCH_SITE) {
+  return x.argmax(dim, keepdim, site);
+}
+inline Tensor amin(const Tensor& x, OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) {
+  return x.amin(dims, keepdim, site);
+}
+inline Tensor min(const Tensor& x, TAPEWATCH_SITE) { return x.min(site); }
+inline ValuesAndIndices min(const Tensor& x, int64_t dim, bool keepdim = false, TAPEWATCH_SITE) {
+  return x.min(dim, keepdim, site);
+}
+inline Tensor min(const Tensor& x, const Tensor& other, TAPEWATCH_SITE) { return x.min(other, site); }
+inline Tensor argmin(const Tensor& x, std::optional<int64_t> dim = {}, bool keepdim = false, TAPEWATCH_SITE) {
+  return x.argmin(dim, keepdim, site);
+}
+inline Tensor all(const Tensor& x, OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) {
+  return x.all(dims, keepdim, site);
+}
+inline Tensor any(const Tensor& x, OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) {
+  return x.any(dims, keepdim, site);
+}
+
+// Stable, with NaN as the largest.
+inline ValuesAndIndices sort(const Tensor& x, int64_t dim = -1, bool descending = false, TAPEWATCH_SITE) {
+  return x.sort(dim, descending, site);
+}
+inline Tensor argsort(const Tensor& x, int64_t dim = -1, bool descending = false, TAPEWATCH_SITE) {
+  return x.argsort(dim, descending, site);
+}
+inline ValuesAndIndices topk(const Tensor& x, int64_t k, int64_t dim = -1, bool largest = true, bool sorted = true,
+                             TAPEWATCH_SITE) {
+  return x.topk(k, dim, largest, sorted, site);
+}
+
+inline Tensor var(const Tensor& x, detail::Truth unbiased = true, TAPEWATCH_SITE) { return x.var(unbiased, site); }
+inline Tensor var(const Tensor& x, OptionalIntArrayRef dims, bool unbiased = true, bool keepdim = false,
+                  TAPEWATCH_SITE) {
+  return x.var(dims, unbiased, keepdim, site);
+}
+inline Tensor std(const Tensor& x, detail::Truth unbiased = true, TAPEWATCH_SITE) { return x.std(unbiased, site); }
+inline Tensor std(const Tensor& x, OptionalIntArrayRef dims, bool unbiased = true, bool keepdim = false,
+                  TAPEWATCH_SITE) {
+  return x.std(dims, unbiased, keepdim, site);
+}
+// Of the elements as one vector. At a zero vector the gradient is 0.
+Tensor linalg_vector_norm(const Tensor& x, Scalar order = 2, OptionalIntArrayRef dims = std::nullopt,
+                          bool keepdim = false, TAPEWATCH_SITE);
+inline Tensor norm(const Tensor& x, Scalar order = 2, OptionalIntArrayRef dims = std::nullopt, bool keepdim = false,
+                   TAPEWATCH_SITE) {
+  return x.norm(order, dims, keepdim, site);
+}
+
+inline Tensor logsumexp(const Tensor& x, OptionalIntArrayRef dims, bool keepdim = false, TAPEWATCH_SITE) {
+  return x.logsumexp(dims, keepdim, site);
+}
+inline Tensor softmax(const Tensor& x, int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) {
+  return x.softmax(dim, dtype, site);
+}
+inline Tensor log_softmax(const Tensor& x, int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) {
+  return x.log_softmax(dim, dtype, site);
+}
+
+// Same shape and same values.
+inline bool equal(const Tensor& a, const Tensor& b, TAPEWATCH_SITE) { return a.equal(b, site); }
+// |a - b| <= atol + rtol * |b| everywhere.
+inline bool allclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false,
+                     TAPEWATCH_SITE) {
+  return a.allclose(b, rtol, atol, equal_nan, site);
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,146 @@
+// Reductions that compare, and sorting.
+#include <bit>
+
+#include "autograd/picks.h"
+#include "core/raw.h"
+#include "ops/reducing.h"
+#include "tapewatch/elementwise.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+// Of shape `sizes`, and not recorded. The indices count through all the reduced dims.
+ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef sizes, bool largest) {
+  const int64_t extent = terms_of(x.sizes(), dims);
+  if (extent == 0) fail("there is no element to choose: a reduced dim of shape {} is empty", x.sizes());
+  const Tensor values = allocate(x.backend(), x.dtype, sizes), indices = allocate(x.backend(), kInt64, sizes);
+  if (x.numel == 0) return {values, indices};
+
+  // The reduced dims come together where the last of them is.
+  const int end = std::bit_width(dims);
+  Dims order;
+  for (const bool reduced : {false, true}) {
+    for (int d = 0; d < end; ++d) {
+      if (contains(dims, d) == reduced) order.push_back(d);
+    }
+  }
+  for (int d = end; d < x.rank(); ++d) order.push_back(d);
+  const Tensor lined_up = raw::contiguous(alias(x, permuted(x.layout, order)));
+  x.backend().extremum({x.dtype, lines_of(lined_up.sizes(), end - std::popcount(dims), end), lined_up.data_ptr(),
+                        values.data_ptr(), indices.data_ptr<int64_t>()},
+                       largest);
+  count_work(x.numel, x.bytes());
+  return {values, indices};
+}
+
+// Equal extremes share the gradient.
+Tensor extreme_values(const Tensor& x, IntArrayRef dims, bool keepdim, bool largest) {
+  const DimSet reduced = dims_to_reduce(x, dims);
+  Tensor out = std::get<0>(find_extrema(impl(x), reduced, reduced_sizes(x.sizes(), reduced, keepdim), largest));
+  if (!records(x)) return out;
+  record(out, {&x}, {&x, &out}, [reduced](Backward& pass) {
+    const Tensor input = pass.saved(0);
+    const Dims kept = reduced_sizes(input.sizes(), reduced, true);
+    const Tensor chosen = (input == pass.saved(1).view(kept)) | input.isnan();
+    pass.set(0, where(chosen, pass.grad().reshape(kept) / chosen.to(input.dtype()).sum_to_size(kept), 0));
+  });
+  return out;
+}
+
+// The first extreme gets the gradient.
+ValuesAndIndices extremes_along(const Tensor& x, int64_t dim, bool keepdim, bool largest) {
+  const DimSet reduced = dims_to_reduce(x, dim);
+  const Dims sizes = reduced_sizes(x.sizes(), reduced, keepdim);
+  auto [values, indices] = find_extrema(impl(x), reduced, sizes, largest);
+  if (records(x)) values = x.gather(dim, indices.view(reduced_sizes(x.sizes(), reduced, true))).view(sizes);
+  return {values, indices};
+}
+
+Tensor extreme_indices(const Tensor& x, std::optional<int64_t> dim, bool keepdim, bool largest) {
+  const DimSet reduced = dims_to_reduce(x, dim ? IntArrayRef(*dim) : IntArrayRef());
+  return std::get<1>(find_extrema(impl(x), reduced, reduced_sizes(x.sizes(), reduced, keepdim), largest));
+}
+
+Tensor truth_of(const Tensor& x, IntArrayRef dims, bool keepdim, bool of_any) {
+  const Tensor truths = checked(x).dtype == kBool ? x : x.ne(0);
+  const DimSet reduced = dims_to_reduce(x, dims);
+  const Tensor result = x.numel() > 0
+                            ? extreme_values(truths, dims, keepdim, of_any)
+                            : raw::full(impl(x).backend(), kBool, reduced_sizes(x.sizes(), reduced, keepdim), !of_any);
+  return x.dtype() == kUInt8 ? result.to(kUInt8) : result;
+}
+
+// The indices of the first `kept` along the dim; of all if that is not given.
+Tensor order_of(const Tensor& x, int64_t dim, bool descending, std::optional<int64_t> kept = {}) {
+  const int axis = wrap_dim(dim, checked(x).rank());
+  const int64_t length = x.dim() == 0 ? 1 : x.size(axis), count = kept.value_or(length);
+  if (count < 0 || count > length) fail("k must be from 0 to {}, the size of dim {}, got {}", length, axis, count);
+  if (x.dim() == 0) return raw::full(impl(x).backend(), kInt64, {}, 0);
+  const Tensor rows = raw::converted(impl(x.detach().transpose(axis, -1)), impl(x).backend(),
+                                     x.is_floating_point() ? x.dtype() : kInt64);
+  Dims sizes = rows.sizes();
+  sizes.back() = count;
+  const Tensor indices = allocate(impl(x).backend(), kInt64, sizes);
+  if (indices.numel() > 0) {
+    impl(x).backend().sort(
+        {rows.dtype(), {rows.numel() / length, length, 1}, rows.data_ptr(), nullptr, indices.data_ptr<int64_t>()},
+        descending, count);
+    count_work(0, impl(rows).bytes() + impl(indices).bytes());
+  }
+  return raw::contiguous(indices.transpose(axis, -1));
+}
+
+}  // namespace
+
+#define TW_EXTREMES(name, largest)                                                          \
+  Tensor Tensor::a##name(OptionalIntArrayRef dims, bool keepdim, CallSite site) const {     \
+    const OpCall call("a" #name, site, *this);                                              \
+    return extreme_values(*this, dims.values(), keepdim, largest);                          \
+  }                                                                                         \
+  Tensor Tensor::name(CallSite site) const {                                                \
+    const OpCall call(#name, site, *this);                                                  \
+    return extreme_values(*this, {}, false, largest);                                       \
+  }                                                                                         \
+  ValuesAndIndices Tensor::name(int64_t dim, bool keepdim, CallSite site) const {           \
+    const OpCall call(#name, site, *this);                                                  \
+    return extremes_along(*this, dim, keepdim, largest);                                    \
+  }                                                                                         \
+  Tensor Tensor::arg##name(std::optional<int64_t> dim, bool keepdim, CallSite site) const { \
+    const OpCall call("arg" #name, site, *this);                                            \
+    return extreme_indices(*this, dim, keepdim, largest);                                   \
+  }
+
+TW_EXTREMES(max, true)
+TW_EXTREMES(min, false)
+
+Tensor Tensor::all(OptionalIntArrayRef dims, bool keepdim, CallSite site) const {
+  const OpCall call("all", site, *this);
+  return truth_of(*this, dims.values(), keepdim, false);
+}
+
+Tensor Tensor::any(OptionalIntArrayRef dims, bool keepdim, CallSite site) const {
+  const OpCall call("any", site, *this);
+  return truth_of(*this, dims.values(), keepdim, true);
+}
+
+Tensor Tensor::argsort(int64_t dim, bool descending, CallSite site) const {
+  const OpCall call("argsort", site, *this);
+  return order_of(*this, dim, descending);
+}
+
+ValuesAndIndices Tensor::sort(int64_t dim, bool descending, CallSite site) const {
+  const OpCall call("sort", site, *this);
+  const Tensor indices = order_of(*this, dim, descending);
+  return {gather(dim, indices), indices};
+}
+
+ValuesAndIndices Tensor::topk(int64_t k, int64_t dim, bool largest, bool /*sorted*/, CallSite site) const {
+  const OpCall call("topk", site, *this);
+  const Tensor indices = order_of(*this, dim, largest, k);
+  return {gather(dim, indices), indices};
+}
+
+}  // namespace tapewatch

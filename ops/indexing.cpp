@@ -1,0 +1,212 @@
+// index() and index_put(). Numbers, slices and new dims make a view first; tensors then pick from that view.
+#include "tapewatch/indexing.h"
+
+#include <algorithm>
+
+#include "autograd/views.h"
+#include "core/raw.h"
+#include "ops/positions.h"
+#include "ops/slicing.h"
+#include "tapewatch/factories.h"
+
+namespace tapewatch {
+
+using namespace detail;
+using indexing::TensorIndex;
+
+namespace {
+
+bool is_mask(const Tensor& index) { return index.dtype() == kBool || index.dtype() == kUInt8; }
+
+// A tensor that picks from `span` dims of the view. Only a mask takes more than one.
+struct Picker {
+  Tensor index;
+  int dim, span;
+};
+
+}  // namespace
+
+class detail::Selection {
+ public:
+  Selection(const Tensor& x, ArrayRef<TensorIndex> indices) : items_(indices.begin(), indices.end()) {
+    const int rank = checked(x).rank();
+    int used = 0, ellipses = 0;
+    for (TensorIndex& item : items_) {
+      if (item.kind_ == Kind::Picker) simplify(item);
+      used += span_of(item);
+      ellipses += item.kind_ == Kind::Rest ? 1 : 0;
+    }
+    if (used > rank) fail("{} indices are too many for shape {}", used, x.sizes());
+    if (ellipses > 1) fail("only one Ellipsis is allowed");
+    skipped_ = rank - used;
+    const bool changes_layout = find_pickers();
+    view_ = picks() && !changes_layout ? x : make_view(x, [&](const Layout& layout) { return cut(layout); });
+    if (picks()) locate();
+  }
+
+  Tensor read() const { return picks() ? take(view_, picks_, sizes_) : view_; }
+
+  void write(Tensor values, Combine combine) const {
+    const IntArrayRef sizes = picks() ? IntArrayRef(sizes_) : view_.sizes();
+    while (checked(values, "the source").rank() > rank_of(sizes) && values.size(0) == 1) values = values.squeeze(0);
+    if (!broadcasts_to(values.sizes(), sizes))
+      fail("a source of shape {} does not broadcast to the indexed shape {}", values.sizes(), sizes);
+    if (picks()) return put_in_place(view_, picks_, values.to(view_).expand(sizes), combine);
+    combine == Combine::Add ? view_.add_(values) : view_.copy_(values);
+  }
+
+  void write(Scalar value) const {
+    if (picks()) return write(full({}, value, view_.options()), Combine::Replace);
+    view_.fill_(value);
+  }
+
+ private:
+  using Kind = TensorIndex::Kind;
+
+  bool picks() const { return !pickers_.empty(); }
+
+  // As in libtorch, an integer without dims is a number.
+  static void simplify(TensorIndex& item) {
+    const TensorImpl& index = checked(item.tensor_, "an index");
+    if (is_floating(index.dtype)) fail("a tensor that is an index must hold integers or bool, got {}", index.dtype);
+    if (index.rank() == 0 && !is_mask(item.tensor_)) item = item.tensor_.item<int64_t>();
+  }
+
+  // In the tensor.
+  static int span_of(const TensorIndex& item) {
+    if (item.kind_ == Kind::Picker) return is_mask(item.tensor_) ? impl(item.tensor_).rank() : 1;
+    return item.kind_ == Kind::Position || item.kind_ == Kind::Range ? 1 : 0;
+  }
+  // So does a mask without dims, which then picks from it.
+  static bool adds_dim(const TensorIndex& item) { return item.kind_ != Kind::Rest && span_of(item) == 0; }
+
+  // Returns whether the other items make a difference.
+  bool find_pickers() {
+    bool changes_layout = false;
+    int dim = 0;
+    for (const TensorIndex& item : items_) {
+      const int span = item.kind_ == Kind::Rest       ? skipped_
+                       : item.kind_ == Kind::Position ? 0
+                                                      : std::max(span_of(item), 1);
+      if (item.kind_ == Kind::Picker) pickers_.push_back({item.tensor_, dim, span});
+      dim += span;
+      const bool is_cut = item.slice_.start_ || item.slice_.stop_ || item.slice_.step_ != 1;
+      changes_layout = changes_layout || is_cut || item.kind_ == Kind::Position || adds_dim(item);
+    }
+    return changes_layout;
+  }
+
+  Layout cut(Layout layout) const {
+    const int rank = layout.rank();
+    // New dims wait until the others are gone, or the rank could pass its limit on the way.
+    Dims new_dims;
+    int dim = 0;
+    for (const TensorIndex& item : items_) {
+      if (item.kind_ == Kind::Position) select_in(layout, dim, item.position_, dim + rank - layout.rank());
+      if (item.kind_ == Kind::Range) slice_in(layout, dim++, item.slice_.start_, item.slice_.stop_, item.slice_.step_);
+      if (item.kind_ == Kind::Rest) dim += skipped_;
+      if (item.kind_ == Kind::Picker) dim += span_of(item);
+      if (adds_dim(item)) new_dims.push_back(dim + new_dims.size());
+    }
+    for (const int64_t place : new_dims) {
+      layout.sizes.insert(static_cast<int>(place), 1);
+      layout.strides.insert(static_cast<int>(place), 1);
+    }
+    return layout;
+  }
+
+  // As in NumPy, pickers that are apart go to the front.
+  void bring_pickers_together() {
+    const auto are_apart = [](const Picker& a, const Picker& b) { return a.dim + a.span != b.dim; };
+    if (std::ranges::adjacent_find(pickers_, are_apart) == pickers_.end()) return;
+    Dims order;
+    for (Picker& picker : pickers_) {
+      const int first = std::exchange(picker.dim, order.size());
+      for (int d = first; d < first + picker.span; ++d) order.push_back(d);
+    }
+    for (int d = 0; d < view_.dim(); ++d) {
+      if (std::ranges::count(order, d) == 0) order.push_back(d);
+    }
+    view_ = view_.permute(order);
+  }
+
+  // As int64 on the view's device, counting through all the picker's dims.
+  Tensor flat_index(const Picker& picker) const {
+    if (!picker.index.is_cpu()) check_same_device(impl(view_), impl(picker.index));
+    if (!is_mask(picker.index)) return picker.index.to(view_.device(), kInt64);
+    const IntArrayRef covered = view_.sizes().slice(picker.dim, picker.span);
+    if (sizes_with_a_dim(picker.index) != covered)
+      fail("a mask of shape {} does not match the indexed dims {}", picker.index.sizes(), covered);
+    return coordinates_of_true(picker.index.to(kBool).reshape(-1)).view(-1).to(view_.device());
+  }
+
+  void locate() {
+    bring_pickers_together();
+    Dims shape;
+    for (Picker& picker : pickers_) {
+      picker.index = flat_index(picker);
+      shape = broadcast_sizes(shape, picker.index.sizes());
+    }
+    const IntArrayRef sizes = view_.sizes();
+    const int first = pickers_.front().dim, end = pickers_.back().dim + pickers_.back().span;
+    picks_ = {raw::full(impl(view_).backend(), kInt64, shape, 0), lines_of(sizes, first, end)};
+    for (const Picker& picker : pickers_) {
+      const Lines own = lines_of(sizes.slice(0, end), picker.dim, picker.dim + picker.span);
+      add_positions(picks_.positions, picker.index, own.extent, own.inner, true);
+    }
+    sizes_ = sizes.slice(0, first);
+    for (const IntArrayRef part : {IntArrayRef(shape), sizes.slice(end)}) {
+      for (const int64_t size : part) sizes_.push_back(size);
+    }
+  }
+
+  pool::Vector<TensorIndex> items_;
+  int skipped_;  // the dims that an Ellipsis stands for
+  pool::Vector<Picker> pickers_;
+  Tensor view_;
+  Picks picks_;
+  Dims sizes_;
+};
+
+TensorIndex::TensorIndex(const char (&dots)[4], CallSite site) : kind_(Kind::Rest) {
+  const Frame frame("index", site);
+  const std::string_view text(dots, 3);
+  if (text != "...") fail(R"(the only text that is an index is "...", got "{}")", printable(text));
+}
+
+Tensor TensorIndex::as_mask(bool truth) { return raw::full(host_backend(), kBool, {}, truth); }
+
+Tensor Tensor::index(ArrayRef<TensorIndex> indices, CallSite site) const {
+  const OpCall call("index", site, *this);
+  return Selection(*this, indices).read();
+}
+
+Tensor Tensor::operator[](Operand picker) const { return index({picker.tensor}, picker.where); }
+
+Tensor Tensor::index_put_(ArrayRef<TensorIndex> indices, const Tensor& values, CallSite site) const {
+  const OpCall call("index_put_", site, *this, values);
+  Selection(*this, indices).write(values, Combine::Replace);
+  return *this;
+}
+
+Tensor Tensor::index_put_(ArrayRef<TensorIndex> indices, Scalar value, CallSite site) const {
+  const OpCall call("index_put_", site, *this);
+  Selection(*this, indices).write(value);
+  return *this;
+}
+
+Tensor Tensor::index_put_(OptionalTensors indices, const Tensor& values, bool accumulate, CallSite site) const {
+  const OpCall call("index_put_", site, *this, values);
+  pool::Vector<TensorIndex> items;
+  for (const std::optional<Tensor>& index : indices)
+    items.push_back(index && index->defined() ? TensorIndex(*index) : TensorIndex(indexing::Slice()));
+  Selection(*this, items).write(values, accumulate ? Combine::Add : Combine::Replace);
+  return *this;
+}
+
+Tensor Tensor::index_put(OptionalTensors indices, const Tensor& values, bool accumulate, CallSite site) const {
+  const OpCall call("index_put", site, *this, values);
+  return clone().index_put_(indices, values, accumulate);
+}
+
+}  // namespace tapewatch

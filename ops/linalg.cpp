@@ -1,0 +1,192 @@
+// Linear algebra on batches of matrices.
+#include "tapewatch/linalg.h"
+
+#include <algorithm>
+
+#include "autograd/record.h"
+#include "core/raw.h"
+#include "ops/operands.h"
+#include "tapewatch/elementwise.h"
+#include "tapewatch/factories.h"
+#include "tapewatch/shape.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+int64_t order_of(const Tensor& a) {
+  if (checked(a).rank() < 2 || a.size(-1) != a.size(-2))
+    fail("needs square matrices [..., n, n], got shape {}", a.sizes());
+  check_real(a);
+  return a.size(-1);
+}
+
+IntArrayRef batch_of(const Tensor& matrices) { return matrices.sizes().slice(0, matrices.dim() - 2); }
+
+Dims with_matrices(Dims batch, int64_t rows, int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+// `sides` is [..., k, n] and contiguous, or undefined.
+void eliminate(const Tensor& a, const Tensor& sides, const Tensor& determinants, bool must_be_regular) {
+  const int64_t batch = numel_of(batch_of(a)), n = a.size(-1), k = sides.defined() ? sides.size(-2) : 0;
+  if (a.numel() == 0) return;
+  const Tensor scratch = raw::clone(impl(a));
+  impl(a).backend().solve({a.dtype(), batch, n, k, scratch.data_ptr(), k > 0 ? sides.data_ptr() : nullptr,
+                           determinants.defined() ? determinants.data_ptr() : nullptr, must_be_regular});
+  count_work(batch * n * n * (2 * n / 3 + 2 * k), 2 * (impl(a).bytes() + batch * n * k * a.element_size()));
+}
+
+// a is [..., n, n] and b [..., n, k], with the same batch.
+Tensor solve(const Tensor& a, const Tensor& b, bool must_be_regular = true) {
+  Tensor x = unrecorded([&] {
+    const Tensor sides = b.mT().clone();
+    eliminate(a, sides, {}, must_be_regular);
+    return sides.mT().contiguous();
+  });
+  if (!records(a, b)) return x;
+  record(x, {&a, &b}, {&a, if_needed(a, x)}, [](Backward& pass) {
+    const Tensor of_b = solve(pass.saved(0).mT(), pass.grad(), false);
+    if (pass.needs(0)) pass.set(0, -of_b.matmul(pass.saved(1).mT()));
+    if (pass.needs(1)) pass.set(1, of_b);
+  });
+  return x;
+}
+
+Tensor inverse_of(const Tensor& a, bool must_be_regular) {
+  Tensor inverse = unrecorded([&] { return solve(a, eye(a.size(-1), a.options()).expand_as(a), must_be_regular); });
+  if (!records(a)) return inverse;
+  record(inverse, {&a}, {&inverse}, [](Backward& pass) {
+    const Tensor transposed = pass.saved(0).mT();
+    pass.set(0, -transposed.matmul(pass.grad()).matmul(transposed));
+  });
+  return inverse;
+}
+
+// By the determinants of the minors, which takes n^5 steps and holds for any matrix.
+Tensor cofactors_of(const Tensor& a) {
+  const int64_t n = a.size(-1);
+  const Tensor all = arange(n, a.device()), fewer = arange(n - 1, a.device());
+  const Tensor without = fewer + (fewer >= all.unsqueeze(1));
+  const Tensor signs = pow(-1, all);
+  std::vector<Tensor> rows;
+  const Tensor matrices = a.reshape({numel_of(batch_of(a)), n, n});
+  for (int64_t row = 0; row < n; ++row) {
+    const Tensor minors = matrices.index_select(1, without[row]).index_select(2, without.view(-1));
+    rows.push_back(linalg_det(minors.view({matrices.size(0), n - 1, n, n - 1}).transpose(1, 2)));
+  }
+  return (stack(rows, 1) * (signs * signs.unsqueeze(1))).view(a.sizes());
+}
+
+// The inverse is cheaper for all but the smallest. But only the host can tell that there is one, and has to wait for
+// that.
+Tensor determinant_gradient(const Tensor& a, const Tensor& determinant) {
+  constexpr int64_t kMostByMinors = 4;
+  if (a.numel() == 0) return a;
+  if (a.size(-1) <= kMostByMinors) return cofactors_of(a);
+  const Tensor inverse = inverse_of(a, false);
+  const Tensor is_singular = (a.isfinite().all({-2, -1}) & ~inverse.isfinite().all({-2, -1})).any();
+  return is_singular.item<bool>() ? cofactors_of(a) : determinant.view(with_matrices(batch_of(a), 1, 1)) * inverse.mT();
+}
+
+// Both have the result's shape.
+Tensor cross_along(const Tensor& a, const Tensor& b, int dim) {
+  Tensor out = unrecorded([&] {
+    const std::vector<Tensor> u = a.unbind(dim), v = b.unbind(dim);
+    return stack({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}, dim);
+  });
+  if (!records(a, b)) return out;
+  record(out, {&a, &b}, {if_needed(b, a), if_needed(a, b)}, [dim](Backward& pass) {
+    if (pass.needs(0)) pass.set(0, cross_along(pass.saved(1), pass.grad(), dim));
+    if (pass.needs(1)) pass.set(1, cross_along(pass.grad(), pass.saved(0), dim));
+  });
+  return out;
+}
+
+Tensor expanded(const Tensor& x, IntArrayRef sizes) { return x.sizes() == sizes ? x : x.expand(sizes); }
+
+}  // namespace
+
+Tensor linalg_solve(const Tensor& a, const Tensor& b, CallSite site) {
+  const OpCall call("linalg_solve", site, a, b);
+  const int64_t n = order_of(a);
+  const bool is_vector = checked(b, "the right-hand side").rank() == 1 || b.sizes() == a.sizes().slice(0, a.dim() - 1);
+  Tensor matrices = a, sides = is_vector ? b.unsqueeze(-1) : b;
+  if (sides.dim() < 2 || sides.size(-2) != n)
+    fail("matrices of shape {} need a right-hand side [{}] or [..., {}, k], got {}", a.sizes(), n, n, b.sizes());
+  unify_operands({&matrices, &sides});
+  const Dims batch = broadcast_sizes(batch_of(matrices), batch_of(sides));
+  const Tensor x =
+      solve(expanded(matrices, with_matrices(batch, n, n)), expanded(sides, with_matrices(batch, n, sides.size(-1))));
+  return is_vector ? x.squeeze(-1) : x;
+}
+
+Tensor linalg_inv(const Tensor& a, CallSite site) {
+  const OpCall call("linalg_inv", site, a);
+  order_of(a);
+  return inverse_of(a, true);
+}
+
+Tensor linalg_det(const Tensor& a, CallSite site) {
+  const OpCall call("linalg_det", site, a);
+  order_of(a);
+  Tensor out = raw::full(impl(a).backend(), a.dtype(), batch_of(a), 1);
+  eliminate(a, {}, out, false);
+  if (!records(a)) return out;
+  record(out, {&a}, {&a, &out}, [](Backward& pass) {
+    const Tensor weights = pass.grad().reshape(with_matrices(pass.grad().sizes(), 1, 1));
+    pass.set(0, weights * determinant_gradient(pass.saved(0), pass.saved(1)));
+  });
+  return out;
+}
+
+Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
+  const OpCall call("linalg_cholesky", site, a);
+  const int64_t n = order_of(a);
+  if (upper) return linalg_cholesky(a.mT()).mT().contiguous();
+  Tensor factor = unrecorded([&] { return a.tril().to(a.dtype()); });
+  if (a.numel() > 0) impl(a).backend().cholesky(a.dtype(), numel_of(batch_of(a)), n, factor.data_ptr());
+  count_work(a.numel() * n / 3, 2 * impl(a).bytes());
+  if (!records(a)) return factor;
+  // For a matrix that is taken to be symmetric, so the gradient is too (Murray, arXiv:1602.07527).
+  record(factor, {&a}, {&factor}, [](Backward& pass) {
+    const Tensor transposed = pass.saved(0).mT(), lower = transposed.matmul(pass.grad()).tril();
+    const Tensor middle = 0.5 * (lower + lower.tril(-1).mT());
+    pass.set(0, solve(transposed, solve(transposed, middle, false).mT(), false));
+  });
+  return factor;
+}
+
+Tensor linalg_cross(const Tensor& a, const Tensor& b, int64_t dim, CallSite site) {
+  const OpCall call("linalg_cross", site, a, b);
+  const int axis = wrap_dim(dim, checked(a).rank());
+  if (checked(b).rank() != a.dim() || a.dim() == 0 || a.size(axis) != 3 || b.size(axis) != 3)
+    fail("needs tensors with equally many dims and size 3 in dim {}, got shapes {} and {}", dim, a.sizes(), b.sizes());
+  Tensor left = a, right = b;
+  unify_operands({&left, &right});
+  const Dims sizes = broadcast_sizes(a.sizes(), b.sizes());
+  return cross_along(expanded(left, sizes), expanded(right, sizes), axis);
+}
+
+Tensor Tensor::cross(const Tensor& other, std::optional<int64_t> dim, CallSite site) const {
+  const OpCall call("cross", site, *this, other);
+  const IntArrayRef shape = checked(*this).sizes();
+  const int64_t* first_of_three = std::find(shape.begin(), shape.end(), 3);
+  return linalg_cross(*this, other, dim.value_or(first_of_three != shape.end() ? first_of_three - shape.begin() : -1));
+}
+
+Tensor Tensor::inverse(CallSite site) const { return linalg_inv(*this, site); }
+Tensor Tensor::det(CallSite site) const { return linalg_det(*this, site); }
+
+Tensor Tensor::outer(const Tensor& other, CallSite site) const {
+  const OpCall call("outer", site, *this, other);
+  if (checked(*this).rank() != 1 || checked(other).rank() != 1)
+    fail("needs two tensors of 1 dim, got shapes {} and {}", sizes(), other.sizes());
+  return unsqueeze(1) * other;
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,129 @@
+#include "tapewatch/losses.h"
+
+#include <cmath>
+
+#include "autograd/record.h"
+#include "ops/operands.h"
+#include "tapewatch/elementwise.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+// `total_weight`, if it is defined, takes the place of the count in a mean.
+Tensor reduced(const Tensor& losses, int64_t reduction, const Tensor& total_weight = {}) {
+  if (reduction == Reduction::None) return losses;
+  if (reduction == Reduction::Sum) return losses.sum();
+  if (reduction != Reduction::Mean) fail("the reduction must be 0 (none), 1 (mean) or 2 (sum), got {}", reduction);
+  return total_weight.defined() ? losses.sum() / total_weight : losses.mean();
+}
+
+Tensor difference(const Tensor& x, const Tensor& target) {
+  checked(x, "the input");
+  checked(target, "the target");
+  Tensor result = x - target;
+  check_real(result);
+  return result;
+}
+
+// Scores with one dim of classes: the first if it is the only one, and else the second.
+struct Classes {
+  Classes(const Tensor& scores, const std::optional<Tensor>& given) : weight(given.value_or(Tensor())) {
+    check_real(scores);
+    if (scores.dim() == 0) fail("needs an input [classes] or [batch, classes, ...], got one without dims");
+    dim = scores.dim() == 1 ? 0 : 1;
+    count = scores.size(dim);
+    if (!weight.defined()) return;
+    if (weight.sizes() != IntArrayRef{count}) fail("the weight must have shape [{}], got {}", count, weight.sizes());
+    Tensor input = scores;
+    unify_operands({&input, &weight});
+  }
+
+  // Over the classes.
+  Tensor weighted_sum(const Tensor& terms) const {
+    Dims by_class = Dims::filled(impl(terms).rank() - dim, 1);
+    by_class[0] = count;
+    return (weight.defined() ? terms * weight.view(by_class) : terms).sum(dim);
+  }
+
+  Tensor weight;
+  int dim;
+  int64_t count;
+};
+
+Tensor class_loss(const Tensor& logs, const Classes& classes, const Tensor& target, int64_t reduction,
+                  int64_t ignore_index, double smoothing) {
+  Dims sizes = logs.sizes();
+  sizes.erase(classes.dim);
+  if (is_floating(checked(target, "the target").dtype) || target.dtype() == kBool)
+    fail("the target must hold class numbers as integers, got {}", target.dtype());
+  if (target.sizes() != sizes && !(sizes.empty() && target.sizes() == IntArrayRef{1}))
+    fail("an input of shape {} needs a target of shape {}, got {}", logs.sizes(), sizes, target.sizes());
+  const Tensor given = target.reshape(sizes).to(kInt64), ignored = given == ignore_index;
+  const Tensor numbers = given.masked_fill(ignored, 0);
+  Tensor losses = -logs.gather(classes.dim, numbers.unsqueeze(classes.dim)).squeeze(classes.dim);
+  Tensor weights = (~ignored).to(logs.dtype());
+  if (classes.weight.defined()) {
+    weights = classes.weight.index_select(0, numbers.reshape(-1)).view(sizes).masked_fill(ignored, 0);
+    losses = losses.masked_fill(ignored, 0) * weights;
+  }
+  if (smoothing > 0)
+    losses = (1 - smoothing) * losses - smoothing / static_cast<double>(classes.count) * classes.weighted_sum(logs);
+  return reduced(losses.masked_fill(ignored, 0), reduction, weights.sum());
+}
+
+}  // namespace
+
+Tensor mse_loss(const Tensor& x, const Tensor& target, int64_t reduction, CallSite site) {
+  const OpCall call("mse_loss", site, x, target);
+  return reduced(difference(x, target).square(), reduction);
+}
+
+Tensor l1_loss(const Tensor& x, const Tensor& target, int64_t reduction, CallSite site) {
+  const OpCall call("l1_loss", site, x, target);
+  return reduced(difference(x, target).abs(), reduction);
+}
+
+Tensor nll_loss(const Tensor& x, const Tensor& target, const std::optional<Tensor>& weight, int64_t reduction,
+                int64_t ignore_index, CallSite site) {
+  const OpCall call("nll_loss", site, x, target);
+  return class_loss(x, Classes(x, weight), target, reduction, ignore_index, 0);
+}
+
+Tensor cross_entropy_loss(const Tensor& x, const Tensor& target, const std::optional<Tensor>& weight, int64_t reduction,
+                          int64_t ignore_index, double label_smoothing, CallSite site) {
+  const OpCall call("cross_entropy_loss", site, x, target);
+  if (!(label_smoothing >= 0 && label_smoothing <= 1))
+    fail("the smoothing must be from 0 to 1, got {}", label_smoothing);
+  const Classes classes(x, weight);
+  const Tensor logs = x.log_softmax(classes.dim);
+  if (!is_floating(checked(target, "the target").dtype))
+    return class_loss(logs, classes, target, reduction, ignore_index, label_smoothing);
+  if (target.sizes() != x.sizes())
+    fail("a target of probabilities must have the input's shape {}, got {}", x.sizes(), target.sizes());
+  const Tensor wanted = label_smoothing > 0
+                            ? target * (1 - label_smoothing) + label_smoothing / static_cast<double>(classes.count)
+                            : target;
+  return reduced(-classes.weighted_sum(logs * wanted), reduction);
+}
+
+Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target, const std::optional<Tensor>& weight,
+                                        const std::optional<Tensor>& pos_weight, int64_t reduction, CallSite site) {
+  const OpCall call("binary_cross_entropy_with_logits", site, x, target);
+  check_real(x);
+  const auto weighted = [&](const Tensor& terms, const std::optional<Tensor>& factor, const char* role) {
+    if (!factor || !factor->defined()) return terms;
+    if (!broadcasts_to(factor->sizes(), x.sizes()))
+      fail("the {} of shape {} does not broadcast to the input's shape {}", role, factor->sizes(), x.sizes());
+    return terms * *factor;
+  };
+  if (checked(target, "the target").sizes() != x.sizes())
+    fail("the target must have the input's shape {}, got {}", x.sizes(), target.sizes());
+  const Tensor chances = target.to(x.dtype());
+  const Tensor of_positives = weighted(chances * softplus(-x, 1, HUGE_VAL), pos_weight, "pos_weight");
+  return reduced(weighted(of_positives + (1 - chances) * softplus(x, 1, HUGE_VAL), weight, "weight"), reduction);
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,124 @@
+// A maximum over windows is a lookup, and an average is a convolution with ones.
+#include <algorithm>
+#include <array>
+
+#include "autograd/picks.h"
+#include "core/raw.h"
+#include "ops/operands.h"
+#include "ops/windows.h"
+#include "tapewatch/elementwise.h"
+#include "tapewatch/factories.h"
+#include "tapewatch/layers.h"
+#include "tapewatch/shape.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+struct Windows {
+  Windows(int used, const Tensor& x, IntArrayRef kernel, IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
+          bool ceil_mode)
+      : sizes(checked(x).sizes()) {
+    const int lead = sizes.size() - used;
+    if ((lead != 1 && lead != 2) || numel_of(x.sizes().slice(lead - 1)) == 0) {
+      fail(
+          "needs an input [batch, channels, ...] or [channels, ...] with {} more dims, of which only the batch may be "
+          "empty, got shape {}",
+          used, x.sizes());
+    }
+    check_real(x);
+    planes = numel_of(x.sizes().slice(0, lead));
+    for (int d = 0; d < used; ++d) {
+      ConvAxis& axis = axes[3 - used + d];
+      axis = {sizes[lead + d],
+              0,
+              on_axis(kernel, d, used, "kernel", 1),
+              on_axis(stride.empty() ? kernel : stride, d, used, "stride", 1),
+              on_axis(padding, d, used, "padding", 0),
+              on_axis(dilation, d, used, "dilation", 1)};
+      if (axis.padding > axis.kernel / 2) fail("the padding {} must be at most half the kernel {}", padding, kernel);
+      const int64_t room = checked_add(padded_size(axis) - reach_of(axis), ceil_mode ? axis.stride - 1 : 0);
+      if (room < 0)
+        fail("the kernel {} is larger than the input {} with padding {}", kernel, x.sizes().slice(lead), padding);
+      // A last window that would start in the padding is left out.
+      axis.out = sizes[lead + d] = std::min(room / axis.stride + 1, ceil_div(axis.in + axis.padding, axis.stride));
+      drop_unused_steps(axis);
+    }
+  }
+
+  Dims along_axes(int64_t ConvAxis::*field, Dims leading = {}) const {
+    for (const ConvAxis& axis : axes) leading.push_back(axis.*field);
+    return leading;
+  }
+
+  Dims sizes;  // of the result
+  int64_t planes;
+  std::array<ConvAxis, 3> axes = {kUnusedAxis, kUnusedAxis, kUnusedAxis};
+};
+
+Tensor maxima(const Tensor& x, const Windows& windows) {
+  for (const ConvAxis& axis : windows.axes) {
+    for (int64_t out = 0, start = -axis.padding; out < axis.out && start < 0; ++out, start += axis.stride) {
+      if (start + round_up(-start, axis.dilation) >= axis.in)
+        fail("with dilation {}, a window misses an input of size {} and holds only padding", axis.dilation, axis.in);
+    }
+  }
+  const Tensor dense = x.contiguous(), positions = allocate(impl(x).backend(), kInt64, windows.sizes);
+  if (positions.numel() > 0) {
+    const auto& [d, h, w] = windows.axes;
+    impl(x).backend().find_window_maxima(
+        {x.dtype(), windows.planes, {d, h, w}, dense.data_ptr(), positions.data_ptr<int64_t>()});
+    count_work(positions.numel() * d.kernel * h.kernel * w.kernel, impl(x).bytes() + impl(positions).bytes());
+  }
+  return take(dense, {positions, {1, x.numel(), 1}}, windows.sizes);
+}
+
+// [D, H, W]
+Tensor window_sizes(const Windows& windows, bool with_padding, TensorOptions options) {
+  Tensor product = ones({}, options);
+  for (const ConvAxis& axis : windows.axes) {
+    const int64_t margin = with_padding ? axis.padding : 0;
+    const Tensor starts = arange(axis.out, options.device()) * axis.stride - axis.padding;
+    product = product.unsqueeze(-1) * ((starts + axis.kernel).clamp_max(axis.in + margin) - starts.clamp_min(-margin));
+  }
+  return product;
+}
+
+Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad, std::optional<int64_t> divisor) {
+  if (divisor == 0) fail("the divisor must not be 0");
+  Tensor planes = x.reshape(windows.along_axes(&ConvAxis::in, {windows.planes, 1}));
+  // The convolution must get as many windows: a last one may overhang, and a step that is never taken has been dropped.
+  Dims widths, strides;
+  for (const ConvAxis& axis : windows.axes) {
+    const int64_t overhang = (axis.out - 1) * axis.stride + axis.kernel - padded_size(axis);
+    widths.insert(0, std::max<int64_t>(overhang, 0));
+    widths.insert(0, 0);
+    strides.push_back(axis.out == 1 ? padded_size(axis) : axis.stride);
+  }
+  if (IntArrayRef(widths) != Dims::filled(widths.size(), 0)) planes = constant_pad_nd(planes, widths);
+  const Tensor sums = conv3d(planes, ones(windows.along_axes(&ConvAxis::kernel, {1, 1}), x.options()), {}, strides,
+                             windows.along_axes(&ConvAxis::padding));
+  return (divisor ? sums / *divisor : sums / window_sizes(windows, count_include_pad, x.options())).view(windows.sizes);
+}
+
+}  // namespace
+
+#define TW_POOLS(axes)                                                                                              \
+  Tensor max_pool##axes##d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride, IntArrayRef padding,            \
+                           IntArrayRef dilation, bool ceil_mode, CallSite site) {                                   \
+    const OpCall call("max_pool" #axes "d", site, x);                                                               \
+    return maxima(x, {axes, x, kernel, stride, padding, dilation, ceil_mode});                                      \
+  }                                                                                                                 \
+  Tensor avg_pool##axes##d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride, IntArrayRef padding,            \
+                           bool ceil_mode, bool count_include_pad, std::optional<int64_t> divisor, CallSite site) { \
+    const OpCall call("avg_pool" #axes "d", site, x);                                                               \
+    return averages(x, {axes, x, kernel, stride, padding, 1, ceil_mode}, count_include_pad, divisor);               \
+  }
+
+TW_POOLS(1)
+TW_POOLS(2)
+TW_POOLS(3)
+
+}  // namespace tapewatch

@@ -1,0 +1,34 @@
+// What the reductions share.
+#pragma once
+
+#include "autograd/record.h"
+
+namespace tapewatch::detail {
+
+// An empty list means all dims.
+inline DimSet dims_to_reduce(const Tensor& x, IntArrayRef dims) {
+  const DimSet all = (1U << checked(x).rank()) - 1;
+  return dims.empty() ? all : to_dim_set(dims, impl(x).rank()) & all;
+}
+
+inline Dims reduced_sizes(IntArrayRef sizes, DimSet dims, bool keepdim) {
+  Dims result;
+  for (int d = 0; d < rank_of(sizes); ++d) {
+    if (!contains(dims, d) || keepdim) result.push_back(contains(dims, d) ? 1 : sizes[d]);
+  }
+  return result;
+}
+
+// The elements behind each result.
+inline int64_t terms_of(IntArrayRef sizes, DimSet dims) { return numel_of(reduced_sizes(sizes, ~dims, false)); }
+
+// The dtype that a sum or product has, and the tensor in the one that kernels compute it in.
+struct Terms {
+  Terms(const Tensor& x, std::optional<ScalarType> wanted)
+      : dtype(wanted.value_or(is_floating(checked(x).dtype) ? x.dtype() : kInt64)),
+        values(x.to(wanted.value_or(x.dtype())).to(is_floating(dtype) ? dtype : kInt64)) {}
+  ScalarType dtype;
+  Tensor values;
+};
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,160 @@
+// Elements picked one by one along a dim: gather, and the scatters that mirror it.
+#include "core/raw.h"
+#include "ops/operands.h"
+#include "ops/positions.h"
+#include "tapewatch/elementwise.h"
+#include "tapewatch/factories.h"
+#include "tapewatch/shape.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+// Each element of the index picks the one at its own coordinates, but for that along `dim`.
+Picks elements_of(const Tensor& x, int64_t dim, const Tensor& index) {
+  const int axis = wrap_dim(dim, checked(x).rank());
+  const Tensor along = checked_index(index, impl(x));
+  const Tensor positions = allocate(impl(x).backend(), kInt64, index.sizes());
+  if (index.numel() == 0) return {positions, {1, x.numel(), 1}};
+
+  const Layout table = Layout::contiguous(sizes_with_a_dim(x));
+  const Dims sizes = sizes_with_a_dim(index);
+  Tensor others = zeros({}, along.options());
+  for (int d = std::max(table.rank(), sizes.size()) - 1; d >= 0; --d) {
+    if (sizes.size() != table.rank() || (d != axis && sizes[d] > table.sizes[d])) {
+      fail("the index {} must have the dims of shape {}, and be no larger outside dim {}", index.sizes(), x.sizes(),
+           axis);
+    }
+    if (d == axis || sizes[d] == 1) continue;
+    Dims column = Dims::filled(sizes.size() - d, 1);
+    column[0] = sizes[d];
+    others = others + arange(sizes[d], along.options()).mul_(table.strides[d]).view(column);
+  }
+  raw::copy(impl(positions), impl(others));
+  add_positions(positions, along, table.sizes[axis], table.strides[axis], false);
+  return {positions, {1, x.numel(), 1}};
+}
+
+// The corner of the source that the index covers. Under gradcheck, `base` may be converted.
+Tensor values_for(Tensor& base, const Tensor& index, const Tensor& source) {
+  checked(source, "the source");
+  Tensor values = source;
+  unify_operands({&base, &values});
+  if (index.numel() == 0) return values.reshape(-1).narrow(0, 0, 0).view(index.sizes());
+  const Dims wanted = sizes_with_a_dim(index), given = sizes_with_a_dim(source);
+  for (int d = 0; d < std::max(wanted.size(), given.size()); ++d) {
+    if (given.size() != wanted.size() || given[d] < wanted[d])
+      fail("the source {} must have the dims of the index {}, and be no smaller", source.sizes(), index.sizes());
+    if (given[d] > wanted[d]) values = values.narrow(d, 0, wanted[d]);
+  }
+  return values.sizes() == index.sizes() ? values : values.reshape(index.sizes());
+}
+
+Tensor scattered(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source, Combine combine,
+                 bool in_place) {
+  const Picks picks = elements_of(x, dim, index);
+  Tensor base = x;
+  const Tensor values = values_for(base, index, source);
+  if (!in_place) return put(base, picks, values, combine);
+  put_in_place(x, picks, values.to(x.dtype()), combine);
+  return x;
+}
+
+Tensor repeated(Scalar value, const Tensor& like, const Tensor& index) {
+  return full(checked(index, "the index").sizes(), value, like.options());
+}
+
+Tensor with_picks_set_to(Scalar value, const Tensor& x, const Picks& picks) {
+  return put(x, picks, repeated(value, x, picks.positions), Combine::Replace);
+}
+
+Tensor averaged(const Tensor& sums, const Picks& picks, bool include_self) {
+  const Tensor none = full(sums.sizes(), include_self ? 1 : 0, sums.options().dtype(kInt64));
+  const Tensor counts = put(none, picks, repeated(1, none, picks.positions), Combine::Add).clamp_min(1);
+  return sums.is_floating_point() ? sums / counts : (sums.to(kFloat64) / counts).floor_().to(sums.dtype());
+}
+
+// With the positions sorted, each step multiplies a value by the one twice as far back in its run, until the last of
+// the run holds all of it. With no division, zeros are no special case at any order.
+Tensor multiplied(const Tensor& x, const Picks& picks, const Tensor& values) {
+  const auto [positions, order] = picks.positions.view(-1).sort();
+  Tensor products = values.reshape(-1).index_select(0, order);
+  for (int64_t back = 1; back < positions.numel(); back *= 2) {
+    const Tensor in_run = positions.slice(0, back) == positions.slice(0, 0, -back);
+    products = products * constant_pad_nd(products.slice(0, 0, -back).masked_fill(~in_run, 1), {back, 0}, 1);
+  }
+  return x * put(ones_like(x), {positions, picks.lines}, products, Combine::Replace);
+}
+
+// Equal extremes share the gradient. An element of `x` that is left out has no share.
+Tensor extremes(const Tensor& x, const Picks& picks, const Tensor& values, Combine combine, bool include_self) {
+  Tensor out = raw::clone(impl(x));
+  if (!include_self) scatter_into(impl(out), picks, values, Combine::Replace);
+  scatter_into(impl(out), picks, values, combine);
+  if (!records(x, values)) return out;
+
+  const Tensor own = include_self ? (x == out) | x.isnan() : with_picks_set_to(false, ones_like(x, kBool), picks);
+  const Tensor chosen = (values == take(out, picks, values.sizes())) | values.isnan();
+  const Tensor shares = put(own.to(x.dtype()), picks, chosen.to(x.dtype()), Combine::Add);
+  record(out, {&x, &values}, {&own, &chosen, &shares, &picks.positions}, [lines = picks.lines](Backward& pass) {
+    const Tensor share = pass.grad() / pass.saved(2);
+    if (pass.needs(0)) pass.set(0, where(pass.saved(0), share, 0));
+    if (pass.needs(1))
+      pass.set(1, where(pass.saved(1), take(share, {pass.saved(3), lines}, pass.input_spec(1).sizes()), 0));
+  });
+  return out;
+}
+
+}  // namespace
+
+Tensor Tensor::gather(int64_t dim, const Tensor& index, bool /*sparse_grad*/, CallSite site) const {
+  const OpCall call("gather", site, *this, index);
+  const Picks picks = elements_of(*this, dim, index);
+  return take(*this, picks, index.sizes());
+}
+
+#define TW_SCATTER(name, combine, in_place)                                                          \
+  Tensor Tensor::name(int64_t dim, const Tensor& index, const Tensor& source, CallSite site) const { \
+    const OpCall call(#name, site, *this, index);                                                    \
+    return scattered(*this, dim, index, source, Combine::combine, in_place);                         \
+  }
+
+TW_SCATTER(scatter, Replace, false)
+TW_SCATTER(scatter_, Replace, true)
+TW_SCATTER(scatter_add, Add, false)
+TW_SCATTER(scatter_add_, Add, true)
+
+Tensor Tensor::scatter(int64_t dim, const Tensor& index, Scalar value, CallSite site) const {
+  const OpCall call("scatter", site, *this, index);
+  return scatter(dim, index, repeated(value, *this, index));
+}
+
+Tensor Tensor::scatter_(int64_t dim, const Tensor& index, Scalar value, CallSite site) const {
+  const OpCall call("scatter_", site, *this, index);
+  return scatter_(dim, index, repeated(value, *this, index));
+}
+
+Tensor Tensor::scatter_reduce(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
+                              bool include_self, CallSite site) const {
+  const OpCall call("scatter_reduce", site, *this, index);
+  const Picks picks = elements_of(*this, dim, index);
+  Tensor x = *this;
+  const Tensor values = values_for(x, index, source);
+  if (reduce == "amax" || reduce == "amin")
+    return extremes(x, picks, values, reduce == "amax" ? Combine::Max : Combine::Min, include_self);
+  if (reduce == "prod") return multiplied(include_self ? x : with_picks_set_to(1, x, picks), picks, values);
+  if (reduce != "sum" && reduce != "mean")
+    fail(R"(reduce must be "sum", "prod", "mean", "amax" or "amin", got "{}")", printable(reduce));
+  const Tensor sums = put(include_self ? x : with_picks_set_to(0, x, picks), picks, values, Combine::Add);
+  return reduce == "sum" ? sums : averaged(sums, picks, include_self);
+}
+
+Tensor Tensor::scatter_reduce_(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
+                               bool include_self, CallSite site) const {
+  const OpCall call("scatter_reduce_", site, *this, index);
+  return copy_(clone().scatter_reduce(dim, index, source, reduce, include_self));
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,92 @@
+// Extrema, running sums, sorting and lists of elements, at sizes that take several stages; and errors in matrices.
+#include <cmath>
+
+#include "tests/cuda/cuda_test.h"
+
+using namespace testing;
+
+namespace {
+
+using Function = std::function<Tensor(const Tensor&)>;
+
+// With many ties, and NaN.
+void check_on_both(const Index& sizes, tw::ScalarType dtype, const std::vector<Function>& functions) {
+  const Tensor x = tw::randn(sizes, tw::kFloat64).mul_(20).round_().to(dtype);
+  if (x.is_floating_point()) x.view(-1).index_put_({tw::randint(x.numel(), {1})}, NAN);
+  const Tensor there = x.to(kDevice);
+  for (size_t i = 0; i < functions.size(); ++i) {
+    INFO(dtype << " " << x.sizes() << ", function " << i);
+    CHECK(matches(functions[i](there), functions[i](x)));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("extrema and running sums are the CPU's, along long and short lines", "[kernels]") {
+  for (const tw::ScalarType dtype : kDtypes) {
+    for (const Index& sizes : std::vector<Index>{{3, 5, 2}, {2, 1100, 3}, {3, 2100, 1}, {40, 33, 1}}) {
+      check_on_both(sizes, dtype,
+                    {[](const Tensor& x) { return x.argmax(1); }, [](const Tensor& x) { return x.argmin(1); },
+                     [](const Tensor& x) {
+                       return x.amin({0, 1});
+                     },
+                     [](const Tensor& x) { return x.cumsum(1); }});
+    }
+  }
+  const auto from_the_end = [](const Tensor& x) {
+    const Tensor input = x.detach().requires_grad_();
+    return tw::autograd::grad({input.cumsum(1)}, {input}, {x})[0];
+  };
+  check_on_both({2, 1100, 2}, tw::kFloat32, {from_the_end});
+}
+
+TEST_CASE("sorting, masks and window maxima are the CPU's", "[kernels]") {
+  for (const tw::ScalarType dtype : {tw::kInt64, tw::kFloat32, tw::kFloat64}) {
+    for (const Index& sizes : std::vector<Index>{{1, 1100}, {260, 3}}) {
+      check_on_both(
+          sizes, dtype,
+          {[](const Tensor& x) { return x.argsort(); }, [](const Tensor& x) { return std::get<1>(x.topk(2)); },
+           [](const Tensor& x) { return (x > 3).nonzero(); }});
+    }
+    if (dtype != tw::kInt64)
+      check_on_both({3, 5, 6, 9}, dtype, {[](const Tensor& x) { return tw::max_pool3d(x, 3, 2, 1, 1, true); }});
+  }
+}
+
+TEST_CASE("random integers and permutations are the CPU's", "[kernels]") {
+  const auto draw = [](tw::Device device) {
+    tw::manual_seed(6);
+    return tw::cat({tw::randint(INT64_MIN, INT64_MAX, {301}, device), tw::randperm(300, device)}).cpu();
+  };
+  CHECK(draw(kDevice).equal(draw(tw::kCPU)));
+}
+
+TEST_CASE("a bad matrix is an error at the next wait, which names it", "[kernels]") {
+  const tw::CallSite line = tw::CallSite::here();
+  const auto wait = [] { tw::cuda::synchronize(); };
+  for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+    for (const int64_t n : {3, 40}) {
+      const tw::TensorOptions options = tw::dtype(dtype).device(kDevice);
+      const Tensor batch = tw::eye(n, options).repeat({3, 1, 1});
+      batch[2][1].zero_();
+      const tw::Profiler profiler;
+      const Tensor solutions = tw::linalg_solve(batch, tw::ones({n}, options), line);
+      CHECK(fails_at(wait, "linalg_solve: matrix 2 of the batch is singular: its pivot", line));
+      CHECK(holds(solutions[1], Values(n, 1)));
+      const Tensor factors = tw::linalg_cholesky(batch * 4, false, line);
+      CHECK(fails_at(wait, "matrix 2 of the batch is not positive definite: its leading minor of order 2", line));
+      CHECK(matches(factors[0], 2 * batch[0]));
+      CHECK(holds(batch.det(), {1, 1, 0}));
+    }
+  }
+}
+
+TEST_CASE("a bad index among several is named as the user wrote it", "[kernels]") {
+  const Tensor x = tw::ones({3, 4}, kDevice), rows = tw::tensor({0, -4, 2}).cuda(),
+               columns = tw::tensor({1, 1, 3}).cuda();
+  const tw::CallSite line = tw::CallSite::here();
+  x.index_put_({rows, columns}, 5, line);
+  CHECK(fails_at([] { tw::cuda::synchronize(); }, "index -4 is out of range for a dim of size 3", line));
+  CHECK(holds(x.sum(), {20}));
+  CHECK(FAILS("the tensor is on cuda:0; call cpu() first", x.accessor<float, 2>()));
+}

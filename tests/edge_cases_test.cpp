@@ -1,0 +1,187 @@
+// The right values where the records do not sample: zeros, ties, repeats, singular matrices and the ends of the range.
+#include <cmath>
+
+#include "tests/support/catch.h"
+#include "tests/support/checks.h"
+#include "tests/support/targets.h"
+
+using namespace testing;
+using namespace tw::indexing;
+using tw::autograd::grad;
+
+namespace {
+
+using Function = std::function<Tensor(const Tensor&)>;
+
+// Of the sum of the results, on the best device.
+Tensor gradient_at(const Values& point, const Function& function) {
+  const Tensor x = leaf(point);
+  return grad({function(x.to(best_device())).sum()}, {x})[0];
+}
+
+Tensor numbers(const Index& values) { return tw::tensor(values, best_device()); }
+
+// Second order of the gradient, so up to the third of the function.
+Verdict differentiates_thrice(const Function& function, const Tensor& point) {
+  return differentiates([&](const Tensors& x) { return grad({function(x[0]).sum()}, x, {}, true, true)[0]; },
+                        {point.to(best_device()).detach()});
+}
+
+}  // namespace
+
+TEST_CASE("products with zeros have exact derivatives of every order") {
+  CHECK(holds(gradient_at({4, 0, 3, 0, 0, 2},
+                          [](const Tensor& x) {
+                            return x.view({2, 3}).prod(1);
+                          }),
+              {0, 12, 0, 0, 0, 0}));
+  const Tensor point = leaf({0, 2, 0, 3, 0});
+  CHECK(differentiates_thrice([](const Tensor& x) { return x.prod(); }, point));
+  CHECK(differentiates_thrice(
+      [](const Tensor& x) {
+        return x.slice(0, 0, 2).scatter_reduce(0, numbers({0, 1, 0, 0, 1}), x, "prod");
+      },
+      point));
+}
+
+TEST_CASE("norms and deviations have gradient 0 at 0") {
+  for (const double order : {0.5, 1.0, 2.0, 3.0}) {
+    INFO("order " << order);
+    CHECK(holds(gradient_at({0, 0, 0, -2},
+                            [=](const Tensor& x) {
+                              return x.view({2, 2}).norm(order, 1);
+                            }),
+                {0, 0, 0, -1}, 1e-12));
+  }
+  CHECK(holds(gradient_at({3, 3}, [](const Tensor& x) { return x.std(); }), {0, 0}));
+}
+
+TEST_CASE("ties share the gradient, unless an index names the first") {
+  CHECK(holds(gradient_at({2, 1, 2}, [](const Tensor& x) { return x.max(); }), {0.5, 0, 0.5}));
+  CHECK(holds(gradient_at({2, 1, 2}, [](const Tensor& x) { return std::get<0>(x.max(0)); }), {1, 0, 0}));
+  CHECK(holds(gradient_at({2, 2, 1, 1},
+                          [](const Tensor& x) {
+                            return tw::max_pool1d(x.view({1, 4}), 2);
+                          }),
+              {1, 0, 1, 0}));
+  // The first two are the base, which equals the maxima.
+  for (const bool include_self : {false, true}) {
+    const auto maxima = [=](const Tensor& x) {
+      return x.slice(0, 0, 2).scatter_reduce(0, numbers({0, 1, 1, 1}), x.slice(0, 2), "amax", include_self) * 6;
+    };
+    CHECK(holds(gradient_at({0, 4, 0, 4, 4, 1}, maxima),
+                include_self ? Values{3, 2, 3, 2, 2, 0} : Values{0, 0, 6, 3, 3, 0}));
+  }
+}
+
+TEST_CASE("NaN is the largest and the smallest, and sorts last") {
+  const Tensor x = leaf({1, NAN, -HUGE_VAL, -0.0, NAN, 0}).to(best_device());
+  CHECK(holds(tw::stack({x.max(), x.amin()}), {NAN, NAN}));
+  CHECK(holds(tw::stack({x.argmax(), x.argmin()}), {1, 1}));
+  CHECK(holds(x.argsort(), {2, 3, 5, 0, 1, 4}));
+  CHECK(holds(x.argsort(0, true), {1, 4, 0, 3, 5, 2}));
+  CHECK(holds(tw::max_pool1d(x.view({1, 6}), 2), {NAN, 0, NAN}));
+}
+
+TEST_CASE("the softmax family and the losses stay finite at the ends of the range") {
+  const Tensor x = tw::tensor({1000., 1000., -HUGE_VAL}, best_device());
+  CHECK(holds(x.softmax(0), {0.5, 0.5, 0}));
+  CHECK(holds(x.logsumexp(0), {1000 + std::log(2)}, 1e-7));
+  CHECK(holds(x.slice(0, 2).logsumexp(0), {-HUGE_VAL}));
+  CHECK(holds(tw::binary_cross_entropy_with_logits(x.slice(0, 0, 2), numbers({0, 1}), {}, {}, 0), {1000, 0}));
+  // An ignored row may hold anything.
+  const auto loss = [](const Tensor& y) {
+    return tw::nll_loss(y.view({2, 2}), numbers({-100, 1}), tw::ones({2}, y.options()));
+  };
+  CHECK(holds(gradient_at({NAN, HUGE_VAL, 1, 2}, loss), {0, 0, 0, -1}));
+}
+
+TEST_CASE("a value that another overwrites gets no gradient") {
+  const Tensor twice = numbers({1, 0, 1});
+  const auto zeros = [](const Tensor& like) { return like.new_zeros({2}); };
+  CHECK(holds(gradient_at({5, 6, 7}, [&](const Tensor& x) { return zeros(x).index_put({twice}, x).square(); }),
+              {0, 12, 14}));
+  CHECK(holds(gradient_at({5, 6, 7}, [&](const Tensor& x) { return zeros(x).scatter(0, twice, x).square(); }),
+              {0, 12, 14}));
+}
+
+TEST_CASE("a float32 element that is read more than 2^24 times gets all of its gradient") {
+  const Tensor x = tw::ones({2}, tw::requires_grad());
+  x.index_select(0, tw::zeros({18'000'000}, tw::kInt64)).sum().backward();
+  CHECK(holds(x.grad(), {18'000'000, 0}));
+  CHECK(holds(tw::ones({1}).expand({18'000'000}).cumsum(0)[-1], {18'000'000}));
+}
+
+TEST_CASE("singular matrices have the exact gradient of their determinant") {
+  CHECK(holds(gradient_at({1, 2, 2, 4}, [](const Tensor& x) { return x.view({2, 2}).det(); }), {4, -2, -2, 1}));
+  const Tensor diagonal = leaf({2, 3, 0, 1, 5}) * tw::eye(5, tw::kFloat64),
+               gradient = grad({diagonal.det()}, {diagonal})[0];
+  CHECK(holds(tw::stack({gradient[2][2], gradient.abs().sum()}), {30, 30}));
+  CHECK(differentiates_thrice([](const Tensor& x) { return x.det(); }, tw::ones({3, 3})));
+}
+
+TEST_CASE("large matrices take the libraries' path, and agree with their definitions") {
+  on_each_target([](tw::Device device) {
+    for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+      const double tolerance = dtype == tw::kFloat32 ? 1e-4 : 1e-12;
+      const tw::TensorOptions options = tw::dtype(dtype).device(device);
+      const Tensor unit = tw::eye(45, options), a = 0.03 * tw::randn({2, 45, 45}, options) + unit.flip(0);
+      const Tensor b = tw::randn({2, 45, 3}, options), gram = a.matmul(a.mT()), factor = tw::linalg_cholesky(gram);
+      CHECK(matches(a.matmul(tw::linalg_solve(a, b)), b, tolerance));
+      CHECK(matches(a.inverse().matmul(a)[1], unit, tolerance));
+      CHECK(matches(factor.tril().matmul(factor.mT()), gram, tolerance));
+      CHECK(matches(a.det(), factor.diagonal(0, 1, 2).prod(1), tolerance));
+      CHECK(matches(a.flip(1).slice(1, 1).slice(2, 1).flip(1).flip(2).det().sign(), tw::ones({2})));
+      CHECK(holds(tw::stack({tw::eye(10, options).flip(0).det(), tw::ones({10, 10}, options).det()}), {-1, 0}));
+    }
+  });
+}
+
+TEST_CASE("tensors, masks, slices and numbers mix in one index") {
+  const Tensor x = tw::arange(24, best_device()).view({2, 3, 4}), pair = tw::tensor({-1, 0});
+  CHECK(matches(x.index({Slice(), pair, 1}), {{2, 2}, {9, 1, 21, 13}}));
+  CHECK(matches(x.index({pair, Slice(1), pair}), {{2, 2}, {19, 23, 4, 8}}));
+  CHECK(matches(x.index({None, Ellipsis, pair.view({2, 1}), pair})[0][1], {{2, 2}, {23, 20, 15, 12}}));
+  CHECK(matches(x.index({x.select(2, 0) > 12, Slice(0, 2)}), {{2, 2}, {16, 17, 20, 21}}));
+  CHECK(matches(x[x > 21], {{2}, {22, 23}}));
+  CHECK(x.index({true, pair[1]}).sizes() == tw::IntArrayRef{1, 3, 4});
+  CHECK(x.index({false}).sizes() == tw::IntArrayRef{0, 2, 3, 4});
+  CHECK(holds(x.index_put_({0, pair, Slice(1, 3)}, -1)[0].sum(1), {1, 22, 17}));
+  CHECK(holds(x[1][0].index_put_({pair}, x[1][0].slice(0, 0, 2)), {13, 13, 14, 12}));
+  CHECK(FAILS("must hold integers or bool, got float32", x.index({tw::ones({1})})));
+  CHECK(FAILS("do not broadcast", x.index({pair, tw::arange(3)})));
+  CHECK(FAILS("index 2 is out of range for a dim of size 2", x.cpu()[pair + 2]));
+}
+
+TEST_CASE("loops that read or write by index are linear, in backward too") {
+  const int order = GENERATE(1, 2);
+  const auto cost = [&](int64_t rows) {
+    const Tensor table = tw::ones({rows, 8}, tw::requires_grad()), out = tw::zeros({rows, 8});
+    return bytes_touched([&] {
+      for (int64_t row = 0; row < rows; ++row) {
+        const Tensor index = tw::tensor({row, (row + 1) % rows});
+        out.index_put_({index}, table[index].square());
+        out.index_add_(0, index, table.index_select(0, index));
+      }
+      const Tensor slope = grad({out.square().sum()}, {table}, {}, true, order > 1)[0];
+      if (order > 1) slope.square().sum().backward();
+    });
+  };
+  CHECK(cost(400) < 5 * cost(100));
+}
+
+TEST_CASE("batch_norm keeps running statistics with the unbiased variance") {
+  const Tensor x = leaf({1, 5}, {2, 1}), mean = tw::ones({1}, tw::kFloat64), variance = mean.clone();
+  tw::batch_norm(x, {}, {}, mean, variance, true, 0.25);
+  CHECK(holds(tw::cat({mean, variance}), {1.5, 2.75}));
+  CHECK_FALSE(mean.requires_grad());
+}
+
+TEST_CASE("an accessor follows the strides") {
+  const Tensor x = tw::arange(6).view({2, 3}).t();
+  const auto elements = x.accessor<int64_t, 2>();
+  elements[2][0] = 9;
+  CHECK((elements.size(0) == 3 && elements[1][1] == 4 && x[2][0].item<int>() == 9));
+  CHECK(FAILS("has shape [3, 2], not 1 dims", x.accessor<int64_t, 1>()));
+  CHECK(FAILS("holds int64, not float32", x.accessor<float, 2>()));
+}

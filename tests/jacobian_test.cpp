@@ -1,0 +1,69 @@
+#include "tests/support/catch.h"
+#include "tests/support/checks.h"
+#include "tests/support/targets.h"
+
+using namespace testing;
+using namespace tw::autograd;
+
+namespace {
+
+// (a, b) to (a b, a^2, b), along the last dim.
+Tensor curve(const Tensor& x) {
+  const Tensor a = x.select(-1, 0), b = x.select(-1, 1);
+  return tw::stack({a * b, a.square(), b}, -1);
+}
+
+}  // namespace
+
+TEST_CASE("jacobian, vjp and jvp give the derivatives, and keep the graph") {
+  const Tensor x = leaf({2, 5}).to(best_device()), y = curve(x);
+  const Tensor by_output = tw::tensor({1., 10., 100.}, x.options()), by_input = by_output.slice(0, 0, 2);
+  for (const Tensor& matrix : {jacobian(y, x), jacobian(curve, x.detach())})
+    CHECK(matches(matrix, {{3, 2}, {5, 2, 4, 0, 0, 1}}));
+  for (const Tensor& product : {vjp(y, x, by_output), vjp(curve, x, by_output)}) CHECK(holds(product, {45, 102}));
+  for (const Tensor& product : {jvp(y, x, by_input), jvp(curve, x, by_input)}) {
+    CHECK(holds(product, {25, 4, 10}));
+    CHECK_FALSE(product.requires_grad());
+  }
+  CHECK_NOTHROW(y.sum().backward());
+}
+
+TEST_CASE("per-sample Jacobians take one pass for each output of a sample") {
+  const Tensor x = leaf({2, 5, 3, 7, 0, 1, 4, 4}, {4, 2}), y = curve(x);
+  int passes = 0;
+  x.register_hook([&](const Tensor&) { ++passes; });
+  const Tensor each = jacobian(y, x, {.batch_dim = 0});
+  CHECK(passes == 3);
+  CHECK(matches(each, jacobian(y, x).diagonal(0, 0, 2).permute({2, 0, 1})));
+  CHECK(matches(jacobian([](const Tensor& z) { return curve(z.t()).t(); }, x.t(), {.batch_dim = -1}), each));
+}
+
+TEST_CASE("hessians, whole and per sample") {
+  const auto energy = [](const Tensor& x) { return x.select(-1, 0).square() * x.select(-1, 1); };
+  CHECK(matches(hessian(energy, leaf({2, 5})), {{2, 2}, {10, 4, 4, 0}}));
+  const Tensor x = leaf({2, 5, 3, 7}, {2, 2});
+  CHECK(matches(hessian(energy(x), x, {.batch_dim = 0}), {{2, 2, 2}, {10, 4, 4, 0, 14, 6, 6, 0}}));
+  CHECK(matches(hessian(x.sum(), x), tw::zeros({2, 2, 2, 2})));
+}
+
+TEST_CASE("with create_graph all four can be differentiated") {
+  const auto wavy = [](const Tensor& x) { return curve(x.sin()); };
+  const auto derivatives = [&](const Tensors& x) {
+    return tw::cat({jacobian(wavy, x[0], {.batch_dim = 0, .create_graph = true}).flatten(),
+                    hessian([&](const Tensor& z) { return wavy(z).sum(); }, x[0], {.create_graph = true}).flatten(),
+                    vjp(wavy, x[0], x[1], true).flatten(), jvp(wavy, x[0], x[1].slice(1, 1), true).flatten()});
+  };
+  CHECK(differentiates(derivatives, {tw::randn({2, 2}), tw::randn({2, 3})}));
+}
+
+TEST_CASE("Jacobians of nothing, and bad input") {
+  const Tensor x = leaf({1, 2}), y = curve(x), constant = tw::ones({2});
+  CHECK(matches(jacobian([&](const Tensor&) { return x * 2; }, x), tw::zeros({2, 2})));
+  CHECK(jacobian(y.slice(0, 3), x).sizes() == tw::IntArrayRef{0, 2});
+  CHECK(FAILS("the input does not require a gradient", jacobian(y, constant)));
+  CHECK(FAILS("the output does not require a gradient", jacobian(constant, x)));
+  CHECK(FAILS("differ in their batch_dim 0", jacobian(y, x, {.batch_dim = 0})));
+  CHECK(FAILS("the output must have 1 elements", hessian(y, x)));
+  CHECK(FAILS("the vector has shape [2], but the output has shape [3]", vjp(y, x, x)));
+  CHECK(FAILS("but the input has shape [2]", jvp(y, x, y)));
+}

@@ -1,0 +1,32 @@
+// Building blocks of the records' plain references.
+#pragma once
+
+#include "tests/records/record.h"
+
+namespace testing {
+
+// The result has `sizes`, and its element i is element `source(i)` of the input.
+Case picks(const Index& from, const Op& run, const Index& sizes, const std::function<Index(const Index&)>& source);
+
+// `kept` is the input's shape with 1 in each reduced dim. `reduce` gets one result's elements in row-major order.
+Array reduced(const Array& x, const Index& kept, const std::function<double(const Values&)>& reduce);
+Case reduces(const Index& from, const Op& run, const Index& kept, const Index& sizes,
+             const std::function<double(const Values&)>& reduce);
+
+// `transform` maps each line along `dim` to one of `length`.
+Case transforms(const Index& from, const Op& run, size_t dim, int64_t length,
+                const std::function<Values(Values)>& transform);
+
+Case with_in_place(Case entry, const Op& in_place);
+
+// Integers for the device of `like`.
+Tensor index_for(const Tensor& like, const Index& values, const Index& sizes = {-1});
+
+double sum_of(const Values& values);
+inline double mean_of(const Values& values) { return sum_of(values) / static_cast<double>(values.size()); }
+// Divided by the count less `correction`.
+double variance_of(const Values& values, int correction);
+
+}  // namespace testing
+
+#define FROM(...) [=]([[maybe_unused]] const ::testing::Index& i) -> ::testing::Index { return {__VA_ARGS__}; }
