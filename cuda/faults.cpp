@@ -27,12 +27,17 @@ void FaultLog::throw_if_raised(cudaStream_t stream) {
   fault_->raised = 0;
   check(cudaMemsetAsync(claimed_, 0, sizeof(int), stream), "clear memory");
 
+  const std::string cause = fmt::format(fmt::runtime(fault.cause), fault.first, fault.second);
+  const Frame* waiter = users_frame();
+  if (waiter != nullptr && waiter->op() == fault.origin.op && waiter->site().file() == fault.origin.file &&
+      waiter->site().line() == fault.origin.line) {
+    fail("{}", cause);
+  }
   // The error belongs to the call that launched the kernel, and names the one that waited after it.
   const UserCodeFrame boundary;
   const Frame launcher(fault.origin.op, CallSite::here(fault.origin.file, fault.origin.line),
                        fault.origin.in_backward ? Frame::Kind::Backward : Frame::Kind::Call);
-  fail("{}. The device found this after the call had returned, so what was computed from its result is wrong",
-       fmt::format(fmt::runtime(fault.cause), fault.first, fault.second));
+  fail("{}. The device found this after the call had returned, so what was computed from its result is wrong", cause);
 }
 
 }  // namespace tapewatch::detail::gpu

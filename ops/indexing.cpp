@@ -181,7 +181,13 @@ Tensor Tensor::index(ArrayRef<TensorIndex> indices, CallSite site) const {
   return Selection(*this, indices).read();
 }
 
-Tensor Tensor::operator[](Operand picker) const { return index({picker.tensor}, picker.where); }
+// Only what gives a view, or `x[mask] = 0` would write to a copy.
+Tensor Tensor::operator[](Operand number) const {
+  const OpCall call("select", number.where, *this);
+  if (checked(number.tensor, "the index").rank() > 0 || is_mask(number.tensor))
+    fail("x[i] takes one integer; for several or a mask, use index({i}) and index_put_({i}, values)");
+  return index({number.tensor});
+}
 
 Tensor Tensor::index_put_(ArrayRef<TensorIndex> indices, const Tensor& values, CallSite site) const {
   const OpCall call("index_put_", site, *this, values);

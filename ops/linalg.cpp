@@ -128,7 +128,9 @@ Tensor linalg_solve(const Tensor& a, const Tensor& b, CallSite site) {
 Tensor linalg_inv(const Tensor& a, CallSite site) {
   const OpCall call("linalg_inv", site, a);
   order_of(a);
-  return inverse_of(a, true);
+  Tensor inverse = inverse_of(a, true);
+  impl(a).backend().synchronize();  // as in libtorch, the call itself throws
+  return inverse;
 }
 
 Tensor linalg_det(const Tensor& a, CallSite site) {
@@ -150,6 +152,7 @@ Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
   if (upper) return linalg_cholesky(a.mT()).mT().contiguous();
   Tensor factor = unrecorded([&] { return a.tril().to(a.dtype()); });
   if (a.numel() > 0) impl(a).backend().cholesky(a.dtype(), numel_of(batch_of(a)), n, factor.data_ptr());
+  impl(a).backend().synchronize();  // as in libtorch, the call itself throws
   count_work(a.numel() * n / 3, 2 * impl(a).bytes());
   if (!records(a)) return factor;
   // For a matrix that is taken to be symmetric, so the gradient is too (Murray, arXiv:1602.07527).

@@ -39,6 +39,8 @@ Picks elements_of(const Tensor& x, int64_t dim, const Tensor& index) {
 
 // The corner of the source that the index covers. Under gradcheck, `base` may be converted.
 Tensor values_for(Tensor& base, const Tensor& index, const Tensor& source) {
+  checked(base);
+  checked(index, "the index");
   checked(source, "the source");
   Tensor values = source;
   unify_operands({&base, &values});
@@ -54,9 +56,9 @@ Tensor values_for(Tensor& base, const Tensor& index, const Tensor& source) {
 
 Tensor scattered(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source, Combine combine,
                  bool in_place) {
-  const Picks picks = elements_of(x, dim, index);
   Tensor base = x;
   const Tensor values = values_for(base, index, source);
+  const Picks picks = elements_of(x, dim, index);
   if (!in_place) return put(base, picks, values, combine);
   put_in_place(x, picks, values.to(x.dtype()), combine);
   return x;
@@ -139,9 +141,9 @@ Tensor Tensor::scatter_(int64_t dim, const Tensor& index, Scalar value, CallSite
 Tensor Tensor::scatter_reduce(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
                               bool include_self, CallSite site) const {
   const OpCall call("scatter_reduce", site, *this, index);
-  const Picks picks = elements_of(*this, dim, index);
   Tensor x = *this;
   const Tensor values = values_for(x, index, source);
+  const Picks picks = elements_of(x, dim, index);
   if (reduce == "amax" || reduce == "amin")
     return extremes(x, picks, values, reduce == "amax" ? Combine::Max : Combine::Min, include_self);
   if (reduce == "prod") return multiplied(include_self ? x : with_picks_set_to(1, x, picks), picks, values);

@@ -9,7 +9,8 @@ inline constexpr ConvAxis kUnusedAxis = {1, 1, 1, 1, 0, 1};
 
 // From a list with one value for all `axes`, or one for each.
 inline int64_t on_axis(IntArrayRef values, int axis, int axes, const char* name, int64_t least) {
-  if (values.size() != 1 && rank_of(values) != axes) fail("the {} needs 1 or {} values, got {}", name, axes, values);
+  if (values.size() != 1 && rank_of(values) != axes)
+    fail("the {} needs {}, got {}", name, axes > 1 ? fmt::format("1 or {} values", axes) : "1 value", values);
   const int64_t value = values[values.size() == 1 ? 0 : axis];
   if (value < least) fail("the {} must be at least {}, got {}", name, least, values);
   return value;

@@ -143,14 +143,16 @@ TEST_CASE("tensors, masks, slices and numbers mix in one index") {
   CHECK(matches(x.index({pair, Slice(1), pair}), {{2, 2}, {19, 23, 4, 8}}));
   CHECK(matches(x.index({None, Ellipsis, pair.view({2, 1}), pair})[0][1], {{2, 2}, {23, 20, 15, 12}}));
   CHECK(matches(x.index({x.select(2, 0) > 12, Slice(0, 2)}), {{2, 2}, {16, 17, 20, 21}}));
-  CHECK(matches(x[x > 21], {{2}, {22, 23}}));
+  CHECK(matches(x.index({x > 21}), {{2}, {22, 23}}));
+  CHECK(holds(x[pair[0]][0], {12, 13, 14, 15}));
+  CHECK(FAILS("use index({i}) and index_put_", x[x > 21] = 0));
   CHECK(x.index({true, pair[1]}).sizes() == tw::IntArrayRef{1, 3, 4});
   CHECK(x.index({false}).sizes() == tw::IntArrayRef{0, 2, 3, 4});
   CHECK(holds(x.index_put_({0, pair, Slice(1, 3)}, -1)[0].sum(1), {1, 22, 17}));
   CHECK(holds(x[1][0].index_put_({pair}, x[1][0].slice(0, 0, 2)), {13, 13, 14, 12}));
   CHECK(FAILS("must hold integers or bool, got float32", x.index({tw::ones({1})})));
   CHECK(FAILS("do not broadcast", x.index({pair, tw::arange(3)})));
-  CHECK(FAILS("index 2 is out of range for a dim of size 2", x.cpu()[pair + 2]));
+  CHECK(FAILS("index 2 is out of range for a dim of size 2", x.cpu().index({pair + 2})));
 }
 
 TEST_CASE("loops that read or write by index are linear, in backward too") {
@@ -160,7 +162,7 @@ TEST_CASE("loops that read or write by index are linear, in backward too") {
     return bytes_touched([&] {
       for (int64_t row = 0; row < rows; ++row) {
         const Tensor index = tw::tensor({row, (row + 1) % rows});
-        out.index_put_({index}, table[index].square());
+        out.index_put_({index}, table.index({index}).square());
         out.index_add_(0, index, table.index_select(0, index));
       }
       const Tensor slope = grad({out.square().sum()}, {table}, {}, true, order > 1)[0];

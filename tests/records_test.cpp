@@ -45,16 +45,22 @@ Records all_records() {
   return all;
 }
 
-// Exact in float32. Each input draws from its own grid, so no two values tie.
+// Exact in float32. Each input draws from its own grid, and a small one draws no value twice, so none tie.
 Arrays sample(const Case& entry, bool integers = false) {
   std::mt19937 random(7);
   Arrays arrays;
   for (const Sample& input : entry.inputs) {
+    std::set<double> drawn;
+    const auto draw = [&] {
+      return input.low + (input.high - input.low) * static_cast<double>(random() % 1000) / 1000;
+    };
     arrays.push_back(Array::generate(input.sizes, [&](const Index& /*unused*/) -> double {
-      const double value = input.low + (input.high - input.low) * static_cast<double>(random() % 1000) / 1000;
       if (input.is_mask) return static_cast<double>(random() % 2);
-      return integers ? std::round(2 * value)
-                      : (std::floor(value * 64) * 8 + 1 + 2 * static_cast<double>(arrays.size())) / 512;
+      if (integers) return std::round(2 * draw());
+      double step = std::floor(draw() * 64);
+      while (static_cast<double>(drawn.size()) < 32 * (input.high - input.low) && !drawn.insert(step).second)
+        step = std::floor(draw() * 64);
+      return (step * 8 + 1 + 2 * static_cast<double>(arrays.size())) / 512;
     }));
   }
   return arrays;

@@ -130,6 +130,13 @@ TEST_CASE("from_blob shares the memory, and calls the deleter after the last use
   CHECK(FAILS("share memory", tw::from_blob(values.data(), {2, 2}, {1, 1}, tw::kFloat64).zero_()));
 }
 
+TEST_CASE("masks combine in place") {
+  const Tensor mask = tw::tensor({true, true, false, false});
+  mask &= tw::tensor({true, false, true, false});
+  CHECK(holds(mask |= tw::tensor({false, false, false, true}), {1, 0, 0, 1}));
+  CHECK(FAILS("needs bool tensors", mask &= tw::ones({4})));
+}
+
 TEST_CASE("devices are named") {
   CHECK(tw::Device("cuda:1") == tw::Device(tw::kCUDA, 1));
   CHECK(tw::Device("cpu").str() == "cpu");

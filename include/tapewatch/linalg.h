@@ -19,6 +19,7 @@ inline Tensor cross(const Tensor& a, const Tensor& b, std::optional<int64_t> dim
 }
 
 // The rest take matrices [..., n, n]. One that is singular, or not positive definite, is an error that names it.
+// On a device, linalg_inv and linalg_cholesky wait to find out. linalg_solve does not; the next wait throws.
 
 // b is [..., n, k], or holds vectors: [n], or the shape of a without its last dim.
 Tensor linalg_solve(const Tensor& a, const Tensor& b, TAPEWATCH_SITE);

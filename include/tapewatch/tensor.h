@@ -201,6 +201,7 @@ class Tensor {
 
   // Views.
   Tensor operator[](detail::Subscript subscript) const { return select(0, subscript.index, subscript.where); }
+  Tensor operator[](detail::Operand number) const;  // an integer without dims
   Tensor index(ArrayRef<indexing::TensorIndex> indices, TAPEWATCH_SITE) const;
   Tensor view(IntArrayRef sizes, TAPEWATCH_SITE) const;
   Tensor view_as(const Tensor& other, TAPEWATCH_SITE) const { return view(other.sizes(site), site); }
@@ -233,8 +234,7 @@ class Tensor {
   Tensor tril(int64_t diagonal = 0, TAPEWATCH_SITE) const, tril_(int64_t diagonal = 0, TAPEWATCH_SITE) const;
   Tensor triu(int64_t diagonal = 0, TAPEWATCH_SITE) const, triu_(int64_t diagonal = 0, TAPEWATCH_SITE) const;
 
-  // By tensors of indices. What they read is a copy, so write with index_put_ and not with `x[index] = values`.
-  Tensor operator[](detail::Operand picker) const;
+  // By tensors of indices. What they read is a copy.
   Tensor index_put(OptionalTensors indices, const Tensor& values, bool accumulate = false, TAPEWATCH_SITE) const;
   Tensor index_put_(OptionalTensors indices, const Tensor& values, bool accumulate, TAPEWATCH_SITE) const;
   Tensor index_select(int64_t dim, const Tensor& index, TAPEWATCH_SITE) const;

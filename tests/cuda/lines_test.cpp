@@ -61,7 +61,7 @@ TEST_CASE("random integers and permutations are the CPU's", "[kernels]") {
   CHECK(draw(kDevice).equal(draw(tw::kCPU)));
 }
 
-TEST_CASE("a bad matrix is an error at the next wait, which names it", "[kernels]") {
+TEST_CASE("a bad matrix is an error that names it, and a solve does not wait for that", "[kernels]") {
   const tw::CallSite line = tw::CallSite::here();
   const auto wait = [] { tw::cuda::synchronize(); };
   for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
@@ -73,9 +73,10 @@ TEST_CASE("a bad matrix is an error at the next wait, which names it", "[kernels
       const Tensor solutions = tw::linalg_solve(batch, tw::ones({n}, options), line);
       CHECK(fails_at(wait, "linalg_solve: matrix 2 of the batch is singular: its pivot", line));
       CHECK(holds(solutions[1], Values(n, 1)));
-      const Tensor factors = tw::linalg_cholesky(batch * 4, false, line);
-      CHECK(fails_at(wait, "matrix 2 of the batch is not positive definite: its leading minor of order 2", line));
-      CHECK(matches(factors[0], 2 * batch[0]));
+      CHECK(FAILS("matrix 2 of the batch is singular", tw::linalg_inv(batch)));
+      CHECK(FAILS("matrix 2 of the batch is not positive definite: its leading minor of order 2",
+                  tw::linalg_cholesky(batch)));
+      CHECK(matches(tw::linalg_cholesky(4 * batch[0]), 2 * batch[0]));
       CHECK(holds(batch.det(), {1, 1, 0}));
     }
   }

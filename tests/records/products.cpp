@@ -145,7 +145,7 @@ Records product_records() {
         convolution({2, 3, 3, 2}, {4, 1, 2, 1, 2}, {{2, 1, 3}, {1, 0, 2}, {2, 1, 1}, 2}),
         convolution({2, 3, 4, 5, 21}, {7, 3, 3, 3, 3}, {.padding = {1, 1, 1}}),
         convolution({0, 1, 2, 2, 2}, {2, 1, 1, 2, 1}, {}), convolution({1, 0, 2, 2, 2}, {2, 0, 1, 1, 1}, {})},
-       {ERROR("conv3d: needs an input [batch, in, D, H, W]", tw::conv3d(m, w5)),
+       {ERROR("conv3d: needs an input [batch, channels, ...]", tw::conv3d(m, w5)),
         ERROR("the stride must be at least 1, got [1, 0, 1]", tw::conv3d(x5, w5, {}, {1, 0, 1})),
         ERROR("the padding must be at least 0", tw::conv3d(x5, w5, {}, 1, -1)),
         ERROR("the dilation needs 1 or 3 values", tw::conv3d(x5, w5, {}, 1, 0, {1, 1})),

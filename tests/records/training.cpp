@@ -70,11 +70,12 @@ std::vector<Case> by_class(bool of_scores, double smoothing) {
       });
       return finished(losses, reduction, total_weight);
     };
-    cases.push_back({{{{batch, 3, 2}}, {{3}, 1, 2}},
-                     RUN(of_scores ? tw::cross_entropy_loss(x[0], index_for(x[0], classes, {batch, 2}), x[1], reduction,
-                                                            7, smoothing)
-                                   : tw::nll_loss(x[0], index_for(x[0], classes, {batch, 2}), x[1], reduction, 7)),
-                     reference});
+    cases.push_back(
+        {{{{batch, 3, 2}}, {{3}, 1, 2}},
+         RUN(of_scores ? tw::cross_entropy_loss(x[0], index_for(x[0], classes, {batch, 2}), x[1].clone(), reduction, 7,
+                                                smoothing)
+                       : tw::nll_loss(x[0], index_for(x[0], classes, {batch, 2}), x[1].clone(), reduction, 7)),
+         reference});
   }
   return cases;
 }

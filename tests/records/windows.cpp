@@ -76,7 +76,7 @@ Records window_records() {
        {convolves({2, 2, 6}, {4, 1, 2}, {2, 4, 3}, {{1, 1, 2}, {0, 0, 1}, {1, 1, 2}, 2},
                   RUN(tw::conv1d(x[0], x[1], x[2], 2, 1, 2, 2)), false),
         convolves({0, 1, 3}, {1, 1, 2}, {0, 1, 2}, {}, RUN(tw::conv1d(x[0], x[1], x[2])), false)},
-       {ERROR("the stride needs 1 or 1 values", tw::conv1d(line, line, {}, {1, 1})),
+       {ERROR("the stride needs 1 value, got [1, 1]", tw::conv1d(line, line, {}, {1, 1})),
         ERROR("a weight of 3 dims", tw::conv1d(line, image))}},
       {"conv2d",
        {convolves({1, 2, 3, 4}, {2, 2, 2, 3}, {1, 2, 2, 2}, {{1, 2, 1}, {0, 1, 0}},

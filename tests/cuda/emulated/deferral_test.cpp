@@ -11,7 +11,10 @@ TEST_CASE("a training step never waits for the device") {
   const auto step = [&] {
     adam.zero_grad();
     const Tensor x = tw::rand({16, 2}).cuda().index_select(0, tw::arange(16, kDevice));
-    tw::conv3d(tw::linear(x, w).view({16, 1, 1, 2}), filter)[0].tanh().mean().backward();
+    tw::conv3d(tw::linear(x, tw::linalg_solve(tw::eye(2, kDevice), w)).view({16, 1, 1, 2}), filter)[0]
+        .tanh()
+        .mean()
+        .backward();
     adam.step();
   };
   step();
