@@ -185,7 +185,7 @@ Tensor Tensor::index(ArrayRef<TensorIndex> indices, CallSite site) const {
 Tensor Tensor::operator[](Operand number) const {
   const OpCall call("select", number.where, *this);
   if (checked(number.tensor, "the index").rank() > 0 || is_mask(number.tensor))
-    fail("x[i] takes one integer; for several or a mask, use index({i}) and index_put_({i}, values)");
+    fail("x[i] takes one integer; for several or a mask, use index({{i}}) and index_put_({{i}}, values)");
   return index({number.tensor});
 }
 
