@@ -26,11 +26,46 @@ variable_list call_user(const Segment& function, const variable_list& arguments)
   return function(arguments);
 }
 
+struct Boundary {
+  std::vector<Edge> edges;
+  variable_list saved;  // one for each storage
+};
+
+// Of the graph behind `results`, as far as it was recorded from the sequence number `start` on.
+Boundary boundary_of(const variable_list& results, uint64_t start) {
+  Boundary found;
+  std::set<std::pair<const void*, uint32_t>> seen;
+  std::vector<Node*> open;
+  const auto follow = [&](const Edge& edge) {
+    if (!edge.node) return;
+    const bool is_outside = edge.node->sequence() < start || edge.node->kind() == Node::Kind::Leaf;
+    if (!seen.emplace(edge.node.get(), is_outside ? edge.output : 0).second) return;
+    is_outside ? found.edges.push_back(edge) : open.push_back(edge.node.get());
+  };
+  for (const Tensor& result : results) follow(needs_gradient(result) ? edge_of(impl(result)) : Edge());
+  while (!open.empty()) {
+    Node* node = open.back();
+    open.pop_back();
+    std::ranges::for_each(node->inputs(), follow);
+    for (const SavedTensor& entry : node->saved()) {
+      if (entry.storage && seen.emplace(entry.storage.get(), 0).second)
+        found.saved.push_back(alias(entry.storage, entry.dtype, entry.layout.unpack()));
+    }
+  }
+  return found;
+}
+
+bool is_same(const Edge& a, const Edge& b) { return a.node.get() == b.node.get() && a.output == b.output; }
+
 // It saves the arguments, and then what else the graph had saved from outside, to have their versions checked.
 class CheckpointNode final : public Node {
  public:
   void backward(Backward& pass) override {
-    const variable_list results = run_again(pass);
+    const uint64_t restart = Node::coming_sequence();
+    const variable_list results = run_again(pass, restart);
+    for (const Edge& edge : boundary_of(results, restart).edges) {
+      if (!was_reached_before(edge)) fail_on_difference();
+    }
     pool::Vector<Edge> roots, targets;
     pool::Vector<Tensor> seeds;
     for (size_t i = 0; i < results.size(); ++i) {
@@ -66,16 +101,28 @@ class CheckpointNode final : public Node {
 
  private:
   [[noreturn]] static void fail_on_difference() {
-    fail("the function did something else when it was run again; capture by value what changes before backward");
+    fail(
+        "the function did something else when it was run again; capture by value, and write to nothing that it "
+        "captures before backward");
+  }
+
+  // Not so if a captured tensor has been written to. A captured view may have rebuilt its node in the first run, and a
+  // leaf may be the function's own.
+  bool was_reached_before(const Edge& edge) {
+    const Node& node = *edge.node;
+    if (node.kind() == Kind::Leaf) return true;
+    if (node.kind() == Kind::View && node.sequence() >= start && node.sequence() < sequence()) return true;
+    return std::ranges::any_of(inputs(), [&](const Edge& input) { return is_same(input, edge); });
   }
 
   // The nodes get their own lines, and the time stays on this one's row.
-  variable_list run_again(Backward& pass) {
+  variable_list run_again(Backward& pass, uint64_t restart) {
     const Override recording(tape.recording, true);
     const Override own_lines(tape.origin, nullptr);
     const Override untimed(tape.may_be_timed, false);
     const Override scope(tape.scope, origin().scope);
-    const Override repeating(tape.repeats_forward, true);
+    const Override lenient(tape.needs_recorded_gradients, false);
+    const Override repeating(tape.repeats_since, restart);
     const Override widen(thread_state.widen_floats, pass.caller_widens_floats);
     variable_list arguments;
     for (size_t slot = 0; slot < saved().size(); ++slot) arguments.push_back(pass.saved(slot));
@@ -86,35 +133,6 @@ class CheckpointNode final : public Node {
     return results;
   }
 };
-
-struct Boundary {
-  std::vector<Edge> edges;
-  variable_list saved;  // one for each storage
-};
-
-// Of the graph behind `results`, as far as it was recorded from the sequence number `start` on.
-Boundary boundary_of(const variable_list& results, uint64_t start) {
-  Boundary found;
-  std::set<std::pair<const void*, uint32_t>> seen;
-  std::vector<Node*> open;
-  const auto follow = [&](const Edge& edge) {
-    if (!edge.node) return;
-    const bool is_outside = edge.node->sequence() < start || edge.node->kind() == Node::Kind::Leaf;
-    if (!seen.emplace(edge.node.get(), is_outside ? edge.output : 0).second) return;
-    is_outside ? found.edges.push_back(edge) : open.push_back(edge.node.get());
-  };
-  for (const Tensor& result : results) follow(needs_gradient(result) ? edge_of(impl(result)) : Edge());
-  while (!open.empty()) {
-    Node* node = open.back();
-    open.pop_back();
-    std::ranges::for_each(node->inputs(), follow);
-    for (const SavedTensor& entry : node->saved()) {
-      if (entry.storage && seen.emplace(entry.storage.get(), 0).second)
-        found.saved.push_back(alias(entry.storage, entry.dtype, entry.layout.unpack()));
-    }
-  }
-  return found;
-}
 
 // Drops the results' graph. One that shares its memory is copied: the tape could not follow a later write to either.
 void cut_loose(variable_list& results, variable_list& saved) {
@@ -131,8 +149,7 @@ void cut_loose(variable_list& results, variable_list& saved) {
 
 SavedRole role_among(const std::vector<Edge>& edges, const Tensor& argument) {
   const Edge own = edge_of(impl(argument));
-  const auto found = std::ranges::find_if(
-      edges, [&](const Edge& edge) { return edge.node.get() == own.node.get() && edge.output == own.output; });
+  const auto found = std::ranges::find_if(edges, [&](const Edge& edge) { return is_same(edge, own); });
   return found != edges.end() ? SavedRole::input(found - edges.begin()) : SavedRole::constant();
 }
 
@@ -160,7 +177,11 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& ar
       fail("the function changed argument {} in place, so it cannot be run again; let it change a clone()", i);
   }
   Boundary boundary = boundary_of(results, start);
-  if (boundary.edges.empty()) return results;
+  // Anomaly mode needs the graph to find the line.
+  const auto is_anomalous = [](const Tensor& result) {
+    return needs_gradient(result) && history_of(impl(result))->is_anomalous();
+  };
+  if (boundary.edges.empty() || std::ranges::any_of(results, is_anomalous)) return results;
   std::vector<bool> differentiable;
   for (const Tensor& result : results) differentiable.push_back(needs_gradient(result));
   cut_loose(results, boundary.saved);

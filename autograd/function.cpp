@@ -78,7 +78,10 @@ class FunctionNode final : public Node {
       const size_t input = input_of_argument[i];
       if (!results[i].defined()) continue;
       if (input == kNotFound) fail("it returned a gradient for argument {}, which is not a tensor", i);
-      if (pass.needs(input)) pass.set(input, std::move(results[i]));
+      if (!pass.needs(input)) continue;
+      if (tape.needs_recorded_gradients && !needs_gradient(results[i]) && results[i].any().item<bool>())
+        fail("jvp and hessian differentiate this backward, so it must compute its gradients with recorded ops");
+      pass.set(input, std::move(results[i]));
     }
   }
 
@@ -93,6 +96,7 @@ class FunctionNode final : public Node {
       const Running now{context.get(), input_count, nullptr, &pass, saved().size()};
       const Override in_backward(running, &now);
       const Override keep_mode(tape.recording, tape.recording);
+      const Override lenient(tape.needs_recorded_gradients, false);
       const Override widen(thread_state.widen_floats, pass.caller_widens_floats);
       const UserCodeFrame frame;
       return function(context.get(), std::move(gradients));

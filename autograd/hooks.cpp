@@ -102,12 +102,14 @@ unsigned Tensor::add_hook(std::function<Tensor(const Tensor&)> hook, CallSite si
   Hook entry{0, impl_->output, Origin("hook", site, tape.scope), std::make_shared<decltype(hook)>(std::move(hook))};
   const std::lock_guard lock(table().mutex);
   entry.number = table().hooks_made++;
+  if (node.sequence() < tape.repeats_since) return entry.number;  // it got the hook in the checkpoint's first run
   return table().of(node).hooks.emplace_back(std::move(entry)).number;
 }
 
 void Tensor::remove_hook(unsigned number, CallSite site) const {
   const Frame frame("remove_hook", site);
   Node& node = history_to_watch(checked(*this));
+  if (node.sequence() < tape.repeats_since) return;
   Hook gone;
   const std::lock_guard lock(table().mutex);
   std::vector<Hook>& hooks = table().of(node).hooks;

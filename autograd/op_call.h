@@ -17,12 +17,13 @@ struct TapeState {
   const Origin* origin = nullptr;  // of the nodes recorded now; null between the user's calls
   Timer* timer = nullptr;
   Node* dead_nodes = nullptr;
+  uint64_t repeats_since = 0;  // in a checkpoint's second run, the sequence number at which it began
   bool freeing_nodes = false;
   bool recording = true;
   bool may_be_timed = true;  // also until the first op has looked at TAPEWATCH_PROFILE
   bool in_pass = false;
   bool detects_anomalies = false;
-  bool repeats_forward = false;  // in a checkpoint's second run
+  bool needs_recorded_gradients = false;  // in the first pass of jvp() and hessian()
   uint16_t scope = 0;
 };
 

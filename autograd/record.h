@@ -49,6 +49,14 @@ Tensor unrecorded(const Compute& compute) {
   return compute().detach();
 }
 
+// For a result that is a view of the op's own temporary. It must not count as one, or a write would go to the
+// temporary's history and pass by the result's hooks.
+inline Tensor without_base(Tensor result) {
+  impl(result).follows_base = false;
+  impl(result).base = {};
+  return result;
+}
+
 // Fills in a new node and makes it the history of `result`.
 void attach(Ref<Node> node, const Tensor& result, TensorRefs inputs, TensorRefs saved);
 

@@ -89,9 +89,9 @@ Tensor convolve(Role wanted, const Geometry& geometry, Arrays arrays, const Tens
 
 // With a batch dim, and in one dtype.
 struct Operands {
-  Operands(int axes, const Tensor& given, const Tensor& filter, const std::optional<Tensor>& offset, int64_t groups)
-      : x(given),
-        weight(filter),
+  Operands(int axes, Tensor given, Tensor filter, const std::optional<Tensor>& offset, int64_t groups)
+      : x(std::move(given)),
+        weight(std::move(filter)),
         bias(offset.value_or(Tensor())),
         is_batched(checked(x, "the input").rank() == axes + 2) {
     if ((!is_batched && x.dim() != axes + 1) || checked(weight, "the weight").rank() != axes + 2) {
@@ -123,7 +123,7 @@ struct Operands {
             on_axis(dilation, d, axes, "dilation", 1)};
   }
 
-  Tensor as_given(const Tensor& result) const { return is_batched ? result : result.squeeze(0); }
+  Tensor as_given(const Tensor& result) const { return is_batched ? result : without_base(result.squeeze(0)); }
 
   Tensor x, weight, bias;
   bool is_batched;

@@ -20,13 +20,13 @@ Tensor recorded_copy(const Tensor& x, Backend& backend, ScalarType dtype) {
 Tensor Tensor::clone(CallSite site) const {
   const OpCall call("clone", site, *this);
   const TensorImpl& x = checked(*this);
-  return recorded_copy(*this, x.backend(), x.dtype);
+  return recorded_copy(*this, x.backend(), widened(x.dtype));
 }
 
 Tensor Tensor::contiguous(CallSite site) const {
   if (checked(*this, "contiguous", site).contiguous) return *this;
   const OpCall call("contiguous", site, *this);
-  return clone();
+  return recorded_copy(*this, impl_->backend(), impl_->dtype);
 }
 
 Tensor Tensor::to(TensorOptions options, bool /*non_blocking*/, bool copy, CallSite site) const {
@@ -58,6 +58,12 @@ Tensor Tensor::fill_(Scalar value, CallSite site) const {
   check_fits(value, checked(*this).dtype);
   overwrite(*this, [&] { raw::fill(*this, value); });
   return *this;
+}
+
+Tensor Tensor::fill_(const Tensor& value, CallSite site) const {
+  const OpCall call("fill_", site, *this);
+  if (checked(value, "the value").rank() != 0) fail("the value must have no dims, got shape {}", value.sizes());
+  return copy_(value);
 }
 
 Tensor Tensor::zero_(CallSite site) const {

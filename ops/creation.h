@@ -16,7 +16,7 @@ Tensor create(IntArrayRef sizes, TensorOptions options, ScalarType usual, const 
 
 // The options of a tensor made after `like`.
 inline TensorOptions options_like(const Tensor& like, TensorOptions options) {
-  if (!options.has_dtype()) options = options.dtype(checked(like).dtype);
+  if (!options.has_dtype()) options = options.dtype(widened(checked(like).dtype));
   return options.has_device() ? options : options.device(checked(like).backend().device());
 }
 

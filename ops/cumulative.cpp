@@ -23,15 +23,15 @@ Tensor running_sum(const Tensor& x, int dim, bool backwards) {
   return out;
 }
 
-// Halves are multiplied until one slice is left. With no division, zeros are no special case at any order.
+// Neighbours are multiplied until one slice is left, so that factors which cancel in their order do not overflow. With
+// no division, zeros are no special case at any order.
 Tensor product_along(Tensor x, int dim) {
   if (x.size(dim) == 0) return x.sum(dim).add(1);
   if (x.size(dim) == 1) return x.select(dim, 0).clone();
   Tensor left_over;
   for (int64_t length = x.size(dim); length > 1; length /= 2) {
     if (length % 2 == 1) left_over = left_over.defined() ? left_over.mul(x.select(dim, -1)) : x.select(dim, -1);
-    const int64_t half = length / 2;
-    x = half == 1 ? x.select(dim, 0).mul(x.select(dim, 1)) : x.narrow(dim, 0, half).mul(x.narrow(dim, half, half));
+    x = length < 4 ? x.select(dim, 0).mul(x.select(dim, 1)) : x.slice(dim, 0, -1, 2).mul(x.slice(dim, 1, length, 2));
   }
   return left_over.defined() ? x.mul(left_over) : x;
 }
@@ -61,7 +61,7 @@ Tensor Tensor::prod(int64_t dim, bool keepdim, std::optional<ScalarType> dtype, 
   const Terms terms(*this, dtype);
   if (impl_->rank() == 0) return terms.values.clone().to(terms.dtype);
   const Tensor result = product_along(terms.values, axis).to(terms.dtype);
-  return keepdim ? result.unsqueeze(axis) : result;
+  return keepdim ? without_base(result.unsqueeze(axis)) : result;
 }
 
 }  // namespace tapewatch

@@ -55,7 +55,8 @@ ValuesAndIndices extremes_along(const Tensor& x, int64_t dim, bool keepdim, bool
   const DimSet reduced = dims_to_reduce(x, dim);
   const Dims sizes = reduced_sizes(x.sizes(), reduced, keepdim);
   auto [values, indices] = find_extrema(impl(x), reduced, sizes, largest);
-  if (records(x)) values = x.gather(dim, indices.view(reduced_sizes(x.sizes(), reduced, true))).view(sizes);
+  if (records(x))
+    values = without_base(x.gather(dim, indices.view(reduced_sizes(x.sizes(), reduced, true))).view(sizes));
   return {values, indices};
 }
 

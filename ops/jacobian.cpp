@@ -45,6 +45,13 @@ Tensor pulled_back(const Recorded& graph, const Tensor& vector, bool create_grap
   return gradient.defined() ? gradient : zeros_like(graph.input);
 }
 
+// For a second pass through this one. The seed becomes a leaf, so any gradient on the way that has no history, and is
+// not zero, comes from a backward that cannot be differentiated.
+Tensor recorded_pull(const Recorded& graph, const Tensor& seed, CallSite site) {
+  const Override strict(tape.needs_recorded_gradients, true);
+  return pulled_back(graph, seed.requires_grad_(), true, site);
+}
+
 // `batch` is the dim of the samples in the output and in the input, or -1 in both.
 Tensor rows_of(const Recorded& graph, int output_batch, int input_batch, bool create_graph, CallSite site) {
   const Override recording(tape.recording, create_graph);
@@ -70,7 +77,8 @@ Tensor rows_of(const Recorded& graph, int output_batch, int input_batch, bool cr
     unit.view(-1)[row].fill_(1);
     rows.push_back(pulled_back(graph, unit.expand_as(graph.output), create_graph, site).permute(order));
   }
-  return rows.empty() ? zeros(sizes, graph.input.options()) : stack(rows, output_batch >= 0 ? 1 : 0).view(sizes);
+  if (rows.empty()) return zeros(sizes, graph.input.options());
+  return without_base(stack(rows, output_batch >= 0 ? 1 : 0).view(sizes));
 }
 
 int batch_dim_of(const Tensor& tensor, const JacobianOptions& options) {
@@ -95,7 +103,7 @@ Tensor hessian_of(const Recorded& graph, JacobianOptions options, CallSite site)
   const int64_t samples = options.batch_dim ? graph.input.size(batch) : 1;
   if (graph.output.numel() != samples)
     fail("the output must have {} elements, one for each sample, got shape {}", samples, graph.output.sizes());
-  const Tensor slope = pulled_back(graph, ones_like(graph.output), true, site);
+  const Tensor slope = recorded_pull(graph, ones_like(graph.output), site);
   return rows_of({slope, graph.input}, batch, batch, options.create_graph, site);
 }
 
@@ -114,8 +122,9 @@ Tensor vjp_of(const Recorded& graph, const Tensor& vector, bool create_graph, Ca
 Tensor jvp_of(const Recorded& graph, const Tensor& vector, bool create_graph, CallSite site) {
   const OpCall call("jvp", site, graph.output, graph.input);
   check_vector(vector, graph.input, "input");
-  const Tensor seed = zeros_like(graph.output, requires_grad());
-  return pulled_back({pulled_back(graph, seed, true, site), seed}, vector, create_graph, site);
+  const Tensor seed =
+      without_base(arange(graph.output.numel(), graph.output.options()).cos().view(graph.output.sizes()));
+  return pulled_back({recorded_pull(graph, seed, site), seed}, vector, create_graph, site);
 }
 
 }  // namespace

@@ -82,15 +82,28 @@ Tensor cofactors_of(const Tensor& a) {
   return (stack(rows, 1) * (signs * signs.unsqueeze(1))).view(a.sizes());
 }
 
-// The inverse is cheaper for all but the smallest. But only the host can tell that there is one, and has to wait for
-// that.
+// The inverse is cheaper for all but the smallest. But only the host can tell which matrices have one, and has to wait
+// for that.
 Tensor determinant_gradient(const Tensor& a, const Tensor& determinant) {
-  constexpr int64_t kMostByMinors = 4;
+  constexpr int64_t kCheaperByMinors = 4, kMostByMinors = 128;
+  const int64_t n = a.size(-1);
   if (a.numel() == 0) return a;
-  if (a.size(-1) <= kMostByMinors) return cofactors_of(a);
+  if (n <= kCheaperByMinors) return cofactors_of(a);
   const Tensor inverse = inverse_of(a, false);
-  const Tensor is_singular = (a.isfinite().all({-2, -1}) & ~inverse.isfinite().all({-2, -1})).any();
-  return is_singular.item<bool>() ? cofactors_of(a) : determinant.view(with_matrices(batch_of(a), 1, 1)) * inverse.mT();
+  const Tensor is_singular = (a.isfinite().all({-2, -1}) & ~inverse.isfinite().all({-2, -1})).view(-1);
+  const Tensor singular = is_singular.nonzero().view(-1);
+  if (singular.numel() == 0) return determinant.view(with_matrices(batch_of(a), 1, 1)) * inverse.mT();
+  if (n > kMostByMinors) {
+    fail("matrix {} of the flattened batch is singular, and then the gradient is only computed up to {} rows, got {}",
+         singular[0].item<int64_t>(), kMostByMinors, n);
+  }
+  const Tensor matrices = a.reshape({-1, n, n}), regular = (~is_singular).nonzero().view(-1);
+  return zeros_like(matrices)
+      .index_add_(0, singular, cofactors_of(matrices.index_select(0, singular)))
+      .index_add_(
+          0, regular,
+          determinant_gradient(matrices.index_select(0, regular), determinant.view(-1).index_select(0, regular)))
+      .view(a.sizes());
 }
 
 // Both have the result's shape.
@@ -122,7 +135,7 @@ Tensor linalg_solve(const Tensor& a, const Tensor& b, CallSite site) {
   const Dims batch = broadcast_sizes(batch_of(matrices), batch_of(sides));
   const Tensor x =
       solve(expanded(matrices, with_matrices(batch, n, n)), expanded(sides, with_matrices(batch, n, sides.size(-1))));
-  return is_vector ? x.squeeze(-1) : x;
+  return is_vector ? without_base(x.squeeze(-1)) : x;
 }
 
 Tensor linalg_inv(const Tensor& a, CallSite site) {

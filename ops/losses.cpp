@@ -121,7 +121,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target, c
   };
   if (checked(target, "the target").sizes() != x.sizes())
     fail("the target must have the input's shape {}, got {}", x.sizes(), target.sizes());
-  const Tensor chances = target.to(x.dtype());
+  const Tensor chances = target.to(widened(x.dtype()));
   const Tensor of_positives = weighted(chances * softplus(-x, 1, HUGE_VAL), pos_weight, "pos_weight");
   return reduced(weighted(of_positives + (1 - chances) * softplus(x, 1, HUGE_VAL), weight, "weight"), reduction);
 }

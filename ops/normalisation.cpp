@@ -54,9 +54,19 @@ void check_channels(const Tensor& x) {
 
 // A checkpoint's second run must not count the batch again.
 void update(const std::optional<Tensor>& running, const Tensor& latest, double momentum) {
-  if (!running || !running->defined() || tape.repeats_forward) return;
+  if (!running || !running->defined() || tape.repeats_since > 0) return;
   const Override no_recording(tape.recording, false);
   running->mul_(1 - momentum).add_(latest.view(-1), momentum);
+}
+
+Tensor with_dropout(const Tensor& x, double probability, bool train, bool in_place) {
+  checked(x);
+  if (!(probability >= 0 && probability <= 1)) fail("the probability must be from 0 to 1, got {}", probability);
+  if (!train || probability == 0) return x;
+  check_real(x);
+  const Tensor dropped = rand(x.sizes(), x.options().dtype(kFloat32)) < probability;
+  return (in_place ? x.masked_fill_(dropped, 0) : x.masked_fill(dropped, 0))
+      .mul_(probability < 1 ? 1 / (1 - probability) : 1);
 }
 
 }  // namespace
@@ -109,16 +119,18 @@ Tensor group_norm(const Tensor& x, int64_t groups, const std::optional<Tensor>& 
   if (sample == 0) fail("only the batch may be empty, got shape {}", x.sizes());
   const Tensor gain = channel_parameter(weight, "weight", x), offset = channel_parameter(bias, "bias", x);
   const Moments moments(x.reshape({x.size(0), groups, sample / groups}), 2);
-  return plus(times((moments.centred * inverse_deviation(moments.variance, eps)).view(x.sizes()), gain), offset);
+  const Tensor scaled = moments.centred * inverse_deviation(moments.variance, eps);
+  return plus(times(without_base(scaled.view(x.sizes())), gain), offset);
 }
 
 Tensor dropout(const Tensor& x, double probability, bool train, CallSite site) {
   const OpCall call("dropout", site, x);
-  check_real(x);
-  if (!(probability >= 0 && probability <= 1)) fail("the probability must be from 0 to 1, got {}", probability);
-  if (!train || probability == 0) return x;
-  const Tensor dropped = rand(x.sizes(), x.options().dtype(kFloat32)) < probability;
-  return x.masked_fill(dropped, 0).mul_(probability < 1 ? 1 / (1 - probability) : 1);
+  return with_dropout(x, probability, train, false);
+}
+
+Tensor dropout_(const Tensor& x, double probability, bool train, CallSite site) {
+  const OpCall call("dropout_", site, x);
+  return with_dropout(x, probability, train, true);
 }
 
 }  // namespace tapewatch

@@ -100,7 +100,8 @@ Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad,
   if (IntArrayRef(widths) != Dims::filled(widths.size(), 0)) planes = constant_pad_nd(planes, widths);
   const Tensor sums = conv3d(planes, ones(windows.along_axes(&ConvAxis::kernel, {1, 1}), x.options()), {}, strides,
                              windows.along_axes(&ConvAxis::padding));
-  return (divisor ? sums / *divisor : sums / window_sizes(windows, count_include_pad, x.options())).view(windows.sizes);
+  const Tensor means = divisor ? sums / *divisor : sums / window_sizes(windows, count_include_pad, x.options());
+  return without_base(means.view(windows.sizes));
 }
 
 }  // namespace

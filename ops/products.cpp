@@ -124,7 +124,7 @@ Tensor rows_times(const Tensor& x, Factor matrix, const Tensor& bias, const Part
   Dims sizes = leading(x, 1);
   const Tensor rows = x.reshape({numel_of(sizes), x.size(-1)});
   sizes.push_back(matrix.columns());
-  return product({rows}, matrix, bias, names).view(sizes);
+  return without_base(product({rows}, matrix, bias, names).view(sizes));
 }
 
 Tensor as_batch(const Tensor& x, Dims sizes) {
@@ -163,14 +163,14 @@ Tensor Tensor::matmul(const Tensor& other, CallSite site) const {
   const OpCall call("matmul", site, *this, other);
   Tensor a = *this, b = other;
   check_factors(a, b, 0);
-  if (b.dim() == 1) return a.dim() == 1 ? a.dot(b) : a.matmul(b.unsqueeze(1)).squeeze(-1);
+  if (b.dim() == 1) return a.dim() == 1 ? a.dot(b) : without_base(a.matmul(b.unsqueeze(1)).squeeze(-1));
   if (b.dim() == 2) return rows_times(a, {b}, {}, kFactorNames);
-  if (a.dim() == 1) return a.unsqueeze(0).matmul(b).squeeze(-2);
+  if (a.dim() == 1) return without_base(a.unsqueeze(0).matmul(b).squeeze(-2));
   Dims sizes = broadcast_sizes(leading(a, 2), leading(b, 2));
   const Tensor result = product({as_batch(a, sizes)}, {as_batch(b, sizes)});
   sizes.push_back(a.size(-2));
   sizes.push_back(b.size(-1));
-  return sizes.size() == 3 ? result : result.view(sizes);
+  return sizes.size() == 3 ? result : without_base(result.view(sizes));
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias, CallSite site) {

@@ -41,7 +41,7 @@ Tensor Tensor::repeat(IntArrayRef repeats, CallSite site) const {
     result = result.reshape({outer, 1, inner}).expand({outer, repeats[d], inner}).clone();
     sizes[d] = wanted[d];
   }
-  return (result.is_same(*this) ? clone() : result).view(wanted);
+  return without_base((result.is_same(*this) ? clone() : result).view(wanted));
 }
 
 Tensor Tensor::flip(IntArrayRef dims, CallSite site) const {

@@ -57,7 +57,7 @@ Tensor Tensor::reshape(IntArrayRef sizes, CallSite site) const {
   const OpCall call("reshape", site, *this);
   const Dims resolved = resolved_sizes(sizes, checked(*this));
   const Tensor result = try_view(*this, resolved);
-  return result.defined() ? result : try_view(clone(), resolved);
+  return result.defined() ? result : without_base(try_view(contiguous(), resolved));
 }
 
 Tensor Tensor::flatten(int64_t start_dim, int64_t end_dim, CallSite site) const {

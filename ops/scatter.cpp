@@ -75,7 +75,11 @@ Tensor with_picks_set_to(Scalar value, const Tensor& x, const Picks& picks) {
 Tensor averaged(const Tensor& sums, const Picks& picks, bool include_self) {
   const Tensor none = full(sums.sizes(), include_self ? 1 : 0, sums.options().dtype(kInt64));
   const Tensor counts = put(none, picks, repeated(1, none, picks.positions), Combine::Add).clamp_min(1);
-  return sums.is_floating_point() ? sums / counts : (sums.to(kFloat64) / counts).floor_().to(sums.dtype());
+  if (sums.is_floating_point()) return sums / counts;
+  // A double rounds large sums, so the remainder is divided once more.
+  const auto quotient_of = [&](const Tensor& whole) { return (whole.to(kFloat64) / counts).floor_().to(kInt64); };
+  const Tensor estimate = quotient_of(sums);
+  return (estimate + quotient_of(sums - estimate * counts)).to(sums.dtype());
 }
 
 // With the positions sorted, each step multiplies a value by the one twice as far back in its run, until the last of

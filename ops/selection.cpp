@@ -38,6 +38,12 @@ Tensor clamp_to_numbers(const Tensor* target, const Tensor& x, std::optional<Sca
                                                                              high ? &*high : nullptr);
 }
 
+Tensor clamp_to_tensors(const Tensor* target, const Tensor& x, const std::optional<Tensor>& low,
+                        const std::optional<Tensor>& high) {
+  const auto given = [](const std::optional<Tensor>& bound) { return bound && bound->defined() ? &*bound : nullptr; };
+  return clamp_with<functors::Maximum, functors::Minimum, functors::ClampBetween>(target, x, given(low), given(high));
+}
+
 // masked_fill keeps the tensor's dtype, so the value takes no part in promotion.
 Scalar as_element_of(const Tensor& x, Scalar value) {
   const ScalarType dtype = checked(x).dtype;
@@ -100,8 +106,7 @@ Tensor clamp(const Tensor& x, std::optional<Scalar> min, std::optional<Scalar> m
 
 Tensor clamp(const Tensor& x, const std::optional<Tensor>& min, const std::optional<Tensor>& max, CallSite site) {
   const OpCall call("clamp", site, x);
-  const auto given = [](const std::optional<Tensor>& bound) { return bound && bound->defined() ? &*bound : nullptr; };
-  return clamp_with<functors::Maximum, functors::Minimum, functors::ClampBetween>(nullptr, x, given(min), given(max));
+  return clamp_to_tensors(nullptr, x, min, max);
 }
 
 Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) const {
@@ -114,6 +119,11 @@ Tensor Tensor::clamp(const std::optional<Tensor>& min, const std::optional<Tenso
 Tensor Tensor::clamp_(std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) const {
   const OpCall call("clamp_", site, *this);
   return clamp_to_numbers(this, *this, min, max);
+}
+
+Tensor Tensor::clamp_(const std::optional<Tensor>& min, const std::optional<Tensor>& max, CallSite site) const {
+  const OpCall call("clamp_", site, *this);
+  return clamp_to_tensors(this, *this, min, max);
 }
 
 }  // namespace tapewatch

@@ -44,7 +44,9 @@ Tensor Tensor::var(OptionalIntArrayRef dims, bool unbiased, bool keepdim, CallSi
 
 Tensor Tensor::std(OptionalIntArrayRef dims, bool unbiased, bool keepdim, CallSite site) const {
   const OpCall call("std", site, *this);
-  return root_of(variance(*this, dims.values(), unbiased, keepdim), 2);
+  check_real(*this);
+  // The variance can leave the range of float32 where its root does not.
+  return root_of(variance(to(kFloat64), dims.values(), unbiased, keepdim), 2).to(widened(dtype()));
 }
 
 Tensor linalg_vector_norm(const Tensor& x, Scalar order, OptionalIntArrayRef dims, bool keepdim, CallSite site) {
@@ -54,7 +56,7 @@ Tensor linalg_vector_norm(const Tensor& x, Scalar order, OptionalIntArrayRef dim
   if (std::isnan(p)) fail("the order must be a number, got {}", p);
   if (p == 2) return root_of(x.square().sum(dims, keepdim), 2);
   if (p == 1) return x.abs().sum(dims, keepdim);
-  if (p == 0) return x.sign().abs().sum(dims, keepdim);
+  if (p == 0) return x.nan_to_num(1).sign().abs().sum(dims, keepdim);
   if (std::isinf(p)) return p > 0 ? x.abs().amax(dims, keepdim) : x.abs().amin(dims, keepdim);
   return root_of(root_of(x.abs(), 1 / p).sum(dims, keepdim), p);
 }

@@ -47,6 +47,17 @@ TW_UNARY_RESULT(isnan, IsNan)
 TW_UNARY_RESULT(isfinite, IsFinite)
 TW_UNARY_RESULT(logical_not, LogicalNot)
 
+Tensor isinf(const Tensor& x, CallSite site) {
+  const OpCall call("isinf", site, x);
+  return x.isfinite().logical_or(x.isnan()).logical_not();
+}
+Tensor Tensor::isinf(CallSite site) const { return tapewatch::isinf(*this, site); }
+
+Tensor Tensor::logical_not_(CallSite site) const {
+  const OpCall call("logical_not_", site, *this);
+  return copy_(logical_not());
+}
+
 Tensor square(const Tensor& x, CallSite site) {
   const OpCall call("square", site, x);
   return apply<Square>(nullptr, checked(x).dtype == kBool ? x.to(kInt64) : x);
@@ -85,6 +96,12 @@ Tensor nan_to_num(const Tensor& x, std::optional<double> nan, std::optional<doub
 Tensor Tensor::nan_to_num(std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf,
                           CallSite site) const {
   return tapewatch::nan_to_num(*this, nan, posinf, neginf, site);
+}
+
+Tensor Tensor::nan_to_num_(std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf,
+                           CallSite site) const {
+  const OpCall call("nan_to_num_", site, *this);
+  return copy_(clone().nan_to_num(nan, posinf, neginf));
 }
 
 }  // namespace tapewatch

@@ -83,3 +83,36 @@ TEST_CASE("a checkpoint refuses what it could not repeat") {
   const tw::NoGradGuard no_grad;
   CHECK_FALSE(tw::checkpoint([](const Tensors& y) { return y[0] * 2; }, {x}).requires_grad());
 }
+
+TEST_CASE("a checkpoint notices a recorded write to what it captures") {
+  const Tensor x = leaf({1, 2}), doubled = x * 2, total = tw::zeros({2}, tw::kFloat64);
+  const tw::CallSite line = tw::CallSite::here();
+  const Tensor shifted = tw::checkpoint([=](const Tensors& y) { return y[0] + doubled; }, {x}, line);
+  doubled.mul_(3);
+  CHECK(fails_at([&] { shifted.sum().backward(); }, "did something else", line));
+  const Tensor summed = tw::checkpoint([=](const Tensors& y) { return total.add_(y[0]) * 2; }, {x}, line);
+  CHECK(fails_at([&] { summed.sum().backward(); }, "did something else", line));
+
+  // A write before the checkpoint is none of that, although the view learns of it only inside.
+  const Tensor first = doubled[0];
+  doubled.mul_(2);
+  CHECK(holds(grad({tw::checkpoint([=](const Tensors& y) { return y[0] + first; }, {x}).sum()}, {x})[0], {25, 1}));
+}
+
+TEST_CASE("a hook that a checkpointed function registers acts once") {
+  const auto hooked = [](const Tensors& y) {
+    const Tensor inner = y[0] * 2;
+    y[0].register_hook([](const Tensor& gradient) { return gradient * 10; });
+    inner.register_hook([](const Tensor& gradient) { return gradient * 3; });
+    return inner + 1;
+  };
+  const Tensor x = leaf({1});
+  CHECK(holds(grad({tw::checkpoint(hooked, {x * 1})}, {x})[0], {60}));
+}
+
+TEST_CASE("anomaly mode names the line inside a checkpoint") {
+  const tw::autograd::DetectAnomalyGuard guard;
+  const tw::CallSite line = tw::CallSite::here();
+  const Tensor y = tw::checkpoint([=](const Tensors& z) { return z[0].log(line) * 2; }, {leaf({-1})});
+  CHECK(fails_at([&] { y.backward(); }, "log: anomaly", line));
+}

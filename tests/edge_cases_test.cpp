@@ -187,3 +187,51 @@ TEST_CASE("an accessor follows the strides") {
   CHECK(FAILS("has shape [3, 2], not 1 dims", x.accessor<int64_t, 1>()));
   CHECK(FAILS("holds int64, not float32", x.accessor<float, 2>()));
 }
+
+TEST_CASE("reductions hold where a partial result would leave the dtype's range") {
+  const auto reals = [](const Values& values) {
+    return tw::tensor(values, tw::dtype(tw::kFloat32).device(best_device()));
+  };
+  CHECK(holds(reals({4, 0.25}).repeat({1001}).prod(), {1}));
+  CHECK(holds(reals({1e20, -1e20}).std(false) / 1e20, {1}, 1e-6));
+  CHECK(holds(reals({1e-25, -1e-25}).std(false) * 1e25, {1}, 1e-6));
+  CHECK(holds(reals({NAN, -3, 0}).norm(0), {2}));
+  constexpr int64_t kLarge = (int64_t{1} << 60) + 1;
+  const Tensor means = numbers({0, 0}).scatter_reduce(
+      0, numbers({0, 0, 1, 1}), numbers({kLarge, kLarge + 1, -kLarge, -kLarge - 1}), "mean", false);
+  CHECK(means.equal(numbers({kLarge, -kLarge - 1})));
+}
+
+TEST_CASE("only the singular matrices of a batch pay for the determinant's minors") {
+  const auto with_a_singular_one = [](int64_t batch, int64_t n) {
+    const Tensor a = tw::eye(n, tw::kFloat64).repeat({batch, 1, 1});
+    a[1][0][0] = 0;
+    return a.requires_grad_();
+  };
+  const Tensor a = with_a_singular_one(40, 12), expected = tw::eye(12, tw::kFloat64).repeat({40, 1, 1});
+  expected[1].slice(0, 1).zero_();
+  CHECK(bytes_touched([&] { a.det().sum().backward(); }) < 10 * 12 * 12 * 12 * 12 * sizeof(double) * 2);
+  CHECK(matches(a.grad(), expected));
+  CHECK(FAILS("matrix 1 of the flattened batch is singular", with_a_singular_one(2, 129).det().sum().backward()));
+}
+
+TEST_CASE("a pooling window does not walk through its padding") {
+  const Tensor x = tw::tensor({{1., 2.}}, best_device());
+  CHECK(holds(tw::max_pool1d(x, int64_t{1} << 40, 1, int64_t{1} << 39), {2, 2, 2}));
+}
+
+TEST_CASE("a first argument of bool asks for a stable sort, and is no dim") {
+  const Tensor x = tw::tensor({{3, 1, 2}, {0, 5, 4}});
+  CHECK(holds(x.argsort(true, -1), {1, 2, 0, 0, 2, 1}));
+  CHECK(holds(tw::argsort(x, true, 0), {1, 0, 0, 0, 1, 1}));
+  CHECK(holds(std::get<0>(tw::sort(x, true, 0, true)), {3, 5, 4, 0, 1, 2}));
+}
+
+TEST_CASE("gradcheck widens what is copied or made after a float32 weight") {
+  const Tensor w = tw::rand({2}), first = tw::tensor({0});
+  const auto uses_weight = [&](const Tensors& x) {
+    return w.index_put({first}, x[0][0]) * x[0] + tw::binary_cross_entropy_with_logits(w, x[0]) +
+           tw::zeros_like(w).index_add_(0, first, x[0].slice(0, 1)) + w.clone().fill_(x[0][1]);
+  };
+  CHECK(differentiates(uses_weight, {tw::rand({2})}));
+}

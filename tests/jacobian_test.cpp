@@ -13,6 +13,24 @@ Tensor curve(const Tensor& x) {
   return tw::stack({a * b, a.square(), b}, -1);
 }
 
+// Its backward is not recorded, like a kernel of the user's.
+struct RawSquare : Function<RawSquare> {
+  static Tensor forward(AutogradContext* context, const Tensor& x) {
+    context->save_for_backward({x});
+    return x * x;
+  }
+  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    return {(2 * context->get_saved_variables()[0] * gradients[0]).detach()};
+  }
+};
+
+struct Rounded : Function<Rounded> {
+  static Tensor forward(AutogradContext* /*context*/, const Tensor& x) { return x.round(); }
+  static Tensors backward(AutogradContext* /*context*/, const Tensors& gradients) {
+    return {tw::zeros_like(gradients[0])};
+  }
+};
+
 }  // namespace
 
 TEST_CASE("jacobian, vjp and jvp give the derivatives, and keep the graph") {
@@ -66,4 +84,13 @@ TEST_CASE("Jacobians of nothing, and bad input") {
   CHECK(FAILS("the output must have 1 elements", hessian(y, x)));
   CHECK(FAILS("the vector has shape [2], but the output has shape [3]", vjp(y, x, x)));
   CHECK(FAILS("but the input has shape [2]", jvp(y, x, y)));
+}
+
+TEST_CASE("jvp and hessian refuse a backward that they cannot differentiate") {
+  const tw::CallSite line = tw::CallSite::here();
+  const Tensor x = leaf({3}), y = RawSquare::apply(x, line) + x;
+  CHECK(holds(jacobian(y, x), {7}));
+  CHECK(fails_at([&] { jvp(y, x, x); }, "must compute its gradients with recorded ops", line));
+  CHECK(fails_at([&] { hessian(y, x); }, "must compute its gradients with recorded ops", line));
+  CHECK(holds(jvp(Rounded::apply(x) + x, x, x), {3}));
 }

@@ -6,6 +6,7 @@
 #include <regex>
 #include <set>
 
+#include "core/tensor_impl.h"
 #include "tests/records/record.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch_folder.h"
@@ -192,6 +193,29 @@ TEST_CASE("fused and composed gradients agree everywhere", "[records]") {
         }
       });
     }
+  });
+}
+
+// It would be lost on a result that is secretly a view of a temporary.
+TEST_CASE("a hook on an op's result sees the gradient from before a later write", "[records]") {
+  for_each_case([](const Record& record, const Case& entry) {
+    if (has(record, kNoGradient)) return;
+    const Tensors inputs = tensors_for(entry, sample(entry), tw::kFloat64, Storing::Contiguous);
+    for (const Tensor& input : inputs) input.requires_grad_(input.is_floating_point());
+    const Tensor result = entry.run(inputs);
+    const auto shares_memory = [&](const Tensor& input) {
+      return tw::detail::impl(input).storage.get() == tw::detail::impl(result).storage.get();
+    };
+    if (result.numel() == 0 || std::ranges::any_of(inputs, shares_memory)) return;
+    Tensor seen;
+    result.register_hook([&](const Tensor& gradient) { seen = gradient; });
+    result.mul_(3);
+    try {
+      result.sum().backward();
+    } catch (const tw::Error& error) {
+      CHECK(mentions(error.what(), "has been changed in place"));
+    }
+    CHECK((seen.defined() && holds(seen, Values(result.numel(), 3))));
   });
 }
 

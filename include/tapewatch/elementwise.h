@@ -37,6 +37,7 @@ Tensor round(const Tensor& x, TAPEWATCH_SITE);
 Tensor relu(const Tensor& x, TAPEWATCH_SITE);
 Tensor silu(const Tensor& x, TAPEWATCH_SITE);
 Tensor isnan(const Tensor& x, TAPEWATCH_SITE);
+Tensor isinf(const Tensor& x, TAPEWATCH_SITE);
 Tensor isfinite(const Tensor& x, TAPEWATCH_SITE);
 Tensor logical_not(const Tensor& x, TAPEWATCH_SITE);
 Tensor leaky_relu(const Tensor& x, Scalar negative_slope = 0.01, TAPEWATCH_SITE);

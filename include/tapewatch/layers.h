@@ -60,5 +60,6 @@ Tensor group_norm(const Tensor& x, int64_t groups, const std::optional<Tensor>& 
 
 // In training, zeroes each element with that probability, and scales the others to keep the mean.
 Tensor dropout(const Tensor& x, double probability, bool train, TAPEWATCH_SITE);
+Tensor dropout_(const Tensor& x, double probability, bool train, TAPEWATCH_SITE);
 
 }  // namespace tapewatch

@@ -77,6 +77,13 @@ inline ValuesAndIndices sort(const Tensor& x, int64_t dim = -1, bool descending 
 inline Tensor argsort(const Tensor& x, int64_t dim = -1, bool descending = false, TAPEWATCH_SITE) {
   return x.argsort(dim, descending, site);
 }
+inline ValuesAndIndices sort(const Tensor& x, detail::Truth stable, int64_t dim, bool descending, TAPEWATCH_SITE) {
+  return x.sort(stable, dim, descending, site);
+}
+template <std::same_as<bool> Stable>
+Tensor argsort(const Tensor& x, Stable stable, int64_t dim = -1, bool descending = false, TAPEWATCH_SITE) {
+  return x.argsort(stable, dim, descending, site);
+}
 inline ValuesAndIndices topk(const Tensor& x, int64_t k, int64_t dim = -1, bool largest = true, bool sorted = true,
                              TAPEWATCH_SITE) {
   return x.topk(k, dim, largest, sorted, site);

@@ -1,6 +1,7 @@
 // The tensor handle. Most methods mirror a free function, which has their description.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
@@ -193,6 +194,7 @@ class Tensor {
   // Writes.
   Tensor copy_(const Tensor& source, bool non_blocking = false, TAPEWATCH_SITE) const;
   Tensor fill_(Scalar value, TAPEWATCH_SITE) const;
+  Tensor fill_(const Tensor& value, TAPEWATCH_SITE) const;
   Tensor zero_(TAPEWATCH_SITE) const;
   Tensor uniform_(double low = 0, double high = 1, TAPEWATCH_SITE) const;
   Tensor normal_(double mean = 0, double deviation = 1, TAPEWATCH_SITE) const;
@@ -286,6 +288,14 @@ class Tensor {
   ValuesAndIndices sort(int64_t dim = -1, bool descending = false, TAPEWATCH_SITE) const;
   ValuesAndIndices topk(int64_t k, int64_t dim = -1, bool largest = true, bool sorted = true, TAPEWATCH_SITE) const;
   Tensor argsort(int64_t dim = -1, bool descending = false, TAPEWATCH_SITE) const;
+  // Sorting is always stable.
+  ValuesAndIndices sort(detail::Truth /*stable*/, int64_t dim, bool descending, TAPEWATCH_SITE) const {
+    return sort(dim, descending, site);
+  }
+  template <std::same_as<bool> Stable>
+  Tensor argsort(Stable /*unused*/, int64_t dim = -1, bool descending = false, TAPEWATCH_SITE) const {
+    return argsort(dim, descending, site);
+  }
   Tensor var(detail::Truth unbiased = true, TAPEWATCH_SITE) const {
     return var(std::nullopt, unbiased.value, false, site);
   }
@@ -342,10 +352,13 @@ class Tensor {
   Tensor round(TAPEWATCH_SITE) const, round_(TAPEWATCH_SITE) const;
   Tensor relu(TAPEWATCH_SITE) const, relu_(TAPEWATCH_SITE) const;
   Tensor isnan(TAPEWATCH_SITE) const;
+  Tensor isinf(TAPEWATCH_SITE) const;
   Tensor isfinite(TAPEWATCH_SITE) const;
-  Tensor logical_not(TAPEWATCH_SITE) const;
+  Tensor logical_not(TAPEWATCH_SITE) const, logical_not_(TAPEWATCH_SITE) const;
   Tensor nan_to_num(std::optional<double> nan = {}, std::optional<double> posinf = {},
                     std::optional<double> neginf = {}, TAPEWATCH_SITE) const;
+  Tensor nan_to_num_(std::optional<double> nan = {}, std::optional<double> posinf = {},
+                     std::optional<double> neginf = {}, TAPEWATCH_SITE) const;
 
   // Elementwise, with more operands.
   Tensor add(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
@@ -377,6 +390,8 @@ class Tensor {
   Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;
   Tensor clamp(const std::optional<Tensor>& min, const std::optional<Tensor>& max = std::nullopt, TAPEWATCH_SITE) const;
   Tensor clamp_(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;
+  Tensor clamp_(const std::optional<Tensor>& min, const std::optional<Tensor>& max = std::nullopt,
+                TAPEWATCH_SITE) const;
   Tensor clamp_min(Scalar min, TAPEWATCH_SITE) const { return clamp(min, std::nullopt, site); }
   Tensor clamp_max(Scalar max, TAPEWATCH_SITE) const { return clamp(std::nullopt, max, site); }
   Tensor clamp_min_(Scalar min, TAPEWATCH_SITE) const { return clamp_(min, std::nullopt, site); }

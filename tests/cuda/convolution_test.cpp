@@ -73,7 +73,8 @@ constexpr Forced kForced[] = {&tw::cuda::Settings::conv_forward, &tw::cuda::Sett
                               &tw::cuda::Settings::conv_weight_gradient};
 
 // From the error that a wrong name gives.
-Names candidates_for(const Problem& problem, Forced pass, tw::cuda::Settings settings) {
+Names candidates_for(const Problem& problem, Forced pass, const tw::cuda::Settings& given) {
+  tw::cuda::Settings settings = given;
   settings.*pass = "cudnn:none";
   const WithSettings forced(settings);
   std::string message;

@@ -112,7 +112,7 @@ TEST_CASE("sequences and random numbers are the CPU's", "[kernels]") {
     CHECK(matches(tw::arange(0.1, 77, 0.1, tw::dtype(dtype).device(kDevice)), tw::arange(0.1, 77, 0.1, dtype)));
     const auto draw = [&](tw::Device device) {
       tw::manual_seed(4);
-      const Tensor x = tw::zeros({2, 1203}, tw::dtype(dtype).device(device));
+      Tensor x = tw::zeros({2, 1203}, tw::dtype(dtype).device(device));
       x[0].uniform_(-3, 0.7);
       x[1].normal_(1, 2);
       return x;

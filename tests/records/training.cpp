@@ -92,9 +92,9 @@ std::vector<Case> cross_entropy_cases() {
 }
 
 // Dropping the same elements each time, and undoing that.
-Tensor restored(const Tensor& x) {
+Tensor restored(const Tensor& x, bool in_place = false) {
   tw::manual_seed(2);
-  const Tensor dropped = tw::dropout(x, 0.75, true);
+  const Tensor dropped = in_place ? tw::dropout_(x.clone(), 0.75, true) : tw::dropout(x, 0.75, true);
   return tw::where(dropped == 0, x, dropped / 4);
 }
 
@@ -133,6 +133,9 @@ Records training_records() {
         {{{{3}}}, RUN(tw::dropout(x[0], 0.5, false) * 1), same},
         {{{{0}}}, RUN(restored(x[0])), same}},
        {ERROR("must be from 0 to 1, got 1.5", tw::dropout(m, 1.5, true))}},
+      {"dropout_",
+       {{{{{4, 5}}}, RUN(restored(x[0], true)), same}, {{{{0}}}, RUN(restored(x[0], true)), same}},
+       {ERROR("to a leaf", tw::dropout_(leaf({1}), 0.5, true))}},
       {"mse_loss",
        pointwise(
            2, [](const Tensors& x, int64_t how) { return tw::mse_loss(x[0], x[1], how); },

@@ -81,7 +81,12 @@ Records unary_records() {
                : v > 0             ? 6
                                    : 7,
                "undefined", Tensor().nan_to_num(), usual),
+      FUNCTION(nan_to_num_, x[0].masked_fill(x[0] > 1, NAN).nan_to_num_(5), v > 1 ? 5 : v, "to a leaf",
+               leaf({1}).nan_to_num_(), usual),
+      FUNCTION(logical_not_, x[0].floor().logical_not_().detach(), std::floor(v) == 0, "to a leaf",
+               leaf({1}).logical_not_(), usual, kNoGradient | kIntegersToo),
       FUNCTION(isnan, tw::isnan(x[0].sqrt()), v < 0, "isnan: ", Tensor().isnan(), usual, kGivesBool),
+      FUNCTION(isinf, tw::isinf(x[0].floor().log()), v >= 0 && v < 1, "isinf: ", Tensor().isinf(), usual, kGivesBool),
       FUNCTION(isfinite, tw::isfinite(x[0].floor().log()), v >= 1, "isfinite: ", Tensor().isfinite(), usual,
                kGivesBool),
       FUNCTION(logical_not, tw::logical_not(x[0].floor()), std::floor(v) == 0, "undefined", Tensor().logical_not(),
