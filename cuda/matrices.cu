@@ -20,7 +20,7 @@ struct Failures {
 
 template <class T>
 struct SolveSmall {
-  static constexpr int kThreads = 64;
+  static constexpr int kThreads = 64, kResidentBlocks = 8;
 
   __device__ void operator()() const {
     const int64_t matrix = thread_number(), n = call.n;
@@ -53,7 +53,7 @@ struct ListPointers {
 
 template <class T>
 struct ReadFactors {
-  static constexpr int kThreads = 64;
+  static constexpr int kThreads = 64, kResidentBlocks = 8;
 
   __device__ void operator()() const {
     const int64_t matrix = thread_number(), n = call.n;
@@ -126,7 +126,7 @@ void rehearse(const Submission& work, SolveCall call) {
 
 template <class T>
 struct CholeskySmall {
-  static constexpr int kThreads = 64;
+  static constexpr int kThreads = 64, kResidentBlocks = 8;
 
   __device__ void operator()() const {
     if (thread_number() < batch) failures.note(thread_number(), factor_cholesky(matrices + thread_number() * n * n, n));
