@@ -10,6 +10,10 @@ target_link_libraries(bench PRIVATE tapewatch::tapewatch fmt::fmt CLI11::CLI11)
 target_compile_definitions(bench PRIVATE OUR_WORKER="$<TARGET_FILE:worker_tapewatch>")
 add_dependencies(bench worker_tapewatch)
 
+add_executable(sweep sweep.cpp)
+tapewatch_settings(sweep)
+target_link_libraries(sweep PRIVATE tapewatch::tapewatch fmt::fmt)
+
 set(TAPEWATCH_LIBTORCH "" CACHE PATH "A libtorch to benchmark against: the folder with include/torch and lib")
 find_path(torch_include torch/csrc/api/include/torch/torch.h HINTS ${TAPEWATCH_LIBTORCH}/include NO_CACHE)
 find_library(torch_library torch_cpu HINTS ${TAPEWATCH_LIBTORCH}/lib NO_CACHE)

@@ -32,6 +32,7 @@ const std::vector<Entry>& usual_entries() {
   static const std::vector<Entry> entries = {
       {"volume", 96, {"contiguous", "channels_last"}},
       {"conv3d", 8, {"contiguous", "channels_last"}},
+      {"depthwise", 28, {"contiguous", "channels_last"}},
       {"mlp", 1024, {"contiguous"}},
       {"frame_loop", 1000, {"contiguous"}},
       {"elementwise", 30'000'000, {"contiguous"}},

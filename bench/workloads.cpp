@@ -52,10 +52,10 @@ Tensor in_layout(const Tensor& volume, [[maybe_unused]] const std::string& varia
 
 Workload differentiate(
     const Tensors& leaves, const std::function<Tensor()>& loss, double flops, double bytes = 0,
-    const std::function<void()>& update = [] {}) {
+    const std::function<void()>& update = [] {}, const Tensor& seed = {}) {
   const auto step = [=] {
     for (const Tensor& leaf : leaves) leaf.mutable_grad() = Tensor();
-    loss().backward();
+    loss().backward(seed);
     update();
     if (device.is_cuda()) tw::cuda::synchronize(device.index());
   };
@@ -89,6 +89,17 @@ Workload convolution(int64_t channels, const std::string& variant) {
   return differentiate(
       {x, w}, [=] { return tw::conv3d(x, w, {}, 1, 1).square().mean(); },
       6 * 27 * static_cast<double>(x.numel() * channels));
+}
+
+// The convolution alone, so that its share of the ceiling is its own. Each pass moves two arrays.
+Workload depthwise(int64_t edge, const std::string& variant) {
+  constexpr int64_t kChannels = 64;
+  const Tensor x = in_layout(noise({8, kChannels, 32, edge, edge}), variant).requires_grad_();
+  const Tensor w = weights({kChannels, 1, 3, 3, 3}), seed = in_layout(noise(x.sizes().vec()), variant);
+  const auto count = static_cast<double>(x.numel());
+  return differentiate(
+      {x, w}, [=] { return tw::conv3d(x, w, {}, 1, 1, 1, kChannels); }, 6 * 27 * count, 6 * sizeof(float) * count,
+      [] {}, seed);
 }
 
 Workload mlp(int64_t width, const std::string& /*variant*/) {
@@ -146,6 +157,7 @@ Workload make_workload(const std::string& name, int64_t size, const std::string&
 #endif
   if (name == "volume") return volume(size, variant);
   if (name == "conv3d") return convolution(size, variant);
+  if (name == "depthwise") return depthwise(size, variant);
   if (name == "mlp") return mlp(size, variant);
   if (name == "op_chain") return op_chain(size, variant);
   if (name == "frame_loop") return frame_loop(size, variant);

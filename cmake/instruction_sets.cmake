@@ -3,7 +3,7 @@
 function(tapewatch_instruction_set name)
   set(target tapewatch_${name})
   add_library(${target} OBJECT cpu/isa/eigen_kernels.cpp cpu/isa/factor_kernels.cpp cpu/isa/map_kernels.cpp
-              cpu/isa/tile_kernels.cpp)
+              cpu/isa/plane_kernels.cpp cpu/isa/tile_kernels.cpp)
   tapewatch_library_settings(${target})
   target_link_libraries(${target} PRIVATE Eigen3::Eigen)
   # Eigen gets a namespace per set, so it meets neither our other builds of it nor the user's.

@@ -72,8 +72,9 @@ void set_settings(const Settings& settings, CallSite site) {
   const Frame frame("cuda::set_settings", site);
   if (settings.workspace_bytes < 0) fail("workspace_bytes must not be negative, got {}", settings.workspace_bytes);
   for (const std::string& name : {settings.conv_forward, settings.conv_input_gradient, settings.conv_weight_gradient}) {
-    if (name.empty() || name == "direct" || name == "cudnn" || name.starts_with("cudnn:")) continue;
-    fail(R"("{}" is not a convolution candidate; use "direct", "cudnn", or a plan such as "cudnn:23")",
+    if (name.empty() || name == "direct" || name == "depthwise" || name == "cudnn" || name.starts_with("cudnn:"))
+      continue;
+    fail(R"("{}" is not a convolution candidate; use "direct", "depthwise", "cudnn", or a plan such as "cudnn:23")",
          printable(name));
   }
   const std::lock_guard lock(settings_mutex);

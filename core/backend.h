@@ -74,6 +74,9 @@ struct ConvAxis {
 // Contiguous and not empty: x [batch, in_channels, D, H, W], w [out_channels, in_channels / groups, KD, KH, KW] and
 // y [batch, out_channels, D', H', W'].
 struct ConvShape {
+  // One channel to many is left out: it is better off with tiles of output channels.
+  bool is_depthwise() const { return groups == in_channels && (groups > 1 || out_channels == 1); }
+
   int64_t batch, in_channels, out_channels, groups;
   ConvAxis axes[3];
 };

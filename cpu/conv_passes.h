@@ -1,3 +1,4 @@
+// What the algorithms for convolution share, and their entry points.
 #pragma once
 
 #include "cpu/conv_band.h"
@@ -38,7 +39,36 @@ void for_each_tap(const Axes& axes, Range channels, const Visitor& visit) {
   }
 }
 
+inline bool is_pointwise(const ConvAxis& axis) { return axis.kernel == 1 && axis.padding == 0 && axis.in == axis.out; }
+
+// The forward pass, or one phase of the input gradient.
 template <class T>
-void conv_weight_gradient(const ConvArrays<T>& arrays);
+struct Correlation {
+  Axes axes;
+  int64_t batch, groups, group_in, group_out;
+  Volume<T> in, out;
+  Volume<T> weights;  // of the first group: [group_out, group_in, KD, KH, KW]
+  int64_t weights_per_group;
+  const T* bias;
+  bool is_worth_threads;
+};
+
+template <class T>
+void correlate_directly(const Correlation<T>& job);
+template <class T>
+void find_weight_gradient_directly(const ConvArrays<T>& arrays);
+
+template <class T>
+void correlate_packed(const Correlation<T>& job);
+template <class T>
+void find_weight_gradient_packed(const ConvArrays<T>& arrays);
+
+bool has_depthwise_kernel(const ConvShape& shape);
+template <class T>
+void convolve_depthwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
+
+// Where all three axes are pointwise.
+template <class T>
+void convolve_pointwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
 
 }  // namespace tapewatch::detail::cpu

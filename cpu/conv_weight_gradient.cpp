@@ -1,10 +1,8 @@
-// The weight gradient: few results, each a sum over the whole volume. Tasks sum their bands in registers, then in one
-// float per lane, then in double; the tasks' sums are added in a fixed order. See Note [Direct convolution].
-#include <cmath>
-
-#include "cpu/conv_passes.h"
+// The weight gradient for few channels: few results, each a sum over the whole volume. Tasks sum their bands in
+// registers, then in one float per lane, then in double. See Note [Direct convolution].
 #include "cpu/instruction_sets.h"
 #include "cpu/walk.h"
+#include "cpu/weight_shares.h"
 
 namespace tapewatch::detail::cpu {
 namespace {
@@ -17,22 +15,17 @@ constexpr int64_t kMostChannels = 24;     // its output channels, so that its su
 constexpr int64_t kPieceBytes = 3 << 10;  // of each output channel, so that a tile's rows stay in the first level
 constexpr int64_t kMostPiecesInFloat = 256;
 
-// The weights that one task sums for.
-struct Block {
-  int64_t group;
-  Range in, out;  // channels within the group
-};
-
 template <class T>
 class BlockSums {
  public:
-  BlockSums(const ConvArrays<T>& arrays, const Block& block, double* totals)
+  BlockSums(const ConvArrays<T>& arrays, const WeightBlock& block)
       : arrays_(arrays),
         block_(block),
-        totals_(totals),
         taps_(block.in.size() * arrays.w.strides[1]),
         strips_(ceil_div(block.out.size(), kTileRows)),
-        sums_(sum_count()) {
+        sums_(sum_count()),
+        totals_(block.out.size() * taps_) {
+    std::fill_n(totals_.data(), block.out.size() * taps_, 0.0);
     std::fill_n(sums_.data(), sum_count(), T{0});
   }
 
@@ -77,22 +70,25 @@ class BlockSums {
     }
   }
 
+  Totals finish() {
+    flush();
+    return {totals_.data(), taps_, 1};
+  }
+
+ private:
   void flush() {
     for (int64_t strip = 0; strip < strips_; ++strip) {
-      const Range channels = channels_of(strip);
-      int64_t tap = 0;
-      for_each_tap(arrays_.axes, block_.in, [&](int64_t in, int64_t d, int64_t h, int64_t w) {
-        const T* lanes = sums_of(strip, tap++);
-        for (int64_t out = channels.begin; out < channels.end; ++out, lanes += reals_.lanes) {
-          totals_[arrays_.w.at(out, in, d, h, w) - arrays_.w.data] += reals_.sum(lanes, reals_.lanes);
-        }
-      });
+      const Range channels = share_of(block_.out.size(), strips_, strip);
+      for (int64_t tap = 0; tap < taps_; ++tap) {
+        const T* lanes = sums_of(strip, tap);
+        for (int64_t out = channels.begin; out < channels.end; ++out, lanes += reals_.lanes)
+          totals_[out * taps_ + tap] += reals_.sum(lanes, reals_.lanes);
+      }
     }
     std::fill_n(sums_.data(), sum_count(), T{0});
     pieces_in_float_ = 0;
   }
 
- private:
   int64_t sum_count() const { return strips_ * taps_ * kTileRows * reals_.lanes; }
   T* sums_of(int64_t strip, int64_t tap) const {
     return sums_.data() + (strip * taps_ + tap) * kTileRows * reals_.lanes;
@@ -105,81 +101,22 @@ class BlockSums {
 
   const RealKernels<T>& reals_ = kernels().reals->of<T>();
   const ConvArrays<T>& arrays_;
-  Block block_;
-  double* totals_;
+  WeightBlock block_;
   int64_t taps_, strips_;
-  Scratch<T> sums_;  // [strip, tap, channel of the strip, lane]
+  Scratch<T> sums_;         // [strip, tap, channel of the strip, lane]
+  Scratch<double> totals_;  // [channel, tap]
   int64_t pieces_in_float_ = 0;
 };
-
-// The thrown-away positions count with a gradient of 0, so an infinite or NaN input there spoils weights that it has
-// no part in. This computes one weight from its own terms alone.
-template <class T>
-T exact_weight_gradient(const ConvArrays<T>& arrays, int64_t out, int64_t in, std::array<int64_t, 3> tap) {
-  const auto source = [&](int axis, int64_t position) {
-    const ConvAxis& along = arrays.axes[axis];
-    const int64_t index = position * along.stride + tap[axis] * along.dilation - along.padding;
-    return index < along.in ? index : -1;
-  };
-  const int64_t channel = out / arrays.group_out * arrays.group_in + in, height = arrays.axes[1].out,
-                depth = arrays.axes[0].out;
-  double total = 0;
-  for (int64_t row = 0; row < arrays.shape.batch * depth * height && !std::isnan(total); ++row) {
-    const int64_t item = row / height / depth, d = row / height % depth, h = row % height;
-    if (source(0, d) < 0 || source(1, h) < 0) continue;
-    const T* x = arrays.x.at(item, channel, source(0, d), source(1, h));
-    const T* y = arrays.y.at(item, out, d, h);
-    for (int64_t w = 0; w < arrays.axes[2].out; ++w) {
-      if (source(2, w) >= 0) total += static_cast<double>(x[source(2, w)]) * y[w];
-    }
-  }
-  return static_cast<T>(total);
-}
-
-template <class T>
-void repair_nans(const ConvArrays<T>& arrays) {
-  const auto is_nan = [](T value) { return std::isnan(value); };
-  if (std::none_of(arrays.w.data, arrays.w.at(arrays.shape.out_channels, 0), is_nan)) return;
-  if (std::isfinite(kernels().reals->of<T>().sum(arrays.x.data, arrays.shape.batch * arrays.x.strides[0]))) return;
-  parallel_for(arrays.shape.out_channels, arrays.is_worth_threads(), [&](int64_t out) {
-    for_each_tap(arrays.axes, {0, arrays.group_in}, [&](int64_t in, int64_t d, int64_t h, int64_t w) {
-      T& weight = *arrays.w.at(out, in, d, h, w);
-      if (is_nan(weight)) weight = exact_weight_gradient(arrays, out, in, {d, h, w});
-    });
-  });
-}
 
 }  // namespace
 
 template <class T>
-void conv_weight_gradient(const ConvArrays<T>& arrays) {
-  const int64_t in_cuts = ceil_div(arrays.group_in, std::max<int64_t>(kMostTaps / arrays.w.strides[1], 1));
+void find_weight_gradient_directly(const ConvArrays<T>& arrays) {
   const int64_t out_cuts = ceil_div(arrays.group_out, kMostChannels);
-  const int64_t blocks = arrays.shape.groups * in_cuts * out_cuts;
-  const Bands bands(arrays.axes, arrays.shape.batch, ceil_div(arrays.group_in, in_cuts), sizeof(T), blocks);
-  const int64_t shares = ceil_div(bands.count(), std::max<int64_t>(bands.count() * blocks / kWantedTasks, 1));
-  const int64_t weights = arrays.shape.out_channels * arrays.w.strides[0];
-  const Scratch<double> totals(shares * weights);
-  std::fill_n(totals.data(), shares * weights, 0.0);
-
-  parallel_for(blocks * shares, arrays.is_worth_threads(), [&](int64_t task) {
-    const int64_t index = task / shares, share = task % shares;
-    const Block block{index / out_cuts / in_cuts, share_of(arrays.group_in, in_cuts, index / out_cuts % in_cuts),
-                      share_of(arrays.group_out, out_cuts, index % out_cuts)};
-    BlockSums<T> sums(arrays, block, &totals[share * weights]);
-    const Range mine = share_of(bands.count(), shares, share);
-    for (int64_t band = mine.begin; band < mine.end; ++band) sums.add_band(bands[band]);
-    sums.flush();
-  });
-
-  for (int64_t share = 1; share < shares; ++share) {
-    for (int64_t i = 0; i < weights; ++i) totals[i] += totals[share * weights + i];
-  }
-  for (int64_t i = 0; i < weights; ++i) arrays.w.data[i] = static_cast<T>(totals[i]);
-  repair_nans(arrays);
+  sum_in_blocks<BlockSums<T>>(arrays, {kMostTaps, out_cuts, 1, kWantedTasks});
 }
 
-template void conv_weight_gradient(const ConvArrays<float>&);
-template void conv_weight_gradient(const ConvArrays<double>&);
+template void find_weight_gradient_directly(const ConvArrays<float>&);
+template void find_weight_gradient_directly(const ConvArrays<double>&);
 
 }  // namespace tapewatch::detail::cpu

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "core/functor.h"
+#include "cpu/plane_kernels.h"
 
 namespace tapewatch::detail::cpu {
 
@@ -37,6 +38,19 @@ struct ProductStrip {
   bool accumulate;
   T* out;
   int64_t out_stride;
+};
+
+// out[r][c] += sum over k of a[row_offsets[r] + depth_offsets[k]] * b[k][c], for one tile. The rows of b and out are
+// `vectors` long, with no gaps.
+template <class T>
+struct IndirectStrip {
+  const T* a;
+  const int64_t *row_offsets, *depth_offsets;
+  const T* b;
+  int64_t depth, vectors;
+  T* out;
+  const char* ahead;  // is fetched meanwhile, and moves by this many bytes for each k:
+  int64_t ahead_step;
 };
 
 // Cache lines that will be needed after a kernel. Each of its tiles takes one entry of a list, and fetches a line per
@@ -95,6 +109,7 @@ struct RealKernels {
   int tile_vectors;
   // By the tile's rows, less one.
   void (*product_strip[kTileRows])(const ProductStrip<T>&);
+  void (*indirect_strip[kTileRows])(const IndirectStrip<T>&);
   void (*correlation_strip[kTileRows])(const CorrelationStrip<T>&, LinesAhead&);
   void (*tap_sums[kTileRows])(const TapSums<T>&, LinesAhead&);
   // out[c][r] = in[r][c]
@@ -140,6 +155,7 @@ struct InstructionSet {
   const char* name;
   const FunctorKernels* functors;  // in the order of functors::All
   const ForReals<RealKernels>* reals;
+  const ForReals<PlaneKernels>* planes;
   const ForReals<EigenKernels>* eigen;
   const ForReals<FactorKernels>* factors;
 };

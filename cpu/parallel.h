@@ -35,6 +35,12 @@ inline Range share_of(int64_t total, int64_t parts, int64_t part) {
   return {start(part), start(part + 1)};
 }
 
+// The same, but cut only at multiples of `unit`.
+inline Range share_in_units(int64_t total, int64_t unit, int64_t parts, int64_t part) {
+  const Range units = share_of((total + unit - 1) / unit, parts, part);
+  return {units.begin * unit, std::min(units.end * unit, total)};
+}
+
 // How many parts to cut work into that gives the same result however it is cut.
 int64_t parts_for(int64_t elements);
 

@@ -1,5 +1,7 @@
 // Matrix products. The output is cut into blocks by its shape alone and each is summed on one thread, so the result is
 // the same on any number of them.
+#include "cpu/product.h"
+
 #include <algorithm>
 
 #include "core/host_cache.h"
@@ -108,9 +110,33 @@ void vector_block(const EigenKernels<T>& eigen, BlockProduct<T> block, const T* 
   }
 }
 
-// Register tiles straight from a, and from a panel of b that stays in the first-level cache.
 template <class T>
-void tiled_block(const RealKernels<T>& reals, const BlockProduct<T>& block, const T* bias) {
+const char* real_product(const ProductCall& call) {
+  const EigenKernels<T>& eigen = kernels().eigen->of<T>();
+  if (call.n == 1 || (call.m == 1 && call.b.column_stride != 1)) {
+    for_each_block<T>(call, kVectorBlock, [&](const BlockProduct<T>& block, const T* bias) {
+      vector_block(eigen, block, bias, call.n > 1);
+    });
+    return "eigen-vector";
+  }
+  if (call.k * call.n <= kMostForTiles || call.m <= 4 * kTileRows) {
+    for_each_block<T>(call, kTiledBlock,
+                      [&](const BlockProduct<T>& block, const T* bias) { multiply_in_tiles(block, bias, false); });
+    return "tiles";
+  }
+  for_each_block<T>(call, kEigenBlock, [&](const BlockProduct<T>& block, const T* bias) {
+    const Scratch<T> workspace((block.m + block.n + 64) * kEigenDepth);
+    start_from_bias(block, bias);
+    eigen.product(block, workspace.data());
+  });
+  return "eigen";
+}
+
+}  // namespace
+
+template <class T>
+void multiply_in_tiles(const BlockProduct<T>& block, const T* bias, bool accumulate) {
+  const RealKernels<T>& reals = kernels().reals->of<T>();
   constexpr int64_t kPanelBytes = 24 << 10;
   alignas(64) T panel[kPanelBytes / sizeof(T)];
   const int64_t width = reals.tile_vectors * reals.lanes;
@@ -126,7 +152,7 @@ void tiled_block(const RealKernels<T>& reals, const BlockProduct<T>& block, cons
                             std::min(depth, block.k - k),
                             std::min(width, block.n - column),
                             bias != nullptr ? bias + column : nullptr,
-                            k > 0,
+                            accumulate || k > 0,
                             nullptr,
                             block.out_stride};
       const bool is_transposed = block.b.column_stride != 1;
@@ -150,30 +176,8 @@ void tiled_block(const RealKernels<T>& reals, const BlockProduct<T>& block, cons
   }
 }
 
-template <class T>
-const char* real_product(const ProductCall& call) {
-  const RealKernels<T>& reals = kernels().reals->of<T>();
-  const EigenKernels<T>& eigen = kernels().eigen->of<T>();
-  if (call.n == 1 || (call.m == 1 && call.b.column_stride != 1)) {
-    for_each_block<T>(call, kVectorBlock, [&](const BlockProduct<T>& block, const T* bias) {
-      vector_block(eigen, block, bias, call.n > 1);
-    });
-    return "eigen-vector";
-  }
-  if (call.k * call.n <= kMostForTiles || call.m <= 4 * kTileRows) {
-    for_each_block<T>(call, kTiledBlock,
-                      [&](const BlockProduct<T>& block, const T* bias) { tiled_block(reals, block, bias); });
-    return "tiles";
-  }
-  for_each_block<T>(call, kEigenBlock, [&](const BlockProduct<T>& block, const T* bias) {
-    const Scratch<T> workspace((block.m + block.n + 64) * kEigenDepth);
-    start_from_bias(block, bias);
-    eigen.product(block, workspace.data());
-  });
-  return "eigen";
-}
-
-}  // namespace
+template void multiply_in_tiles(const BlockProduct<float>&, const float*, bool);
+template void multiply_in_tiles(const BlockProduct<double>&, const double*, bool);
 
 const char* CpuBackend::product(const ProductCall& call) {
   return visit_dtype(call.dtype, [&]<class T>(T) {

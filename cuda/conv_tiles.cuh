@@ -50,6 +50,13 @@ class Cursor {
   uintptr_t address_;
 };
 
+// The second stage of a weight gradient.
+inline void add_up_pieces(const Submission& work, const ConvCall& call, void* partial, int64_t pieces,
+                          int64_t weights) {
+  const int64_t strides[] = {weights, 1};
+  work.backend().sum({{pieces, weights}, {partial, call.dtype, strides}, 1, 1, call.w});
+}
+
 template <class T>
 inline constexpr int kStripRows = sizeof(T) == 4 ? 8 : 4;
 

@@ -155,9 +155,7 @@ void sum_in_tiles(const Submission& work, const ConvCall& call) {
                 .out_gradient = static_cast<const T*>(call.y),
                 .partial = pieces > 1 ? partial.data() : static_cast<T*>(call.w)},
          pieces * warps_per_piece * kWarp);
-  if (pieces == 1) return;
-  const int64_t strides[] = {weights, 1};
-  work.backend().sum({{pieces, weights}, {partial.data(), call.dtype, strides}, 1, 1, call.w});
+  if (pieces > 1) add_up_pieces(work, call, partial.data(), pieces, weights);
 }
 
 }  // namespace

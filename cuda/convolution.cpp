@@ -1,4 +1,4 @@
-// Chooses among the candidates for a pass of a convolution: our direct kernels, and cuDNN's plans.
+// Chooses among the candidates for a pass of a convolution: our own kernels, and cuDNN's plans.
 #include <algorithm>
 #include <array>
 #include <map>
@@ -12,6 +12,7 @@ namespace tapewatch::detail::gpu {
 namespace {
 
 constexpr const char* kDirect = "direct";
+constexpr const char* kDepthwise = "depthwise";
 constexpr size_t kMostTimedPlans = 10;
 constexpr size_t kMostCachedChoices = 1024;
 
@@ -45,8 +46,18 @@ bool suits_direct_kernels(const ConvCall& call) {
   return inputs * outputs <= 64 && (call.pass != ConvPass::InputGradient || phases <= 64);
 }
 
-void run_direct(const Submission& work, const ConvCall& call) {
-  call.pass == ConvPass::WeightGradient ? find_weight_gradient_directly(work, call) : correlate_directly(work, call);
+// Null where that is left to cuDNN or to a trial.
+const char* own_choice(const ConvCall& call, const cuda::Settings& settings, const std::string& forced) {
+  const bool by_rule = forced.empty() && !settings.time_candidates;
+  if ((by_rule || forced == kDepthwise) && has_depthwise_kernel(call)) return kDepthwise;
+  return forced == kDirect || (by_rule && suits_direct_kernels(call)) ? kDirect : nullptr;
+}
+
+void run_own(const Submission& work, const char* name, const ConvCall& call) {
+  const bool sums_weights = call.pass == ConvPass::WeightGradient;
+  if (name == kDepthwise)
+    return sums_weights ? find_weight_gradient_depthwise(work, call) : correlate_depthwise(work, call);
+  sums_weights ? find_weight_gradient_directly(work, call) : correlate_directly(work, call);
 }
 
 void add_bias(const Submission& work, const ConvCall& call) {
@@ -61,7 +72,7 @@ void add_bias(const Submission& work, const ConvCall& call) {
 // Returns why cuDNN refused, or nothing.
 std::string try_to_run(const Submission& work, Cudnn& cudnn, const Candidate& candidate, const ConvCall& call) {
   if (!candidate.plan) {
-    run_direct(work, call);
+    run_own(work, candidate.name, call);
     return "";
   }
   std::string refusal = cudnn.run(work, *candidate.plan, call);
@@ -83,6 +94,7 @@ class Choice {
   Candidate fastest() const {
     std::vector<Candidate> candidates = working_plans(kMostTimedPlans);
     candidates.emplace_back();
+    if (has_depthwise_kernel(call_)) candidates.push_back({kDepthwise, {}});
     std::vector<float> times;
     const Event start = make_event(cudaEventDefault), end = make_event(cudaEventDefault);
     for (const Candidate& candidate : candidates) {
@@ -100,7 +112,7 @@ class Choice {
   Candidate named(const std::string& name) const {
     const std::vector<Candidate> found = working_plans(1, name == "cudnn" ? "" : name);
     if (!found.empty()) return found[0];
-    std::string others = kDirect;
+    std::string others = has_depthwise_kernel(call_) ? fmt::format("{}, {}", kDepthwise, kDirect) : kDirect;
     for (const Candidate& candidate : working_plans(SIZE_MAX)) others += fmt::format(", {}", candidate.name);
     fail(R"(the forced candidate "{}" cannot do this convolution under the current cuda::Settings; these can: {})",
          printable(name), others);
@@ -153,9 +165,9 @@ const char* CudaBackend::convolve(const ConvCall& call) {
   const std::string& forced = call.pass == ConvPass::Forward         ? settings.conv_forward
                               : call.pass == ConvPass::InputGradient ? settings.conv_input_gradient
                                                                      : settings.conv_weight_gradient;
-  if (forced == kDirect || (forced.empty() && !settings.time_candidates && suits_direct_kernels(call))) {
-    run_direct(work, call);
-    return kDirect;
+  if (const char* name = own_choice(call, settings, forced)) {
+    run_own(work, name, call);
+    return name;
   }
 
   const Key key = key_of(call, settings, forced);

@@ -11,6 +11,10 @@ void multiply_integers(const Submission& work, const ProductCall& call);
 // Our own convolutions, for any geometry. The first does the forward pass and the input's gradient.
 void correlate_directly(const Submission& work, const ConvCall& call);
 void find_weight_gradient_directly(const Submission& work, const ConvCall& call);
+// The same for the usual shapes of depthwise convolution.
+bool has_depthwise_kernel(const ConvCall& call);
+void correlate_depthwise(const Submission& work, const ConvCall& call);
+void find_weight_gradient_depthwise(const Submission& work, const ConvCall& call);
 
 // Replaces each value with the sum of those before it.
 void exclusive_scan(const Submission& work, int64_t* values, int64_t count);

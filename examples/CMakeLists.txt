@@ -1,9 +1,14 @@
-# Each folder is one program. Examples use only the public API.
-foreach(example volume muon custom_op)
+# Each folder but `common` is one program. Examples use only the public API.
+file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp)
+add_library(examples_common STATIC ${common_sources})
+tapewatch_settings(examples_common)
+target_link_libraries(examples_common PUBLIC tapewatch::tapewatch CLI11::CLI11)
+
+foreach(example volume depthwise muon custom_op)
   file(GLOB example_sources CONFIGURE_DEPENDS ${example}/*.cpp)
   add_executable(${example} ${example_sources})
   tapewatch_settings(${example})
-  target_link_libraries(${example} PRIVATE tapewatch::tapewatch CLI11::CLI11)
+  target_link_libraries(${example} PRIVATE examples_common)
 endforeach()
 
 if(tapewatch_cuda_mode STREQUAL "ON")

@@ -26,6 +26,8 @@ std::string Report::json() const {
                       {"host_forward_ms", row.host_forward_ms},
                       {"host_backward_ms", row.host_backward_ms},
                       {"wait_ms", row.wait_ms},
+                      {"first_forward_ms", row.first_forward_ms},
+                      {"first_backward_ms", row.first_backward_ms},
                       {"flops", row.flops},
                       {"bytes", row.bytes},
                       {"step_backward_ms", row.step_backward_ms}});

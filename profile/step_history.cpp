@@ -157,6 +157,11 @@ Report::Row StepHistory::summarise(const Sample& sample, const std::vector<size_
   row.backward_ms = sample.typical(row.step_backward_ms);
   row.flops = sample.typical(samples(own, &Counts::flops));
   row.bytes = sample.typical(samples(own, &Counts::bytes));
+  const auto first_ms = [&](size_t index, Field field) {
+    return source.ms_per_unit * static_cast<double>(first_.row(index).*field);
+  };
+  for (const size_t index : forward) row.first_forward_ms += first_ms(index, source.forward);
+  for (const size_t index : own) row.first_backward_ms += first_ms(index, source.backward);
   return row;
 }
 

@@ -37,8 +37,10 @@ target_link_libraries(unprofiled_program PRIVATE tapewatch::tapewatch Threads::T
 add_test(NAME environment COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/environment.sh $<TARGET_FILE:unprofiled_program>)
 
 if(TAPEWATCH_BUILD_PROGRAMS)
-  add_test(NAME example_volume
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/example_volume.sh $<TARGET_FILE:volume> ${CMAKE_CURRENT_SOURCE_DIR}/data)
+  foreach(example volume depthwise)
+    add_test(NAME example_${example} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/example_${example}.sh $<TARGET_FILE:${example}>
+             ${CMAKE_CURRENT_SOURCE_DIR}/data)
+  endforeach()
   add_test(NAME example_muon
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/example_muon.sh $<TARGET_FILE:muon> $<TARGET_FILE:custom_op>)
   add_test(NAME machines COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/cuda/machines.sh $<TARGET_FILE:volume> ${tapewatch_cuda_mode})

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <random>
 
 #include "cpu/instruction_sets.h"
 #include "tests/records/record.h"
@@ -14,34 +13,6 @@ using namespace testing;
 using tw::autograd::grad;
 
 namespace {
-
-void check_convolution(const Index& input, const Index& filter, const ConvOptions& options) {
-  INFO("input " << tw::IntArrayRef(input) << ", weight " << tw::IntArrayRef(filter) << ", stride "
-                << tw::IntArrayRef(options.stride) << ", padding " << tw::IntArrayRef(options.padding) << ", dilation "
-                << tw::IntArrayRef(options.dilation));
-  const auto zeros = [](const Index& sizes) { return to_array(tw::zeros(sizes)); };
-  const Index output = for_each_conv_term(input, {filter[0], 0, filter[2], filter[3], filter[4]}, options,
-                                          [](int64_t, int64_t, int64_t) {});
-  const Array x = to_array(whole_numbers(input)), w = to_array(whole_numbers(filter)),
-              g = to_array(whole_numbers(output));
-  Array y = zeros(output), dx = zeros(input), dw = zeros(filter);
-  for_each_conv_term(input, filter, options, [&](int64_t i, int64_t k, int64_t o) {
-    y.values[o] += x.values[i] * w.values[k];
-    dx.values[i] += g.values[o] * w.values[k];
-    dw.values[k] += g.values[o] * x.values[i];
-  });
-  on_each_instruction_set([&] {
-    for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
-      const Tensors leaves = {to_tensor(x, dtype).requires_grad_(), to_tensor(w, dtype).requires_grad_()};
-      const Tensor result =
-          tw::conv3d(leaves[0], leaves[1], {}, options.stride, options.padding, options.dilation, options.groups);
-      REQUIRE(matches(result, y));
-      const Tensors gradients = grad({result}, leaves, {to_tensor(g, dtype)});
-      REQUIRE(matches(gradients[0], dx));
-      REQUIRE(matches(gradients[1], dw));
-    }
-  });
-}
 
 // The worst error, in units of the last place, over all sizes of number and the special values.
 template <class T>
@@ -76,33 +47,6 @@ std::string bits_of(const Tensors& tensors) {
 }
 
 }  // namespace
-
-TEST_CASE("convolutions of random shapes are exact in all three passes") {
-  std::mt19937 random(1);
-  for (int round = 0; round < 120; ++round) {
-    const ConvGeometry drawn = draw_convolution(random);
-    check_convolution(drawn.input, drawn.filter, drawn.options);
-  }
-}
-
-TEST_CASE("convolutions are exact across bands and blocks of channels") {
-  check_convolution({1, 1, 2, 9, 1100}, {2, 1, 1, 3, 3}, {.stride = {1, 1, 2}, .padding = {0, 1, 1}});
-  check_convolution({1, 2, 7, 50, 60}, {2, 2, 3, 2, 2}, {.padding = {1, 1, 0}});
-  check_convolution({1, 21, 3, 3, 7}, {27, 21, 3, 3, 3}, {.padding = {1, 0, 0}});
-  check_convolution({1, 64, 300, 1, 2}, {64, 1, 2, 1, 1}, {.groups = 64});
-  check_convolution({1, 1, 2, 2, 2}, {1, 1, 1, 1, 1},
-                    {.stride = {INT64_MAX, 1 << 30, 1}, .padding = {0, 1 << 30, 0}, .dilation = {1, 1, INT64_MAX}});
-}
-
-TEST_CASE("an infinite voxel spoils only the weights that it meets") {
-  on_each_instruction_set([] {
-    const Tensor x = tw::ones({1, 1, 1, 3, 3}), w = tw::ones({1, 1, 1, 2, 2}, tw::requires_grad());
-    x.view({3, 3})[1][0] = HUGE_VAL;
-    const Tensor y = tw::conv3d(x, w);
-    CHECK(holds(y, {HUGE_VAL, 4, HUGE_VAL, 4}));
-    CHECK(holds(grad({y.sum()}, {w})[0], {HUGE_VAL, 4, HUGE_VAL, 4}));
-  });
-}
 
 TEST_CASE("matrix products are exact on every path") {
   const std::vector<Index> shapes = {{25, 64, 64},   {7, 500, 33},   {100, 140, 200}, {530, 270, 70},
@@ -151,6 +95,11 @@ TEST_CASE("long float32 sums keep their accuracy") {
   CHECK(holds(tenths.view({-1, 2}).mean(0), {tenth, tenth}, 1e-7));
   const Tensor w = tw::ones({1, 1, 1, 1, 1}, tw::requires_grad());
   CHECK(holds(grad({tw::conv3d(tenths.view({1, 1, 500, 200, 200}), w).sum()}, {w})[0], {2e7 * tenth}, 1e-5));
+  for (const int64_t channels : {2, 8}) {
+    const Tensor mixing = tw::ones({channels, channels, 1, 1, 1}, tw::requires_grad());
+    const Tensor y = tw::conv3d(tenths.view({1, channels, -1, 100, 200}), mixing);
+    CHECK(holds(grad({y.sum()}, {mixing})[0].max(), {2e7 * tenth / static_cast<double>(channels)}, 1e-5));
+  }
 }
 
 TEST_CASE("vector maths is within 4 units of the last place") {
@@ -184,6 +133,12 @@ TEST_CASE("results are the same to the bit on any number of threads") {
     const Tensor y = tw::elu(tw::conv3d(x, w, {}, 1, 1)).view({600, 240}).mm(matrix).tanh();
     Tensors results = grad({y.square().mean()}, {x, w, matrix});
     results.insert(results.end(), {y, y.sum(0), y.sum(1), y.sum()});
+    for (const Index& filter : {Index{2, 1, 3, 3, 3}, Index{34, 34, 1, 3, 3}, Index{20, 20, 1, 1, 1}}) {
+      const Tensors leaves = {tw::randn({2, filter[0], 48 / filter[0] + 2, 24, 40}, tw::requires_grad()),
+                              tw::randn(filter, tw::requires_grad())};
+      results.push_back(tw::conv3d(leaves[0], leaves[1], {}, 1, 0, 1, filter[0] / filter[1]));
+      for (const Tensor& gradient : grad({results.back().square().sum()}, leaves)) results.push_back(gradient);
+    }
     return bits_of(results);
   };
   const int usual = tw::get_num_threads();

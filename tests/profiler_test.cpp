@@ -148,11 +148,15 @@ TEST_CASE("figures are medians of a window of steps, without the first") {
   const Tensor x = leaf({1});
   const tw::Profiler profiler;
   CHECK(profiler.report().text() == "tapewatch | nothing has been recorded\n");
+  double first_share = 0;
   for (int step = 1; step <= 101; ++step) {
     Tensor y = step == 1 ? x.exp() : x;
     for (int i = 0; i < 2 * step; ++i) y = y.sin();
     y.backward();
     if (step == 4) CHECK(row_of(profiler.report(), "sin").calls == 6);
+    if (step > 1) continue;
+    const tw::Report first = profiler.report();
+    first_share = row_of(first, "sin").backward_ms / first.backward_ms;
   }
   const tw::Report report = profiler.report();
   CHECK(report.steps == 64);
@@ -160,6 +164,7 @@ TEST_CASE("figures are medians of a window of steps, without the first") {
   CHECK(row_of(report, "sin").nodes == 38 + 101);
   CHECK(rows_of(report, "exp").empty());
   CHECK(report.first_backward_ms > 0);
+  CHECK(std::abs(row_of(report, "sin").first_backward_ms / report.first_backward_ms / first_share - 1) < 1e-9);
   CHECK(mentions(report.text(), "median of steps 38-101"));
 }
 

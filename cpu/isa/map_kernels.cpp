@@ -90,7 +90,7 @@ struct Table<TypeList<Functors...>> {
 
 }  // namespace
 
-constinit const InstructionSet kInstructionSet = {TW_ISA_NAME, Table<functors::All>::kEntries, &kRealKernels,
-                                                  &kEigenKernels, &kFactorKernels};
+constinit const InstructionSet kInstructionSet = {
+    TW_ISA_NAME, Table<functors::All>::kEntries, &kRealKernels, &kPlaneKernels, &kEigenKernels, &kFactorKernels};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

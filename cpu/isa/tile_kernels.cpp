@@ -2,59 +2,13 @@
 #include <utility>
 
 #include "cpu/isa/tables.h"
-#include "cpu/isa/vec.h"
-
-// Tiles must be unrolled in full, or their arrays stay in memory. With a sanitizer's checks that takes minutes to
-// compile. NOLINTBEGIN(bugprone-macro-parentheses)
-#ifdef __SANITIZE_ADDRESS__
-#define TW_UNROLLED(index, count) for (int index = 0; index < (count); ++index)
-#else
-#define TW_UNROLLED(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); ++index)
-#endif
-// NOLINTEND(bugprone-macro-parentheses)
+#include "cpu/isa/tile.h"
 
 namespace tapewatch::detail::cpu::TW_ISA {
 namespace {
 
 // Six rows of sums, one row of operands and one spare fill the 32 or 16 registers.
-#if defined(__AVX512F__) || defined(__aarch64__)
-constexpr int kTileVectors = 4;
-#else
-constexpr int kTileVectors = 2;
-#endif
-
-template <class T, int kRows, int kVectors>
-struct Tile {
-  // Adds the outer product of left(0..kRows) and right(0..kVectors).
-  template <class Left, class Right>
-  TW_PORTABLE void add_product(const Left& left, const Right& right) {
-    Vec<T> operands[kVectors];
-    TW_UNROLLED (v, kVectors) operands[v] = right(v);
-    TW_UNROLLED (r, kRows) {
-      Vec<T> factor = left(r);
-#ifdef __x86_64__
-      // Keeps it in a register; compilers would load it again for each use.
-      asm("" : "+v"(factor.raw));
-#endif
-      TW_UNROLLED (v, kVectors) sums[r][v] = sums[r][v] + factor * operands[v];
-    }
-  }
-
-  template <class Visitor>
-  TW_PORTABLE void for_each(const Visitor& visit) {
-    TW_UNROLLED (r, kRows)
-      TW_UNROLLED (v, kVectors) visit(r, v, sums[r][v]);
-  }
-
-  Vec<T> sums[kRows][kVectors];
-};
-
-// Calls `step<n>(first)` to cover `count` items in runs of n <= kMost.
-template <int kMost, class Step>
-TW_PORTABLE void in_runs(int64_t first, int64_t count, const Step& step) {
-  for (; count - first >= kMost; first += kMost) step.template operator()<kMost>(first);
-  if constexpr (kMost > 1) in_runs<kMost - 1>(first, count, step);
-}
+constexpr int kTileVectors = kRegisters / 8;
 
 template <class T, int kRows, int kVectors, bool kCutShort>
 void product_tile(const ProductStrip<T>& strip, int64_t column) {
@@ -92,6 +46,29 @@ void product_strip(const ProductStrip<T>& strip) {
     if ((vector + kVectors) * kLanes <= strip.columns)
       return product_tile<T, kRows, kVectors, false>(strip, vector * kLanes);
     product_tile<T, kRows, kVectors, true>(strip, vector * kLanes);
+  });
+}
+
+template <class T, int kRows>
+void indirect_strip(const IndirectStrip<T>& strip) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  in_runs<kTileVectors>(0, strip.vectors, [&]<int kVectors>(int64_t /*first*/) {
+    const T* rows[kRows];
+    TW_UNROLLED (r, kRows) rows[r] = strip.a + strip.row_offsets[r];
+    Tile<T, kRows, kVectors> tile;
+    tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
+    const T* b = strip.b;
+    const char* ahead = strip.ahead;
+    for (int64_t k = 0; k < strip.depth; ++k, b += kVectors * kLanes, ahead += strip.ahead_step) {
+      const int64_t offset = strip.depth_offsets[k];
+      __builtin_prefetch(ahead, 0, 2);
+      tile.add_product([&](int r) { return Vec<T>(rows[r][offset]); },
+                       [&](int v) { return Vec<T>::load(b + v * kLanes); });
+    }
+    tile.for_each([&, out = strip.out](int r, int v, Vec<T>& sum) {
+      T* total = out + (r * kVectors + v) * kLanes;
+      (Vec<T>::load(total) + sum).store(total);
+    });
   });
 }
 
@@ -145,13 +122,6 @@ void tap_sums(const TapSums<T>& job, LinesAhead& ahead) {
       (Vec<T>::load(total) + sum).store(total);
     });
   });
-}
-
-// Interleaves the first or the second halves of two vectors.
-template <int kHalf, class T, size_t... kLane>
-TW_PORTABLE Vec<T> interleave(Vec<T> a, Vec<T> b, std::index_sequence<kLane...> /*unused*/) {
-  constexpr size_t kLanes = sizeof...(kLane);
-  return Vec<T>(__builtin_shufflevector(a.raw, b.raw, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...));
 }
 
 // A square of vectors is transposed by log2(lanes) perfect shuffles.
@@ -233,6 +203,7 @@ constexpr RealKernels<T> kernels_with(std::integer_sequence<int, kRows...> /*unu
   return {Vec<T>::kLanes,
           kTileVectors,
           {product_strip<T, kRows + 1>...},
+          {indirect_strip<T, kRows + 1>...},
           {correlation_strip<T, kRows + 1>...},
           {tap_sums<T, kRows + 1>...},
           transpose<T>,

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <iostream>
 
-#include "../command_line.h"
+#include "../common/command_line.h"
 #include "detector.h"
 
 namespace tw = tapewatch;

@@ -1,12 +1,9 @@
 // Trains a few-channel 3D autoencoder on one volume, then prints where the time of backward went.
 #include <tapewatch/tapewatch.h>
 
-#include <chrono>
-#include <cmath>
-#include <cstdio>
 #include <iostream>
 
-#include "data.h"
+#include "../common/progress.h"
 #include "settings.h"
 
 namespace tw = tapewatch;
@@ -39,8 +36,7 @@ class Autoencoder {
   static constexpr int64_t kMaps = 6;
 
   static tw::Tensor filters(int64_t out, int64_t in, int64_t size, tw::Device device) {
-    const double bound = 1 / std::sqrt(static_cast<double>(in * size * size * size));
-    return tw::empty({out, in, size, size, size}, device).uniform_(-bound, bound).requires_grad_();
+    return initial_filters({out, in, size, size, size}, device);
   }
 
   tw::Tensor stem_;
@@ -50,7 +46,7 @@ class Autoencoder {
 
 void train(const Settings& settings) {
   const tw::Device device(settings.device);
-  const tw::Tensor volume = prepare_volume(settings).unsqueeze(0).to(device);
+  const tw::Tensor volume = prepare_volume(settings.source).unsqueeze(0).to(device);
   const tw::Tensor target = volume.detach();
   volume.requires_grad_(settings.naive);
   target.requires_grad_(settings.naive);
@@ -58,17 +54,7 @@ void train(const Settings& settings) {
   const Autoencoder model(volume.size(1), device);
   tw::optim::Adam adam(model.parameters(), tw::optim::AdamOptions(1e-3).betas({0.7, 0.999}));
   const tw::Profiler profiler;
-  for (int64_t step = 1; step <= settings.steps; ++step) {
-    const auto start = std::chrono::steady_clock::now();
-    adam.zero_grad();
-    const tw::Tensor loss = (model(volume) - target).pow(2).mean();
-    loss.backward();
-    adam.step();
-    const auto value = loss.item<double>();
-    const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
-    std::printf("step %3lld  loss %.5f  %.0f ms\n", static_cast<long long>(step), value, time.count());
-    static_cast<void>(std::fflush(stdout));
-  }
+  run_steps(adam, settings.steps, [&] { return (model(volume) - target).pow(2).mean(); });
   std::cout << '\n' << profiler.report();
 }
 

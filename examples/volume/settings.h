@@ -1,13 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
+#include "../common/volumes.h"
+
 struct Settings {
-  std::optional<std::string> input;
-  std::optional<int64_t> size;
-  std::string channels = "auto";
+  VolumeSource source;
   int64_t steps = 20;
   std::string device = "cpu";
   bool naive = false;

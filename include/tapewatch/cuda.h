@@ -47,7 +47,7 @@ struct Settings {
   bool time_candidates = false;
   // The most that one cuDNN plan may ask for.
   int64_t workspace_bytes = int64_t{1} << 30;
-  // Force a candidate: "direct", "cudnn", or one plan by the name that the report shows, such as "cudnn:23".
+  // Force a candidate: "direct", "depthwise", "cudnn", or one plan by its name in the report, such as "cudnn:23".
   std::string conv_forward{}, conv_input_gradient{}, conv_weight_gradient{};
 };
 

@@ -53,6 +53,8 @@ struct Report {
     double host_forward_ms = 0;
     double host_backward_ms = 0;
     double wait_ms = 0;  // in backward
+    double first_forward_ms = 0;
+    double first_backward_ms = 0;
   };
 
   std::string device = "cpu";

@@ -6,7 +6,6 @@
 #include "tests/records/record.h"
 
 using namespace testing;
-using Names = std::vector<std::string>;
 
 namespace {
 
@@ -17,7 +16,8 @@ struct Problem {
 };
 
 // The result and the gradients. Each operand starts `shift` elements into its memory.
-Tensors all_passes(const Problem& problem, const Tensors& operands, tw::Device device, int64_t shift = 0) {
+Tensors all_passes(const Problem& problem, const Tensors& operands, tw::Device device, int64_t shift = 0,
+                   const Tensor& seed = {}) {
   Tensors leaves;
   for (const Tensor& operand : operands) {
     const Tensor room = tw::empty({shift + operand.numel()}, tw::dtype(problem.dtype).device(device));
@@ -27,31 +27,19 @@ Tensors all_passes(const Problem& problem, const Tensors& operands, tw::Device d
   const Tensor y =
       tw::conv3d(leaves[0], leaves[1], leaves[2], options.stride, options.padding, options.dilation, options.groups);
   tw::manual_seed(9);
-  Tensors results = tw::autograd::grad({y}, leaves, {whole_numbers(y.sizes().vec()).to(y)});
+  Tensors results = tw::autograd::grad({y}, leaves, {(seed.defined() ? seed : whole_numbers(y.sizes().vec())).to(y)});
   results.push_back(y);
   return results;
 }
 
-// The report's names for forward, input gradient and weight gradient.
-Names algorithms_in(const std::function<void()>& passes) {
-  const tw::Profiler profiler;
-  passes();
-  const tw::Report report = profiler.report();
-  return {row_of(report, "conv3d", "input").forward_algorithm, row_of(report, "conv3d", "input").algorithm,
-          row_of(report, "conv3d", "weight").algorithm};
-}
-
 // Checks the three passes against the CPU's, and returns what ran.
 Names check_passes(const Problem& problem, int64_t shift = 0) {
-  INFO(problem.dtype << ", input " << tw::IntArrayRef(problem.input) << ", weight " << tw::IntArrayRef(problem.filter)
-                     << ", stride " << tw::IntArrayRef(problem.options.stride) << ", padding "
-                     << tw::IntArrayRef(problem.options.padding) << ", dilation "
-                     << tw::IntArrayRef(problem.options.dilation));
+  INFO(problem.dtype << ", " << (ConvGeometry{problem.input, problem.filter, problem.options}));
   const Tensors operands = {whole_numbers(problem.input), whole_numbers(problem.filter),
                             whole_numbers({problem.filter[0]})};
   const Tensors expected = all_passes(problem, operands, tw::kCPU);
   Tensors actual;
-  Names ran = algorithms_in([&] { actual = all_passes(problem, operands, kDevice, shift); });
+  Names ran = conv_algorithms_in([&] { actual = all_passes(problem, operands, kDevice, shift); });
   for (size_t i = 0; i < expected.size(); ++i) {
     INFO("result " << i << " of " << ran[0] << ", " << ran[1] << ", " << ran[2]);
     // Exact, but for the plans that transform their inputs.
@@ -126,7 +114,50 @@ TEST_CASE("the direct kernels are exact across blocks, pieces and extreme stride
   CHECK(check_passes(extreme) == Names(3, "direct"));
 }
 
+TEST_CASE("depthwise convolutions of random shapes give the plain sums, on our kernels and on cuDNN", "[kernels]") {
+  const auto [candidate, rounds] = GENERATE(std::pair("", 120), std::pair("cudnn", 6));
+  const WithSettings forced(forcing(candidate));
+  std::mt19937 random(4);
+  for (int round = 0; round < rounds; ++round) {
+    const bool usual = round % 5 != 4;
+    const ConvGeometry geometry = draw_depthwise(random, usual);
+    const Problem problem{geometry.input, geometry.filter, geometry.options,
+                          round % 2 == 0 ? tw::kFloat32 : tw::kFloat64};
+    INFO(problem.dtype << ", " << geometry);
+    const Tensors operands = {whole_numbers(problem.input), whole_numbers(problem.filter),
+                              whole_numbers({problem.filter[0]})};
+    const ConvResults expected = convolve_plainly(geometry, operands);
+    Tensors actual;
+    const Names ran =
+        conv_algorithms_in([&] { actual = all_passes(problem, operands, kDevice, round % 3, expected.seed); });
+    REQUIRE(matches(actual[3], expected.output));
+    REQUIRE(matches(actual[0], expected.input_gradient));
+    REQUIRE(matches(actual[1], expected.weight_gradient));
+    const bool is_too_large = problem.dtype == tw::kFloat64 && problem.filter[3] == 5;
+    if (usual) CHECK(all_start_with(ran, *candidate != '\0' ? candidate : is_too_large ? "direct" : "depthwise"));
+  }
+}
+
+TEST_CASE("every depthwise kernel is exact across chunks, and along the samples of a 2D convolution", "[kernels]") {
+  const WithSettings forced(forcing("depthwise"));
+  for (const Index& kernel : std::vector<Index>{{3, 3}, {5, 5}, {5, 1}, {1, 3}, {1, 7}}) {
+    for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+      if (dtype == tw::kFloat64 && kernel[1] == 5) continue;
+      for (const int64_t stride : {1, 2}) {
+        const ConvOptions options{{1, stride, stride}, {kernel[0] / 2, kernel[1] / 2, kernel[1] / 2}, {1, 1, 1}, 2};
+        const Problem problem{{3, 2, kernel[0], 6, 7}, {2, 1, kernel[0], kernel[1], kernel[1]}, options, dtype};
+        CHECK(check_passes(problem) == Names(3, "depthwise"));
+      }
+    }
+  }
+  // With this many threads, each slides through several planes.
+  check_passes({{1, 1000, 7, 1, 45}, {1000, 1, 5, 1, 1}, {.padding = {2, 0, 0}, .groups = 1000}});
+  check_passes({{1, 1, 1, 1, 270'000}, {1, 1, 5, 1, 1}, {.padding = {2, 0, 0}}});
+  CHECK(FAILS("these can: direct", tw::conv1d(tw::ones({1, 2}, kDevice), tw::ones({1, 1, 2}, kDevice))));
+}
+
 TEST_CASE("an infinite voxel spoils only the weights that it meets, on the device too", "[kernels]") {
+  const WithSettings forced(forcing(GENERATE("direct", "depthwise")));
   const Tensor x = tw::ones({1, 1, 1, 4, 3}, kDevice), w = tw::ones({1, 1, 1, 3, 3}, x.options().requires_grad(true));
   x.view({4, 3})[3][0] = HUGE_VAL;
   const Tensor y = tw::conv3d(x, w);

@@ -8,6 +8,8 @@ namespace emulator {
 
 // Calls that have left their stream. They run only when the host waits for them.
 int64_t finished_calls();
+// Of the launches since the last call.
+int64_t most_blocks_launched();
 // Of each device. Returns the old value.
 size_t set_memory_size(size_t bytes);
 // cuDNN's next executions fail, as some plans do on a device.

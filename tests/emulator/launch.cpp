@@ -6,8 +6,10 @@
 #include <cstdlib>
 #include <deque>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "tests/emulator/controls.h"
 #include "tests/emulator/grid.h"
 #include "tests/emulator/machine.h"
 
@@ -22,6 +24,8 @@ namespace {
 
 // Static, so the race checker lets kernels read it and not write it. The first bytes hold the entry point.
 alignas(16) std::byte constant_bank[16 + 4096];
+
+int64_t most_blocks = 0;
 
 void check_coverage();
 
@@ -50,6 +54,11 @@ uint64_t volume_of(dim3 size) { return uint64_t{size.x} * size.y * size.z; }
 
 KernelRecord& add_kernel(const char* mangled_name) { return kernels().emplace_back(KernelRecord{mangled_name, false}); }
 
+int64_t most_blocks_launched() {
+  const auto lock = lock_machine();
+  return std::exchange(most_blocks, 0);
+}
+
 cudaError_t launch(const cudaLaunchConfig_t& config, KernelRecord& kernel, int bound, ThreadFunction thread,
                    std::span<const std::byte> arguments) {
   const auto lock = lock_machine();
@@ -63,6 +72,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, KernelRecord& kernel, int b
   if (device_of(config.stream) != current_device()) return refuse(cudaErrorInvalidResourceHandle);
   if (config.dynamicSmemBytes > 0 || config.numAttrs > 0) fault("only plain launches are emulated");
   kernel.launched = true;
+  most_blocks = std::max(most_blocks, static_cast<int64_t>(volume_of(grid)));
   enqueue(config.stream, 2000 + volume_of(grid) * volume_of(block) / 8,
           [grid, block, thread, copy = std::vector(arguments.begin(), arguments.end())] {
             std::ranges::copy(copy, constant_bank);

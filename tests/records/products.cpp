@@ -64,46 +64,6 @@ Case convolution(const Index& input, const Index& weight, const ConvOptions& opt
 
 }  // namespace
 
-Index for_each_conv_term(const Index& x, const Index& w, const ConvOptions& options,
-                         const std::function<void(int64_t, int64_t, int64_t)>& visit) {
-  Index y = {x[0], w[0]};
-  for (size_t d = 0; d < 3; ++d) {
-    y.push_back((x[2 + d] + 2 * options.padding[d] - options.dilation[d] * (w[2 + d] - 1) - 1) / options.stride[d] + 1);
-  }
-  int64_t output = 0;
-  for_each_index(y, [&](const Index& at) {
-    int64_t weight = at[1] * w[1] * w[2] * w[3] * w[4];
-    for_each_index({w[1], w[2], w[3], w[4]}, [&](const Index& tap) {
-      int64_t input = at[0] * x[1] + at[1] / (w[0] / options.groups) * w[1] + tap[0];
-      bool inside = true;
-      for (size_t d = 0; d < 3; ++d) {
-        const int64_t place = at[2 + d] * options.stride[d] + tap[1 + d] * options.dilation[d] - options.padding[d];
-        inside = inside && place >= 0 && place < x[2 + d];
-        input = input * x[2 + d] + place;
-      }
-      if (inside) visit(input, weight, output);
-      ++weight;
-    });
-    ++output;
-  });
-  return y;
-}
-
-ConvGeometry draw_convolution(std::mt19937& random) {
-  const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
-  ConvOptions options{.groups = up_to(2)};
-  Index input = {up_to(2), options.groups * up_to(3)}, filter = {options.groups * up_to(8), input[1] / options.groups};
-  for (size_t d = 0; d < 3; ++d) {
-    options.stride[d] = up_to(4);
-    options.dilation[d] = up_to(3);
-    options.padding[d] = up_to(4) - 1;
-    filter.push_back(up_to(d == 2 ? 5 : 3));
-    input.push_back(std::max<int64_t>(options.dilation[d] * (filter.back() - 1) - 2 * options.padding[d], 0) +
-                    up_to(d == 2 ? 20 : 5));
-  }
-  return {input, filter, options};
-}
-
 Records product_records() {
   const Tensor m = tw::ones({2, 3}), v = tw::ones({3}), x5 = tw::ones({1, 4, 3, 3, 3}), w5 = tw::ones({2, 4, 2, 2, 2});
   const Op mm = RUN(tw::mm(x[0], x[1])), bmm = RUN(tw::bmm(x[0], x[1])), matmul = RUN(tw::matmul(x[0], x[1]));
@@ -144,9 +104,12 @@ Records product_records() {
        {convolution({1, 2, 2, 3, 3}, {2, 2, 2, 2, 1}, {}),
         convolution({2, 3, 3, 2}, {4, 1, 2, 1, 2}, {{2, 1, 3}, {1, 0, 2}, {2, 1, 1}, 2}),
         convolution({2, 3, 4, 5, 21}, {7, 3, 3, 3, 3}, {.padding = {1, 1, 1}}),
-        convolution({0, 1, 2, 2, 2}, {2, 1, 1, 2, 1}, {}), convolution({1, 0, 2, 2, 2}, {2, 0, 1, 1, 1}, {})},
+        convolution({1, 2, 2, 2, 3}, {2, 1, 1, 3, 3}, {.padding = {0, 1, 1}, .groups = 2}),
+        convolution({0, 2, 3, 3, 3}, {2, 1, 3, 3, 3}, {.groups = 2}), convolution({0, 1, 2, 2, 2}, {2, 1, 1, 2, 1}, {}),
+        convolution({1, 0, 2, 2, 2}, {2, 0, 1, 1, 1}, {})},
        {ERROR("conv3d: needs an input [batch, channels, ...]", tw::conv3d(m, w5)),
         ERROR("the stride must be at least 1, got [1, 0, 1]", tw::conv3d(x5, w5, {}, {1, 0, 1})),
+        ERROR("the dilation must be at least 1", tw::conv3d(x5, w5, {}, 1, 0, 0)),
         ERROR("the padding must be at least 0", tw::conv3d(x5, w5, {}, 1, -1)),
         ERROR("the dilation needs 1 or 3 values", tw::conv3d(x5, w5, {}, 1, 0, {1, 1})),
         ERROR("is larger than the input", tw::conv3d(x5, w5, {}, 1, 0, 3)),

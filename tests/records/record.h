@@ -72,7 +72,17 @@ struct ConvGeometry {
   Index input, filter;
   ConvOptions options{};
 };
+std::ostream& operator<<(std::ostream& out, const ConvGeometry& geometry);
 ConvGeometry draw_convolution(std::mt19937& random);
+// `usual` keeps to the filters and strides of real networks.
+ConvGeometry draw_depthwise(std::mt19937& random, bool usual);
+
+// The plain sums in float64, for an input, a weight and a bias, and for an output gradient of whole numbers.
+struct ConvResults {
+  Tensor seed;
+  Array output, input_gradient, weight_gradient;
+};
+ConvResults convolve_plainly(const ConvGeometry& geometry, const Tensors& operands);
 
 // Calls `visit(x, w, y)` with the flat positions of each term y += x * w. Returns the shape of y.
 Index for_each_conv_term(const Index& x, const Index& w, const ConvOptions& options,

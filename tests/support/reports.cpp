@@ -22,6 +22,14 @@ Row row_of(const tw::Report& report, const std::string& op, const std::string& p
   return rows[0];
 }
 
+Names conv_algorithms_in(const std::function<void()>& passes) {
+  const tw::Profiler profiler;
+  passes();
+  const tw::Report report = profiler.report();
+  return {row_of(report, "conv3d", "input").forward_algorithm, row_of(report, "conv3d", "input").algorithm,
+          row_of(report, "conv3d", "weight").algorithm};
+}
+
 void check_adds_up(const tw::Report& report) {
   REQUIRE(std::ssize(report.step_backward_ms) == report.steps);
   for (size_t step = 0; step < report.step_backward_ms.size(); ++step) {

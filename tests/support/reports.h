@@ -3,6 +3,7 @@
 
 #include <tapewatch/profiler.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,9 @@ using Row = tapewatch::Report::Row;
 std::vector<Row> rows_of(const tapewatch::Report& report, const std::string& op, const std::string& part = "");
 // There must be exactly one.
 Row row_of(const tapewatch::Report& report, const std::string& op, const std::string& part = "");
+using Names = std::vector<std::string>;
+// Of the one conv3d in `passes`: forward, input gradient and weight gradient.
+Names conv_algorithms_in(const std::function<void()>& passes);
 void check_adds_up(const tapewatch::Report& report);
 
 }  // namespace testing

@@ -89,3 +89,17 @@ TEST_CASE("a report says that its times are not a GPU's") {
   tw::ones({2}, tw::device(kDevice).requires_grad(true)).exp().sum().backward();
   CHECK(mentions(profiler.report().text(), "cuda:0, emulator, not a GPU"));
 }
+
+TEST_CASE("depthwise kernels have a block for each of 132 multiprocessors, at 2 channels and at 432") {
+  for (const Index& sizes : {Index{1, 2, 12, 56, 56}, Index{1, 432, 3, 7, 7}}) {
+    const Tensor x = tw::ones(sizes, tw::device(kDevice).requires_grad(true));
+    const Tensor w = tw::ones({sizes[1], 1, 3, 3, 3}, x.options().requires_grad(true));
+    emulator::most_blocks_launched();
+    const Tensor y = tw::conv3d(x, w, {}, 1, 1, 1, sizes[1]);
+    CHECK(emulator::most_blocks_launched() >= 132);
+    for (const Tensor& leaf : {x, w}) {
+      tw::autograd::grad({y}, {leaf}, {x.detach()}, true);
+      CHECK(emulator::most_blocks_launched() >= 132);
+    }
+  }
+}

@@ -1,6 +1,7 @@
-#include "data.h"
+#include "volumes.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 #include <sstream>
 #include <stdexcept>
@@ -77,13 +78,18 @@ tw::Tensor as_cube(tw::Tensor volume, int64_t size) {
 
 }  // namespace
 
-tw::Tensor prepare_volume(const Settings& settings) {
-  tw::Tensor volume =
-      normalised(settings.input ? with_channels_first(tw::load_tensor(*settings.input), settings.channels)
-                                : made_up_volume(settings.size.value_or(kDefaultSize)));
-  if (settings.input && settings.size) volume = as_cube(volume, *settings.size);
-  std::cout << (settings.input ? "volume" : "made-up volume") << " of " << volume.sizes().slice(1) << " voxels, "
+tw::Tensor prepare_volume(const VolumeSource& source) {
+  tw::Tensor volume = normalised(source.input ? with_channels_first(tw::load_tensor(*source.input), source.channels)
+                                              : made_up_volume(source.size.value_or(kDefaultSize)));
+  if (source.input && source.size) volume = as_cube(volume, *source.size);
+  std::cout << (source.input ? "volume" : "made-up volume") << " of " << volume.sizes().slice(1) << " voxels, "
             << volume.size(0) << (volume.size(0) == 1 ? " channel" : " channels") << '\n';
   tw::cpu::empty_cache();  // training has no use for buffers of these sizes
   return volume;
+}
+
+tw::Tensor initial_filters(tw::IntArrayRef sizes, tw::Device device) {
+  const tw::Tensor filters = tw::empty(sizes, device);
+  const double bound = 1 / std::sqrt(static_cast<double>(filters[0].numel()));
+  return filters.uniform_(-bound, bound).requires_grad_();
 }

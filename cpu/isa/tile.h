@@ -1,0 +1,65 @@
+// A tile of sums in registers, and the helpers of the kernels that use one.
+#pragma once
+
+#include <utility>
+
+#include "cpu/isa/vec.h"
+
+// Tiles must be unrolled in full, or their arrays stay in memory. With a sanitizer's checks that takes minutes to
+// compile. NOLINTBEGIN(bugprone-macro-parentheses)
+#ifdef __SANITIZE_ADDRESS__
+#define TW_UNROLLED(index, count) for (int index = 0; index < (count); ++index)
+#else
+#define TW_UNROLLED(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); ++index)
+#endif
+// NOLINTEND(bugprone-macro-parentheses)
+
+namespace tapewatch::detail::cpu::TW_ISA {
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+inline constexpr int kRegisters = 32;
+#else
+inline constexpr int kRegisters = 16;
+#endif
+
+template <class T, int kRows, int kVectors>
+struct Tile {
+  // Adds the outer product of left(0..kRows) and right(0..kVectors).
+  template <class Left, class Right>
+  TW_PORTABLE void add_product(const Left& left, const Right& right) {
+    Vec<T> operands[kVectors];
+    TW_UNROLLED (v, kVectors) operands[v] = right(v);
+    TW_UNROLLED (r, kRows) {
+      Vec<T> factor = left(r);
+#ifdef __x86_64__
+      // Keeps it in a register; compilers would load it again for each use.
+      asm("" : "+v"(factor.raw));
+#endif
+      TW_UNROLLED (v, kVectors) sums[r][v] = sums[r][v] + factor * operands[v];
+    }
+  }
+
+  template <class Visitor>
+  TW_PORTABLE void for_each(const Visitor& visit) {
+    TW_UNROLLED (r, kRows)
+      TW_UNROLLED (v, kVectors) visit(r, v, sums[r][v]);
+  }
+
+  Vec<T> sums[kRows][kVectors];
+};
+
+// Calls `step<n>(first)` to cover `count` items in runs of n <= kMost.
+template <int kMost, class Step>
+TW_PORTABLE void in_runs(int64_t first, int64_t count, const Step& step) {
+  for (; count - first >= kMost; first += kMost) step.template operator()<kMost>(first);
+  if constexpr (kMost > 1) in_runs<kMost - 1>(first, count, step);
+}
+
+// Interleaves the first or the second halves of two vectors.
+template <int kHalf, class T, size_t... kLane>
+TW_PORTABLE Vec<T> interleave(Vec<T> a, Vec<T> b, std::index_sequence<kLane...> /*unused*/) {
+  constexpr size_t kLanes = sizeof...(kLane);
+  return Vec<T>(__builtin_shufflevector(a.raw, b.raw, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...));
+}
+
+}  // namespace tapewatch::detail::cpu::TW_ISA

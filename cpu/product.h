@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cpu/kernels.h"
+
+namespace tapewatch::detail::cpu {
+
+// On this thread, with register tiles straight from a, and from a panel of b that stays in the first-level cache.
+// The product is added to the output if `accumulate`, and else to the bias of each column, which may be null.
+template <class T>
+void multiply_in_tiles(const BlockProduct<T>& block, const T* bias, bool accumulate);
+
+}  // namespace tapewatch::detail::cpu

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <tapewatch/tapewatch.h>
+
+#include <chrono>
+#include <cstdio>
+
+// Calls `loss_of_step` and the optimizer that many times, and prints every `every`th loss.
+template <class Optimizer, class Loss>
+void run_steps(Optimizer& optimizer, int64_t steps, const Loss& loss_of_step, int64_t every = 1) {
+  for (int64_t step = 1; step <= steps; ++step) {
+    const auto start = std::chrono::steady_clock::now();
+    optimizer.zero_grad();
+    const tapewatch::Tensor loss = loss_of_step();
+    loss.backward();
+    optimizer.step();
+    if (step > 1 && step < steps && step % every != 0) continue;
+    const auto value = loss.item<double>();
+    const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+    std::printf("step %3lld  loss %.5f  %.0f ms\n", static_cast<long long>(step), value, time.count());
+    static_cast<void>(std::fflush(stdout));
+  }
+}

@@ -1,0 +1,119 @@
+// The CPU's algorithms for convolution, against the plain sum.
+#include <cmath>
+#include <random>
+
+#include "tests/records/record.h"
+#include "tests/support/catch.h"
+#include "tests/support/reports.h"
+#include "tests/support/targets.h"
+
+using namespace testing;
+using tw::autograd::grad;
+
+namespace {
+
+// Returns the algorithms that ran.
+Names check_convolution(const ConvGeometry& geometry) {
+  INFO(geometry);
+  const ConvOptions& options = geometry.options;
+  const Tensors operands = {whole_numbers(geometry.input), whole_numbers(geometry.filter),
+                            whole_numbers({geometry.filter[0]})};
+  const ConvResults expected = convolve_plainly(geometry, operands);
+  Names ran;
+  on_each_instruction_set([&] {
+    for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+      const Tensors leaves = {operands[0].to(dtype).detach().requires_grad_(),
+                              operands[1].to(dtype).detach().requires_grad_()};
+      ran = conv_algorithms_in([&] {
+        const Tensor result = tw::conv3d(leaves[0], leaves[1], operands[2].to(dtype), options.stride, options.padding,
+                                         options.dilation, options.groups);
+        REQUIRE(matches(result, expected.output));
+        const Tensors gradients = grad({result}, leaves, {expected.seed.to(dtype)});
+        REQUIRE(matches(gradients[0], expected.input_gradient));
+        REQUIRE(matches(gradients[1], expected.weight_gradient));
+      });
+    }
+  });
+  return ran;
+}
+
+}  // namespace
+
+TEST_CASE("convolutions of random shapes are exact in all three passes") {
+  std::mt19937 random(1);
+  for (int round = 0; round < 120; ++round) {
+    check_convolution(draw_convolution(random));
+  }
+}
+
+TEST_CASE("convolutions are exact across bands and blocks of channels") {
+  check_convolution({{1, 1, 2, 9, 1100}, {2, 1, 1, 3, 3}, {.stride = {1, 1, 2}, .padding = {0, 1, 1}}});
+  check_convolution({{1, 2, 7, 50, 60}, {2, 2, 3, 2, 2}, {.padding = {1, 1, 0}}});
+  check_convolution({{1, 21, 3, 3, 7}, {27, 21, 3, 3, 3}, {.padding = {1, 0, 0}}});
+  check_convolution({{1, 64, 300, 1, 2}, {64, 1, 2, 1, 1}, {.groups = 64}});
+  check_convolution({{1, 1, 2, 2, 2},
+                     {1, 1, 1, 1, 1},
+                     {.stride = {INT64_MAX, 1 << 30, 1}, .padding = {0, 1 << 30, 0}, .dilation = {1, 1, INT64_MAX}}});
+}
+
+TEST_CASE("depthwise convolutions of random shapes are exact") {
+  std::mt19937 random(2);
+  for (int round = 0; round < 200; ++round)
+    CHECK(check_convolution(draw_depthwise(random, round % 2 == 0)) == Names(3, "depthwise"));
+}
+
+TEST_CASE("depthwise convolutions are exact across bands, and whichever axis they slide along") {
+  const std::vector<ConvGeometry> geometries = {
+      {{1, 2, 4, 50, 60}, {2, 1, 3, 3, 1}, {.padding = {1, 1, 0}, .groups = 2}},
+      {{1, 2, 1, 5, 2500}, {2, 1, 1, 2, 3}, {.stride = {1, 1, 2}, .padding = {0, 1, 1}, .groups = 2}},
+      {{5, 2, 1, 9, 8}, {4, 1, 1, 7, 7}, {.padding = {0, 3, 3}, .groups = 2}},
+      {{1, 2, 6, 9, 8}, {2, 1, 1, 7, 7}, {.padding = {0, 3, 3}, .groups = 2}},
+      {{2, 3, 1, 1, 700}, {3, 1, 1, 1, 9}, {.padding = {0, 0, 4}, .dilation = {1, 1, 5}, .groups = 3}},
+      {{2, 3, 1, 40, 1}, {3, 1, 1, 5, 1}, {.groups = 3}},
+      {{1, 2, 20, 3, 3}, {2, 1, 17, 1, 1}, {.padding = {8, 0, 0}, .groups = 2}},
+      {{1, 1, 600, 2, 3}, {1, 1, 2, 2, 2}},
+      {{1, 2, 2, 2, 2}, {2, 1, 1, 1, 1}, {.stride = {3, 1, 3}, .padding = {1, 5, 1}, .groups = 2}}};
+  for (const ConvGeometry& geometry : geometries) CHECK(check_convolution(geometry) == Names(3, "depthwise"));
+}
+
+TEST_CASE("conv1d and conv2d take the depthwise path, to second order") {
+  const auto planar = [](const Tensors& x) { return tw::conv2d(x[0], x[1], x[2], 2, 1, 1, 2); };
+  const auto linear = [](const Tensors& x) { return tw::conv1d(x[0][0], x[1].select(2, 0), x[2], 1, 1, 1, 2); };
+  const Tensors operands = {tw::randn({2, 2, 2, 4}), tw::randn({4, 1, 3, 3}), tw::randn({4})};
+  CHECK(differentiates(planar, operands));
+  CHECK(differentiates(linear, operands));
+  const tw::Profiler profiler;
+  planar(operands);
+  linear(operands);
+  for (const char* op : {"conv1d", "conv2d"}) CHECK(row_of(profiler.report(), op).algorithm == "depthwise");
+}
+
+TEST_CASE("wide convolutions of random shapes are exact") {
+  std::mt19937 random(3);
+  for (int round = 0; round < 12; ++round) {
+    ConvGeometry geometry = draw_convolution(random);
+    const int64_t groups = geometry.options.groups = round % 4 == 0 ? 2 : 1;
+    geometry.filter[0] = groups * (32 + 4 * round + round % 3);
+    geometry.filter[1] = round % 3 == 0 ? 3 : 32 + round;
+    geometry.input[1] = groups * geometry.filter[1];
+    geometry.input[0] = round < 3 ? 2 : 1;
+    CHECK(check_convolution(geometry) == Names{"packed", round % 3 == 0 ? "direct" : "packed", "packed"});
+  }
+}
+
+TEST_CASE("a 1x1x1 convolution is a matrix product") {
+  CHECK(check_convolution({{2, 18, 3, 19, 20}, {16, 9, 1, 1, 1}, {.groups = 2}}) == Names(3, "product"));
+  CHECK(check_convolution({{1, 270, 1, 1, 3}, {200, 270, 1, 1, 1}}) == Names(3, "product"));
+}
+
+TEST_CASE("an infinite voxel spoils only the weights that it meets") {
+  on_each_instruction_set([] {
+    for (const int64_t channels : {1, 2, 32}) {
+      const Tensor x = tw::ones({1, 1, 1, 3, 3}), w = tw::ones({channels, 1, 1, 2, 2}, tw::requires_grad());
+      x.view({3, 3})[1][0] = HUGE_VAL;
+      const Tensor y = tw::conv3d(x, w);
+      CHECK(holds(y[0][-1], {HUGE_VAL, 4, HUGE_VAL, 4}));
+      CHECK(holds(grad({y.sum()}, {w})[0][-1], {HUGE_VAL, 4, HUGE_VAL, 4}));
+    }
+  });
+}
