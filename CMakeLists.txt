@@ -4,7 +4,7 @@ project(tapewatch VERSION 0.1.0 DESCRIPTION "A tensor autograd engine that times
 option(TAPEWATCH_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TAPEWATCH_BUILD_PROGRAMS "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(TAPEWATCH_WERROR "Treat warnings as errors" OFF)
-option(TAPEWATCH_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+set(TAPEWATCH_SANITIZE OFF CACHE STRING "ON for ASan and UBSan, or ALL to have them in what is slow to compile too")
 option(TAPEWATCH_PREFER_BUNDLE "Take packages from .deps even if the system has them" OFF)
 set(TAPEWATCH_CUDA AUTO CACHE STRING "AUTO, ON, OFF, or EMULATED to run the CUDA back end on the CPU for tests")
 
@@ -27,6 +27,7 @@ find_package(fmt 8 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp cpu/*.cpp profile/*.cpp nn/*.cpp io/*.cpp)
 add_library(tapewatch ${sources} startup.cpp)
@@ -34,7 +35,8 @@ add_library(tapewatch::tapewatch ALIAS tapewatch)
 tapewatch_library_settings(tapewatch)
 target_include_directories(tapewatch PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(tapewatch PUBLIC cxx_std_20)
-target_link_libraries(tapewatch PRIVATE fmt::fmt nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX Threads::Threads)
+target_link_libraries(tapewatch PRIVATE fmt::fmt nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX Threads::Threads
+                      ZLIB::ZLIB)
 
 # Outside the kernels, loops run over a few dims. Vectorising those costs more than it saves.
 file(GLOB bookkeeping CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp)

@@ -1,17 +1,18 @@
 # `bench` runs a worker for each engine in turn. Both workers are built from the same source.
 add_executable(worker_tapewatch worker.cpp workloads.cpp)
-tapewatch_settings(worker_tapewatch)
+tapewatch_settings(worker_tapewatch SLOW_TO_CHECK)
 target_link_libraries(worker_tapewatch PRIVATE tapewatch::tapewatch)
 
 add_executable(bench main.cpp ceilings.cpp)
-tapewatch_settings(bench)
+tapewatch_settings(bench SLOW_TO_CHECK)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it only starts workers, and CLI11 is large
 target_include_directories(bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(bench PRIVATE tapewatch::tapewatch fmt::fmt CLI11::CLI11)
 target_compile_definitions(bench PRIVATE OUR_WORKER="$<TARGET_FILE:worker_tapewatch>")
 add_dependencies(bench worker_tapewatch)
 
 add_executable(sweep sweep.cpp)
-tapewatch_settings(sweep)
+tapewatch_settings(sweep SLOW_TO_CHECK)
 target_link_libraries(sweep PRIVATE tapewatch::tapewatch fmt::fmt)
 
 set(TAPEWATCH_LIBTORCH "" CACHE PATH "A libtorch to benchmark against: the folder with include/torch and lib")

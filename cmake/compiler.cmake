@@ -19,6 +19,7 @@ function(tapewatch_cxx_options target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${ARGN}>")
 endfunction()
 
+# With SLOW_TO_CHECK, only TAPEWATCH_SANITIZE=ALL instruments the target. Otherwise ccache has it from another build.
 function(tapewatch_settings target)
   target_compile_features(${target} PRIVATE cxx_std_20)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
@@ -26,15 +27,16 @@ function(tapewatch_settings target)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     tapewatch_cxx_options(${target} -Wno-restrict)  # g++ 12 sees overlaps inside std::string's operator+
   endif()
-  if(TAPEWATCH_SANITIZE)
+  if(TAPEWATCH_SANITIZE STREQUAL "ALL" OR (TAPEWATCH_SANITIZE AND NOT "SLOW_TO_CHECK" IN_LIST ARGN))
     set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-    tapewatch_cxx_options(${target} ${sanitizers} -fno-omit-frame-pointer)
+    tapewatch_cxx_options(${target} ${sanitizers} -fno-omit-frame-pointer -O1 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS)
     target_link_options(${target} PUBLIC ${sanitizers})
+    set_target_properties(${target} PROPERTIES TAPEWATCH_IS_SANITIZED ON)
   endif()
 endfunction()
 
 function(tapewatch_library_settings target)
-  tapewatch_settings(${target})
+  tapewatch_settings(${target} ${ARGN})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   # A parent that names no build type would time an unoptimised engine.

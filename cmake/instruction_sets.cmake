@@ -1,21 +1,31 @@
 # Builds cpu/isa once per instruction set. See Note [Instruction sets] in cpu/kernels.h.
 
-function(tapewatch_instruction_set name)
-  set(target tapewatch_${name})
-  add_library(${target} OBJECT cpu/isa/eigen_kernels.cpp cpu/isa/factor_kernels.cpp cpu/isa/map_kernels.cpp
-              cpu/isa/plane_kernels.cpp cpu/isa/tile_kernels.cpp)
-  tapewatch_library_settings(${target})
+function(tapewatch_kernels target name)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "SETTINGS" "SOURCES;FLAGS")
+  add_library(${target} OBJECT ${arg_SOURCES})
+  tapewatch_library_settings(${target} ${arg_SETTINGS})
   target_link_libraries(${target} PRIVATE Eigen3::Eigen)
   # Eigen gets a namespace per set, so it meets neither our other builds of it nor the user's.
   target_compile_definitions(${target} PRIVATE TW_ISA=${name} TW_ISA_NAME="${name}" Eigen=tapewatch_eigen_${name}
                              EIGEN_DONT_PARALLELIZE EIGEN_NO_DEBUG EIGEN_FAST_MATH=0)
   # Optimised in every build type: without inlining, the standard library's helpers would be emitted with this set's
   # instructions, under names that baseline code also links to.
-  target_compile_options(${target} PRIVATE ${ARGN} $<IF:$<BOOL:${TAPEWATCH_SANITIZE}>,-O1,-O3> -fwrapv -fno-math-errno
-                         -ffp-contract=fast -fno-lto)
+  target_compile_options(${target} PRIVATE ${arg_FLAGS} $<IF:$<BOOL:$<TARGET_PROPERTY:TAPEWATCH_IS_SANITIZED>>,-O1,-O3>
+                         -fwrapv -fno-math-errno -ffp-contract=fast -fno-lto)
   # g++ warns about the undefined vectors in its own AVX-512 header.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
   target_sources(tapewatch PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+function(tapewatch_instruction_set name)
+  tapewatch_kernels(tapewatch_${name} ${name} FLAGS ${ARGN}
+                    SOURCES cpu/isa/edge_kernels.cpp cpu/isa/plane_kernels.cpp cpu/isa/tile_kernels.cpp)
+  # These know nothing of buffers and tiles, so the sanitizers see what matters of them in the baseline.
+  if(NOT name STREQUAL "baseline")
+    set(settings SETTINGS SLOW_TO_CHECK)
+  endif()
+  tapewatch_kernels(tapewatch_${name}_formulas ${name} FLAGS ${ARGN} ${settings}
+                    SOURCES cpu/isa/eigen_kernels.cpp cpu/isa/factor_kernels.cpp cpu/isa/map_kernels.cpp)
   set(TAPEWATCH_INSTRUCTION_SETS ${TAPEWATCH_INSTRUCTION_SETS} ${name} PARENT_SCOPE)
 endfunction()
 

@@ -163,6 +163,12 @@ struct RandomCall {
   void* out = nullptr;
 };
 
+// See core/graph_calls.h and core/splats.h.
+struct GroupCall;
+struct EdgeCall;
+struct SplatCall;
+struct SplatGradients;
+
 class Backend {
  public:
   explicit Backend(Device device) : device_(device) {}
@@ -207,6 +213,17 @@ class Backend {
   virtual void solve(const SolveCall& call) = 0;
   // Replaces the lower triangles of contiguous matrices with their factors, and leaves the rest.
   virtual void cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) = 0;
+
+  virtual void group(const GroupCall& call) = 0;
+  // at_rows = weight * at_neighbours, combined over each row's edges by Add, Max or Min; 0 without any.
+  virtual void fold_edges(const EdgeCall& call, Combine combine) = 0;
+  // weights = at_rows * at_neighbours, summed over the channels.
+  virtual void dot_edges(const EdgeCall& call) = 0;
+
+  // In turn they write idx, the image, and the gradients. The first waits on a device.
+  virtual void select_splats(const SplatCall& call) = 0;
+  virtual void blend_splats(const SplatCall& call) = 0;
+  virtual void differentiate_splats(const SplatCall& call, const SplatGradients& gradients) = 0;
 
   // These return the name of the algorithm that they chose.
   virtual const char* product(const ProductCall& call) = 0;

@@ -73,37 +73,42 @@ class Replacement {
 }  // namespace
 
 // Not blocking, or opening a pipe would hang before it can be refused.
-InputFile::InputFile(std::string path)
-    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+InputFile::InputFile(const std::string& path)
+    : Input(fmt::format("\"{}\"", printable(path)), 0),
+      descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   if (descriptor_ < 0) refuse("{}", system_reason());
   struct stat status {};
   if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
     close(descriptor_);
     refuse(S_ISDIR(status.st_mode) ? "it is a directory" : "it is not a regular file");
   }
-  remaining_ = status.st_size;
+  remaining_ = size_ = status.st_size;
 }
 
 InputFile::~InputFile() { close(descriptor_); }
 
-void InputFile::expect(int64_t bytes, const char* what) const {
+void Input::expect(int64_t bytes, const char* what) const {
   if (bytes > remaining_) refuse("the file is truncated: {} needs {} bytes, and {} are left", what, bytes, remaining_);
 }
 
-void InputFile::read(void* to, int64_t bytes, const char* what) {
+void Input::read(void* to, int64_t bytes, const char* what) {
   expect(bytes, what);
-  for (auto* next = static_cast<char*>(to); bytes > 0;) {
-    const ssize_t got = ::read(descriptor_, next, std::min(static_cast<size_t>(bytes), kMostPerCall));
+  if (bytes > 0) fetch(to, bytes);
+  remaining_ -= bytes;
+}
+
+void InputFile::fetch(void* to, int64_t bytes) {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t got = pread(descriptor_, static_cast<char*>(to) + done,
+                              std::min(static_cast<size_t>(bytes - done), kMostPerCall), size_ - remaining_ + done);
     if (got < 0 && errno == EINTR) continue;
     if (got < 0) refuse("{}", system_reason());
     if (got == 0) refuse("the file was truncated while it was being read");
-    next += got;
-    bytes -= got;
-    remaining_ -= got;
+    done += got;
   }
 }
 
-std::string InputFile::read_text(int64_t bytes, const char* what) {
+std::string Input::read_text(int64_t bytes, const char* what) {
   expect(bytes, what);
   std::string text(static_cast<size_t>(bytes), '\0');
   read(text.data(), bytes, what);

@@ -5,18 +5,21 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "core/frame.h"
 
 namespace tapewatch::detail {
 
-class InputFile {
+// Bytes that are read in order: a file, or a member of an archive.
+class Input {
  public:
-  explicit InputFile(std::string path);
-  ~InputFile();
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
+  virtual ~Input() = default;
+  Input(const Input&) = delete;
+  Input& operator=(const Input&) = delete;
 
+  // Its name in messages.
+  const std::string& shown() const { return shown_; }
   int64_t remaining() const { return remaining_; }
   // Throws, before anything is allocated for them, if fewer bytes are left. `what` names them.
   void expect(int64_t bytes, const char* what) const;
@@ -25,13 +28,35 @@ class InputFile {
 
   template <class... Arguments>
   [[noreturn]] void refuse(const char* cause, const Arguments&... arguments) const {
-    fail("cannot read \"{}\": {}", printable(path_), fmt::format(fmt::runtime(cause), formattable(arguments)...));
+    fail("cannot read {}: {}", shown_, fmt::format(fmt::runtime(cause), formattable(arguments)...));
   }
 
+ protected:
+  Input(std::string shown, int64_t size) : remaining_(size), shown_(std::move(shown)) {}
+
+  int64_t remaining_;
+
  private:
-  std::string path_;
+  virtual void fetch(void* to, int64_t bytes) = 0;
+
+  std::string shown_;
+};
+
+class InputFile final : public Input {
+ public:
+  explicit InputFile(const std::string& path);
+  ~InputFile() override;
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+
+  int64_t size() const { return size_; }
+  void seek(int64_t offset) { remaining_ = offset < size_ ? size_ - offset : 0; }
+
+ private:
+  void fetch(void* to, int64_t bytes) override;
+
   int descriptor_;
-  int64_t remaining_ = 0;
+  int64_t size_ = 0;
 };
 
 // Writes a temporary file beside `path`, syncs it and renames it, so `path` is never seen half written.

@@ -85,6 +85,12 @@ class Cache {
     shrink_to(most_kept_);
   }
 
+  void count_unpooled(size_t taken, size_t returned) {
+    const std::lock_guard lock(mutex_);
+    statistics_.in_use += taken - returned;
+    statistics_.peak_in_use = std::max(statistics_.peak_in_use, statistics_.in_use);
+  }
+
   void release_kept() {
     const std::lock_guard lock(mutex_);
     shrink_to(0);
@@ -141,7 +147,9 @@ void* try_allocate(size_t bytes) {
   if (bytes > kLargest) return nullptr;
   if (pool::kEnabled) return cache().allocate(class_of(bytes));
   void* buffer = nullptr;
-  return posix_memalign(&buffer, kAlignment, bytes) == 0 ? buffer : nullptr;
+  if (posix_memalign(&buffer, kAlignment, bytes) != 0) return nullptr;
+  cache().count_unpooled(bytes, 0);
+  return buffer;
 }
 
 }  // namespace
@@ -155,8 +163,9 @@ void* allocate(size_t bytes) {
 }
 
 void deallocate(void* buffer, size_t bytes) noexcept {
-  if (!pool::kEnabled) return std::free(buffer);
-  cache().deallocate(buffer, class_of(bytes));
+  if (pool::kEnabled) return cache().deallocate(buffer, class_of(bytes));
+  cache().count_unpooled(0, bytes);
+  std::free(buffer);
 }
 
 void release_kept() { cache().release_kept(); }

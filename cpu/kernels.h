@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "core/functor.h"
+#include "cpu/edge_kernels.h"
 #include "cpu/plane_kernels.h"
 
 namespace tapewatch::detail::cpu {
@@ -156,6 +157,7 @@ struct InstructionSet {
   const FunctorKernels* functors;  // in the order of functors::All
   const ForReals<RealKernels>* reals;
   const ForReals<PlaneKernels>* planes;
+  const ForReals<EdgeKernels>* edges;
   const ForReals<EigenKernels>* eigen;
   const ForReals<FactorKernels>* factors;
 };

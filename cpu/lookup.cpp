@@ -1,7 +1,9 @@
 // Slices picked by an array of indices.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
+#include "core/graph_calls.h"
 #include "core/host_cache.h"
 #include "core/ordering.h"
 #include "cpu/cpu_backend.h"
@@ -31,34 +33,84 @@ void for_each_slice(const LookupCall& call, const Visitor& visit) {
 }
 
 // The numbers of the indices, ordered by index and else as they come.
-void order_by_index(const LookupCall& call, int64_t* order) {
-  const int64_t *const first = call.index, *const last = first + call.count, extent = call.lines.extent;
+void order_by_index(Backend& backend, const LookupCall& call, int64_t* order) {
+  const int64_t *const first = call.index, extent = call.lines.extent;
+  const bool is_in_order = std::is_sorted(first, first + call.count);
+  if (!is_in_order && extent / 16 <= call.count)
+    return backend.group({first, call.count, extent, host_cache::Scratch<int64_t>(extent + 1).data(), order});
   std::iota(order, order + call.count, 0);
-  if (std::is_sorted(first, last)) return;
-  if (extent / 16 > call.count)
-    return std::stable_sort(order, order + call.count, [&](int64_t a, int64_t b) { return first[a] < first[b]; });
-  const host_cache::Scratch<int64_t> starts(extent);
-  std::fill_n(starts.data(), extent, 0);
-  std::for_each(first, last, [&](int64_t index) { ++starts[index]; });
-  std::exclusive_scan(starts.data(), starts.data() + extent, starts.data(), int64_t{0});
-  for (int64_t i = 0; i < call.count; ++i) order[starts[first[i]]++] = i;
+  if (!is_in_order)
+    std::stable_sort(order, order + call.count, [&](int64_t a, int64_t b) { return first[a] < first[b]; });
 }
 
-// Folds the picked slices whose numbers are in `sources` into the slice `target`.
-template <class Total, class T, class Fold>
-void fold_slices(T* target, const T* picked, IntArrayRef sources, int64_t length, const Fold& fold) {
-  constexpr int64_t kPiece = 256;
-  Total totals[kPiece];
-  for (int64_t start = 0; start < length; start += kPiece) {
-    const int64_t width = std::min(kPiece, length - start);
-    for (int64_t i = 0; i < width; ++i) totals[i] = static_cast<Total>(target[start + i]);
-    for (const int64_t source : sources) {
-      const T* slice = picked + source * length + start;
-      for (int64_t i = 0; i < width; ++i) totals[i] = fold(totals[i], static_cast<Total>(slice[i]));
-    }
-    for (int64_t i = 0; i < width; ++i) target[start + i] = static_cast<T>(totals[i]);
+// In the order of the sorted indices, the first of each run of equal ones does the whole run. So that one run cannot
+// keep the other threads idle, the fixed windows that lie within a run are folded beforehand.
+template <class T, class Total, class Fold>
+class RunFolder {
+ public:
+  RunFolder(const LookupCall& call, const int64_t* order, const Fold& fold)
+      : call_(call),
+        order_(order),
+        fold_(fold),
+        inner_(call.lines.inner),
+        windows_(call.count / kWindow),
+        partial_(call.lines.outer * windows_ * inner_ + 1) {}
+
+  void run() const {
+    parallel_ranges(call_.lines.outer * windows_, kWindow * inner_, [&](Range mine) {
+      for (int64_t window = mine.begin; window < mine.end; ++window)
+        fold_window(window / windows_, window % windows_ * kWindow);
+    });
+    for_each_slice(call_, [&](int64_t block, int64_t first) {
+      if (first == 0 || index_at(first - 1) != index_at(first)) fold_run(block, first);
+    });
   }
-}
+
+ private:
+  static constexpr int64_t kWindow = 1024, kPiece = 256;
+
+  int64_t index_at(int64_t i) const { return call_.index[order_[i]]; }
+  bool is_whole_window(int64_t i) const {
+    return i % kWindow == 0 && i + kWindow <= call_.count && index_at(i) == index_at(i + kWindow - 1);
+  }
+  const T* slice(int64_t block, int64_t i) const {
+    return static_cast<const T*>(call_.picked) + (block * call_.count + order_[i]) * inner_;
+  }
+  Total* window_at(int64_t block, int64_t i) const { return &partial_[(block * windows_ + i / kWindow) * inner_]; }
+
+  template <class Term>
+  void add(Total* totals, const Term* terms, int64_t width) const {
+    for (int64_t i = 0; i < width; ++i) totals[i] = fold_(totals[i], static_cast<Total>(terms[i]));
+  }
+
+  void fold_window(int64_t block, int64_t first) const {
+    if (!is_whole_window(first)) return;
+    std::copy_n(slice(block, first), inner_, window_at(block, first));
+    for (int64_t i = first + 1; i < first + kWindow; ++i) add(window_at(block, first), slice(block, i), inner_);
+  }
+
+  void fold_run(int64_t block, int64_t first) const {
+    const int64_t index = index_at(first);
+    T* target = static_cast<T*>(call_.table) + (block * call_.lines.extent + index) * inner_;
+    Total totals[kPiece];
+    for (int64_t start = 0; start < inner_; start += kPiece) {
+      const int64_t width = std::min(kPiece, inner_ - start);
+      for (int64_t i = 0; i < width; ++i) totals[i] = static_cast<Total>(target[start + i]);
+      for (int64_t i = first; i < call_.count && index_at(i) == index;) {
+        const bool is_folded = is_whole_window(i);
+        is_folded ? add(totals, window_at(block, i) + start, width) : add(totals, slice(block, i) + start, width);
+        i += is_folded ? kWindow : 1;
+      }
+      for (int64_t i = 0; i < width; ++i) target[start + i] = static_cast<T>(totals[i]);
+    }
+  }
+
+  const LookupCall& call_;
+  const int64_t* order_;
+  Fold fold_;
+  int64_t inner_, windows_;
+  host_cache::Scratch<Total> partial_;
+};
 
 }  // namespace
 
@@ -73,26 +125,25 @@ void CpuBackend::gather(const LookupCall& call) {
   });
 }
 
-// In the order of the sorted indices, the first of each run of equal ones does the whole run.
+void CpuBackend::group(const GroupCall& call) {
+  // Each count stands one place late, where filling turns its start into the next one's.
+  int64_t* const next = call.starts + 1;
+  std::fill_n(call.starts, call.extent + 1, 0);
+  for (int64_t i = 0; i < call.count; ++i) ++next[call.keys[i]];
+  for (int64_t key = 0, start = 0; key < call.extent; ++key) start += std::exchange(next[key], start);
+  for (int64_t i = 0; i < call.count; ++i) call.order[next[call.keys[i]]++] = i;
+}
+
 void CpuBackend::scatter(const LookupCall& call, Combine combine, bool* is_last) {
   check_indices(call);
   const host_cache::Scratch<int64_t> order(call.count);
-  order_by_index(call, order.data());
-  const auto index_at = [&](int64_t i) { return i >= 0 && i < call.count ? call.index[order[i]] : -1; };
-  for (int64_t i = 0; i < call.count && is_last != nullptr; ++i) is_last[order[i]] = index_at(i + 1) != index_at(i);
-  const int64_t extent = call.lines.extent, inner = call.lines.inner;
+  order_by_index(*this, call, order.data());
+  for (int64_t i = 0; i < call.count && is_last != nullptr; ++i)
+    is_last[order[i]] = i + 1 == call.count || call.index[order[i + 1]] != call.index[order[i]];
   visit_dtype(call.dtype, [&]<class T>(T) {
-    for_each_slice(call, [&](int64_t block, int64_t first) {
-      const int64_t index = index_at(first);
-      if (index_at(first - 1) == index) return;
-      int64_t end = first + 1;
-      while (index_at(end) == index) ++end;
-      T* target = static_cast<T*>(call.table) + (block * extent + index) * inner;
-      const T* picked = static_cast<const T*>(call.picked) + block * call.count * inner;
-      const IntArrayRef sources(&order[first], end - first);
-      if (combine == Combine::Add) return fold_slices<TotalOf<T>>(target, picked, sources, inner, std::plus());
-      fold_slices<T>(target, picked, sources, inner, [=](T a, T b) { return chosen(combine, a, b); });
-    });
+    if (combine == Combine::Add) return RunFolder<T, TotalOf<T>, std::plus<>>(call, order.data(), {}).run();
+    const auto choose = [=](T a, T b) { return chosen(combine, a, b); };
+    RunFolder<T, T, decltype(choose)>(call, order.data(), choose).run();
   });
 }
 

@@ -60,6 +60,12 @@ class CudaBackend final : public Accelerator {
   void scatter(const LookupCall& call, Combine combine, bool* is_last) override;
   void solve(const SolveCall& call) override;
   void cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) override;
+  void group(const GroupCall& call) override;
+  void fold_edges(const EdgeCall& call, Combine combine) override;
+  void dot_edges(const EdgeCall& call) override;
+  void select_splats(const SplatCall& call) override;
+  void blend_splats(const SplatCall& call) override;
+  void differentiate_splats(const SplatCall& call, const SplatGradients& gradients) override;
   const char* product(const ProductCall& call) override;
   const char* convolve(const ConvCall& call) override;
 

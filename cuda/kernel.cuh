@@ -63,6 +63,16 @@ __device__ T sum_over_lanes(T value, int lanes = kWarp) {
   return value;
 }
 
+// By bisection, for a test that holds from some place on; `end` if it never does.
+template <class Test>
+__device__ int64_t first_where(int64_t begin, int64_t end, const Test& holds) {
+  while (begin < end) {
+    const int64_t middle = begin + (end - begin) / 2;
+    holds(middle) ? end = middle : begin = middle + 1;
+  }
+  return begin;
+}
+
 // What one access of up to 16 bytes moves.
 template <class T, int kCount = 16 / sizeof(T)>
 struct alignas(std::min<size_t>(16, kCount * sizeof(T))) Pack {

@@ -1,8 +1,9 @@
 // Slices picked by an array of indices.
 #include <bit>
 
+#include "core/graph_calls.h"
 #include "core/ordering.h"
-#include "cuda/kernel.cuh"
+#include "cuda/runs.cuh"
 
 namespace tapewatch::detail::gpu {
 namespace {
@@ -22,38 +23,23 @@ struct IndexCheck {
 };
 
 // A thread for each picked element.
-struct PickedElements {
-  struct Element {
-    int64_t block, slice, column;
-  };
-  explicit PickedElements(const LookupCall& given) : call(given), count(given.count), inner(given.lines.inner) {}
-  int64_t threads() const { return call.lines.outer * call.count * call.lines.inner; }
+template <class T>
+struct Gather {
+  static constexpr int kThreads = 256;
 
-  __device__ Element own() const {
+  __device__ void operator()() const {
     int64_t block = thread_number();
     const int64_t column = inner.take_digit(block), slice = count.take_digit(block);
-    return {block, slice, column};
-  }
-  __device__ int64_t in_table(const Element& element, int64_t index) const {
-    return (element.block * call.lines.extent + index) * inner.value() + element.column;
+    if (block >= call.lines.outer) return;
+    const int64_t index = call.index[slice];
+    static_cast<T*>(call.picked)[thread_number()] =
+        check.passes(index)
+            ? static_cast<const T*>(call.table)[(block * call.lines.extent + index) * inner.value() + column]
+            : T{};
   }
 
   LookupCall call;
   Divisor count, inner;
-};
-
-template <class T>
-struct Gather : PickedElements {
-  static constexpr int kThreads = 256;
-
-  __device__ void operator()() const {
-    const Element element = own();
-    if (element.block >= call.lines.outer) return;
-    const int64_t index = call.index[element.slice];
-    static_cast<T*>(call.picked)[thread_number()] =
-        check.passes(index) ? static_cast<const T*>(call.table)[in_table(element, index)] : T{};
-  }
-
   IndexCheck check;
 };
 
@@ -72,38 +58,77 @@ struct KeyIndices {
   IndexCheck check;
 };
 
-// In the order of the sorted indices, the first of each run of equal ones does the whole run.
-template <class T>
-struct CombineRuns : PickedElements {
+struct ReadGroups {
   static constexpr int kThreads = 256;
 
-  __device__ int64_t index_at(int64_t i) const {
-    return i >= 0 && i < call.count ? static_cast<int64_t>(sorted[i].key) : -1;
-  }
-
   __device__ void operator()() const {
-    const Element element = own();
-    if (element.block >= call.lines.outer) return;
-    const int64_t index = index_at(element.slice);
-    if (is_last != nullptr && element.block == 0 && element.column == 0)
-      is_last[sorted[element.slice].value] = index_at(element.slice + 1) != index;
-    if (index == call.lines.extent || index_at(element.slice - 1) == index) return;
-
-    const T* picked = static_cast<const T*>(call.picked) + element.block * call.count * inner.value() + element.column;
-    T& target = static_cast<T*>(call.table)[in_table(element, index)];
-    T choice = target;
-    auto total = static_cast<TotalOf<T>>(choice);
-    for (int64_t i = element.slice; index_at(i) == index; ++i) {
-      const T value = picked[sorted[i].value * inner.value()];
-      total += static_cast<TotalOf<T>>(value);
-      choice = chosen(combine, choice, value);
-    }
-    target = combine == Combine::Add ? static_cast<T>(total) : choice;
+    const int64_t i = thread_number();
+    if (i < call.count) call.order[i] = sorted[i].value;
+    if (i <= call.extent)
+      call.starts[i] =
+          first_where(0, call.count, [&](int64_t at) { return static_cast<int64_t>(sorted[at].key) >= i; });
   }
 
+  GroupCall call;
+  const Keyed* sorted;
+};
+
+// In the order of the sorted indices, the first of each run of equal ones does the run. See Note [Long runs].
+template <class T>
+struct EqualIndices {
+  using Value = TotalOf<T>;
+
+  __device__ int64_t owner_at(int64_t i) const { return i < call.count ? static_cast<int64_t>(sorted[i].key) : -1; }
+
+  __device__ bool find(int64_t slot, const Lane& lane, Run& run) const {
+    run = {owner_at(slot), slot, slot + 1};
+    const bool ends_here = owner_at(slot + 1) != run.owner;
+    if (is_last != nullptr && lane.block == 0 && lane.column == 0) is_last[sorted[slot].value] = ends_here;
+    if (run.owner == call.lines.extent) return false;
+    if (combine == Combine::Replace) return ends_here;
+    if (slot > 0 && owner_at(slot - 1) == run.owner) return false;
+    int64_t reach = 1;
+    while (owner_at(slot + reach) == run.owner) reach *= 2;
+    run.end = first_where(slot + reach / 2 + 1, slot + reach, [&](int64_t i) { return owner_at(i) != run.owner; });
+    return true;
+  }
+
+  __device__ Value term(int64_t i, const Lane& lane, int64_t /*owner*/) const {
+    const int64_t slice = lane.block * call.count + sorted[i].value;
+    return static_cast<Value>(static_cast<const T*>(call.picked)[slice * call.lines.inner + lane.column]);
+  }
+  __device__ Value neutral(const Run& run, const Lane& lane) const {
+    return combine == Combine::Add ? -Value{} : term(run.begin, lane, 0);
+  }
+  __device__ Value join(Value a, Value b) const {
+    return combine == Combine::Add ? a + b : static_cast<Value>(chosen(combine, static_cast<T>(a), static_cast<T>(b)));
+  }
+  __device__ void finish(const Run& run, const Lane& lane, Value total) const {
+    T& target =
+        static_cast<T*>(call.table)[(lane.block * call.lines.extent + run.owner) * call.lines.inner + lane.column];
+    target = static_cast<T>(join(static_cast<Value>(target), total));
+  }
+
+  LookupCall call;
   const Keyed* sorted;
   Combine combine;
   bool* is_last;
+};
+
+// Keeps the memory of the result.
+class SortedIndices {
+ public:
+  SortedIndices(const Submission& work, const int64_t* index, int64_t count, int64_t extent)
+      : keyed_(work, count), spare_(work, count) {
+    launch(work, KeyIndices{index, count, keyed_.data(), {work.fault_reporter(), extent}}, count);
+    const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(extent)));
+    sorted_ = sort_by_key(work, keyed_.data(), spare_.data(), count, bits);
+  }
+  const Keyed* data() const { return sorted_; }
+
+ private:
+  Scratch<Keyed> keyed_, spare_;
+  const Keyed* sorted_;
 };
 
 struct Locate {
@@ -143,22 +168,25 @@ struct ListTrue {
 
 void CudaBackend::gather(const LookupCall& call) {
   const Submission work(*this);
-  const PickedElements elements(call);
   visit_dtype(call.dtype, [&]<class T>(T) {
-    launch(work, Gather<T>{elements, {work.fault_reporter(), call.lines.extent}}, elements.threads());
+    launch(work, Gather<T>{call, call.count, call.lines.inner, {work.fault_reporter(), call.lines.extent}},
+           call.lines.outer * call.count * call.lines.inner);
   });
+}
+
+void CudaBackend::group(const GroupCall& call) {
+  const Submission work(*this);
+  const SortedIndices sorted(work, call.keys, call.count, call.extent);
+  launch(work, ReadGroups{call, sorted.data()}, std::max(call.count, call.extent + 1));
 }
 
 void CudaBackend::scatter(const LookupCall& call, Combine combine, bool* is_last) {
   const Submission work(*this);
-  const Scratch<Keyed> keyed(work, call.count), spare(work, call.count);
-  launch(work, KeyIndices{call.index, call.count, keyed.data(), {work.fault_reporter(), call.lines.extent}},
-         call.count);
-  const Keyed* sorted = sort_by_key(work, keyed.data(), spare.data(), call.count,
-                                    static_cast<int>(std::bit_width(static_cast<uint64_t>(call.lines.extent))));
-  const PickedElements elements(call);
+  const SortedIndices sorted(work, call.index, call.count, call.lines.extent);
+  const RunShape shape{call.lines.outer, call.count, call.lines.inner, call.count,
+                       combine == Combine::Replace ? 1 : call.count};
   visit_dtype(call.dtype, [&]<class T>(T) {
-    launch(work, CombineRuns<T>{elements, sorted, combine, is_last}, elements.threads());
+    fold_runs(work, EqualIndices<T>{call, sorted.data(), combine, is_last}, shape);
   });
 }
 

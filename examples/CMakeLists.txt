@@ -1,15 +1,22 @@
 # Each folder but `common` is one program. Examples use only the public API.
-file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp)
-add_library(examples_common STATIC ${common_sources})
-tapewatch_settings(examples_common)
-target_link_libraries(examples_common PUBLIC tapewatch::tapewatch CLI11::CLI11)
+add_library(command_line STATIC common/command_line.cpp)
+tapewatch_settings(command_line SLOW_TO_CHECK)
+target_compile_options(command_line PRIVATE -O0)
+target_link_libraries(command_line PRIVATE CLI11::CLI11)
 
-foreach(example volume depthwise muon custom_op)
+add_library(examples_common STATIC common/volumes.cpp)
+tapewatch_settings(examples_common)
+target_link_libraries(examples_common PUBLIC tapewatch::tapewatch command_line)
+
+foreach(example volume depthwise graph points muon custom_op)
   file(GLOB example_sources CONFIGURE_DEPENDS ${example}/*.cpp)
   add_executable(${example} ${example_sources})
   tapewatch_settings(${example})
   target_link_libraries(${example} PRIVATE examples_common)
 endforeach()
+
+find_package(PNG REQUIRED)
+target_link_libraries(points PRIVATE PNG::PNG)
 
 if(tapewatch_cuda_mode STREQUAL "ON")
   target_sources(custom_op PRIVATE custom_op/soft_clip.cu)

@@ -1,51 +1,55 @@
+// NumPy's formats: .npy, and .npz, which is a zip archive of those.
 #include <algorithm>
 
 #include "core/raw.h"
 #include "io/npy_header.h"
-#include "tapewatch/error.h"
+#include "io/readers.h"
+#include "io/zip.h"
 #include "tapewatch/io.h"
 
 namespace tapewatch {
 
 using namespace detail;
 
-namespace {
-
-// Before anything is allocated for it.
-void check_size(const InputFile& file, const NpyHeader& header) {
-  const IntArrayRef shape = header.shape;
-  if (shape.size() > kMaxRank)
-    file.refuse("the array has {} dims, and a tensor has at most {}", shape.size(), kMaxRank);
-  int64_t numel = 0;
-  try {
-    numel = checked_numel(shape);
-  } catch (const Error&) {
-    file.refuse("the .npy header is damaged: the size of shape {} overflows", shape);
-  }
-  const int64_t bytes = numel * header.type.bytes;
-  file.expect(bytes, "the data");
-  if (file.remaining() > bytes) {
-    file.refuse(
+Tensor detail::read_npy(Input& input) {
+  NpyHeader header = read_npy_header(input);
+  const int64_t bytes = stored_bytes(input, header.shape, header.type, "the array");
+  input.expect(bytes, "the data");
+  if (input.remaining() > bytes) {
+    input.refuse(
         "{} bytes follow the array of shape {}: the header is damaged, or several arrays were saved in one file",
-        file.remaining() - bytes, shape);
+        input.remaining() - bytes, IntArrayRef(header.shape));
   }
-}
-
-}  // namespace
-
-Tensor load_tensor(const Path& path, CallSite site) {
-  const Frame frame("load_tensor", site);
-  InputFile file(path.string());
-  NpyHeader header = read_npy_header(file);
-  check_size(file, header);
   if (header.fortran_order) std::ranges::reverse(header.shape);
   Tensor stored = allocate(host_backend(), header.type.dtype, header.shape);
-  read_elements(file, header.type, impl(stored));
+  read_elements(input, header.type, impl(stored));
   if (!header.fortran_order) return stored;
   Layout layout = impl(stored).layout;
   std::ranges::reverse(layout.sizes);
   std::ranges::reverse(layout.strides);
   return raw::clone(impl(alias(impl(stored), layout)));
+}
+
+NamedTensors detail::read_npz(InputFile& file) {
+  constexpr std::string_view kEnding = ".npy";
+  std::vector<ZipEntry> entries = list_zip(file);
+  // What tools add when people repack an archive.
+  std::erase_if(entries,
+                [](const ZipEntry& entry) { return entry.name.ends_with('/') || entry.name.starts_with("__MACOSX/"); });
+  for (const ZipEntry& entry : entries) {
+    if (entry.name.ends_with("data.pkl"))
+      file.refuse(
+          "it is a zip archive from torch.save, which holds a pickle; save it with safetensors.torch.save_file");
+    if (!entry.name.ends_with(kEnding))
+      file.refuse("it is a zip archive, but {} in it is not a .npy file", quoted_name(entry.name));
+  }
+  NamedTensors tensors;
+  for (const ZipEntry& entry : entries) {
+    Tensor& tensor = tensors[entry.name.substr(0, entry.name.size() - kEnding.size())];
+    if (tensor.defined()) file.refuse("it holds {} twice", quoted_name(entry.name));
+    tensor = read_npy(*open_member(file, entry));
+  }
+  return tensors;
 }
 
 void save_tensor(const Tensor& tensor, const Path& path, CallSite site) {

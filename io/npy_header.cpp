@@ -18,7 +18,7 @@ constexpr bool kBigEndian = std::endian::native == std::endian::big;
 // Reads the small part of Python's syntax that these headers use.
 class DictReader {
  public:
-  DictReader(std::string_view text, const InputFile& file) : rest_(text), file_(file) {}
+  DictReader(std::string_view text, const Input& file) : rest_(text), file_(file) {}
 
   NpyHeader read() {
     std::optional<StoredType> type;
@@ -103,25 +103,13 @@ class DictReader {
   }
 
   std::string_view rest_;
-  const InputFile& file_;
+  const Input& file_;
 };
-
-[[noreturn]] void refuse_other_format(InputFile& file, std::string start) {
-  start += file.read_text(std::min<int64_t>(file.remaining(), 32), "the start");
-  if (start.starts_with("PK")) file.refuse("it is a zip archive (.npz, or a PyTorch checkpoint), not a .npy file");
-  if (start.starts_with("\x1f\x8b")) file.refuse("it is compressed with gzip, and not a .npy file; unpack it first");
-  if (start.starts_with("version https://git-lfs"))
-    file.refuse("it is a Git LFS pointer; fetch the data with `git lfs pull`");
-  if (start.starts_with('\x80')) file.refuse("it is a Python pickle, not a .npy file");
-  file.refuse("it is not a .npy file: it does not start with \\x93NUMPY");
-}
 
 }  // namespace
 
-NpyHeader read_npy_header(InputFile& file) {
-  if (file.remaining() == 0) file.refuse("the file is empty");
-  const std::string magic = file.read_text(std::min(file.remaining(), std::ssize(kMagic)), "the magic string");
-  if (!kMagic.starts_with(magic)) refuse_other_format(file, magic);
+NpyHeader read_npy_header(Input& file) {
+  if (file.read_text(std::ssize(kMagic), "the magic string") != kMagic) file.refuse("it is not a .npy file");
   unsigned char version[2];
   file.read(version, sizeof version, "the version");
   if (version[0] < 1 || version[0] > 3 || version[1] != 0) {

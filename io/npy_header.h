@@ -16,7 +16,7 @@ struct NpyHeader {
 };
 
 // Reads versions 1.0 to 3.0, and leaves the file at the first element.
-NpyHeader read_npy_header(InputFile& file);
+NpyHeader read_npy_header(Input& file);
 
 // Version 1.0, for a C-order array in this machine's byte order.
 std::string npy_header_for(ScalarType dtype, IntArrayRef shape);

@@ -1,6 +1,7 @@
 #include "io/stored_type.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -20,7 +21,7 @@ float from_float16(uint16_t bits) {
 }
 
 template <class Stored, class To, class Widen>
-void read_as(InputFile& file, bool swapped, const TensorImpl& out, const Widen& widen) {
+void read_as(Input& file, bool swapped, const TensorImpl& out, const Widen& widen) {
   std::vector<Stored> chunk(std::min(out.numel, kChunkElements));
   auto* next = reinterpret_cast<To*>(out.data());
   for (int64_t left = out.numel; left > 0; left -= std::ssize(chunk)) {
@@ -35,7 +36,7 @@ void read_as(InputFile& file, bool swapped, const TensorImpl& out, const Widen& 
 }
 
 template <class Stored, class To = Stored>
-void read_as(InputFile& file, bool swapped, const TensorImpl& out) {
+void read_as(Input& file, bool swapped, const TensorImpl& out) {
   if (std::is_same_v<Stored, To> && !swapped) return file.read(out.data(), out.bytes(), "the data");
   read_as<Stored, To>(file, swapped, out, [&](Stored value) {
     if constexpr (std::is_same_v<Stored, uint64_t>) {
@@ -45,15 +46,19 @@ void read_as(InputFile& file, bool swapped, const TensorImpl& out) {
   });
 }
 
-void read_float16(InputFile& file, bool swapped, const TensorImpl& out) {
+void read_float16(Input& file, bool swapped, const TensorImpl& out) {
   read_as<uint16_t, float>(file, swapped, out, from_float16);
+}
+
+void read_bfloat16(Input& file, bool swapped, const TensorImpl& out) {
+  read_as<uint16_t, float>(file, swapped, out, [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
 }
 
 struct Reader {
   char kind;
   int bytes;
   ScalarType dtype;
-  void (*read)(InputFile&, bool swapped, const TensorImpl&);
+  void (*read)(Input&, bool swapped, const TensorImpl&);
 };
 
 constexpr Reader kReaders[] = {
@@ -63,6 +68,7 @@ constexpr Reader kReaders[] = {
     {'u', 2, kInt32, read_as<uint16_t, int32_t>}, {'u', 4, kInt64, read_as<uint32_t, int64_t>},
     {'u', 8, kInt64, read_as<uint64_t, int64_t>}, {'f', 2, kFloat32, read_float16},
     {'f', 4, kFloat32, read_as<float>},           {'f', 8, kFloat64, read_as<double>},
+    {kBrainFloat, 2, kFloat32, read_bfloat16},
 };
 
 const Reader* reader_for(char kind, int bytes) {
@@ -78,7 +84,7 @@ std::optional<StoredType> StoredType::find(char kind, int bytes, bool swapped) {
   return StoredType{kind, bytes, swapped, reader->dtype};
 }
 
-void read_elements(InputFile& file, StoredType type, const TensorImpl& out) {
+void read_elements(Input& file, StoredType type, const TensorImpl& out) {
   reader_for(type.kind, type.bytes)->read(file, type.swapped, out);
 }
 

@@ -8,8 +8,10 @@
 
 namespace tapewatch::detail {
 
+inline constexpr char kBrainFloat = '\x01';
+
 struct StoredType {
-  // `kind` is NumPy's: b, i, u or f.
+  // `kind` is NumPy's b, i, u or f, or kBrainFloat for bfloat16.
   static std::optional<StoredType> find(char kind, int bytes, bool swapped);
 
   char kind;
@@ -19,6 +21,6 @@ struct StoredType {
 };
 
 // Fills a contiguous host tensor of `type.dtype`.
-void read_elements(InputFile& file, StoredType type, const TensorImpl& out);
+void read_elements(Input& file, StoredType type, const TensorImpl& out);
 
 }  // namespace tapewatch::detail

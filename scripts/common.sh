@@ -32,6 +32,8 @@ is_present() {
     libeigen3-dev) has_header eigen3/Eigen/Core ;;
     libfmt-dev) has_header fmt/core.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
+    zlib1g-dev) has_header zlib.h ;;
+    libpng-dev) has_header png.h ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     catch2) has_header catch2/catch.hpp || has_header catch2/catch_all.hpp ;;
     *) command -v "$1" >/dev/null ;;
@@ -61,7 +63,7 @@ require() {
 is_older() { [[ $(printf '%s\n' "$1" "$2" | sort -V | head -n 1) != "$2" ]]; }
 
 require_build_tools() {
-  require g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev libcli11-dev
+  require g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libcli11-dev libpng-dev
   # ccache only saves time, so it is not worth a password or a failure.
   if ((EUID == 0)) && command -v apt-get >/dev/null; then require ccache || say "Going on without ccache."; fi
   local version

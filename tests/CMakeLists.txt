@@ -2,7 +2,7 @@ find_package(Catch2 REQUIRED)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp records/*.cpp)
 add_library(test_support STATIC ${support_sources})
-tapewatch_settings(test_support)
+tapewatch_settings(test_support SLOW_TO_CHECK)
 # Tests run briefly and compile slowly.
 target_compile_options(test_support PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-O0>)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
@@ -28,7 +28,8 @@ set_tests_properties(ops engine PROPERTIES ENVIRONMENT "ASAN_OPTIONS=allocator_m
 
 foreach(name IN LISTS TAPEWATCH_INSTRUCTION_SETS)
   add_test(NAME symbols_${name} COMMAND_EXPAND_LISTS
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols.sh ${CMAKE_NM} ${name} $<TARGET_OBJECTS:tapewatch_${name}>)
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols.sh ${CMAKE_NM} ${name} $<TARGET_OBJECTS:tapewatch_${name}>
+           $<TARGET_OBJECTS:tapewatch_${name}_formulas>)
 endforeach()
 
 add_executable(unprofiled_program unprofiled_program.cpp)
@@ -37,7 +38,7 @@ target_link_libraries(unprofiled_program PRIVATE tapewatch::tapewatch Threads::T
 add_test(NAME environment COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/environment.sh $<TARGET_FILE:unprofiled_program>)
 
 if(TAPEWATCH_BUILD_PROGRAMS)
-  foreach(example volume depthwise)
+  foreach(example volume depthwise graph points)
     add_test(NAME example_${example} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/example_${example}.sh $<TARGET_FILE:${example}>
              ${CMAKE_CURRENT_SOURCE_DIR}/data)
   endforeach()

@@ -69,7 +69,7 @@ TEST_CASE("a damaged or foreign file is refused with its name and the cause") {
       {"", "the file is empty"},
       {"PK\x03\x04 and so on", "zip archive"},
       {"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"},
-      {"1,2,3\n4,5,6\n", "not a .npy file"},
+      {"1,2,3\n4,5,6\n", "not a .npy, .npz"},
       {npy("{}", "", 4), "version 4.0 is unknown"},
       {npy("{'descr': '<f4'}", ""), "is missing"},
       {npy("{'\x1b[2J': 1}", ""), R"(the key '\x1b[2J' is unknown)"},

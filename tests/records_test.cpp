@@ -38,9 +38,9 @@ constexpr size_t kMostForGradcheck = 64;  // elements in all the inputs
 
 Records all_records() {
   Records all;
-  for (const auto family :
-       {unary_records, binary_records, shape_records, creation_records, reduction_records, product_records,
-        lookup_records, statistics_records, linalg_records, window_records, training_records}) {
+  for (const auto family : {unary_records, binary_records, shape_records, creation_records, reduction_records,
+                            product_records, lookup_records, statistics_records, linalg_records, window_records,
+                            training_records, graph_records, point_records}) {
     std::ranges::move(family(), std::back_inserter(all));
   }
   return all;
@@ -230,7 +230,8 @@ TEST_CASE("ops refuse bad input, with the cause and the caller's line", "[record
       Tensors inputs = tensors_for(entry, sample(entry), tw::kFloat64, Storing::Contiguous);
       inputs[i] = Tensor();
       // An undefined bound of clamp counts as none, and the other bound may be enough.
-      if (entry.inputs.size() < 3 || i == 0) CHECK_THROWS_AS(entry.run(inputs), tw::Error);
+      if (!entry.inputs[i].is_optional && (entry.inputs.size() < 3 || i == 0))
+        CHECK_THROWS_AS(entry.run(inputs), tw::Error);
     }
   });
 }
@@ -239,7 +240,8 @@ TEST_CASE("every op has a record, with an empty input", "[records]") {
   // They are no ops on the tape, and have tests of their own.
   std::set<std::string> covered = {
       "requires_grad_", "set_requires_grad", "detach",      "data",     "cpu",     "cuda", "toType",
-      "type_as",        "from_blob",         "load_tensor", "jacobian", "hessian", "vjp",  "jvp"};
+      "type_as",        "from_blob",         "load_tensor", "jacobian", "hessian", "vjp",  "jvp",
+      "edge_index",     "in_degree",         "out_degree"};
   for (const Record& record : all_records()) {
     INFO("record " << record.name);
     CHECK(covered.insert(record.name).second);

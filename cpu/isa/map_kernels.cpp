@@ -91,6 +91,7 @@ struct Table<TypeList<Functors...>> {
 }  // namespace
 
 constinit const InstructionSet kInstructionSet = {
-    TW_ISA_NAME, Table<functors::All>::kEntries, &kRealKernels, &kPlaneKernels, &kEigenKernels, &kFactorKernels};
+    TW_ISA_NAME,    Table<functors::All>::kEntries, &kRealKernels, &kPlaneKernels, &kEdgeKernels, &kEigenKernels,
+    &kFactorKernels};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

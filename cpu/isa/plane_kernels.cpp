@@ -157,12 +157,8 @@ void correlate(PlaneJob<T>& job, const Partners& partners, T* sums) {
 template <class T>
 void flush(T* sums, int64_t count, double* totals) {
   constexpr int kLanes = Vec<T>::kLanes;
-  constexpr auto kAllLanes = std::make_index_sequence<kLanes>();
   for (int64_t i = 0; i < count; ++i, sums += kLanes) {
-    Vec<T> sum = Vec<T>::load(sums);
-    TW_UNROLLED (round, __builtin_ctz(kLanes))
-      sum = interleave<0>(sum, sum, kAllLanes) + interleave<1>(sum, sum, kAllLanes);
-    totals[i] += sum.raw[0];
+    totals[i] += sum_of_lanes(Vec<T>::load(sums));
     Vec<T>(0).store(sums);
   }
 }

@@ -8,6 +8,7 @@ namespace tapewatch::detail::cpu::TW_ISA {
 extern const InstructionSet kInstructionSet;
 extern const ForReals<RealKernels> kRealKernels;
 extern const ForReals<PlaneKernels> kPlaneKernels;
+extern const ForReals<EdgeKernels> kEdgeKernels;
 extern const ForReals<EigenKernels> kEigenKernels;
 extern const ForReals<FactorKernels> kFactorKernels;
 

@@ -62,4 +62,12 @@ TW_PORTABLE Vec<T> interleave(Vec<T> a, Vec<T> b, std::index_sequence<kLane...> 
   return Vec<T>(__builtin_shufflevector(a.raw, b.raw, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...));
 }
 
+template <class T>
+TW_PORTABLE T sum_of_lanes(Vec<T> values) {
+  constexpr auto kAllLanes = std::make_index_sequence<Vec<T>::kLanes>();
+  TW_UNROLLED (round, __builtin_ctz(Vec<T>::kLanes))
+    values = interleave<0>(values, values, kAllLanes) + interleave<1>(values, values, kAllLanes);
+  return values.raw[0];
+}
+
 }  // namespace tapewatch::detail::cpu::TW_ISA

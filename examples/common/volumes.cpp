@@ -78,6 +78,12 @@ tw::Tensor as_cube(tw::Tensor volume, int64_t size) {
 
 }  // namespace
 
+void add_source_options(CommandLine& options, VolumeSource& source) {
+  options.add_file("--input", source.input, "A 3D or 4D .npy file; without one, a volume is made up");
+  options.add_choice("--channels", source.channels, "Which axis of a 4D input counts channels; auto takes the shorter",
+                     {"auto", "first", "last"});
+}
+
 tw::Tensor prepare_volume(const VolumeSource& source) {
   tw::Tensor volume = normalised(source.input ? with_channels_first(tw::load_tensor(*source.input), source.channels)
                                               : made_up_volume(source.size.value_or(kDefaultSize)));

@@ -17,27 +17,6 @@ struct Settings {
   std::string device = "cpu";
 };
 
-Settings parse_settings(int argc, char** argv) {
-  Settings settings;
-  CLI::App app("Trains an X3D block to denoise clips, and prints where the time went.", "depthwise");
-  app.add_option("--input", settings.source.input, "A 3D or 4D .npy file to cut clips from; else one is made up")
-      ->type_name("FILE");
-  app.add_option("--channels", settings.source.channels, "Which axis of a 4D input counts channels")
-      ->check(CLI::IsMember({"auto", "first", "last"}))
-      ->capture_default_str();
-  const auto add_count = [&](const char* name, int64_t& count, const char* meaning) {
-    app.add_option(name, count, meaning)->check(CLI::Range(1, 1 << 20))->capture_default_str();
-  };
-  add_count("--batch", settings.batch, "Clips in a step");
-  add_count("--frames", settings.frames, "The most frames of a clip");
-  add_count("--size", settings.size, "The most height and width of a clip");
-  add_count("--steps", settings.steps, "Training steps");
-  app.add_option("--device", settings.device, "cpu, cuda or cuda:N")->capture_default_str();
-  parse_or_exit(app, argc, argv);
-  if (!settings.source.input) settings.source.size = std::max(settings.frames, settings.size);
-  return settings;
-}
-
 class Denoiser {
  public:
   Denoiser(int64_t channels, tw::Device device)
@@ -107,10 +86,17 @@ void train(const Settings& settings) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  try {
-    train(parse_settings(argc, argv));
-  } catch (const std::exception& error) {
-    std::cerr << "depthwise: " << error.what() << '\n';
-    return 1;
-  }
+  Settings settings;
+  CommandLine options("depthwise",
+                      "Trains an X3D block to denoise clips from a volume, and prints where the time went.");
+  add_source_options(options, settings.source);
+  options.add_count("--batch", settings.batch, "Clips in a step");
+  options.add_count("--frames", settings.frames, "The most frames of a clip");
+  options.add_count("--size", settings.size, "The most height and width of a clip");
+  options.add_count("--steps", settings.steps, "Training steps");
+  options.add_device(settings.device);
+  return options.run(argc, argv, [&] {
+    if (!settings.source.input) settings.source.size = std::max(settings.frames, settings.size);
+    train(settings);
+  });
 }

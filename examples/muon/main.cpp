@@ -49,18 +49,13 @@ void optimise(const Settings& settings) {
 
 }  // namespace
 
-int main(int argc, char** argv) try {
+int main(int argc, char** argv) {
   Settings settings;
-  CLI::App app("Optimises a muon detector, and prints where the time of backward went.", "muon");
-  app.option_defaults()->always_capture_default();
-  app.add_option("--muons", settings.muons, "Simulated muons")->check(CLI::Range(1, 1 << 24));
-  app.add_option("--edge", settings.edge, "Voxels along each side of the volume")->check(CLI::Range(1, 1 << 10));
-  app.add_option("--steps", settings.steps, "Optimisation steps")->check(CLI::Range(1, 1 << 30));
-  app.add_option("--device", settings.device, "cpu, cuda or cuda:N");
-  app.add_flag("--naive", settings.naive, "Make a common mistake: loop over the muons and the voxels");
-  parse_or_exit(app, argc, argv);
-  optimise(settings);
-} catch (const std::exception& error) {
-  std::cerr << "muon: " << error.what() << '\n';
-  return 1;
+  CommandLine options("muon", "Optimises a muon detector, and prints where the time of backward went.");
+  options.add_count("--muons", settings.muons, "Simulated muons", 1 << 24);
+  options.add_count("--edge", settings.edge, "Voxels along each side of the volume", 1 << 10);
+  options.add_count("--steps", settings.steps, "Optimisation steps", 1 << 30);
+  options.add_device(settings.device);
+  options.add_flag("--naive", settings.naive, "Make a common mistake: loop over the muons and the voxels");
+  return options.run(argc, argv, [&] { optimise(settings); });
 }

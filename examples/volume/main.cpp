@@ -3,12 +3,20 @@
 
 #include <iostream>
 
+#include "../common/command_line.h"
 #include "../common/progress.h"
-#include "settings.h"
+#include "../common/volumes.h"
 
 namespace tw = tapewatch;
 
 namespace {
+
+struct Settings {
+  VolumeSource source;
+  int64_t steps = 20;
+  std::string device = "cpu";
+  bool naive = false;
+};
 
 class Autoencoder {
  public:
@@ -61,10 +69,13 @@ void train(const Settings& settings) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  try {
-    train(parse_settings(argc, argv));
-  } catch (const std::exception& error) {
-    std::cerr << "volume: " << error.what() << '\n';
-    return 1;
-  }
+  Settings settings;
+  CommandLine options("volume", "Trains a 3D autoencoder on one volume, and prints where the time of backward went.");
+  add_source_options(options, settings.source);
+  options.add_count("--size", settings.source.size,
+                    "The edge of the made-up volume (96), or of the cube that the input is cropped or padded to");
+  options.add_count("--steps", settings.steps, "Training steps", 1 << 30);
+  options.add_device(settings.device);
+  options.add_flag("--naive", settings.naive, "Make a common mistake: let the input and the target require gradients");
+  return options.run(argc, argv, [&] { train(settings); });
 }

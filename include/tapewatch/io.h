@@ -1,6 +1,7 @@
 // Tensor files.
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,7 +26,10 @@ class Path {
   std::string text_;
 };
 
-// Reads a NumPy .npy file into a contiguous CPU tensor. Types that tensors lack widen without loss.
+// Reads a .npy, .npz, .safetensors or .ply file, whatever its name, into contiguous CPU tensors. Types that tensors
+// lack widen without loss.
+std::map<std::string, Tensor> load_tensors(const Path& path, TAPEWATCH_SITE);
+// For a file that holds one array.
 Tensor load_tensor(const Path& path, TAPEWATCH_SITE);
 
 // Writes a .npy file. An existing file is replaced only once the new one is complete.

@@ -83,6 +83,10 @@ template <class T>
 unsigned __match_any_sync(unsigned mask, T value) {
   return static_cast<unsigned>(emulator::meet_warp(emulator::WarpOp::Match, mask, emulator::bits_of(value), 0));
 }
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  const unsigned alike = __match_any_sync(mask, vote);
+  return vote ? alike : mask & ~alike;
+}
 
 template <class T>
 T atomicAdd(T* address, std::type_identity_t<T> term) {

@@ -20,6 +20,7 @@ struct Sample {
   Index sizes;
   double low = -2, high = 2;
   bool is_mask = false;
+  bool is_optional = false;
 };
 
 struct Case {
@@ -59,6 +60,8 @@ Records statistics_records();
 Records linalg_records();
 Records window_records();
 Records training_records();
+Records graph_records();
+Records point_records();
 
 // The reference of an elementwise op.
 Reference broadcast(const std::function<double(const Values&)>& element);

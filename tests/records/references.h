@@ -22,6 +22,22 @@ Case with_in_place(Case entry, const Op& in_place);
 // Integers for the device of `like`.
 Tensor index_for(const Tensor& like, const Index& values, const Index& sizes = {-1});
 
+struct EdgeList {
+  // On the device of `like`.
+  tw::Graph on(const Tensor& like) const;
+
+  Index sources{}, targets{};
+  int64_t source_count = 0, target_count = 0;
+};
+Array aggregate_plainly(const EdgeList& list, const Array& x, const Array& weights, tw::Reduce reduce);
+
+// These test every point at every pixel.
+struct PlainFragments {
+  Array idx, zbuf, dists;
+};
+PlainFragments rasterize_plainly(const Array& points, const tw::RasterOptions& options);
+Array render_plainly(const Array& points, const Array& features, const tw::RasterOptions& options);
+
 double sum_of(const Values& values);
 inline double mean_of(const Values& values) { return sum_of(values) / static_cast<double>(values.size()); }
 // Divided by the count less `correction`.

@@ -1,0 +1,119 @@
+// See cpu/edge_kernels.h. Vectors lie along the channels.
+#include "cpu/isa/tables.h"
+#include "cpu/isa/tile.h"
+
+namespace tapewatch::detail::cpu::TW_ISA {
+namespace {
+
+enum class Fold : uint8_t { Sum, SumOfWinners, Max, Min };
+
+template <class T>
+TW_PORTABLE T weight_at(const T* weights, const EdgeJob<T>& job, int64_t i) {
+  return weights != nullptr ? weights[job.edges[i]] : 1;
+}
+
+// `own` and `other` are offsets into the values at the rows and at the neighbours.
+template <class T>
+TW_PORTABLE Vec<T> without_losers(Vec<T> terms, const EdgeJob<T>& job, int64_t i, int64_t own, int64_t other,
+                                  int64_t lanes) {
+  const Vec<T> at_row = Vec<T>::load(job.winners.at_rows + own, lanes);
+  const Vec<T> at_neighbour = Vec<T>::load(job.winners.at_neighbours + other, lanes);
+  const Vec<T> message = weight_at(job.winners.weights, job, i) * (job.rows_are_targets ? at_neighbour : at_row);
+  // NOLINTNEXTLINE(misc-redundant-expression)
+  return where((message == (job.rows_are_targets ? at_row : at_neighbour)) | (message != message), terms, Vec<T>(0));
+}
+
+// The last line is asked for apart, since the values need not begin at a line.
+template <class T>
+TW_PORTABLE void fetch_ahead(const EdgeJob<T>& job, const T* values, int64_t i, int64_t count) {
+  const T* coming = values + job.neighbours[i + kEdgesAhead] * job.channels;
+  for (int64_t c = 0; c < count; c += kLineBytes / sizeof(T)) __builtin_prefetch(coming + c);
+  __builtin_prefetch(coming + count - 1);
+}
+
+template <class T, class Visitor>
+TW_PORTABLE void for_each_row(const EdgeJob<T>& job, const Visitor& visit) {
+  for (int64_t row = 0; row < job.rows; ++row) {
+    const int64_t begin = job.starts[row], end = job.starts[row + 1];
+    visit(row * job.channels, begin < job.begin ? job.begin : begin, end > job.end ? job.end : end);
+  }
+}
+
+template <class T, Fold kFold, int kVectors>
+TW_PORTABLE void fold_row(const EdgeJob<T>& job, int64_t row, int64_t begin, int64_t end, int64_t channel) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  constexpr T kStart = kFold == Fold::Max ? -__builtin_inf() : kFold == Fold::Min ? __builtin_inf() : 0;
+  const int64_t rest = job.channels - channel - (kVectors - 1) * kLanes;
+  const auto lanes = [&](int v) { return v == kVectors - 1 && rest < kLanes ? rest : kLanes; };
+  Vec<T> totals[kVectors];
+  TW_UNROLLED (v, kVectors) totals[v] = begin < end ? kStart : 0;
+  for (int64_t i = begin; i < end; ++i) {
+    if (i < job.fetch_end) {
+      fetch_ahead(job, job.arrays.at_neighbours + channel, i, (kVectors - 1) * kLanes + lanes(kVectors - 1));
+      if (kFold == Fold::SumOfWinners) fetch_ahead(job, job.winners.at_neighbours + channel, i, kVectors * kLanes);
+      if (job.arrays.weights != nullptr) __builtin_prefetch(job.arrays.weights + job.edges[i + kEdgesAhead]);
+    }
+    const int64_t other = job.neighbours[i] * job.channels + channel;
+    const Vec<T> weight = weight_at(job.arrays.weights, job, i);
+    TW_UNROLLED (v, kVectors) {
+      Vec<T> term = weight * Vec<T>::load(job.arrays.at_neighbours + other + v * kLanes, lanes(v));
+      if constexpr (kFold == Fold::SumOfWinners)
+        term = without_losers(term, job, i, row + channel + v * kLanes, other + v * kLanes, lanes(v));
+      if constexpr (kFold == Fold::Max || kFold == Fold::Min) {
+        // NOLINTNEXTLINE(misc-redundant-expression)
+        totals[v] = where((kFold == Fold::Max ? term > totals[v] : term < totals[v]) | (term != term), term, totals[v]);
+      } else {
+        totals[v] = totals[v] + term;
+      }
+    }
+  }
+  TW_UNROLLED (v, kVectors) totals[v].store(job.arrays.at_rows + row + channel + v * kLanes, lanes(v));
+}
+
+template <class T, Fold kFold>
+void fold(const EdgeJob<T>& given) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  const EdgeJob<T> job = given;  // which no store can change
+  for_each_row(
+      job, [&](int64_t row, int64_t begin, int64_t end) __attribute__((always_inline)) {
+        in_runs<kFold == Fold::Sum ? 8 : 4>(
+            0, (job.channels + kLanes - 1) / kLanes, [&]<int kVectors>(int64_t first) __attribute__((always_inline)) {
+              fold_row<T, kFold, kVectors>(job, row, begin, end, first * kLanes);
+            });
+      });
+}
+
+template <class T, bool kOnlyWinners>
+void dot(const EdgeJob<T>& given) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  const EdgeJob<T> job = given;
+  for_each_row(job, [&](int64_t row, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      if (i < job.fetch_end) {
+        fetch_ahead(job, job.arrays.at_neighbours, i, job.channels);
+        if (kOnlyWinners) fetch_ahead(job, job.winners.at_neighbours, i, job.channels);
+        __builtin_prefetch(job.arrays.weights + job.edges[i + kEdgesAhead], 1);
+      }
+      const int64_t other = job.neighbours[i] * job.channels;
+      Vec<T> total = 0;
+      for (int64_t c = 0; c < job.channels; c += kLanes) {
+        const int64_t lanes = job.channels - c < kLanes ? job.channels - c : kLanes;
+        const Vec<T> term = Vec<T>::load(job.arrays.at_rows + row + c, lanes) *
+                            Vec<T>::load(job.arrays.at_neighbours + other + c, lanes);
+        total = total + (kOnlyWinners ? without_losers(term, job, i, row + c, other + c, lanes) : term);
+      }
+      job.arrays.weights[job.edges[i]] = sum_of_lanes(total);
+    }
+  });
+}
+
+template <class T>
+constexpr EdgeKernels<T> kKernels = {fold<T, Fold::Sum>, fold<T, Fold::SumOfWinners>,
+                                     fold<T, Fold::Max>, fold<T, Fold::Min>,
+                                     dot<T, false>,      dot<T, true>};
+
+}  // namespace
+
+constinit const ForReals<EdgeKernels> kEdgeKernels = {kKernels<float>, kKernels<double>};
+
+}  // namespace tapewatch::detail::cpu::TW_ISA

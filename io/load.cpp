@@ -1,0 +1,70 @@
+// Tells a file's format from its first bytes.
+#include "io/readers.h"
+#include "tapewatch/error.h"
+#include "tapewatch/io.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+NamedTensors read_any(InputFile& file) {
+  using namespace std::string_view_literals;
+  if (file.remaining() == 0) file.refuse("the file is empty");
+  const std::string start = file.read_text(std::min<int64_t>(file.remaining(), 32), "the start");
+  file.seek(0);
+  // A file that ends within the signature is one that was cut short.
+  const auto may_start_with = [&](std::string_view signature) {
+    return start.starts_with(signature) || signature.starts_with(start);
+  };
+  // First, because its header's length can look like any other signature.
+  if (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv) return read_safetensors(file);
+  if (may_start_with("\x93NUMPY")) return {{"arr_0", read_npy(file)}};
+  if (may_start_with("PK\x03\x04") || may_start_with("PK\x05\x06")) return read_npz(file);
+  if (may_start_with("ply") || may_start_with("\xef\xbb\xbfply")) return read_ply(file);
+  if (start.starts_with("\x1f\x8b")) file.refuse("it is compressed with gzip; unpack it first");
+  if (start.starts_with("version https://git-lfs"))
+    file.refuse("it is a Git LFS pointer; fetch the data with `git lfs pull`");
+  if (start.starts_with('\x80')) file.refuse("it is a Python pickle; save it with NumPy or safetensors");
+  file.refuse("it is not a .npy, .npz, .safetensors or .ply file{}", start.size() <= 8 ? ", or it is truncated" : "");
+}
+
+}  // namespace
+
+int64_t detail::stored_bytes(const Input& input, IntArrayRef shape, StoredType type, const std::string& what) {
+  if (shape.size() > kMaxRank)
+    input.refuse("{} has {} dims, and a tensor has at most {}", what, shape.size(), kMaxRank);
+  try {
+    return checked_numel(shape) * type.bytes;
+  } catch (const Error&) {
+    input.refuse("the header is damaged: the size of {}, with shape {}, overflows", what, shape);
+  }
+}
+
+std::string detail::quoted_name(std::string_view name) {
+  constexpr size_t kLongest = 100;
+  return fmt::format("\"{}{}\"", printable(name.substr(0, kLongest)), name.size() > kLongest ? "..." : "");
+}
+
+std::map<std::string, Tensor> load_tensors(const Path& path, CallSite site) {
+  const Frame frame("load_tensors", site);
+  InputFile file(path.string());
+  return read_any(file);
+}
+
+Tensor load_tensor(const Path& path, CallSite site) {
+  constexpr int kMostListed = 8;
+  const Frame frame("load_tensor", site);
+  InputFile file(path.string());
+  const NamedTensors tensors = read_any(file);
+  if (tensors.size() == 1) return tensors.begin()->second;
+  std::string names;
+  int listed = 0;
+  for (const auto& [name, tensor] : tensors) {
+    if (++listed <= kMostListed + 1) names += listed > kMostListed ? " ..." : " " + quoted_name(name);
+  }
+  file.refuse("it holds {} arrays and not one; load_tensors() reads them all:{}", tensors.size(), names);
+}
+
+}  // namespace tapewatch

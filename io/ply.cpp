@@ -1,0 +1,167 @@
+// The vertices of a PLY file. The other elements are only checked.
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <cstring>
+
+#include "io/ply_header.h"
+#include "io/readers.h"
+
+namespace tapewatch::detail {
+namespace {
+
+template <class T>
+double value_in(const char* bytes) {
+  T value;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+// Every type of the format fits in a double.
+class Body {
+ public:
+  Body(const Input& input, const PlyHeader& header) : input_(input), rest_(header.body), is_text_(header.is_text) {}
+
+  // Before anything is allocated for it.
+  void expect(const PlyElement& element) {
+    element_ = element.name;
+    int64_t least = 0;
+    for (const PlyProperty& property : element.properties)
+      least += is_text_ ? 2 : property.length_type.value_or(property.type).bytes;
+    if (least > 0 && element.count > (std::ssize(rest_) + 1) / least) refuse_short();
+  }
+
+  // Calls `visit(row, column, value)` for the properties that are no lists.
+  template <class Visitor>
+  void read(const PlyElement& element, const Visitor& visit) {
+    expect(element);
+    for (row_ = 0; row_ < element.count && !element.properties.empty(); ++row_) {
+      if (is_text_) rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
+      for (size_t column = 0; column < element.properties.size(); ++column) {
+        const PlyProperty& property = element.properties[column];
+        const double value = next(property.length_type.value_or(property.type));
+        if (!property.length_type) {
+          visit(row_, column, value);
+          continue;
+        }
+        if (value < 0) refuse_row("a list of negative length");
+        for (auto left = static_cast<int64_t>(value); left > 0; --left) next(property.type);
+      }
+      if (is_text_ && !take_word(rest_).empty()) refuse_row("more values than the header names");
+    }
+  }
+
+ private:
+  [[noreturn]] void refuse_short() const {
+    input_.refuse("the file is truncated: it ends within the element {}", quoted_name(element_));
+  }
+  [[noreturn]] void refuse_row(const std::string& what) const {
+    input_.refuse("row {} of the element {} has {}", row_, quoted_name(element_), what);
+  }
+
+  double next(StoredType type) { return is_text_ ? next_word(type) : next_binary(type); }
+
+  double next_word(StoredType type) {
+    const std::string_view word = take_word(rest_);
+    if (word.empty() && rest_.find_first_not_of(" \t\r\n") == std::string_view::npos) refuse_short();
+    if (word.empty()) refuse_row("fewer values than the header names");
+    double value = 0;
+    const auto [end, error] = std::from_chars(word.data() + (word[0] == '+' ? 1 : 0), word.data() + word.size(), value);
+    const double count = std::ldexp(1, 8 * type.bytes), lowest = type.kind == 'i' ? -count / 2 : 0;
+    const bool fits = type.kind == 'f' || (value == std::floor(value) && value >= lowest && value < lowest + count);
+    if (error != std::errc() || end != word.data() + word.size() || !fits)
+      refuse_row(quoted_name(word) + ", which is no number of its type");
+    return value;
+  }
+
+  double next_binary(StoredType type) {
+    if (std::ssize(rest_) < type.bytes) refuse_short();
+    char bytes[sizeof(double)] = {};
+    const std::string_view stored = std::exchange(rest_, rest_.substr(type.bytes)).substr(0, type.bytes);
+    for (size_t i = 0; i < stored.size() && i < sizeof bytes; ++i)
+      bytes[i] = stored[type.swapped ? stored.size() - 1 - i : i];
+    if (type.kind == 'f') return type.bytes == 4 ? value_in<float>(bytes) : value_in<double>(bytes);
+    if (type.kind == 'u')
+      return type.bytes == 1   ? value_in<uint8_t>(bytes)
+             : type.bytes == 2 ? value_in<uint16_t>(bytes)
+                               : value_in<uint32_t>(bytes);
+    return type.bytes == 1   ? value_in<int8_t>(bytes)
+           : type.bytes == 2 ? value_in<int16_t>(bytes)
+                             : value_in<int32_t>(bytes);
+  }
+
+  const Input& input_;
+  std::string_view rest_, element_;
+  bool is_text_;
+  int64_t row_ = 0;
+};
+
+struct Triple {
+  const char* name;
+  std::array<std::string_view, 3> parts;
+};
+constexpr Triple kTriples[] = {
+    {"points", {"x", "y", "z"}}, {"normals", {"nx", "ny", "nz"}}, {"colors", {"red", "green", "blue"}}};
+
+// Where a property's values go.
+struct Column {
+  const TensorImpl* tensor = nullptr;
+  int64_t stride = 1, offset = 0;
+};
+
+std::vector<Column> allocate_columns(const Input& input, const PlyElement& vertices, NamedTensors& tensors) {
+  const std::vector<PlyProperty>& properties = vertices.properties;
+  const auto add = [&](std::string_view name, ScalarType dtype, IntArrayRef sizes) {
+    Tensor& tensor = tensors[std::string(name)];
+    if (tensor.defined()) input.refuse("the vertices have {} twice", quoted_name(name));
+    return &impl(tensor = allocate(host_backend(), dtype, sizes));
+  };
+  std::vector<Column> columns(properties.size());
+  for (const Triple& triple : kTriples) {
+    std::vector<size_t> places;
+    for (const std::string_view part : triple.parts) {
+      const auto found = std::ranges::find(properties, part, &PlyProperty::name);
+      if (found != properties.end() && !found->length_type) places.push_back(found - properties.begin());
+    }
+    if (places.size() < triple.parts.size()) continue;
+    const ScalarType first = properties[places[0]].type.dtype;
+    const bool are_alike =
+        std::ranges::all_of(places, [&](size_t place) { return properties[place].type.dtype == first; });
+    const TensorImpl* tensor = add(triple.name, are_alike ? first : kFloat64, {vertices.count, 3});
+    for (int64_t i = 0; i < 3; ++i) columns[places[i]] = {tensor, 3, i};
+  }
+  for (size_t i = 0; i < properties.size(); ++i) {
+    if (columns[i].tensor == nullptr && !properties[i].length_type)
+      columns[i].tensor = add(properties[i].name, properties[i].type.dtype, {vertices.count});
+  }
+  return columns;
+}
+
+}  // namespace
+
+NamedTensors read_ply(Input& input) {
+  const std::string bytes = input.read_text(input.remaining(), "the file");
+  const PlyHeader header = parse_ply_header(input, bytes);
+  if (std::ranges::count(header.elements, "vertex", &PlyElement::name) != 1)
+    input.refuse("it needs one element named vertex");
+  Body body(input, header);
+  NamedTensors tensors;
+  for (const PlyElement& element : header.elements) {
+    if (element.name != "vertex") {
+      body.read(element, [](int64_t, size_t, double) {});
+      continue;
+    }
+    body.expect(element);
+    const std::vector<Column> columns = allocate_columns(input, element, tensors);
+    body.read(element, [&](int64_t row, size_t column, double value) {
+      const Column& to = columns[column];
+      visit_dtype(to.tensor->dtype, [&]<class T>(T) {
+        reinterpret_cast<T*>(to.tensor->data())[row * to.stride + to.offset] = static_cast<T>(value);
+      });
+    });
+  }
+  return tensors;
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,30 @@
+// The readers of the formats. Each takes its input at the first byte.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "io/stored_type.h"
+
+namespace tapewatch::detail {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+Tensor read_npy(Input& input);
+NamedTensors read_npz(InputFile& file);
+NamedTensors read_safetensors(Input& input);
+NamedTensors read_ply(Input& input);
+
+// The bytes that an array takes, if a tensor can have its shape. `what` names it.
+int64_t stored_bytes(const Input& input, IntArrayRef shape, StoredType type, const std::string& what);
+
+// A name from a file, as a message shows it.
+std::string quoted_name(std::string_view name);
+
+inline uint64_t little_endian(std::string_view bytes) {
+  uint64_t value = 0;
+  for (size_t i = 0; i < bytes.size(); ++i) value |= uint64_t{static_cast<unsigned char>(bytes[i])} << 8 * i;
+  return value;
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,168 @@
+#include "io/zip.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+
+#include "io/readers.h"
+
+namespace tapewatch::detail {
+namespace {
+
+constexpr int kStored = 0, kDeflated = 8;
+constexpr int64_t kWide = 0xFFFFFFFF;  // stands for a 64-bit field
+
+// Takes fields off the front of a record.
+class Record {
+ public:
+  Record(const Input& input, std::string_view bytes) : input_(input), rest_(bytes) {}
+
+  bool is_done() const { return rest_.empty(); }
+  std::string_view text(int64_t bytes) {
+    require(bytes <= std::ssize(rest_));
+    return std::exchange(rest_, rest_.substr(bytes)).substr(0, bytes);
+  }
+  int64_t number(int bytes) {
+    const uint64_t value = little_endian(text(bytes));
+    require(value <= INT64_MAX);
+    return static_cast<int64_t>(value);
+  }
+  // After the signature and `skipped` bytes.
+  int64_t first_number(std::string_view signature, int skipped, int bytes) {
+    require(text(4) == signature);
+    text(skipped);
+    return number(bytes);
+  }
+  void require(bool holds) const {
+    if (!holds) input_.refuse("the zip archive's directory is damaged");
+  }
+
+ private:
+  const Input& input_;
+  std::string_view rest_;
+};
+
+std::string read_at(InputFile& file, int64_t offset, int64_t bytes) {
+  file.seek(offset);
+  return file.read_text(bytes, "the zip archive's directory");
+}
+
+std::string read_directory(InputFile& file) {
+  constexpr int64_t kEndBytes = 22, kLocatorBytes = 20, kLongestComment = 0xFFFF;
+  const int64_t length = std::min(file.size(), kLocatorBytes + kEndBytes + kLongestComment);
+  const std::string bytes = read_at(file, file.size() - length, length);
+  const std::string_view tail = bytes;
+  const size_t end = length < kEndBytes ? std::string::npos : tail.rfind("PK\x05\x06", length - kEndBytes);
+  if (end == std::string::npos) file.refuse("the file is truncated: it is a zip archive without its directory");
+  if (end >= kLocatorBytes && tail.substr(end - kLocatorBytes, 4) == "PK\x06\x07") {
+    const std::string wide_end = read_at(file, Record(file, tail.substr(end - kLocatorBytes + 8)).number(8), 56);
+    Record record(file, wide_end);
+    const int64_t size = record.first_number("PK\x06\x06", 36, 8);
+    return read_at(file, record.number(8), size);
+  }
+  Record record(file, tail.substr(end));
+  const int64_t size = record.first_number("PK\x05\x06", 8, 4);
+  return read_at(file, record.number(4), size);
+}
+
+ZipEntry next_entry(const Input& file, Record& directory) {
+  ZipEntry entry;
+  entry.flags = static_cast<int>(directory.first_number("PK\x01\x02", 4, 2));
+  entry.method = static_cast<int>(directory.number(2));
+  directory.text(4);
+  entry.checksum = static_cast<uint32_t>(directory.number(4));
+  entry.packed_bytes = directory.number(4);
+  entry.bytes = directory.number(4);
+  const int64_t name_bytes = directory.number(2), extra_bytes = directory.number(2),
+                comment_bytes = directory.number(2);
+  directory.text(8);
+  entry.offset = directory.number(4);
+  entry.name = directory.text(name_bytes);
+  for (Record extras(file, directory.text(extra_bytes)); !extras.is_done();) {
+    const bool has_wide_fields = extras.number(2) == 1;
+    Record extra(file, extras.text(extras.number(2)));
+    for (int64_t* field : {&entry.bytes, &entry.packed_bytes, &entry.offset}) {
+      if (has_wide_fields && *field == kWide) *field = extra.number(8);
+    }
+  }
+  directory.text(comment_bytes);
+  return entry;
+}
+
+class Member final : public Input {
+ public:
+  Member(InputFile& file, const ZipEntry& entry)
+      : Input(quoted_name(entry.name) + " in " + file.shown(), entry.bytes),
+        file_(file),
+        entry_(entry),
+        packed_left_(entry.packed_bytes) {
+    constexpr int64_t kBestRatio = 1032;  // that deflate can reach
+    if ((entry.flags & 1) != 0) refuse("it is encrypted");
+    if (entry.method != kStored && entry.method != kDeflated)
+      refuse("it is packed by method {}, and only deflate can be read", entry.method);
+    if (entry.method == kStored ? entry.bytes != packed_left_ : entry.bytes / kBestRatio > packed_left_)
+      refuse("the archive is damaged: {} bytes cannot hold {}", packed_left_, entry.bytes);
+    const std::string header = read_at(file, entry.offset, 30);
+    Record record(file, header);
+    const int64_t name_bytes = record.first_number("PK\x03\x04", 22, 2);
+    file.read_text(name_bytes + record.number(2), "a member's header");
+    file.expect(packed_left_, "a member");
+    if (inflateInit2(&stream_, -MAX_WBITS) != Z_OK) refuse("zlib is out of memory");
+  }
+  ~Member() override { inflateEnd(&stream_); }
+  Member(const Member&) = delete;
+  Member& operator=(const Member&) = delete;
+
+ private:
+  static constexpr int64_t kChunk = 1 << 16, kMostPerCall = 1 << 30;
+
+  void fetch(void* to, int64_t bytes) override {
+    auto* const first = static_cast<Bytef*>(to);
+    entry_.method == kStored ? file_.read(to, bytes, "a member") : unpack(first, first + bytes);
+    checksum_ = crc32_z(checksum_, first, bytes);
+    if (bytes == remaining() && checksum_ != entry_.checksum) refuse("it is damaged: its checksum is wrong");
+  }
+
+  void unpack(Bytef* first, const Bytef* end) {
+    for (stream_.next_out = first; stream_.next_out < end;) {
+      if (stream_.avail_in == 0) {
+        packed_ = file_.read_text(std::min(packed_left_, kChunk), "a member");
+        packed_left_ -= std::ssize(packed_);
+        stream_.next_in = reinterpret_cast<Bytef*>(packed_.data());
+        stream_.avail_in = static_cast<uInt>(packed_.size());
+      }
+      stream_.avail_out = static_cast<uInt>(std::min<int64_t>(end - stream_.next_out, kMostPerCall));
+      const int status = inflate(&stream_, Z_NO_FLUSH);
+      if (status != Z_OK && (status != Z_STREAM_END || stream_.next_out < end))
+        refuse("it is damaged: it does not unpack");
+    }
+  }
+
+  InputFile& file_;
+  ZipEntry entry_;
+  int64_t packed_left_;
+  std::string packed_;
+  z_stream stream_{};
+  uLong checksum_ = 0;
+};
+
+}  // namespace
+
+std::vector<ZipEntry> list_zip(InputFile& file) {
+  const std::string bytes = read_directory(file);
+  std::vector<ZipEntry> entries;
+  int64_t room = file.size();
+  for (Record directory(file, bytes); !directory.is_done();) {
+    entries.push_back(next_entry(file, directory));
+    // Members that share their bytes could unpack to any size.
+    room -= entries.back().packed_bytes;
+    directory.require(room >= 0);
+  }
+  return entries;
+}
+
+std::unique_ptr<Input> open_member(InputFile& file, const ZipEntry& entry) {
+  return std::make_unique<Member>(file, entry);
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,106 @@
+// Cameras, made of ordinary ops.
+#include <cmath>
+
+#include "autograd/op_call.h"
+#include "ops/operands.h"
+#include "tapewatch/elementwise.h"
+#include "tapewatch/factories.h"
+#include "tapewatch/points.h"
+#include "tapewatch/shape.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+void check_vectors(const Tensor& vectors, const char* role, int least_rank) {
+  checked(vectors, role);
+  check_real(vectors);
+  if (vectors.dim() < least_rank || vectors.size(-1) != 3)
+    fail("{} must have shape [..., {}3], got {}", role, least_rank > 1 ? "points, " : "", vectors.sizes());
+}
+
+Tensor direction_of(const Tensor& vectors, double shortest, const char* otherwise) {
+  const Tensor lengths = vectors.norm(2, {-1}, true);
+  if (!(lengths > shortest).all().item<bool>()) fail("{}", otherwise);
+  return vectors / lengths;
+}
+
+// `transform` sees zeros in place of such points, since zero times their values would be NaN in its gradients.
+template <class Transform>
+Tensor on_finite_points(const Tensor& points, const Transform& transform) {
+  check_vectors(points, "the points", 2);
+  const Tensor is_lost = ~points.isfinite().all(-1, true);
+  return transform(points.masked_fill(is_lost, 0)).masked_fill(is_lost, NAN);
+}
+
+// In a shape that broadcasts to the points.
+Tensor per_cloud(const Tensor& factor, const Tensor& points, const char* role) {
+  const IntArrayRef clouds = points.sizes().slice(0, points.dim() - 2);
+  if (!broadcasts_to(checked(factor, role).sizes(), clouds))
+    fail("{} has shape {}, which does not broadcast to that of the clouds, {}", role, factor.sizes(), clouds);
+  return factor.dim() == 0 ? factor : factor.unsqueeze(-1).unsqueeze(-1);
+}
+
+Tensor positive(double factor, const char* role) {
+  if (!(factor > 0)) fail("{} must be positive, got {}", role, factor);
+  return full({}, factor, kFloat64);
+}
+
+}  // namespace
+
+Pose look_at(const Tensor& eye, const Tensor& target, const Tensor& up, CallSite site) {
+  constexpr double kLeastSine = 1e-6;
+  const OpCall call("look_at", site, eye, target);
+  check_vectors(eye, "the eye", 1);
+  check_vectors(target, "the target", 1);
+  if (up.defined()) check_vectors(up, "up", 1);
+  const Tensor ahead = direction_of(target - eye, 0, "the eye and the target must differ, and be finite");
+  const Tensor upward =
+      up.defined() ? direction_of(up, 0, "up must not be zero, and be finite") : tensor({0, 1, 0}, ahead.options());
+  const Dims sizes = broadcast_sizes(ahead.sizes(), upward.sizes());
+  const Tensor z = ahead.expand(sizes);
+  const Tensor x = direction_of(upward.to(z.dtype()).expand(sizes).cross(z, -1), kLeastSine,
+                                "the camera looks along `up`; pass another");
+  const Tensor rotation = stack({x, z.cross(x, -1), z}, -1);
+  return {rotation, -(eye.unsqueeze(-1) * rotation).sum(-2)};
+}
+
+Tensor to_camera(const Tensor& points, const Pose& pose, CallSite site) {
+  const OpCall call("to_camera", site, points);
+  check_vectors(pose.translation, "the translation", 1);
+  if (checked(pose.rotation, "the rotation").rank() < 2 || pose.rotation.size(-1) != 3 || pose.rotation.size(-2) != 3)
+    fail("the rotation must have shape [..., 3, 3], got {}", pose.rotation.sizes());
+  return on_finite_points(
+      points, [&](const Tensor& finite) { return finite.matmul(pose.rotation) + pose.translation.unsqueeze(-2); });
+}
+
+Tensor perspective(const Tensor& points, const Tensor& focal_length, double near, CallSite site) {
+  const OpCall call("perspective", site, points);
+  if (!(near > 0)) fail("near must be positive, got {}", near);
+  return on_finite_points(points, [&](const Tensor& finite) {
+    const Tensor z = finite.slice(-1, 2), is_near = z < near;
+    const Tensor factors = per_cloud(focal_length, points, "the focal length") / z.masked_fill(is_near, 1);
+    return cat({finite.slice(-1, 0, 2) * factors, z.masked_fill(is_near, -1)}, -1);
+  });
+}
+
+Tensor perspective(const Tensor& points, double focal_length, double near, CallSite site) {
+  const OpCall call("perspective", site, points);
+  return perspective(points, positive(focal_length, "the focal length"), near);
+}
+
+Tensor orthographic(const Tensor& points, const Tensor& scale, CallSite site) {
+  const OpCall call("orthographic", site, points);
+  return on_finite_points(points, [&](const Tensor& finite) {
+    return cat({finite.slice(-1, 0, 2) * per_cloud(scale, points, "the scale"), finite.slice(-1, 2)}, -1);
+  });
+}
+
+Tensor orthographic(const Tensor& points, double scale, CallSite site) {
+  const OpCall call("orthographic", site, points);
+  return orthographic(points, positive(scale, "the scale"));
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,251 @@
+// Rendering point clouds. A kernel selects the fragments; render_points has two more, for blending and its gradient.
+// The rest is made of ordinary ops, which also give render_points its higher orders.
+#include "tapewatch/points.h"
+
+#include <array>
+
+#include "autograd/record.h"
+#include "core/raw.h"
+#include "core/splats.h"
+#include "ops/operands.h"
+#include "ops/positions.h"
+#include "tapewatch/autograd.h"
+#include "tapewatch/elementwise.h"
+#include "tapewatch/factories.h"
+#include "tapewatch/shape.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+constexpr int64_t kLongestSide = 1 << 20;
+
+// Checked, contiguous, and of one dtype and device.
+struct Scene {
+  Tensor points, features, radii, lengths, idx;
+  double radius;
+  Blend blend;
+};
+
+void check_blend(Blend blend) {
+  if (blend > Blend::Weighted) fail("blend must be Alpha or Weighted, got {}", static_cast<int>(blend));
+}
+
+Tensor checked_lengths(const Tensor& given, const Tensor& points) {
+  if (!given.defined()) return given;
+  if (given.sizes() != IntArrayRef{points.size(0)} || (given.dtype() != kInt64 && given.dtype() != kInt32))
+    fail("lengths must be int64 or int32 of shape [{}], got {} {}", points.size(0), given.dtype(), given.sizes());
+  const Tensor bad = ((given < 0) | (given > points.size(1))).nonzero();
+  if (bad.numel() > 0) {
+    const auto cloud = bad[0].item<int64_t>();
+    fail("the length of cloud {} must be from 0 to {}, got {}", cloud, points.size(1), given[cloud].item<int64_t>());
+  }
+  return raw::converted(impl(given), impl(points).backend(), kInt64);
+}
+
+Tensor checked_radii(const Tensor& given, const Tensor& points, const Tensor& lengths) {
+  if (!given.defined()) return given;
+  const IntArrayRef sizes = points.sizes().slice(0, 2);
+  if (!broadcasts_to(given.sizes(), sizes))
+    fail("radii of shape {} do not broadcast to {}, one for each point", given.sizes(), sizes);
+  check_same_device(impl(points), impl(given));
+  Tensor radii = given.to(points.dtype()).expand(sizes).contiguous();
+  Tensor is_bad = ~(radii > 0);
+  if (lengths.defined()) is_bad = is_bad & (arange(sizes[1], lengths.options()) < lengths.unsqueeze(1));
+  if (!is_bad.any().item<bool>()) return radii;
+  const Tensor place = is_bad.nonzero()[0];
+  const auto cloud = place[0].item<int64_t>(), point = place[1].item<int64_t>();
+  fail("the radius of point {} of cloud {} must be positive, got {}", point, cloud, radii[cloud][point].item<double>());
+}
+
+Tensor pixel_centres(int64_t count, const Scene& scene) {
+  const int64_t shorter = std::min(scene.idx.size(1), scene.idx.size(2));
+  return arange(count - 1, -count, -2, dtype(scene.points.dtype()).device(scene.points.device())).div_(shorter);
+}
+
+// It keeps alive what the call points to.
+class SplatArguments {
+ public:
+  SplatArguments(const Scene& scene, const Tensor& image)
+      : xs_(pixel_centres(scene.idx.size(2), scene)), ys_(pixel_centres(scene.idx.size(1), scene)) {
+    const auto data = [](const Tensor& tensor) {
+      return tensor.defined() ? static_cast<void*>(impl(tensor).data()) : nullptr;
+    };
+    const IntArrayRef sizes = scene.idx.sizes();
+    call = {scene.points.dtype(),
+            sizes[0],
+            scene.points.size(1),
+            sizes[3],
+            static_cast<int>(sizes[1]),
+            static_cast<int>(sizes[2]),
+            scene.radius,
+            data(scene.points),
+            data(scene.radii),
+            static_cast<int64_t*>(data(scene.lengths)),
+            data(xs_),
+            data(ys_),
+            static_cast<int32_t*>(data(scene.idx)),
+            scene.blend == Blend::Weighted,
+            image.defined() ? image.size(3) : 0,
+            data(scene.features),
+            data(image)};
+    int64_t bytes = 0;
+    for (const Tensor* array :
+         {&scene.points, &scene.radii, &scene.idx, &image, image.defined() ? &scene.features : &image})
+      bytes += array->defined() ? impl(*array).bytes() : 0;
+    count_work(0, bytes);
+  }
+
+  SplatCall call;
+
+ private:
+  Tensor xs_, ys_;
+};
+
+// With its fragments selected.
+Scene scene_of(Tensor points, Tensor features, const RasterOptions& options) {
+  check_real(points);
+  if (points.dim() != 3 || points.size(2) != 3)
+    fail("the points must have shape [clouds, points, 3], got {}{}", points.sizes(),
+         points.dim() == 2 ? "; for one cloud, unsqueeze(0)" : "");
+  if (points.numel() / 3 > INT32_MAX)
+    fail("idx is int32, so there may be {} points, got {}", INT32_MAX, points.numel() / 3);
+  if (features.defined() && (features.dim() != 3 || features.sizes().slice(0, 2) != points.sizes().slice(0, 2)))
+    fail("points of shape {} need features of shape [{}, {}, channels], got {}", points.sizes(), points.size(0),
+         points.size(1), features.sizes());
+  if (std::min(options.height, options.width) < 1 || std::max(options.height, options.width) > kLongestSide)
+    fail("the height and the width must be positive and at most {}, got {} and {}", kLongestSide, options.height,
+         options.width);
+  if (options.points_per_pixel < 1) fail("points_per_pixel must be positive, got {}", options.points_per_pixel);
+  if (!options.radii.defined() && !(options.radius > 0)) fail("the radius must be positive, got {}", options.radius);
+  check_blend(options.blend);
+  unify_operands({&points, &features});
+  const Tensor lengths = checked_lengths(options.lengths, points);
+  Backend& backend = impl(points).backend();
+  Scene scene{points.contiguous(),
+              features.defined() ? features.contiguous() : features,
+              checked_radii(options.radii, points, lengths),
+              lengths,
+              allocate(backend, kInt32, {points.size(0), options.height, options.width, options.points_per_pixel}),
+              options.radius,
+              options.blend};
+  points.numel() > 0 ? backend.select_splats(SplatArguments(scene, {}).call) : raw::fill(scene.idx, -1);
+  return scene;
+}
+
+// From [N, P, C] to [N, H, W, K, C]. Empty slots get `filler`, which keeps skipped points out of every sum.
+Tensor at_fragments(const Tensor& values, const Tensor& idx, double filler = 0) {
+  const int64_t count = values.size(0) * values.size(1), channels = values.size(2);
+  const Tensor table = constant_pad_nd(values.reshape({count, channels}), {0, 0, 0, 1}, filler);
+  Dims sizes = idx.sizes();
+  sizes.push_back(channels);
+  return table.index_select(0, idx.masked_fill(idx == -1, count).reshape(idx.numel())).view(sizes);
+}
+
+Fragments fragments_of(const Scene& scene) {
+  const Tensor picked = at_fragments(scene.points, scene.idx), is_empty = scene.idx < 0;
+  const Tensor across = picked.select(4, 0) - pixel_centres(scene.idx.size(2), scene).view({-1, 1});
+  const Tensor down = picked.select(4, 1) - pixel_centres(scene.idx.size(1), scene).view({-1, 1, 1});
+  return {scene.idx, picked.select(4, 2).masked_fill(is_empty, -1),
+          (across.square() + down.square()).masked_fill_(is_empty, -1)};
+}
+
+// Of those before each slot. Each step doubles how far back it reaches; with no division, a zero is no special case.
+Tensor products_before(const Tensor& factors) {
+  const auto shifted = [](const Tensor& values, int64_t by) {
+    return constant_pad_nd(values.slice(3, 0, -by), {by, 0}, 1);
+  };
+  Tensor products = factors.size(3) > 0 ? shifted(factors, 1) : factors;
+  for (int64_t back = 1; back < factors.size(3) - 1; back *= 2) products = products * shifted(products, back);
+  return products;
+}
+
+Tensor blended(const Tensor& idx, const Tensor& weights, const Tensor& features, Blend blend) {
+  const Tensor alphas = weights.masked_fill(idx == -1, 0);
+  const Tensor shares = blend == Blend::Alpha ? alphas * products_before(1 - alphas)
+                                              : alphas / alphas.sum(3, true).clamp_min(kLeastTotalWeight);
+  return (at_fragments(features, idx) * shares.unsqueeze(4)).sum(3);
+}
+
+using Differentiated = std::array<Tensor*, 3>;
+Differentiated inputs_of(Scene& scene) { return {&scene.points, &scene.radii, &scene.features}; }
+
+void set_recorded_gradients(Backward& pass, Scene scene) {
+  const Differentiated inputs = inputs_of(scene);
+  // Copies, so that one input that depends on another is not counted twice.
+  std::vector<Tensor> wanted;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (pass.needs(i)) wanted.push_back(*inputs[i] = inputs[i]->clone());
+  }
+  const Tensor radii = scene.radii.defined() ? at_fragments(scene.radii.unsqueeze(2), scene.idx, 1).squeeze(4)
+                                             : full({}, scene.radius, scene.points.options());
+  const Tensor image = blended(scene.idx, 1 - fragments_of(scene).dists / radii / radii, scene.features, scene.blend);
+  const std::vector<Tensor> gradients = autograd::grad({image}, wanted, {pass.grad()}, true, true);
+  for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
+    if (pass.needs(i)) pass.set(i, gradients[next++]);
+  }
+}
+
+void set_gradients(Backward& pass, Scene scene) {
+  const Differentiated inputs = inputs_of(scene);
+  const bool is_empty = scene.features.numel() == 0;
+  std::array<void*, 3> data{};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!pass.needs(i)) continue;
+    Tensor gradient = allocate_like(impl(*inputs[i]), inputs[i]->dtype());
+    if (is_empty) raw::fill(gradient, 0);
+    data[i] = impl(gradient).data();
+    count_work(0, impl(gradient).bytes());
+    pass.set_exact(i, std::move(gradient));
+  }
+  if (is_empty) return;
+  const Tensor from_image = raw::contiguous(pass.grad());
+  impl(from_image).backend().differentiate_splats(SplatArguments(scene, from_image).call, {data[0], data[1], data[2]});
+}
+
+}  // namespace
+
+Fragments rasterize_points(const Tensor& points, const RasterOptions& options, CallSite site) {
+  const OpCall call("rasterize_points", site, points);
+  return fragments_of(scene_of(points, {}, options));
+}
+
+Tensor composite(const Tensor& idx, const Tensor& weights, const Tensor& features, Blend blend, CallSite site) {
+  const OpCall call("composite", site, weights, features);
+  check_real(weights);
+  const Tensor positions = checked_index(idx, impl(weights));
+  if (idx.dim() != 4 || weights.sizes() != idx.sizes())
+    fail("idx and the weights must have one shape [clouds, height, width, K], got {} and {}", idx.sizes(),
+         weights.sizes());
+  if (checked(features, "the features").rank() != 3 || features.size(0) != idx.size(0))
+    fail("the features must have shape [{}, points, channels], got {}", idx.size(0), features.sizes());
+  check_blend(blend);
+  Tensor alphas = weights, values = features;
+  unify_operands({&alphas, &values});
+  // The row after the last stands for empty slots, so the lookup itself would let its number pass.
+  const int64_t count = features.size(0) * features.size(1);
+  if (count > 0) add_positions(zeros_like(positions), positions.clamp_min(0), count, 0, false);
+  return blended(positions, alphas, values, blend);
+}
+
+Tensor render_points(const Tensor& points, const Tensor& features, const RasterOptions& options, CallSite site) {
+  const OpCall call("render_points", site, points, features);
+  checked(features, "the features");
+  const Scene scene = scene_of(points, features, options);
+  Backend& backend = impl(scene.points).backend();
+  Tensor image =
+      allocate(backend, scene.points.dtype(), {points.size(0), options.height, options.width, features.size(2)});
+  features.numel() > 0 ? backend.blend_splats(SplatArguments(scene, image).call) : raw::fill(image, 0);
+  if (!records(scene.points, scene.radii, scene.features)) return image;
+  record(image, {&scene.points, &scene.radii, &scene.features},
+         {&scene.points, &scene.features, &scene.radii, &scene.lengths, &scene.idx},
+         [radius = scene.radius, blend = scene.blend](Backward& pass) {
+           const Scene saved{pass.saved(0), pass.saved(1), pass.saved(2), pass.saved(3), pass.saved(4), radius, blend};
+           tape.recording ? set_recorded_gradients(pass, saved) : set_gradients(pass, saved);
+         });
+  return image;
+}
+
+}  // namespace tapewatch

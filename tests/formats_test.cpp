@@ -1,0 +1,153 @@
+// Files with several arrays.
+#include "tests/support/catch.h"
+#include "tests/support/checks.h"
+#include "tests/support/scratch_folder.h"
+
+using namespace testing;
+using namespace std::string_literals;
+
+namespace {
+
+const std::filesystem::path kData = TEST_DATA;
+using Refusals = std::vector<std::pair<std::string, std::string>>;
+
+void check_refusals(const Refusals& files) {
+  const ScratchFolder folder;
+  for (const auto& file : files) {
+    const auto path = folder.write("bad", file.first);
+    CHECK(FAILS(file.second, tw::load_tensors(path)));
+  }
+}
+
+void check_every_cut(const std::string& whole) {
+  Refusals cuts;
+  for (size_t length = 1; length < whole.size(); ++length) cuts.emplace_back(whole.substr(0, length), "truncated");
+  check_refusals(cuts);
+}
+
+std::string replaced(std::string text, const std::string& part, const std::string& other) {
+  for (size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + other.size()))
+    text.replace(at, part.size(), other);
+  return text;
+}
+
+std::string safetensors(const std::string& header, const std::string& data) {
+  return static_cast<char>(header.size()) + std::string(7, '\0') + header + data;
+}
+
+std::string one_array(const std::string& dtype, const std::string& shape, const std::string& offsets,
+                      const std::string& data) {
+  return safetensors(
+      R"({"a\u001b":{"dtype":")" + dtype + R"(","shape":)" + shape + R"(,"data_offsets":)" + offsets + "}}", data);
+}
+
+std::string ply(const std::string& format, const std::string& elements, const std::string& body) {
+  return "ply\nformat " + format + " 1.0\ncomment end_header\n" + elements + "end_header\n" + body;
+}
+
+constexpr const char* kXyz = "property float x\nproperty float y\nproperty float z\n";
+
+}  // namespace
+
+TEST_CASE("NumPy's archives load, stored, deflated and with 64-bit fields") {
+  for (const char* name : {"arrays.npz", "arrays_deflated.npz", "arrays_zip64.npz"}) {
+    const auto arrays = tw::load_tensors(kData / name);
+    REQUIRE(arrays.size() == 2);
+    CHECK(matches(arrays.at("counts"), tw::arange(24).view({2, 3, 4})));
+    CHECK(holds(arrays.at("arr_0"), {0.5}));
+    check_every_cut(contents_of(kData / name));
+  }
+  CHECK(FAILS(R"(2 arrays and not one; load_tensors() reads them all: "arr_0" "counts")",
+              tw::load_tensor(kData / "arrays.npz")));
+  CHECK(tw::load_tensors(kData / "float32.npy").at("arr_0").numel() == 24);
+}
+
+TEST_CASE("a changed byte in an archive is refused, or changes no value") {
+  const ScratchFolder folder;
+  for (const char* name : {"arrays.npz", "arrays_deflated.npz", "arrays_zip64.npz"}) {
+    std::string bytes = contents_of(kData / name);
+    for (char& byte : bytes) {
+      byte = static_cast<char>(~byte);
+      try {
+        double total = 0;
+        for (const auto& entry : tw::load_tensors(folder.write("changed", bytes)))
+          total += entry.second.sum().item<double>();
+        INFO(name << ", byte " << &byte - bytes.data());
+        CHECK(total == 276.5);
+      } catch (const tw::Error& error) {
+        CHECK(mentions(error.what(), "cannot read"));
+      }
+      byte = static_cast<char>(~byte);
+    }
+  }
+  const std::string whole = contents_of(kData / "arrays.npz");
+  check_refusals({{replaced(whole, "counts.npy", "a/data.pkl"), "torch.save"},
+                  {replaced(whole, "counts.npy", "counts.tx\x1b"), R"("counts.tx\x1b" in it is not a .npy file)"},
+                  {replaced(whole, "\x16\0\x17\0"s, "\x16\0\x18\0"s), R"(cannot read "counts.npy" in ")"}});
+}
+
+TEST_CASE("safetensors files load") {
+  const auto arrays = tw::load_tensors(kData / "two_cliques.safetensors");
+  CHECK(arrays.size() == 5);
+  CHECK(matches(arrays.at("x"), tw::eye(12)));
+  CHECK(holds(arrays.at("train_idx"), {0, 1, 10, 11}));
+  const ScratchFolder folder;
+  CHECK(holds(tw::load_tensor(folder.write("x", one_array("BF16", "[2]", "[0,4]", "\xc0\x3f\x00\xc0"s))), {1.5, -2}));
+  CHECK(holds(tw::load_tensor(folder.write("x", one_array("I8", "[]", "[0,1]", "\xff"))), {-1}));
+  // The header's length begins like a pickle.
+  CHECK(tw::load_tensors(folder.write("x", safetensors("{}" + std::string(126, ' '), ""))).empty());
+}
+
+TEST_CASE("a damaged safetensors file is refused") {
+  check_every_cut(one_array("F32", "[1]", "[0,4]", "1234"));
+  check_refusals({{safetensors("{\"a\":", ""), "not valid JSON"},
+                  {safetensors("{\"a\":1}", ""), "is not a list of sizes"},
+                  {safetensors("{\"a\":" + std::string(100, '['), ""), "nests more than"},
+                  {one_array("F8_E4M3", "[1]", "[0,1]", "1"), R"(the dtype "F8_E4M3" of "a\x1b" is not supported)"},
+                  {one_array("U8", "[-1]", "[0,1]", "1"), "not a list of sizes"},
+                  {one_array("U8", "[2]", "[0,1]", "1"), "do not span its 2 bytes"},
+                  {one_array("U8", "[1]", "[1,2]", "12"), "follows a gap"},
+                  {one_array("U8", "[1]", "[0,1]", "12"), "1 bytes follow"},
+                  {one_array("U8", "[4294967296,4294967296]", "[0,0]", ""), "overflows"},
+                  {one_array("U8", "[1000000000000]", "[0,1000000000000]", ""), "truncated"}});
+}
+
+TEST_CASE("PLY files load, as text and in both byte orders") {
+  const ScratchFolder folder;
+  const std::string faces = "element face 1\nproperty list uchar short vertex_indices\n";
+  const std::string text =
+      ply("ascii",
+          faces + "element vertex 2\n" + kXyz +
+              "property uchar red\nproperty uchar green\nproperty uchar blue\nproperty int8 label\n",
+          "3 0 1 1\n+1 2.5 -3e1 0 128 255 -1 \n\n4\t5 6 1 2 3 7");
+  for (const std::string& bytes : {text, "\xef\xbb\xbf" + replaced(text, "\n", "\r\n")}) {
+    const auto arrays = tw::load_tensors(folder.write("x", bytes));
+    CHECK(holds(arrays.at("points"), {1, 2.5, -30, 4, 5, 6}));
+    CHECK(holds(arrays.at("colors"), {0, 128, 255, 1, 2, 3}));
+    CHECK(holds(arrays.at("label"), {-1, 7}));
+    CHECK(arrays.at("colors").dtype() == tw::kUInt8);
+  }
+  const std::string mixed = "element vertex 1\nproperty short z\nproperty float x\nproperty uint y\n" + faces;
+  const std::string big = ply("binary_big_endian", mixed, "\xff\xfe\x3f\xc0\0\0\0\0\x01\0\x01\0\0"s);
+  CHECK(holds(tw::load_tensor(folder.write("x", big)), {1.5, 256, -2}));
+  CHECK(
+      holds(tw::load_tensor(folder.write("x", ply("binary_little_endian", mixed, "\xfe\xff\0\0\xc0\x3f\0\x01\0\0\0"s))),
+            {1.5, 256, -2}));
+  check_every_cut(big);
+}
+
+TEST_CASE("a damaged PLY file is refused") {
+  const std::string two = "element vertex 2\n"s + kXyz;
+  check_refusals({{ply("ascii", two, "1.0 2.0\n3 4 5 6\n"), R"(row 0 of the element "vertex" has fewer values)"},
+                  {ply("ascii", two, "1 2 3\n4 5 6 7\n"), "row 1 of the element \"vertex\" has more values"},
+                  {ply("ascii", two, "1,5 2 3\n4 5 6\n"), "\"1,5\", which is no number"},
+                  {ply("ascii", two, "1.000 2.000 3.000\n4"), "truncated"},
+                  {ply("ascii", "element vertex 1\nproperty uchar a\n", "256"), "no number of its type"},
+                  {ply("ascii", "element vertex 1\nproperty list char int a\n", "-1"), "negative length"},
+                  {ply("ascii", "element vertex 0\nproperty int a\nproperty int a\n", ""), "\"a\" twice"},
+                  {ply("binary_big_endian", "element vertex 9000000000000000000\n"s + kXyz, ""), "truncated"},
+                  {ply("ascii", "element vertex -1\n", ""), "in the line \"element vertex -1\""},
+                  {ply("ascii", "element vertex 1\nproperty half\x1b x\n", ""), R"("property half\x1b x")"},
+                  {ply("utf8", two, ""), "format utf8"},
+                  {ply("ascii", "", ""), "one element named vertex"}});
+}
