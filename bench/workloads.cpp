@@ -5,6 +5,7 @@
 #include <cmath>
 #include <memory>
 #include <stdexcept>
+#include <tuple>
 #include <vector>
 
 #ifdef BENCH_LIBTORCH
@@ -22,17 +23,20 @@ using Tensors = std::vector<Tensor>;
 
 tw::Device device = tw::kCPU;
 
-// In [-bound, bound], and the same on both engines.
-Tensor noise(const std::vector<int64_t>& sizes, double bound = 1) {
+// In [0, 1), and the same on both engines.
+double next_random() {
   static uint32_t state = 2463534242;
+  state ^= state << 13;
+  state ^= state >> 17;
+  state ^= state << 5;
+  return state * 0x1p-32;
+}
+
+Tensor noise(const std::vector<int64_t>& sizes, double bound = 1) {
   Tensor tensor = tw::empty(sizes);
   auto* values = tensor.data_ptr<float>();
-  for (int64_t i = 0, count = tensor.numel(); i < count; ++i) {
-    state ^= state << 13;
-    state ^= state >> 17;
-    state ^= state << 5;
-    values[i] = static_cast<float>(bound * (state * 0x1p-31 - 1));
-  }
+  for (int64_t i = 0, count = tensor.numel(); i < count; ++i)
+    values[i] = static_cast<float>(bound * (2 * next_random() - 1));
   return tensor.to(device);
 }
 
@@ -147,6 +151,83 @@ Workload elementwise(int64_t count, const std::string& /*variant*/) {
       {a, b}, [=] { return (a * b).sigmoid().sum(); }, 0, 14 * sizeof(float) * static_cast<double>(count));
 }
 
+// Each link is an edge in both directions.
+Tensor edge_index_of(int64_t links, const std::function<std::pair<int64_t, int64_t>(int64_t)>& ends_of) {
+  const Tensor ends = tw::empty({2, links}, tw::kInt64);
+  auto* const ids = ends.data_ptr<int64_t>();
+  for (int64_t link = 0; link < links; ++link) std::tie(ids[link], ids[links + link]) = ends_of(link);
+  return tw::cat({ends, ends.flip({0})}, 1).to(device);
+}
+
+// The weighted sum over each node's neighbours, with whatever can be prepared made beforehand.
+std::function<Tensor()> aggregation(const Tensor& x, const Tensor& edge_index,
+                                    [[maybe_unused]] const std::string& variant) {
+  const int64_t nodes = x.size(-2);
+  const Tensor edge_weight = noise({edge_index.size(1)}).abs();
+#ifdef BENCH_LIBTORCH
+  if (variant == "scatter") {  // as PyTorch Geometric does it
+    return [=] {
+      return tw::zeros_like(x).index_add_(-2, edge_index[1], x.index_select(-2, edge_index[0]) * edge_weight.unsqueeze(1));
+    };
+  }
+  const Tensor matrix = tw::sparse_coo_tensor(edge_index.flip({0}), edge_weight, {nodes, nodes}).coalesce();
+  if (variant == "dense") return [=, dense = matrix.to_dense()] { return tw::matmul(dense, x); };
+  if (variant == "csr_reduce") return [=, rows = matrix.to_sparse_csr()] { return tw::_sparse_mm(rows, x, "sum"); };
+  return [=, rows = matrix.to_sparse_csr()] { return tw::mm(rows, x); };
+#else
+  return [=, graph = tw::Graph(edge_index, nodes)] { return tw::aggregate(x, graph, edge_weight); };
+#endif
+}
+
+// A graph convolution of many poses that share a tree of bones.
+Workload skeleton(int64_t poses, const std::string& variant) {
+  constexpr int64_t kJoints = 25, kChannels = 64;
+  const Tensor bones = edge_index_of(kJoints - 1, [](int64_t bone) { return std::pair(bone + 1, bone % 5 == 0 ? 0 : bone); });
+  const Tensor x = noise({poses, kJoints, kChannels}).requires_grad_(), w = weights({kChannels, kChannels});
+  return differentiate(
+      {x, w}, [=, sums = aggregation(x, bones, variant)] { return tw::linear(sums(), w); },
+      6 * kChannels * static_cast<double>(x.numel()), 10 * sizeof(float) * static_cast<double>(x.numel()), [] {},
+      noise(x.sizes().vec()));
+}
+
+// Aggregation alone. At the least, each pass moves two arrays and reads the edges.
+Workload large_graph(int64_t nodes, const Tensor& edge_index, const std::string& variant) {
+  constexpr int64_t kChannels = 128, kEdgeBytes = 20;
+  const Tensor x = noise({nodes, kChannels}).requires_grad_();
+  const auto edges = static_cast<double>(edge_index.size(1));
+  return differentiate(
+      {x}, aggregation(x, edge_index, variant), 4 * kChannels * edges,
+      4 * sizeof(float) * static_cast<double>(x.numel()) + 2 * kEdgeBytes * edges, [] {}, noise(x.sizes().vec()));
+}
+
+// A node has 14 edges on average, and many of them lead to a few hubs.
+Workload graph_with_hubs(int64_t edges, const std::string& variant) {
+  const int64_t nodes = edges / 14 + 1;
+  const auto node_at = [=](double share) { return static_cast<int64_t>(share * static_cast<double>(nodes)); };
+  const auto ends_of = [&](int64_t /*link*/) {
+    const int64_t hub = node_at(std::pow(next_random(), 3)) * 7919 % nodes;
+    return std::pair(hub, node_at(next_random()));
+  };
+  return large_graph(nodes, edge_index_of((edges + 1) / 2, ends_of), variant);
+}
+
+Workload star(int64_t leaves, const std::string& variant) {
+  return large_graph(leaves + 1, edge_index_of(leaves, [](int64_t leaf) { return std::pair(leaf + 1, 0); }), variant);
+}
+
+#ifndef BENCH_LIBTORCH
+// A cloud that fills the view. At the least, each pass moves the points, their colours, the image and the fragments.
+Workload points(int64_t count, const std::string& /*variant*/) {
+  const tw::RasterOptions options{.height = 512, .width = 512, .radius = 0.003, .points_per_pixel = 10};
+  const Tensor cloud = (noise({1, count, 3}) + tw::tensor({0.F, 0.F, 2.F}, device)).requires_grad_();
+  const Tensor colours = noise({1, count, 3}).requires_grad_(), seed = noise({1, options.height, options.width, 3});
+  const int64_t numbers = 6 * cloud.numel() + 2 * options.height * options.width * (3 + options.points_per_pixel);
+  return differentiate(
+      {cloud, colours}, [=] { return tw::render_points(cloud, colours, options); }, 0,
+      sizeof(float) * static_cast<double>(numbers), [] {}, seed);
+}
+#endif
+
 }  // namespace
 
 Workload make_workload(const std::string& name, int64_t size, const std::string& variant,
@@ -162,7 +243,11 @@ Workload make_workload(const std::string& name, int64_t size, const std::string&
   if (name == "op_chain") return op_chain(size, variant);
   if (name == "frame_loop") return frame_loop(size, variant);
   if (name == "elementwise") return elementwise(size, variant);
+  if (name == "skeleton") return skeleton(size, variant);
+  if (name == "graph" || name == "graph_scatter") return graph_with_hubs(size, variant);
+  if (name == "star") return star(size, variant);
 #ifndef BENCH_LIBTORCH
+  if (name == "points") return points(size, variant);
   if (name == "op_chain_timed") {
     Workload timed = op_chain(size, variant);
     timed.step = [step = timed.step, profiler = std::make_shared<tw::Profiler>()] { step(); };

@@ -11,7 +11,12 @@ namespace tapewatch::detail::gpu {
 namespace {
 
 constexpr int kTileHeight = 4, kTileWidth = 8;  // a warp
-constexpr int64_t kMostEntries = 1 << 23;
+
+// In entries. Its memory is in proportion to that of the points and the fragments, which each chunk visits anyway.
+int64_t chunk_length(const SplatCall& call) {
+  return std::clamp<int64_t>(call.clouds * (8 * call.points_per_cloud + call.slots * call.height * call.width), 1 << 16,
+                             1 << 23);
+}
 
 template <class T>
 struct KeyDepths {
@@ -123,7 +128,7 @@ struct Select {
 
 template <class T>
 void select(const Submission& work, const Binning<T>& binning, int64_t total, int64_t first, int* has_room) {
-  const int64_t length = std::min(total - first, kMostEntries),
+  const int64_t length = std::min(total - first, chunk_length(binning.splats)),
                 tiles = binning.splats.clouds * binning.tiles_down * binning.tiles_across;
   const Scratch<Keyed> entries(work, length), spare(work, length);
   const Keyed* lists = nullptr;
@@ -157,8 +162,8 @@ void CudaBackend::select_splats(const SplatCall& call) {
     }
     int64_t total = 0;
     copy_to_host(&total, starts.data() + count, sizeof total);
-    for (int64_t first = 0; true; first += kMostEntries) {
-      if (total - first <= kMostEntries) return select(Submission(*this), binning, total, first, nullptr);
+    for (int64_t first = 0; true; first += chunk_length(call)) {
+      if (total - first <= chunk_length(call)) return select(Submission(*this), binning, total, first, nullptr);
       int goes_on = 0;
       copy_from_host(has_room.data(), &goes_on, sizeof goes_on);
       select(Submission(*this), binning, total, first, has_room.data());

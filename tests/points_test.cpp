@@ -147,6 +147,20 @@ TEST_CASE("huge radii are worked off in chunks, within bounded memory") {
   CHECK(image.equal(points[0][points.select(2, 2).argmin().item<int64_t>()].expand_as(image)));
 }
 
+TEST_CASE("a pixel with room takes points from a device's later chunks") {
+  // Each box meets all 128 tiles, and only the two furthest points cover the corners.
+  const Tensor points = tw::rand({1, 600, 3}) * tw::tensor({0.01, 0.01, 1.});
+  points[0].slice(0, 0, 2).select(1, 2).add_(1);
+  for (const double radius : {1., 2.}) {
+    const tw::RasterOptions options{64, 64, 1, 3, tw::full({600}, radius).index_put_({tw::arange(2)}, 2)};
+    const Array expected = rasterize_plainly(to_array(points), options).idx;
+    on_each_device([&](tw::Device device) {
+      const Scene there = Scene{points, points, options}.to(device);
+      CHECK(matches(tw::rasterize_points(there.points, there.options).idx, expected));
+    });
+  }
+}
+
 TEST_CASE("rendering repeats to the bit, on any threads and in any order of a device's") {
   const int usual = tw::get_num_threads();
   on_each_device([](tw::Device device) {
