@@ -61,7 +61,7 @@ tw::Tensor cut_clips(const tw::Tensor& volume, const Settings& settings) {
 void print_first_and_later(const tw::Report& report) {
   std::printf("\n%-30s %12s %12s\n", "the depthwise convolution, ms", "first call", "later calls");
   for (const tw::Report::Row& row : report.rows) {
-    if (!row.shapes.ends_with(",1,3,3,3]")) continue;
+    if (!row.shapes.ends_with(", 1, 3, 3, 3]")) continue;
     std::printf("%-30s %12.3g %12.3g\n", (row.part + " gradient").c_str(), row.first_backward_ms, row.backward_ms);
     if (row.part == "weight") std::printf("%-30s %12.3g %12.3g\n", "forward", row.first_forward_ms, row.forward_ms);
   }

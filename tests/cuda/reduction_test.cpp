@@ -78,12 +78,18 @@ TEST_CASE("indexed slices are the CPU's to the bit, across tiles and digits of t
     const Tensor index = tw::rand({shape[2]}).square_().mul_(shape[1]).to(tw::kInt64);
     for (const tw::ScalarType dtype : kDtypes) {
       if (shape[2] > 100 && dtype != tw::kFloat64) continue;
-      const Tensor table = tw::randn({shape[0], shape[1], shape[3]}, tw::kFloat64).mul_(9).to(dtype);
-      const Tensor source = tw::randn({shape[0], shape[2], shape[3]}, tw::kFloat64).mul_(9).to(dtype);
+      // Sums of these are exact in double, whichever way a long run is cut.
+      const auto draw = [&](int64_t count) {
+        return tw::randn({shape[0], count, shape[3]}, tw::kFloat64).mul_(9 * 0x1p30).round_().div_(0x1p30).to(dtype);
+      };
+      const Tensor table = draw(shape[1]), source = draw(shape[2]);
       const Tensor there = table.to(kDevice), index_there = index.to(kDevice);
       INFO(tw::IntArrayRef(shape) << " " << dtype);
       CHECK(there.index_select(1, index_there).cpu().equal(table.index_select(1, index)));
       CHECK(there.index_add(1, index_there, source.to(kDevice)).cpu().equal(table.index_add(1, index, source)));
+      // The last write stays only if the sort is stable.
+      const Tensor each = index.unsqueeze(1).expand_as(source);
+      CHECK(there.scatter(1, each.to(kDevice), source.to(kDevice)).cpu().equal(table.scatter(1, each, source)));
     }
   }
 }
