@@ -167,7 +167,8 @@ std::function<Tensor()> aggregation(const Tensor& x, const Tensor& edge_index,
 #ifdef BENCH_LIBTORCH
   if (variant == "scatter") {  // as PyTorch Geometric does it
     return [=] {
-      return tw::zeros_like(x).index_add_(-2, edge_index[1], x.index_select(-2, edge_index[0]) * edge_weight.unsqueeze(1));
+      return tw::zeros_like(x).index_add_(-2, edge_index[1],
+                                          x.index_select(-2, edge_index[0]) * edge_weight.unsqueeze(1));
     };
   }
   const Tensor matrix = tw::sparse_coo_tensor(edge_index.flip({0}), edge_weight, {nodes, nodes}).coalesce();
@@ -182,7 +183,8 @@ std::function<Tensor()> aggregation(const Tensor& x, const Tensor& edge_index,
 // A graph convolution of many poses that share a tree of bones.
 Workload skeleton(int64_t poses, const std::string& variant) {
   constexpr int64_t kJoints = 25, kChannels = 64;
-  const Tensor bones = edge_index_of(kJoints - 1, [](int64_t bone) { return std::pair(bone + 1, bone % 5 == 0 ? 0 : bone); });
+  const Tensor bones =
+      edge_index_of(kJoints - 1, [](int64_t bone) { return std::pair(bone + 1, bone % 5 == 0 ? 0 : bone); });
   const Tensor x = noise({poses, kJoints, kChannels}).requires_grad_(), w = weights({kChannels, kChannels});
   return differentiate(
       {x, w}, [=, sums = aggregation(x, bones, variant)] { return tw::linear(sums(), w); },

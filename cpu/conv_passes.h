@@ -67,6 +67,10 @@ bool has_depthwise_kernel(const ConvShape& shape);
 template <class T>
 void convolve_depthwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
 
+// The same for filters of 3x3x3. False if it has no kernel that suits the shapes.
+template <class T>
+bool convolve_cubes(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
+
 // Where all three axes are pointwise.
 template <class T>
 void convolve_pointwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);

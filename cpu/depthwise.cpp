@@ -90,10 +90,11 @@ class Slider {
     PlaneJob<T> job = enter(column, false);
     const PlaneLayout& layout = column.band->ring.layout;
     for (const DepthwisePlan::Step& step : plan_.steps) {
-      job.upcoming[0] = held_after(step, column, next);
-      if (step.closed.size() > 0) job.upcoming[1] = ring_plane(column, plan_.closed[step.closed.begin].plane);
+      aim_past(job, step, column, next);
+      const bool closes_more = step.closed.end < std::ssize(plan_.closed);
+      aim_at_ring(job, closes_more ? column : next, plan_.closed[closes_more ? step.closed.end : 0].plane);
       for (int64_t source = 0; source < sources; ++source) {
-        hold(column, column.held + source * pass_.held.strides[1], step);
+        hold(job, column, column.held + source * pass_.held.strides[1], step);
         const T* filter = filters + source * pass_.arrays.w.strides[0];
         job.ring = ring_.data();
         for (const pool::Vector<PlaneTap>& taps : plan_.taps) {
@@ -105,7 +106,7 @@ class Slider {
         }
       }
       for (const auto [plane, place] : part_of(plan_.closed, step.closed))
-        pass_.planes.unpack(&ring_[place], layout, column.ring + plane * pass_.ring.strides[2]);
+        pass_.planes.unpack(&ring_[place], layout, column.ring + plane * pass_.ring.strides[2], job.upcoming);
     }
     for (const int64_t plane : plan_.unmet) {
       for (int64_t row = 0; row < layout.rows; ++row)
@@ -117,12 +118,13 @@ class Slider {
   void correlate(const Column<T>& column, const Column<T>& next, T* sums, double* totals) {
     PlaneJob<T> job = enter(column, true);
     for (const DepthwisePlan::Step& step : plan_.steps) {
-      job.upcoming[0] = held_after(step, column, next);
+      aim_past(job, step, column, next);
       const bool opens_more = step.opened.end < std::ssize(plan_.opened);
-      job.upcoming[1] = ring_plane(opens_more ? column : next, plan_.opened[opens_more ? step.opened.end : 0].plane);
+      aim_at_ring(job, opens_more ? column : next, plan_.opened[opens_more ? step.opened.end : 0].plane);
       for (const auto [plane, place] : part_of(plan_.opened, step.opened))
-        pass_.planes.pack(column.ring + plane * pass_.ring.strides[2], column.band->ring.layout, &ring_[place]);
-      hold(column, column.held, step);
+        pass_.planes.pack(column.ring + plane * pass_.ring.strides[2], column.band->ring.layout, &ring_[place],
+                          job.upcoming);
+      hold(job, column, column.held, step);
       for (const Partners& partners : part_of(plan_.partners, step.partners))
         pass_.planes.correlate[partners.count - 1](job, partners, sums);
       if (++planes_in_float_ == kMostPlanesInFloat) flush(sums, totals);
@@ -144,22 +146,23 @@ class Slider {
     return {held_.data(), plan_.taps[0].data(), std::ssize(plan_.taps[0]), band_->vectors, ring_.data(), {}};
   }
 
-  void hold(const Column<T>& column, const T* channel, const DepthwisePlan::Step& step) {
+  void hold(PlaneJob<T>& job, const Column<T>& column, const T* channel, const DepthwisePlan::Step& step) {
     const DepthwisePlan::Rectangle& held = column.band->held;
-    pass_.planes.pack(channel + step.plane * pass_.held.strides[2], held.layout, &held_[held.in_buffer]);
+    pass_.planes.pack(channel + step.plane * pass_.held.strides[2], held.layout, &held_[held.in_buffer], job.upcoming);
   }
 
-  static Upcoming upcoming(const T* first, const DepthwisePlan::Rectangle& rectangle) {
-    const auto* bytes = reinterpret_cast<const char*>(first);
-    return {bytes, bytes + rectangle.extent * sizeof(T), rectangle.lines};
+  static void aim(PlaneJob<T>& job, int run, const T* first, const DepthwisePlan::Rectangle& rectangle) {
+    job.upcoming.next[run] = reinterpret_cast<uintptr_t>(first);
+    job.upcoming.bytes_per_beat[run] = rectangle.bytes_per_beat;
   }
-  Upcoming ring_plane(const Column<T>& column, int64_t plane) const {
-    return upcoming(column.ring + plane * pass_.ring.strides[2], column.band->ring);
+  void aim_at_ring(PlaneJob<T>& job, const Column<T>& column, int64_t plane) const {
+    aim(job, 1, column.ring + plane * pass_.ring.strides[2], column.band->ring);
   }
-  Upcoming held_after(const DepthwisePlan::Step& step, const Column<T>& column, const Column<T>& next) const {
+  void aim_past(PlaneJob<T>& job, const DepthwisePlan::Step& step, const Column<T>& column,
+                const Column<T>& next) const {
     const bool is_last = &step == &plan_.steps.back();
     const Column<T>& of = is_last ? next : column;
-    return upcoming(of.held + (is_last ? plan_.steps[0] : (&step)[1]).plane * pass_.held.strides[2], of.band->held);
+    aim(job, 0, of.held + (is_last ? plan_.steps[0] : (&step)[1]).plane * pass_.held.strides[2], of.band->held);
   }
 
   const Pass<T>& pass_;
@@ -250,6 +253,7 @@ bool has_depthwise_kernel(const ConvShape& shape) {
 
 template <class T>
 void convolve_depthwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias) {
+  if (convolve_cubes(arrays, pass, bias)) return;
   pass == ConvPass::WeightGradient ? correlate_all(arrays) : spread_all(arrays, bias, pass == ConvPass::InputGradient);
 }
 

@@ -5,7 +5,7 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-constexpr int64_t kBufferBytes = 28 << 10;
+constexpr int64_t kBufferBytes = 40 << 10;
 constexpr int64_t kFewestPositions = 256, kMostColumns = 256;
 
 // One axis of a plane. Position q of the ring's side meets position q + shift(tap) of the held side, where a position
@@ -105,6 +105,20 @@ int64_t schedule(DepthwisePlan& plan, const ConvAxis& axis, bool holds_y, int64_
   return places;
 }
 
+void pace_fetches(DepthwisePlan::Band& band, int64_t taps, int64_t element_bytes, int lanes) {
+  const int64_t sums_in_a_tile = lanes * element_bytes == 64 ? 24 : 12;
+  int64_t beats = 2 * ceil_div(band.vectors * taps, sums_in_a_tile);
+  for (const PlaneLayout& layout : {band.held.layout, band.ring.layout})
+    beats += layout.rows * ceil_div(layout.columns, lanes * layout.column_phases);
+  for (DepthwisePlan::Rectangle* rectangle : {&band.held, &band.ring}) {
+    const PlaneLayout& layout = rectangle->layout;
+    const int64_t extent = layout.rows == 1                          ? layout.columns
+                           : layout.row_stride <= 2 * layout.columns ? layout.rows * layout.row_stride
+                                                                     : 0;
+    rectangle->bytes_per_beat = std::min<int64_t>(ceil_div(extent * element_bytes, beats), kLineBytes);
+  }
+}
+
 }  // namespace
 
 bool DepthwisePlan::suits(const Axes& axes) {
@@ -128,6 +142,7 @@ DepthwisePlan::DepthwisePlan(const Axes& axes, bool holds_y, const Strides& stri
   // The zeros after one row are also those before the next.
   const Reach::Part whole = across.held_part({0, width});
   const int64_t shared = column_cuts == 1 ? std::min({whole.zeros_before, whole.zeros_after, across.halo()}) : 0;
+  const int64_t filter = axes[0].kernel * axes[1].kernel * axes[2].kernel;
   const int64_t pitch = ceil_div(width, column_cuts) + across.halo() - shared;
   const int64_t row_cuts = ceil_div(height, std::max({positions / pitch, 2 * down.halo(), int64_t{1}}));
   // With room for whole vectors, and an odd number of them, so that planes spread over the cache's sets.
@@ -162,17 +177,16 @@ DepthwisePlan::DepthwisePlan(const Axes& axes, bool holds_y, const Strides& stri
     const auto rectangle = [&](Reach::Part tall, Reach::Part wide, int64_t row_stride, bool is_x,
                                int64_t phase_elements) {
       const int64_t length = wide.elements.size(), count = length > 0 ? tall.elements.size() : 0;
-      const int64_t extent = count == 1 ? length : row_stride <= 2 * length ? count * row_stride : 0;
       return Rectangle{
           {count, length, row_stride, is_x ? axes[1].stride : 1, is_x ? axes[2].stride : 1, pitch, phase_elements},
           tall.elements.begin * row_stride + wide.elements.begin,
           tall.zeros_before * pitch + wide.zeros_before,
-          extent,
-          ceil_div(extent * element_bytes, vectors * kLineBytes)};
+          0};
     };
     bands.push_back({rectangle(down.held_part(rows), across.held_part(columns), strides.held_row, !holds_y, held_phase),
                      rectangle(down.ring_part(rows), across.ring_part(columns), strides.ring_row, holds_y, ring_phase),
                      vectors});
+    pace_fetches(bands.back(), filter, element_bytes, lanes);
   }
 }
 

@@ -3,7 +3,7 @@
 // planes of the array that it reads, and holds one at a time: copied with its zero padding, and sorted into phases by
 // the strides, so that each tap is a fixed offset and vectors run across the ends of rows. Each vector that is loaded
 // from it serves all the planes of the other array that it meets. Those wait in a ring, from the first plane that
-// meets them to the last. Large planes are cut into bands, to keep all that in the first-level cache.
+// meets them to the last. Large planes are cut into bands, to keep all that near the core.
 // The forward pass holds x and sums y in the ring, the input gradient holds y and sums x, and the weight gradient holds
 // x with copies of y in the ring.
 #pragma once
@@ -31,8 +31,7 @@ struct DepthwisePlan {
   struct Rectangle {
     PlaneLayout layout;
     int64_t in_array, in_buffer;  // the offsets of its first element
-    int64_t extent;               // in the array; 0 if the rows are too far apart to be fetched as one run
-    int64_t lines;                // of the extent, for each vector of the band
+    int64_t bytes_per_beat;       // to fetch it in one step; 0 if the rows are too far apart for one run
   };
   struct Band {
     Rectangle held, ring;

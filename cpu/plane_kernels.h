@@ -26,10 +26,10 @@ struct Partners {
   int64_t places[kMostPartners], weights[kMostPartners];
 };
 
-// Memory that is fetched while a kernel runs, `lines` for each of its vectors.
+// Two runs of memory that the kernels fetch while they work. A beat is a run that is packed or unpacked, and a step of
+// a tile counts as two. The fetches are spread evenly over the beats, since in bursts they would stall the arithmetic.
 struct Upcoming {
-  const char *next = nullptr, *end = nullptr;
-  int64_t lines = 0;
+  uintptr_t next[2], bytes_per_beat[2];
 };
 
 template <class T>
@@ -38,15 +38,27 @@ struct PlaneJob {
   const PlaneTap* taps;
   int64_t tap_count, vectors;
   T* ring;
-  Upcoming upcoming[2];
+  Upcoming upcoming;
+};
+
+// Some rows of y in one contiguous volume, for a filter of 3x3x3 with a padding of 1. See cpu/isa/cube_kernels.h.
+inline constexpr int kCubeTaps = 27;
+template <class T>
+struct CubeJob {
+  T *x, *y;
+  int64_t depth, height, width;  // of x
+  int64_t first_row, end_row;
+  const T* filter;
+  T bias;
+  double* totals;  // the filter's gradient
 };
 
 template <class T>
 struct PlaneKernels {
   int most_partners;
   // Writes zeros past the end of each row, up to a whole vector.
-  void (*pack)(const T* array, const PlaneLayout&, T* buffer);
-  void (*unpack)(const T* buffer, const PlaneLayout&, T* array);
+  void (*pack)(const T* array, const PlaneLayout&, T* buffer, Upcoming&);
+  void (*unpack)(const T* buffer, const PlaneLayout&, T* array, Upcoming&);
   // By the count of partners, less one.
   // partner[p] += filter[its weight + tap's weight] * held[tap's offset + p]. Those in `fresh` begin at `start`.
   void (*spread[kMostPartners])(PlaneJob<T>&, const Partners&, const T* filter, unsigned fresh, T start);
@@ -54,6 +66,8 @@ struct PlaneKernels {
   void (*correlate[kMostPartners])(PlaneJob<T>&, const Partners&, T* sums);
   // Adds each of `count` vectors up into its total, and clears it.
   void (*flush)(T* sums, int64_t count, double* totals);
+  // By ConvPass, and by the stride within a plane, less one. Null without AVX-512.
+  void (*cubes[3][2])(const CubeJob<T>&) = {};
 };
 
 }  // namespace tapewatch::detail::cpu

@@ -1,8 +1,9 @@
-// Matrix products. The output is cut into blocks by its shape alone and each is summed on one thread, so the result is
+// Matrix products. The work is cut into pieces by the shapes alone and each is summed on one thread, so the result is
 // the same on any number of them.
 #include "cpu/product.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "core/host_cache.h"
 #include "cpu/cpu_backend.h"
@@ -20,7 +21,8 @@ struct BlockSize {
 // Eigen packs both factors for each block, which pays only for large ones. Its tiles are 3 vectors wide.
 constexpr BlockSize kEigenBlock = {516, 192}, kTiledBlock = {96, 256}, kVectorBlock = {252, 256},
                     kIntegerBlock = {48, 64};
-constexpr int64_t kMostForTiles = 128 * 128;  // elements of b
+constexpr int64_t kMostForTiles = 128 * 128;  // elements of b, or of the result
+constexpr int64_t kFewestTermsInAShare = 256;
 
 template <class T, class Run>
 void run_block(const ProductCall& call, int64_t item, Range rows, Range columns, const Run& run) {
@@ -110,6 +112,29 @@ void vector_block(const EigenKernels<T>& eigen, BlockProduct<T> block, const T* 
   }
 }
 
+// A weight's gradient over a large batch has too few results for blocks. Its terms are cut into shares instead.
+template <class T>
+void multiply_in_shares(const ProductCall& call) {
+  constexpr int64_t kMostShares = 16;
+  const int64_t shares = std::min(call.k / kFewestTermsInAShare, kMostShares), results = call.m * call.n;
+  const Scratch<T> partial(shares * results);
+  for (int64_t item = 0; item < call.batch; ++item) {
+    run_block<T>(call, item, {0, call.m}, {0, call.n}, [&](const BlockProduct<T>& whole, const T* bias) {
+      parallel_for(shares, 2 * static_cast<double>(results * call.k) >= kParallelFlops, [&](int64_t share) {
+        const Range terms = share_of(call.k, shares, share);
+        BlockProduct<T> part = whole;
+        part.k = terms.size();
+        part.a.data += terms.begin * whole.a.column_stride;
+        part.b.data += terms.begin * whole.b.row_stride;
+        part.out = share == 0 ? whole.out : &partial[share * results];
+        multiply_in_tiles(part, share == 0 ? bias : nullptr, false);
+      });
+      for (int64_t share = 1; share < shares; ++share)
+        std::transform(whole.out, whole.out + results, &partial[share * results], whole.out, std::plus());
+    });
+  }
+}
+
 template <class T>
 const char* real_product(const ProductCall& call) {
   const EigenKernels<T>& eigen = kernels().eigen->of<T>();
@@ -118,6 +143,10 @@ const char* real_product(const ProductCall& call) {
       vector_block(eigen, block, bias, call.n > 1);
     });
     return "eigen-vector";
+  }
+  if (call.m * call.n <= kMostForTiles && call.k >= 8 * kFewestTermsInAShare && call.batch < 8) {
+    multiply_in_shares<T>(call);
+    return "tiles";
   }
   if (call.k * call.n <= kMostForTiles || call.m <= 4 * kTileRows) {
     for_each_block<T>(call, kTiledBlock,

@@ -26,13 +26,39 @@ void for_each_pixel(const Splats<T>& splats, Range rows, const Visitor& visit) {
   }
 }
 
+template <class T>
+bool outgrows_cache(const Splats<T>& splats) {
+  return splats.points_per_cloud * (3 + splats.channels) * sizeof(T) > 1 << 20;
+}
+
+// What a pixel a little further on will need. A cloud's order is unrelated to the image's, so the processor cannot
+// foresee it. It must be inlined, or g++ drops the call as one without effect.
+template <class T>
+TW_PORTABLE void fetch_ahead(const Splats<T>& splats, int64_t pixel, const void* sums = nullptr,
+                             int64_t sum_bytes = 0) {
+  constexpr int64_t kPixelsAhead = 4;
+  const int64_t coming = std::min(pixel + kPixelsAhead, splats.clouds * splats.height * splats.width - 1);
+  const int32_t* const kept = splats.idx + coming * splats.slots;
+  for (int64_t k = 0; k < splats.slots && kept[k] >= 0; ++k) {
+    __builtin_prefetch(splats.position(kept[k]), 0, 2);
+    __builtin_prefetch(splats.features_of(kept[k]), 0, 2);
+    if (sums == nullptr) continue;
+    __builtin_prefetch(static_cast<const char*>(sums) + kept[k] * sum_bytes, 1, 2);
+    __builtin_prefetch(static_cast<const char*>(sums) + (kept[k] + 1) * sum_bytes - 1, 1, 2);
+  }
+}
+
 // Covers the channels from `first` on in runs of a fixed length, whose sums stay in registers.
 template <int kCount, class T>
 void blend_row(const Splats<T>& given, int64_t row, int64_t first) {
   const Splats<T> splats = given;  // which no store can change
-  for (; splats.channels - first >= kCount; first += kCount)
-    for_each_pixel(splats, {row, row + 1},
-                   [&](int64_t pixel, T x, T y) { splats.template blend<kCount>(pixel, x, y, first); });
+  for (; splats.channels - first >= kCount; first += kCount) {
+    const bool fetches = first == 0 && outgrows_cache(splats);
+    for_each_pixel(splats, {row, row + 1}, [&](int64_t pixel, T x, T y) {
+      if (fetches) fetch_ahead(splats, pixel);
+      splats.template blend<kCount>(pixel, x, y, first);
+    });
+  }
   if constexpr (kCount > 1) blend_row<(kCount > 4 ? kCount / 2 : kCount - 1)>(given, row, first);
 }
 
@@ -57,6 +83,7 @@ void add_band(const Splats<T>& given, Range rows, Total* sums) {
   const int64_t channels = kChannels > 0 ? kChannels : splats.channels;
   const Scratch<T> weights(splats.slots), gradients(splats.slots);
   for_each_pixel(splats, rows, [&](int64_t pixel, T x, T y) {
+    fetch_ahead(splats, pixel, sums, (kBeforeFeatures + channels) * sizeof(Total));
     const int64_t count = splats.template differentiate<kChannels>(pixel, x, y, weights.data(), gradients.data());
     const T* __restrict const from_image = splats.pixel_at(pixel);
     for (int64_t k = 0; k < count; ++k) {

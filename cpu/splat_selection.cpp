@@ -116,7 +116,7 @@ class Selector {
   }
 
   void select(int64_t tile, Listed* entries, int64_t count) const {
-    constexpr int64_t kAhead = 8;
+    constexpr int64_t kAhead = 16;
     const Splats<T> splats = splats_;
     const auto top = static_cast<int>(tile / across_ * kTileHeight),
                left = static_cast<int>(tile % across_ * kTileWidth);
@@ -132,7 +132,7 @@ class Selector {
     uint32_t filled[kTileHeight][kTileWidth] = {};
     int64_t free_slots = (bottom - top) * (right - left) * slots;
     for (int64_t i = 0; i < count && free_slots > 0; ++i) {
-      if (i + kAhead < count) __builtin_prefetch(splats.position(sorted[i + kAhead].point));
+      if (i + kAhead < count) __builtin_prefetch(splats.position(sorted[i + kAhead].point), 0, 2);
       const int32_t point = sorted[i].point;
       const Splat<T> splat = splats.splat(point);
       const PixelBox box = splats.box(point);

@@ -76,6 +76,16 @@ TEST_CASE("depthwise convolutions are exact across bands, and whichever axis the
   for (const ConvGeometry& geometry : geometries) CHECK(check_convolution(geometry) == Names(3, "depthwise"));
 }
 
+TEST_CASE("depthwise filters of 3x3x3 are exact at every edge of a vector") {
+  for (const int64_t stride : {1, 2}) {
+    const ConvOptions options{.stride = {1, stride, stride}, .padding = {1, 1, 1}, .groups = 2};
+    for (const int64_t width : {4, 7, 8, 9, 14, 16, 17, 31, 32, 33, 34, 49})
+      check_convolution({{1 + width % 2, 2, 3 + width % 3, 1 + width % 5, width}, {2, 1, 3, 3, 3}, options});
+    // Its rows are cut into several tasks.
+    check_convolution({{1, 2, 150, 29, 17}, {2, 1, 3, 3, 3}, options});
+  }
+}
+
 TEST_CASE("conv1d and conv2d take the depthwise path, to second order") {
   const auto planar = [](const Tensors& x) { return tw::conv2d(x[0], x[1], x[2], 2, 1, 1, 2); };
   const auto linear = [](const Tensors& x) { return tw::conv1d(x[0][0], x[1].select(2, 0), x[2], 1, 1, 1, 2); };
@@ -114,6 +124,14 @@ TEST_CASE("an infinite voxel spoils only the weights that it meets") {
       const Tensor y = tw::conv3d(x, w);
       CHECK(holds(y[0][-1], {HUGE_VAL, 4, HUGE_VAL, 4}));
       CHECK(holds(grad({y.sum()}, {w})[0][-1], {HUGE_VAL, 4, HUGE_VAL, 4}));
+    }
+    for (const int64_t stride : {1, 2}) {
+      const Tensor x = tw::ones({1, 1, 3, 4, 28}), w = tw::ones({1, 1, 3, 3, 3}, tw::requires_grad());
+      x[0][0][0][3][27] = HUGE_VAL;
+      const Tensor is_met =
+          grad({tw::conv3d(x, w, {}, {1, stride, stride}, 1).sum()}, {w})[0].isfinite().logical_not().view({3, 3, 3});
+      CHECK(is_met.slice(0, 0, 2).slice(1, stride).slice(2, stride).all().item<bool>());
+      CHECK(is_met.sum().item<int64_t>() == (stride == 1 ? 8 : 2));
     }
   });
 }

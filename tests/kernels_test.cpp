@@ -50,7 +50,7 @@ std::string bits_of(const Tensors& tensors) {
 
 TEST_CASE("matrix products are exact on every path") {
   const std::vector<Index> shapes = {{25, 64, 64},   {7, 500, 33},   {100, 140, 200}, {530, 270, 70},
-                                     {300, 2100, 1}, {1, 2100, 300}, {3, 2, 600}};
+                                     {300, 2100, 1}, {1, 2100, 300}, {3, 2, 600},     {9, 2111, 70}};
   for (const Index& shape : shapes) {
     INFO("m, k, n = " << tw::IntArrayRef(shape));
     const Tensor a = whole_numbers({shape[0], shape[1]}), b = whole_numbers({shape[2], shape[1]}),

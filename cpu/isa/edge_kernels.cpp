@@ -23,12 +23,13 @@ TW_PORTABLE Vec<T> without_losers(Vec<T> terms, const EdgeJob<T>& job, int64_t i
   return where((message == (job.rows_are_targets ? at_row : at_neighbour)) | (message != message), terms, Vec<T>(0));
 }
 
+// Into the second-level cache, which can wait for more lines at once than the first.
 // The last line is asked for apart, since the values need not begin at a line.
 template <class T>
 TW_PORTABLE void fetch_ahead(const EdgeJob<T>& job, const T* values, int64_t i, int64_t count) {
   const T* coming = values + job.neighbours[i + kEdgesAhead] * job.channels;
-  for (int64_t c = 0; c < count; c += kLineBytes / sizeof(T)) __builtin_prefetch(coming + c);
-  __builtin_prefetch(coming + count - 1);
+  for (int64_t c = 0; c < count; c += kLineBytes / sizeof(T)) __builtin_prefetch(coming + c, 0, 2);
+  __builtin_prefetch(coming + count - 1, 0, 2);
 }
 
 template <class T, class Visitor>
@@ -51,7 +52,7 @@ TW_PORTABLE void fold_row(const EdgeJob<T>& job, int64_t row, int64_t begin, int
     if (i < job.fetch_end) {
       fetch_ahead(job, job.arrays.at_neighbours + channel, i, (kVectors - 1) * kLanes + lanes(kVectors - 1));
       if (kFold == Fold::SumOfWinners) fetch_ahead(job, job.winners.at_neighbours + channel, i, kVectors * kLanes);
-      if (job.arrays.weights != nullptr) __builtin_prefetch(job.arrays.weights + job.edges[i + kEdgesAhead]);
+      if (job.arrays.weights != nullptr) __builtin_prefetch(job.arrays.weights + job.edges[i + kEdgesAhead], 0, 2);
     }
     const int64_t other = job.neighbours[i] * job.channels + channel;
     const Vec<T> weight = weight_at(job.arrays.weights, job, i);
@@ -74,13 +75,12 @@ template <class T, Fold kFold>
 void fold(const EdgeJob<T>& given) {
   constexpr int kLanes = Vec<T>::kLanes;
   const EdgeJob<T> job = given;  // which no store can change
-  for_each_row(
-      job, [&](int64_t row, int64_t begin, int64_t end) __attribute__((always_inline)) {
-        in_runs<kFold == Fold::Sum ? 8 : 4>(
-            0, (job.channels + kLanes - 1) / kLanes, [&]<int kVectors>(int64_t first) __attribute__((always_inline)) {
-              fold_row<T, kFold, kVectors>(job, row, begin, end, first * kLanes);
-            });
-      });
+  for_each_row(job, [&](int64_t row, int64_t begin, int64_t end) TW_INLINED {
+    in_runs<kFold == Fold::Sum ? 8 : 4>(0, (job.channels + kLanes - 1) / kLanes,
+                                        [&]<int kVectors>(int64_t first) TW_INLINED {
+                                          fold_row<T, kFold, kVectors>(job, row, begin, end, first * kLanes);
+                                        });
+  });
 }
 
 template <class T, bool kOnlyWinners>

@@ -1,4 +1,5 @@
 // See cpu/plane_kernels.h.
+#include "cpu/isa/cube_kernels.h"
 #include "cpu/isa/tables.h"
 #include "cpu/isa/tile.h"
 
@@ -23,10 +24,26 @@ TW_PORTABLE void store_up_to(Vec<T> values, T* to, int64_t count) {
   if (count > 0) values.store(to, count < Vec<T>::kLanes ? count : Vec<T>::kLanes);
 }
 
-template <int kFirst, class T, size_t... kLane>
-TW_PORTABLE Vec<T> every_second(Vec<T> a, Vec<T> b, std::index_sequence<kLane...> /*unused*/) {
-  return Vec<T>(__builtin_shufflevector(a.raw, b.raw, (kFirst + 2 * kLane)...));
-}
+// Works on a copy, which stays in registers.
+class Fetcher {
+ public:
+  TW_PORTABLE explicit Fetcher(Upcoming& upcoming) : given_(upcoming), own_(upcoming) {}
+  TW_PORTABLE ~Fetcher() {
+    TW_UNROLLED (i, 2) given_.next[i] = own_.next[i];
+  }
+
+  template <int kBeats>
+  TW_PORTABLE void advance() {
+    TW_UNROLLED (i, 2 * kBeats) {
+      __builtin_prefetch(reinterpret_cast<const void*>(own_.next[i % 2]), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+      own_.next[i % 2] += own_.bytes_per_beat[i % 2];
+    }
+  }
+
+ private:
+  Upcoming& given_;
+  Upcoming own_;
+};
 
 // Calls `visit` with each row's offsets in the array and in the buffer.
 template <class Visitor>
@@ -40,16 +57,17 @@ TW_PORTABLE void for_each_row(const PlaneLayout& layout, const Visitor& visit) {
 
 // Calls `move(in_array, in_buffer, count)` for runs of `kWidth` elements of the array, and a shorter last one.
 template <int kWidth, int kPhases, class Move>
-TW_PORTABLE void for_each_run(const PlaneLayout& layout, const Move& move) {
+TW_PORTABLE void for_each_run(const PlaneLayout& layout, Upcoming& upcoming, const Move& move) {
+  Fetcher fetcher(upcoming);
   const int64_t whole = (layout.columns - 1) / kWidth * kWidth, rest = layout.columns - whole;
-  for_each_row(
-      layout, [&](int64_t row, int64_t place) __attribute__((always_inline)) {
-        for (int64_t column = 0; column < whole; column += kWidth) {
-          move(row + column, place + column / kPhases, kWidth);
-          asm("");  // or the loop becomes a call of memcpy
-        }
-        move(row + whole, place + whole / kPhases, rest);
-      });
+  for_each_row(layout, [&](int64_t row, int64_t place) TW_INLINED {
+    for (int64_t column = 0; column < whole; column += kWidth) {
+      move(row + column, place + column / kPhases, kWidth);
+      fetcher.advance<1>();
+    }
+    fetcher.advance<1>();
+    move(row + whole, place + whole / kPhases, rest);
+  });
 }
 
 template <class Move>
@@ -63,16 +81,17 @@ TW_PORTABLE void for_each_element(const PlaneLayout& layout, const Move& move) {
 }
 
 template <class T>
-void pack(const T* array, const PlaneLayout& given, T* buffer) {
+void pack(const T* array, const PlaneLayout& given, T* buffer, Upcoming& upcoming) {
   constexpr int kLanes = Vec<T>::kLanes;
   const PlaneLayout layout = given;  // which no store can change
   if (layout.column_phases > 2)
     return for_each_element(layout, [&](int64_t from, int64_t to) { buffer[to] = array[from]; });
   if (layout.column_phases == 1) {
-    return for_each_run<kLanes, 1>(
-        layout, [&](int64_t from, int64_t to, int64_t count) { Vec<T>::load(array + from, count).store(buffer + to); });
+    return for_each_run<kLanes, 1>(layout, upcoming, [&](int64_t from, int64_t to, int64_t count) {
+      Vec<T>::load(array + from, count).store(buffer + to);
+    });
   }
-  for_each_run<2 * kLanes, 2>(layout, [&](int64_t from, int64_t to, int64_t count) {
+  for_each_run<2 * kLanes, 2>(layout, upcoming, [&](int64_t from, int64_t to, int64_t count) {
     const Vec<T> low = load_up_to(array + from, count), high = load_up_to(array + from + kLanes, count - kLanes);
     every_second<0>(low, high, std::make_index_sequence<kLanes>()).store(buffer + to);
     every_second<1>(low, high, std::make_index_sequence<kLanes>()).store(buffer + to + layout.phase_elements);
@@ -80,36 +99,28 @@ void pack(const T* array, const PlaneLayout& given, T* buffer) {
 }
 
 template <class T>
-void unpack(const T* buffer, const PlaneLayout& given, T* array) {
+void unpack(const T* buffer, const PlaneLayout& given, T* array, Upcoming& upcoming) {
   constexpr int kLanes = Vec<T>::kLanes;
   const PlaneLayout layout = given;
   if (layout.column_phases > 2)
     return for_each_element(layout, [&](int64_t to, int64_t from) { array[to] = buffer[from]; });
   if (layout.column_phases == 1) {
-    return for_each_run<kLanes, 1>(
-        layout, [&](int64_t to, int64_t from, int64_t count) { Vec<T>::load(buffer + from).store(array + to, count); });
+    return for_each_run<kLanes, 1>(layout, upcoming, [&](int64_t to, int64_t from, int64_t count) {
+      Vec<T>::load(buffer + from).store(array + to, count);
+    });
   }
-  for_each_run<2 * kLanes, 2>(layout, [&](int64_t to, int64_t from, int64_t count) {
+  for_each_run<2 * kLanes, 2>(layout, upcoming, [&](int64_t to, int64_t from, int64_t count) {
     const Vec<T> even = Vec<T>::load(buffer + from), odd = Vec<T>::load(buffer + from + layout.phase_elements);
     store_up_to(interleave<0>(even, odd, std::make_index_sequence<kLanes>()), array + to, count);
     store_up_to(interleave<1>(even, odd, std::make_index_sequence<kLanes>()), array + to + kLanes, count - kLanes);
   });
 }
 
-TW_PORTABLE void fetch(Upcoming (&streams)[2], int64_t vectors) {
-  for (Upcoming& stream : streams) {
-    const char* next = stream.next;
-    for (int64_t left = vectors * stream.lines; left > 0 && next < stream.end; --left, next += kLineBytes)
-      __builtin_prefetch(next, 0, 2);
-    stream.next = next;
-  }
-}
-
 template <class T, int kCount>
 void spread(PlaneJob<T>& job, const Partners& partners, const T* filter, unsigned fresh, T start) {
   constexpr int kLanes = Vec<T>::kLanes;
   in_runs<tile_length(kCount, 8)>(0, job.vectors, [&]<int kVectors>(int64_t first) {
-    fetch(job.upcoming, kVectors);
+    Fetcher fetcher(job.upcoming);
     T* planes[kCount];
     const T* slices[kCount];
     Tile<T, kVectors, kCount> tile;
@@ -124,6 +135,7 @@ void spread(PlaneJob<T>& job, const Partners& partners, const T* filter, unsigne
     }
     const T* const held = job.held + first * kLanes;
     for (const PlaneTap *tap = job.taps, *end = tap + job.tap_count; tap != end; ++tap) {
+      fetcher.advance<2>();
       const T* shifted = held + tap->offset;
       tile.add_product([&](int v) { return Vec<T>::load(shifted + v * kLanes); },
                        [&](int i) { return Vec<T>(slices[i][tap->weight]); });
@@ -134,8 +146,9 @@ void spread(PlaneJob<T>& job, const Partners& partners, const T* filter, unsigne
 
 template <class T, int kCount>
 void correlate(PlaneJob<T>& job, const Partners& partners, T* sums) {
-  constexpr int kLanes = Vec<T>::kLanes, kBetweenFetches = 8;
+  constexpr int kLanes = Vec<T>::kLanes;
   in_runs<tile_length(kCount, 9)>(0, job.tap_count, [&]<int kTaps>(int64_t first) {
+    Fetcher fetcher(job.upcoming);
     const PlaneTap* const taps = job.taps + first;
     const T *planes[kCount], *shifted[kTaps];
     TW_UNROLLED (i, kCount) planes[i] = job.ring + partners.places[i];
@@ -143,7 +156,7 @@ void correlate(PlaneJob<T>& job, const Partners& partners, T* sums) {
     Tile<T, kTaps, kCount> tile;
     tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
     for (int64_t place = 0, end = job.vectors * kLanes; place < end; place += kLanes) {
-      if (place % (kBetweenFetches * kLanes) == 0) fetch(job.upcoming, kBetweenFetches);
+      fetcher.advance<2>();
       tile.add_product([&](int t) { return Vec<T>::load(shifted[t] + place); },
                        [&](int i) { return Vec<T>::load(planes[i] + place); });
     }
@@ -165,7 +178,18 @@ void flush(T* sums, int64_t count, double* totals) {
 
 template <class T, int... kCounts>
 constexpr PlaneKernels<T> kernels_with(std::integer_sequence<int, kCounts...> /*unused*/) {
-  return {kPartners, pack<T>, unpack<T>, {spread<T, kCounts + 1>...}, {correlate<T, kCounts + 1>...}, flush<T>};
+  return {kPartners,
+          pack<T>,
+          unpack<T>,
+          {spread<T, kCounts + 1>...},
+          {correlate<T, kCounts + 1>...},
+          flush<T>,
+#ifdef __AVX512F__
+          {{cube_forward<T, 1>, cube_forward<T, 2>},
+           {cube_input_gradient<T, 1>, cube_input_gradient<T, 2>},
+           {cube_weight_gradient<T, 1>, cube_weight_gradient<T, 2>}}
+#endif
+  };
 }
 
 constexpr auto kAllCounts = std::make_integer_sequence<int, kPartners>();

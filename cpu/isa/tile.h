@@ -10,9 +10,11 @@
 #ifdef __SANITIZE_ADDRESS__
 #define TW_UNROLLED(index, count) for (int index = 0; index < (count); ++index)
 #else
-#define TW_UNROLLED(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); ++index)
+#define TW_UNROLLED(index, count) _Pragma("GCC unroll 32") for (int index = 0; index < (count); ++index)
 #endif
 // NOLINTEND(bugprone-macro-parentheses)
+// The same holds for a lambda that touches one.
+#define TW_INLINED __attribute__((always_inline))
 
 namespace tapewatch::detail::cpu::TW_ISA {
 
@@ -60,6 +62,11 @@ template <int kHalf, class T, size_t... kLane>
 TW_PORTABLE Vec<T> interleave(Vec<T> a, Vec<T> b, std::index_sequence<kLane...> /*unused*/) {
   constexpr size_t kLanes = sizeof...(kLane);
   return Vec<T>(__builtin_shufflevector(a.raw, b.raw, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...));
+}
+
+template <int kFirst, class T, size_t... kLane>
+TW_PORTABLE Vec<T> every_second(Vec<T> a, Vec<T> b, std::index_sequence<kLane...> /*unused*/) {
+  return Vec<T>(__builtin_shufflevector(a.raw, b.raw, (kFirst + 2 * kLane)...));
 }
 
 template <class T>

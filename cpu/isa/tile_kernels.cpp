@@ -93,12 +93,11 @@ void correlation_strip(const CorrelationStrip<T>& strip, LinesAhead& ahead) {
     Tile<T, kRows, kVectors> tile;
     tile.for_each([&](int r, int, Vec<T>& sum) { sum = strip.bias[r]; });
     const T* const in = strip.in + vector * kLanes;
-    fetching_ahead(
-        strip.taps, ahead, [&](int64_t tap) __attribute__((always_inline)) {
-          const T* shifted = in + strip.offsets[tap];
-          tile.add_product([&](int r) { return Vec<T>(strip.weights[tap * kTileRows + r]); },
-                           [&](int v) { return Vec<T>::load(shifted + v * kLanes); });
-        });
+    fetching_ahead(strip.taps, ahead, [&](int64_t tap) TW_INLINED {
+      const T* shifted = in + strip.offsets[tap];
+      tile.add_product([&](int r) { return Vec<T>(strip.weights[tap * kTileRows + r]); },
+                       [&](int v) { return Vec<T>::load(shifted + v * kLanes); });
+    });
     tile.for_each(
         [&](int r, int v, Vec<T>& sum) { sum.store(strip.out + r * strip.out_stride + (vector + v) * kLanes); });
   });
@@ -112,11 +111,10 @@ void tap_sums(const TapSums<T>& job, LinesAhead& ahead) {
     TW_UNROLLED (t, kTaps) shifted[t] = job.in + job.offsets[first + t];
     Tile<T, kRows, kTaps> tile;
     tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
-    fetching_ahead(
-        job.positions / kLanes, ahead, [&](int64_t vector) __attribute__((always_inline)) {
-          tile.add_product([&](int r) { return Vec<T>::load(job.rows + r * job.row_stride + vector * kLanes); },
-                           [&](int t) { return Vec<T>::load(shifted[t] + vector * kLanes); });
-        });
+    fetching_ahead(job.positions / kLanes, ahead, [&](int64_t vector) TW_INLINED {
+      tile.add_product([&](int r) { return Vec<T>::load(job.rows + r * job.row_stride + vector * kLanes); },
+                       [&](int t) { return Vec<T>::load(shifted[t] + vector * kLanes); });
+    });
     tile.for_each([&](int r, int t, Vec<T>& sum) {
       T* total = job.sums + ((first + t) * kTileRows + r) * kLanes;
       (Vec<T>::load(total) + sum).store(total);

@@ -43,5 +43,7 @@ TEST_CASE("aggregation is the CPU's, with and without vector loads", "[kernels]"
 TEST_CASE("rendering is the CPU's", "[kernels]") {
   tw::manual_seed(0);
   check_against_cpu({tw::rand({2, 90, 3}) * 2 - 1, tw::randn({2, 90, 5}), tw::rand({2, 90}) / 2 + 0.2},
-                    [](const Tensors& x) { return tw::render_points(x[0], x[1], {11, 18, 1, 4, x[2]}); });
+                    [](const Tensors& x) {
+                      return tw::render_points(x[0], x[1], {11, 18, 1, 4, x[2]});
+                    });
 }
