@@ -67,7 +67,9 @@ bool has_depthwise_kernel(const ConvShape& shape);
 template <class T>
 void convolve_depthwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
 
-// The same for filters of 3x3x3. False if it has no kernel that suits the shapes.
+// The same for small planes, and for filters of 3x3x3. Each is false if it does not suit the shapes.
+template <class T>
+bool convolve_in_lanes(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
 template <class T>
 bool convolve_cubes(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
 

@@ -1,4 +1,4 @@
-// The three passes of a depthwise convolution. See Note [Depthwise convolution].
+// The three passes of a depthwise convolution of any geometry. See Note [Depthwise convolution].
 #include <utility>
 
 #include "cpu/depthwise_plan.h"
@@ -26,7 +26,7 @@ struct Arranged : ConvArrays<T> {
     }
     // Loads are shared along the first axis, which pays for planes that are scattered only with many taps.
     const int64_t across = is_unused(axes[0]) ? batch : axes[0].out;
-    if (axes[1].kernel / axes[1].stride <= std::max<int64_t>(axes[0].kernel, 3) ||
+    if (axes[1].kernel / axes[1].stride <= std::max<int64_t>(axes[0].kernel, 7) ||
         across * axes[2].out < kFewestInAPlane)
       return;
     if (is_unused(axes[0])) {
@@ -87,7 +87,7 @@ class Slider {
 
   // Sums over `sources` held channels, each with its filter.
   void spread(const Column<T>& column, const Column<T>& next, const T* filters, int64_t sources, T start) {
-    PlaneJob<T> job = enter(column, false);
+    PlaneJob<T> job = enter(column, std::ranges::any_of(plan_.taps, [](const auto& taps) { return taps.empty(); }));
     const PlaneLayout& layout = column.band->ring.layout;
     for (const DepthwisePlan::Step& step : plan_.steps) {
       aim_past(job, step, column, next);
@@ -100,7 +100,7 @@ class Slider {
         for (const pool::Vector<PlaneTap>& taps : plan_.taps) {
           job.taps = taps.data();
           job.tap_count = std::ssize(taps);
-          for (const Partners& partners : part_of(plan_.partners, step.partners))
+          for (const Partners& partners : part_of(plan_.partners, taps.empty() ? Range{} : step.partners))
             pass_.planes.spread[partners.count - 1](job, partners, filter, source == 0 ? partners.fresh : 0, start);
           job.ring += layout.phase_elements;
         }
@@ -137,11 +137,11 @@ class Slider {
   }
 
  private:
-  // The padding stays zero for as long as the band stays the same.
-  PlaneJob<T> enter(const Column<T>& column, bool reads_ring) {
+  // The padding, and a phase that no tap meets, stay zero for as long as the band stays the same.
+  PlaneJob<T> enter(const Column<T>& column, bool clears_ring) {
     if (std::exchange(band_, column.band) != column.band) {
       std::fill_n(held_.data(), plan_.held_elements, T{0});
-      if (reads_ring) std::fill_n(ring_.data(), plan_.ring_elements, T{0});
+      if (clears_ring) std::fill_n(ring_.data(), plan_.ring_elements, T{0});
     }
     return {held_.data(), plan_.taps[0].data(), std::ssize(plan_.taps[0]), band_->vectors, ring_.data(), {}};
   }
@@ -253,7 +253,7 @@ bool has_depthwise_kernel(const ConvShape& shape) {
 
 template <class T>
 void convolve_depthwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias) {
-  if (convolve_cubes(arrays, pass, bias)) return;
+  if (convolve_cubes(arrays, pass, bias) || convolve_in_lanes(arrays, pass, bias)) return;
   pass == ConvPass::WeightGradient ? correlate_all(arrays) : spread_all(arrays, bias, pass == ConvPass::InputGradient);
 }
 

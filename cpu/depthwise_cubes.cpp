@@ -16,7 +16,7 @@ bool suits(const ConvShape& shape, int64_t lanes) {
   const int64_t across = ceil_div(width.out, lanes);
   return std::ranges::all_of(shape.axes, is_usual) && depth.stride == 1 && height.stride == width.stride &&
          width.stride <= 2 && shape.out_channels == shape.in_channels && depth.in >= 3 && height.in > 0 &&
-         depth.in * across <= 4 * kStepsInAJob && 3 * width.out >= across * lanes;
+         depth.in * across <= 4 * kStepsInAJob && 5 * width.out >= 2 * across * lanes;
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-constexpr int64_t kBufferBytes = 40 << 10;
+constexpr int64_t kBufferBytes = 64 << 10;
 constexpr int64_t kFewestPositions = 256, kMostColumns = 256;
 
 // One axis of a plane. Position q of the ring's side meets position q + shift(tap) of the held side, where a position
@@ -109,7 +109,7 @@ void pace_fetches(DepthwisePlan::Band& band, int64_t taps, int64_t element_bytes
   const int64_t sums_in_a_tile = lanes * element_bytes == 64 ? 24 : 12;
   int64_t beats = 2 * ceil_div(band.vectors * taps, sums_in_a_tile);
   for (const PlaneLayout& layout : {band.held.layout, band.ring.layout})
-    beats += layout.rows * ceil_div(layout.columns, lanes * layout.column_phases);
+    beats += layout.rows * ceil_div(layout.columns, lanes);
   for (DepthwisePlan::Rectangle* rectangle : {&band.held, &band.ring}) {
     const PlaneLayout& layout = rectangle->layout;
     const int64_t extent = layout.rows == 1                          ? layout.columns

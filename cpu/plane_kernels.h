@@ -26,8 +26,9 @@ struct Partners {
   int64_t places[kMostPartners], weights[kMostPartners];
 };
 
-// Two runs of memory that the kernels fetch while they work. A beat is a run that is packed or unpacked, and a step of
-// a tile counts as two. The fetches are spread evenly over the beats, since in bursts they would stall the arithmetic.
+// Two runs of memory that the kernels fetch while they work. A beat is a vector that is packed or unpacked, and a step
+// of a tile counts as two. The fetches are spread evenly over the beats, since in bursts they would stall the
+// arithmetic.
 struct Upcoming {
   uintptr_t next[2], bytes_per_beat[2];
 };
@@ -53,6 +54,23 @@ struct CubeJob {
   double* totals;  // the filter's gradient
 };
 
+// Places of the result that meet the same taps, in buffers with a vector for each place. See cpu/depthwise_lanes.cpp.
+struct LanePlace {
+  int32_t read, result;
+};
+struct LaneGroup {
+  const LanePlace* places;
+  const PlaneTap* taps;
+  int64_t place_count, tap_count;
+};
+template <class T>
+struct LaneJob {
+  const LaneGroup *groups, *end;
+  const T *read, *bias;
+  T *result, *filter;
+  Upcoming upcoming;  // a beat is a place here
+};
+
 template <class T>
 struct PlaneKernels {
   int most_partners;
@@ -66,6 +84,10 @@ struct PlaneKernels {
   void (*correlate[kMostPartners])(PlaneJob<T>&, const Partners&, T* sums);
   // Adds each of `count` vectors up into its total, and clears it.
   void (*flush)(T* sums, int64_t count, double* totals);
+  // result[place] = bias + the sum of filter[tap] * read[place + tap]
+  void (*gather_lanes)(LaneJob<T>&);
+  // filter[tap] += result[place] * read[place + tap]
+  void (*correlate_lanes)(LaneJob<T>&);
   // By ConvPass, and by the stride within a plane, less one. Null without AVX-512.
   void (*cubes[3][2])(const CubeJob<T>&) = {};
 };

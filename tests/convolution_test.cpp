@@ -64,16 +64,27 @@ TEST_CASE("depthwise convolutions of random shapes are exact") {
 
 TEST_CASE("depthwise convolutions are exact across bands, and whichever axis they slide along") {
   const std::vector<ConvGeometry> geometries = {
-      {{1, 2, 4, 50, 60}, {2, 1, 3, 3, 1}, {.padding = {1, 1, 0}, .groups = 2}},
+      {{1, 2, 4, 80, 60}, {2, 1, 3, 3, 1}, {.padding = {1, 1, 0}, .groups = 2}},
       {{1, 2, 1, 5, 2500}, {2, 1, 1, 2, 3}, {.stride = {1, 1, 2}, .padding = {0, 1, 1}, .groups = 2}},
-      {{5, 2, 1, 9, 8}, {4, 1, 1, 7, 7}, {.padding = {0, 3, 3}, .groups = 2}},
-      {{1, 2, 6, 9, 8}, {2, 1, 1, 7, 7}, {.padding = {0, 3, 3}, .groups = 2}},
+      {{5, 2, 1, 9, 10}, {4, 1, 1, 8, 7}, {.padding = {0, 3, 3}, .groups = 2}},
+      {{1, 2, 6, 9, 8}, {2, 1, 1, 9, 7}, {.padding = {0, 3, 3}, .groups = 2}},
       {{2, 3, 1, 1, 700}, {3, 1, 1, 1, 9}, {.padding = {0, 0, 4}, .dilation = {1, 1, 5}, .groups = 3}},
       {{2, 3, 1, 40, 1}, {3, 1, 1, 5, 1}, {.groups = 3}},
       {{1, 2, 20, 3, 3}, {2, 1, 17, 1, 1}, {.padding = {8, 0, 0}, .groups = 2}},
       {{1, 1, 600, 2, 3}, {1, 1, 2, 2, 2}},
       {{1, 2, 2, 2, 2}, {2, 1, 1, 1, 1}, {.stride = {3, 1, 3}, .padding = {1, 5, 1}, .groups = 2}}};
   for (const ConvGeometry& geometry : geometries) CHECK(check_convolution(geometry) == Names(3, "depthwise"));
+}
+
+TEST_CASE("depthwise convolutions of many small volumes are exact") {
+  std::mt19937 random(4);
+  for (int round = 0; round < 60; ++round) {
+    ConvGeometry geometry = draw_depthwise(random, round % 2 == 0);
+    // Enough to fill the lanes twice, and not always evenly.
+    geometry.options.groups = geometry.input[1] = geometry.filter[0] = round % 3 == 0 ? 3 : 16 + round % 5;
+    geometry.input[0] = round % 3 == 0 ? 11 : 2;
+    if (geometry.input[2] * geometry.input[3] * geometry.input[4] < 150) check_convolution(geometry);
+  }
 }
 
 TEST_CASE("depthwise filters of 3x3x3 are exact at every edge of a vector") {

@@ -35,12 +35,23 @@ class Fetcher {
   template <int kBeats>
   TW_PORTABLE void advance() {
     TW_UNROLLED (i, 2 * kBeats) {
-      __builtin_prefetch(reinterpret_cast<const void*>(own_.next[i % 2]), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+      fetch(own_.next[i % 2]);
       own_.next[i % 2] += own_.bytes_per_beat[i % 2];
+    }
+  }
+  // For a beat that may be longer than a line.
+  TW_PORTABLE void advance_lines() {
+    TW_UNROLLED (i, 2) {
+      for (uintptr_t byte = 0; byte < own_.bytes_per_beat[i]; byte += kLineBytes) fetch(own_.next[i] + byte);
+      own_.next[i] += own_.bytes_per_beat[i];
     }
   }
 
  private:
+  TW_PORTABLE static void fetch(uintptr_t address) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  }
+
   Upcoming& given_;
   Upcoming own_;
 };
@@ -63,9 +74,9 @@ TW_PORTABLE void for_each_run(const PlaneLayout& layout, Upcoming& upcoming, con
   for_each_row(layout, [&](int64_t row, int64_t place) TW_INLINED {
     for (int64_t column = 0; column < whole; column += kWidth) {
       move(row + column, place + column / kPhases, kWidth);
-      fetcher.advance<1>();
+      fetcher.advance<kPhases>();
     }
-    fetcher.advance<1>();
+    fetcher.advance<kPhases>();
     move(row + whole, place + whole / kPhases, rest);
   });
 }
@@ -117,20 +128,23 @@ void unpack(const T* buffer, const PlaneLayout& given, T* array, Upcoming& upcom
 }
 
 template <class T, int kCount>
-void spread(PlaneJob<T>& job, const Partners& partners, const T* filter, unsigned fresh, T start) {
+void spread(PlaneJob<T>& given, const Partners& partners, const T* filter, unsigned fresh, T start) {
   constexpr int kLanes = Vec<T>::kLanes;
-  in_runs<tile_length(kCount, 8)>(0, job.vectors, [&]<int kVectors>(int64_t first) {
-    Fetcher fetcher(job.upcoming);
-    T* planes[kCount];
-    const T* slices[kCount];
+  const PlaneJob<T> job = given;
+  Fetcher fetcher(given.upcoming);
+  T* planes[kCount];
+  const T* slices[kCount];
+  TW_UNROLLED (i, kCount) {
+    planes[i] = job.ring + partners.places[i];
+    slices[i] = filter + partners.weights[i];
+  }
+  in_runs<tile_length(kCount, 8)>(0, job.vectors, [&]<int kVectors>(int64_t first) TW_INLINED {
     Tile<T, kVectors, kCount> tile;
     TW_UNROLLED (i, kCount) {
-      planes[i] = job.ring + partners.places[i] + first * kLanes;
-      slices[i] = filter + partners.weights[i];
       if ((fresh >> i & 1) != 0) {
         TW_UNROLLED (v, kVectors) tile.sums[v][i] = start;
       } else {
-        TW_UNROLLED (v, kVectors) tile.sums[v][i] = Vec<T>::load(planes[i] + v * kLanes);
+        TW_UNROLLED (v, kVectors) tile.sums[v][i] = Vec<T>::load(planes[i] + (first + v) * kLanes);
       }
     }
     const T* const held = job.held + first * kLanes;
@@ -140,7 +154,7 @@ void spread(PlaneJob<T>& job, const Partners& partners, const T* filter, unsigne
       tile.add_product([&](int v) { return Vec<T>::load(shifted + v * kLanes); },
                        [&](int i) { return Vec<T>(slices[i][tap->weight]); });
     }
-    tile.for_each([&](int v, int i, Vec<T>& sum) { sum.store(planes[i] + v * kLanes); });
+    tile.for_each([&](int v, int i, Vec<T>& sum) { sum.store(planes[i] + (first + v) * kLanes); });
   });
 }
 
@@ -176,6 +190,53 @@ void flush(T* sums, int64_t count, double* totals) {
   }
 }
 
+template <class T>
+void gather_lanes(LaneJob<T>& given) {
+  const LaneJob<T> job = given;
+  Fetcher fetcher(given.upcoming);
+  for (const LaneGroup* group = job.groups; group != job.end; ++group) {
+    in_runs<8>(0, group->place_count, [&]<int kPlaces>(int64_t first) TW_INLINED {
+      const LanePlace* const places = group->places + first;
+      const T* read[kPlaces];
+      Vec<T> sums[kPlaces];
+      TW_UNROLLED (i, kPlaces) {
+        fetcher.advance_lines();
+        read[i] = job.read + places[i].read;
+        sums[i] = Vec<T>::load(job.bias);
+      }
+      for (const PlaneTap *tap = group->taps, *end = tap + group->tap_count; tap != end; ++tap) {
+        const Vec<T> weight = Vec<T>::load(job.filter + tap->weight);
+        TW_UNROLLED (i, kPlaces) sums[i] = sums[i] + weight * Vec<T>::load(read[i] + tap->offset);
+      }
+      TW_UNROLLED (i, kPlaces) sums[i].store(job.result + places[i].result);
+    });
+  }
+}
+
+template <class T>
+void correlate_lanes(LaneJob<T>& given) {
+  const LaneJob<T> job = given;
+  Fetcher fetcher(given.upcoming);
+  for (const LaneGroup* group = job.groups; group != job.end; ++group) {
+    in_runs<9>(0, group->tap_count, [&]<int kTaps>(int64_t first) TW_INLINED {
+      const PlaneTap* const taps = group->taps + first;
+      int64_t offsets[kTaps];
+      Vec<T> sums[kTaps];
+      TW_UNROLLED (t, kTaps) {
+        offsets[t] = taps[t].offset;
+        sums[t] = 0;
+      }
+      for (const LanePlace *place = group->places, *end = place + group->place_count; place != end; ++place) {
+        if (first == 0) fetcher.advance_lines();
+        const Vec<T> gradient = Vec<T>::load(job.result + place->result);
+        const T* const read = job.read + place->read;
+        TW_UNROLLED (t, kTaps) sums[t] = sums[t] + gradient * Vec<T>::load(read + offsets[t]);
+      }
+      TW_UNROLLED (t, kTaps) (Vec<T>::load(job.filter + taps[t].weight) + sums[t]).store(job.filter + taps[t].weight);
+    });
+  }
+}
+
 template <class T, int... kCounts>
 constexpr PlaneKernels<T> kernels_with(std::integer_sequence<int, kCounts...> /*unused*/) {
   return {kPartners,
@@ -184,6 +245,8 @@ constexpr PlaneKernels<T> kernels_with(std::integer_sequence<int, kCounts...> /*
           {spread<T, kCounts + 1>...},
           {correlate<T, kCounts + 1>...},
           flush<T>,
+          gather_lanes<T>,
+          correlate_lanes<T>,
 #ifdef __AVX512F__
           {{cube_forward<T, 1>, cube_forward<T, 2>},
            {cube_input_gradient<T, 1>, cube_input_gradient<T, 2>},
