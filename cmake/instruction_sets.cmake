@@ -26,6 +26,10 @@ function(tapewatch_instruction_set name)
   endif()
   tapewatch_kernels(tapewatch_${name}_formulas ${name} FLAGS ${ARGN} ${settings}
                     SOURCES cpu/isa/eigen_kernels.cpp cpu/isa/factor_kernels.cpp cpu/isa/map_kernels.cpp)
+  # For the same reason, clang-tidy reads them once.
+  if(NOT name STREQUAL "baseline")
+    set_target_properties(tapewatch_${name}_formulas PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endif()
   set(TAPEWATCH_INSTRUCTION_SETS ${TAPEWATCH_INSTRUCTION_SETS} ${name} PARENT_SCOPE)
 endfunction()
 

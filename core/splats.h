@@ -167,12 +167,15 @@ struct Splats : SplatCall {
     return total > static_cast<T>(kLeastTotalWeight) ? total : static_cast<T>(kLeastTotalWeight);
   }
 
-  // It is widened by more than rounding can make up. An overflow gives NaN, and with it the whole side.
+  // It is widened by more than rounding can make up. A radius that overflows gives NaN, and with it the whole side.
   TW_PORTABLE void span(T place, T reach, int size, int& first, int& end) const {
     constexpr T kRounding = sizeof(T) == 4 ? 0x1p-20 : 0x1p-49;
     const T scale = static_cast<T>(height < width ? height : width) / 2, side = static_cast<T>(size);
+    const T distance = place < 0 ? -place : place;
+    first = end = 0;
+    if (distance * (1 - kRounding) > reach + side / scale) return;  // before it can overflow
     const T after_centre = (side + 1) / 2 - scale * place;
-    const T half = scale * reach + kRounding * (side + scale * ((place < 0 ? -place : place) + reach));
+    const T half = scale * reach + kRounding * (side + scale * (distance + reach));
     const T low = after_centre - half, high = after_centre + half;
     const T from = low > 0 ? low : 0, to = high < side ? high : side;
     first = static_cast<int>(from < side ? from : side);

@@ -49,7 +49,7 @@ bool visit_depthwise(const ConvCall& call, const Visitor& visit) {
 struct Planes {
   Planes(const ConvShape& shape, bool of_y) {
     const auto extent = [&](int axis) { return of_y ? shape.axes[axis].out : shape.axes[axis].in; };
-    const bool is_flat = shape.axes[0].kernel == 1 && shape.axes[0].out == 1 && shape.axes[0].in == 1;
+    const bool is_flat = shape.axes[0].kernel == 1 && shape.axes[0].in == 1 && shape.axes[0].padding == 0;
     channels = of_y ? shape.out_channels : shape.in_channels;
     samples = is_flat ? 1 : shape.batch;
     count = is_flat ? shape.batch : extent(0);

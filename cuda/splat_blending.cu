@@ -38,10 +38,10 @@ struct Blend : Pixels<T> {
   Divisor channels;
 };
 
-// Both are [pixels, slots].
 template <class T>
 struct Owed {
-  T *weights, *gradients;
+  T *weights, *gradients;  // [pixels, slots]
+  int* is_kept;            // for each point, so that a hidden one costs nothing
 };
 
 template <class T>
@@ -53,7 +53,8 @@ struct Differentiate : Pixels<T> {
     if (pixel >= this->count()) return;
     T x, y;
     this->find_centre(pixel, x, y);
-    this->splats.differentiate(pixel, x, y, owed.weights + first, owed.gradients + first);
+    const int64_t count = this->splats.differentiate(pixel, x, y, owed.weights + first, owed.gradients + first);
+    for (int64_t k = 0; k < count; ++k) atomicExch(owed.is_kept + this->splats.idx[first + k], 1);
   }
 
   Owed<T> owed;
@@ -75,9 +76,9 @@ struct Collect {
   __device__ Task task_of(int64_t thread) const {
     const int64_t channel = channel_groups.take_digit(thread) * kChannelsAtOnce;
     int64_t cloud = thread;
-    const int64_t place = points_per_cloud.take_digit(cloud);
+    points_per_cloud.take_digit(cloud);
     return {thread, cloud, channel,
-            cloud < splats.clouds && place < splats.length_of(cloud) ? splats.box(thread) : PixelBox{}};
+            cloud < splats.clouds && owed.is_kept[thread] != 0 ? splats.box(thread) : PixelBox{}};
   }
 
   // Takes every `step`th pixel of the box.
@@ -159,10 +160,12 @@ void CudaBackend::differentiate_splats(const SplatCall& call, const SplatGradien
     const int64_t fragments = pixels.count() * call.slots;
     const int64_t groups = gradients.features != nullptr ? ceil_div(call.channels, kChannelsAtOnce) : 1;
     const Scratch<T> memory(work, 2 * fragments);
-    const Owed<T> owed{memory.data(), memory.data() + fragments};
+    const int64_t points = call.clouds * call.points_per_cloud;
+    const Scratch<int> is_kept(work, points);
+    check(cudaMemsetAsync(is_kept.data(), 0, points * sizeof(int), work.stream()), "clear memory");
+    const Owed<T> owed{memory.data(), memory.data() + fragments, is_kept.data()};
     launch(work, Differentiate<T>{pixels, owed}, pixels.count());
-    launch(work, Collect<T>{{call}, groups, call.points_per_cloud, owed, gradients},
-           call.clouds * call.points_per_cloud * groups);
+    launch(work, Collect<T>{{call}, groups, call.points_per_cloud, owed, gradients}, points * groups);
   });
 }
 

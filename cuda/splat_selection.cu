@@ -127,6 +127,7 @@ struct Select {
 };
 
 template <class T>
+// NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes to it
 void select(const Submission& work, const Binning<T>& binning, int64_t total, int64_t first, int* has_room) {
   const int64_t length = std::min(total - first, chunk_length(binning.splats)),
                 tiles = binning.splats.clouds * binning.tiles_down * binning.tiles_across;

@@ -44,7 +44,10 @@ int64_t detail::stored_bytes(const Input& input, IntArrayRef shape, StoredType t
 
 std::string detail::quoted_name(std::string_view name) {
   constexpr size_t kLongest = 100;
-  return fmt::format("\"{}{}\"", printable(name.substr(0, kLongest)), name.size() > kLongest ? "..." : "");
+  size_t length = std::min(name.size(), kLongest);
+  // Not within a character of UTF-8.
+  while (length < name.size() && length + 3 > kLongest && (name[length] & 0xc0) == 0x80) --length;
+  return fmt::format("\"{}{}\"", printable(name.substr(0, length)), length < name.size() ? "..." : "");
 }
 
 std::map<std::string, Tensor> load_tensors(const Path& path, CallSite site) {

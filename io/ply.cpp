@@ -18,24 +18,37 @@ double value_in(const char* bytes) {
   return value;
 }
 
+constexpr double kFloatOverflow = 0x1p128 - 0x1p103;  // the least that rounds to infinity
+
 // Every type of the format fits in a double.
 class Body {
  public:
-  Body(const Input& input, const PlyHeader& header) : input_(input), rest_(header.body), is_text_(header.is_text) {}
+  // It reads the rest of the file, unless that is too short even for empty lists and single digits.
+  Body(Input& input, const PlyHeader& header) : input_(input), is_text_(header.is_text) {
+    int64_t left = std::ssize(header.body) + input.remaining() + (is_text_ ? 1 : 0);
+    for (const PlyElement& element : header.elements) {
+      element_ = element.name;
+      int64_t least = 0;
+      for (const PlyProperty& property : element.properties)
+        least += is_text_ ? 2 : property.length_type.value_or(property.type).bytes;
+      if (least > 0 && element.count > left / least) refuse_short();
+      left -= least * element.count;
+    }
+    bytes_ = header.body;
+    bytes_.resize(header.body.size() + input.remaining());
+    input.read(bytes_.data() + header.body.size(), input.remaining(), "the file");
+    rest_ = bytes_;
+  }
 
-  // Before anything is allocated for it.
-  void expect(const PlyElement& element) {
-    element_ = element.name;
-    int64_t least = 0;
-    for (const PlyProperty& property : element.properties)
-      least += is_text_ ? 2 : property.length_type.value_or(property.type).bytes;
-    if (least > 0 && element.count > (std::ssize(rest_) + 1) / least) refuse_short();
+  void expect_end() const {
+    if (rest_.find_first_not_of(" \t\r\n") != std::string_view::npos)
+      input_.refuse("{} bytes follow the last element: the file is damaged, or its header is wrong", rest_.size());
   }
 
   // Calls `visit(row, column, value)` for the properties that are no lists.
   template <class Visitor>
   void read(const PlyElement& element, const Visitor& visit) {
-    expect(element);
+    element_ = element.name;
     for (row_ = 0; row_ < element.count && !element.properties.empty(); ++row_) {
       if (is_text_) rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
       for (size_t column = 0; column < element.properties.size(); ++column) {
@@ -67,9 +80,11 @@ class Body {
     if (word.empty() && rest_.find_first_not_of(" \t\r\n") == std::string_view::npos) refuse_short();
     if (word.empty()) refuse_row("fewer values than the header names");
     double value = 0;
-    const auto [end, error] = std::from_chars(word.data() + (word[0] == '+' ? 1 : 0), word.data() + word.size(), value);
+    const auto [end, error] = std::from_chars(word.data() + (word[0] == '+' && !word.starts_with("+-") ? 1 : 0),
+                                              word.data() + word.size(), value);
     const double count = std::ldexp(1, 8 * type.bytes), lowest = type.kind == 'i' ? -count / 2 : 0;
-    const bool fits = type.kind == 'f' || (value == std::floor(value) && value >= lowest && value < lowest + count);
+    const bool fits = type.kind == 'f' ? type.bytes == 8 || std::isinf(value) || !(std::abs(value) >= kFloatOverflow)
+                                       : value == std::floor(value) && value >= lowest && value < lowest + count;
     if (error != std::errc() || end != word.data() + word.size() || !fits)
       refuse_row(quoted_name(word) + ", which is no number of its type");
     return value;
@@ -92,6 +107,7 @@ class Body {
   }
 
   const Input& input_;
+  std::string bytes_;
   std::string_view rest_, element_;
   bool is_text_;
   int64_t row_ = 0;
@@ -141,8 +157,8 @@ std::vector<Column> allocate_columns(const Input& input, const PlyElement& verti
 }  // namespace
 
 NamedTensors read_ply(Input& input) {
-  const std::string bytes = input.read_text(input.remaining(), "the file");
-  const PlyHeader header = parse_ply_header(input, bytes);
+  const std::string start = input.read_text(std::min(input.remaining(), kLongestPlyHeader), "the header");
+  const PlyHeader header = parse_ply_header(input, start);
   if (std::ranges::count(header.elements, "vertex", &PlyElement::name) != 1)
     input.refuse("it needs one element named vertex");
   Body body(input, header);
@@ -152,7 +168,6 @@ NamedTensors read_ply(Input& input) {
       body.read(element, [](int64_t, size_t, double) {});
       continue;
     }
-    body.expect(element);
     const std::vector<Column> columns = allocate_columns(input, element, tensors);
     body.read(element, [&](int64_t row, size_t column, double value) {
       const Column& to = columns[column];
@@ -161,6 +176,7 @@ NamedTensors read_ply(Input& input) {
       });
     });
   }
+  body.expect_end();
   return tensors;
 }
 

@@ -23,6 +23,9 @@ class HeaderParser {
   HeaderParser(const Input& input, std::string_view bytes) : input_(input), header_{false, {}, bytes} {}
 
   PlyHeader parse() {
+    if (const size_t end = header_.body.find("ply\r");
+        end <= 3 && header_.body.find_first_not_of('\n', end + 4) == end + 4)
+      input_.refuse("its lines end in CR alone; convert them to LF");
     next_line();
     for (next_line(); true; next_line()) {
       const std::string_view keyword = take_word(rest_);
@@ -47,6 +50,8 @@ class HeaderParser {
 
   void next_line() {
     const size_t end = header_.body.find('\n');
+    if (end == std::string_view::npos && input_.remaining() > 0)
+      input_.refuse("the PLY header is longer than {} bytes", kLongestPlyHeader);
     if (end == std::string_view::npos) input_.refuse("the file is truncated: the PLY header has no end");
     rest_ = line_ = header_.body.substr(0, end);
     header_.body.remove_prefix(end + 1);
@@ -83,8 +88,11 @@ class HeaderParser {
       word = take_word(rest_);
     }
     property.type = type_named(word);
-    property.name = take_word(rest_);
-    if (property.name.empty()) refuse_line();
+    // Some programs write names with spaces in them.
+    const std::string_view name = rest_.substr(0, rest_.find_last_not_of(" \t\r") + 1);
+    property.name = name.substr(std::min(name.find_first_not_of(" \t"), name.size()));
+    if (property.name.empty() || std::ranges::any_of(property.name, [](unsigned char byte) { return byte < ' '; }))
+      refuse_line();
     header_.elements.back().properties.push_back(property);
   }
 

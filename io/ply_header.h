@@ -27,6 +27,9 @@ struct PlyHeader {
   std::string_view body;
 };
 
+inline constexpr int64_t kLongestPlyHeader = 1 << 20;
+
+// `bytes` are what has been read of the input.
 PlyHeader parse_ply_header(const Input& input, std::string_view bytes);
 
 // Takes the next word off `text`, and any of `spaces` before it. Empty at the end of a line.

@@ -23,7 +23,7 @@ void check_vectors(const Tensor& vectors, const char* role, int least_rank) {
 
 Tensor direction_of(const Tensor& vectors, double shortest, const char* otherwise) {
   const Tensor lengths = vectors.norm(2, {-1}, true);
-  if (!(lengths > shortest).all().item<bool>()) fail("{}", otherwise);
+  if (!((lengths > shortest) & lengths.isfinite()).all().item<bool>()) fail("{}", otherwise);
   return vectors / lengths;
 }
 

@@ -1,6 +1,7 @@
 // A convolution ties three arrays together: input, weight and output. Each pass computes one from the other two and is
 // linear in both, so the gradients of any pass are the other two passes, at every order. A transposed convolution is
 // the pass that computes the input.
+#include <algorithm>
 #include <array>
 
 #include "autograd/record.h"
@@ -42,6 +43,20 @@ Dims by_channel(int64_t channels, int axes) {
   return sizes;
 }
 
+// A large filter that covers the whole input is a pointwise one with a channel for each tap. As a window, its input
+// gradient would try every tap at every place.
+ConvShape without_whole_window(const ConvShape& shape) {
+  constexpr int64_t kFewestTaps = 256;
+  int64_t taps = 1;
+  for (const ConvAxis& axis : shape.axes) {
+    if (axis.kernel != axis.in || axis.padding > 0) return shape;
+    taps *= axis.kernel;
+  }
+  if (taps < kFewestTaps) return shape;
+  return {
+      shape.batch, shape.in_channels * taps, shape.out_channels, shape.groups, {kUnusedAxis, kUnusedAxis, kUnusedAxis}};
+}
+
 void launch(Role wanted, const Geometry& geometry, Arrays arrays, const Tensor& bias) {
   const ConvShape& shape = geometry.shape;
   int64_t bytes = 0;
@@ -56,8 +71,8 @@ void launch(Role wanted, const Geometry& geometry, Arrays arrays, const Tensor& 
   const Tensor dense_bias = bias.defined() ? raw::contiguous(bias) : bias;
   constexpr std::array kPasses = {ConvPass::InputGradient, ConvPass::WeightGradient, ConvPass::Forward};
   const TensorImpl &x = impl(arrays[kInput]), &w = impl(arrays[kWeight]), &y = impl(arrays[kOutput]);
-  note_algorithm(x.backend().convolve({kPasses[wanted], x.dtype, shape, x.data(), w.data(), y.data(),
-                                       bias.defined() ? impl(dense_bias).data() : nullptr}));
+  note_algorithm(x.backend().convolve({kPasses[wanted], x.dtype, without_whole_window(shape), x.data(), w.data(),
+                                       y.data(), bias.defined() ? impl(dense_bias).data() : nullptr}));
   count_work(2 * y.numel * (w.numel / shape.out_channels), bytes);
 }
 
@@ -129,6 +144,19 @@ struct Operands {
   bool is_batched;
 };
 
+// A wide dilation puts the outer taps on padding alone, which kernels would have to buffer.
+Tensor without_idle_taps(const Tensor& weight, int dim, ConvAxis& axis) {
+  // The padding is the same at both ends, so a tap that never reaches the input has a mirror image that does not
+  // either.
+  const int64_t never_reached = axis.padding - (padded_size(axis) - reach_of(axis));
+  const int64_t idle = std::min({ceil_div(std::max<int64_t>(never_reached, 0), axis.dilation),
+                                 axis.padding / axis.dilation, (axis.kernel - 1) / 2});
+  if (axis.dilation == 1 || idle == 0) return weight;
+  axis.kernel -= 2 * idle;
+  axis.padding -= idle * axis.dilation;
+  return weight.narrow(dim, idle, axis.kernel);
+}
+
 Tensor convolution(int axes, const Operands& given, IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
                    int64_t groups) {
   const IntArrayRef x = given.x.sizes(), w = given.weight.sizes();
@@ -138,6 +166,7 @@ Tensor convolution(int axes, const Operands& given, IntArrayRef stride, IntArray
     fail("the input {} has {} channels per group, but the weight {} expects {}", x, x[1] / groups, w, w[1]);
   given.check_bias(w[0]);
   Geometry geometry{{x[0], x[1], w[0], groups, {kUnusedAxis, kUnusedAxis, kUnusedAxis}}, axes, false};
+  Tensor weight = given.weight;
   for (int d = 0; d < axes; ++d) {
     ConvAxis& axis = geometry.shape.axes[3 - axes + d] = given.axis(d, stride, padding, dilation);
     if (reach_of(axis) > padded_size(axis)) {
@@ -145,9 +174,10 @@ Tensor convolution(int axes, const Operands& given, IntArrayRef stride, IntArray
            x.slice(2), padding);
     }
     axis.out = (padded_size(axis) - reach_of(axis)) / axis.stride + 1;
+    weight = without_idle_taps(weight, 2 + d, axis);
     drop_unused_steps(axis);
   }
-  return given.as_given(convolve(kOutput, geometry, {given.x, given.weight, {}}, given.bias));
+  return given.as_given(convolve(kOutput, geometry, {given.x, weight, {}}, given.bias));
 }
 
 Tensor transposed_convolution(int axes, const Operands& given, IntArrayRef stride, IntArrayRef padding,
@@ -159,6 +189,7 @@ Tensor transposed_convolution(int axes, const Operands& given, IntArrayRef strid
   given.check_bias(channels);
   Geometry geometry{{x[0], channels, x[1], groups, {kUnusedAxis, kUnusedAxis, kUnusedAxis}}, axes, true};
   Dims widths = Dims::filled(2 * axes, 0);
+  Tensor weight = given.weight;
   for (int d = 0; d < axes; ++d) {
     ConvAxis& axis = geometry.shape.axes[3 - axes + d] = given.axis(d, stride, padding, dilation);
     const int64_t extra = on_axis(output_padding, d, axes, "output padding", 0), length = axis.in;
@@ -170,11 +201,12 @@ Tensor transposed_convolution(int axes, const Operands& given, IntArrayRef strid
     if (length == 0 || axis.in <= 0) fail("the input {} with padding {} leaves no output", x.slice(2), padding);
     // So much output padding makes room for more windows than there are inputs. Those are zeros.
     axis.out = length + (widths[2 * (axes - d) - 1] = extra / axis.stride);
+    weight = without_idle_taps(weight, 2 + d, axis);
     drop_unused_steps(axis);
   }
   const bool is_padded = IntArrayRef(widths) != Dims::filled(2 * axes, 0);
   const Tensor result =
-      convolve(kInput, geometry, {Tensor(), given.weight, is_padded ? constant_pad_nd(given.x, widths) : given.x});
+      convolve(kInput, geometry, {Tensor(), weight, is_padded ? constant_pad_nd(given.x, widths) : given.x});
   return given.as_given(given.bias.defined() ? result.add_(given.bias.view(by_channel(channels, axes))) : result);
 }
 

@@ -44,7 +44,7 @@ Tensor checked_weights(const Tensor& weights, const Tensor& x, const Links& link
          whole.size() > 1 ? " or " + to_text(IntArrayRef(whole)) : "", weights.sizes());
   }
   check_same_device(impl(x), impl(weights));
-  const Tensor converted = weights.to(x.dtype());
+  Tensor converted = weights.to(x.dtype());
   if (converted.dim() == 1 || converted.sizes() == whole) return converted;
   return converted.numel() == whole.back() && whole.back() > 0 ? converted.reshape(-1) : converted.expand(whole);
 }

@@ -52,7 +52,8 @@ Tensor checked_radii(const Tensor& given, const Tensor& points, const Tensor& le
     fail("radii of shape {} do not broadcast to {}, one for each point", given.sizes(), sizes);
   check_same_device(impl(points), impl(given));
   Tensor radii = given.to(points.dtype()).expand(sizes).contiguous();
-  Tensor is_bad = ~(radii > 0);
+  // A radius may well be made from the depth, so that of a skipped point can be anything.
+  Tensor is_bad = ~(radii > 0) & (points.select(2, 2) >= 0) & points.isfinite().all(2);
   if (lengths.defined()) is_bad = is_bad & (arange(sizes[1], lengths.options()) < lengths.unsqueeze(1));
   if (!is_bad.any().item<bool>()) return radii;
   const Tensor place = is_bad.nonzero()[0];
@@ -169,6 +170,14 @@ Tensor blended(const Tensor& idx, const Tensor& weights, const Tensor& features,
   return (at_fragments(features, idx) * shares.unsqueeze(4)).sum(3);
 }
 
+void check_fragments(const Tensor& idx, int64_t points_per_cloud) {
+  const Tensor first = (arange(idx.size(0), idx.options()) * points_per_cloud).view({idx.size(0), 1, 1, 1});
+  const Tensor is_bad = (idx != -1) & ((idx < first) | (idx >= first + points_per_cloud));
+  if (!is_bad.any().item<bool>()) return;
+  fail("index {} is out of range for cloud {}, with features for {} points in each",
+       idx.masked_select(is_bad)[0].item<int64_t>(), is_bad.nonzero()[0][0].item<int64_t>(), points_per_cloud);
+}
+
 using Differentiated = std::array<Tensor*, 3>;
 Differentiated inputs_of(Scene& scene) { return {&scene.points, &scene.radii, &scene.features}; }
 
@@ -180,7 +189,7 @@ void set_recorded_gradients(Backward& pass, Scene scene) {
     if (pass.needs(i)) wanted.push_back(*inputs[i] = inputs[i]->clone());
   }
   const Tensor radii = scene.radii.defined() ? at_fragments(scene.radii.unsqueeze(2), scene.idx, 1).squeeze(4)
-                                             : full({}, scene.radius, scene.points.options());
+                                             : full({}, scene.radius, kFloat64);
   const Tensor image = blended(scene.idx, 1 - fragments_of(scene).dists / radii / radii, scene.features, scene.blend);
   const std::vector<Tensor> gradients = autograd::grad({image}, wanted, {pass.grad()}, true, true);
   for (size_t i = 0, next = 0; i < inputs.size(); ++i) {
@@ -224,9 +233,7 @@ Tensor composite(const Tensor& idx, const Tensor& weights, const Tensor& feature
   check_blend(blend);
   Tensor alphas = weights, values = features;
   unify_operands({&alphas, &values});
-  // The row after the last stands for empty slots, so the lookup itself would let its number pass.
-  const int64_t count = features.size(0) * features.size(1);
-  if (count > 0) add_positions(zeros_like(positions), positions.clamp_min(0), count, 0, false);
+  check_fragments(positions, features.size(1));
   return blended(positions, alphas, values, blend);
 }
 

@@ -89,17 +89,24 @@ Tensor window_sizes(const Windows& windows, bool with_padding, TensorOptions opt
 Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad, std::optional<int64_t> divisor) {
   if (divisor == 0) fail("the divisor must not be 0");
   Tensor planes = x.reshape(windows.along_axes(&ConvAxis::in, {windows.planes, 1}));
-  // The convolution must get as many windows: a last one may overhang, and a step that is never taken has been dropped.
-  Dims widths, strides;
-  for (const ConvAxis& axis : windows.axes) {
-    const int64_t overhang = (axis.out - 1) * axis.stride + axis.kernel - padded_size(axis);
-    widths.insert(0, std::max<int64_t>(overhang, 0));
+  Windows left = windows;
+  Dims widths;
+  for (int d = 0; d < 3; ++d) {
+    ConvAxis& axis = left.axes[d];
+    // One window alone is a plain sum.
+    if (axis.out == 1 && axis.kernel > 1) {
+      planes = planes.slice(2 + d, 0, axis.kernel - axis.padding).sum(2 + d, true);
+      axis = kUnusedAxis;
+    }
+    // The convolution must get as many windows: a last one may overhang, and a step that is never taken has been
+    // dropped.
+    widths.insert(0, std::max<int64_t>((axis.out - 1) * axis.stride + axis.kernel - padded_size(axis), 0));
     widths.insert(0, 0);
-    strides.push_back(axis.out == 1 ? padded_size(axis) : axis.stride);
+    if (axis.out == 1) axis.stride = padded_size(axis);
   }
   if (IntArrayRef(widths) != Dims::filled(widths.size(), 0)) planes = constant_pad_nd(planes, widths);
-  const Tensor sums = conv3d(planes, ones(windows.along_axes(&ConvAxis::kernel, {1, 1}), x.options()), {}, strides,
-                             windows.along_axes(&ConvAxis::padding));
+  const Tensor sums = conv3d(planes, ones(left.along_axes(&ConvAxis::kernel, {1, 1}), x.options()), {},
+                             left.along_axes(&ConvAxis::stride), left.along_axes(&ConvAxis::padding));
   const Tensor means = divisor ? sums / *divisor : sums / window_sizes(windows, count_include_pad, x.options());
   return without_base(means.view(windows.sizes));
 }

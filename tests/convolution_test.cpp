@@ -127,6 +127,24 @@ TEST_CASE("a 1x1x1 convolution is a matrix product") {
   CHECK(check_convolution({{1, 270, 1, 1, 3}, {200, 270, 1, 1, 1}}) == Names(3, "product"));
 }
 
+TEST_CASE("a window as large as the input is a product or a sum") {
+  CHECK(check_convolution({{2, 4, 1, 16, 17}, {6, 2, 1, 16, 17}, {.groups = 2}}) == Names(3, "product"));
+  const Tensor x = tw::ones({1, 2, 100, 100}, tw::requires_grad());
+  const tw::Profiler profiler;
+  const Tensor gradient = grad({tw::avg_pool2d(x, 100).sum()}, {x})[0];
+  CHECK(matches(gradient, tw::full_like(x, 1e-4), 1e-9));
+  CHECK(row_of(profiler.report(), "avg_pool2d", "input").flops == 2 * 2);
+}
+
+TEST_CASE("taps that a dilation puts on padding alone cost no memory") {
+  constexpr int64_t kFar = int64_t{1} << 40;
+  check_convolution({{1, 2, 2, 4, 4},
+                     {2, 2, 3, 3, 5},
+                     {.stride = {1, 2, 1}, .padding = {kFar, kFar + 1, 2 * kFar}, .dilation = {kFar, kFar, kFar}}});
+  const Tensor x = whole_numbers({1, 1, 4}), w = tw::arange(1., 4., tw::kFloat64).view({1, 1, 3});
+  CHECK(matches(tw::conv_transpose1d(x, w, {}, 1, kFar, 0, 1, kFar), 2 * x));
+}
+
 TEST_CASE("an infinite voxel spoils only the weights that it meets") {
   on_each_instruction_set([] {
     for (const int64_t channels : {1, 2, 32}) {

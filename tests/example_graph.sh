@@ -21,6 +21,9 @@ succeeds "$graph" --input "$data/two_cliques.safetensors" --seeds 2 --steps 60
 shows '12 nodes, 62 edges, 12 features'
 shows 'mean +test accuracy 100.0%'
 
+succeeds "$graph" --input "$data/masked_cliques.npz" --steps 60
+shows 'test accuracy 75.0%'
+
 refuses "$graph" --input "$data/arrays.npz"
 shows 'has no array "x"'
 refuses "$graph" --input "$data/two_cliques.safetensors" --naive

@@ -7,7 +7,7 @@ points=$1 data=$2
 
 succeeds "$points" --points 1500 --size 40 --steps 100
 loss_halves
-shows 'step   1 .* is [45]\.[0-9]+ degrees off'
+shows 'step   1 .* is 5\.00 degrees off'
 shows 'step 100 .* is 0\.[0-9]+ degrees off'
 shows 'main.cpp:[0-9]+ +render_points'
 lacks '.{101}'

@@ -94,6 +94,7 @@ TEST_CASE("safetensors files load") {
   const ScratchFolder folder;
   CHECK(holds(tw::load_tensor(folder.write("x", one_array("BF16", "[2]", "[0,4]", "\xc0\x3f\x00\xc0"s))), {1.5, -2}));
   CHECK(holds(tw::load_tensor(folder.write("x", one_array("I8", "[]", "[0,1]", "\xff"))), {-1}));
+  CHECK(tw::load_tensors(folder.write("x", safetensors(R"({"__metadata__":{"\"[[[[[[[[[":""}})", ""))).empty());
   // The header's length begins like a pickle.
   CHECK(tw::load_tensors(folder.write("x", safetensors("{}" + std::string(126, ' '), ""))).empty());
 }
@@ -118,13 +119,13 @@ TEST_CASE("PLY files load, as text and in both byte orders") {
   const std::string text =
       ply("ascii",
           faces + "element vertex 2\n" + kXyz +
-              "property uchar red\nproperty uchar green\nproperty uchar blue\nproperty int8 label\n",
+              "property uchar red\nproperty uchar green\nproperty uchar blue\nproperty int8 a label \n",
           "3 0 1 1\n+1 2.5 -3e1 0 128 255 -1 \n\n4\t5 6 1 2 3 7");
   for (const std::string& bytes : {text, "\xef\xbb\xbf" + replaced(text, "\n", "\r\n")}) {
     const auto arrays = tw::load_tensors(folder.write("x", bytes));
     CHECK(holds(arrays.at("points"), {1, 2.5, -30, 4, 5, 6}));
     CHECK(holds(arrays.at("colors"), {0, 128, 255, 1, 2, 3}));
-    CHECK(holds(arrays.at("label"), {-1, 7}));
+    CHECK(holds(arrays.at("a label"), {-1, 7}));
     CHECK(arrays.at("colors").dtype() == tw::kUInt8);
   }
   const std::string mixed = "element vertex 1\nproperty short z\nproperty float x\nproperty uint y\n" + faces;
@@ -148,6 +149,14 @@ TEST_CASE("a damaged PLY file is refused") {
                   {ply("binary_big_endian", "element vertex 9000000000000000000\n"s + kXyz, ""), "truncated"},
                   {ply("ascii", "element vertex -1\n", ""), "in the line \"element vertex -1\""},
                   {ply("ascii", "element vertex 1\nproperty half\x1b x\n", ""), R"("property half\x1b x")"},
+                  {ply("ascii", two, "1 2 3\n4 5 6\n7 8 9\n"), "7 bytes follow the last element"},
+                  {ply("binary_big_endian", two, std::string(48, '1')), "24 bytes follow the last element"},
+                  {ply("ascii", two, "1 2 3\n4 5 1e39\n"), "\"1e39\", which is no number of its type"},
+                  {ply("ascii", two, "1 2 3\n4 5 +-1\n"), "which is no number"},
+                  {replaced(ply("ascii", two, "1 2 3\n4 5 6\n"), "\n", "\r"), "CR alone"},
+                  {ply("ascii", "element vertex 0\nproperty int red\0\n"s, ""), R"(red\x00")"},
+                  {ply("ascii", std::string(1 << 20, ' '), ""), "header is longer than"},
+                  {ply("ascii", std::string(99, 'a') + "\xc3\xa9\n", ""), "a...\""},
                   {ply("utf8", two, ""), "format utf8"},
                   {ply("ascii", "", ""), "one element named vertex"}});
 }

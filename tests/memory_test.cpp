@@ -21,7 +21,7 @@ constinit thread_local int64_t mallocs = 0;
 
 }  // namespace
 
-extern "C" void* __libc_malloc(size_t bytes);  // NOLINT(bugprone-reserved-identifier)
+extern "C" void* __libc_malloc(size_t bytes);
 extern "C" void* malloc(size_t size) noexcept {
   ++mallocs;
   return __libc_malloc(size);

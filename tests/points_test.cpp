@@ -1,7 +1,9 @@
 // The rasterizer on scenes with many tiles, ties, and points that it must skip.
+#include <cfloat>
 #include <cmath>
 
 #include "core/host_cache.h"
+#include "core/splats.h"
 #include "tests/records/references.h"
 #include "tests/support/catch.h"
 #include "tests/support/targets.h"
@@ -105,6 +107,33 @@ TEST_CASE("skipped points get a zero gradient, and leave a camera's finite") {
     for (size_t i = 0; i < 2; ++i) CHECK(holds(gradients[i][0].slice(0, 1), Values(15, 0)));
     for (const Tensor& gradient : gradients) CHECK((gradient.isfinite().all() & gradient.any()).item<bool>());
   });
+}
+
+TEST_CASE("a point far off screen meets no pixel, even where its place in pixels overflows") {
+  for (const float far : {3.F, 1e30F, 1e37F, FLT_MAX, -FLT_MAX}) {
+    const float point[] = {far, far, 1};
+    tw::detail::Splats<float> splats{};
+    splats.height = splats.width = 512;
+    splats.radius = 0.5;
+    splats.points = point;
+    CHECK(splats.box(0).is_empty());
+  }
+}
+
+TEST_CASE("the radius of a skipped point may be anything") {
+  on_each_device([](tw::Device device) {
+    const Tensor points = to_tensor({{1, 3, 3}, {0, 0, 2, 0, 0, -2, 0, 0, NAN}}, device);
+    const Tensors results = Scene{points, tw::ones({1, 3, 1}), {1, 1, 1, 8, 1 / points.select(2, 2)}}
+                                .to(tw::dtype(tw::kFloat32).device(device))
+                                .all_passes();
+    CHECK(holds(results[0], {1}));
+    CHECK(holds(results[3], {0, 0, 0}));
+  });
+}
+
+TEST_CASE("a radius beyond float32 can be differentiated twice") {
+  const Scene scene = Scene{tw::rand({1, 1, 3}), tw::ones({1, 1, 1}), {1, 1, 1e300}}.to(tw::kFloat32);
+  CHECK(holds(scene.all_passes(true)[2], {1}));
 }
 
 TEST_CASE("an alpha of exactly 1 has the right gradients") {

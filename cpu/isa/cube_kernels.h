@@ -116,9 +116,7 @@ class RowsAhead {
   }
 
   TW_PORTABLE void fetch() {
-    TW_UNROLLED (line, kLines)
-      __builtin_prefetch(reinterpret_cast<const char*>(next_) + line * kLineBytes, 0,
-                         2);  // NOLINT(performance-no-int-to-ptr)
+    TW_UNROLLED (line, kLines) fetch_line(next_ + line * kLineBytes);
     next_ += step_;
   }
 

@@ -35,23 +35,19 @@ class Fetcher {
   template <int kBeats>
   TW_PORTABLE void advance() {
     TW_UNROLLED (i, 2 * kBeats) {
-      fetch(own_.next[i % 2]);
+      fetch_line(own_.next[i % 2]);
       own_.next[i % 2] += own_.bytes_per_beat[i % 2];
     }
   }
   // For a beat that may be longer than a line.
   TW_PORTABLE void advance_lines() {
     TW_UNROLLED (i, 2) {
-      for (uintptr_t byte = 0; byte < own_.bytes_per_beat[i]; byte += kLineBytes) fetch(own_.next[i] + byte);
+      for (uintptr_t byte = 0; byte < own_.bytes_per_beat[i]; byte += kLineBytes) fetch_line(own_.next[i] + byte);
       own_.next[i] += own_.bytes_per_beat[i];
     }
   }
 
  private:
-  TW_PORTABLE static void fetch(uintptr_t address) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-  }
-
   Upcoming& given_;
   Upcoming own_;
 };

@@ -50,6 +50,11 @@ struct Tile {
   Vec<T> sums[kRows][kVectors];
 };
 
+// Into the second-level cache. The address is a number because it may lie past any array.
+TW_PORTABLE void fetch_line(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
 // Calls `step<n>(first)` to cover `count` items in runs of n <= kMost.
 template <int kMost, class Step>
 TW_PORTABLE void in_runs(int64_t first, int64_t count, const Step& step) {

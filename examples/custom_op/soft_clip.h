@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #ifndef __CUDACC__
-#define __host__    // NOLINT(bugprone-reserved-identifier)
-#define __device__  // NOLINT(bugprone-reserved-identifier)
+#define __host__
+#define __device__
 #endif
 
 // Without `gradient`, the value.

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstdio>
 #include <iostream>
+#include <stdexcept>
 
 #include "tasks.h"
 
@@ -14,6 +15,8 @@ namespace {
 tw::WeightedGraph words_of_papers(const Arrays& arrays, tw::Device device) {
   const bool is_dense = !arrays.has("x_index");
   const tw::Tensor places = is_dense ? arrays.get("x", 2).nonzero().t() : arrays.get("x_index", 2);
+  if (!is_dense && (places.size(0) != 2 || arrays.get("x_shape", 1).size(0) != 2))
+    throw std::runtime_error(R"("x_index" must be [2, ones], and "x_shape" must have two sizes)");
   const auto size = [&](int64_t dim) {
     return is_dense ? arrays.get("x", 2).size(dim) : arrays.get("x_shape", 1)[dim].item<int64_t>();
   };
@@ -22,6 +25,25 @@ tw::WeightedGraph words_of_papers(const Arrays& arrays, tw::Device device) {
                                 .to(device, tw::kFloat32);
   const tw::Tensor totals = tw::aggregate_edges(values.abs().unsqueeze(1), graph);
   return {graph, values / tw::gather_targets(totals, graph).squeeze(1)};
+}
+
+tw::Tensor labels_in(const Arrays& arrays, int64_t nodes) {
+  const tw::Tensor& labels = arrays.get("y", 1);
+  if (labels.size(0) != nodes || labels.is_floating_point())
+    throw std::runtime_error("\"y\" must have a class number for each of the " + std::to_string(nodes) + " nodes");
+  return labels.to(tw::kInt64);
+}
+
+// From node numbers, or from a mask.
+tw::Tensor subset_in(const Arrays& arrays, const std::string& name, int64_t nodes) {
+  const tw::Tensor& given = arrays.get(name, 1);
+  const bool is_mask = given.dtype() == tw::kBool;
+  tw::Tensor chosen = is_mask ? given.nonzero().view(-1) : given.to(tw::kInt64);
+  if (given.is_floating_point() || (is_mask && given.size(0) != nodes) || chosen.numel() == 0 ||
+      ((chosen < 0) | (chosen >= nodes)).any().item<bool>())
+    throw std::runtime_error("\"" + name + "\" must pick some of the " + std::to_string(nodes) +
+                             " nodes, by number or as a bool mask");
+  return chosen;
 }
 
 tw::Tensor glorot(int64_t rows, int64_t columns, tw::Device device) {
@@ -72,13 +94,13 @@ double train(const Problem& problem, int64_t steps, tw::Profiler& profiler) {
 
 void classify_papers(const Arrays& arrays, const Settings& settings) {
   const tw::Device device(settings.device);
-  const auto indices = [&](const char* name) { return arrays.get(name, 1).to(device, tw::kInt64); };
   const tw::WeightedGraph words = words_of_papers(arrays, device);
   const tw::Tensor edges = arrays.get("edge_index", 2).to(device);
-  const Problem problem{words, tw::gcn_norm(edges, words.graph.num_targets()), indices("y"), indices("train_idx"),
-                        indices("test_idx")};
-  std::cout << words.graph.num_targets() << " nodes, " << edges.size(1) << " edges, " << words.graph.num_sources()
-            << " features\n";
+  const int64_t nodes = words.graph.num_targets();
+  const Problem problem{words, tw::gcn_norm(edges, nodes), labels_in(arrays, nodes).to(device),
+                        subset_in(arrays, "train_idx", nodes).to(device),
+                        subset_in(arrays, "test_idx", nodes).to(device)};
+  std::cout << nodes << " nodes, " << edges.size(1) << " edges, " << words.graph.num_sources() << " features\n";
   tw::Profiler profiler;
   double total = 0;
   for (int64_t seed = 0; seed < settings.seeds; ++seed) {

@@ -75,10 +75,14 @@ void fit(const Settings& settings) {
   const tw::Pose truth = poses_at(true_angles, tw::zeros({3}, device));
   const tw::Tensor target = render(points, cloud.colours.to(device), truth, settings.size);
 
-  const tw::Tensor turn = (tw::tensor({0.64, -0.48, 0.6}, device) * (settings.degrees * kDegree)).requires_grad_();
+  tw::Tensor turn = tw::tensor({0.64, -0.48, 0.6}, device) * (settings.degrees * kDegree);
   const tw::Tensor shift = tw::tensor({0.02, -0.02, 0.03}, device).requires_grad_();
   const tw::Tensor colours = tw::full_like(points, 0.5).requires_grad_();
   const auto poses = [&] { return poses_at(true_angles + is_unknown * turn, is_unknown * shift); };
+  // The three angles are not about perpendicular axes, so the length of `turn` is only near the true angle.
+  for (int round = 0; round < 3 && settings.degrees > 0.01; ++round)
+    turn *= settings.degrees / degrees_between(poses(), truth);
+  turn.requires_grad_();
   const auto picture = [&] {
     const tw::NoGradGuard no_grad;
     return render(points, colours, poses(), settings.size)[0];
@@ -118,7 +122,7 @@ int main(int argc, char** argv) {
   options.add_count("--size", settings.size, "The height and width of a view", 1 << 12);
   options.add_count("--points", settings.points, "Points of the made-up cloud", 1 << 26);
   options.add_count("--steps", settings.steps, "Optimisation steps");
-  options.add_number("--degrees", settings.degrees, "About how far off the camera starts", 0, 45);
+  options.add_number("--degrees", settings.degrees, "How far off the camera starts", 0, 45);
   options.add_device(settings.device);
   return options.run(argc, argv, [&] { fit(settings); });
 }

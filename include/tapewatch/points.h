@@ -30,7 +30,8 @@ struct Fragments {
 // Points that are not finite or have z < 0 are skipped. On a device this waits, for the size of its lists.
 Fragments rasterize_points(const Tensor& points, const RasterOptions& options, TAPEWATCH_SITE);
 
-// Blends the features of the fragments `idx` with weights of the same shape, into [N, H, W, C].
+// Blends the features of the fragments `idx` with weights of the same shape, into [N, H, W, C]. P must be that of the
+// points. On a device this waits, to check idx.
 Tensor composite(const Tensor& idx, const Tensor& weights, const Tensor& features, Blend blend = Blend::Alpha,
                  TAPEWATCH_SITE);
 

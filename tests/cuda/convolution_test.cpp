@@ -150,6 +150,8 @@ TEST_CASE("every depthwise kernel is exact across chunks, and along the samples 
       }
     }
   }
+  // The only window along the depth is padding, so the samples cannot stand for planes.
+  check_passes({{3, 2, 1, 3, 3}, {2, 1, 1, 3, 3}, {.stride = {3, 1, 1}, .padding = {1, 0, 0}, .groups = 2}});
   // With this many threads, each slides through several planes.
   check_passes({{1, 1000, 7, 1, 45}, {1000, 1, 5, 1, 1}, {.padding = {2, 0, 0}, .groups = 1000}});
   check_passes({{1, 1, 1, 1, 270'000}, {1, 1, 5, 1, 1}, {.padding = {2, 0, 0}}});

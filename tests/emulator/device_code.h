@@ -9,7 +9,7 @@
 
 #include "tests/emulator/grid.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses,readability-identifier-naming)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #undef __launch_bounds__
 #define __launch_bounds__(...)  // the one entry point takes its bound from Kernel::kThreads, as the launch below does
 #undef __shared__
@@ -104,4 +104,4 @@ T __ldg(const T* address) {
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return static_cast<uint64_t>(__uint128_t{a} * b >> 64); }
-// NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses,readability-identifier-naming)
+// NOLINTEND(bugprone-macro-parentheses)

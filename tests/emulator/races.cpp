@@ -117,7 +117,7 @@ inline void on_access(const void* address, size_t bytes, size_t alignment, bool 
 }  // namespace
 }  // namespace emulator
 
-// NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define TW_ACCESS_HOOKS(bytes)                                                                  \
   void __tsan_read##bytes(void* address) { emulator::on_access(address, bytes, bytes, false); } \
   void __tsan_write##bytes(void* address) { emulator::on_access(address, bytes, bytes, true); }
@@ -136,6 +136,7 @@ TW_ACCESS_HOOKS(8)
 TW_ACCESS_HOOKS(16)
 TW_ATOMIC_HOOKS(8)
 TW_ATOMIC_HOOKS(64)
+// NOLINTNEXTLINE(readability-non-const-parameter): it does not see through atomic_ref
 uint32_t __tsan_atomic32_fetch_add(uint32_t* address, uint32_t term, int /*order*/) {
   return std::atomic_ref(*address).fetch_add(term);
 }
@@ -144,4 +145,4 @@ void __tsan_write_range(void* address, size_t bytes) { emulator::on_access(addre
 void __tsan_vptr_update(void* /*object*/, void* /*table*/) {}
 void __tsan_init() {}
 }
-// NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses)
+// NOLINTEND(bugprone-macro-parentheses)
