@@ -66,10 +66,24 @@ Tensor pixel_centres(int64_t count, const Scene& scene) {
   return arange(count - 1, -count, -2, dtype(scene.points.dtype()).device(scene.points.device())).div_(shorter);
 }
 
+// At most, since counting them would take a pass and a wait.
+int64_t fragments_in(const Scene& scene) {
+  if (scene.radii.defined()) return scene.idx.numel();
+  const double reach = scene.radius * static_cast<double>(std::min(scene.idx.size(1), scene.idx.size(2))) + 1;
+  const double in_boxes = static_cast<double>(scene.points.size(0) * scene.points.size(1)) * reach * reach;
+  return in_boxes < static_cast<double>(scene.idx.numel()) ? static_cast<int64_t>(in_boxes) : scene.idx.numel();
+}
+
+// FLOPs of a kernel.
+struct FragmentCost {
+  int64_t fixed, per_channel;
+};
+constexpr FragmentCost kSelecting = {6, 0}, kBlending = {12, 2}, kDifferentiating = {32, 4};
+
 // It keeps alive what the call points to.
 class SplatArguments {
  public:
-  SplatArguments(const Scene& scene, const Tensor& image)
+  SplatArguments(const Scene& scene, const Tensor& image, FragmentCost cost)
       : xs_(pixel_centres(scene.idx.size(2), scene)), ys_(pixel_centres(scene.idx.size(1), scene)) {
     const auto data = [](const Tensor& tensor) {
       return tensor.defined() ? static_cast<void*>(impl(tensor).data()) : nullptr;
@@ -96,7 +110,7 @@ class SplatArguments {
     for (const Tensor* array :
          {&scene.points, &scene.radii, &scene.idx, &image, image.defined() ? &scene.features : &image})
       bytes += array->defined() ? impl(*array).bytes() : 0;
-    count_work(0, bytes);
+    count_work(fragments_in(scene) * (cost.fixed + cost.per_channel * call.channels), bytes);
   }
 
   SplatCall call;
@@ -132,7 +146,7 @@ Scene scene_of(Tensor points, Tensor features, const RasterOptions& options) {
               allocate(backend, kInt32, {points.size(0), options.height, options.width, options.points_per_pixel}),
               options.radius,
               options.blend};
-  points.numel() > 0 ? backend.select_splats(SplatArguments(scene, {}).call) : raw::fill(scene.idx, -1);
+  points.numel() > 0 ? backend.select_splats(SplatArguments(scene, {}, kSelecting).call) : raw::fill(scene.idx, -1);
   return scene;
 }
 
@@ -211,7 +225,9 @@ void set_gradients(Backward& pass, Scene scene) {
   }
   if (is_empty) return;
   const Tensor from_image = raw::contiguous(pass.grad());
-  impl(from_image).backend().differentiate_splats(SplatArguments(scene, from_image).call, {data[0], data[1], data[2]});
+  impl(from_image)
+      .backend()
+      .differentiate_splats(SplatArguments(scene, from_image, kDifferentiating).call, {data[0], data[1], data[2]});
 }
 
 }  // namespace
@@ -244,7 +260,7 @@ Tensor render_points(const Tensor& points, const Tensor& features, const RasterO
   Backend& backend = impl(scene.points).backend();
   Tensor image =
       allocate(backend, scene.points.dtype(), {points.size(0), options.height, options.width, features.size(2)});
-  features.numel() > 0 ? backend.blend_splats(SplatArguments(scene, image).call) : raw::fill(image, 0);
+  features.numel() > 0 ? backend.blend_splats(SplatArguments(scene, image, kBlending).call) : raw::fill(image, 0);
   if (!records(scene.points, scene.radii, scene.features)) return image;
   record(image, {&scene.points, &scene.radii, &scene.features},
          {&scene.points, &scene.features, &scene.radii, &scene.lengths, &scene.idx},

@@ -6,6 +6,7 @@
 #include "core/splats.h"
 #include "tests/records/references.h"
 #include "tests/support/catch.h"
+#include "tests/support/reports.h"
 #include "tests/support/targets.h"
 
 using namespace testing;
@@ -134,6 +135,16 @@ TEST_CASE("the radius of a skipped point may be anything") {
 TEST_CASE("a radius beyond float32 can be differentiated twice") {
   const Scene scene = Scene{tw::rand({1, 1, 3}), tw::ones({1, 1, 1}), {1, 1, 1e300}}.to(tw::kFloat32);
   CHECK(holds(scene.all_passes(true)[2], {1}));
+}
+
+TEST_CASE("the report counts the FLOPs of the slots, or of the few pixels that the points can cover") {
+  for (const auto& way : {std::pair(9., 8 * 8 * 2), std::pair(0.125, 5 * 2 * 2)}) {
+    const Scene scene = Scene{tw::rand({1, 5, 3}), tw::ones({1, 5, 3}), {8, 8, way.first, 2}}.to(tw::kFloat32);
+    const tw::Profiler profiler;
+    scene.all_passes();
+    // The pixels' centres take a division each.
+    CHECK(row_of(profiler.report(), "render_points").flops == way.second * (32 + 4 * 3) + 8 + 8);
+  }
 }
 
 TEST_CASE("an alpha of exactly 1 has the right gradients") {
