@@ -12,11 +12,17 @@ namespace {
 constexpr uint64_t kShortGap = 5000;  // ns
 // More than a driver queues, so the oldest marks have been reached when room is needed.
 constexpr size_t kMostEntries = 8192;
+// Of launches and marks. Two batches fit in the queue even if a library's call is several kernels, and one keeps the
+// device busy while the host wakes up.
+constexpr int kBatchSize = 192;
 
 }  // namespace
 
 DeviceTimeline::~DeviceTimeline() {
   for (const Entry& entry : entries_) entry.device->release(entry.mark);
+  for (const Milestone& milestone : {older_, newer_}) {
+    if (milestone.device != nullptr) milestone.device->release(milestone.mark);
+  }
 }
 
 void DeviceTimeline::open(Accelerator& device, uint64_t* gap, const char* name) {
@@ -46,7 +52,18 @@ bool DeviceTimeline::note_wait(uint64_t& idle) noexcept {
   return true;
 }
 
+bool DeviceTimeline::needs_room(Accelerator& device) noexcept {
+  if (++calls_in_batch_ < kBatchSize) return false;
+  calls_in_batch_ = 0;
+  if (older_.device != nullptr) older_.device->release(older_.mark);
+  older_ = std::exchange(newer_, {&device, device.mark()});
+  return older_.device != nullptr && !older_.device->has_reached(older_.mark);
+}
+
+void DeviceTimeline::wait_for_room() noexcept { older_.device->wait_for(older_.mark); }
+
 void DeviceTimeline::add_mark(Entry entry) noexcept {
+  ++calls_in_batch_;
   if (entries_.size() >= kMostEntries) read_until(kMostEntries - 1);
   entry.idle_after_wait = idle_after_wait_;
   entry.device = device_;

@@ -5,6 +5,8 @@
 // the device's idle time, and spans that follow closely share a mark. Marks are read when a step ends, so no node waits
 // for the device. How far the device is behind follows from mark to mark: by its own time between them, less the
 // host's.
+// A driver queues about 1,000 calls, and then blocks inside each launch, where the wait would pass for the host's work.
+// So the timer keeps the queue shorter than that, with waits of its own.
 #pragma once
 
 #include <cstdint>
@@ -35,6 +37,9 @@ class DeviceTimeline {
   void divide(uint64_t* gap, uint64_t* lag) noexcept;
   // The host has waited. `idle` gets the gap until the next span. False if an earlier wait has that already.
   bool note_wait(uint64_t& idle) noexcept;
+  // Counts a call that is about to be queued. If true, the queue is long, and wait_for_room() must come first.
+  bool needs_room(Accelerator& device) noexcept;
+  void wait_for_room() noexcept;
   // Waits for the device.
   void read_all() noexcept;
   // For the spans that are read from now on; may be null.
@@ -51,10 +56,17 @@ class DeviceTimeline {
     uint64_t host_time = 0;
     bool queue_was_empty = false;
   };
+  struct Milestone {
+    Accelerator* device = nullptr;
+    Accelerator::Mark mark = nullptr;
+  };
   void add_mark(Entry entry) noexcept;
   void read_until(size_t entries_left) noexcept;
 
   std::deque<Entry> entries_;
+  // The latest two of the marks that divide the queue into batches of calls.
+  Milestone older_, newer_;
+  int calls_in_batch_ = 0;
   Accelerator* device_ = nullptr;
   bool open_ = false, queue_is_empty_ = false;
   uint64_t closed_at_ = 0;

@@ -68,6 +68,7 @@ Timer* current_timer() {
 
 Interlude::Interlude(Timer* timer) : tape_((current_timer(), tape), {}), thread_state_(thread_state, {}) {
   tape.timer = timer;
+  thread_state.watcher = timer;
   tape.may_be_timed = timer != nullptr;
 }
 

@@ -42,7 +42,7 @@ class StepListener {
   ~StepListener() = default;
 };
 
-class Timer final : public std::enable_shared_from_this<Timer>, DeviceWatcher {
+class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWatcher {
  public:
   // A line's shapes after this many share one tally.
   static constexpr uint8_t kOtherShapes = 16;
@@ -128,6 +128,8 @@ class Timer final : public std::enable_shared_from_this<Timer>, DeviceWatcher {
   void begin_allocating(size_t fresh_bytes) noexcept override;
   void end_aside() noexcept override;
 
+  // Counts the time since begin_wait() as a wait. Returns the tally that waited.
+  Tally& bill_wait() noexcept;
   void begin_aside(const char* op, size_t bytes);
   void resume_users_work() noexcept;
   void close_span() noexcept;

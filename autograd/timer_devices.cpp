@@ -17,7 +17,13 @@ std::string range_name_of(const Tally::Key& key) {
 }  // namespace
 
 void Timer::on_work(Accelerator& device) {
-  if (running_ == &idle_ || (timeline_.is_open() && timeline_.device() == &device)) return;
+  if (running_ == &idle_) return;
+  if (timeline_.needs_room(device)) {
+    begin_wait();
+    timeline_.wait_for_room();
+    bill_wait();  // the device has work left, so this is no synchronisation
+  }
+  if (timeline_.is_open() && timeline_.device() == &device) return;
   if (timeline_.is_open()) close_span();
   if (pass_ != nullptr && device_idle_ == nullptr) {
     device_idle_ = &backward_tally(Origin(kIdleOp, pass_->key.origin.site(), pass_->key.origin.scope));
@@ -43,6 +49,12 @@ void Timer::resume_users_work() noexcept {
 void Timer::begin_wait() noexcept { switch_to(running_); }
 
 void Timer::end_wait() noexcept {
+  Tally& waiter = bill_wait();
+  if (&waiter != &idle_ && timeline_.note_wait(waiter.counts[Count::IdleNanoseconds])) ++waiter.counts[Count::Syncs];
+  resume_users_work();
+}
+
+Tally& Timer::bill_wait() noexcept {
   Tally waiting;
   Tally* waiter = std::exchange(running_, &waiting);
   switch_to(waiter);
@@ -55,11 +67,8 @@ void Timer::end_wait() noexcept {
     });
   }
   waiter->counts[Count::WaitTicks] += ticks;
-  if (waiter != &idle_) {
-    if (timeline_.note_wait(waiter->counts[Count::IdleNanoseconds])) ++waiter->counts[Count::Syncs];
-    trace({TraceEvent::Kind::Wait, false, waiter->index, last_switch_ - ticks, last_switch_});
-  }
-  resume_users_work();
+  if (waiter != &idle_) trace({TraceEvent::Kind::Wait, false, waiter->index, last_switch_ - ticks, last_switch_});
+  return *waiter;
 }
 
 void Timer::begin_setup() { begin_aside(kSetupOp, 0); }

@@ -70,7 +70,9 @@ Settings settings() {
 
 void set_settings(const Settings& settings, CallSite site) {
   const Frame frame("cuda::set_settings", site);
-  if (settings.workspace_bytes < 0) fail("workspace_bytes must not be negative, got {}", settings.workspace_bytes);
+  if (settings.workspace_bytes < -1)
+    fail("workspace_bytes must be a size, or -1 for an eighth of the device's memory, got {}",
+         settings.workspace_bytes);
   for (const std::string& name : {settings.conv_forward, settings.conv_input_gradient, settings.conv_weight_gradient}) {
     if (name.empty() || name == "direct" || name == "depthwise" || name == "cudnn" || name.starts_with("cudnn:"))
       continue;

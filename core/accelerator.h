@@ -26,6 +26,8 @@ class Accelerator : public Backend {
   // A point in the queue, which notes the time when the device reaches it. Null if the device has failed.
   using Mark = void*;
   virtual Mark mark() noexcept = 0;
+  virtual bool has_reached(Mark mark) noexcept = 0;
+  virtual void wait_for(Mark mark) noexcept = 0;
   // Waits until the device has reached `to`.
   virtual double milliseconds_between(Mark from, Mark to) noexcept = 0;
   virtual void release(Mark mark) noexcept = 0;

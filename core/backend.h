@@ -226,7 +226,7 @@ class Backend {
   // Into the table, in the order of the indices. `is_last`, unless null, learns which have no later equal.
   virtual void scatter(const LookupCall& call, Combine combine, bool* is_last) = 0;
   virtual void solve(const SolveCall& call) = 0;
-  // Replaces the lower triangles of contiguous matrices with their factors, and leaves the rest.
+  // Replaces the lower triangles of contiguous matrices with their factors. The rest is zero, and stays so.
   virtual void cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) = 0;
 
   virtual void group(const GroupCall& call) = 0;

@@ -131,7 +131,8 @@ class Choice {
       if (found.size() == most) break;
       if (!allows(proposal) || (!only.empty() && proposal.name != only)) continue;
       ConvCandidate candidate{state_.names.insert(proposal.name).first->c_str(), state_.cudnn.plan(proposal)};
-      if (candidate.plan->descriptor == nullptr || candidate.plan->workspace_bytes > settings_.workspace_bytes)
+      if (candidate.plan->descriptor == nullptr ||
+          candidate.plan->workspace_bytes > (settings_.workspace_bytes < 0 ? 1 << 30 : settings_.workspace_bytes))
         continue;
       if (try_to_run(work_, state_.cudnn, candidate, call_).empty()) found.push_back(std::move(candidate));
     }

@@ -40,6 +40,8 @@ class CudaBackend final : public Accelerator {
   void copy_from_peer(void* to, Accelerator& peer, const void* from, size_t bytes) override;
 
   Mark mark() noexcept override;
+  bool has_reached(Mark mark) noexcept override;
+  void wait_for(Mark mark) noexcept override;
   double milliseconds_between(Mark from, Mark to) noexcept override;
   void release(Mark mark) noexcept override;
   void begin_range(const char* name) noexcept override;

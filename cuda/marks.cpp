@@ -22,6 +22,12 @@ Accelerator::Mark CudaBackend::mark() noexcept {
   return event;
 }
 
+bool CudaBackend::has_reached(Mark mark) noexcept {
+  return mark == nullptr || succeeds(cudaEventQuery(static_cast<cudaEvent_t>(mark)));
+}
+
+void CudaBackend::wait_for(Mark mark) noexcept { succeeds(cudaEventSynchronize(static_cast<cudaEvent_t>(mark))); }
+
 double CudaBackend::milliseconds_between(Mark from, Mark to) noexcept {
   auto *const start = static_cast<cudaEvent_t>(from), *const end = static_cast<cudaEvent_t>(to);
   float elapsed = 0;

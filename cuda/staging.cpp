@@ -8,7 +8,7 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-void wait_for(cudaEvent_t event) {
+void wait_for_copy(cudaEvent_t event) {
   const Waiting waiting;
   check(cudaEventSynchronize(event), "finish the queued work");
 }
@@ -31,7 +31,7 @@ bool is_in_host_memory(const void* data) {
 Staging::Piece Staging::take(size_t bytes) {
   if (used_ + bytes > kLargestPiece) {
     const size_t next = (current_ + 1) % buffers_.size();
-    if (buffers_[next].data != nullptr) wait_for(buffers_[next].last_use.get());
+    if (buffers_[next].data != nullptr) wait_for_copy(buffers_[next].last_use.get());
     current_ = next;
     used_ = 0;
   }
@@ -71,7 +71,7 @@ void CudaBackend::copy_to_host(void* to, const void* from, size_t bytes) {
   for (size_t done = 0; done < bytes; done += Staging::kLargestPiece) {
     const Staging::Piece piece = next;
     if (bytes - done > Staging::kLargestPiece) next = request(done + Staging::kLargestPiece);
-    wait_for(piece.last_use);
+    wait_for_copy(piece.last_use);
     std::memcpy(static_cast<std::byte*>(to) + done, piece.data, size_at(done));
   }
   check_faults();

@@ -97,7 +97,7 @@ class Machine {
     }
     if (is_new) {
       known_.node_us = node_us(backend, false);
-      if (backend.device().is_cpu()) known_.timer_us = std::max(node_us(backend, true) - known_.node_us, 0.0);
+      known_.timer_us = std::max(node_us(backend, true) - known_.node_us, 0.0);
     }
     std::vector<Ceilings::Bandwidth>& levels = known_.bandwidths;
     const double largest =

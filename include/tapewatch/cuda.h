@@ -45,8 +45,8 @@ struct Settings {
   bool allow_nondeterministic = false;
   // Times the candidates once for each shape of convolution and keeps the fastest, in place of the fixed rule.
   bool time_candidates = false;
-  // The most that one cuDNN plan may ask for.
-  int64_t workspace_bytes = int64_t{1} << 30;
+  // The most working memory for one pass of a convolution on cuDNN. With -1, an eighth of the device's memory.
+  int64_t workspace_bytes = -1;
   // Force a candidate: "direct", "depthwise", "cudnn", or one plan by its name in the report, such as "cudnn:23".
   std::string conv_forward{}, conv_input_gradient{}, conv_weight_gradient{};
 };

@@ -226,7 +226,7 @@ TEST_CASE("no plan gets more workspace than the cap") {
   CHECK(most_memory({.allow_tf32 = true, .workspace_bytes = wanted - 1}) < wanted);
   const WithSettings none({.workspace_bytes = 0});
   check_passes(wide());
-  CHECK(FAILS("must not be negative", tw::cuda::set_settings({.workspace_bytes = -1})));
+  CHECK(FAILS("must be a size, or -1", tw::cuda::set_settings({.workspace_bytes = -2})));
 }
 
 TEST_CASE("candidates are timed once for a shape, as set-up") {

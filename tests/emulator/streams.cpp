@@ -202,6 +202,12 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const auto lock = lock_machine();
+  const bool is_pending = event->latest && (event->latest->time == 0 || event->latest->time > host_nanoseconds());
+  return is_pending ? refuse(cudaErrorNotReady) : cudaSuccess;
+}
+
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   const auto lock = lock_machine();
   if (!event->timed && event->latest && event->latest->stream->finished < event->latest->position) log_wait();
