@@ -9,8 +9,6 @@ endif()
 if(tapewatch_cuda_mode STREQUAL "EMULATED")
   add_subdirectory(tests/emulator)
   set(cuda_runtime tapewatch_emulator)
-  set(cublas_file $<TARGET_FILE:tapewatch_emulator>)
-  set(cudnn_file $<TARGET_FILE:tapewatch_emulator>)
 else()
   if(NOT CMAKE_CUDA_COMPILER)
     set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "" FORCE)
@@ -31,9 +29,22 @@ else()
   enable_language(CUDA)
   # Static, so that a program needs none of NVIDIA's libraries until it uses a device.
   set(cuda_runtime CUDA::cudart_static)
-  set(cublas_file ${TAPEWATCH_CUBLAS_LIBRARY})
-  set(cudnn_file ${TAPEWATCH_CUDNN_LIBRARY})
 endif()
+
+# Sets `result` to a definition of TAPEWATCH_<NAME>_FILE, the file to load, for each of the named libraries that was found.
+function(tapewatch_library_files result)
+  set(definitions "")
+  foreach(name IN LISTS ARGN)
+    set(file ${TAPEWATCH_${name}_LIBRARY})
+    if(tapewatch_cuda_mode STREQUAL "EMULATED")
+      set(file $<TARGET_FILE:tapewatch_emulator>)
+    endif()
+    if(TAPEWATCH_${name}_INCLUDE AND TAPEWATCH_${name}_LIBRARY)
+      list(APPEND definitions "TAPEWATCH_${name}_FILE=\"${file}\"")
+    endif()
+  endforeach()
+  set(${result} ${definitions} PARENT_SCOPE)
+endfunction()
 
 # For a target with .cu files, or with host code that calls CUDA.
 function(tapewatch_cuda_settings target)
@@ -64,8 +75,8 @@ file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/*.cu)
 add_library(tapewatch_cuda OBJECT ${cuda_sources})
 tapewatch_cuda_settings(tapewatch_cuda)
 tapewatch_join_sources(tapewatch_cuda)
-set_source_files_properties(cuda/shared_library.cpp PROPERTIES COMPILE_DEFINITIONS
-                            "TAPEWATCH_CUBLAS_FILE=\"${cublas_file}\";TAPEWATCH_CUDNN_FILE=\"${cudnn_file}\"")
+tapewatch_library_files(files CUBLAS CUSOLVER CUDNN)
+set_source_files_properties(cuda/shared_library.cpp PROPERTIES COMPILE_DEFINITIONS "${files}")
 # As on the CPU, formulas, updates, random numbers, pivots and the edges of splats round after each operation.
 set_property(SOURCE cuda/map_float32.cu cuda/map_float64.cu cuda/generate.cu cuda/matrices.cu cuda/splat_blending.cu
              cuda/splat_selection.cu cuda/updates.cu

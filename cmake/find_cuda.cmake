@@ -21,18 +21,31 @@ function(tapewatch_find_cuda problem)
   set(major ${CUDAToolkit_VERSION_MAJOR})
   set(roots ${CUDNN_ROOT} $ENV{CUDNN_ROOT} ${CUDAToolkit_BIN_DIR}/.. ${CUDAToolkit_TARGET_DIR})
   foreach(folder IN LISTS wheels)
-    list(APPEND roots ${folder}/cudnn ${folder}/cu${major} ${folder}/cublas)
+    list(APPEND roots ${folder}/cudnn ${folder}/cu${major} ${folder}/cublas ${folder}/cusolver)
   endforeach()
   find_path(TAPEWATCH_CUDNN_INCLUDE cudnn_graph.h HINTS ${roots} PATH_SUFFIXES include)
   find_library(TAPEWATCH_CUDNN_LIBRARY libcudnn.so.9 HINTS ${TAPEWATCH_CUDNN_INCLUDE}/.. ${roots} PATH_SUFFIXES lib lib64)
   find_path(TAPEWATCH_CUBLAS_INCLUDE cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${roots} PATH_SUFFIXES include)
   find_library(TAPEWATCH_CUBLAS_LIBRARY libcublas.so.${major} HINTS ${CUDAToolkit_LIBRARY_DIR} ${roots}
                PATH_SUFFIXES lib lib64)
+  find_path(TAPEWATCH_CUSOLVER_INCLUDE cusolverDn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${roots} PATH_SUFFIXES include)
+  math(EXPR cusolver_major "${major} - 1")
+  find_library(TAPEWATCH_CUSOLVER_LIBRARY libcusolver.so.${cusolver_major} HINTS ${CUDAToolkit_LIBRARY_DIR} ${roots}
+               PATH_SUFFIXES lib lib64)
   find_path(TAPEWATCH_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${roots} PATH_SUFFIXES include)
+  # Optional: cuSPARSE is a rival in the benchmark, and CUPTI judges the timer in a test.
+  find_path(TAPEWATCH_CUSPARSE_INCLUDE cusparse.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${roots} PATH_SUFFIXES include)
+  find_library(TAPEWATCH_CUSPARSE_LIBRARY libcusparse.so.12 HINTS ${CUDAToolkit_LIBRARY_DIR} ${roots} PATH_SUFFIXES lib lib64)
+  find_path(TAPEWATCH_CUPTI_INCLUDE cupti_activity.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${roots}
+            PATH_SUFFIXES include extras/CUPTI/include)
+  find_library(TAPEWATCH_CUPTI_LIBRARY libcupti.so.${major} HINTS ${CUDAToolkit_LIBRARY_DIR} ${roots}
+               PATH_SUFFIXES lib lib64 extras/CUPTI/lib64)
   if(NOT TAPEWATCH_CUDNN_INCLUDE OR NOT TAPEWATCH_CUDNN_LIBRARY)
     set(${problem} "cuDNN 9 was not found; set CUDNN_ROOT, or run: pip install nvidia-cudnn-cu${major}" PARENT_SCOPE)
   elseif(NOT TAPEWATCH_CUBLAS_INCLUDE OR NOT TAPEWATCH_CUBLAS_LIBRARY OR NOT TAPEWATCH_NVTX_INCLUDE)
     set(${problem} "the CUDA Toolkit lacks cuBLAS or NVTX; install them" PARENT_SCOPE)
+  elseif(NOT TAPEWATCH_CUSOLVER_INCLUDE OR NOT TAPEWATCH_CUSOLVER_LIBRARY)
+    set(${problem} "the CUDA Toolkit lacks cuSOLVER; install it" PARENT_SCOPE)
   else()
     set(${problem} "" PARENT_SCOPE)
   endif()
@@ -41,15 +54,22 @@ endfunction()
 find_package(CUDAToolkit QUIET)
 tapewatch_find_cuda(cuda_problem)
 
-# nvcc refuses host compilers that are newer than itself and cards that are too old, and AUTO must not fail for that.
+# nvcc refuses host compilers that are newer than itself, and we refuse old cards. AUTO must not fail for either.
 if(NOT cuda_problem AND tapewatch_cuda_mode STREQUAL "AUTO" AND NOT TAPEWATCH_NVCC_WORKS)
-  execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -arch=native -x cu
-                          -c /dev/null -o ${PROJECT_BINARY_DIR}/nvcc_check.o
-                  RESULT_VARIABLE nvcc_status OUTPUT_QUIET ERROR_QUIET)
+  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(nvcc_target -arch=native)
+  else()
+    set(nvcc_target -arch=sm_75)
+  endif()
+  execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 ${nvcc_target} -x cu -c
+                          /dev/null -include ${CMAKE_CURRENT_LIST_DIR}/../cuda/portable.cuh
+                          -o ${PROJECT_BINARY_DIR}/nvcc_check.o
+                  RESULT_VARIABLE nvcc_status OUTPUT_QUIET ERROR_VARIABLE nvcc_output)
   if(nvcc_status EQUAL 0)
     set(TAPEWATCH_NVCC_WORKS TRUE CACHE INTERNAL "")
   else()
-    set(cuda_problem "nvcc does not work with ${CMAKE_CXX_COMPILER} or with this GPU; -DTAPEWATCH_CUDA=ON shows why")
+    string(REGEX MATCH "(error|fatal)[^\n]*" nvcc_error "${nvcc_output}")
+    set(cuda_problem "nvcc does not work with ${CMAKE_CXX_COMPILER} or with this GPU (${nvcc_error})")
   endif()
 endif()
 
@@ -61,5 +81,6 @@ elseif(cuda_problem)
 else()
   string(REPLACE AUTO ON tapewatch_cuda_mode ${tapewatch_cuda_mode})
   set(tapewatch_cuda_includes ${CUDAToolkit_INCLUDE_DIRS} ${TAPEWATCH_CUDNN_INCLUDE} ${TAPEWATCH_CUBLAS_INCLUDE}
-      ${TAPEWATCH_NVTX_INCLUDE})
+      ${TAPEWATCH_CUSOLVER_INCLUDE} ${TAPEWATCH_NVTX_INCLUDE} ${TAPEWATCH_CUSPARSE_INCLUDE} ${TAPEWATCH_CUPTI_INCLUDE})
+  list(FILTER tapewatch_cuda_includes EXCLUDE REGEX "-NOTFOUND$")
 endif()

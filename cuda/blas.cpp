@@ -29,10 +29,4 @@ void Blas::check(cublasStatus_t status, const char* action) const {
   fail("cuBLAS failed to {}: {}", action, cublasGetStatusString(status));
 }
 
-bool Blas::needs_rehearsal(const Problem& problem) {
-  constexpr size_t kMostRemembered = 4096;
-  if (known_problems_.size() >= kMostRemembered) known_problems_.clear();
-  return known_problems_.insert(problem).second && is_timed();
-}
-
 }  // namespace tapewatch::detail::gpu

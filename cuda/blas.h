@@ -3,9 +3,6 @@
 
 #include <cublas_v2.h>
 
-#include <array>
-#include <set>
-
 #include "cuda/cuda_backend.h"
 #include "cuda/shared_library.h"
 
@@ -29,15 +26,9 @@ struct Blas {
   cublasHandle_t handle(const Submission& work);
   void check(cublasStatus_t status, const char* action) const;
 
-  // cuBLAS chooses and loads a kernel inside its first call for a problem. So while the timer runs, a new problem is
-  // rehearsed as set-up.
-  using Problem = std::array<int64_t, 8>;
-  bool needs_rehearsal(const Problem& problem);
-
  private:
   cublasHandle_t handle_ = nullptr;
   cudaStream_t stream_ = nullptr;
-  std::set<Problem> known_problems_;
 };
 
 }  // namespace tapewatch::detail::gpu

@@ -1,11 +1,12 @@
 // Chooses among the candidates for a pass of a convolution: our own kernels, and cuDNN's plans.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <set>
 
-#include "cuda/cudnn_plans.h"
+#include "cuda/cudnn_choice.h"
 #include "cuda/kernels.h"
 
 namespace tapewatch::detail::gpu {
@@ -20,7 +21,7 @@ constexpr size_t kMostCachedChoices = 1024;
 
 struct ConvCandidate {
   const char* name = kDirect;
-  std::optional<Plan> plan;
+  std::optional<SplitPlan> plan;
 };
 
 // All that a choice depends on.
@@ -69,30 +70,32 @@ void add_bias(const Submission& work, const ConvCall& call) {
   work.backend().map({kMapKernel<functors::Add>, call.dtype, numel_of(sizes), call.y, {call.y, call.bias}, 0, &layout});
 }
 
-// Returns why cuDNN refused, or nothing.
-std::string try_to_run(const Submission& work, Cudnn& cudnn, const ConvCandidate& candidate, const ConvCall& call) {
+SplitPlan::Outcome try_to_run(const Submission& work, Cudnn& cudnn, const ConvCandidate& candidate,
+                              const ConvCall& call) {
   if (!candidate.plan) {
     run_own(work, candidate.name, call);
-    return "";
+    return {true, ""};
   }
-  std::string refusal = cudnn.run(work, *candidate.plan, call);
-  if (refusal.empty() && call.bias != nullptr) add_bias(work, call);
-  return refusal;
+  SplitPlan::Outcome outcome = candidate.plan->run(work, cudnn, call);
+  if (outcome.ran() && call.bias != nullptr) add_bias(work, call);
+  return outcome;
 }
 
 class Choice {
  public:
   Choice(const Submission& work, Convolutions& state, const ConvCall& call, const cuda::Settings& settings)
-      : work_(work), state_(state), call_(call), settings_(settings), proposals_(state.cudnn.propose(call)) {}
+      : work_(work), state_(state), call_(call), search_(work, state.cudnn, call, settings) {}
 
-  // The first plan that the settings allow. Without one, our own kernels do any convolution.
-  ConvCandidate by_rule() const {
-    const std::vector<ConvCandidate> found = working_plans(1);
-    return found.empty() ? ConvCandidate() : found[0];
+  // Our own kernels do any convolution too, and unlike the catch-all engine they reuse what they load.
+  ConvCandidate by_rule() {
+    const std::vector<SplitPlan> found = search_.working_plans(1, false);
+    return found.empty() ? ConvCandidate() : candidate_of(found[0]);
   }
 
-  ConvCandidate fastest() const {
-    std::vector<ConvCandidate> candidates = working_plans(kMostTimedPlans);
+  ConvCandidate fastest() {
+    std::vector<ConvCandidate> candidates;
+    for (const SplitPlan& plan : search_.working_plans(kMostTimedPlans, false))
+      candidates.push_back(candidate_of(plan));
     candidates.emplace_back();
     if (has_depthwise_kernel(call_)) candidates.push_back({kDepthwise, {}});
     std::vector<float> times;
@@ -101,55 +104,40 @@ class Choice {
       // The untimed run loads the code, and keeps the device busy while the timed one is queued.
       try_to_run(work_, state_.cudnn, candidate, call_);
       check(cudaEventRecord(start.get(), work_.stream()), "record an event");
-      try_to_run(work_, state_.cudnn, candidate, call_);
+      const bool ran = try_to_run(work_, state_.cudnn, candidate, call_).ran();
       check(cudaEventRecord(end.get(), work_.stream()), "record an event");
       check(cudaEventSynchronize(end.get()), "finish the queued work");
-      check(cudaEventElapsedTime(&times.emplace_back(), start.get(), end.get()), "time a convolution");
+      times.push_back(HUGE_VALF);
+      if (ran) check(cudaEventElapsedTime(&times.back(), start.get(), end.get()), "time a convolution");
     }
     return candidates[std::ranges::min_element(times) - times.begin()];
   }
 
-  ConvCandidate named(const std::string& name) const {
-    const std::vector<ConvCandidate> found = working_plans(1, name == "cudnn" ? "" : name);
-    if (!found.empty()) return found[0];
+  ConvCandidate named(const std::string& name) {
+    const std::vector<SplitPlan> found =
+        search_.working_plans(1, true, name == "cudnn" ? "" : name.substr(0, name.find('/')));
+    if (!found.empty()) return candidate_of(found[0]);
     std::string others = has_depthwise_kernel(call_) ? fmt::format("{}, {}", kDepthwise, kDirect) : kDirect;
-    for (const ConvCandidate& candidate : working_plans(SIZE_MAX)) others += fmt::format(", {}", candidate.name);
-    fail(R"(the forced candidate "{}" cannot do this convolution under the current cuda::Settings; these can: {})",
+    for (const SplitPlan& plan : search_.working_plans(SIZE_MAX, true)) others += ", " + plan.name;
+    if (const std::string fault = Cudnn::known_fault(call_.shape); !fault.empty()) others += ". " + fault;
+    fail(R"(the forced candidate "{}" cannot do this convolution under the current cuda::Settings and in the free )"
+         "memory; these can: {}",
          printable(name), others);
   }
 
  private:
-  bool allows(const Proposal& proposal) const {
-    return (!proposal.rounds_inputs || (settings_.allow_tf32 && call_.dtype == kFloat32)) &&
-           (!proposal.is_nondeterministic || settings_.allow_nondeterministic);
-  }
-
-  // Each has been run once, because cuDNN refuses some plans only then. A pass overwrites its result, so that is safe.
-  std::vector<ConvCandidate> working_plans(size_t most, const std::string& only = "") const {
-    std::vector<ConvCandidate> found;
-    for (const Proposal& proposal : proposals_) {
-      if (found.size() == most) break;
-      if (!allows(proposal) || (!only.empty() && proposal.name != only)) continue;
-      ConvCandidate candidate{state_.names.insert(proposal.name).first->c_str(), state_.cudnn.plan(proposal)};
-      if (candidate.plan->descriptor == nullptr ||
-          candidate.plan->workspace_bytes > (settings_.workspace_bytes < 0 ? 1 << 30 : settings_.workspace_bytes))
-        continue;
-      if (try_to_run(work_, state_.cudnn, candidate, call_).empty()) found.push_back(std::move(candidate));
-    }
-    return found;
-  }
+  ConvCandidate candidate_of(const SplitPlan& plan) { return {state_.names.insert(plan.name).first->c_str(), plan}; }
 
   const Submission& work_;
   Convolutions& state_;
   const ConvCall& call_;
-  const cuda::Settings& settings_;
-  std::vector<Proposal> proposals_;
+  PlanSearch search_;
 };
 
 ConvKey key_of(const ConvCall& call, const cuda::Settings& settings, const std::string& forced) {
   const ConvShape& shape = call.shape;
-  ConvKey key{{static_cast<int64_t>(call.pass), size_of(call.dtype), alignment_of(call), shape.batch, shape.in_channels,
-               shape.out_channels, shape.groups, settings.workspace_bytes},
+  ConvKey key{{static_cast<int64_t>(call.pass), size_of(call.dtype), ConvProblem::of(call).alignment, shape.batch,
+               shape.in_channels, shape.out_channels, shape.groups, settings.workspace_bytes},
               forced};
   for (const bool flag : {settings.allow_tf32, settings.allow_nondeterministic, settings.time_candidates})
     key.first.push_back(flag ? 1 : 0);
@@ -172,23 +160,27 @@ const char* CudaBackend::convolve(const ConvCall& call) {
   }
 
   const ConvKey key = key_of(call, settings, forced);
-  if (convolutions_ == nullptr || !convolutions_->choices.contains(key)) {
+  const auto choose = [&] {
     const DeviceSetup setup(work);
     if (convolutions_ == nullptr) convolutions_ = new Convolutions(work);
-    if (convolutions_->choices.size() >= kMostCachedChoices) {
-      wait_quietly();  // queued work may use the plans
-      convolutions_->choices.clear();
+    std::map<ConvKey, ConvCandidate>& choices = convolutions_->choices;
+    if (choices.size() >= kMostCachedChoices || choices.contains(key)) wait_quietly();  // queued work may use the plans
+    if (choices.size() >= kMostCachedChoices) choices.clear();
+    Choice choice(work, *convolutions_, call, settings);
+    choices.insert_or_assign(key, !forced.empty()            ? choice.named(forced)
+                                  : settings.time_candidates ? choice.fastest()
+                                                             : choice.by_rule());
+  };
+  if (convolutions_ == nullptr || !convolutions_->choices.contains(key)) choose();
+  for (;; choose()) {  // again if the device has filled up since the choice
+    const ConvCandidate& chosen = convolutions_->choices.at(key);
+    const SplitPlan::Outcome outcome = try_to_run(work, convolutions_->cudnn, chosen, call);
+    if (outcome.ran()) return chosen.name;
+    if (outcome.had_memory) {
+      fail(R"(cuDNN failed to run the plan {}: {}. cuda::Settings can force another, or "direct")", chosen.name,
+           outcome.refusal);
     }
-    const Choice choice(work, *convolutions_, call, settings);
-    convolutions_->choices.emplace(key, !forced.empty()            ? choice.named(forced)
-                                        : settings.time_candidates ? choice.fastest()
-                                                                   : choice.by_rule());
   }
-  const ConvCandidate& chosen = convolutions_->choices.at(key);
-  if (const std::string refusal = try_to_run(work, convolutions_->cudnn, chosen, call); !refusal.empty()) {
-    fail(R"(cuDNN failed to run the plan {}: {}. cuda::Settings can force another, or "direct")", chosen.name, refusal);
-  }
-  return chosen.name;
 }
 
 }  // namespace tapewatch::detail::gpu

@@ -7,6 +7,10 @@ CudaBackend::CudaBackend(int index) : Accelerator(Device(kCUDA, index)) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "describe the device");
   hardware_ = properties.name;
+  if (10 * properties.major + properties.minor < 75) {
+    fail("{} ({}) has compute capability {}.{}, and tapewatch needs 7.5; use a newer card or the CPU", device(),
+         hardware_, properties.major, properties.minor);
+  }
   if (properties.memoryPoolsSupported == 0)
     fail("{} ({}) has no stream-ordered memory pools, which tapewatch needs; use the CPU", device(), hardware_);
 
@@ -54,6 +58,12 @@ void CudaBackend::synchronize() {
 void CudaBackend::check_faults() {
   const Submission work(*this);
   faults_.throw_if_raised(stream_);
+}
+
+bool Submission::needs_rehearsal(const LibraryProblem& problem) const {
+  constexpr size_t kMostRemembered = 4096;
+  if (backend_.known_problems_.size() >= kMostRemembered) backend_.known_problems_.clear();
+  return backend_.known_problems_.insert(problem).second && is_timed();
 }
 
 }  // namespace tapewatch::detail::gpu

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <mutex>
+#include <set>
 #include <unordered_set>
 #include <vector>
 
@@ -14,6 +16,10 @@ namespace tapewatch::detail::gpu {
 
 struct Blas;
 struct Convolutions;
+class Solver;
+
+// The dtype and sizes of a call of cuBLAS or cuSOLVER.
+using LibraryProblem = std::array<int64_t, 8>;
 
 // One device. All threads queue their work on its one stream, so memory that is freed in that order can be reused at
 // once. The methods are defined by family, in the files beside this one. It is never destroyed.
@@ -87,8 +93,10 @@ class CudaBackend final : public Accelerator {
   cuda::MemoryStats memory_;
   FaultLog faults_;
   std::unordered_set<const void*> loaded_kernels_;
+  std::set<LibraryProblem> known_problems_;
   // Made on first use, because their libraries take long to load.
   Blas* blas_ = nullptr;
+  Solver* solver_ = nullptr;
   Convolutions* convolutions_ = nullptr;
 
   // Held while a copy waits, so that other threads can go on launching. It is taken before mutex_.
@@ -113,7 +121,11 @@ class Submission {
   }
   // True the first time that it is asked about a kernel.
   bool meets_first(const void* kernel) const { return backend_.loaded_kernels_.insert(kernel).second; }
+  // The libraries choose and load a kernel inside their first call for a problem. So while the timer runs, a new
+  // problem is rehearsed as set-up.
+  bool needs_rehearsal(const LibraryProblem& problem) const;
   Blas& blas() const;
+  Solver& solver() const;
   FaultReporter fault_reporter() const { return backend_.faults_.reporter(backend_.stream_); }
 
  private:

@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <optional>
 
 #include "core/layout.h"
 #include "cuda/shared_library.h"
-#include "tapewatch/error.h"
 
 namespace tapewatch::detail::gpu {
 namespace {
@@ -34,20 +32,25 @@ void check_cudnn(cudnnStatus_t status, const char* action) {
   if (status != CUDNN_STATUS_SUCCESS) fail("cuDNN failed to {}: {}", action, api().cudnnGetErrorString(status));
 }
 
-// cuDNN keeps sizes in 32 bits, and before 9.3 also offsets. It plans larger problems without complaint.
-bool is_too_large(const ConvShape& shape) {
-  constexpr size_t kFirstWithWideOffsets = 90300;
-  int64_t longest = std::max({shape.batch, shape.in_channels, shape.out_channels});
-  int64_t inputs = shape.batch * shape.in_channels, outputs = shape.batch * shape.out_channels;
-  int64_t weights = shape.out_channels * (shape.in_channels / shape.groups);
-  for (const ConvAxis& axis : shape.axes) {
-    longest = std::max({longest, axis.in + 2 * axis.padding, axis.stride, axis.dilation});
-    inputs *= axis.in;
-    outputs *= axis.out;
-    weights *= axis.kernel;
+// cuDNN has more and faster engines for two axes than for three, and none for fewer.
+std::vector<ConvAxis> described_axes(const ConvShape& shape) {
+  std::vector<ConvAxis> axes(std::begin(shape.axes), std::end(shape.axes));
+  const auto unused =
+      std::ranges::find_if(axes, [](const ConvAxis& axis) { return axis.in == 1 && axis.padding == 0; });
+  if (unused != axes.end()) axes.erase(unused);
+  // Where there is one result, our stride is 1. cuDNN wants one that gives no second result.
+  for (ConvAxis& axis : axes) {
+    if (axis.out == 1) axis.stride = axis.in + 2 * axis.padding - axis.dilation * (axis.kernel - 1);
   }
-  return longest > INT32_MAX ||
-         (std::max({inputs, outputs, weights}) > INT32_MAX && api().cudnnGetVersion() < kFirstWithWideOffsets);
+  return axes;
+}
+
+Dims strides_of(Dims sizes, bool channels_last) {
+  if (!channels_last) return Layout::contiguous(sizes).strides;
+  std::rotate(sizes.begin() + 1, sizes.begin() + 2, sizes.end());
+  Dims strides = Layout::contiguous(sizes).strides;
+  std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
+  return strides;
 }
 
 Descriptor make_descriptor(cudnnBackendDescriptorType_t type) {
@@ -110,23 +113,21 @@ constexpr std::array kOperations = {TW_OPERATION(FORWARD, FORWARD, X, W, Y),
 constexpr std::array<int64_t, 3> kArrayIds = {'x', 'w', 'y'};
 
 // The last is the graph, or null.
-std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvCall& call) {
-  ConvShape shape = call.shape;
-  // Where there is one result, our stride is 1. cuDNN wants one that gives no second result.
-  for (ConvAxis& axis : shape.axes) {
-    if (axis.out == 1) axis.stride = axis.in + 2 * axis.padding - axis.dilation * (axis.kernel - 1);
-  }
+std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvProblem& problem) {
+  const ConvShape& shape = problem.shape;
+  const std::vector<ConvAxis> axes = described_axes(shape);
   const auto along_axes = [&](int64_t ConvAxis::*field, Dims leading = {}) {
-    for (const ConvAxis& axis : shape.axes) leading.push_back(axis.*field);
+    for (const ConvAxis& axis : axes) leading.push_back(axis.*field);
     return leading;
   };
-  const cudnnDataType_t dtype = call.dtype == kFloat32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
+  const cudnnDataType_t dtype = problem.dtype == kFloat32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
   const auto array = [&](int64_t id, const Dims& sizes) {
-    return describe(CUDNN_BACKEND_TENSOR_DESCRIPTOR, {{CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, &dtype},
-                                                      {CUDNN_ATTR_TENSOR_DIMENSIONS, sizes},
-                                                      {CUDNN_ATTR_TENSOR_STRIDES, Layout::contiguous(sizes).strides},
-                                                      {CUDNN_ATTR_TENSOR_UNIQUE_ID, id},
-                                                      {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, alignment_of(call)}});
+    return describe(CUDNN_BACKEND_TENSOR_DESCRIPTOR,
+                    {{CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, &dtype},
+                     {CUDNN_ATTR_TENSOR_DIMENSIONS, sizes},
+                     {CUDNN_ATTR_TENSOR_STRIDES, strides_of(sizes, problem.channels_last)},
+                     {CUDNN_ATTR_TENSOR_UNIQUE_ID, id},
+                     {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, problem.alignment}});
   };
   const Descriptor x = array(kArrayIds[0], along_axes(&ConvAxis::in, {shape.batch, shape.in_channels}));
   const Descriptor w =
@@ -135,7 +136,7 @@ std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvCall& c
 
   const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
   const Descriptor convolution = describe(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
-                                          {{CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, std::ssize(shape.axes)},
+                                          {{CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, std::ssize(axes)},
                                            {CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, &dtype},
                                            {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, &mode},
                                            {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, along_axes(&ConvAxis::padding)},
@@ -143,9 +144,9 @@ std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvCall& c
                                            {CUDNN_ATTR_CONVOLUTION_DILATIONS, along_axes(&ConvAxis::dilation)},
                                            {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, along_axes(&ConvAxis::stride)}});
 
-  const OperationNames& names = kOperations[static_cast<size_t>(call.pass)];
-  const Element one = to_element(1, call.dtype), zero = to_element(0, call.dtype);
-  const cudnnBackendAttributeType_t real = call.dtype == kFloat32 ? CUDNN_TYPE_FLOAT : CUDNN_TYPE_DOUBLE;
+  const OperationNames& names = kOperations[static_cast<size_t>(problem.pass)];
+  const Element one = to_element(1, problem.dtype), zero = to_element(0, problem.dtype);
+  const cudnnBackendAttributeType_t real = problem.dtype == kFloat32 ? CUDNN_TYPE_FLOAT : CUDNN_TYPE_DOUBLE;
   const Descriptor operation = describe(names.type, {{names.x, x},
                                                      {names.w, w},
                                                      {names.y, y},
@@ -191,19 +192,36 @@ Proposal examine(const Descriptor& config, ScalarType dtype) {
       read(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes.data(), std::ssize(notes)));
   const auto has = [&](cudnnBackendNumericalNote_t note) { return std::ranges::count(notes, note) > 0; };
   // Tensor cores keep all the bits of float64. The two transforms lose some in any dtype.
-  const bool rounds = (has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) && dtype == kFloat32) ||
-                      has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
+  const bool tensor_cores = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+  const bool rounds = (tensor_cores && dtype == kFloat32) || has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
                       has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) || has(CUDNN_NUMERICAL_NOTE_FFT) ||
                       has(CUDNN_NUMERICAL_NOTE_WINOGRAD);
-  return {fmt::format("cudnn:{}", number), rounds, has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC), config, {}};
+  return {
+      number, fmt::format("cudnn:{}", number), tensor_cores, rounds, has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC), config,
+      {}};
 }
 
 }  // namespace
 
-int64_t alignment_of(const ConvCall& call) {
+ConvProblem ConvProblem::of(const ConvCall& call) {
   uintptr_t bits = 16;
   for (const void* array : {call.x, call.w, call.y}) bits |= reinterpret_cast<uintptr_t>(array);
-  return static_cast<int64_t>(bits & -bits);
+  return {call.pass, call.dtype, call.shape, static_cast<int64_t>(bits & -bits)};
+}
+
+bool ConvProblem::is_too_large() const {
+  // In double, because a slab holds its padding, which can be of any width.
+  const int64_t per_filter = shape.in_channels / shape.groups;
+  auto inputs = static_cast<double>(shape.batch * shape.in_channels),
+       outputs = static_cast<double>(shape.batch * shape.out_channels),
+       weights = static_cast<double>(shape.out_channels * per_filter);
+  for (const ConvAxis& axis : shape.axes) {
+    if (std::max({axis.in + 2 * axis.padding, axis.stride, axis.dilation}) > INT32_MAX) return true;
+    inputs *= static_cast<double>(axis.in);
+    outputs *= static_cast<double>(axis.out);
+    weights *= static_cast<double>(axis.kernel);
+  }
+  return std::max({inputs, outputs, weights}) > INT32_MAX;
 }
 
 Cudnn::Cudnn(const Submission& work) {
@@ -212,21 +230,36 @@ Cudnn::Cudnn(const Submission& work) {
   check_cudnn(api().cudnnCreate(&handle_), "start");
 }
 
-std::vector<Proposal> Cudnn::propose(const ConvCall& call) const {
-  if (is_too_large(call.shape)) return {};
-  const std::vector<Descriptor> problem = describe_problem(handle_, call);
+// The versions are those of github.com/pytorch/pytorch/pull/166480 and /167024. Which shapes fail is not known.
+std::string Cudnn::known_fault(const ConvShape& shape) {
+  constexpr size_t kFirstFaulty = 90800, kFirstMended = 91600;
+  const size_t version = api().cudnnGetVersion();
+  if (version < kFirstFaulty || version >= kFirstMended || described_axes(shape).size() < 3) return "";
+  return fmt::format("cuDNN 9.{} gets some 3D convolutions wrong on tensor cores, so those plans need 9.16 or later",
+                     version / 100 % 100);
+}
+
+std::vector<Proposal> Cudnn::propose(const ConvProblem& problem) const {
+  if (problem.is_too_large()) return {};
+  const std::vector<Descriptor> graph = describe_problem(handle_, problem);
   std::vector<Proposal> proposals;
   std::map<std::string, int> uses;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     const Descriptor heuristics =
-        describe(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, {{CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, problem.back()},
+        describe(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, {{CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph.back()},
                                                        {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, &mode}});
+    const int64_t earlier = std::ssize(proposals);
     for (const Descriptor& config : configs_from(heuristics)) {
-      Proposal& proposal = proposals.emplace_back(examine(config, call.dtype));
+      Proposal& proposal = proposals.emplace_back(examine(config, problem.dtype));
       if (const int use = ++uses[proposal.name]; use > 1) proposal.name += fmt::format(".{}", use);
-      proposal.problem = problem;
+      proposal.problem = graph;
     }
+    // The fallbacks are not ranked, and begin with the oldest engines, which the heuristics seldom think worth listing.
+    if (mode == CUDNN_HEUR_MODE_FALLBACK)
+      std::ranges::stable_sort(proposals.begin() + earlier, proposals.end(), std::greater(), &Proposal::engine);
   }
+  if (!known_fault(problem.shape).empty())
+    std::erase_if(proposals, [](const Proposal& proposal) { return proposal.uses_tensor_cores; });
   return proposals;
 }
 
@@ -241,19 +274,12 @@ Plan Cudnn::plan(const Proposal& proposal) const {
   return made;
 }
 
-std::string Cudnn::run(const Submission& work, const Plan& plan, const ConvCall& call) {
-  std::optional<Scratch<std::byte>> workspace;
-  try {
-    workspace.emplace(work, plan.workspace_bytes);
-  } catch (const Error&) {
-    return fmt::format("there is no room for its workspace of {} bytes; lower workspace_bytes", plan.workspace_bytes);
-  }
-  void* const room = workspace->data();
+std::string Cudnn::run(const Submission& work, const Plan& plan, const ConvCall& call, void* workspace) {
   const std::array arrays = {call.x, call.w, call.y};
   const Descriptor pointers = describe(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
                                        {{CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, kArrayIds},
                                         {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, arrays.data(), 3},
-                                        {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, &room}});
+                                        {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, &workspace}});
   if (pointers == nullptr) return "it does not take the arrays";
   if (cudaStream_t stream = work.stream(); stream != stream_) {
     check_cudnn(api().cudnnSetStream(handle_, stream), "change its stream");

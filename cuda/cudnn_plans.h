@@ -13,13 +13,27 @@ namespace tapewatch::detail::gpu {
 
 using Descriptor = std::shared_ptr<void>;
 
-// The most that all three arrays are aligned to, up to 16 bytes. A plan relies on it.
-int64_t alignment_of(const ConvCall& call);
+// All that a plan depends on.
+struct ConvProblem {
+  static ConvProblem of(const ConvCall& call);
+  // cuDNN keeps sizes in 32 bits, and all but its slowest engines also offsets.
+  bool is_too_large() const;
+
+  ConvPass pass;
+  ScalarType dtype;
+  ConvShape shape;
+  int64_t alignment;  // of all three arrays, up to 16 bytes
+  bool channels_last = false;
+};
 
 // One way to compute a problem, as cuDNN's heuristics propose it.
 struct Proposal {
+  // Engine 0 takes any problem, and can be a hundred times slower than the others.
+  bool is_catch_all() const { return engine == 0; }
+
+  int64_t engine;
   std::string name;  // "cudnn:ENGINE", and ".2" and so on for an engine's later settings
-  bool rounds_inputs, is_nondeterministic;
+  bool uses_tensor_cores, rounds_inputs, is_nondeterministic;
   Descriptor config;
   std::vector<Descriptor> problem;  // what the config refers to
 };
@@ -35,10 +49,13 @@ class Cudnn {
   explicit Cudnn(const Submission& work);
 
   // Best first, and then those that cuDNN falls back on. Empty if it cannot do the problem.
-  std::vector<Proposal> propose(const ConvCall& call) const;
+  std::vector<Proposal> propose(const ConvProblem& problem) const;
   Plan plan(const Proposal& proposal) const;
   // Without the bias. Returns why cuDNN refused, or nothing.
-  std::string run(const Submission& work, const Plan& plan, const ConvCall& call);
+  std::string run(const Submission& work, const Plan& plan, const ConvCall& call, void* workspace);
+
+  // Why propose() leaves out the tensor cores for this shape, or nothing.
+  static std::string known_fault(const ConvShape& shape);
 
  private:
   cudnnHandle_t handle_ = nullptr;

@@ -1,13 +1,17 @@
-// Batches of linear systems and Cholesky factors. A small matrix gets one thread. Larger systems go to cuBLAS, which
-// has no Cholesky factorisation, so there a matrix gets a block.
+// Batches of linear systems and Cholesky factors. A small matrix gets one thread. A large one gets the whole device,
+// through cuSOLVER, and batches in between go to the batched routines of cuBLAS and cuSOLVER.
 #include "core/small_matrices.h"
 #include "cuda/blas.h"
 #include "cuda/kernel.cuh"
+#include "cuda/solver.h"
 
 namespace tapewatch::detail::gpu {
 namespace {
 
 constexpr int64_t kMostSidesForOneThread = 32;
+
+// The batched routines are made for many small matrices, and take seconds over one of 4096 rows.
+bool takes_turns(int64_t batch, int64_t n) { return batch == 1 || n >= 512; }
 
 struct Failures {
   __device__ void note(int64_t matrix, int64_t number) const {
@@ -35,20 +39,25 @@ struct SolveSmall {
   Failures failures;
 };
 
-// cuBLAS takes arrays of pointers: those to the matrices, and then those to their sides.
+// The batched routines take arrays of pointers.
 template <class T>
 struct ListPointers {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
-    const int64_t matrix = thread_number();
-    if (matrix >= call.batch) return;
-    pointers[matrix] = static_cast<T*>(call.a) + matrix * call.n * call.n;
-    pointers[call.batch + matrix] = static_cast<T*>(call.sides) + matrix * call.k * call.n;
+    if (thread_number() < count) pointers[thread_number()] = first + thread_number() * step;
   }
 
-  SolveCall call;
-  T** pointers;
+  T *first, **pointers;
+  int64_t count, step;
+};
+
+template <class T>
+class MatrixPointers : public Scratch<T*> {
+ public:
+  MatrixPointers(const Submission& work, void* first, int64_t count, int64_t step) : Scratch<T*>(work, count) {
+    if (step > 0) launch(work, ListPointers<T>{static_cast<T*>(first), this->data(), count, step}, count);
+  }
 };
 
 template <class T>
@@ -65,7 +74,7 @@ struct ReadFactors {
       const T pivot = static_cast<const T*>(call.a)[(matrix * n + i) * n + i];
       determinant *= swaps[matrix * n + i] == i + 1 ? pivot : -pivot;
     }
-    // What cuBLAS leaves after a zero pivot is not specified.
+    // What the libraries leave after a zero pivot is not specified.
     static_cast<T*>(call.determinants)[matrix] = zero_pivots[matrix] != 0 ? 0 : determinant;
   }
 
@@ -76,56 +85,51 @@ struct ReadFactors {
 
 // cuBLAS counts by columns, so it factors the transposes, and is then asked to solve with their transposes.
 template <class T, class Factor, class Substitute>
-void solve_with_cublas(const Submission& work, const SolveCall& call, const Failures& failures, Factor factor,
-                       Substitute substitute) {
-  if (call.n * std::max(call.n, call.k) > INT32_MAX)
-    fail("a system of {} by {} is too large for cuBLAS", call.n, call.k);
+void solve_batched(const Submission& work, const SolveCall& call, int* swaps, int* zero_pivots, Factor factor,
+                   Substitute substitute) {
   constexpr int64_t kMostSidesOfOldCublas = 524'280;
   if (CUDART_VERSION < 12010 && call.k > kMostSidesOfOldCublas)
     fail("more than {} right-hand sides need CUDA 12.1; solve them in parts", kMostSidesOfOldCublas);
   Blas& blas = work.blas();
-  const Scratch<T*> pointers(work, 2 * call.batch);
-  const Scratch<int> swaps(work, call.batch * call.n), zero_pivots(work, call.batch);
-  launch(work, ListPointers<T>{call, pointers.data()}, call.batch);
   const auto n = static_cast<int>(call.n), k = static_cast<int>(call.k);
+  const MatrixPointers<T> matrices(work, call.a, call.batch, n * n), sides(work, call.sides, call.batch, k * n);
   for (int64_t first = 0; first < call.batch; first += Blas::kLargestBatch) {
     const auto count = static_cast<int>(std::min(int64_t{Blas::kLargestBatch}, call.batch - first));
-    T** const matrices = pointers.data() + first;
-    int* const their_swaps = swaps.data() + first * n;
-    blas.check(factor(blas.handle(work), n, matrices, n, their_swaps, zero_pivots.data() + first, count), "factor");
+    T** const a = matrices.data() + first;
+    blas.check(factor(blas.handle(work), n, a, n, swaps + first * n, zero_pivots + first, count), "factor");
     int bad_argument = 0;
     if (k == 0) continue;
-    blas.check(substitute(blas.handle(work), CUBLAS_OP_T, n, k, matrices, n, their_swaps, matrices + call.batch, n,
+    blas.check(substitute(blas.handle(work), CUBLAS_OP_T, n, k, a, n, swaps + first * n, sides.data() + first, n,
                           &bad_argument, count),
                "solve");
+  }
+}
+
+template <class T>
+void solve_with_library(const Submission& work, const SolveCall& call, const Failures& failures) {
+  if (call.n * std::max(call.n, call.k) > INT32_MAX)
+    fail("a system of {} by {} is too large for cuBLAS and cuSOLVER", call.n, call.k);
+  const Scratch<int> swaps(work, call.batch * call.n), zero_pivots(work, call.batch);
+  if (takes_turns(call.batch, call.n)) {
+    work.solver().solve_each(work, call, swaps.data(), zero_pivots.data());
+  } else if constexpr (sizeof(T) == 4) {
+    solve_batched<T>(work, call, swaps.data(), zero_pivots.data(), work.blas().cublasSgetrfBatched,
+                     work.blas().cublasSgetrsBatched);
+  } else {
+    solve_batched<T>(work, call, swaps.data(), zero_pivots.data(), work.blas().cublasDgetrfBatched,
+                     work.blas().cublasDgetrsBatched);
   }
   launch(work, ReadFactors<T>{call, swaps.data(), zero_pivots.data(), failures}, call.batch);
 }
 
-template <class T>
-void solve_large(const Submission& work, const SolveCall& call, const Failures& failures) {
-  const Blas& blas = work.blas();
-  if constexpr (sizeof(T) == 4) {
-    solve_with_cublas<T>(work, call, failures, blas.cublasSgetrfBatched, blas.cublasSgetrsBatched);
-  } else {
-    solve_with_cublas<T>(work, call, failures, blas.cublasDgetrfBatched, blas.cublasDgetrsBatched);
+// For a rehearsal, because factoring destroys its input.
+class MatrixCopy : public Scratch<std::byte> {
+ public:
+  MatrixCopy(const Submission& work, ScalarType dtype, const void* from, int64_t count)
+      : Scratch(work, count * size_of(dtype)) {
+    if (count > 0) work.backend().map({kMapKernel<functors::Identity>, dtype, count, data(), {from}, 0, nullptr});
   }
-}
-
-// On copies, because solving destroys its input.
-template <class T>
-void rehearse(const Submission& work, SolveCall call) {
-  const DeviceSetup setup(work);
-  const Scratch<T> a(work, call.batch * call.n * call.n), sides(work, call.batch * call.k * call.n);
-  const auto copy = [&](const Scratch<T>& to, void*& from, int64_t count) {
-    if (count > 0)
-      work.backend().map({kMapKernel<functors::Identity>, call.dtype, count, to.data(), {from}, 0, nullptr});
-    from = to.data();
-  };
-  copy(a, call.a, call.batch * call.n * call.n);
-  copy(sides, call.sides, call.batch * call.k * call.n);
-  solve_large<T>(work, call, {});
-}
+};
 
 template <class T>
 struct CholeskySmall {
@@ -140,31 +144,49 @@ struct CholeskySmall {
   Failures failures;
 };
 
+// Clears the upper triangles, and reports the first failure of a matrix. cuSOLVER may take NaN for a positive pivot,
+// but then all later pivots are NaN too.
 template <class T>
-struct CholeskyLarge {
-  static constexpr int kThreads = 512;
+struct FinishCholesky {
+  static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
-    TW_SHARED(T, square, 1);
-    T* a = matrices + int64_t{blockIdx.x} * n * n;
-    for (int64_t column = 0; column < n; ++column) {
-      for (int64_t row = column + threadIdx.x; row < n; row += blockDim.x) {
-        const T rest = a[row * n + column] = cholesky_rest(a, n, row, column);
-        if (row == column) square[0] = rest;
-      }
-      __syncthreads();
-      if (!(square[0] > 0)) return failures.note(blockIdx.x, column + 1);
-      const T root = std::sqrt(square[0]);
-      for (int64_t row = column + threadIdx.x; row < n; row += blockDim.x)
-        a[row * n + column] = row == column ? root : a[row * n + column] / root;
-      __syncthreads();
+    int64_t matrix = thread_number();
+    const int64_t column = order.take_digit(matrix), row = order.take_digit(matrix), n = order.value();
+    if (matrix >= batch || column < row) return;
+    if (column > row) {
+      matrices[thread_number()] = 0;
+      return;
     }
+    const int64_t stopped_at = minors[matrix];
+    const auto fails = [&](int64_t pivot) {
+      return (stopped_at > 0 && pivot + 1 >= stopped_at) || !(matrices[(matrix * n + pivot) * n + pivot] > 0);
+    };
+    if (fails(row) && (row == 0 || !fails(row - 1))) failures.note(matrix, row + 1);
   }
 
   T* matrices;
-  int64_t n;
+  int64_t batch;
+  Divisor order;
+  const int* minors;
   Failures failures;
 };
+
+template <class T>
+void cholesky_with_library(const Submission& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
+                           const Failures& failures) {
+  const Scratch<int> minors(work, batch);
+  if (takes_turns(batch, n)) {
+    work.solver().cholesky_each(work, dtype, batch, n, matrices, minors.data());
+  } else {
+    const MatrixPointers<T> pointers(work, matrices, batch, n * n);
+    for (int64_t first = 0; first < batch; first += Blas::kLargestBatch) {
+      work.solver().cholesky_batched(work, std::min(int64_t{Blas::kLargestBatch}, batch - first), n,
+                                     pointers.data() + first, minors.data() + first);
+    }
+  }
+  launch(work, FinishCholesky<T>{static_cast<T*>(matrices), batch, n, minors.data(), failures}, batch * n * n);
+}
 
 }  // namespace
 
@@ -174,8 +196,13 @@ void CudaBackend::solve(const SolveCall& call) {
   visit_floating(call.dtype, [&]<class T>(T) {
     if (call.n <= kSmallMatrix && call.k <= kMostSidesForOneThread)
       return launch(work, SolveSmall<T>{call, failures}, call.batch);
-    if (work.blas().needs_rehearsal({sizeof(T), call.batch, call.n, call.k})) rehearse<T>(work, call);
-    solve_large<T>(work, call, failures);
+    if (work.needs_rehearsal({sizeof(T), call.batch, call.n, call.k})) {
+      const DeviceSetup setup(work);
+      const MatrixCopy a(work, call.dtype, call.a, call.batch * call.n * call.n),
+          sides(work, call.dtype, call.sides, call.batch * call.k * call.n);
+      solve_with_library<T>(work, {call.dtype, call.batch, call.n, call.k, a.data(), sides.data(), nullptr, false}, {});
+    }
+    solve_with_library<T>(work, call, failures);
   });
 }
 
@@ -184,8 +211,11 @@ void CudaBackend::cholesky(ScalarType dtype, int64_t batch, int64_t n, void* mat
   const Failures failures{work.fault_reporter(), kNotPositiveDefinite};
   visit_floating(dtype, [&]<class T>(T) {
     if (n <= kSmallMatrix) return launch(work, CholeskySmall<T>{static_cast<T*>(matrices), batch, n, failures}, batch);
-    launch_blocks(work, CholeskyLarge<T>{static_cast<T*>(matrices), n, failures}, batch,
-                  static_cast<int>(std::min(round_up(n, kWarp), int64_t{CholeskyLarge<T>::kThreads})));
+    if (work.needs_rehearsal({sizeof(T), batch, n, -1})) {
+      const DeviceSetup setup(work);
+      cholesky_with_library<T>(work, dtype, batch, n, MatrixCopy(work, dtype, matrices, batch * n * n).data(), {});
+    }
+    cholesky_with_library<T>(work, dtype, batch, n, matrices, failures);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <cublas_v2.h>
 #include <cudnn_version.h>
+#include <cusolver_common.h>
 #include <dlfcn.h>
 
 #include <utility>
@@ -28,6 +29,13 @@ void* SharedLibrary::address_of(const char* name) const {
 const SharedLibrary& cublas_library() {
   static const auto* const library =
       new SharedLibrary(TAPEWATCH_CUBLAS_FILE, fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR));
+  return *library;
+}
+
+const SharedLibrary& cusolver_library() {
+  cublas_library();  // it needs that too
+  static const auto* const library =
+      new SharedLibrary(TAPEWATCH_CUSOLVER_FILE, fmt::format("libcusolver.so.{}", CUSOLVER_VER_MAJOR));
   return *library;
 }
 

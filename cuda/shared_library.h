@@ -1,4 +1,4 @@
-// cuBLAS and cuDNN are loaded on first use: a program that stays on the CPU neither needs them nor waits for them.
+// NVIDIA's libraries are loaded on first use: a program that stays on the CPU neither needs them nor waits for them.
 #pragma once
 
 #include <string>
@@ -24,6 +24,7 @@ class SharedLibrary {
 };
 
 const SharedLibrary& cublas_library();
+const SharedLibrary& cusolver_library();
 const SharedLibrary& cudnn_library();
 
 }  // namespace tapewatch::detail::gpu

@@ -271,8 +271,7 @@ void find_slow_kernels(Inquiry& inquiry) {
     const char* fix =
         work.cost_model == CostModel::Declared ? "look at its kernel, or at the counts that it gives add_cost."
         : inquiry.evidence.on_device
-            ? "set time_candidates or a larger workspace_bytes in cuda::Settings, or pad the channels to a multiple of "
-              "8."
+            ? "set allow_tf32 or time_candidates in cuda::Settings, or pad the channels to a multiple of 8."
             : "make the operands contiguous, put a long dim last, or pad the channels to a multiple of 16.";
     inquiry.warn("slow-kernel", work.place, message + ".", fix, plus(ms, -fair_ms / kGoodShare), claims);
   }

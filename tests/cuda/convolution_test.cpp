@@ -1,82 +1,9 @@
 // The candidates for a convolution, and the choice among them.
 #include <random>
-#include <regex>
 
-#include "tests/cuda/cuda_test.h"
-#include "tests/records/record.h"
+#include "tests/cuda/conv_checks.h"
 
 using namespace testing;
-
-namespace {
-
-struct Problem {
-  Index input, filter;
-  ConvOptions options{};
-  tw::ScalarType dtype = tw::kFloat32;
-};
-
-// The result and the gradients. Each operand starts `shift` elements into its memory.
-Tensors all_passes(const Problem& problem, const Tensors& operands, tw::Device device, int64_t shift = 0,
-                   const Tensor& seed = {}) {
-  Tensors leaves;
-  for (const Tensor& operand : operands) {
-    const Tensor room = tw::empty({shift + operand.numel()}, tw::dtype(problem.dtype).device(device));
-    leaves.push_back(room.slice(0, shift).view(operand.sizes()).copy_(operand).detach().requires_grad_());
-  }
-  const ConvOptions& options = problem.options;
-  const Tensor y =
-      tw::conv3d(leaves[0], leaves[1], leaves[2], options.stride, options.padding, options.dilation, options.groups);
-  tw::manual_seed(9);
-  Tensors results = tw::autograd::grad({y}, leaves, {(seed.defined() ? seed : whole_numbers(y.sizes().vec())).to(y)});
-  results.push_back(y);
-  return results;
-}
-
-// Checks the three passes against the CPU's, and returns what ran.
-Names check_passes(const Problem& problem, int64_t shift = 0) {
-  INFO(problem.dtype << ", " << (ConvGeometry{problem.input, problem.filter, problem.options}));
-  const Tensors operands = {whole_numbers(problem.input), whole_numbers(problem.filter),
-                            whole_numbers({problem.filter[0]})};
-  const Tensors expected = all_passes(problem, operands, tw::kCPU);
-  Tensors actual;
-  Names ran = conv_algorithms_in([&] { actual = all_passes(problem, operands, kDevice, shift); });
-  for (size_t i = 0; i < expected.size(); ++i) {
-    INFO("result " << i << " of " << ran[0] << ", " << ran[1] << ", " << ran[2]);
-    // Exact, but for the plans that transform their inputs.
-    REQUIRE(matches(actual[i], expected[i], tw::cuda::settings().allow_tf32 ? 1e-2 : 0));
-  }
-  return ran;
-}
-
-bool all_start_with(const Names& names, const std::string& prefix) {
-  return std::ranges::all_of(names, [&](const std::string& name) { return name.starts_with(prefix); });
-}
-
-Problem wide(tw::ScalarType dtype = tw::kFloat32) {
-  return {{2, 16, 3, 4, 4}, {16, 16, 3, 3, 3}, {.padding = {1, 1, 1}}, dtype};
-}
-
-using Forced = std::string tw::cuda::Settings::*;
-constexpr Forced kForced[] = {&tw::cuda::Settings::conv_forward, &tw::cuda::Settings::conv_input_gradient,
-                              &tw::cuda::Settings::conv_weight_gradient};
-
-// From the error that a wrong name gives.
-Names candidates_for(const Problem& problem, Forced pass, const tw::cuda::Settings& given) {
-  tw::cuda::Settings settings = given;
-  settings.*pass = "cudnn:none";
-  const WithSettings forced(settings);
-  std::string message;
-  try {
-    all_passes(problem, {tw::ones(problem.input), tw::ones(problem.filter), tw::ones({problem.filter[0]})}, kDevice);
-  } catch (const tw::Error& error) {
-    message = error.what();
-  }
-  REQUIRE(mentions(message, "\"cudnn:none\" cannot do this convolution"));
-  const std::regex name(R"(direct|cudnn:[0-9.]+)");
-  return {std::sregex_token_iterator(message.begin(), message.end(), name), std::sregex_token_iterator()};
-}
-
-}  // namespace
 
 TEST_CASE("the direct kernels are exact with every size of tile", "[kernels]") {
   const WithSettings forced(forcing("direct"));
@@ -169,11 +96,13 @@ TEST_CASE("an infinite voxel spoils only the weights that it meets, on the devic
 
 TEST_CASE("the rule takes our kernels for few channels, and cuDNN for many") {
   CHECK(check_passes({{1, 2, 4, 4, 4}, {6, 2, 3, 3, 3}}) == Names(3, "direct"));
+  CHECK(all_start_with(check_passes(wide()), "cudnn:"));
   for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
     const Names ran = check_passes(wide(dtype));
-    CHECK(all_start_with(ran, "cudnn:"));
-    for (size_t pass = 0; pass < ran.size(); ++pass)
-      CHECK(candidates_for(wide(dtype), kForced[pass], {}).at(1) == ran[pass]);
+    for (size_t pass = 0; pass < ran.size(); ++pass) {
+      const std::string first = candidates_for(wide(dtype), kForced[pass], {}).at(1);
+      CHECK(ran[pass] == (first == "cudnn:0" ? "direct" : first));
+    }
   }
 }
 
@@ -222,11 +151,30 @@ TEST_CASE("no plan gets more workspace than the cap") {
     return memory.peak_allocated - memory.allocated;
   };
   const int64_t wanted = most_memory({.allow_tf32 = true});
-  REQUIRE(wanted > 0);
-  CHECK(most_memory({.allow_tf32 = true, .workspace_bytes = wanted - 1}) < wanted);
+  REQUIRE((wanted > 0 || !is_emulated()));
+  if (wanted > 0) CHECK(most_memory({.allow_tf32 = true, .workspace_bytes = wanted - 1}) < wanted);
   const WithSettings none({.workspace_bytes = 0});
   check_passes(wide());
   CHECK(FAILS("must be a size, or -1", tw::cuda::set_settings({.workspace_bytes = -2})));
+}
+
+TEST_CASE("a convolution that needs more workspace than the cap is split, and stays exact") {
+  const Problem problems[] = {
+      {{5, 16, 3, 6, 7}, {16, 16, 3, 3, 3}, {.padding = {1, 1, 1}}},
+      {{1, 16, 23, 4, 5}, {16, 16, 3, 3, 3}, {.padding = {1, 1, 1}}},
+      {{2, 12, 3, 41, 5}, {20, 12, 2, 3, 3}, {.stride = {1, 2, 1}, .padding = {0, 9, 1}, .dilation = {1, 2, 1}}},
+      {{1, 16, 1, 7, 131}, {16, 16, 1, 3, 2}, {.stride = {1, 1, 3}, .padding = {0, 1, 0}}},
+      {{1, 32, 1, 1, 701}, {32, 16, 1, 1, 3}, {.groups = 2}}};
+  std::vector<int> splits(3);
+  for (const Problem& problem : problems) {
+    for (const int64_t cap : {100'000, 70'000, 50'000}) {
+      const WithSettings capped({.allow_tf32 = true, .workspace_bytes = cap});
+      const Names ran = check_passes(problem, cap == 70'000 ? 1 : 0);
+      for (size_t pass = 0; pass < ran.size(); ++pass) splits[pass] += ran[pass].find('/') != std::string::npos ? 1 : 0;
+    }
+  }
+  // A card without TF32 may need no workspace.
+  if (is_emulated()) CHECK(std::ranges::min(splits) > 0);
 }
 
 TEST_CASE("candidates are timed once for a shape, as set-up") {

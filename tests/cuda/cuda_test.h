@@ -10,6 +10,8 @@ namespace testing {
 inline constexpr tw::Device kDevice(tw::kCUDA);
 inline constexpr tw::ScalarType kDtypes[] = {tw::kBool, tw::kUInt8, tw::kInt32, tw::kInt64, tw::kFloat32, tw::kFloat64};
 
+inline bool is_emulated() { return tw::cuda::device_name().starts_with("emulator"); }
+
 // Until the end of the block.
 class WithSettings {
  public:

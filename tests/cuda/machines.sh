@@ -21,6 +21,8 @@ case $mode in
     refuses_cuda TAPEWATCH_EMULATOR_MACHINE=no-device 'finds no GPU'
     refuses env TAPEWATCH_EMULATOR_MACHINE=second-busy "$volume" --size 4 --device cuda:1
     shows 'failed to start the device.*Another process holds it'
+    refuses env TAPEWATCH_EMULATOR_MACHINE=old-card "$volume" --size 4 --device cuda
+    shows 'has compute capability 6.1, and tapewatch needs 7.5; use a newer card or the CPU'
     # After main, CUDA is out of bounds. The one wait there is the emulator's own.
     succeeds env TAPEWATCH_EMULATOR_COUNTS=1 TAPEWATCH_PROFILE=profile.txt "$program" device
     shows 'ceilings: [0-9.]+ [MGT]FLOP/s' profile.txt
@@ -31,7 +33,7 @@ esac
 # A program that stays on the CPU loads none of NVIDIA's libraries.
 succeeds env LD_DEBUG=files "$volume" --size 4 --steps 1
 shows 'file=libc\.so'
-lacks 'libcu(da|blas|dnn)'
+lacks 'libcu(da|blas|dnn|solver)'
 
 if [[ $mode == OFF ]] || { [[ $mode == ON ]] && ! nvidia-smi -L >/dev/null 2>&1; }; then exit 0; fi
 succeeds env TAPEWATCH_PROFILE=1 "$program" device

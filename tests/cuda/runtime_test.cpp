@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "cuda/shared_library.h"
 #include "cuda/staging.h"
 #include "tests/cuda/cuda_test.h"
 
@@ -45,14 +46,14 @@ TEST_CASE("copies go round the staging ring, and leave the source free at once")
     CHECK(copies[i].cpu().equal(tw::arange(counts[i], 2 * counts[i], tw::kInt32)));
 }
 
-TEST_CASE("the user's stream takes over in order, for our kernels and for both libraries") {
+TEST_CASE("the user's stream takes over in order, for our kernels and for the libraries") {
   cudaStream_t own = tw::cuda::stream(), theirs = nullptr;
   REQUIRE(cudaStreamCreateWithFlags(&theirs, cudaStreamNonBlocking) == cudaSuccess);
   const Tensor x = tw::zeros({1, 16, 1, 1, 16}, kDevice), w = tw::ones({16, 16, 1, 1, 1}, kDevice);
   const auto step = [&] {
     spin(tw::cuda::stream(), 5);
     add_one(tw::cuda::stream(), x.data_ptr<float>(), 256);
-    return tw::conv3d(x, w).view({16, 16}).mm(w.view({16, 16})).mean();
+    return tw::linalg_solve(tw::eye(16, kDevice), tw::conv3d(x, w).view({16, 16}).mm(w.view({16, 16}))).mean();
   };
   Tensors results = {step()};
   for (cudaStream_t next : {theirs, cudaStream_t{}, own}) {
@@ -120,6 +121,22 @@ TEST_CASE("exhausted memory is an error that leaves the device usable") {
   CHECK(tw::cuda::memory_stats().allocated == before);
   CHECK(cudaGetLastError() == cudaSuccess);
   CHECK(holds(tw::ones({2}, kDevice).sum(), {2}));
+}
+
+TEST_CASE("a library that is missing or too old is named") {
+  using tw::detail::gpu::SharedLibrary;
+  const auto error_of = [](const char* path, const char* soname) -> std::string {
+    try {
+      SharedLibrary(path, soname).find<void()>("cusolverDnCreate");
+    } catch (const tw::Error& error) {
+      return error.what();
+    }
+    return "";
+  };
+  const std::string missing = error_of("/moved/libnone.so.1", "libnone.so.1");
+  CHECK(mentions(missing, "cannot load libnone.so.1"));
+  CHECK(mentions(missing, "add its folder to LD_LIBRARY_PATH; the build found it at /moved/libnone.so.1"));
+  CHECK(mentions(error_of("/moved/libm.so.6", "libm.so.6"), "libm.so.6 lacks cusolverDnCreate"));
 }
 
 TEST_CASE("threads train on one device at the same time") {

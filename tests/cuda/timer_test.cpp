@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "tests/cuda/cuda_test.h"
+#include "tests/cuda/kernel_records.h"
 
 using namespace testing;
 using tw::autograd::AutogradContext;
@@ -48,10 +49,10 @@ struct SlowOnHost : tw::autograd::Function<SlowOnHost> {
   }
 };
 
-tw::Report profile(const std::function<Tensor()>& loss) {
+tw::Report profile(const std::function<Tensor()>& loss, int steps = 6) {
   Busy::stream = tw::cuda::stream();
   const tw::Profiler profiler;
-  for (int step = 0; step < 6; ++step) loss().backward();
+  for (int step = 0; step < steps; ++step) loss().backward();
   tw::Report report = profiler.report();
   check_adds_up(report);
   return report;
@@ -85,7 +86,49 @@ TEST_CASE("a row has its kernel's length, and forward work that is still queued 
   CHECK((spans[0].kind == Event::Kind::Forward && spans[0].duration_ms >= 2 * kLong));
   CHECK(spans[1].start_ms >= spans[0].start_ms + spans[0].duration_ms);
   CHECK(mentions(report.chrome_trace(), "\"cuda:0 "));
-  std::printf("A kernel of %.0f ms was timed as %.3f ms.\n", kLong, busy.backward_ms);
+}
+
+TEST_CASE("kernels of 2 us, 2 ms and 100 ms are timed as CUPTI times them", "[timer]") {
+  constexpr double kMostOverhead = 0.01;  // of a launch and an event, on a busy stream
+  const Tensor x = device_leaf();
+  // A long kernel at the end of forward holds the stream until all of backward is queued.
+  const auto time_of = [&](double length, int calls, double lead) {
+    const tw::Report report = profile([&] {
+      Tensor y = x;
+      for (int call = 0; call < calls; ++call) y = Busy::apply(y, 0.0, length);
+      const Tensor loss = y.sum();
+      spin(Busy::stream, lead);
+      return loss;
+    });
+    return row_of(report, "Busy").backward_ms / calls;
+  };
+  std::printf("An empty pair of events is %.1f us apart.\n", 1e3 * empty_event_pair_ms());
+  for (const auto& [length, calls] : {std::pair(0.002, 30), std::pair(2.0, 3), std::pair(kLong, 1)}) {
+    const std::optional<double> traced = traced_spin_ms(length);
+    const double known = traced.value_or(length), timed = time_of(length, calls, kLong / 2);
+    std::printf("A kernel of %.1f us by %s was timed as %.1f us, and on an idle stream as %.1f us.\n", 1e3 * known,
+                traced ? "CUPTI" : "its own clock", 1e3 * timed, 1e3 * time_of(length, calls, 0));
+    CHECK(timed > 0.95 * known);
+    CHECK(timed < 1.05 * known + kMostOverhead);
+  }
+}
+
+TEST_CASE("the wait for a full launch queue is neither the host's work nor a sync", "[timer]") {
+  constexpr int kNodes = 1200;
+  const Tensor x = device_leaf();
+  const tw::Report report = profile(
+      [&] {
+        Tensor y = x;
+        for (int node = 0; node < kNodes; ++node) y = Busy::apply(y, 0.0, 0.4);
+        return y.sum();
+      },
+      3);
+  INFO(report);
+  const tw::Report::Row busy = row_of(report, "Busy");
+  CHECK(is_about(busy.backward_ms, 0.4 * kNodes));
+  CHECK(busy.host_backward_ms < 0.3 * busy.backward_ms);
+  CHECK(busy.wait_ms > 0.3 * busy.backward_ms);
+  CHECK(report.finding("syncs") == nullptr);
 }
 
 TEST_CASE("a copy that waits is not billed for the wait", "[timer]") {

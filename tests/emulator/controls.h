@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <string>
 
 namespace emulator {
 
@@ -12,10 +14,20 @@ int64_t finished_calls();
 int64_t most_blocks_launched();
 // Of each device. Returns the old value.
 size_t set_memory_size(size_t bytes);
+// Of the current device, with what pools keep.
+size_t used_memory();
 // After that many more, allocations of device memory fail until the second call, which returns how many did.
 void refuse_allocations_after(int64_t spared);
 int64_t stop_refusing_allocations();
 // cuDNN's next executions fail, as some plans do on a device.
 void refuse_cudnn_executions(int count);
+// As cudnnGetVersion() gives it; 0 for the real one.
+void fake_cudnn_version(size_t version);
+// How often each of cuBLAS's and cuSOLVER's solvers, and "tensor cores" of cuDNN, were called since the last call.
+std::map<std::string, int> take_routines();
+// While on, calls are checked and planned but not carried out, so that problems of any size take no time.
+void skip_work(bool skips);
+// What recording an event costs the host.
+void set_event_cost(uint64_t nanoseconds);
 
 }  // namespace emulator

@@ -1,5 +1,6 @@
 // Stand-ins for cuBLAS's handles and matrix products, with the rules of its documentation.
 #include <algorithm>
+#include <array>
 
 #include "tests/emulator/cublas_handle.h"
 #include "tests/emulator/tf32.h"
@@ -58,6 +59,11 @@ cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
 
 cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {
   handle->stream = stream;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasGetProperty(libraryPropertyType part, int* value) {
+  *value = std::array{CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR, CUBLAS_VER_PATCH}.at(part);
   return CUBLAS_STATUS_SUCCESS;
 }
 

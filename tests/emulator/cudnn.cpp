@@ -1,11 +1,12 @@
-// The real cuDNN checks each problem and makes the plans, for a described H100 in place of the handle's device. Only
-// their execution is replaced.
+// The real cuDNN checks each problem and makes the plans, for the H100 of h100.json in place of the handle's device.
+// Only their execution is replaced.
 #include <cudnn.h>
 #include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cstring>
+#include <fstream>
 #include <map>
 #include <vector>
 
@@ -24,13 +25,13 @@ struct cudnnContext {
 namespace emulator {
 namespace {
 
-// From the card's data sheet, not read from a device.
-constexpr char kH100[] = R"({"deviceName": "NVIDIA H100", "deviceVer": 900, "driverVer": 13000, "cudaDeviceId": 0,
-  "pciDeviceId": 0, "isTccDriver": 0, "supportCoopLaunch": 1, "multiProcessorCount": 132, "warpSize": 32,
-  "smClockRateKHz": 1980000, "memClockRateKHz": 2619000, "totalGlobalMem": 85017493504, "l2CacheSize": 52428800,
-  "maxCtasPerSM": 32, "maxThreadsPerSM": 2048, "maxThreadsPerBlock": 1024, "maxBlockSize": [1024, 1024, 64],
-  "maxGridSize": [2147483647, 65535, 65535], "maxRegistersPerSM": 65536, "regsPerBlock": 65536,
-  "maxSharedMemoryPerBlock": 49152, "maxSharedMemoryPerBlockOptin": 232448, "reservedSharedMemoryPerBlock": 1024})";
+const std::string& device_description() {
+  static const auto* const text = [] {
+    std::ifstream file(DEVICE_DESCRIPTION_FILE);
+    return new std::string(std::istreambuf_iterator(file), {});
+  }();
+  return *text;
+}
 
 void* real_function(const char* name) {
   static void* const library = [] {
@@ -49,13 +50,16 @@ void require(cudnnStatus_t status, const char* what) {
   if (status != CUDNN_STATUS_SUCCESS) fault(fmt::format("cuDNN refuses {}", what));
 }
 
+cudnnStatus_t describe_device(cudnnBackendDescriptor_t device) {
+  return REAL(cudnnBackendSetAttribute)(device, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+                                        std::ssize(device_description()) + 1, device_description().c_str());
+}
+
 cudnnStatus_t name_device(cudnnBackendDescriptor_t user, cudnnBackendAttributeName_t name) {
   static void* const device = [] {
     void* made = nullptr;
     require(REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &made), "a described device");
-    require(REAL(cudnnBackendSetAttribute)(made, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
-                                           sizeof kH100, kH100),
-            "a described device");
+    require(describe_device(made), "a described device");
     require(REAL(cudnnBackendFinalize)(made), "the description of the H100");
     return made;
   }();
@@ -76,6 +80,7 @@ std::map<void*, Remembered>& remembered() {
 }
 
 int executions_to_refuse = 0;
+size_t faked_version = 0;
 
 template <class T>
 std::vector<T> attribute_of(void* descriptor, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
@@ -100,6 +105,7 @@ bool uses_tensor_cores(void* config) {
 }  // namespace
 
 void refuse_cudnn_executions(int count) { executions_to_refuse = count; }
+void fake_cudnn_version(size_t version) { faked_version = version; }
 
 }  // namespace emulator
 
@@ -117,7 +123,8 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-size_t cudnnGetVersion() { return REAL(cudnnGetVersion)(); }
+size_t cudnnGetVersion() { return faked_version != 0 ? faked_version : REAL(cudnnGetVersion)(); }
+cudnnStatus_t cudnnGetProperty(libraryPropertyType part, int* value) { return REAL(cudnnGetProperty)(part, value); }
 const char* cudnnGetErrorString(cudnnStatus_t status) { return REAL(cudnnGetErrorString)(status); }
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
   return REAL(cudnnBackendFinalize)(descriptor);
@@ -144,6 +151,7 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor, cudn
   const auto* const numbers = static_cast<const int64_t*>(values);
   const auto* const pointers = static_cast<void* const*>(values);
   switch (name) {
+    case CUDNN_ATTR_DEVICEPROP_DEVICE_ID: return describe_device(descriptor);
     case CUDNN_ATTR_OPERATIONGRAPH_HANDLE: return CUDNN_STATUS_SUCCESS;
     case CUDNN_ATTR_EXECUTION_PLAN_HANDLE: return name_device(descriptor, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP);
     case CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH:
@@ -170,6 +178,9 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     --executions_to_refuse;
     return CUDNN_STATUS_NOT_SUPPORTED;
   }
+  const bool tf32 = remembered().at(plan).uses_tensor_cores;
+  if (tf32) note_routine("tensor cores");
+  if (skips_work()) return CUDNN_STATUS_SUCCESS;
   const Remembered& given = remembered().at(pack);
   std::map<int64_t, void*> arrays;
   for (size_t i = 0; i < given.ids.size(); ++i) arrays[given.ids[i]] = given.pointers.at(i);
@@ -177,7 +188,6 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
       attribute_of(plan, CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, std::vector<char>(1 << 17));
   const int64_t needed =
       attribute_of<int64_t>(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, {0})[0];
-  const bool tf32 = remembered().at(plan).uses_tensor_cores;
   enqueue(handle->stream, tf32 ? 1'000'000 : 2'000'000,
           [needed, workspace = given.workspace,
            convolve = convolution_in({json.data(), strnlen(json.data(), json.size())}, arrays, tf32)] {

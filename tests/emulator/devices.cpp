@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "tests/emulator/controls.h"
 #include "tests/emulator/grid.h"
 #include "tests/emulator/machine.h"
 
@@ -19,7 +20,22 @@ bool machine_is(std::string_view kind) {
   return value != nullptr && value == kind;
 }
 
+std::map<std::string, int>& routines() {
+  static auto* const counts = new std::map<std::string, int>;
+  return *counts;
+}
+
 }  // namespace
+
+void note_routine(const char* name) {
+  const auto lock = lock_machine();
+  ++routines()[name];
+}
+
+std::map<std::string, int> take_routines() {
+  const auto lock = lock_machine();
+  return std::exchange(routines(), {});
+}
 
 std::unique_lock<std::recursive_mutex> lock_machine() {
   static auto* const mutex = new std::recursive_mutex;
@@ -54,6 +70,11 @@ cudaError_t cudaDriverGetVersion(int* version) {
   return cudaSuccess;
 }
 
+cudaError_t cudaRuntimeGetVersion(int* version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDevice(int* index) {
   *index = current;
   return cudaSuccess;
@@ -71,6 +92,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int index) {
   *properties = {};
   // Reports and the benchmark show this name.
   std::string_view("emulator, not a GPU").copy(properties->name, sizeof properties->name - 1);
+  properties->major = machine_is("old-card") ? 6 : 9;
+  properties->minor = machine_is("old-card") ? 1 : 0;
   properties->memoryPoolsSupported = 1;
   return cudaSuccess;
 }

@@ -76,7 +76,9 @@ cudaError_t launch(const cudaLaunchConfig_t& config, KernelRecord& kernel, int b
   enqueue(config.stream, 2000 + volume_of(grid) * volume_of(block) / 8,
           [grid, block, thread, copy = std::vector(arguments.begin(), arguments.end())] {
             std::ranges::copy(copy, constant_bank);
+            const uint64_t start = running_clock();
             run_grid(grid, block, thread, constant_bank);
+            note_kernel(start, running_clock());
           });
   return cudaSuccess;
 }

@@ -25,6 +25,11 @@ int device_of(cudaStream_t stream);
 void enqueue(cudaStream_t stream, uint64_t nanoseconds, std::function<void()> work);
 // Of the work that is running.
 int running_device();
+uint64_t running_clock();
+bool skips_work();
+// For take_routines(), and for CUPTI.
+void note_routine(const char* name);
+void note_kernel(uint64_t start, uint64_t end);
 
 // Device memory can be touched only while one of these lives.
 class MemoryAccess {
@@ -36,7 +41,7 @@ class MemoryAccess {
 };
 
 // The addresses of all devices' memory.
-inline constexpr size_t kArenaBytes = size_t{64} << 30;
+inline constexpr size_t kArenaBytes = size_t{256} << 30;
 std::byte* arena();
 inline size_t arena_offset(const void* address) {
   return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(arena());

@@ -94,6 +94,7 @@ void begin_life(std::byte* data) {
     memory().live_large_slots.emplace(slot, size);
     mprotect(slot, size, PROT_READ | PROT_WRITE);
   }
+  if (skips_work()) return;
   ASAN_UNPOISON_MEMORY_REGION(slot, guarded);
   std::memset(slot, 0xFF, guarded);
   ASAN_POISON_MEMORY_REGION(slot, kRedZone);
@@ -108,7 +109,7 @@ void end_life(std::byte* data) {
     memory().live_large_slots.erase({slot, size});
     madvise(slot, size, MADV_DONTNEED);
     mprotect(slot, size, PROT_NONE);
-  } else {
+  } else if (!skips_work()) {
     std::memset(data, 0xFF, allocation.bytes);
     ASAN_POISON_MEMORY_REGION(slot, size);
   }
@@ -204,6 +205,8 @@ bool is_pinned(const void* address, size_t bytes) {
 
 void refuse_allocations_after(int64_t spared) { spared_allocations = spared; }
 int64_t stop_refusing_allocations() { return std::max<int64_t>(-std::exchange(spared_allocations, kAllSpared), 0); }
+
+size_t used_memory() { return memory().taken[current_device()]; }
 
 size_t set_memory_size(size_t bytes) {
   const auto lock = lock_machine();

@@ -1,5 +1,6 @@
 // Streams and events. Work runs as late as CUDA allows, which is what exposes a missing wait. Events are stamped by a
-// model: work starts when it has been queued and the stream is free, and takes a made-up time.
+// model: work starts when it has been queued and the stream is free, and takes a made-up time. As on a device, a
+// call blocks while the queue is full.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -20,11 +21,12 @@ struct CUstream_st {
   struct Work {
     uint64_t queued_at, nanoseconds;
     std::function<void()> run;
+    bool takes_slot = false;
   };
   int device;
   bool blocking;  // in order with its device's default stream
   std::deque<Work> queue{};
-  uint64_t finished = 0, clock = 0;
+  uint64_t finished = 0, clock = 0, used_slots = 0;
 
   uint64_t end() const { return finished + queue.size(); }
 };
@@ -43,10 +45,13 @@ struct CUevent_st {
 namespace emulator {
 namespace {
 
-constexpr size_t kLongestQueue = 1 << 15;
+constexpr uint64_t kSlots = 1024;          // for launches, copies and events
+constexpr size_t kLongestQueue = 1 << 15;  // with allocations
 CUstream_st* running = nullptr;
 
 int64_t queued_calls = 0;
+bool is_skipping = false;
+uint64_t event_cost = 0;
 
 void log_wait() {
   static const bool is_logging = std::getenv("TAPEWATCH_EMULATOR_COUNTS") != nullptr;
@@ -78,6 +83,7 @@ void run_until(CUstream_st& stream, uint64_t position) {
   for (; stream.finished < position; stream.queue.pop_front(), ++stream.finished) {
     const CUstream_st::Work& work = stream.queue.front();
     stream.clock = std::max(stream.clock, work.queued_at) + work.nanoseconds;
+    stream.used_slots -= work.takes_slot ? 1 : 0;
     work.run();
   }
   running = outer;
@@ -111,6 +117,18 @@ cudaError_t wait_on_host(CUstream_st& stream, uint64_t position) {
   return cudaSuccess;
 }
 
+void add_work(cudaStream_t stream, CUstream_st::Work work) {
+  const auto lock = lock_machine();
+  CUstream_st& target = resolve(stream);
+  // Half of it at once, because opening the device's memory is slow.
+  if (target.used_slots >= kSlots || target.queue.size() >= kLongestQueue)
+    wait_on_host(target, target.finished + target.queue.size() / 2);
+  follow_default_stream(target);
+  target.used_slots += work.takes_slot ? 1 : 0;
+  work.queued_at = host_nanoseconds();
+  target.queue.push_back(std::move(work));
+}
+
 void queue_copy(cudaStream_t stream, void* to, int to_device, const void* from, int from_device, size_t bytes) {
   enqueue(stream, 1000 + bytes / 16, [=] {
     if (is_on_device(to)) require_allocated(to, bytes, to_device, "a copy's target");
@@ -123,19 +141,25 @@ void queue_copy(cudaStream_t stream, void* to, int to_device, const void* from, 
 
 int device_of(cudaStream_t stream) { return resolve(stream).device; }
 int running_device() { return running->device; }
+uint64_t running_clock() { return running->clock; }
+bool skips_work() { return is_skipping; }
+void set_event_cost(uint64_t nanoseconds) { event_cost = nanoseconds; }
+
+void skip_work(bool skips) {
+  cudaDeviceSynchronize();
+  is_skipping = skips;
+}
 
 uint64_t device_nanoseconds() {
-  constexpr uint64_t kStep = 10'000;
+  constexpr uint64_t kStep = 500;
   return running->clock += kStep;
 }
 
 void enqueue(cudaStream_t stream, uint64_t nanoseconds, std::function<void()> work) {
   const auto lock = lock_machine();
-  CUstream_st& target = resolve(stream);
-  if (target.queue.size() >= kLongestQueue) run_until(target, target.finished + kLongestQueue / 2);
-  follow_default_stream(target);
-  queued_calls += nanoseconds > 0 ? 1 : 0;  // events take no time
-  target.queue.push_back({host_nanoseconds(), nanoseconds, std::move(work)});
+  const bool is_call = nanoseconds > 0;  // allocations take no time
+  queued_calls += is_call ? 1 : 0;
+  if (!is_call || !is_skipping) add_work(stream, {0, nanoseconds, std::move(work), is_call});
 }
 
 int64_t finished_calls() {
@@ -197,7 +221,9 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto lock = lock_machine();
   if (event->device != device_of(stream)) return refuse(cudaErrorInvalidResourceHandle);
   event->latest = std::make_shared<CUevent_st::Record>(CUevent_st::Record{&resolve(stream), 0});
-  enqueue(stream, 0, [record = event->latest] { record->time = record->stream->clock; });
+  for (const uint64_t start = host_nanoseconds(); host_nanoseconds() - start < event_cost;) {
+  }
+  add_work(stream, {0, 0, [record = event->latest] { record->time = record->stream->clock; }, true});
   event->latest->position = resolve(stream).end();
   return cudaSuccess;
 }

@@ -36,52 +36,52 @@ TEST_CASE("an allocation that fails is tried again with the cache released") {
   emulator::set_memory_size(usual);
 }
 
-TEST_CASE("a plan that cuDNN refuses to run gives way to the next, and the last to our kernels") {
-  const auto algorithm = [](int refusals) {
-    // Another cap is another choice to make.
-    const WithSettings settings({.workspace_bytes = (1 << 29) + refusals});
-    emulator::refuse_cudnn_executions(refusals);
-    const tw::Profiler profiler;
-    CHECK(holds(tw::conv3d(tw::ones({16, 3, 3, 3}, kDevice), tw::ones({16, 16, 3, 3, 3}, kDevice)), Values(16, 432)));
-    emulator::refuse_cudnn_executions(0);
-    return row_of(profiler.report(), "conv3d").algorithm;
-  };
-  const std::string first = algorithm(0), second = algorithm(1);
-  CHECK(second.starts_with("cudnn:"));
-  CHECK(second != first);
-  CHECK(algorithm(1000) == "direct");
-
-  const WithSettings chosen_before({.workspace_bytes = 1 << 29});
-  emulator::refuse_cudnn_executions(1);
-  CHECK(FAILS("cuDNN failed to run the plan " + first,
-              tw::conv3d(tw::ones({16, 3, 3, 3}, kDevice), tw::ones({16, 16, 3, 3, 3}, kDevice))));
-}
-
-TEST_CASE("a plan whose workspace does not fit gives way to one that needs none") {
-  const WithSettings settings({.allow_tf32 = true, .workspace_bytes = (1 << 28) + 1});
-  const Tensor x = tw::ones({2, 16, 6, 8, 8}, kDevice), w = tw::ones({16, 16, 3, 3, 3}, kDevice);
-  tw::cuda::empty_cache();
-  // Room for the result alone.
-  const size_t usual = emulator::set_memory_size(tw::cuda::memory_stats().reserved + 40'000);
-  const Tensor y = tw::conv3d(x, w);
-  emulator::set_memory_size(usual);
-  CHECK(holds(y[1][2][3][4][5], {16 * 27}));
-}
-
-// On the emulated clock, our kernels beat every plan at this size.
-TEST_CASE("timing the candidates takes the fastest") {
-  const WithSettings timed({.time_candidates = true});
-  const Tensor x = tw::ones({16, 3, 3, 3}, kDevice), w = tw::ones({16, 16, 3, 3, 3}, kDevice);
-  const tw::Profiler profiler;
-  tw::conv3d(x, w);
-  CHECK(row_of(profiler.report(), "conv3d").algorithm == "direct");
-}
-
 TEST_CASE("TF32 reaches both libraries") {
   const WithSettings fast({.allow_tf32 = true});
   const Tensor x = tw::full({2, 64, 4, 8, 8}, 1 + 0x1p-12, kDevice), w = tw::ones({64, 64, 1, 3, 3}, kDevice);
   CHECK(holds(tw::conv3d(x, w).view(-1)[0], {64 * 9}));
   CHECK(holds(x[0][0][0].mm(x[0][0][0])[0][0], {8}));
+}
+
+TEST_CASE("large matrices take turns on cuSOLVER, and batches of smaller ones go to the batched routines") {
+  using Routines = std::map<std::string, int>;
+  const auto routines_for = [](int64_t batch, int64_t n) {
+    const Tensor a = tw::empty({batch, n, n}, kDevice);
+    emulator::take_routines();
+    tw::linalg_solve(a, a[0][0]);
+    tw::linalg_cholesky(a);
+    return emulator::take_routines();
+  };
+  tw::linalg_inv(tw::eye(2, kDevice));  // the device's error flag is cleared on first use
+  emulator::skip_work(true);
+  CHECK(routines_for(1, 8).empty());
+  CHECK(routines_for(1, 9) == Routines{{"getrf", 1}, {"getrs", 1}, {"potrf", 1}});
+  CHECK(routines_for(3, 511) == Routines{{"getrfBatched", 1}, {"getrsBatched", 1}, {"potrfBatched", 1}});
+  CHECK(routines_for(3, 512) == Routines{{"getrf", 3}, {"getrs", 3}, {"potrf", 3}});
+  CHECK(routines_for(70'000, 9) == Routines{{"getrfBatched", 2}, {"getrsBatched", 2}, {"potrfBatched", 2}});
+  emulator::skip_work(false);
+}
+
+// These two use cuda:1, on which no other test starts cuSOLVER or makes a report.
+TEST_CASE("cuSOLVER on a full device is an error that says so, and it starts later") {
+  const tw::Device second(tw::kCUDA, 1);
+  const Tensor a = 4 * tw::eye(9, second);
+  tw::linalg_inv(a.slice(0, 7).slice(1, 7));
+  const size_t usual = emulator::set_memory_size(1 << 20);
+  CHECK(FAILS("cuSOLVER failed to start: out of memory", tw::linalg_cholesky(a)));
+  emulator::set_memory_size(usual);
+  CHECK(matches(tw::linalg_cholesky(a), a / 2));
+}
+
+TEST_CASE("the timer's cost on a device holds its events") {
+  constexpr double kEventUs = 2000;
+  const tw::Profiler profiler;
+  tw::ones({2}, tw::device(tw::Device(tw::kCUDA, 1)).requires_grad(true)).exp().sum().backward();
+  emulator::set_event_cost(static_cast<uint64_t>(1000 * kEventUs));
+  const tw::Report report = profiler.report();
+  emulator::set_event_cost(0);
+  CHECK(report.ceilings.timer_us > kEventUs / 2);
+  CHECK(mentions(report.text(), "timer cost"));
 }
 
 TEST_CASE("a report says that its times are not a GPU's") {

@@ -1,0 +1,47 @@
+// cuDNN's engines and our direct kernels, side by side on the first layers of a 3D U-Net.
+#include <iostream>
+
+#include "tests/cuda/conv_checks.h"
+
+using namespace testing;
+
+// It takes minutes on a card, and prints what the rule's tuning needs.
+TEST_CASE("at full size every engine gives the same result, and the rule is no slower than the catch-all one",
+          "[.][candidates]") {
+  const int64_t edge = is_emulated() ? 2 : 128;
+  // Small enough for every sum to be exact.
+  const auto signs = [](const Index& sizes) { return tw::rand(sizes, kDevice).mul_(3).floor_().sub_(1); };
+  for (const Problem& problem : unet_first_layers(edge)) {
+    std::cout << ConvGeometry{problem.input, problem.filter, problem.options} << '\n';
+    const Tensor x = signs(problem.input).requires_grad_(), w = signs(problem.filter).requires_grad_();
+    const auto convolve = [&] { return tw::conv3d(x, w, {}, problem.options.stride, problem.options.padding); };
+    const Tensor y = convolve(), seed = signs(y.sizes().vec());
+    for (size_t pass = 0; pass < std::size(kForced); ++pass) {
+      const auto run = [&] {
+        return pass == 0 ? convolve() : tw::autograd::grad({y}, {pass == 1 ? x : w}, {seed}, true)[0];
+      };
+      const Tensor expected = run();
+      const auto time_of = [&](const std::string& name) {
+        tw::cuda::Settings settings;
+        settings.*kForced[pass] = name;
+        const WithSettings forced(settings);
+        CHECK(run().equal(expected));
+        const tw::Profiler profiler;
+        run();
+        const Row row = row_of(profiler.report(), "conv3d", std::array{"", "input", "weight"}[pass]);
+        std::cout << ' ' << row.algorithm << ' ' << (pass == 0 ? row.forward_ms : row.backward_ms) << " ms"
+                  << std::flush;
+        return pass == 0 ? row.forward_ms : row.backward_ms;
+      };
+      std::cout << std::array{"  forward", "  input gradient", "  weight gradient"}[pass] << " by the rule:";
+      const double by_rule = time_of("");
+      std::cout << "; forced:";
+      for (const std::string& name : candidates_for(problem, kForced[pass], {})) {
+        if (name.find('.') != std::string::npos) continue;
+        const double time = time_of(name);
+        if (name == "cudnn:0") CHECK(by_rule < 1.5 * time);
+      }
+      std::cout << '\n';
+    }
+  }
+}
