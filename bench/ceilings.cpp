@@ -35,20 +35,20 @@ double cpu_flops() {
   });
 }
 
-// Of cuBLAS on large matrices, without tensor cores.
-double device_flops(tw::Device device) {
-  constexpr int64_t kEdge = 8192;
-  const tw::Tensor matrix = tw::randn({kEdge, kEdge}, device);
+// Of cuBLAS on large matrices.
+double device_flops(tw::Device device, int64_t edge, bool tf32) {
+  tw::cuda::set_settings({.allow_tf32 = tf32});
+  const tw::Tensor matrix = tw::randn({edge, edge}, device);
   return best_rate([&] {
     matrix.mm(matrix);
     tw::cuda::synchronize(device.index());
-    return 2 * kEdge * kEdge * kEdge;
+    return 2 * edge * edge * edge;
   });
 }
 
 // In place, so that no line is read only to be overwritten.
-double bandwidth(tw::Device device) {
-  const tw::Tensor array = tw::ones({int64_t{1} << (device.is_cuda() ? 28 : 27)}, device);
+double bandwidth(tw::Device device, int64_t elements) {
+  const tw::Tensor array = tw::ones({elements}, device);
   return best_rate([&] {
     array.neg_();
     if (device.is_cuda()) tw::cuda::synchronize(device.index());
@@ -58,8 +58,12 @@ double bandwidth(tw::Device device) {
 
 }  // namespace
 
-Ceilings measure_ceilings(tw::Device device) {
-  const Ceilings ceilings{device.is_cuda() ? device_flops(device) : cpu_flops(), bandwidth(device)};
+Ceilings measure_ceilings(tw::Device device, bool is_emulated) {
+  const int64_t edge = is_emulated ? 32 : 8192;
+  const Ceilings ceilings = device.is_cuda()
+                                ? Ceilings{device_flops(device, edge, false), device_flops(device, edge, true),
+                                           bandwidth(device, 4 * edge * edge)}
+                                : Ceilings{cpu_flops(), 0, bandwidth(device, 2 * edge * edge)};
   device.is_cuda() ? tw::cuda::empty_cache(device.index()) : tw::cpu::empty_cache();
   return ceilings;
 }

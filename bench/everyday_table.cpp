@@ -21,59 +21,79 @@ constexpr size_t kOpsInATurn = 8;
 struct Rounds {
   std::vector<double> ours, peer, ratios;
   bool agree = true;
+  std::string failure;
 };
 
-std::vector<Rounds> take_turns(const std::vector<std::string>& names, int64_t size, int rounds, Target target,
-                               bool with_peer) {
-  const auto turn_of = [&](const char* worker) {
-    return measure_each(worker, names, size, "contiguous", target, "3 40");
+// If a worker fails, the ops are tried one by one, so that the others keep their rows.
+std::vector<Rounds> take_turns(const std::vector<std::string>& names, int64_t size, int rounds,
+                               const Workers& workers) {
+  const auto turn_of = [&](const Worker& worker) {
+    return measure_each(worker, names, size, "contiguous", workers.is_emulated ? "1 0" : "3 40");
   };
   std::vector<Rounds> results(names.size());
-  for (int round = 0; round < rounds; ++round) {
-    const std::vector<Measurement> ours = turn_of(kOurWorker), peer = with_peer ? turn_of(kPeerWorker) : ours;
-    for (size_t i = 0; i < names.size(); ++i) {
-      results[i].ours.push_back(ours[i].ms);
-      results[i].peer.push_back(peer[i].ms);
-      results[i].ratios.push_back(peer[i].ms / ours[i].ms);
-      results[i].agree &= agree(ours[i], peer[i]);
+  try {
+    for (int round = 0; round < rounds; ++round) {
+      const std::vector<Measurement> ours = turn_of(workers.ours),
+                                     peer = workers.libtorch.program.empty() ? ours : turn_of(workers.libtorch);
+      for (size_t i = 0; i < names.size(); ++i) {
+        results[i].ours.push_back(ours[i].ms);
+        results[i].peer.push_back(peer[i].ms);
+        results[i].ratios.push_back(peer[i].ms / ours[i].ms);
+        results[i].agree &= agree(ours[i], peer[i]);
+      }
     }
+  } catch (const std::runtime_error& error) {
+    results[0].failure = error.what();
+    for (size_t i = 0; i < names.size() && names.size() > 1; ++i)
+      results[i] = take_turns({names[i]}, size, rounds, workers)[0];
   }
   return results;
 }
 
-bool print_size(const std::vector<std::string>& names, int64_t size, int rounds, Target target, bool with_peer) {
+SweepResult print_size(const std::vector<std::string>& names, int64_t size, int rounds, const Workers& workers) {
+  const bool with_peer = !workers.libtorch.program.empty();
   fmt::print("{:<22} {:>9}{}\n", fmt::format("{} elements", size), "ms", with_peer ? "  libtorch ms   ratio" : "");
-  bool holds = true;
-  double sum_of_logs = 0;
+  bool has_failed = false, is_short = false;
+  std::vector<double> logs;
   for (size_t first = 0; first < names.size(); first += kOpsInATurn) {
     const std::vector some(names.data() + first, names.data() + std::min(first + kOpsInATurn, names.size()));
-    const std::vector<Rounds> results = take_turns(some, size, rounds, target, with_peer);
+    const std::vector<Rounds> results = take_turns(some, size, rounds, workers);
     for (size_t i = 0; i < some.size(); ++i) {
+      has_failed |= !results[i].failure.empty() || !results[i].agree;
+      if (!results[i].failure.empty()) {
+        fmt::print("{:<22} FAILED: {}\n", some[i], results[i].failure);
+        continue;
+      }
       const double ratio = median(results[i].ratios);
       fmt::print("{:<22} {:>9.4g}", some[i], median(results[i].ours));
       if (with_peer) fmt::print(" {:>12.4g} {:>6.2f}x", median(results[i].peer), ratio);
       fmt::print("{}{}\n", ratio < kLeastRatio ? "  SHORT" : "", results[i].agree ? "" : "  RESULTS DIFFER");
-      holds &= ratio >= kLeastRatio && results[i].agree;
-      sum_of_logs += std::log(ratio);
+      is_short |= ratio < kLeastRatio;
+      logs.push_back(std::log(ratio));
     }
     static_cast<void>(std::fflush(stdout));
   }
-  const double mean = std::exp(sum_of_logs / static_cast<double>(names.size()));
+  const double mean = std::exp(tapewatch::detail::mean(logs));
   if (with_peer) fmt::print("{:<45} {:>6.2f}x{}\n", "geometric mean", mean, mean < kLeastMeanRatio ? "  SHORT" : "");
-  return holds && mean >= kLeastMeanRatio;
+  return has_failed                           ? SweepResult::Failed
+         : is_short || mean < kLeastMeanRatio ? SweepResult::TooSlow
+                                              : SweepResult::Holds;
 }
 
 }  // namespace
 
-bool print_everyday_table(std::vector<std::string> names, const std::vector<int64_t>& sizes, int rounds, Target target,
-                          bool with_peer) {
-  const std::vector<std::string> known = list_everyday_ops();
+SweepResult print_everyday_table(std::vector<std::string> names, const std::vector<int64_t>& sizes, int rounds,
+                                 const Workers& workers) {
+  const std::vector<std::string> known = list_everyday_ops(workers.ours);
   if (names.empty()) names = known;
   for (const std::string& name : names) {
     if (std::ranges::find(known, name) == known.end())
       throw std::runtime_error(fmt::format("unknown op; there are: {}", fmt::join(known, " ")));
   }
-  bool holds = true;
-  for (const int64_t size : sizes) holds &= print_size(names, size, rounds, target, with_peer);
-  return holds;
+  SweepResult worst = SweepResult::Holds;
+  for (const int64_t size : sizes) {
+    const SweepResult result = print_size(names, size, rounds, workers);
+    if (worst != SweepResult::Failed && result != SweepResult::Holds) worst = result;
+  }
+  return worst;
 }

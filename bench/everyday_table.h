@@ -5,6 +5,9 @@
 
 #include "bench/measurement.h"
 
-// Of the named ops, or of all. False if the engines' results differ, or if a target is missed.
-bool print_everyday_table(std::vector<std::string> names, const std::vector<int64_t>& sizes, int rounds, Target target,
-                          bool with_peer);
+// As exit statuses. An op has failed if ours threw, or if the results differ.
+enum class SweepResult { Holds = 0, Failed = 1, TooSlow = 2 };
+
+// Of the named ops, or of all.
+SweepResult print_everyday_table(std::vector<std::string> names, const std::vector<int64_t>& sizes, int rounds,
+                                 const Workers& workers);

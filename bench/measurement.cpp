@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/wait.h>
 
 #include <cmath>
 #include <cstdio>
@@ -9,31 +10,40 @@
 #include <iterator>
 #include <sstream>
 
+#include "core/text.h"
+
 namespace {
 
-std::istringstream output_of(const char* worker, const std::string& arguments, bool has_time_limit = false) {
-  setenv("BENCH_WORKER", worker, 1);  // so that the shell takes the path as it is
-  const std::string command = fmt::format("{}\"$BENCH_WORKER\" {}", has_time_limit ? "timeout 40 " : "", arguments);
+std::istringstream output_of(const Worker& worker, const std::string& arguments) {
+  constexpr int kTimedOut = 124;
+  setenv("BENCH_WORKER", worker.program.c_str(), 1);  // so that the shell takes the path as it is
+  // cuDNN's search can take minutes on a shape that it is bad at.
+  const std::string command =
+      fmt::format("{}\"$BENCH_WORKER\" {}", worker.device.is_cuda() ? "timeout --foreground 60 " : "", arguments);
   FILE* pipe = popen(command.c_str(), "r");  // NOLINT(bugprone-command-processor)
-  if (pipe == nullptr) throw std::runtime_error(fmt::format("cannot start {}", worker));
+  if (pipe == nullptr) throw std::runtime_error("cannot start");
   std::string output;
   for (int letter = 0; (letter = std::fgetc(pipe)) != EOF;) output += static_cast<char>(letter);
-  if (pclose(pipe) != 0) throw std::runtime_error(fmt::format("{} failed on {}", worker, arguments));
-  return std::istringstream(output);
+  const int status = pclose(pipe);
+  if (status == 0) return std::istringstream(output);
+  const char* cause = WEXITSTATUS(status) == kTimedOut ? "over 60 s"
+                      : WEXITSTATUS(status) == 1       ? "an error"
+                                                       : "a crash";
+  fmt::print(stderr, "bench: {} in {} {}\n", cause, tapewatch::detail::printable(worker.program), arguments);
+  throw std::runtime_error(cause);
 }
 
 }  // namespace
 
-std::vector<Measurement> measure_each(const char* worker, const std::vector<std::string>& names, int64_t size,
-                                      const std::string& variant, Target target, const char* length) {
-  const std::string arguments = fmt::format("{} {} {} {} {} {}", fmt::join(names, ","), size, variant, length,
-                                            target.device.str(), target.is_float64 ? "float64" : "float32");
-  // cuDNN's search can take minutes on a shape that it is bad at.
-  std::istringstream fields = output_of(worker, arguments, target.device.is_cuda());
+std::vector<Measurement> measure_each(const Worker& worker, const std::vector<std::string>& names, int64_t size,
+                                      const std::string& variant, const char* length) {
+  std::istringstream fields =
+      output_of(worker, fmt::format("{} {} {} {} {} {}", fmt::join(names, ","), size, variant, length,
+                                    worker.device.str(), worker.is_float64 ? "float64" : "float32"));
   std::vector<Measurement> results(names.size());
   for (Measurement& result : results)
     fields >> result.ms >> result.checksum >> result.flops >> result.bytes >> result.peak_bytes;
-  if (!fields) throw std::runtime_error(fmt::format("{} gave no finite figures for {}", worker, arguments));
+  if (!fields) throw std::runtime_error("not finite");
   return results;
 }
 
@@ -41,7 +51,7 @@ bool agree(const Measurement& ours, const Measurement& other) {
   return std::abs(ours.checksum - other.checksum) <= 2e-3 * other.checksum;
 }
 
-std::vector<std::string> list_everyday_ops() {
-  std::istringstream names = output_of(kOurWorker, "");
+std::vector<std::string> list_everyday_ops(const Worker& worker) {
+  std::istringstream names = output_of(worker, "");
   return {std::istream_iterator<std::string>(names), {}};
 }

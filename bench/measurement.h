@@ -6,16 +6,17 @@
 #include <string>
 #include <vector>
 
-inline constexpr const char* kOurWorker = OUR_WORKER;
-#ifdef PEER_WORKER
-inline constexpr const char* kPeerWorker = PEER_WORKER;
-#else
-inline constexpr const char* kPeerWorker = nullptr;
-#endif
-
-struct Target {
+struct Worker {
+  std::string program;
   tapewatch::Device device;
   bool is_float64;
+};
+
+// What is compared. libtorch's program is empty if there is none.
+struct Workers {
+  Worker ours, libtorch;
+  // Its times mean nothing, so there each workload runs only once.
+  bool is_emulated;
 };
 
 struct Measurement {
@@ -23,9 +24,9 @@ struct Measurement {
 };
 
 // In one process. `length` is the least steps and milliseconds. Throws if the worker fails.
-std::vector<Measurement> measure_each(const char* worker, const std::vector<std::string>& names, int64_t size,
-                                      const std::string& variant, Target target, const char* length);
+std::vector<Measurement> measure_each(const Worker& worker, const std::vector<std::string>& names, int64_t size,
+                                      const std::string& variant, const char* length);
 
 bool agree(const Measurement& ours, const Measurement& other);
 
-std::vector<std::string> list_everyday_ops();
+std::vector<std::string> list_everyday_ops(const Worker& worker);

@@ -1,6 +1,7 @@
 // Runs workloads, and prints a line for each: median ms per step, checksum, FLOPs, bytes, peak bytes so far.
 // usage: worker NAME[,NAME...] SIZE VARIANT STEPS MILLISECONDS [DEVICE [DTYPE]]
-// Each runs at least that many warm steps, and for at least that long. Without arguments, it lists the everyday ops.
+// Each runs at least that many warm steps, and for at least that long, but none starts after 10 s. Without arguments,
+// it lists the everyday ops.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -16,7 +17,8 @@ void time_and_print(const Workload& workload, size_t steps, double milliseconds)
   workload.step();
   const double checksum = workload.checksum();
   std::vector<double> times;
-  for (double left = milliseconds; times.size() < steps || left > 0; left -= times.back()) {
+  constexpr double kLongest = 10'000;
+  for (double spent = 0; spent < kLongest && (times.size() < steps || spent < milliseconds); spent += times.back()) {
     const auto start = std::chrono::steady_clock::now();
     workload.step();
     times.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());

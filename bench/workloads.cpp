@@ -9,52 +9,78 @@
 #include <vector>
 
 #include "engine.h"
+#ifndef BENCH_LIBTORCH
+#include "examples/muon/detector.h"
+#endif
+#ifdef TAPEWATCH_CUSPARSE_FILE
+#include "bench/nvidia.h"
+#endif
 
 namespace {
 
-Tensor in_layout(const Tensor& volume, [[maybe_unused]] const std::string& variant) {
+// For the variant "nvidia", arrays have their channels as the last dim.
+Tensor in_layout(const Tensor& volume, const std::string& variant) {
 #ifdef BENCH_LIBTORCH
   if (variant == "channels_last") return volume.contiguous(tw::MemoryFormat::ChannelsLast3d);
 #endif
-  return volume;
+  return variant == "nvidia" ? volume.permute({0, 2, 3, 4, 1}).contiguous() : volume;
+}
+
+Tensor filters(const std::vector<int64_t>& sizes, const std::string& variant) {
+  return variant == "nvidia" ? in_layout(weights(sizes).detach(), variant).requires_grad_() : weights(sizes);
+}
+
+// With a cubic filter, padded to keep the size.
+Tensor convolve(const Tensor& x, const Tensor& w, [[maybe_unused]] const std::string& variant) {
+  const int64_t padding = w.size(2) / 2;
+#ifdef TAPEWATCH_CUSPARSE_FILE
+  if (variant == "nvidia") return nvidia::conv3d(x, w, padding);
+#endif
+  return tw::conv3d(x, w, {}, 1, padding, 1, x.size(1) / w.size(1));
+}
+
+Tensor dense_layer(const Tensor& x, const Tensor& w, const Tensor& bias, [[maybe_unused]] const std::string& variant) {
+#ifdef TAPEWATCH_CUSPARSE_FILE
+  if (variant == "nvidia") return nvidia::linear(x, w) + bias;
+#endif
+  return tw::linear(x, w, bias);
 }
 
 // The model of examples/volume, with Adam.
 Workload volume(int64_t edge, const std::string& variant) {
-  const Tensors w = {weights({6, 2, 5, 5, 5}), weights({6, 6, 3, 3, 3}), weights({6, 6, 3, 3, 3}),
-                     weights({2, 6, 1, 1, 1})};
+  const Tensors w = {filters({6, 2, 5, 5, 5}, variant), filters({6, 6, 3, 3, 3}, variant),
+                     filters({6, 6, 3, 3, 3}, variant), filters({2, 6, 1, 1, 1}, variant)};
   const Tensor input = in_layout(noise({1, 2, edge, edge, edge}), variant),
                target = in_layout(noise({1, 2, edge, edge, edge}), variant);
   const auto adam = std::make_shared<tw::optim::Adam>(w, tw::optim::AdamOptions(1e-5));
   const auto loss = [=] {
-    Tensor x = tw::conv3d(input, w[0], {}, 1, 2);
-    for (const Tensor& block : {w[1], w[2]}) x = tw::elu(tw::conv3d(x, block, {}, 1, 1)) + x;
-    return (tw::conv3d(x, w[3]) - target).square().mean();
+    Tensor x = convolve(input, w[0], variant);
+    for (const Tensor& block : {w[1], w[2]}) x = tw::elu(convolve(x, block, variant)) + x;
+    return (convolve(x, w[3], variant) - target).square().mean();
   };
   const int64_t taps = 2 * w[0].numel() + 3 * (w[1].numel() + w[2].numel() + w[3].numel());
   return differentiate(w, loss, 2 * std::pow(edge, 3) * static_cast<double>(taps), 0, [=] { adam->step(); });
 }
 
-Workload convolution(int64_t channels, const std::string& variant) {
-  const Tensor x = in_layout(noise({2, channels, 16, 45, 45}), variant).requires_grad_(),
-               w = weights({channels, channels, 3, 3, 3});
+Workload convolution(const std::vector<int64_t>& sizes, const std::string& variant) {
+  const int64_t channels = sizes[1];
+  const Tensor x = in_layout(noise(sizes), variant).requires_grad_(),
+               w = filters({channels, channels, 3, 3, 3}, variant);
   return differentiate(
-      {x, w}, [=] { return tw::conv3d(x, w, {}, 1, 1).square().mean(); },
+      {x, w}, [=] { return convolve(x, w, variant).square().mean(); },
       6 * 27 * static_cast<double>(x.numel() * channels));
 }
 
 // The convolution alone, so that its share of the ceiling is its own. Each pass moves two arrays.
-Workload depthwise(int64_t edge, const std::string& variant) {
-  constexpr int64_t kChannels = 64;
-  const Tensor x = in_layout(noise({8, kChannels, 32, edge, edge}), variant).requires_grad_();
-  const Tensor w = weights({kChannels, 1, 3, 3, 3}), seed = in_layout(noise(x.sizes().vec()), variant);
+Workload depthwise(const std::vector<int64_t>& sizes, const std::string& variant) {
+  const Tensor x = in_layout(noise(sizes), variant).requires_grad_();
+  const Tensor w = filters({sizes[1], 1, 3, 3, 3}, variant), seed = in_layout(noise(sizes), variant);
   const auto count = static_cast<double>(x.numel());
   return differentiate(
-      {x, w}, [=] { return tw::conv3d(x, w, {}, 1, 1, 1, kChannels); }, 6 * 27 * count, 6 * sizeof(float) * count,
-      [] {}, seed);
+      {x, w}, [=] { return convolve(x, w, variant); }, 6 * 27 * count, 6 * sizeof(float) * count, [] {}, seed);
 }
 
-Workload mlp(int64_t width, const std::string& /*variant*/) {
+Workload mlp(int64_t width, const std::string& variant) {
   constexpr int64_t kBatch = 512;
   const Tensor input = noise({kBatch, width}), target = noise({kBatch, width});
   Tensors leaves;
@@ -62,7 +88,7 @@ Workload mlp(int64_t width, const std::string& /*variant*/) {
     leaves.insert(leaves.end(), {weights({width, width}), noise({width}, 0.1).requires_grad_()});
   const auto loss = [=] {
     Tensor x = input;
-    for (size_t i = 0; i < leaves.size(); i += 2) x = tw::linear(x, leaves[i], leaves[i + 1]).tanh();
+    for (size_t i = 0; i < leaves.size(); i += 2) x = dense_layer(x, leaves[i], leaves[i + 1], variant).tanh();
     return (x - target).square().mean();
   };
   return differentiate(leaves, loss, 8 * 2 * static_cast<double>(kBatch * width * width));
@@ -124,6 +150,9 @@ std::function<Tensor()> aggregation(const Tensor& x, const Tensor& edge_index,
   if (variant == "csr_reduce") return [=, rows = matrix.to_sparse_csr()] { return tw::_sparse_mm(rows, x, "sum"); };
   return [=, rows = matrix.to_sparse_csr()] { return tw::mm(rows, x); };
 #else
+#ifdef TAPEWATCH_CUSPARSE_FILE
+  if (variant == "nvidia") return nvidia::aggregation(x, edge_index, edge_weight);
+#endif
   return [=, graph = tw::Graph(edge_index, nodes)] { return tw::aggregate(x, graph, edge_weight); };
 #endif
 }
@@ -176,6 +205,14 @@ Workload points(int64_t count, const std::string& /*variant*/) {
       {cloud, colours}, [=] { return tw::render_points(cloud, colours, options); }, 0,
       sizeof(float) * static_cast<double>(numbers), [] {}, seed);
 }
+
+// The loss of examples/muon, with five voxels for each muon.
+Workload muon(int64_t muons, Loops loops) {
+  const Experiment experiment = simulate(muons, std::llround(std::cbrt(5 * muons)), device);
+  const Tensor resolution = tw::tensor({1500., 200., 100., 200.}, experiment.noise.options()).requires_grad_();
+  return differentiate(
+      {resolution}, [=] { return imaging_error(experiment, resolution, loops); }, 0);
+}
 #endif
 
 }  // namespace
@@ -186,10 +223,17 @@ Workload make_workload(const std::string& name, int64_t size, const std::string&
   device = tw::Device(device_name);
 #ifdef BENCH_LIBTORCH
   at::globalContext().setBenchmarkCuDNN(true);
+#else
+  tw::cuda::set_settings({.allow_tf32 = variant == "tf32"});
+#endif
+#ifndef TAPEWATCH_CUSPARSE_FILE
+  if (variant == "nvidia") throw std::runtime_error("this build did not find cuSPARSE");
 #endif
   if (name == "volume") return volume(size, variant);
-  if (name == "conv3d") return convolution(size, variant);
-  if (name == "depthwise") return depthwise(size, variant);
+  if (name == "conv3d") return convolution({2, size, 16, 45, 45}, variant);
+  if (name == "unet_layer") return convolution({2, 32, size, size, size}, variant);
+  if (name == "depthwise") return depthwise({8, 64, 32, size, size}, variant);
+  if (name == "depthwise_tiny") return depthwise({2, 2, size, size, size}, variant);
   if (name == "mlp") return mlp(size, variant);
   if (name == "op_chain") return op_chain(size, variant);
   if (name == "frame_loop") return frame_loop(size, variant);
@@ -199,6 +243,7 @@ Workload make_workload(const std::string& name, int64_t size, const std::string&
   if (name == "star") return star(size, variant);
 #ifndef BENCH_LIBTORCH
   if (name == "points") return points(size, variant);
+  if (name == "muon" || name == "muon_naive") return muon(size, {name != "muon", name != "muon"});
   if (name == "op_chain_timed") {
     Workload timed = op_chain(size, variant);
     timed.step = [step = timed.step, profiler = std::make_shared<tw::Profiler>()] { step(); };

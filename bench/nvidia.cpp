@@ -1,0 +1,208 @@
+#include "bench/nvidia.h"
+
+#include <cusparse.h>
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <stdexcept>
+
+#include "cuda/blas.h"
+#include "cuda/cudnn_plans.h"
+
+namespace nvidia {
+namespace {
+
+namespace tw = tapewatch;
+using namespace tw::detail;
+using namespace tw::detail::gpu;
+using tw::Tensor;
+using tw::autograd::AutogradContext;
+using tw::autograd::variable_list;
+
+CudaBackend& backend_of(const Tensor& tensor) {
+  return static_cast<CudaBackend&>(accelerator(tensor.device().index()));
+}
+cudaDataType type_of(const Tensor& tensor) { return tensor.dtype() == tw::kFloat32 ? CUDA_R_32F : CUDA_R_64F; }
+
+// Empty if cuDNN refuses the plan or there is no room for it.
+std::optional<double> seconds_for(const Submission& work, Cudnn& cudnn, const Plan& plan, const ConvCall& call) try {
+  const Scratch<std::byte> workspace(work, plan.workspace_bytes);
+  std::chrono::steady_clock::time_point start;
+  for (int run = 0; run < 2; ++run) {  // the first loads the code
+    start = std::chrono::steady_clock::now();
+    if (!cudnn.run(work, plan, call, workspace.data()).empty()) return {};
+    work.backend().synchronize();
+  }
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+} catch (const tw::Error&) {
+  return {};
+}
+
+Plan fastest_plan(const Submission& work, Cudnn& cudnn, const ConvCall& call) {
+  constexpr size_t kMostTimed = 20;
+  ConvProblem problem = ConvProblem::of(call);
+  problem.channels_last = true;
+  std::multimap<double, Plan> timed;
+  for (const Proposal& proposal : cudnn.propose(problem)) {
+    const Plan plan = cudnn.plan(proposal);
+    if (plan.descriptor == nullptr) continue;
+    if (const std::optional<double> seconds = seconds_for(work, cudnn, plan, call)) timed.emplace(*seconds, plan);
+    if (timed.size() == kMostTimed) break;
+  }
+  if (timed.empty()) throw std::runtime_error("cuDNN has no plan for this convolution");
+  return timed.begin()->second;
+}
+
+// Writes the pass's result into its array.
+void convolve(ConvPass pass, const Tensor& x, const Tensor& w, const Tensor& y, int64_t padding) {
+  ConvCall call{pass,         x.dtype(),    {x.size(0), x.size(4), y.size(4), x.size(4) / w.size(4), {}},
+                x.data_ptr(), w.data_ptr(), y.data_ptr(),
+                nullptr};
+  for (int axis = 0; axis < 3; ++axis)
+    call.shape.axes[axis] = {x.size(1 + axis), y.size(1 + axis), w.size(1 + axis), 1, padding, 1};
+  const Submission work(backend_of(x));
+  static auto* const cudnn = new Cudnn(work);
+  static auto* const plans =
+      new std::map<std::tuple<ConvPass, std::vector<int64_t>, std::vector<int64_t>, int64_t>, Plan>;
+  const std::tuple key(pass, x.sizes().vec(), w.sizes().vec(), padding);
+  if (!plans->contains(key)) plans->emplace(key, fastest_plan(work, *cudnn, call));
+  const Plan& plan = plans->at(key);
+  const Scratch<std::byte> workspace(work, plan.workspace_bytes);
+  if (const std::string refusal = cudnn->run(work, plan, call, workspace.data()); !refusal.empty())
+    throw std::runtime_error("cuDNN failed: " + refusal);
+}
+
+struct CudnnConv : tw::autograd::Function<CudnnConv> {
+  static Tensor forward(AutogradContext* context, const Tensor& x, const Tensor& w, int64_t padding) {
+    context->save_for_backward({x, w});
+    context->saved_data["padding"] = padding;
+    const auto out = [&](int dim) { return x.size(dim) + 2 * padding - w.size(dim) + 1; };
+    Tensor y = tw::empty({x.size(0), out(1), out(2), out(3), w.size(0)}, x.options());
+    convolve(ConvPass::Forward, x, w, y, padding);
+    return y;
+  }
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    const variable_list saved = context->get_saved_variables();
+    const Tensor &x = saved[0], &w = saved[1], of_y = gradients[0].contiguous();
+    const int64_t padding = context->saved_data["padding"].toInt();
+    variable_list results(3);
+    if (context->needs_input_grad(0))
+      convolve(ConvPass::InputGradient, results[0] = tw::empty_like(x), w, of_y, padding);
+    if (context->needs_input_grad(1))
+      convolve(ConvPass::WeightGradient, x, results[1] = tw::empty_like(w), of_y, padding);
+    return results;
+  }
+};
+
+// Each operand is contiguous or the transpose of one that is. cuBLAS counts by columns, so it computes b' a'.
+Tensor multiply(const Tensor& a, const Tensor& b) {
+  Tensor out = tw::empty({a.size(0), b.size(1)}, a.options());
+  const auto operation = [](const Tensor& matrix) { return matrix.is_contiguous() ? CUBLAS_OP_N : CUBLAS_OP_T; };
+  const auto leading = [](const Tensor& matrix) { return matrix.size(matrix.is_contiguous() ? 1 : 0); };
+  const Element one = to_element(1, a.dtype()), zero = to_element(0, a.dtype());
+  const Submission work(backend_of(a));
+  Blas& blas = work.blas();
+  blas.check(
+      blas.cublasGemmEx_64(blas.handle(work), operation(b), operation(a), b.size(1), a.size(0), a.size(1), one.bytes,
+                           b.data_ptr(), type_of(b), leading(b), a.data_ptr(), type_of(a), leading(a), zero.bytes,
+                           out.data_ptr(), type_of(out), b.size(1),
+                           a.dtype() == tw::kFloat32 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_64F, CUBLAS_GEMM_DEFAULT),
+      "multiply matrices");
+  return out;
+}
+
+struct CublasLinear : tw::autograd::Function<CublasLinear> {
+  static Tensor forward(AutogradContext* context, const Tensor& x, const Tensor& w) {
+    context->save_for_backward({x, w});
+    return multiply(x, w.t());
+  }
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    const variable_list saved = context->get_saved_variables();
+    const Tensor of_y = gradients[0].contiguous();
+    return {context->needs_input_grad(0) ? multiply(of_y, saved[1]) : Tensor(), multiply(of_y.t(), saved[0])};
+  }
+};
+
+const SharedLibrary& cusparse_library() {
+  static const SharedLibrary library(TAPEWATCH_CUSPARSE_FILE, fmt::format("libcusparse.so.{}", CUSPARSE_VER_MAJOR));
+  return library;
+}
+
+void check_cusparse(cusparseStatus_t status) {
+  if (status != CUSPARSE_STATUS_SUCCESS)
+    throw std::runtime_error(fmt::format("cuSPARSE failed, with cusparseStatus_t {}", static_cast<int>(status)));
+}
+
+class CsrMatrix {
+ public:
+  CsrMatrix(const Tensor& rows, const Tensor& columns, const Tensor& values, int64_t size) {
+    const Tensor order = (rows * size + columns).argsort();
+    const Tensor counts = tw::zeros({size + 1}, rows.options()).index_add_(0, rows + 1, tw::ones_like(rows));
+    offsets_ = counts.cumsum(0).to(tw::kInt32);
+    columns_ = columns.index_select(0, order).to(tw::kInt32);
+    values_ = values.index_select(0, order);
+    check_cusparse(cusparseCreate(&handle_));
+    check_cusparse(cusparseSetStream(handle_, backend_of(values).stream()));
+    check_cusparse(cusparseCreateCsr(&matrix_, size, size, values.numel(), offsets_.data_ptr(), columns_.data_ptr(),
+                                     values_.data_ptr(), CUSPARSE_INDEX_32I, CUSPARSE_INDEX_32I,
+                                     CUSPARSE_INDEX_BASE_ZERO, type_of(values)));
+  }
+
+  Tensor times(const Tensor& x) const {
+    Tensor out = tw::empty_like(x);
+    const auto describe = [&](const Tensor& dense) {
+      cusparseDnMatDescr_t made = nullptr;
+      check_cusparse(cusparseCreateDnMat(&made, x.size(0), x.size(1), x.size(1), dense.data_ptr(), type_of(x),
+                                         CUSPARSE_ORDER_ROW));
+      return std::shared_ptr<cusparseDnMatDescr>(made, cusparseDestroyDnMat);
+    };
+    const auto of_x = describe(x), of_out = describe(out);
+    const Element one = to_element(1, x.dtype()), zero = to_element(0, x.dtype());
+    const auto call = [&](auto function, auto last) {
+      check_cusparse(function(handle_, CUSPARSE_OPERATION_NON_TRANSPOSE, CUSPARSE_OPERATION_NON_TRANSPOSE, one.bytes,
+                              matrix_, of_x.get(), zero.bytes, of_out.get(), type_of(x), CUSPARSE_SPMM_CSR_ALG2, last));
+    };
+    const Submission work(backend_of(x));
+    size_t bytes = 0;
+    call(cusparseSpMM_bufferSize, &bytes);
+    call(cusparseSpMM, Scratch<std::byte>(work, static_cast<int64_t>(bytes)).data());
+    return out;
+  }
+
+ private:
+  TW_IMPORT(cusparse_library, cusparseCreate);
+  TW_IMPORT(cusparse_library, cusparseSetStream);
+  TW_IMPORT(cusparse_library, cusparseCreateCsr);
+  TW_IMPORT(cusparse_library, cusparseCreateDnMat);
+  TW_IMPORT(cusparse_library, cusparseDestroyDnMat);
+  TW_IMPORT(cusparse_library, cusparseSpMM_bufferSize);
+  TW_IMPORT(cusparse_library, cusparseSpMM);
+
+  Tensor offsets_, columns_, values_;
+  cusparseHandle_t handle_ = nullptr;
+  cusparseSpMatDescr_t matrix_ = nullptr;
+};
+
+// A worker runs one workload, so it has one graph.
+struct CusparseProduct : tw::autograd::Function<CusparseProduct> {
+  static inline const CsrMatrix *matrix = nullptr, *transposed = nullptr;
+  static Tensor forward(AutogradContext* /*context*/, const Tensor& x) { return matrix->times(x); }
+  static variable_list backward(AutogradContext* /*context*/, const variable_list& gradients) {
+    return {transposed->times(gradients[0].contiguous())};
+  }
+};
+
+}  // namespace
+
+Tensor conv3d(const Tensor& x, const Tensor& w, int64_t padding) { return CudnnConv::apply(x, w, padding); }
+
+Tensor linear(const Tensor& x, const Tensor& w) { return CublasLinear::apply(x, w); }
+
+std::function<Tensor()> aggregation(const Tensor& x, const Tensor& edge_index, const Tensor& edge_weight) {
+  CusparseProduct::matrix = new CsrMatrix(edge_index[1], edge_index[0], edge_weight, x.size(0));
+  CusparseProduct::transposed = new CsrMatrix(edge_index[0], edge_index[1], edge_weight, x.size(0));
+  return [=] { return CusparseProduct::apply(x); };
+}
+
+}  // namespace nvidia
