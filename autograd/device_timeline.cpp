@@ -60,7 +60,7 @@ bool DeviceTimeline::needs_room(Accelerator& device) noexcept {
   return older_.device != nullptr && !older_.device->has_reached(older_.mark);
 }
 
-void DeviceTimeline::wait_for_room() noexcept { older_.device->wait_for(older_.mark); }
+void DeviceTimeline::wait_for_room() const noexcept { older_.device->wait_for(older_.mark); }
 
 void DeviceTimeline::add_mark(Entry entry) noexcept {
   ++calls_in_batch_;

@@ -39,7 +39,7 @@ class DeviceTimeline {
   bool note_wait(uint64_t& idle) noexcept;
   // Counts a call that is about to be queued. If true, the queue is long, and wait_for_room() must come first.
   bool needs_room(Accelerator& device) noexcept;
-  void wait_for_room() noexcept;
+  void wait_for_room() const noexcept;
   // Waits for the device.
   void read_all() noexcept;
   // For the spans that are read from now on; may be null.

@@ -8,12 +8,14 @@
 #include "bench/workload_table.h"
 #include "core/text.h"
 
+constexpr const char* kPeerWorker = PEER_WORKER;  // empty without libtorch
+
 int main(int argc, char** argv) try {
   std::vector<std::string> words;
   int rounds = 5;
   bool alone = false, everyday = false, is_float64 = false;
   std::vector<int64_t> sizes = {1000, 100'000, 10'000'000};
-  std::string device_name = "cpu", libtorch = PEER_WORKER;
+  std::string device_name = "cpu", libtorch = kPeerWorker;
   CLI::App app("Times forward and backward of each workload, as the median of several rounds.", "bench");
   app.add_option("workloads", words, "NAME or NAME:SIZE; all of them by default");
   app.add_option("--rounds", rounds, "Runs of each engine")->check(CLI::Range(1, 1000))->capture_default_str();

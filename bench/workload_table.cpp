@@ -83,7 +83,7 @@ struct Contender {
 
   std::vector<double> times() const {
     std::vector<double> all;
-    for (const Measurement& run : runs) all.push_back(run.ms);
+    std::ranges::transform(runs, std::back_inserter(all), &Measurement::ms);
     return all;
   }
 
