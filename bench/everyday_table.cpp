@@ -20,8 +20,7 @@ constexpr size_t kOpsInATurn = 8;
 
 struct Rounds {
   std::vector<double> ours, peer, ratios;
-  bool agree = true;
-  std::string failure;
+  std::string disagreement, failure;
 };
 
 // If a worker fails, the ops are tried one by one, so that the others keep their rows.
@@ -39,7 +38,8 @@ std::vector<Rounds> take_turns(const std::vector<std::string>& names, int64_t si
         results[i].ours.push_back(ours[i].ms);
         results[i].peer.push_back(peer[i].ms);
         results[i].ratios.push_back(peer[i].ms / ours[i].ms);
-        results[i].agree &= agree(ours[i], peer[i]);
+        if (results[i].disagreement.empty())
+          results[i].disagreement = disagreement(ours[i], peer[i], workers.libtorch.device.is_cuda());
       }
     }
   } catch (const std::runtime_error& error) {
@@ -59,7 +59,7 @@ SweepResult print_size(const std::vector<std::string>& names, int64_t size, int 
     const std::vector some(names.data() + first, names.data() + std::min(first + kOpsInATurn, names.size()));
     const std::vector<Rounds> results = take_turns(some, size, rounds, workers);
     for (size_t i = 0; i < some.size(); ++i) {
-      has_failed |= !results[i].failure.empty() || !results[i].agree;
+      has_failed |= !results[i].failure.empty() || !results[i].disagreement.empty();
       if (!results[i].failure.empty()) {
         fmt::print("{:<22} FAILED: {}\n", some[i], results[i].failure);
         continue;
@@ -67,7 +67,7 @@ SweepResult print_size(const std::vector<std::string>& names, int64_t size, int 
       const double ratio = median(results[i].ratios);
       fmt::print("{:<22} {:>9.4g}", some[i], median(results[i].ours));
       if (with_peer) fmt::print(" {:>12.4g} {:>6.2f}x", median(results[i].peer), ratio);
-      fmt::print("{}{}\n", ratio < kLeastRatio ? "  SHORT" : "", results[i].agree ? "" : "  RESULTS DIFFER");
+      fmt::print("{}{}\n", ratio < kLeastRatio ? "  SHORT" : "", results[i].disagreement);
       is_short |= ratio < kLeastRatio;
       logs.push_back(std::log(ratio));
     }

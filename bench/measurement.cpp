@@ -19,14 +19,14 @@ std::istringstream output_of(const Worker& worker, const std::string& arguments)
   setenv("BENCH_WORKER", worker.program.c_str(), 1);  // so that the shell takes the path as it is
   // cuDNN's search can take minutes on a shape that it is bad at.
   const std::string command =
-      fmt::format("{}\"$BENCH_WORKER\" {}", worker.device.is_cuda() ? "timeout --foreground 60 " : "", arguments);
+      fmt::format("{}\"$BENCH_WORKER\" {}", worker.device.is_cuda() ? "timeout --foreground 40 " : "", arguments);
   FILE* pipe = popen(command.c_str(), "r");  // NOLINT(bugprone-command-processor)
   if (pipe == nullptr) throw std::runtime_error("cannot start");
   std::string output;
   for (int letter = 0; (letter = std::fgetc(pipe)) != EOF;) output += static_cast<char>(letter);
   const int status = pclose(pipe);
   if (status == 0) return std::istringstream(output);
-  const char* cause = WEXITSTATUS(status) == kTimedOut ? "over 60 s"
+  const char* cause = WEXITSTATUS(status) == kTimedOut ? "over 40 s"
                       : WEXITSTATUS(status) == 1       ? "an error"
                                                        : "a crash";
   fmt::print(stderr, "bench: {} in {} {}\n", cause, tapewatch::detail::printable(worker.program), arguments);
@@ -47,8 +47,11 @@ std::vector<Measurement> measure_each(const Worker& worker, const std::vector<st
   return results;
 }
 
-bool agree(const Measurement& ours, const Measurement& other) {
-  return std::abs(ours.checksum - other.checksum) <= 2e-3 * other.checksum;
+std::string disagreement(const Measurement& ours, const Measurement& other, bool with_tf32) {
+  // TF32 may cut off each factor after 10 bits, so its error has one sign and adds up over the layers.
+  const double difference = std::abs(ours.checksum - other.checksum);
+  if (difference <= (with_tf32 ? 1e-2 : 2e-3) * other.checksum) return "";
+  return fmt::format(" RESULTS DIFFER by {:.2g}%", 100 * difference / other.checksum);
 }
 
 std::vector<std::string> list_everyday_ops(const Worker& worker) {

@@ -27,6 +27,7 @@ struct Measurement {
 std::vector<Measurement> measure_each(const Worker& worker, const std::vector<std::string>& names, int64_t size,
                                       const std::string& variant, const char* length);
 
-bool agree(const Measurement& ours, const Measurement& other);
+// Empty if the sums of the gradients' norms agree.
+std::string disagreement(const Measurement& ours, const Measurement& other, bool with_tf32);
 
 std::vector<std::string> list_everyday_ops(const Worker& worker);

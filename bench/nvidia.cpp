@@ -41,10 +41,13 @@ std::optional<double> seconds_for(const Submission& work, Cudnn& cudnn, const Pl
 
 Plan fastest_plan(const Submission& work, Cudnn& cudnn, const ConvCall& call) {
   constexpr size_t kMostTimed = 20;
+  // The best come first, and the last can take seconds each.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
   ConvProblem problem = ConvProblem::of(call);
   problem.channels_last = true;
   std::multimap<double, Plan> timed;
   for (const Proposal& proposal : cudnn.propose(problem)) {
+    if (!timed.empty() && std::chrono::steady_clock::now() > deadline) break;
     const Plan plan = cudnn.plan(proposal);
     if (plan.descriptor == nullptr) continue;
     if (const std::optional<double> seconds = seconds_for(work, cudnn, plan, call)) timed.emplace(*seconds, plan);

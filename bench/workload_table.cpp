@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <tapewatch/tapewatch.h>
 
+#include <chrono>
 #include <cstdio>
 #include <optional>
 #include <sstream>
@@ -95,8 +96,11 @@ struct Contender {
 
 class WorkloadTable {
  public:
-  WorkloadTable(const Workers& workers, bool alone)
-      : workers_(workers), on_device_(workers.ours.device.is_cuda()), has_device_rivals_(on_device_ && !alone) {}
+  WorkloadTable(const Workers& workers, const TableOptions& options)
+      : workers_(workers),
+        on_device_(workers.ours.device.is_cuda()),
+        has_device_rivals_(on_device_ && !options.alone),
+        rival_seconds_(options.rival_seconds) {}
 
   void print_heading() {
     const tapewatch::Device device = workers_.ours.device;
@@ -124,7 +128,7 @@ class WorkloadTable {
   }
 
   // The engines take turns, so that all see the same load on the machine.
-  bool print_rows(const Entry& entry, int rounds) const {
+  bool print_rows(const Entry& entry, int rounds) {
     std::vector<Contender> ours = {{workers_.ours, {"contiguous"}}}, rivals;
     // The rivals convolve in TF32.
     if (on_device_ && entry.library == Library::Cudnn && !workers_.ours.is_float64)
@@ -138,7 +142,7 @@ class WorkloadTable {
     for (int round = 0; round < rounds; ++round) {
       for (Contender& mode : ours) mode.run_round(entry, length);
       if (ours[0].runs.empty()) break;
-      for (Contender& rival : rivals) rival.run_round(entry, length);
+      for (Contender& rival : rivals) run_rival(rival, entry, length);
     }
     bool holds = true;
     for (size_t mode = 0; mode < ours.size(); ++mode) holds &= print_row(entry, ours[mode], mode > 0, rivals);
@@ -148,6 +152,17 @@ class WorkloadTable {
 
  private:
   bool has_libtorch() const { return !workers_.libtorch.program.empty(); }
+
+  // The CPU always runs: it is quick, and it checks the result.
+  void run_rival(Contender& rival, const Entry& entry, const char* length) {
+    if (rival.worker.device.is_cuda() && rival_seconds_ <= 0 && !rival.variants.empty()) {
+      rival.failure = "no time left";
+      return;
+    }
+    const auto start = std::chrono::steady_clock::now();
+    rival.run_round(entry, length);
+    rival_seconds_ -= std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
 
   std::string share_of_ceiling(const Measurement& run, double ms, bool tf32) const {
     if (ceilings_.flops == 0) return "-";
@@ -175,10 +190,10 @@ class WorkloadTable {
                    on_device_ ? "" : "      - |");
         continue;
       }
-      const bool agrees = agree(ours.runs[0], rival.runs[0]);
-      same &= agrees;
-      fmt::print(" {:>11.4g} | {:>7} |", median(rival.times()),
-                 agrees ? fmt::format("{:.3g}x", median(ratios)) : "RESULTS DIFFER");
+      const bool with_tf32 = tf32 || (entry.library == Library::Cudnn && rival.worker.device.is_cuda());
+      const std::string remark = disagreement(ours.runs[0], rival.runs[0], with_tf32);
+      same &= remark.empty();
+      fmt::print(" {:>11.4g} | {:>6.3g}x{} |", median(rival.times()), median(ratios), remark);
       if (!on_device_) fmt::print(" {:>6.0f} |", rival.runs[0].peak_bytes / 1e6);
     }
     fmt::print("\n");
@@ -187,17 +202,19 @@ class WorkloadTable {
 
   const Workers& workers_;
   bool on_device_, has_device_rivals_;
+  double rival_seconds_;
   Ceilings ceilings_;
 };
 
 }  // namespace
 
-bool print_workload_table(const std::vector<std::string>& words, int rounds, const Workers& workers, bool alone) {
+bool print_workload_table(const std::vector<std::string>& words, const Workers& workers, const TableOptions& options) {
   std::vector<Entry> entries;
   std::ranges::transform(words, std::back_inserter(entries), parse_entry);
-  WorkloadTable table(workers, alone);
+  WorkloadTable table(workers, options);
   table.print_heading();
   bool holds = true;
-  for (const Entry& entry : entries.empty() ? usual_entries() : entries) holds &= table.print_rows(entry, rounds);
+  for (const Entry& entry : entries.empty() ? usual_entries() : entries)
+    holds &= table.print_rows(entry, options.rounds);
   return holds;
 }

@@ -10,8 +10,8 @@ namespace {
 
 constexpr int64_t kMostSidesForOneThread = 32;
 
-// The batched routines are made for many small matrices, and take seconds over one of 4096 rows.
-bool takes_turns(int64_t batch, int64_t n) { return batch == 1 || n >= 512; }
+// The batched routines are made for many small matrices; LU takes seconds over one of 4096 rows.
+constexpr int64_t kMostRowsForBatchedLu = 511, kMostRowsForBatchedCholesky = 2047;
 
 struct Failures {
   __device__ void note(int64_t matrix, int64_t number) const {
@@ -110,7 +110,7 @@ void solve_with_library(const Submission& work, const SolveCall& call, const Fai
   if (call.n * std::max(call.n, call.k) > INT32_MAX)
     fail("a system of {} by {} is too large for cuBLAS and cuSOLVER", call.n, call.k);
   const Scratch<int> swaps(work, call.batch * call.n), zero_pivots(work, call.batch);
-  if (takes_turns(call.batch, call.n)) {
+  if (call.batch == 1 || call.n > kMostRowsForBatchedLu) {
     work.solver().solve_each(work, call, swaps.data(), zero_pivots.data());
   } else if constexpr (sizeof(T) == 4) {
     solve_batched<T>(work, call, swaps.data(), zero_pivots.data(), work.blas().cublasSgetrfBatched,
@@ -176,7 +176,7 @@ template <class T>
 void cholesky_with_library(const Submission& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
                            const Failures& failures) {
   const Scratch<int> minors(work, batch);
-  if (takes_turns(batch, n)) {
+  if (batch == 1 || n > kMostRowsForBatchedCholesky) {
     work.solver().cholesky_each(work, dtype, batch, n, matrices, minors.data());
   } else {
     const MatrixPointers<T> pointers(work, matrices, batch, n * n);

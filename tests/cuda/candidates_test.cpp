@@ -25,9 +25,8 @@ TEST_CASE("at full size every engine gives the same result, and the rule is no s
         tw::cuda::Settings settings;
         settings.*kForced[pass] = name;
         const WithSettings forced(settings);
+        const tw::Profiler profiler;  // it leaves out the trial run
         CHECK(run().equal(expected));
-        const tw::Profiler profiler;
-        run();
         const Row row = row_of(profiler.report(), "conv3d", std::array{"", "input", "weight"}[pass]);
         std::cout << ' ' << row.algorithm << ' ' << (pass == 0 ? row.forward_ms : row.backward_ms) << " ms"
                   << std::flush;

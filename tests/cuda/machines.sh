@@ -45,6 +45,7 @@ awk '/^step/ { print $4 }' output | paste - expected |
   awk '$1 - $2 > 2e-5 || $2 - $1 > 2e-5 || $1 !~ /^[0-9]/ { wrong = 1 } END { exit wrong || NR != 4 }' ||
   failure "the losses differ from the CPU's: $(tr '\n' ' ' <expected)"
 shows 'tapewatch \| cuda:0'
-shows 'block1 +conv3d weight.* direct'
+shows 'block1 +conv3d weight'
+shows 'conv3d .* direct' # a long row has no room for it
 lacks '.{101}'
 lacks 'kinds|  set-up$'

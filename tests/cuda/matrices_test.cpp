@@ -12,7 +12,6 @@ TEST_CASE("solutions, determinants and Cholesky factors are the CPU's, alone and
     const Tensor a = near_identity.flip({1}), b = tw::randn({batch, n, 2}, dtype);  // so that rows are swapped
     CHECK(matches(tw::linalg_solve(a.cuda(), b.cuda()), tw::linalg_solve(a, b), tolerance));
     CHECK(matches(tw::linalg_det(a.cuda()), tw::linalg_det(a), tolerance));
-    if (n == 512 && dtype == tw::kFloat64) continue;
     const Tensor gram = a.matmul(a.mT());
     CHECK(matches(tw::linalg_cholesky(gram.cuda()), tw::linalg_cholesky(gram), tolerance));
   }

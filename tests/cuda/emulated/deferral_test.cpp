@@ -57,7 +57,8 @@ TEST_CASE("large matrices take turns on cuSOLVER, and batches of smaller ones go
   CHECK(routines_for(1, 8).empty());
   CHECK(routines_for(1, 9) == Routines{{"getrf", 1}, {"getrs", 1}, {"potrf", 1}});
   CHECK(routines_for(3, 511) == Routines{{"getrfBatched", 1}, {"getrsBatched", 1}, {"potrfBatched", 1}});
-  CHECK(routines_for(3, 512) == Routines{{"getrf", 3}, {"getrs", 3}, {"potrf", 3}});
+  CHECK(routines_for(3, 512) == Routines{{"getrf", 3}, {"getrs", 3}, {"potrfBatched", 1}});
+  CHECK(routines_for(3, 2048) == Routines{{"getrf", 3}, {"getrs", 3}, {"potrf", 3}});
   CHECK(routines_for(70'000, 9) == Routines{{"getrfBatched", 2}, {"getrsBatched", 2}, {"potrfBatched", 2}});
   emulator::skip_work(false);
 }

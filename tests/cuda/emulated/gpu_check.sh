@@ -33,5 +33,8 @@ done
 lacks 'DIFFER'
 [[ $(tail -n 1 output) == FAILED ]] || failure "it did not end with FAILED"
 
+refuses "${check[@]}" --within 1 timer
+shows '^timer +not run .*no time is left'
+shows '^INCOMPLETE$'
 refuses "${check[@]}" benchmark
 shows '^usage: scripts/gpu-check'
