@@ -43,6 +43,26 @@ struct Gather {
   IndexCheck check;
 };
 
+// With one pick in each line no two can meet, so they need no sorting.
+template <class T>
+struct AddOnePerLine {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    int64_t block = thread_number();
+    const int64_t column = inner.take_digit(block);
+    if (block >= call.lines.outer) return;
+    const int64_t index = call.index[thread_number()];
+    if (!check.passes(index)) return;
+    static_cast<T*>(call.table)[(block * call.lines.extent + index) * inner.value() + column] +=
+        static_cast<const T*>(call.picked)[thread_number()];
+  }
+
+  LookupCall call;
+  Divisor inner;
+  IndexCheck check;
+};
+
 // For scattering to the table as one line. An index that is out of range gives a position that is.
 struct FlattenIndices {
   static constexpr int kThreads = 256;
@@ -202,6 +222,12 @@ void CudaBackend::group(const GroupCall& call) {
 
 void CudaBackend::scatter(const LookupCall& call, Combine combine, bool* is_last) {
   const Submission work(*this);
+  if (call.per_element && call.count == 1 && combine == Combine::Add && is_floating(call.dtype)) {
+    return visit_floating(call.dtype, [&]<class T>(T) {
+      launch(work, AddOnePerLine<T>{call, call.lines.inner, {work.fault_reporter(), call.lines.extent}},
+             call.indices());
+    });
+  }
   if (call.per_element) {
     const Scratch<int64_t> positions(work, call.indices());
     launch(work,
