@@ -57,7 +57,7 @@ const char* CudaBackend::product(const ProductCall& call) {
   }
   Blas& blas = work.blas();
   const bool tf32 = call.dtype == kFloat32 && cuda::settings().allow_tf32;
-  const auto run = [&] { visit_floating(call.dtype, [&]<class T>(T) { multiply<T>(work, blas, call, tf32); }); };
+  const auto run = [&] { visit_floating(call.dtype, [&]<class T>(T) { gpu::multiply<T>(work, blas, call, tf32); }); };
   if (work.needs_rehearsal({size_of(call.dtype), tf32 ? 1 : 0, call.batch, call.m, call.n, call.k, call.a.column_stride,
                             call.b.column_stride})) {
     const DeviceSetup setup(work);
