@@ -43,6 +43,9 @@ struct StridedArray {
   const int64_t* strides;
 };
 
+// Squares are formed in double. The root is taken after the division.
+enum class SumOf : uint8_t { Values, Squares, SquaresThenRoot };
+
 // The input is float32, float64 or int64 and not empty; the output has its dtype and is contiguous.
 struct SumCall {
   IntArrayRef sizes;
@@ -50,6 +53,7 @@ struct SumCall {
   DimSet reduced;
   double divisor;  // of each sum of reals
   void* out;
+  SumOf terms = SumOf::Values;  // the others are for reals
 };
 
 // One of the two inner strides is 1, and the other at least the extent that it steps over.
@@ -209,6 +213,8 @@ class Backend {
   virtual void sum(const SumCall& call) = 0;
   // The values and indices [outer, inner] of each line's first maximum or minimum. NaN counts as both.
   virtual void extremum(const LinesCall& call, bool largest) = 0;
+  // The products [outer, inner] of lines of reals. Given the products' gradient, it writes that of the input instead.
+  virtual void multiply(const LinesCall& call, const void* gradient) = 0;
   // These two take reals and int64. The second sorts stably, with NaN as the largest, where inner is 1. It gives only
   // indices, the first `kept` of each line.
   virtual void running_sum(const LinesCall& call, bool backwards) = 0;

@@ -4,14 +4,14 @@
 //
 //   struct Div : Real<Reads<1>, Reads<0, 1>> {
 //     TW_FORMULA value(auto a, auto b) { return a / b; }
-//     TW_FORMULA grad0(auto g, auto b) { return g / b; }
-//     TW_FORMULA grad1(auto g, auto a, auto b) { return -g * (a / b / b); }
+//     TW_FORMULA grad0(auto g, auto b) { return over(g, b); }
+//     TW_FORMULA grad1(auto g, auto a, auto b) { return -times_over(g, a / b, b); }
 //   };
 //
 // Each back end compiles every formula into a kernel, over its own number type. The tape compiles the gradient
 // formulas once more over Tensor, which makes them differentiable for create_graph. So they may use only what both
 // offer: arithmetic and comparisons (also with plain numbers), &, | and ~ on masks, where(), and the math functions.
-// A branch that where() discards must stay finite there, or second-order gradients turn to NaN.
+// A gradient is multiplied and divided with times(), over() and times_over(), so that one of zero stays zero.
 #pragma once
 
 #include <cstdint>
@@ -94,6 +94,8 @@ struct Signature {
     return ((operand++ == source && std::is_same_v<Rules, Mask>) || ...);
   }
   static constexpr int kFlops = 1;
+  // The gradients only compare the operands, so the tape has to be told that they depend on them.
+  static constexpr bool kIsPiecewiseLinear = false;
   // Fixed past the last operand.
   template <int kIndex>
   using Rule = typename Nth<kIndex, Rules..., Fixed, Fixed>::Type;
@@ -109,6 +111,11 @@ template <class... Rules>
 using RealOnly = Signature<Domain::RealOnly, false, Rules...>;
 template <class... Rules>
 using Predicate = Signature<Domain::Any, true, Rules...>;
+
+template <class Base>
+struct PiecewiseLinear : Base {
+  static constexpr bool kIsPiecewiseLinear = true;
+};
 
 // One formula of a functor, in the uniform shape that kernels are built from.
 template <class Functor, int kFormula>

@@ -12,7 +12,8 @@ using All =
              FromBase<Sqrt>, FromBase<Rsqrt>, Exp, Expm1, Log, Log1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh,
              Erf, Erfc, Sigmoid, Relu, LeakyRelu, Elu, Silu, Softplus, Gelu, GeluTanh, NanToNum, IsNan, IsFinite,
              LogicalNot, Add, Sub, AddScaled, Mul, Div, Pow, Atan2, Maximum, Minimum, ClampMin, ClampMax, Clamp,
-             ClampBetween, Where, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, LogicalAnd, LogicalOr>;
+             ClampBetween, Where, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, LogicalAnd, LogicalOr, Times,
+             Over, TimesOver, LogSoftmaxGradient, InverseHypot>;
 
 template <class Functor, class... Listed>
 constexpr uint8_t number_in(TypeList<Listed...> /*unused*/) {

@@ -31,14 +31,14 @@ struct NormCall {
   const void* in;
   const void *gain, *offset;  // or null
   void *out, *mean, *variance;
-  void* centred;  // the input less its mean; or null
+  void* scale;     // 1 / sqrt(variance + eps), which fits even where the variance does not
+  void* standard;  // the result before the gain and the offset; or null
 };
 
 struct NormGradientCall {
   ScalarType dtype;
   NormShape shape;
-  double eps;
-  const void *gradient, *centred, *variance;
+  const void *gradient, *standard, *scale;
   const void* gain;  // or null
   // Each may be null. The first may be the array of `gradient`. `of_gain` is the gain's gradient across the batch,
   // and else its terms, in the input's shape. `of_offset` is for across the batch only.

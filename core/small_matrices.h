@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/portable.h"
+#include "core/scaled_product.h"
 
 namespace tapewatch::detail {
 
@@ -26,8 +27,9 @@ TW_PORTABLE void swap_elements(T& a, T& b) {
 // solution. Returns the number of the first pivot that is zero, counted from 1, or else 0.
 template <class T>
 TW_PORTABLE int64_t eliminate(T* a, int64_t n, T* sides, int64_t k, T& determinant) {
+  constexpr auto kLeastNormal = static_cast<T>(sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022);
   int64_t zero_pivot = 0;
-  determinant = 1;
+  ScaledProduct pivots;
   for (int64_t step = 0; step < n; ++step) {
     int64_t best = step;
     for (int64_t row = step + 1; row < n; ++row) {
@@ -36,14 +38,18 @@ TW_PORTABLE int64_t eliminate(T* a, int64_t n, T* sides, int64_t k, T& determina
     for (int64_t column = step; column < n; ++column) swap_elements(a[step * n + column], a[best * n + column]);
     for (int64_t side = 0; side < k; ++side) swap_elements(sides[side * n + step], sides[side * n + best]);
     const T pivot = a[step * n + step];
-    determinant *= best == step ? pivot : -pivot;
+    pivots.multiply(best == step ? pivot : -pivot);
     if (pivot == 0 && zero_pivot == 0) zero_pivot = step + 1;
     for (int64_t row = step + 1; row < n && pivot != 0; ++row) {
       const T factor = a[row * n + step] / pivot;
-      for (int64_t column = step + 1; column < n; ++column) a[row * n + column] -= factor * a[step * n + column];
-      for (int64_t side = 0; side < k; ++side) sides[side * n + row] -= factor * sides[side * n + step];
+      // Between rows of very different scales the factor underflows, although its products do not.
+      const bool underflows = std::fabs(factor) < kLeastNormal && a[row * n + step] != 0;
+      const auto part_of = [&](T value) { return underflows ? a[row * n + step] * (value / pivot) : factor * value; };
+      for (int64_t column = step + 1; column < n; ++column) a[row * n + column] -= part_of(a[step * n + column]);
+      for (int64_t side = 0; side < k; ++side) sides[side * n + row] -= part_of(sides[side * n + step]);
     }
   }
+  determinant = static_cast<T>(pivots.value());
   for (T* x = sides; x != sides + k * n; x += n) {
     for (int64_t row = n - 1; row >= 0; --row) {
       T rest = x[row];

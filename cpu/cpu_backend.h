@@ -24,6 +24,7 @@ class CpuBackend final : public Backend {
   void random(const RandomCall& call) override;
   void sum(const SumCall& call) override;
   void extremum(const LinesCall& call, bool largest) override;
+  void multiply(const LinesCall& call, const void* gradient) override;
   void running_sum(const LinesCall& call, bool backwards) override;
   void sort(const LinesCall& call, bool descending, int64_t kept) override;
   void find_window_maxima(const WindowCall& call) override;

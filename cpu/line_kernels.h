@@ -12,6 +12,7 @@ template <class T>
 struct SummedRows {
   const T* first;
   int64_t count, stride, length;
+  bool squared;
 };
 
 // As Backend::extremum, with an extent below 2^31.

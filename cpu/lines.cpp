@@ -1,8 +1,9 @@
-// Extrema, running sums and sorting along one dim, and the maxima of windows.
+// Extrema, products, running sums and sorting along one dim, and the maxima of windows.
 #include <algorithm>
 
 #include "core/host_cache.h"
 #include "core/ordering.h"
+#include "core/scaled_product.h"
 #include "cpu/bundles.h"
 #include "cpu/cpu_backend.h"
 
@@ -50,6 +51,27 @@ void find_extrema(const LinesCall& call) {
         best[i] = wins ? in[step * inner + i] : best[i];
         places[i] = wins ? step : places[i];
       }
+    }
+  });
+}
+
+template <class T>
+void multiply_along(const LinesCall& call, const T* gradient) {
+  const int64_t extent = call.lines.extent, inner = call.lines.inner;
+  const auto* const in = static_cast<const T*>(call.in);
+  T* const out = static_cast<T*>(call.out);
+  constexpr int64_t kCostPerElement = 8;
+  parallel_ranges(call.lines.outer * inner, kCostPerElement * extent, [&](Range lines) {
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      const int64_t first = inner == 1 ? line * extent : line / inner * extent * inner + line % inner;
+      const int64_t end = first + extent * inner;
+      Factors factors;
+      for (int64_t i = first; i < end; i += inner) factors.add(in[i]);
+      if (gradient == nullptr) {
+        out[line] = static_cast<T>(factors.product());
+        continue;
+      }
+      for (int64_t i = first; i < end; i += inner) out[i] = static_cast<T>(factors.gradient_of(in[i], gradient[line]));
     }
   });
 }
@@ -133,6 +155,10 @@ void find_maxima_in_row(const WindowCall& call, const T* plane, int64_t depth, i
 
 void CpuBackend::extremum(const LinesCall& call, bool largest) {
   visit_dtype(call.dtype, [&]<class T>(T) { largest ? find_extrema<true, T>(call) : find_extrema<false, T>(call); });
+}
+
+void CpuBackend::multiply(const LinesCall& call, const void* gradient) {
+  visit_floating(call.dtype, [&]<class T>(T) { multiply_along(call, static_cast<const T*>(gradient)); });
 }
 
 void CpuBackend::running_sum(const LinesCall& call, bool backwards) {

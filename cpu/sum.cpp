@@ -1,5 +1,7 @@
 // Sums over any dims. Reals add up in double, and the shape alone decides where a long sum is cut, so the result is
 // the same on any number of threads.
+#include <cmath>
+
 #include "core/host_cache.h"
 #include "cpu/cpu_backend.h"
 #include "cpu/instruction_sets.h"
@@ -19,7 +21,11 @@ class Summation {
 
  public:
   explicit Summation(const SumCall& call)
-      : in_(static_cast<const T*>(call.in.data)), out_(static_cast<T*>(call.out)), divisor_(call.divisor) {
+      : in_(static_cast<const T*>(call.in.data)),
+        out_(static_cast<T*>(call.out)),
+        divisor_(call.divisor),
+        squared_(call.terms != SumOf::Values),
+        takes_root_(call.terms == SumOf::SquaresThenRoot) {
     const Layout whole{call.sizes, IntArrayRef(call.in.strides, call.sizes.size()), 0};
     const Layout kept = dims_of(whole, ~call.reduced), reduced = dims_of(whole, call.reduced);
     const Layout ordered = permuted(reduced, dims_by_stride(reduced));
@@ -77,7 +83,8 @@ class Summation {
       double totals[kMostColumns];
       for (int64_t done = 0; done < count; done += kMostColumns) {
         const int64_t rows = std::min(kMostColumns, count - done);
-        set_.reductions->of<T>().sum_rows({in_ + offset + done * stride, rows, stride, terms_.sizes[0]}, totals);
+        set_.reductions->of<T>().sum_rows({in_ + offset + done * stride, rows, stride, terms_.sizes[0], squared_},
+                                          totals);
         for (int64_t row = 0; row < rows; ++row) finish(result++, totals[row]);
       }
     });
@@ -91,7 +98,7 @@ class Summation {
       const int64_t length = kJoined * rows.length;
       double joined[kJoined * kJoined];
       std::fill_n(joined, length, 0);
-      kernel({rows.first, rows.count / kJoined, length, length}, joined);
+      kernel({rows.first, rows.count / kJoined, length, length, squared_}, joined);
       for (int64_t start = 0; start < length; start += rows.length) {
         for (int64_t column = 0; column < rows.length; ++column) totals[column] += joined[start + column];
       }
@@ -99,6 +106,12 @@ class Summation {
       rows.count %= kJoined;
     }
     kernel(rows, totals);
+  }
+
+  double sum_of_squares(const T* run, int64_t count) const {
+    double total;
+    set_.reductions->of<T>().sum_rows({run, 1, count, count, true}, &total);
+    return total;
   }
 
   Range results_in(int64_t group) const {
@@ -115,22 +128,28 @@ class Summation {
     for_each_run(terms_, terms, [&](int64_t offset, int64_t count) {
       const T* run = first + offset;
       if constexpr (kReal) {
-        if (width > 1) return add_columns({run, count, stride, width}, totals);
+        if (width > 1) return add_columns({run, count, stride, width, squared_}, totals);
         if (stride == 1 && count >= kWorthACall) {
-          totals[0] += set_.reals->of<T>().sum(run, count);
+          totals[0] += squared_ ? sum_of_squares(run, count) : set_.reals->of<T>().sum(run, count);
           return;
         }
       }
       for (int64_t column = 0; column < width; ++column) {
         Total total = 0;
-        for (int64_t i = 0; i < count; ++i) total += static_cast<Total>(run[i * stride + column]);
+        for (int64_t i = 0; i < count; ++i) {
+          const auto term = static_cast<Total>(run[i * stride + column]);
+          total += squared_ ? term * term : term;
+        }
         totals[column] += total;
       }
     });
   }
 
   void finish(int64_t result, Total total) const {
-    if constexpr (kReal) total = divisor_ == 1 ? total : total / divisor_;
+    if constexpr (kReal) {
+      if (divisor_ != 1) total /= divisor_;
+      if (takes_root_) total = std::sqrt(total);
+    }
     out_[result] = static_cast<T>(total);
   }
 
@@ -138,6 +157,7 @@ class Summation {
   const T* in_;
   T* out_;
   double divisor_;
+  bool squared_, takes_root_;
   Layout results_, terms_;
   int64_t row_length_, groups_per_row_;
 };

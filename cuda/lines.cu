@@ -1,7 +1,8 @@
-// Extrema, running sums and sorting along one dim, and the maxima of windows.
+// Extrema, products, running sums and sorting along one dim, and the maxima of windows.
 #include <bit>
 
 #include "core/ordering.h"
+#include "core/scaled_product.h"
 #include "cuda/kernel.cuh"
 
 namespace tapewatch::detail::gpu {
@@ -89,6 +90,61 @@ void find_extrema(const Submission& work, const LinesCall& call, const int64_t* 
     find_extrema<T>(work, {call.dtype, pieces.results(), values.data(), call.out, call.indices}, indices.data(),
                     largest);
 }
+
+// A thread multiplies a piece of elements, or of the Factors of an earlier stage. Without `partial`, a piece is a whole
+// line, and it writes the product.
+template <class In, class T>
+struct MultiplyAlong {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    const auto piece = pieces.of_team(thread_number());
+    if (piece.end == 0) return;
+    Factors factors;
+    for (int64_t step = piece.begin; step < piece.end; ++step) factors.add(in[piece.line + step * pieces.lines.inner]);
+    if (partial != nullptr) {
+      partial[thread_number()] = factors;
+    } else {
+      out[thread_number()] = static_cast<T>(factors.product());
+    }
+  }
+
+  Pieces pieces;
+  const In* in;
+  Factors* partial;
+  T* out;
+};
+
+// Into `whole`, or else as products into `out`.
+template <class In, class T>
+void multiply_along(const Submission& work, Lines lines, const In* in, Factors* whole, T* out) {
+  const Pieces pieces(lines, 1);
+  const bool is_last = pieces.count.value() == 1;
+  const Scratch<Factors> partial(work, is_last ? 0 : pieces.teams());
+  launch(work, MultiplyAlong<In, T>{pieces, in, is_last ? whole : partial.data(), out}, pieces.teams());
+  if (!is_last) multiply_along<Factors>(work, pieces.results(), partial.data(), whole, out);
+}
+
+template <class T>
+struct FactorGradients {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    const int64_t i = thread_number();
+    if (i >= count) return;
+    int64_t block = i;
+    const int64_t column = inner.take_digit(block);
+    extent.take_digit(block);
+    const int64_t line = block * inner.value() + column;
+    out[i] = static_cast<T>(factors[line].gradient_of(in[i], gradient[line]));
+  }
+
+  int64_t count;
+  Divisor extent, inner;
+  const Factors* factors;
+  const T *in, *gradient;
+  T* out;
+};
 
 // Without `out`, it writes each piece's total to `totals`. With it, `totals` is null or has their running sums.
 template <class T>
@@ -201,6 +257,23 @@ struct WindowMaxima {
 
 void CudaBackend::extremum(const LinesCall& call, bool largest) {
   visit_dtype(call.dtype, [&]<class T>(T) { find_extrema<T>(Submission(*this), call, nullptr, largest); });
+}
+
+void CudaBackend::multiply(const LinesCall& call, const void* gradient) {
+  const Submission work(*this);
+  const Lines lines = call.lines;
+  visit_floating(call.dtype, [&]<class T>(T) {
+    const auto* const in = static_cast<const T*>(call.in);
+    T* const out = static_cast<T*>(call.out);
+    if (gradient == nullptr) return multiply_along(work, lines, in, nullptr, out);
+    const Scratch<Factors> factors(work, lines.outer * lines.inner);
+    multiply_along(work, lines, in, factors.data(), out);
+    const int64_t count = lines.outer * lines.extent * lines.inner;
+    launch(
+        work,
+        FactorGradients<T>{count, lines.extent, lines.inner, factors.data(), in, static_cast<const T*>(gradient), out},
+        count);
+  });
 }
 
 void CudaBackend::running_sum(const LinesCall& call, bool backwards) {

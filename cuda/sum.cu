@@ -1,5 +1,7 @@
 // Sums over any dims, without atomics. Reals add up in double. Where results are too few to fill the card, each sum is
 // cut into pieces, whose totals are summed in turn. Shapes and strides alone decide the order.
+#include <cmath>
+
 #include "core/layout.h"
 #include "cuda/walk.cuh"
 
@@ -8,6 +10,13 @@ namespace {
 
 constexpr int64_t kWantedThreads = 1 << 18;
 constexpr int64_t kLeastPacksPerThread = 16;
+
+// What a stage does before and after it adds.
+struct Steps {
+  bool squares;
+  double divisor;
+  bool takes_root;
+};
 
 // A team of neighbouring lanes adds up one piece of one result.
 template <class In, class Out>
@@ -28,12 +37,16 @@ struct SumPieces {
         const auto place = terms.locate(pack);
         const Pack<In> loaded = load_pack<kSize>(first + place.offsets[0], terms.step(0), place.count);
 #pragma unroll
-        for (const In value : loaded.values) total += static_cast<TotalOf<In>>(value);
+        for (const In value : loaded.values) {
+          const auto term = static_cast<TotalOf<In>>(value);
+          total += steps.squares ? term * term : term;
+        }
       }
     }
     total = sum_over_lanes(total, team_size);
     if (piece >= pieces || member != 0) return;
-    if constexpr (std::is_floating_point_v<In>) total /= divisor;
+    if constexpr (std::is_floating_point_v<In>)
+      total = steps.takes_root ? std::sqrt(total / steps.divisor) : total / steps.divisor;
     out[team] = static_cast<Out>(total);
   }
 
@@ -41,13 +54,13 @@ struct SumPieces {
   Divisor result_count;
   int64_t pieces;
   int team_shift;
-  double divisor;
+  Steps steps;
   const In* in;
   Out* out;  // [pieces, results]
 };
 
 template <class In, class Out>
-void add_up(const Submission& work, const In* in, const Layout& whole, DimSet reduced, double divisor, Out* out) {
+void add_up(const Submission& work, const In* in, const Layout& whole, DimSet reduced, Steps steps, Out* out) {
   const Layout kept = dims_of(whole, ~reduced), summed = dims_of(whole, reduced);
   const Layout ordered = permuted(summed, dims_by_stride(summed));
   const Walk<1> results(kept.sizes, {kept.strides.data()}, 1);
@@ -63,21 +76,25 @@ void add_up(const Submission& work, const In* in, const Layout& whole, DimSet re
   const int64_t pieces =
       std::clamp<int64_t>((terms.packs() >> team_shift) / kLeastPacksPerThread, 1, ceil_div(kWantedThreads, threads));
   if (pieces == 1)
-    return launch(work, SumPieces<In, Out>{results, terms, count, 1, team_shift, divisor, in, out}, threads);
+    return launch(work, SumPieces<In, Out>{results, terms, count, 1, team_shift, steps, in, out}, threads);
 
   using Partial = std::conditional_t<std::is_floating_point_v<In>, double, int64_t>;
   const Scratch<Partial> partial(work, pieces * count);
-  launch(work, SumPieces<In, Partial>{results, terms, count, pieces, team_shift, 1, in, partial.data()},
-         pieces * threads);
-  add_up<Partial>(work, partial.data(), Layout::contiguous({pieces, count}), 1, divisor, out);
+  launch(
+      work,
+      SumPieces<In, Partial>{results, terms, count, pieces, team_shift, {steps.squares, 1, false}, in, partial.data()},
+      pieces * threads);
+  add_up<Partial>(work, partial.data(), Layout::contiguous({pieces, count}), 1,
+                  {false, steps.divisor, steps.takes_root}, out);
 }
 
 }  // namespace
 
 void CudaBackend::sum(const SumCall& call) {
   const Layout whole{call.sizes, IntArrayRef(call.in.strides, call.sizes.size()), 0};
+  const Steps steps{call.terms != SumOf::Values, call.divisor, call.terms == SumOf::SquaresThenRoot};
   visit_summable(call.in.dtype, [&]<class T>(T) {
-    add_up(Submission(*this), static_cast<const T*>(call.in.data), whole, call.reduced, call.divisor,
+    add_up(Submission(*this), static_cast<const T*>(call.in.data), whole, call.reduced, steps,
            static_cast<T*>(call.out));
   });
 }

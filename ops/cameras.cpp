@@ -56,12 +56,10 @@ Tensor per_cloud(const Tensor& factor, const Tensor& points, const char* role) {
   const IntArrayRef clouds = batch_of(points);
   if (!broadcasts_to(checked(factor, role).sizes(), clouds))
     fail("{} has shape {}, which does not broadcast to that of the clouds, {}", role, factor.sizes(), clouds);
+  const Tensor is_bad = ~((factor > 0) & factor.isfinite());
+  if (is_bad.any().item<bool>())
+    fail("{} must be positive and finite, got {}", role, factor.detach().masked_select(is_bad)[0].item<double>());
   return factor.dim() == 0 ? factor : factor.unsqueeze(-1).unsqueeze(-1);
-}
-
-Tensor positive(double factor, const char* role) {
-  if (!(factor > 0)) fail("{} must be positive, got {}", role, factor);
-  return full({}, factor, kFloat64);
 }
 
 }  // namespace
@@ -99,14 +97,14 @@ Tensor perspective(const Tensor& points, const Tensor& focal_length, double near
   if (!(near > 0)) fail("near must be positive, got {}", near);
   return on_finite_points(points, [&](const Tensor& finite) {
     const Tensor z = finite.slice(-1, 2), is_near = z < near;
-    const Tensor factors = per_cloud(focal_length, points, "the focal length") / z.masked_fill(is_near, 1);
-    return cat({finite.slice(-1, 0, 2) * factors, z.masked_fill(is_near, -1)}, -1);
+    const Tensor slopes = finite.slice(-1, 0, 2) / z.masked_fill(is_near, 1);
+    return cat({slopes * per_cloud(focal_length, points, "the focal length"), z.masked_fill(is_near, -1)}, -1);
   });
 }
 
 Tensor perspective(const Tensor& points, double focal_length, double near, CallSite site) {
   const OpCall call("perspective", site, points);
-  return perspective(points, positive(focal_length, "the focal length"), near);
+  return perspective(points, full({}, focal_length, kFloat64), near);
 }
 
 Tensor orthographic(const Tensor& points, const Tensor& scale, CallSite site) {
@@ -118,7 +116,7 @@ Tensor orthographic(const Tensor& points, const Tensor& scale, CallSite site) {
 
 Tensor orthographic(const Tensor& points, double scale, CallSite site) {
   const OpCall call("orthographic", site, points);
-  return orthographic(points, positive(scale, "the scale"));
+  return orthographic(points, full({}, scale, kFloat64));
 }
 
 }  // namespace tapewatch

@@ -1,7 +1,9 @@
 // Running sums, and products.
 #include "autograd/picks.h"
 #include "core/raw.h"
+#include "ops/factors.h"
 #include "ops/reducing.h"
+#include "tapewatch/elementwise.h"
 
 namespace tapewatch {
 
@@ -23,8 +25,39 @@ Tensor running_sum(const Tensor& x, int dim, bool backwards) {
   return out;
 }
 
-// Neighbours are multiplied until one slice is left, so that factors which cancel in their order do not overflow. With
-// no division, zeros are no special case at any order.
+// With a gradient of the products, the result is that of x.
+Tensor multiplied_lines(const Tensor& x, int dim, IntArrayRef sizes, const Tensor& gradient = {}) {
+  const Tensor dense = raw::contiguous(x), seeds = gradient.defined() ? raw::contiguous(gradient) : gradient;
+  const TensorImpl& in = impl(dense);
+  Tensor out = allocate(in.backend(), in.dtype, sizes);
+  in.backend().multiply({in.dtype, lines_of(in.sizes(), dim, dim + 1), in.data(), impl(out).data(), nullptr},
+                        seeds.defined() ? impl(seeds).data() : nullptr);
+  count_work((seeds.defined() ? 3 : 1) * in.numel, in.bytes() + impl(out).bytes());
+  return out;
+}
+
+// The same gradient in ordinary ops, along the last dim and in float64.
+Tensor recorded_gradient(const Tensor& x, const Tensor& gradient) {
+  using functors::times;
+  const BalancedFactors own(x), seeds(gradient);
+  const Tensor others = times(products_before(own.factors), products_before(own.factors.flip(-1)).flip(-1));
+  return times_power_of_two(times(seeds.factors, others),
+                            seeds.exponents + own.exponents.sum(-1, true) - own.exponents);
+}
+
+Tensor product_of_reals(const Tensor& x, int dim, bool keepdim) {
+  Tensor out = multiplied_lines(x, dim, reduced_sizes(x.sizes(), 1U << dim, keepdim));
+  if (!records(x)) return out;
+  record(out, {&x}, {&x}, [dim](Backward& pass) {
+    const Tensor input = pass.saved(0);
+    if (!tape.recording) return pass.set(0, multiplied_lines(input, dim, input.sizes(), pass.grad()));
+    const Tensor g = pass.grad().reshape(reduced_sizes(input.sizes(), 1U << dim, true));
+    pass.set(0, recorded_gradient(input.transpose(dim, -1), g.transpose(dim, -1)).transpose(dim, -1));
+  });
+  return out;
+}
+
+// For integers and empty tensors. Neighbours are multiplied until one slice is left.
 Tensor product_along(Tensor x, int dim) {
   if (x.size(dim) == 0) return x.sum(dim).add(1);
   if (x.size(dim) == 1) return x.select(dim, 0).clone();
@@ -60,6 +93,8 @@ Tensor Tensor::prod(int64_t dim, bool keepdim, std::optional<ScalarType> dtype, 
   const int axis = wrap_dim(dim, checked(*this).rank());
   const Terms terms(*this, dtype);
   if (impl_->rank() == 0) return terms.values.clone().to(terms.dtype);
+  if (is_floating(terms.dtype) && numel() > 0)
+    return product_of_reals(terms.values.to(widened(terms.dtype)), axis, keepdim).to(terms.dtype);
   const Tensor result = product_along(terms.values, axis).to(terms.dtype);
   return keepdim ? without_base(result.unsqueeze(axis)) : result;
 }

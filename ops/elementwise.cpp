@@ -166,6 +166,12 @@ Tensor run_elementwise(const ElementwiseRule& rule, const Arguments<kCount>& arg
   return out;
 }
 
+Tensor functors::times(const Tensor& a, const Tensor& b) { return apply<Times>(nullptr, a, b); }
+Tensor functors::over(const Tensor& a, const Tensor& divisor) { return apply<Over>(nullptr, a, divisor); }
+Tensor functors::times_over(const Tensor& a, const Tensor& b, const Tensor& divisor) {
+  return apply<TimesOver>(nullptr, a, b, divisor);
+}
+
 template Tensor run_elementwise(const ElementwiseRule&, const Arguments<1>&, const Tensor*);
 template Tensor run_elementwise(const ElementwiseRule&, const Arguments<2>&, const Tensor*);
 template Tensor run_elementwise(const ElementwiseRule&, const Arguments<3>&, const Tensor*);

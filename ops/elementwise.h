@@ -31,6 +31,7 @@ struct GradientRule {
 struct ElementwiseRule {
   MapKernel kernel;
   functors::Domain domain;
+  bool is_piecewise_linear;
   GradientRule gradients[kMaxGradients];
 };
 
@@ -57,6 +58,7 @@ template <class Functor>
 inline constexpr ElementwiseRule kRule = {
     kMapKernel<Functor>,
     Functor::kDomain,
+    Functor::kIsPiecewiseLinear,
     {gradient_rule<Functor, 0>(), gradient_rule<Functor, 1>(), gradient_rule<Functor, 2>()}};
 
 template <size_t kCount>

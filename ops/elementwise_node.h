@@ -7,6 +7,7 @@
 #include "autograd/record.h"
 #include "core/raw.h"
 #include "ops/elementwise.h"
+#include "ops/kinks.h"
 
 namespace tapewatch::detail {
 
@@ -84,7 +85,7 @@ class ElementwiseNode final : public Node {
       const bool is_last = needed >> i == 1;
       pass.work_for(i);
       if (gradient.kind == Gradient::Zero) {
-        pass.set_zero(i);
+        tape.recording ? pass.set_exact(i, constant_in(inputs(), zeros_for(pass.input_spec(i)))) : pass.set_zero(i);
         continue;
       }
       Tensor values = gradient.kind == Gradient::Formula ? by_formula(pass, gradient, is_last)
@@ -101,7 +102,7 @@ class ElementwiseNode final : public Node {
     return is_last && g.contiguous && is_sole_owner(g) ? pass.take_grad() : allocate_like(g, g.dtype);
   }
 
-  [[gnu::always_inline]] Tensor by_formula(Backward& pass, const GradientRule& gradient, bool is_last) const {
+  [[gnu::always_inline]] Tensor by_formula(Backward& pass, const GradientRule& gradient, bool is_last) {
     const TensorImpl& g = impl(pass.grad());
     if (!dense_ || !g.contiguous || tape.recording) return by_formula_on_tensors(pass, gradient, is_last);
     raw::DenseMap map(gradient.kernel, g.dtype);
@@ -115,22 +116,22 @@ class ElementwiseNode final : public Node {
     return result;
   }
 
-  [[gnu::noinline]] Tensor by_formula_on_tensors(Backward& pass, const GradientRule& gradient, bool is_last) const {
+  [[gnu::noinline]] Tensor by_formula_on_tensors(Backward& pass, const GradientRule& gradient, bool is_last) {
     const TensorImpl& g = impl(pass.grad());
     Tensor tensors[kMaxMapInputs];
-    raw::Input inputs[kMaxMapInputs] = {g};
+    raw::Input operands[kMaxMapInputs] = {g};
     for (size_t input = 1; input < gradient.kernel.arity; ++input) {
       const int8_t place = places_[gradient.sources[input - 1]];
       if (place >= 0) tensors[input] = pass.saved(place);
       if (place < 0 && tape.recording) tensors[input] = raw::full(g.backend(), g.dtype, {}, constants_[~place]);
-      inputs[input] = place >= 0 ? raw::Input(tensors[input]) : raw::Input(constants_[~place]);
+      operands[input] = place >= 0 ? raw::Input(tensors[input]) : raw::Input(constants_[~place]);
     }
     if (tape.recording) {
       tensors[0] = pass.grad();
-      return gradient.compose(tensors);
+      return rule_.is_piecewise_linear ? constant_in(inputs(), gradient.compose(tensors)) : gradient.compose(tensors);
     }
     Tensor result = output_for(pass, is_last);
-    raw::map(gradient.kernel, g.dtype, impl(result), inputs);
+    raw::map(gradient.kernel, g.dtype, impl(result), operands);
     return result;
   }
 

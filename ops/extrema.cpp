@@ -3,6 +3,7 @@
 
 #include "autograd/picks.h"
 #include "core/raw.h"
+#include "ops/kinks.h"
 #include "ops/reducing.h"
 #include "tapewatch/elementwise.h"
 
@@ -47,7 +48,7 @@ Tensor extreme_values(const Tensor& x, IntArrayRef dims, bool keepdim, bool larg
     const Tensor chosen = (input == pass.saved(1).view(kept)) | input.isnan();
     pass.set(0, where(chosen, pass.grad().reshape(kept) / chosen.to(input.dtype()).sum_to_size(kept), 0));
   });
-  return out;
+  return piecewise_linear(out, x);
 }
 
 // The first extreme gets the gradient.
@@ -57,7 +58,7 @@ ValuesAndIndices extremes_along(const Tensor& x, int64_t dim, bool keepdim, bool
   auto [values, indices] = find_extrema(impl(x), reduced, sizes, largest);
   if (records(x))
     values = without_base(x.gather(dim, indices.view(reduced_sizes(x.sizes(), reduced, true))).view(sizes));
-  return {values, indices};
+  return {piecewise_linear(values, x), indices};
 }
 
 Tensor extreme_indices(const Tensor& x, std::optional<int64_t> dim, bool keepdim, bool largest) {

@@ -147,12 +147,14 @@ Tensor linalg_inv(const Tensor& a, CallSite site) {
 Tensor linalg_det(const Tensor& a, CallSite site) {
   const OpCall call("linalg_det", site, a);
   order_of(a);
+  // Neither the pivots nor the inverse need fit in float32 for the result and its gradient to.
+  if (a.dtype() == kFloat32) return linalg_det(a.to(kFloat64)).to(widened(kFloat32));
   Tensor out = raw::full(impl(a).backend(), a.dtype(), batch_of(a), 1);
   eliminate(a, {}, out, false);
   if (!records(a)) return out;
   record(out, {&a}, {&a, &out}, [](Backward& pass) {
     const Tensor weights = pass.grad().reshape(with_matrices(pass.grad().sizes(), 1, 1));
-    pass.set(0, weights * determinant_gradient(pass.saved(0), pass.saved(1)));
+    pass.set(0, functors::times(weights, determinant_gradient(pass.saved(0), pass.saved(1))));
   });
   return out;
 }

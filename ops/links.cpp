@@ -7,6 +7,7 @@
 
 #include "autograd/record.h"
 #include "core/raw.h"
+#include "ops/kinks.h"
 #include "tapewatch/factories.h"
 
 namespace tapewatch::detail {
@@ -149,7 +150,7 @@ Tensor reduce_over(const SharedLinks& links, const Tensor& x, const Tensor& weig
   const Combine combine = reduce == Reduce::Max ? Combine::Max : reduce == Reduce::Min ? Combine::Min : Combine::Add;
   Tensor result = recorded(kTargets, links, {x, weights}, {}, combine);
   if (reduce == Reduce::Mean) result.div_(links->by_target.degrees().clamp_min_(1).to(x.dtype()).unsqueeze(1));
-  return result;
+  return combine == Combine::Add ? result : piecewise_linear(result, x, weights);
 }
 
 Tensor dot_over(const SharedLinks& links, const Tensor& at_sources, const Tensor& at_targets) {

@@ -1,10 +1,12 @@
 #include "tapewatch/losses.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "autograd/record.h"
+#include "ops/elementwise.h"
 #include "ops/operands.h"
-#include "tapewatch/elementwise.h"
+#include "ops/reducing.h"
 
 namespace tapewatch {
 
@@ -12,17 +14,25 @@ using namespace detail;
 
 namespace {
 
-// `total_weight`, if it is defined, takes the place of the count in a mean.
-Tensor reduced(const Tensor& losses, int64_t reduction, const Tensor& total_weight = {}) {
+// A weight or a probability of zero takes its term out, even if that is infinite.
+using functors::times;
+
+// The sum of `weights`, if they are defined, takes the place of the count in a mean.
+Tensor reduced(const Tensor& losses, int64_t reduction, const Tensor& weights = {}) {
   if (reduction == Reduction::None) return losses;
   if (reduction == Reduction::Sum) return losses.sum();
   if (reduction != Reduction::Mean) fail("the reduction must be 0 (none), 1 (mean) or 2 (sum), got {}", reduction);
-  return total_weight.defined() ? losses.sum() / total_weight : losses.mean();
+  return weights.defined() ? losses.mean() / weights.mean() : losses.mean();
 }
 
 Tensor difference(const Tensor& x, const Tensor& target) {
-  checked(x, "the input");
-  checked(target, "the target");
+  const Dims sizes = broadcast_sizes(checked(x, "the input").sizes(), checked(target, "the target").sizes());
+  if (checked_numel(sizes) > std::max(x.numel(), target.numel())) {
+    fail(
+        "the input {} and the target {} broadcast to {}, which compares each element with several others; give them "
+        "one shape with view(), squeeze() or unsqueeze(), or expand() them if that is intended",
+        x.sizes(), target.sizes(), sizes);
+  }
   Tensor result = x - target;
   check_real(result);
   return result;
@@ -41,11 +51,10 @@ struct Classes {
     unify_operands({&input, &weight});
   }
 
-  // Over the classes.
-  Tensor weighted_sum(const Tensor& terms) const {
+  Tensor weighted(const Tensor& terms) const {
     Dims by_class = Dims::filled(impl(terms).rank() - dim, 1);
     by_class[0] = count;
-    return (weight.defined() ? terms * weight.view(by_class) : terms).sum(dim);
+    return weight.defined() ? times(terms, weight.view(by_class)) : terms;
   }
 
   Tensor weight;
@@ -68,18 +77,19 @@ Tensor class_loss(const Tensor& logs, const Classes& classes, const Tensor& targ
   Tensor weights = (~ignored).to(logs.dtype());
   if (classes.weight.defined()) {
     weights = classes.weight.index_select(0, numbers.reshape(-1)).view(sizes).masked_fill(ignored, 0);
-    losses = losses.masked_fill(ignored, 0) * weights;
+    losses = times(losses, weights);
   }
-  if (smoothing > 0)
-    losses = (1 - smoothing) * losses - smoothing / static_cast<double>(classes.count) * classes.weighted_sum(logs);
-  return reduced(losses.masked_fill(ignored, 0), reduction, weights.sum());
+  if (smoothing > 0) losses = (-smoothing * classes.weighted(logs).mean(classes.dim)).add(losses, 1 - smoothing);
+  return reduced(losses.masked_fill(ignored, 0), reduction, weights);
 }
 
 }  // namespace
 
 Tensor mse_loss(const Tensor& x, const Tensor& target, int64_t reduction, CallSite site) {
   const OpCall call("mse_loss", site, x, target);
-  return reduced(difference(x, target).square(), reduction);
+  const Tensor errors = difference(x, target);
+  if (reduction != Reduction::Mean) return reduced(errors.square(), reduction);
+  return sum_of_squares(errors, {}, false, static_cast<double>(errors.numel()));
 }
 
 Tensor l1_loss(const Tensor& x, const Tensor& target, int64_t reduction, CallSite site) {
@@ -107,7 +117,7 @@ Tensor cross_entropy_loss(const Tensor& x, const Tensor& target, const std::opti
   const Tensor wanted = label_smoothing > 0
                             ? target * (1 - label_smoothing) + label_smoothing / static_cast<double>(classes.count)
                             : target;
-  return reduced(-classes.weighted_sum(logs * wanted), reduction);
+  return reduced(-classes.weighted(times(logs, wanted)).sum(classes.dim), reduction);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target, const std::optional<Tensor>& weight,
@@ -118,13 +128,13 @@ Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target, c
     if (!factor || !factor->defined()) return terms;
     if (!broadcasts_to(factor->sizes(), x.sizes()))
       fail("the {} of shape {} does not broadcast to the input's shape {}", role, factor->sizes(), x.sizes());
-    return terms * *factor;
+    return times(terms, *factor);
   };
   if (checked(target, "the target").sizes() != x.sizes())
     fail("the target must have the input's shape {}, got {}", x.sizes(), target.sizes());
   const Tensor chances = target.to(widened(x.dtype()));
-  const Tensor of_positives = weighted(chances * softplus(-x, 1, HUGE_VAL), pos_weight, "pos_weight");
-  return reduced(weighted(of_positives + (1 - chances) * softplus(x, 1, HUGE_VAL), weight, "weight"), reduction);
+  const Tensor of_positives = weighted(times(chances, softplus(-x, 1, HUGE_VAL)), pos_weight, "pos_weight");
+  return reduced(weighted(of_positives + times(1 - chances, softplus(x, 1, HUGE_VAL)), weight, "weight"), reduction);
 }
 
 }  // namespace tapewatch

@@ -7,6 +7,7 @@
 #include "autograd/record.h"
 #include "core/raw.h"
 #include "core/splats.h"
+#include "ops/factors.h"
 #include "ops/operands.h"
 #include "ops/positions.h"
 #include "tapewatch/autograd.h"
@@ -167,21 +168,11 @@ Fragments fragments_of(const Scene& scene) {
           (across.square() + down.square()).masked_fill_(is_empty, -1)};
 }
 
-// Of those before each slot. Each step doubles how far back it reaches; with no division, a zero is no special case.
-Tensor products_before(const Tensor& factors) {
-  const auto shifted = [](const Tensor& values, int64_t by) {
-    return constant_pad_nd(values.slice(3, 0, -by), {by, 0}, 1);
-  };
-  Tensor products = factors.size(3) > 0 ? shifted(factors, 1) : factors;
-  for (int64_t back = 1; back < factors.size(3) - 1; back *= 2) products = products * shifted(products, back);
-  return products;
-}
-
 Tensor blended(const Tensor& idx, const Tensor& weights, const Tensor& features, Blend blend) {
   const Tensor alphas = weights.masked_fill(idx == -1, 0);
   const Tensor shares = blend == Blend::Alpha ? alphas * products_before(1 - alphas)
                                               : alphas / alphas.sum(3, true).clamp_min(kLeastTotalWeight);
-  return (at_fragments(features, idx) * shares.unsqueeze(4)).sum(3);
+  return functors::times(at_fragments(features, idx), shares.unsqueeze(4)).sum(3);
 }
 
 void check_fragments(const Tensor& idx, int64_t points_per_cloud) {

@@ -1,9 +1,11 @@
-// A maximum over windows is a lookup, and an average is a convolution with ones.
+// A maximum over windows is a lookup, and an average is a convolution with a constant.
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "autograd/picks.h"
 #include "core/raw.h"
+#include "ops/kinks.h"
 #include "ops/operands.h"
 #include "ops/windows.h"
 #include "tapewatch/elementwise.h"
@@ -72,8 +74,8 @@ Tensor maxima(const Tensor& x, const Windows& windows) {
         {x.dtype(), windows.planes, {d, h, w}, dense.data_ptr(), positions.data_ptr<int64_t>()});
     count_work(positions.numel() * d.kernel * h.kernel * w.kernel, impl(x).bytes() + impl(positions).bytes());
   }
-  return take(dense, {positions, {windows.planes, numel_of(windows.along_axes(&ConvAxis::in)), 1}, true},
-              windows.sizes);
+  const Picks picks{positions, {windows.planes, numel_of(windows.along_axes(&ConvAxis::in)), 1}, true};
+  return piecewise_linear(take(dense, picks, windows.sizes), x);
 }
 
 // [D, H, W]
@@ -92,11 +94,14 @@ Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad,
   Tensor planes = x.reshape(windows.along_axes(&ConvAxis::in, {windows.planes, 1}));
   Windows left = windows;
   Dims widths;
+  double shrunk_by = 1;  // the sums are, so that they cannot overflow
   for (int d = 0; d < 3; ++d) {
     ConvAxis& axis = left.axes[d];
-    // One window alone is a plain sum.
+    // One window alone is a plain mean.
     if (axis.out == 1 && axis.kernel > 1) {
-      planes = planes.slice(2 + d, 0, axis.kernel - axis.padding).sum(2 + d, true);
+      planes = planes.slice(2 + d, 0, axis.kernel - axis.padding);
+      shrunk_by *= static_cast<double>(planes.size(2 + d));
+      planes = planes.mean(2 + d, true);
       axis = kUnusedAxis;
     }
     // The convolution must get as many windows: a last one may overhang, and a step that is never taken has been
@@ -106,14 +111,18 @@ Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad,
     if (axis.out == 1) axis.stride = padded_size(axis);
   }
   if (IntArrayRef(widths) != Dims::filled(widths.size(), 0)) planes = constant_pad_nd(planes, widths);
-  const Tensor sums = conv3d(planes, ones(left.along_axes(&ConvAxis::kernel, {1, 1}), x.options()), {},
+  const Dims filter = left.along_axes(&ConvAxis::kernel, {1, 1});
+  const auto power_of_two = static_cast<double>(std::bit_ceil(static_cast<uint64_t>(checked_numel(filter))));
+  shrunk_by *= power_of_two;
+  const Tensor sums = conv3d(planes, full(filter, 1 / power_of_two, x.options()), {},
                              left.along_axes(&ConvAxis::stride), left.along_axes(&ConvAxis::padding));
   const auto is_always_full = [&](const ConvAxis& axis) {
     return (axis.out - 1) * axis.stride + axis.kernel <= padded_size(axis) && (count_include_pad || axis.padding == 0);
   };
   if (!divisor && std::ranges::all_of(windows.axes, is_always_full))
     divisor = checked_numel(windows.along_axes(&ConvAxis::kernel));
-  const Tensor means = divisor ? sums / *divisor : sums / window_sizes(windows, count_include_pad, x.options());
+  const Tensor means = divisor ? sums / (static_cast<double>(*divisor) / shrunk_by)
+                               : sums / window_sizes(windows, count_include_pad, x.options()).div_(shrunk_by);
   return without_base(means.view(windows.sizes));
 }
 

@@ -22,6 +22,13 @@ inline Dims reduced_sizes(IntArrayRef sizes, DimSet dims, bool keepdim) {
 // The elements behind each result.
 inline int64_t terms_of(IntArrayRef sizes, DimSet dims) { return numel_of(reduced_sizes(sizes, ~dims, false)); }
 
+// sum(x^2) / divisor of reals, or its root, whose gradient at 0 is 0. Only the result has to be in range.
+Tensor sum_of_squares(const Tensor& x, IntArrayRef dims, bool keepdim, double divisor, SumOf terms = SumOf::Squares);
+
+// (x - mean) / 2, which cannot overflow. `mean` keeps the dims and needs no history: its rounding, which can be as
+// large as the deviations, is measured and taken off too.
+Tensor half_deviations(const Tensor& x, const Tensor& mean, IntArrayRef dims);
+
 // The dtype that a sum or product has, and the tensor in the one that kernels compute it in.
 struct Terms {
   Terms(const Tensor& x, std::optional<ScalarType> wanted)

@@ -1,6 +1,10 @@
+#include <algorithm>
+#include <cmath>
 #include <limits>
+#include <span>
 
 #include "core/raw.h"
+#include "ops/elementwise.h"
 #include "ops/reducing.h"
 #include "tapewatch/shape.h"
 
@@ -11,15 +15,39 @@ using namespace detail;
 namespace {
 
 // Of a real or int64 tensor. `sizes` is the result's shape, with or without the reduced dims.
-Tensor divided_sum(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor) {
+Tensor added_up(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
   const TensorImpl& in = impl(x);
   Tensor out = allocate(in.backend(), in.dtype, sizes);
   if (in.numel > 0) {
-    in.backend().sum({in.sizes(), {in.data(), in.dtype, in.layout.strides.data()}, dims, divisor, impl(out).data()});
-    count_work(in.numel, in.bytes() + impl(out).bytes());
+    in.backend().sum(
+        {in.sizes(), {in.data(), in.dtype, in.layout.strides.data()}, dims, divisor, impl(out).data(), terms});
+    count_work((terms == SumOf::Values ? 1 : 2) * in.numel, in.bytes() + impl(out).bytes());
   } else {
     raw::fill(out, divisor == 0 ? std::numeric_limits<double>::quiet_NaN() : 0);
   }
+  return out;
+}
+
+// Kernels add in double, which leaves float64 no room. So a sum that may have left the range is added up again, times
+// a power of two. A device does that for all, since finding out would take a wait.
+Tensor added_up_in_range(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
+  constexpr double kStep = 0x1p600, kLeastRoot = 0x1p-450;
+  Tensor first = added_up(x, dims, sizes, divisor, terms);
+  if (x.dtype() != kFloat64 || (terms == SumOf::Values && divisor <= 1)) return first;
+  const double least = terms == SumOf::SquaresThenRoot ? kLeastRoot : -HUGE_VAL;
+  const auto is_sound = [&](double sum) { return std::isfinite(sum) && sum >= least; };
+  if (x.device().is_cpu() && std::ranges::all_of(std::span(first.data_ptr<double>(), first.numel()), is_sound))
+    return first;
+  return unrecorded([&] {
+    const Tensor units = raw::full(impl(x).backend(), kFloat64, sizes, 1 / kStep);
+    units.masked_fill_(first.isfinite(), 1).masked_fill_(first < least, kStep);
+    const Tensor again = added_up(x * units.view(reduced_sizes(x.sizes(), dims, true)), dims, sizes, divisor, terms);
+    return terms == SumOf::Squares ? again.div_(units).div_(units) : again.div_(units);
+  });
+}
+
+Tensor divided_sum(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor) {
+  Tensor out = added_up_in_range(x, dims, sizes, divisor, SumOf::Values);
   if (records(x)) {
     record(out, {&x}, {}, [dims, divisor](Backward& pass) {
       const IntArrayRef whole = pass.input_spec(0).sizes();
@@ -62,7 +90,31 @@ Tensor mean_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<Sc
   return divided_sum(x.to(result), reduced, reduced_sizes(x.sizes(), reduced, keepdim), terms);
 }
 
+// Dividing by it makes the gradient of a root of 0 zero, at every order.
+Tensor without_zeros(const Tensor& roots) { return roots.masked_fill(roots == 0, HUGE_VAL); }
+
+Tensor squares_over(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
+  Tensor out = added_up_in_range(x, dims, sizes, divisor, terms);
+  if (!records(x)) return out;
+  const Tensor roots = terms == SumOf::SquaresThenRoot ? without_zeros(out) : Tensor();
+  record(out, {&x}, {&x, &roots}, [dims, divisor, terms](Backward& pass) {
+    const Tensor input = pass.saved(0);
+    const Dims kept = reduced_sizes(input.sizes(), dims, true);
+    const Tensor g = pass.grad().reshape(kept);
+    if (terms == SumOf::Squares) return pass.set(0, functors::times(input, g * (2 / divisor)));
+    const Tensor lengths =
+        tape.recording ? without_zeros(squares_over(input, dims, kept, divisor, terms)) : pass.saved(1).view(kept);
+    pass.set(0, functors::times_over(input, divisor == 1 ? g : g / divisor, lengths));
+  });
+  return out;
+}
+
 }  // namespace
+
+Tensor detail::sum_of_squares(const Tensor& x, IntArrayRef dims, bool keepdim, double divisor, SumOf terms) {
+  const DimSet reduced = dims_to_reduce(x, dims);
+  return squares_over(x, reduced, reduced_sizes(x.sizes(), reduced, keepdim), divisor, terms);
+}
 
 #define TW_REDUCTION(name)                                                                                            \
   Tensor Tensor::name(CallSite site) const { return name##_of(*this, {}, false, {}, site); }                          \

@@ -1,5 +1,7 @@
 // Elements picked one by one along a dim: gather, and the scatters that mirror it.
 #include "core/raw.h"
+#include "ops/factors.h"
+#include "ops/kinks.h"
 #include "ops/operands.h"
 #include "ops/positions.h"
 #include "tapewatch/elementwise.h"
@@ -102,14 +104,24 @@ Tensor averaged(const Tensor& sums, const Picks& picks, bool include_self) {
 
 // With the positions sorted, each step multiplies a value by the one twice as far back in its run, until the last of
 // the run holds all of it. With no division, zeros are no special case at any order.
-Tensor multiplied(const Tensor& x, const Picks& picks, const Tensor& values) {
-  const auto [positions, order] = picks.positions.view(-1).sort();
-  Tensor products = values.reshape(-1).index_select(0, order);
+Tensor multiplied_in_runs(const Tensor& x, const Picks& sorted, Tensor products) {
+  const Tensor& positions = sorted.positions;
   for (int64_t back = 1; back < positions.numel(); back *= 2) {
     const Tensor in_run = positions.slice(0, back) == positions.slice(0, 0, -back);
     products = products * constant_pad_nd(products.slice(0, 0, -back).masked_fill(~in_run, 1), {back, 0}, 1);
   }
-  return x * put(ones_like(x), {positions, picks.lines}, products, Combine::Replace);
+  return x * put(ones_like(x), sorted, products, Combine::Replace);
+}
+
+Tensor multiplied(const Tensor& x, const Picks& picks, const Tensor& values) {
+  const auto [positions, order] = picks.positions.view(-1).sort();
+  const Picks sorted{positions, picks.lines};
+  const Tensor in_order = values.reshape(-1).index_select(0, order);
+  if (!x.is_floating_point()) return multiplied_in_runs(x, sorted, in_order);
+  const BalancedFactors own(x.reshape({x.numel(), 1})), others(in_order);
+  const Tensor products = times_power_of_two(multiplied_in_runs(own.factors, sorted, others.factors),
+                                             put(own.exponents, sorted, others.exponents, Combine::Add));
+  return without_base(products.to(x.dtype()).view(x.sizes()));
 }
 
 // Equal extremes share the gradient. An element of `x` that is left out has no share.
@@ -130,7 +142,7 @@ Tensor extremes(const Tensor& x, const Picks& picks, const Tensor& values, Combi
              pass.set(1, where(pass.saved(1),
                                take(share, {pass.saved(3), lines, per_element}, pass.input_spec(1).sizes()), 0));
          });
-  return out;
+  return piecewise_linear(out, x, values);
 }
 
 }  // namespace

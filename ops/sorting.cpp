@@ -1,5 +1,6 @@
 #include "autograd/op_call.h"
 #include "core/raw.h"
+#include "ops/kinks.h"
 
 namespace tapewatch {
 
@@ -37,13 +38,13 @@ Tensor Tensor::argsort(int64_t dim, bool descending, CallSite site) const {
 ValuesAndIndices Tensor::sort(int64_t dim, bool descending, CallSite site) const {
   const OpCall call("sort", site, *this);
   const Tensor indices = order_of(*this, dim, descending);
-  return {gather(dim, indices), indices};
+  return {piecewise_linear(gather(dim, indices), *this), indices};
 }
 
 ValuesAndIndices Tensor::topk(int64_t k, int64_t dim, bool largest, bool /*sorted*/, CallSite site) const {
   const OpCall call("topk", site, *this);
   const Tensor indices = order_of(*this, dim, largest, k);
-  return {gather(dim, indices), indices};
+  return {piecewise_linear(gather(dim, indices), *this), indices};
 }
 
 }  // namespace tapewatch

@@ -8,7 +8,7 @@ namespace tapewatch::detail {
 
 struct Standardised {
   Tensor result;
-  Tensor mean, variance;  // not recorded
+  Tensor mean, variance;  // not recorded, and only for across the batch
 };
 
 // (x - mean) / sqrt(variance + eps) * gain + offset. The tensors have the elements that the shape says, in any dims,

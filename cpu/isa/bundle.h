@@ -48,6 +48,21 @@ class LaneSums {
     }
   }
 
+  TW_PORTABLE void add_squares(Vec<T> terms) {
+    if constexpr (kIsWide) {
+      low_ = low_ + terms * terms;
+    } else {
+      low_ = low_ + widened_half<0>(terms) * widened_half<0>(terms);
+      high_ = high_ + widened_half<1>(terms) * widened_half<1>(terms);
+    }
+  }
+
+  // For floats, whose multiples are exact in double.
+  TW_PORTABLE void subtract(Vec<T> terms, double count) {
+    low_ = low_ - widened_half<0>(terms) * count;
+    high_ = high_ - widened_half<1>(terms) * count;
+  }
+
   TW_PORTABLE double total() const {
     const auto plus = [](Vec<double> a, Vec<double> b) TW_INLINED { return a + b; };
     return fold_lanes(kIsWide ? low_ : low_ + high_, plus, kEachLane<double>).raw[0];

@@ -2,6 +2,7 @@
 #include <Eigen/Cholesky>
 #include <Eigen/LU>
 
+#include "core/scaled_product.h"
 #include "cpu/isa/tables.h"
 
 namespace tapewatch::detail::cpu::TW_ISA {
@@ -27,7 +28,9 @@ int64_t eliminate(T* a, int64_t n, T* sides, int64_t k, T& determinant) {
   transpose(a, n);
   Eigen::Map<Columns<T>> matrix(a, n, n), solutions(sides, n, k);
   const Eigen::PartialPivLU<Eigen::Ref<Columns<T>>> factors(matrix);
-  determinant = factors.determinant();
+  ScaledProduct pivots{static_cast<double>(factors.permutationP().determinant())};
+  for (int64_t i = 0; i < n; ++i) pivots.multiply(a[i * n + i]);
+  determinant = static_cast<T>(pivots.value());
   if (k > 0) solutions = factors.solve(solutions);
   for (int64_t i = 0; i < n; ++i) {
     if (a[i * n + i] == 0) return i + 1;

@@ -5,23 +5,34 @@
 namespace tapewatch::detail::cpu::TW_ISA {
 namespace {
 
-template <class T>
-void sum_rows(const SummedRows<T>& rows, double* totals) {
+template <bool kSquared, class T, class Lines>
+TW_PORTABLE LaneSums<T> sums_of(const Lines& bundle, const T* array) {
+  LaneSums<T> sums;
+  bundle.for_each([&](Place place)
+                      TW_INLINED { kSquared ? sums.add_squares(place.load(array)) : sums.add(place.load(array)); });
+  return sums;
+}
+
+template <bool kSquared, class T>
+void sum_rows_of(const SummedRows<T>& rows, double* totals) {
   constexpr int64_t kFewestForVectors = 6;
-  const auto [first, count, stride, length] = rows;
+  const auto [first, count, stride, length, squared] = rows;
   for (int64_t row = 0; row < count && length < kFewestForVectors; ++row) {
     double total = 0;
     TW_UNROLLED (i, kFewestForVectors - 1) {
-      if (i < length) total += first[row * stride + i];
+      if (i >= length) continue;
+      const double term = first[row * stride + i];
+      total += kSquared ? term * term : term;
     }
     totals[row] = total;
   }
-  for (int64_t row = 0; row < count && length >= kFewestForVectors; ++row) {
-    LaneSums<T> sums;
-    Bundle<T, false>{row * stride, 1, 0, length, row}.for_each([&](Place place)
-                                                                   TW_INLINED { sums.add(place.load(rows.first)); });
-    totals[row] = sums.total();
-  }
+  for (int64_t row = 0; row < count && length >= kFewestForVectors; ++row)
+    totals[row] = sums_of<kSquared>(Bundle<T, false>{row * stride, 1, 0, length, row}, first).total();
+}
+
+template <class T>
+void sum_rows(const SummedRows<T>& rows, double* totals) {
+  rows.squared ? sum_rows_of<true>(rows, totals) : sum_rows_of<false>(rows, totals);
 }
 
 // A few rows at a time, so that each is read in order.
@@ -32,10 +43,9 @@ void add_columns(const SummedRows<T>& rows, double* totals) {
     const int64_t runs = rows.count - row < kRowsAtOnce ? rows.count - row : kRowsAtOnce;
     for (int64_t column = 0; column < rows.length; column += kLanes) {
       const int64_t width = rows.length - column < kLanes ? rows.length - column : kLanes;
-      LaneSums<T> sums;
-      Bundle<T, true>{row * rows.stride + column, runs, rows.stride, width, column}.for_each(
-          [&](Place place) TW_INLINED { sums.add(place.load(rows.first)); });
-      sums.add_to(totals + column, width);
+      const Bundle<T, true> bundle{row * rows.stride + column, runs, rows.stride, width, column};
+      (rows.squared ? sums_of<true>(bundle, rows.first) : sums_of<false>(bundle, rows.first))
+          .add_to(totals + column, width);
     }
   }
 }

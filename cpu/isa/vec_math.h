@@ -1,6 +1,6 @@
 // The math functions of the formulas, on Vec: Eigen's vector code where it has some, the C library lane by lane
-// elsewhere, and our own exponential in float32 and erf in float64. A lane's result never depends on its neighbours, so
-// neither layout nor threads change a result.
+// elsewhere, and our own exponential in float32, erf in float64, and erfc. A lane's result never depends on its
+// neighbours, so neither layout nor threads change a result.
 #pragma once
 
 #include <Eigen/Core>
@@ -179,10 +179,10 @@ TW_EIGEN_FOR_FLOAT(cos, pcos)
 // Eigen's underflows on the way for tiny numbers, where the function is a straight line.
 inline Vec<float> erf(Vec<float> x) { return where(abs(x) >= 1e-5, TW_BY_EIGEN(perf, x), x * 1.1283791670955126); }
 
-template <size_t kTerms>
-TW_PORTABLE Vec<double> polynomial(const double (&highest_first)[kTerms], Vec<double> x) {
-  Vec<double> sum = highest_first[0];
-#pragma GCC unroll 16
+template <size_t kTerms, class T>
+TW_PORTABLE Vec<T> polynomial(const double (&highest_first)[kTerms], Vec<T> x) {
+  Vec<T> sum = highest_first[0];
+#pragma GCC unroll 32
   for (size_t term = 1; term < kTerms; ++term) sum = multiply_add(sum, x, highest_first[term]);
   return sum;
 }
@@ -205,6 +205,29 @@ inline Vec<double> erf(Vec<double> x) {
   return where(abs(x) >= 1, where(x < 0, -far, far), multiply_add(x, polynomial(kNear, size * size), x));
 }
 
+// Chebyshev fits of erfc(x) * exp(x * x) * (x + centre) in terms of (x - centre) / (x + centre), to within 2e-8 and
+// 3e-17, from 0 to where erfc underflows.
+template <class T>
+Vec<T> erfc(Vec<T> x) {
+  static constexpr double kForFloat[] = {0.000162010953, 0.000660790058, -0.000531333804, -0.00482958522, 0.00841902018,
+                                         0.0283674641,   -0.171253902,   0.453913536,     -0.804651766,   1.05403183};
+  static constexpr double kForDouble[] = {
+      -3.2744015103629463e-09, -1.5053200120204315e-08, 1.0257167711219558e-08, 1.2770365612890532e-07,
+      -8.6405698317014339e-08, -8.5248443324575121e-07, 1.4310763508529521e-06, 4.6993474385261993e-06,
+      -1.8863471119694955e-05, -3.6373673231797127e-06, 0.00017681340298725465, -0.00045505209422397325,
+      -0.00028095894235236437, 0.0061120555603100951,   -0.026370053335044292,  0.076381514918143212,
+      -0.17401093724007291,    0.33085158787759567,     -0.54085383131323583,   0.77320870226524474,
+      -0.97654872908088197,    1.0959956610004911};
+  constexpr double kCentre = kIsFloat<T> ? 2.5 : 4, kUnderflows = kIsFloat<T> ? 10.25 : 27.5;
+  const Vec<T> size = where(abs(x) > kUnderflows, kUnderflows, abs(x));
+  const Vec<T> inverse = 1 / (size + kCentre), place = (size - kCentre) * inverse;
+  const Vec<T> scaled = inverse * (kIsFloat<T> ? polynomial(kForFloat, place) : polynomial(kForDouble, place));
+  // The exponential would magnify the rounding of the square.
+  const Vec<T> square = size * size, rounding = multiply_add(size, -size, square);
+  const Vec<T> tail = exp(-square) * multiply_add(scaled, rounding, scaled);
+  return where(x < 0, 2 - tail, where(x == 0, 1, tail));
+}
+
 #define TW_LIBRARY_FUNCTION(name)        \
   template <class T, class... More>      \
   Vec<T> name(Vec<T> x, More... more) {  \
@@ -217,7 +240,6 @@ TW_LIBRARY_FUNCTION(atan)
 TW_LIBRARY_FUNCTION(atan2)
 TW_LIBRARY_FUNCTION(sinh)
 TW_LIBRARY_FUNCTION(cosh)
-TW_LIBRARY_FUNCTION(erfc)
 
 template <class T>
 Vec<T> pow(Vec<T> base, Vec<T> power) {

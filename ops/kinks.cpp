@@ -1,0 +1,49 @@
+#include "ops/kinks.h"
+
+#include <algorithm>
+
+#include "autograd/anomaly.h"
+
+namespace tapewatch::detail {
+namespace {
+
+// Input 0 has the result's values. The others are those of the piecewise linear op.
+class KinkNode final : public Node {
+ public:
+  explicit KinkNode(bool is_gradient) : is_gradient_(is_gradient) {}
+
+  void backward(Backward& pass) override {
+    const auto kept_constant = [&](Tensor gradient) {
+      if (tape.recording) gradient = constant_in(inputs().subspan(1), gradient);
+      return gradient;
+    };
+    if (pass.needs(0)) pass.set_exact(0, kept_constant(pass.take_grad()));
+    for (size_t i = 1; i < inputs().size() && is_gradient_; ++i) {
+      if (pass.needs(i)) pass.set_exact(i, kept_constant(zeros_for(pass.input_spec(i))));
+    }
+  }
+
+ private:
+  bool is_gradient_;
+};
+
+}  // namespace
+
+Tensor constant_in(std::span<const Edge> inputs, const Tensor& gradient) {
+  Tensor result = gradient.detach();
+  Edge own = edge_of(impl(gradient));
+  Ref<Node> node = Node::make<KinkNode>(*tape.origin, {1 + inputs.size()}, true);
+  node->inputs()[0] = std::move(own);
+  std::ranges::copy(inputs, node->inputs().begin() + 1);
+  set_result(*node, 0, impl(result));
+  set_history(impl(result), {std::move(node)});
+  return result;
+}
+
+Tensor piecewise_linear(Tensor result, const Tensor& input, const Tensor& other_input) {
+  if (records(result))
+    attach(Node::make<KinkNode>(*tape.origin, {3}, false), result, {&result, &input, &other_input}, {});
+  return result;
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,115 @@
+// softmax, log_softmax and logsumexp.
+#include <bit>
+#include <cmath>
+
+#include "autograd/picks.h"
+#include "core/line_calls.h"
+#include "core/raw.h"
+#include "ops/elementwise.h"
+#include "ops/operands.h"
+#include "ops/reducing.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+// log(sum(exp(shifted))) along a dim, where `places` are those of the maxima. Their weight of 1 stays out of the sum,
+// where it would swallow a small rest.
+Tensor log_of_total(const Tensor& shifted, int dim, const Tensor& places) {
+  const Tensor weights = shifted.exp();
+  scatter_into(impl(weights), {places, lines_of(weights.sizes(), dim, dim + 1), true},
+               raw::full(impl(weights).backend(), weights.dtype(), places.sizes(), -1), Combine::Add);
+  return weights.sum(dim, true).log1p_();
+}
+
+// With a gradient, which is used up, `x` is the earlier result.
+Tensor fused_softmax(FusedLines& kernels, const Tensor& x, int dim, bool is_log, Tensor gradient = {}) {
+  const Tensor dense = raw::contiguous(x);
+  if (gradient.defined()) gradient = raw::contiguous(gradient);
+  const bool is_backward = gradient.defined();
+  Tensor out = is_backward && is_sole_owner(impl(gradient)) ? gradient : allocate_like(impl(dense), x.dtype());
+  const auto [outer, extent, inner] = lines_of(x.sizes(), dim, dim + 1);
+  kernels.softmax({x.dtype(), is_log, outer, extent, inner, impl(dense).data(),
+                   is_backward ? impl(gradient).data() : nullptr, impl(out).data()});
+  count_work((is_backward ? 4 : 5) * x.numel(), (is_backward ? 3 : 2) * impl(x).bytes());
+  return out;
+}
+
+Tensor composed_softmax(const Tensor& x, int dim, bool is_log) {
+  if (x.numel() == 0) return x.clone();
+  const auto [maxima, places] = x.max(dim, true);
+  const Tensor shifted = x - maxima;
+  if (is_log) return shifted.sub_(log_of_total(shifted, dim, places));
+  shifted.exp_();
+  return shifted.div_(shifted.sum(dim, true));
+}
+
+Tensor softmax_of(const Tensor& given, int64_t along, std::optional<ScalarType> dtype, bool is_log) {
+  const int dim = wrap_dim(along, checked(given).rank());
+  const Tensor x = given.to(widened(dtype.value_or(given.dtype())));
+  check_real(x);
+  FusedLines* const kernels = x.numel() > 0 ? impl(x).backend().fused_lines() : nullptr;
+  Tensor out = kernels != nullptr ? fused_softmax(*kernels, x, dim, is_log)
+                                  : unrecorded([&] { return composed_softmax(x, dim, is_log); });
+  if (!records(x)) return out;
+  record(out, {&x}, {&out}, [kernels, dim, is_log](Backward& pass) {
+    const Tensor y = pass.saved(0);
+    if (kernels != nullptr && !tape.recording)
+      return pass.set(0, fused_softmax(*kernels, y, dim, is_log, pass.take_grad()));
+    const Tensor& g = pass.grad();
+    pass.set(0, is_log ? apply<functors::LogSoftmaxGradient>(nullptr, g, y, g.sum(dim, true))
+                       : functors::times(y, g - functors::times(g, y).sum(dim, true)));
+  });
+  return out;
+}
+
+// As [outer, extent, inner], with the dims in the middle.
+Tensor as_lines(const Tensor& x, DimSet dims) {
+  if (std::has_single_bit(dims)) {
+    const auto [outer, extent, inner] = lines_of(x.sizes(), std::countr_zero(dims), std::countr_zero(dims) + 1);
+    return x.reshape({outer, extent, inner});
+  }
+  Dims order;
+  for (const bool reduced : {false, true}) {
+    for (int d = 0; d < x.dim(); ++d) {
+      if (contains(dims, d) == reduced) order.push_back(d);
+    }
+  }
+  return x.permute(order).reshape({terms_of(x.sizes(), ~dims), terms_of(x.sizes(), dims), 1});
+}
+
+}  // namespace
+
+Tensor Tensor::logsumexp(OptionalIntArrayRef dims, bool keepdim, CallSite site) const {
+  const OpCall call("logsumexp", site, *this);
+  const DimSet reduced = dims_to_reduce(*this, dims.values());
+  const Tensor x = as_lines(to(is_floating_point() ? widened(dtype()) : default_float()), reduced);
+  const Dims result_sizes = reduced_sizes(sizes(), reduced, keepdim);
+  Tensor out = unrecorded([&] {
+    if (x.numel() == 0) return raw::full(impl(x).backend(), x.dtype(), result_sizes, -HUGE_VAL);
+    const auto [maxima, places] = x.max(1, true);
+    const Tensor shift = maxima.nan_to_num(0, 0, 0);
+    return log_of_total(x - shift, 1, places).add_(shift).view(result_sizes);
+  });
+  if (!records(x)) return out;
+  // Not exp(x - result), since the result is rounded by as much as x is large.
+  record(out, {&x}, {&x}, [](Backward& pass) {
+    const Tensor weights = softmax_of(pass.saved(0), 1, {}, false);
+    pass.set(0, functors::times(pass.grad().reshape({weights.size(0), 1, weights.size(2)}), weights));
+  });
+  return out;
+}
+
+Tensor Tensor::softmax(int64_t dim, std::optional<ScalarType> dtype, CallSite site) const {
+  const OpCall call("softmax", site, *this);
+  return softmax_of(*this, dim, dtype, false);
+}
+
+Tensor Tensor::log_softmax(int64_t dim, std::optional<ScalarType> dtype, CallSite site) const {
+  const OpCall call("log_softmax", site, *this);
+  return softmax_of(*this, dim, dtype, true);
+}
+
+}  // namespace tapewatch
