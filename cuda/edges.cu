@@ -9,6 +9,12 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
+// A weight or a value of zero adds nothing, even if the other is infinite.
+template <class T>
+__device__ T weighted(T weight, T value) {
+  return weight != 0 && value != 0 ? weight * value : 0;
+}
+
 // What both kernels read, in packs of kWidth channels.
 template <class T, int kWidth, bool kOnlyWinners>
 struct EdgeReader {
@@ -33,7 +39,7 @@ struct EdgeReader {
       const T factor = weight(call.winners, i, lane);
 #pragma unroll
       for (int c = 0; c < kWidth; ++c) {
-        const T message = factor * (call.rows_are_targets ? other.values[c] : own.values[c]);
+        const T message = weighted(factor, call.rows_are_targets ? other.values[c] : own.values[c]);
         if (message != (call.rows_are_targets ? own.values[c] : other.values[c]) && !is_nan(message))
           terms.values[c] = 0;
       }
@@ -58,7 +64,7 @@ struct Rows : EdgeReader<T, kWidth, kOnlyWinners> {
     Value terms = this->at_neighbour(this->call.arrays, i, lane);
     const T factor = this->weight(this->call.arrays, i, lane);
 #pragma unroll
-    for (T& value : terms.values) value *= factor;
+    for (T& value : terms.values) value = weighted(factor, value);
     return this->without_losers(terms, i, lane, row);
   }
   __device__ Value neutral(const Run& run, const Lane& lane) const {
@@ -93,7 +99,7 @@ struct Dots : EdgeReader<T, kWidth, kOnlyWinners> {
       Pack<T, kWidth> terms = this->at_neighbour(given.arrays, i, lane);
       const Pack<T, kWidth> own = this->at_row(given.arrays, row, lane);
 #pragma unroll
-      for (int c = 0; c < kWidth; ++c) terms.values[c] *= own.values[c];
+      for (int c = 0; c < kWidth; ++c) terms.values[c] = weighted(own.values[c], terms.values[c]);
       terms = this->without_losers(terms, i, lane, row);
 #pragma unroll
       for (const T value : terms.values) total += value;

@@ -1,11 +1,15 @@
 // See cpu/edge_kernels.h. Vectors lie along the channels.
+#include "core/unary_functors.h"
 #include "cpu/isa/tables.h"
 #include "cpu/isa/tile.h"
 
 namespace tapewatch::detail::cpu::TW_ISA {
 namespace {
 
-enum class Fold : uint8_t { Sum, SumOfWinners, Max, Min };
+// A weight or a value of zero adds nothing, even if the other is infinite. Plain products are tried first.
+using functors::times;
+
+enum class Fold : uint8_t { Sum, SumWithZeros, SumOfWinners, Max, Min };
 
 template <class T>
 TW_PORTABLE T weight_at(const T* weights, const EdgeJob<T>& job, int64_t i) {
@@ -18,7 +22,8 @@ TW_PORTABLE Vec<T> without_losers(Vec<T> terms, const EdgeJob<T>& job, int64_t i
                                   int64_t lanes) {
   const Vec<T> at_row = Vec<T>::load(job.winners.at_rows + own, lanes);
   const Vec<T> at_neighbour = Vec<T>::load(job.winners.at_neighbours + other, lanes);
-  const Vec<T> message = weight_at(job.winners.weights, job, i) * (job.rows_are_targets ? at_neighbour : at_row);
+  const Vec<T> message =
+      times(Vec<T>(weight_at(job.winners.weights, job, i)), job.rows_are_targets ? at_neighbour : at_row);
   // NOLINTNEXTLINE(misc-redundant-expression)
   return where((message == (job.rows_are_targets ? at_row : at_neighbour)) | (message != message), terms, Vec<T>(0));
 }
@@ -48,8 +53,9 @@ TW_PORTABLE void for_each_row(const EdgeJob<T>& job, const Visitor& visit) {
   }
 }
 
+// Returns whether a plain sum may have met zero times infinity.
 template <class T, Fold kFold, int kVectors>
-TW_PORTABLE void fold_row(const EdgeJob<T>& job, int64_t row, int64_t begin, int64_t end, int64_t channel) {
+TW_PORTABLE bool fold_row(const EdgeJob<T>& job, int64_t row, int64_t begin, int64_t end, int64_t channel) {
   constexpr int kLanes = Vec<T>::kLanes;
   constexpr T kStart = kFold == Fold::Max ? -__builtin_inf() : kFold == Fold::Min ? __builtin_inf() : 0;
   const int64_t rest = job.channels - channel - (kVectors - 1) * kLanes;
@@ -65,7 +71,8 @@ TW_PORTABLE void fold_row(const EdgeJob<T>& job, int64_t row, int64_t begin, int
     const int64_t other = job.neighbours[i] * job.channels + channel;
     const Vec<T> weight = weight_at(job.arrays.weights, job, i);
     TW_UNROLLED (v, kVectors) {
-      Vec<T> term = weight * Vec<T>::load(job.arrays.at_neighbours + other + v * kLanes, lanes(v));
+      const Vec<T> values = Vec<T>::load(job.arrays.at_neighbours + other + v * kLanes, lanes(v));
+      Vec<T> term = kFold == Fold::Sum ? weight * values : times(weight, values);
       if constexpr (kFold == Fold::SumOfWinners)
         term = without_losers(term, job, i, row + channel + v * kLanes, other + v * kLanes, lanes(v));
       if constexpr (kFold == Fold::Max || kFold == Fold::Min) {
@@ -77,6 +84,15 @@ TW_PORTABLE void fold_row(const EdgeJob<T>& job, int64_t row, int64_t begin, int
     }
   }
   TW_UNROLLED (v, kVectors) totals[v].store(job.arrays.at_rows + row + channel + v * kLanes, lanes(v));
+  if constexpr (kFold != Fold::Sum) return false;
+  TW_UNROLLED (v, kVectors - 1) totals[0] = totals[0] + totals[v + 1];
+  return (totals[0] != totals[0]).any();  // NOLINT(misc-redundant-expression)
+}
+
+template <class T>
+[[gnu::noinline]] void sum_with_zeros(const EdgeJob<T>& job, int64_t row, int64_t begin, int64_t end) {
+  for (int64_t channel = 0; channel < job.channels; channel += Vec<T>::kLanes)
+    fold_row<T, Fold::SumWithZeros, 1>(job, row, begin, end, channel);
 }
 
 template <class T, Fold kFold>
@@ -85,10 +101,13 @@ void fold(const EdgeJob<T>& given) {
   const EdgeJob<T> job = given;  // which no store can change
   for_each_row(job, [&](int64_t row, int64_t begin, int64_t end) TW_INLINED {
     if (job.later_rows != 0) fetch_later_item(job, row);
+    bool has_nan = false;
     in_runs<kFold == Fold::Sum ? 8 : 4>(0, (job.channels + kLanes - 1) / kLanes,
                                         [&]<int kVectors>(int64_t first) TW_INLINED {
-                                          fold_row<T, kFold, kVectors>(job, row, begin, end, first * kLanes);
+                                          has_nan |= fold_row<T, kFold, kVectors>(job, row, begin, end, first * kLanes);
                                         });
+    if (has_nan) [[unlikely]]
+      sum_with_zeros(given, row, begin, end);
   });
 }
 
@@ -104,14 +123,20 @@ void dot(const EdgeJob<T>& given) {
         __builtin_prefetch(job.arrays.weights + job.edges[i + kEdgesAhead], 1);
       }
       const int64_t other = job.neighbours[i] * job.channels;
-      Vec<T> total = 0;
-      for (int64_t c = 0; c < job.channels; c += kLanes) {
-        const int64_t lanes = job.channels - c < kLanes ? job.channels - c : kLanes;
-        const Vec<T> term = Vec<T>::load(job.arrays.at_rows + row + c, lanes) *
-                            Vec<T>::load(job.arrays.at_neighbours + other + c, lanes);
-        total = total + (kOnlyWinners ? without_losers(term, job, i, row + c, other + c, lanes) : term);
-      }
-      job.arrays.weights[job.edges[i]] = sum_of_lanes(total);
+      const auto sum_of = [&](const auto& multiply) TW_INLINED {
+        Vec<T> total = 0;
+        for (int64_t c = 0; c < job.channels; c += kLanes) {
+          const int64_t lanes = job.channels - c < kLanes ? job.channels - c : kLanes;
+          const Vec<T> term = multiply(Vec<T>::load(job.arrays.at_rows + row + c, lanes),
+                                       Vec<T>::load(job.arrays.at_neighbours + other + c, lanes));
+          total = total + (kOnlyWinners ? without_losers(term, job, i, row + c, other + c, lanes) : term);
+        }
+        return sum_of_lanes(total);
+      };
+      T sum = sum_of([](Vec<T> a, Vec<T> b) TW_INLINED { return a * b; });
+      if (__builtin_isnan(sum)) [[unlikely]]
+        sum = sum_of([](Vec<T> a, Vec<T> b) TW_INLINED { return times(a, b); });
+      job.arrays.weights[job.edges[i]] = sum;
     }
   });
 }
