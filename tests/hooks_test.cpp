@@ -91,8 +91,8 @@ TEST_CASE("anomaly mode names the line where a NaN or an infinity began") {
 
   CHECK(blames((x.log(line) * 2).view({3, 1}).exp().sum(), "log: anomaly: its result has the first NaN"));
   CHECK(blames((x.abs().sqrt(line) + 1).sum(), "backward of sqrt: anomaly: its gradient has the first NaN"));
-  // The loss is finite, and the NaN comes back through the product.
-  CHECK(blames(tw::where(x > 0, x.sqrt(line) * x, 0).sum(), "sqrt: anomaly: its result"));
+  // The loss is finite, and the NaN comes back through the matrix product.
+  CHECK(blames(x.sqrt(line).view({3, 1}).mm(x[2].view({1, 1}))[2].sum(), "sqrt: anomaly: its result"));
   const Tensor written = x.clone();
   written[1].div_(0, line);
   CHECK(blames(written.sum(), "div_: anomaly"));
