@@ -1,5 +1,6 @@
 // Extrema, products, running sums and sorting along one dim, and the maxima of windows.
 #include <algorithm>
+#include <cmath>
 
 #include "core/host_cache.h"
 #include "core/ordering.h"
@@ -55,23 +56,50 @@ void find_extrema(const LinesCall& call) {
   });
 }
 
+// No product of this many floats, and of a gradient, leaves the range of a double.
+constexpr int64_t kFewFloats = 5;
+
+// Each of these two writes the product of one line, or given its gradient, the gradients of the factors.
+template <class T>
+void multiply_line(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
+  Factors factors;
+  for (int64_t i = 0; i < extent; ++i) factors.add(in[i * stride]);
+  if (gradient == nullptr) *out = static_cast<T>(factors.product());
+  for (int64_t i = 0; i < extent && gradient != nullptr; ++i)
+    out[i * stride] = static_cast<T>(factors.gradient_of(in[i * stride], *gradient));
+}
+
+template <class T>
+void multiply_few_floats(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
+  double before[kFewFloats], product = 1;
+  for (int64_t i = 0; i < extent; ++i) {
+    before[i] = product;
+    product *= in[i * stride];
+  }
+  if (gradient == nullptr) {
+    *out = static_cast<T>(product);
+    return;
+  }
+  double after = *gradient;
+  if (!std::isfinite(product * after)) return multiply_line(in, extent, stride, gradient, out);
+  for (int64_t i = extent - 1; i >= 0; --i) {
+    out[i * stride] = static_cast<T>(before[i] * after);
+    after *= in[i * stride];
+  }
+}
+
 template <class T>
 void multiply_along(const LinesCall& call, const T* gradient) {
-  const int64_t extent = call.lines.extent, inner = call.lines.inner;
-  const auto* const in = static_cast<const T*>(call.in);
-  T* const out = static_cast<T*>(call.out);
   constexpr int64_t kCostPerElement = 8;
-  parallel_ranges(call.lines.outer * inner, kCostPerElement * extent, [&](Range lines) {
+  parallel_ranges(call.lines.outer * call.lines.inner, kCostPerElement * call.lines.extent, [&](Range lines) {
+    const int64_t extent = call.lines.extent, inner = call.lines.inner;
+    const bool are_few_floats = std::is_same_v<T, float> && extent <= kFewFloats;
     for (int64_t line = lines.begin; line < lines.end; ++line) {
       const int64_t first = inner == 1 ? line * extent : line / inner * extent * inner + line % inner;
-      const int64_t end = first + extent * inner;
-      Factors factors;
-      for (int64_t i = first; i < end; i += inner) factors.add(in[i]);
-      if (gradient == nullptr) {
-        out[line] = static_cast<T>(factors.product());
-        continue;
-      }
-      for (int64_t i = first; i < end; i += inner) out[i] = static_cast<T>(factors.gradient_of(in[i], gradient[line]));
+      const T *const in = static_cast<const T*>(call.in) + first, *const own =
+                                                                      gradient != nullptr ? gradient + line : nullptr;
+      T* const out = static_cast<T*>(call.out) + (gradient != nullptr ? first : line);
+      are_few_floats ? multiply_few_floats(in, extent, inner, own, out) : multiply_line(in, extent, inner, own, out);
     }
   });
 }

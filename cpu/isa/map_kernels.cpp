@@ -3,6 +3,7 @@
 
 #include "core/functor_list.h"
 #include "cpu/isa/tables.h"
+#include "cpu/isa/tile.h"
 #include "cpu/isa/vec_math.h"
 
 namespace tapewatch::detail::cpu::TW_ISA {
@@ -39,9 +40,23 @@ class Reader {
   int64_t step_;
 };
 
+// Most of a backward pass is sums and products, in which the loop costs as much as the formula.
+template <class Formula>
+constexpr bool kIsWorthUnrolling = false;
+template <class Functor, int kFormula>
+constexpr bool kIsWorthUnrolling<functors::Formula<Functor, kFormula>> =
+    std::is_same_v<Functor, functors::Add> || std::is_same_v<Functor, functors::Mul> ||
+    std::is_same_v<Functor, functors::Times>;
+
 template <class Formula, class T, class Out, class... Readers>
 TW_PORTABLE void apply_all(int64_t count, Out* out, Readers... readers) {
   constexpr int kLanes = Vec<T>::kLanes;
+  if constexpr (kIsReal<T> && kIsWorthUnrolling<Formula>) {
+    constexpr int kAtOnce = 4;
+    for (; count >= kAtOnce * kLanes; count -= kAtOnce * kLanes, out += kAtOnce * kLanes) {
+      TW_UNROLLED (i, kAtOnce) Formula::apply(readers.take(kLanes)...).store(out + i * kLanes, kLanes);
+    }
+  }
   for (; count >= kLanes; count -= kLanes, out += kLanes) Formula::apply(readers.take(kLanes)...).store(out, kLanes);
   if (count > 0) Formula::apply(readers.take(count)...).store(out, count);
 }
