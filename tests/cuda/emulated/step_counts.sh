@@ -26,9 +26,9 @@ takes() {
 
 # These print their loss in every step, which is one wait. muon also prints its resolutions.
 takes 37 1 volume --size 6
-takes 40 1 depthwise --size 4 --frames 2
-takes 48 1 graph --batch 2 --channels 4
-takes 644 2 muon --muons 4 --edge 2
+takes 39 1 depthwise --size 4 --frames 2
+takes 47 1 graph --batch 2 --channels 4
+takes 649 2 muon --muons 4 --edge 2
 # These print nothing in between. Rasterizing waits for the length of its lists, and look_at to check its arguments.
-last_line=seed takes 68 0 graph --input "$data/two_cliques.safetensors"
-takes 283 2 points --points 50 --size 8
+last_line=seed takes 64 0 graph --input "$data/two_cliques.safetensors"
+takes 265 2 points --points 50 --size 8
