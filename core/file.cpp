@@ -24,6 +24,18 @@ std::string system_reason() { return std::generic_category().message(errno); }
 
 std::string link_to(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
 
+// Renaming over a link would cut it, so the file behind it is replaced, or made if it does not exist yet.
+std::string behind_links(std::filesystem::path path) {
+  constexpr int kMostLinks = 40;  // the system's own limit, past which stat() fails
+  for (int links = 0; links < kMostLinks; ++links) {
+    std::error_code no_link;
+    const std::filesystem::path target = std::filesystem::read_symlink(path, no_link);
+    if (no_link) break;
+    path = path.parent_path() / target;
+  }
+  return path.string();
+}
+
 // It can be given a name later, through /proc.
 int open_nameless([[maybe_unused]] const std::string& folder) {
 #ifdef O_TMPFILE
@@ -48,15 +60,12 @@ bool OutputFile::take_free_name(const Create& create) {
 }
 
 OutputFile::OutputFile(const std::string& path) : shown_(printable(path)) {
-  // Renaming over a link would cut it, so the file behind it is replaced.
-  std::error_code error;
-  const std::filesystem::path resolved = std::filesystem::canonical(path, error);
-  target_ = error ? path : resolved.string();
+  target_ = behind_links(path);
   folder_ = std::filesystem::path(target_).parent_path().string();
   if (folder_.empty()) folder_ = ".";
   struct stat existing {};
-  const bool exists = stat(target_.c_str(), &existing) == 0;
-  if (!exists && errno == ENAMETOOLONG) refuse(system_reason());
+  const bool exists = stat(path.c_str(), &existing) == 0;
+  if (!exists && errno != ENOENT) refuse(system_reason());
   if (path.empty()) refuse("the name is empty");
   if (has_nul(path)) refuse(kNulInName);
   if (exists && !S_ISREG(existing.st_mode)) refuse("it is not a regular file");

@@ -200,3 +200,21 @@ TEST_CASE("a process that is killed while it saves leaves a whole checkpoint") {
                 });
   }
 }
+
+TEST_CASE("saving follows a chain of links to a file that does not exist yet") {
+  namespace fs = std::filesystem;
+  const ScratchFolder folder;
+  fs::create_directory(folder / "runs");
+  fs::create_symlink("runs/best.npz", folder / "latest.npz");
+  fs::create_symlink("../stored.npz", folder / "runs/best.npz");
+  tw::save_tensors({{"x", tw::arange(3)}}, folder / "latest.npz");
+  CHECK((fs::is_symlink(folder / "latest.npz") && fs::is_symlink(folder / "runs/best.npz")));
+  CHECK(holds(tw::load_tensor(folder / "stored.npz"), {0, 1, 2}));
+
+  fs::create_symlink("gone/x.npy", folder / "lost.npy");
+  fs::create_symlink("loop.npy", folder / "loop.npy");
+  for (const char* name : {"lost.npy", "loop.npy"}) {
+    CHECK(FAILS("cannot write", tw::save_tensor(tw::ones({1}), folder / name)));
+    CHECK(fs::is_symlink(folder / name));
+  }
+}
