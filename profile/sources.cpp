@@ -7,12 +7,12 @@
 #include <sstream>
 
 #include "core/file.h"
+#include "profile/statements.h"
 #include "tapewatch/error.h"
 
 namespace tapewatch::detail {
 namespace {
 
-constexpr int kContext = 2;
 constexpr int64_t kLargestSource = 4 << 20;
 constexpr size_t kLongestLine = 200;
 
@@ -39,21 +39,20 @@ std::string text_of(const std::string& path) {
 }  // namespace
 
 void add_sources(Report& report, const std::vector<const char*>& compiled_names) {
-  std::map<std::string, std::set<int>> wanted;
-  for (const Report::Row& row : report.rows) wanted[row.file].insert(row.line);
-  for (const Report::Finding& finding : report.findings) wanted[finding.file].insert(finding.line);
+  std::map<std::string, std::map<int, std::set<std::string>>> wanted;  // the ops, by file and line
+  for (const Report::Row& row : report.rows) wanted[row.file][row.line].insert(row.op);
+  for (const Report::Finding& finding : report.findings) wanted[finding.file].try_emplace(finding.line);
   for (const char* name : std::set(compiled_names.begin(), compiled_names.end())) {
     if (is_newer_than_its_code(name)) wanted.erase(name);
   }
   for (const auto& [file, lines] : wanted) {
-    std::istringstream text(text_of(file));
+    std::istringstream text(code_only(text_of(file)));
     int number = 1;
-    for (std::string line; std::getline(text, line); ++number) {
-      const auto near = lines.lower_bound(number - kContext);
-      if (near == lines.end()) break;
-      if (line.ends_with('\r')) line.pop_back();
-      if (number == 1 && line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
-      if (*near <= number + kContext) report.sources[file][number] = line.substr(0, kLongestLine);
+    for (std::string line; std::getline(text, line) && number <= lines.rbegin()->first; ++number) {
+      const auto ops = lines.find(number);
+      if (ops == lines.end()) continue;
+      const std::string statements = statements_of(line, ops->second);
+      if (!statements.empty()) report.sources[file][number] = statements.substr(0, kLongestLine);
     }
   }
 }

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "profile/statements.h"
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
 #include "tests/support/reports.h"
@@ -34,7 +35,7 @@ tw::Report report_with(const char* scope, tw::CallSite site = tw::CallSite::here
 TEST_CASE("a saved profile loads whole") {
   const ScratchFolder folder;
   const tw::Report report = report_with("layer");
-  CHECK(mentions(report.sources.at(__FILE__).at(__LINE__ - 1), "report_with(\"layer\")"));
+  CHECK(mentions(report.sources.at(__FILE__).at(__LINE__ - 1), "= report_with(\"...\");"));
   for (const tw::Report& saved : {report, report.grouped(tw::GroupBy::Scope), tw::Report()}) {
     saved.save(folder / "run.json");
     const tw::Report loaded = tw::Report::load(folder / "run.json");
@@ -146,4 +147,28 @@ TEST_CASE("a profiler with a path checks it at once, and saves when it dies") {
   CHECK(row_of(tw::Report::load(folder / "run.json"), "sin").nodes == 1);
   CHECK(contents_of(folder / "run.html").starts_with("<!DOCTYPE html>"));
   CHECK(mentions(contents_of(folder / "run.trace.json"), "sin backward"));
+}
+
+TEST_CASE("an export has no source text but the ops' own statements") {
+  const tw::Profiler profiler;
+  [[maybe_unused]] const int password_before = 1;
+  leaf({1}).exp().backward();  // password
+  [[maybe_unused]] const int password_after = 2;
+  const tw::Report report = profiler.report();
+  for (const std::string& text : {report.json(), report.html()}) {
+    CHECK(mentions(text, ".exp().backward();"));
+    CHECK_FALSE(mentions(text, "password"));
+  }
+}
+
+TEST_CASE("a statement is cut from its comments, its strings and its neighbours") {
+  using tw::detail::code_only, tw::detail::statements_of;
+  CHECK(code_only("a /* b\nc */ d // e\\\nf\ng") == "a \n d \n\ng");
+  CHECK(code_only(R"(f("a\"; //", '"', 1'000'000, 'b');)") == R"(f("...", '.', 1'000'000, '.');)");
+  CHECK(code_only("f(R\"x(a)\"\nb)x\");") == "f(R\"...\"\n);");
+  CHECK(code_only("a /* never closed") == "a ");
+  CHECK(statements_of("  run([&] { y = net(x); });\r", {"linear"}) == "  run([&] { y = net(x); });");
+  CHECK(statements_of("pin = 1234; y = x.exp(); z = y * w; key = regexp(5);", {"exp", "mul"}) ==
+        " y = x.exp(); z = y * w;");
+  CHECK(statements_of("pin = 1234; y = net(x);", {"linear"}).empty());
 }

@@ -136,7 +136,7 @@ struct Report {
   std::vector<Event> events{};  // by their start
   int64_t traced_step = 0;      // that the events are of
   bool trace_is_cut = false;
-  std::map<std::string, std::map<int, std::string>> sources{};  // by file and line: the text around the rows
+  std::map<std::string, std::map<int, std::string>> sources{};  // by file and line: the rows' statements
   std::optional<GroupBy> grouped_by{};
   std::vector<int64_t> kind_of_step{};  // beside step_backward_ms, from 0
 
