@@ -11,7 +11,7 @@ template <class Fill>
 Tensor create(IntArrayRef sizes, TensorOptions options, ScalarType usual, const Fill& fill) {
   Tensor result = allocate(backend_for(options.device()), options.has_dtype() ? options.dtype() : usual, sizes);
   fill(result);
-  return options.requires_grad() ? result.requires_grad_() : result;
+  return options.has_requires_grad() ? result.requires_grad_(options.requires_grad()) : result;
 }
 
 // The options of a tensor made after `like`.

@@ -42,14 +42,15 @@ class TensorOptions {
 
   constexpr bool has_dtype() const { return dtype_.has_value(); }
   constexpr bool has_device() const { return device_.has_value(); }
+  constexpr bool has_requires_grad() const { return requires_grad_.has_value(); }
   constexpr ScalarType dtype() const { return dtype_.value_or(kFloat32); }
   constexpr Device device() const { return device_.value_or(kCPU); }
-  constexpr bool requires_grad() const { return requires_grad_; }
+  constexpr bool requires_grad() const { return requires_grad_.value_or(false); }
 
  private:
   std::optional<ScalarType> dtype_;
   std::optional<Device> device_;
-  bool requires_grad_ = false;
+  std::optional<bool> requires_grad_;
 };
 
 constexpr TensorOptions dtype(ScalarType value) { return value; }
