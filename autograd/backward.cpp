@@ -18,17 +18,19 @@ namespace {
 
 }  // namespace
 
-void Backward::fail_on_change(const SavedTensor& entry) {
+Storage& Backward::snapshot_for(const SavedTensor& entry) {
+  const uint32_t version = entry.storage->version(), expected = Storage::version_in(entry.stamp);
+  if (Storage* snapshot = entry.storage->snapshot(); snapshot != nullptr && version == expected) return *snapshot;
   fail(
       "a tensor that it saved ({} {}) has been changed in place since: version {}, expected {}. Change a clone() "
       "instead, or do so after backward",
-      entry.dtype, entry.layout.sizes(), entry.storage->version(), entry.version);
+      entry.dtype, entry.layout.sizes(), version, expected);
 }
 
 Tensor Backward::saved(size_t slot) const {
-  if (!node_->saved()[slot].storage) return {};
-  const SavedTensor& entry = unchanged(node_->saved()[slot]);
-  Tensor tensor = alias(entry.storage, entry.dtype, entry.layout.unpack());
+  const SavedTensor& entry = node_->saved()[slot];
+  if (!entry.storage) return {};
+  Tensor tensor = alias(Ref<Storage>::share(&unchanged(entry)), entry.dtype, entry.layout.unpack());
   if (tape.recording && entry.role.kind != SavedRole::Kind::Constant) {
     const bool is_input = entry.role.kind == SavedRole::Kind::Input;
     set_history(impl(tensor),

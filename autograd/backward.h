@@ -34,8 +34,8 @@ class Backward {
   Tensor saved(size_t slot) const;
   // The same tensor's first element, for a kernel. It costs less, and nothing can be recorded on it.
   const void* saved_data(size_t slot) const {
-    const SavedTensor& entry = unchanged(node_->saved()[slot]);
-    return entry.storage->data() + entry.layout.offset() * size_of(entry.dtype);
+    const SavedTensor& entry = node_->saved()[slot];
+    return unchanged(entry).data() + entry.layout.offset() * size_of(entry.dtype);
   }
 
   // Undoes broadcasting and conversions, so the gradient may have the shape, dtype and device of the result.
@@ -64,12 +64,13 @@ class Backward {
 
  private:
   friend class Pass;
-  static const SavedTensor& unchanged(const SavedTensor& entry) {
-    if (entry.storage->version() != entry.version) [[unlikely]]
-      fail_on_change(entry);
-    return entry;  // NOLINT(bugprone-return-const-ref-from-parameter): the node owns it
+  static Storage& unchanged(const SavedTensor& entry) {
+    if (entry.storage->stamp() != entry.stamp) [[unlikely]]
+      return snapshot_for(entry);
+    return *entry.storage;
   }
-  [[noreturn]] static void fail_on_change(const SavedTensor& entry);
+  // Throws, unless the storage has only become shared. See Note [Shared memory].
+  [[gnu::cold]] static Storage& snapshot_for(const SavedTensor& entry);
   bool leads_to_target(const Node* node) const;
   void start_part(size_t input, const char* name);
 

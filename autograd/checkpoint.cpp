@@ -3,11 +3,13 @@
 #include "tapewatch/checkpoint.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "autograd/anomaly.h"
+#include "autograd/checksum.h"
 #include "autograd/pass.h"
 #include "autograd/record.h"
+#include "autograd/subgraph.h"
 #include "core/generator.h"
 #include "core/raw.h"
 
@@ -26,44 +28,37 @@ variable_list call_user(const Segment& function, const variable_list& arguments)
   return function(arguments);
 }
 
-struct Boundary {
-  std::vector<Edge> edges;
-  variable_list saved;  // one for each storage
-};
-
-// Of the graph behind `results`, as far as it was recorded from the sequence number `start` on.
-Boundary boundary_of(const variable_list& results, uint64_t start) {
-  Boundary found;
-  std::set<std::pair<const void*, uint32_t>> seen;
-  std::vector<Node*> open;
-  const auto follow = [&](const Edge& edge) {
-    if (!edge.node) return;
-    const bool is_outside = edge.node->sequence() < start || edge.node->kind() == Node::Kind::Leaf;
-    if (!seen.emplace(edge.node.get(), is_outside ? edge.output : 0).second) return;
-    is_outside ? found.edges.push_back(edge) : open.push_back(edge.node.get());
-  };
-  for (const Tensor& result : results) follow(needs_gradient(result) ? edge_of(impl(result)) : Edge());
-  while (!open.empty()) {
-    Node* node = open.back();
-    open.pop_back();
-    std::ranges::for_each(node->inputs(), follow);
-    for (const SavedTensor& entry : node->saved()) {
-      if (entry.storage && seen.emplace(entry.storage.get(), 0).second)
-        found.saved.push_back(alias(entry.storage, entry.dtype, entry.layout.unpack()));
-    }
-  }
-  return found;
-}
-
-bool is_same(const Edge& a, const Edge& b) { return a.node.get() == b.node.get() && a.output == b.output; }
-
 // It saves the arguments, and then what else the graph had saved from outside, to have their versions checked.
 class CheckpointNode final : public Node {
  public:
+  // What the function writes to must end up as after one run. The versions stay where the second run has left them.
   void backward(Backward& pass) override {
+    variable_list before;
+    for (const Tensor& bytes : written) before.push_back(raw::clone(impl(bytes)));
+    const auto undo_writes = [&] {
+      for (size_t i = 0; i < written.size(); ++i) raw::copy(impl(written[i]), impl(before[i]));
+    };
+    try {
+      differentiate(pass);
+    } catch (...) {
+      undo_writes();
+      throw;
+    }
+    undo_writes();
+  }
+
+  Segment function;
+  DrawLog::Positions draws;
+  variable_list checksums;  // of the results that have a gradient
+  variable_list written;    // the storages from outside that the function writes to, as bytes
+  size_t argument_count = 0, differentiable_outputs = 0;
+  uint64_t start = 0;
+
+ private:
+  void differentiate(Backward& pass) {
     const uint64_t restart = Node::coming_sequence();
     const variable_list results = run_again(pass, restart);
-    for (const Edge& edge : boundary_of(results, restart).edges) {
+    for (const Edge& edge : Subgraph(results, restart).inputs) {
       if (!was_reached_before(edge)) fail_on_difference();
     }
     pool::Vector<Edge> roots, targets;
@@ -71,7 +66,7 @@ class CheckpointNode final : public Node {
     for (size_t i = 0; i < results.size(); ++i) {
       if (!pass.grad(i).defined()) continue;
       if (!needs_gradient(results[i]) || results[i].sizes() != outputs()[i].sizes() ||
-          results[i].dtype() != outputs()[i].dtype) {
+          results[i].dtype() != outputs()[i].dtype || !has_checksum(impl(results[i]), checksums[i])) {
         fail_on_difference();
       }
       roots.push_back(edge_of(impl(results[i])));
@@ -94,16 +89,10 @@ class CheckpointNode final : public Node {
     }
   }
 
-  Segment function;
-  DrawLog::Positions draws;
-  size_t argument_count = 0, differentiable_outputs = 0;
-  uint64_t start = 0;
-
- private:
   [[noreturn]] static void fail_on_difference() {
     fail(
-        "the function did something else when it was run again; capture by value, and write to nothing that it "
-        "captures before backward");
+        "the function did something else when it was run again; capture by value, and until backward "
+        "change nothing that it uses, nor call train() or eval()");
   }
 
   // Not so if a captured tensor has been written to. A captured view may have rebuilt its node in the first run, and a
@@ -121,7 +110,7 @@ class CheckpointNode final : public Node {
     const Override own_lines(tape.origin, nullptr);
     const Override untimed(tape.may_be_timed, false);
     const Override scope(tape.scope, origin().scope);
-    const Override lenient(tape.needs_recorded_gradients, false);
+    const Override not_noting(tape.written, nullptr);
     const Override repeating(tape.repeats_since, restart);
     const Override widen(thread_state.widen_floats, pass.caller_widens_floats);
     variable_list arguments;
@@ -134,17 +123,67 @@ class CheckpointNode final : public Node {
   }
 };
 
-// Drops the results' graph. One that shares its memory is copied: the tape could not follow a later write to either.
-void cut_loose(variable_list& results, variable_list& saved) {
-  for (Tensor& result : results) {
-    if (!result.defined()) continue;
-    result = result.detach();
-    std::erase_if(saved, [&](const Tensor& other) { return impl(other).storage.get() == impl(result).storage.get(); });
+// The storages that the first run has saved or written to.
+class Touched {
+ public:
+  Touched(const Subgraph& graph, const variable_list& written) {
+    for (Node* node : graph.nodes) {
+      for (const SavedTensor& entry : node->saved()) {
+        if (entry.storage) use_of(alias(entry.storage, entry.dtype, entry.layout.unpack())).is_saved = true;
+      }
+    }
+    for (const Tensor& target : written) use_of(target).is_written = true;
   }
-  for (Tensor& result : results) {
-    if (result.defined() && !is_sole_owner(impl(result))) result = raw::clone(impl(result));
+
+  // Once the graph is gone: those that somebody else holds, as lists of the saved and of the written.
+  std::pair<variable_list, variable_list> from_outside(const variable_list& results) && {
+    variable_list saved, written;
+    for (const auto& [storage, use] : std::exchange(uses_, {})) {
+      const auto is_on_it = [&, on = storage](const Tensor& result) {
+        return result.defined() && impl(result).storage.get() == on;
+      };
+      if (storage->owners() == 1 + std::ranges::count_if(results, is_on_it)) continue;
+      if (use.is_saved) saved.push_back(use.tensor);
+      if (use.is_written && !storage->has(Storage::kReadOnly)) written.push_back(bytes_of(impl(use.tensor).storage));
+    }
+    return {saved, written};
   }
-  std::erase_if(saved, [](const Tensor& tensor) { return impl(tensor).storage->owners() == 1; });
+
+ private:
+  struct Use {
+    Tensor tensor;
+    bool is_saved = false, is_written = false;
+  };
+  Use& use_of(const Tensor& tensor) { return uses_.try_emplace(impl(tensor).storage.get(), Use{tensor}).first->second; }
+
+  std::map<const Storage*, Use> uses_;
+};
+
+// Takes the results' histories away, and returns them.
+std::vector<Edge> cut_loose(variable_list& results) {
+  std::vector<Edge> roots;
+  for (Tensor& result : results) {
+    roots.push_back(result.defined() ? edge_of(impl(result)) : Edge());
+    if (result.defined()) result = result.detach();
+  }
+  return roots;
+}
+
+// After cut_loose(): whether the function has handed out a tensor of its graph in another way than as a result.
+bool has_escaped(const Subgraph& graph) {
+  size_t owners = 0;
+  for (const Node* node : graph.nodes) owners += node->owners();
+  return owners > graph.inner_edges;
+}
+
+// Copies, because the results no longer know of their bases.
+variable_list rejoined(variable_list results, std::vector<Edge> roots) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!roots[i].node) continue;
+    set_history(impl(results[i]), std::move(roots[i]));
+    results[i] = results[i].clone();
+  }
+  return results;
 }
 
 SavedRole role_among(const std::vector<Edge>& edges, const Tensor& argument) {
@@ -155,43 +194,59 @@ SavedRole role_among(const std::vector<Edge>& edges, const Tensor& argument) {
 
 }  // namespace
 
-variable_list detail::run_checkpointed(Segment function, const variable_list& arguments, CallSite site) {
+variable_list detail::run_checkpointed(Segment function, const variable_list& given, CallSite site) {
   const Frame frame("checkpoint", site);
-  if (!tape.recording) return call_user(function, arguments);
+  if (!tape.recording) return call_user(function, given);
+  variable_list arguments;
   std::vector<uint32_t> versions;
-  for (const Tensor& argument : arguments) {
-    versions.push_back(checked(argument, "an argument").storage->version());
+  for (const Tensor& argument : given) {
+    // The node would save a copy of shared memory. Both runs get the same one, so that their strides agree.
+    arguments.push_back(checked(argument, "an argument").storage->is_shared() ? argument.clone(site) : argument);
+    versions.push_back(impl(arguments.back()).storage->version());
     history_of(impl(argument));  // a view's node must be older than the start
   }
   const uint64_t start = Node::coming_sequence();
   DrawLog::Positions draws;
-  variable_list results;
+  variable_list results, targets;
   {
     const DrawLog log = DrawLog::noting(draws);
+    const Override noting(tape.written, &targets);
     results = call_user(function, arguments);
   }
+  if (tape.written != nullptr) tape.written->insert(tape.written->end(), targets.begin(), targets.end());
 
   const OpCall call("checkpoint", site);
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (impl(arguments[i]).storage->version() != versions[i])
       fail("the function changed argument {} in place, so it cannot be run again; let it change a clone()", i);
   }
-  Boundary boundary = boundary_of(results, start);
+  Subgraph graph(results, start);
   // Anomaly mode needs the graph to find the line.
   const auto is_anomalous = [](const Tensor& result) {
     return needs_gradient(result) && history_of(impl(result))->is_anomalous();
   };
-  if (boundary.edges.empty() || std::ranges::any_of(results, is_anomalous)) return results;
-  std::vector<bool> differentiable;
-  for (const Tensor& result : results) differentiable.push_back(needs_gradient(result));
-  cut_loose(results, boundary.saved);
+  if (graph.inputs.empty() || std::ranges::any_of(results, is_anomalous)) return results;
+  std::vector<Edge> roots = cut_loose(results);
+  // A tensor that has escaped may yet get a hook or be asked for its gradient, so its graph has to stay.
+  if (has_escaped(graph)) return rejoined(std::move(results), std::move(roots));
 
-  const Ref<CheckpointNode> node = Node::make<CheckpointNode>(
-      *tape.origin, {boundary.edges.size(), arguments.size() + boundary.saved.size(), results.size()});
+  Touched touched(graph, std::exchange(targets, {}));
+  std::vector<bool> differentiable;
+  for (Edge& root : roots) differentiable.push_back(static_cast<bool>(std::exchange(root, {}).node));
+  auto [saved, written] = std::move(touched).from_outside(results);
+  // A result that shares its memory is copied: the tape could not follow a later write to either.
+  for (Tensor& result : results) {
+    if (result.defined() && !is_sole_owner(impl(result))) result = raw::clone(impl(result));
+  }
+
+  const Ref<CheckpointNode> node =
+      Node::make<CheckpointNode>(*tape.origin, {graph.inputs.size(), arguments.size() + saved.size(), results.size()});
   size_t slot = 0;
-  for (const Tensor& argument : arguments) node->save(slot++, impl(argument), role_among(boundary.edges, argument));
-  for (const Tensor& other : boundary.saved) node->save(slot++, impl(other), SavedRole::constant());
-  std::ranges::move(boundary.edges, node->inputs().begin());
+  for (const Tensor& argument : arguments) node->save(slot++, impl(argument), role_among(graph.inputs, argument));
+  for (const Tensor& other : saved) node->save(slot++, impl(other), SavedRole::constant());
+  std::ranges::move(graph.inputs, node->inputs().begin());
+  node->written = std::move(written);
+  node->checksums.resize(results.size());
   node->function = std::move(function);
   node->draws = std::move(draws);
   node->argument_count = arguments.size();
@@ -199,6 +254,7 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& ar
   for (uint32_t i = 0; i < results.size(); ++i) {
     if (!differentiable[i]) continue;
     ++node->differentiable_outputs;
+    node->checksums[i] = checksum(impl(results[i]));
     set_result(*node, i, impl(results[i]));
     set_history(impl(results[i]), Edge{Ref<Node>::share(node.get()), i});
   }

@@ -6,6 +6,8 @@
 #include <typeinfo>
 
 #include "autograd/anomaly.h"
+#include "autograd/checksum.h"
+#include "autograd/function.h"
 #include "autograd/tally.h"
 #include "autograd/views.h"
 #include "core/accelerator.h"
@@ -28,6 +30,21 @@ class FunctionState {
     return std::exchange(context.non_differentiable_, {});
   }
   static bool materializes(const AutogradContext& context) { return context.materialize_grads_; }
+
+  // Moves the tensors of saved_data to the end of `saved`.
+  static void take_tensors_in_data(AutogradContext& context, variable_list& saved) {
+    for (auto& [key, entry] : context.saved_data) {
+      if (!std::holds_alternative<Tensor>(entry.value_)) continue;
+      saved.push_back(std::get<Tensor>(entry.value_));
+      entry.value_ = SavedSlot{&context, saved.size() - 1};
+    }
+  }
+  static bool has_reals_in_data(const AutogradContext& context) {
+    return std::ranges::any_of(context.saved_data, [](const auto& named) {
+      const Scalar* number = std::get_if<Scalar>(&named.second.value_);
+      return number != nullptr && number->isFloatingPoint();
+    });
+  }
 };
 
 // The user's forward or backward that this thread is in. It is kept here and not in the context, because several
@@ -35,9 +52,17 @@ class FunctionState {
 struct RunningFunction {
   const AutogradContext* context;
   size_t input_count;
-  const variable_list* inputs;  // in forward
-  Backward* pass;               // in backward
-  size_t saved_count;
+  bool has_left_tape = false;  // it has read values that a gradient may depend on, other than through ops
+
+  // In forward.
+  const variable_list* inputs = nullptr;
+  variable_list checksums{};  // of the inputs that it has had a writable address of
+  variable_list constants{};  // that it has made, and not had such an address of
+
+  // In backward.
+  Backward* pass = nullptr;
+  class FunctionNode* node = nullptr;
+  variable_list fetched{};  // by slot
 };
 
 namespace {
@@ -51,26 +76,68 @@ size_t find(const variable_list& tensors, const Tensor& tensor) {
 
 bool lists(const variable_list& tensors, const Tensor& tensor) { return find(tensors, tensor) != kNotFound; }
 
-constinit thread_local const RunningFunction* running = nullptr;
+bool shares_storage(const variable_list& tensors, const TensorImpl& tensor) {
+  return std::ranges::any_of(tensors, [&](const Tensor& other) {
+    return other.defined() && impl(other).storage.get() == tensor.storage.get();
+  });
+}
+
+constinit thread_local RunningFunction* running = nullptr;
 
 // The user's code may launch kernels without the library, and their time belongs to its row.
 void expect_own_kernels(Backend* backend) {
   if (backend != nullptr) announce_users_work(as_accelerator(*backend));
 }
 
+constexpr const char* kSavedIntermediate =
+    "it cannot be differentiated twice, because it saves a value that is neither an argument nor a result, and forward "
+    "is not recorded; compute that value again in backward, or if it is constant, make it an argument or a mask";
+constexpr const char* kUnrecordedBackward =
+    "it cannot be differentiated twice, because its backward leaves the tape; it must compute its gradients with "
+    "recorded ops, or with a second Function";
+
+// The same values with a history that leads to `sources`, and that throws `cause` if a gradient takes that way.
+Tensor with_unknown_history(const Tensor& values, std::span<const Edge> sources, const char* cause) {
+  const auto refuse = [cause](Backward& /*pass*/) { fail("{}", cause); };
+  Tensor result = alias(impl(values), impl(values).layout);
+  const Edge known = edge_of(impl(values));
+  Ref<Node> node = Node::make<FormulaNode<decltype(refuse)>>(*tape.origin, {sources.size() + 1}, refuse);
+  node->outputs()[0].assign(impl(result));
+  *std::ranges::copy(sources, node->inputs().begin()).out = known;
+  set_history(impl(result), {std::move(node)});
+  return result;
+}
+
+// The user's code may write to it, or read it through data_ptr().
+// Under create_graph it always has a history. A result that has none has then not been computed from it with ops.
+Tensor gradient_for_user(Tensor gradient) {
+  if (!gradient.defined()) return gradient;
+  if (!impl(gradient).contiguous || !is_sole_owner(impl(gradient))) gradient = gradient.clone();
+  if (!tape.recording || needs_gradient(gradient) || !gradient.is_floating_point()) return gradient;
+  gradient = gradient.detach();
+  record(gradient, {}, {}, [](Backward& /*pass*/) {});
+  return gradient;
+}
+
+}  // namespace
+
 class FunctionNode final : public Node {
  public:
   void backward(Backward& pass) override {
     note_cost_model(CostModel::Missing);
     variable_list gradients;
+    std::vector<Edge> sources;  // what the results can depend on
     for (size_t i = 0; i < outputs().size(); ++i) {
       const OutputSpec& spec = outputs()[i];
       expect_own_kernels(spec.backend);
       const bool needs_zeros =
           !pass.grad(i).defined() && spec.backend != nullptr && FunctionState::materializes(*context);
-      gradients.push_back(needs_zeros ? zeros_for(spec) : pass.take_grad(i));
+      gradients.push_back(gradient_for_user(needs_zeros ? zeros_for(spec) : pass.take_grad(i)));
+      if (records(gradients.back())) sources.push_back(edge_of(impl(gradients.back())));
     }
-    variable_list results = call_user(pass, std::move(gradients));
+    if (tape.recording) sources.insert(sources.end(), inputs().begin(), inputs().end());
+    RunningFunction call{.context = context.get(), .input_count = input_count, .pass = &pass, .node = this};
+    variable_list results = call_user(call, std::move(gradients));
 
     while (results.size() > input_of_argument.size() && !results.back().defined()) results.pop_back();
     if (results.size() != input_of_argument.size()) {
@@ -82,25 +149,39 @@ class FunctionNode final : public Node {
       if (!results[i].defined()) continue;
       if (input == kNotFound) fail("it returned a gradient for argument {}, which is not a tensor", i);
       if (!pass.needs(input)) continue;
-      if (tape.needs_recorded_gradients && !needs_gradient(results[i]) && results[i].any().item<bool>())
-        fail("jvp and hessian differentiate this backward, so it must compute its gradients with recorded ops");
-      pass.set(input, std::move(results[i]));
+      pass.set(input, tape.recording ? guarded(results[i], call, sources) : std::move(results[i]));
     }
+  }
+
+  // Under create_graph it has its history.
+  Tensor saved_tensor(Backward& pass, size_t slot) {
+    const Tensor tensor = pass.saved(slot);
+    return tape.recording && is_intermediate[slot] ? with_unknown_history(tensor, inputs(), kSavedIntermediate)
+                                                   : tensor;
   }
 
   std::unique_ptr<AutogradContext> context;
   FunctionCall::BackwardFunction function = nullptr;
   std::vector<size_t> input_of_argument;
   size_t input_count = 0;
+  size_t listed_count = 0;            // the slots from save_for_backward; those from saved_data follow
+  std::vector<bool> is_intermediate;  // by slot
+  bool saves_intermediate_number = false;
 
  private:
-  variable_list call_user(Backward& pass, variable_list gradients) {
+  // A gradient for create_graph, which throws when it is differentiated unless its history is whole.
+  Tensor guarded(const Tensor& gradient, const RunningFunction& call, std::span<const Edge> sources) {
+    if (!gradient.is_floating_point()) return gradient;
+    if (call.has_left_tape || (!needs_gradient(gradient) && gradient.any().item<bool>()))
+      return with_unknown_history(gradient, sources, kUnrecordedBackward);
+    return saves_intermediate_number ? with_unknown_history(gradient, sources, kSavedIntermediate) : gradient;
+  }
+
+  variable_list call_user(RunningFunction& call, variable_list gradients) {
     try {
-      const RunningFunction now{context.get(), input_count, nullptr, &pass, saved().size()};
-      const Override in_backward(running, &now);
+      const Override in_backward(running, &call);
       const Override keep_mode(tape.recording, tape.recording);
-      const Override lenient(tape.needs_recorded_gradients, false);
-      const Override widen(thread_state.widen_floats, pass.caller_widens_floats);
+      const Override widen(thread_state.widen_floats, call.pass->caller_widens_floats);
       const UserCodeFrame frame;
       return function(context.get(), std::move(gradients));
     } catch (const std::runtime_error& error) {
@@ -111,19 +192,24 @@ class FunctionNode final : public Node {
   }
 };
 
+namespace {
+
 // A result gets a tensor of its own. One that shares memory with an input or another result is copied: the tape could
 // not follow a later write to either.
 Tensor own_result(const Tensor& returned, const variable_list& inputs, const variable_list& results) {
-  const auto shares = [&](const Tensor& other) {
-    return other.defined() && impl(other).storage.get() == impl(returned).storage.get();
-  };
-  const bool shared = std::ranges::any_of(inputs, shares) || std::ranges::any_of(results, shares);
+  const bool shared = shares_storage(inputs, impl(returned)) || shares_storage(results, impl(returned));
   return shared ? raw::clone(impl(returned)) : alias(impl(returned), impl(returned).layout);
 }
 
-const RunningFunction& running_in(const AutogradContext* context) {
+RunningFunction& running_in(const AutogradContext* context) {
   if (running == nullptr || running->context != context) fail("call it from the Function's own forward or backward");
   return *running;
+}
+
+// The reference is good until backward returns.
+const Tensor& fetch(RunningFunction& call, size_t slot) {
+  call.fetched.resize(call.node->saved().size());
+  return call.fetched[slot] = call.node->saved_tensor(*call.pass, slot);
 }
 
 template <class T, class Variant>
@@ -136,17 +222,52 @@ const T& value_as(const Variant& value, const char* wanted, CallSite site) {
 
 }  // namespace
 
+bool note_address_in_function(const TensorImpl& tensor, bool may_write) {
+  if (running == nullptr) return false;
+  if (running->pass != nullptr) {
+    note_item_in_function(tensor);
+    return true;
+  }
+  if (may_write)
+    std::erase_if(running->constants, [&](const Tensor& constant) { return may_overlap(impl(constant), tensor); });
+  // A device would have to be waited for.
+  if (!may_write || !tensor.backend().device().is_cpu()) return true;
+  for (size_t i = 0; i < running->checksums.size(); ++i) {
+    const Tensor& input = (*running->inputs)[i];
+    if (!running->checksums[i].defined() && input.defined() && may_overlap(impl(input), tensor))
+      running->checksums[i] = checksum(impl(input));
+  }
+  return true;
+}
+
+void note_item_in_function(const TensorImpl& tensor) {
+  if (running == nullptr || !is_floating(tensor.dtype)) return;
+  // In forward nothing has a history, so any real may stem from an input.
+  const auto is_its_source = [&](const Tensor& saved) {
+    return needs_gradient(saved) && may_overlap(impl(saved), tensor);
+  };
+  if (running->pass == nullptr || tensor.history || std::ranges::any_of(running->fetched, is_its_source))
+    running->has_left_tape = true;
+}
+
+void note_constant_in_function(const Tensor& tensor) {
+  if (running == nullptr || running->checksums.empty()) return;
+  std::erase_if(running->constants, [](const Tensor& dropped) { return impl(dropped).owners() == 1; });
+  running->constants.push_back(tensor);
+}
+
 struct FunctionCall::Active {
   struct InForward {
-    explicit InForward(const RunningFunction& call) : now(call) {}
-    RunningFunction now;
-    Override<const RunningFunction*> in_forward{running, &now};
+    explicit InForward(RunningFunction& call) : in_forward(running, &call) {}
+    Override<RunningFunction*> in_forward;
     Override<bool> no_recording{tape.recording, false};
     UserCodeFrame frame;
   };
 
   Active(const char* name, CallSite site) : call(name, site) {}
 
+  void check_unmarked_writes(const variable_list& returned);
+  bool is_constant(const Tensor& saved) const;
   Ref<Node> make_node(const variable_list& returned, const variable_list& results, BackwardFunction backward);
 
   OpCall call;
@@ -154,12 +275,37 @@ struct FunctionCall::Active {
   std::vector<size_t> input_of_argument;
   std::unique_ptr<AutogradContext> context = FunctionState::make();
   variable_list dirty, non_differentiable;
+  std::vector<uint32_t> versions;  // of the inputs, before forward
+  RunningFunction forward{context.get(), 0};
   std::optional<InForward> in_forward;
 };
 
+// A leaf or a constant that is not returned has no history that a write could make wrong.
+void FunctionCall::Active::check_unmarked_writes(const variable_list& returned) {
+  for (size_t i = 0; i < forward.checksums.size(); ++i) {
+    if (!inputs[i].defined() || shares_storage(dirty, impl(inputs[i]))) continue;
+    Storage& storage = *impl(inputs[i]).storage;
+    if (forward.checksums[i].defined() && !has_checksum(impl(inputs[i]), forward.checksums[i])) storage.bump_version();
+    if (storage.version() != versions[i] && (!inputs[i].is_leaf() || lists(returned, inputs[i])))
+      fail("forward changed tensor argument {} in place; pass it to mark_dirty and return it, or change a clone()", i);
+  }
+}
+
+// Of a saved tensor that has no history and is no differentiable result.
+bool FunctionCall::Active::is_constant(const Tensor& saved) const {
+  if (!saved.defined() || !saved.is_floating_point() || lists(inputs, saved) || lists(non_differentiable, saved))
+    return true;
+  if (shares_storage(forward.constants, impl(saved)) && impl(saved).storage->version() == 0) return true;
+  return std::ranges::any_of(inputs, [&](const Tensor& input) {
+    return input.defined() && !needs_gradient(input) && impl(input).storage.get() == impl(saved).storage.get();
+  });
+}
+
 Ref<Node> FunctionCall::Active::make_node(const variable_list& returned, const variable_list& results,
                                           BackwardFunction backward) {
-  const variable_list saved = FunctionState::take_saved(*context);
+  variable_list saved = FunctionState::take_saved(*context);
+  const size_t listed_count = saved.size();
+  FunctionState::take_tensors_in_data(*context, saved);
   // A saved tensor from elsewhere that has a history becomes an input too, so that second order can reach it.
   variable_list sources = inputs;
   std::vector<SavedRole> roles;
@@ -185,6 +331,10 @@ Ref<Node> FunctionCall::Active::make_node(const variable_list& returned, const v
   for (size_t i = 0; i < saved.size(); ++i) {
     if (saved[i].defined()) node->save(i, impl(saved[i]), roles[i]);
   }
+  for (size_t i = 0; i < saved.size(); ++i)
+    node->is_intermediate.push_back(roles[i].kind == SavedRole::Kind::Constant && !is_constant(saved[i]));
+  node->saves_intermediate_number = forward.has_left_tape && FunctionState::has_reals_in_data(*context);
+  node->listed_count = listed_count;
   node->context = std::move(context);
   node->function = backward;
   node->input_of_argument = std::move(input_of_argument);
@@ -201,11 +351,18 @@ void FunctionCall::add(const Tensor* argument) {
 }
 
 AutogradContext* FunctionCall::begin_forward() {
-  active_->call.name_operands(active_->inputs);
-  for (const Tensor& input : active_->inputs) expect_own_kernels(input.defined() ? &impl(input).backend() : nullptr);
-  active_->in_forward.emplace(
-      RunningFunction{active_->context.get(), active_->inputs.size(), &active_->inputs, nullptr, 0});
-  return active_->context.get();
+  Active& call = *active_;
+  call.call.name_operands(call.inputs);
+  for (const Tensor& input : call.inputs) {
+    expect_own_kernels(input.defined() ? &impl(input).backend() : nullptr);
+    call.versions.push_back(input.defined() ? impl(input).storage->version() : 0);
+  }
+  call.forward.input_count = call.inputs.size();
+  call.forward.inputs = &call.inputs;
+  if (tape.recording && std::ranges::any_of(call.inputs, needs_gradient))
+    call.forward.checksums.resize(call.inputs.size());
+  call.in_forward.emplace(call.forward);
+  return call.context.get();
 }
 
 variable_list FunctionCall::finish(variable_list outputs, BackwardFunction backward) {
@@ -214,6 +371,7 @@ variable_list FunctionCall::finish(variable_list outputs, BackwardFunction backw
   call.dirty = FunctionState::take_dirty(*call.context);
   call.non_differentiable = FunctionState::take_non_differentiable(*call.context);
   const bool recorded = tape.recording && std::ranges::any_of(call.inputs, needs_gradient) && !outputs.empty();
+  call.check_unmarked_writes(outputs);
   for (const Tensor& tensor : call.dirty) {
     if (!lists(call.inputs, tensor) || !lists(outputs, tensor))
       fail("mark_dirty takes inputs that forward also returns");
@@ -260,10 +418,10 @@ using namespace detail;
 
 variable_list AutogradContext::get_saved_variables(CallSite site) const {
   const Frame frame("get_saved_variables", site);
-  const RunningFunction& call = running_in(this);
+  RunningFunction& call = running_in(this);
   if (call.pass == nullptr) fail("call it in backward, not in forward");
   variable_list tensors;
-  for (size_t slot = 0; slot < call.saved_count; ++slot) tensors.push_back(call.pass->saved(slot));
+  for (size_t slot = 0; slot < call.node->listed_count; ++slot) tensors.push_back(fetch(call, slot));
   return tensors;
 }
 
@@ -283,8 +441,14 @@ void AutogradContext::add_cost(int64_t flops, int64_t bytes, CallSite site) cons
 }
 
 Scalar IValue::toScalar(CallSite site) const { return value_as<Scalar>(value_, "a number", site); }
-const Tensor& IValue::toTensor(CallSite site) const { return value_as<Tensor>(value_, "a tensor", site); }
 const std::string& IValue::toStringRef(CallSite site) const { return value_as<std::string>(value_, "a string", site); }
+
+const Tensor& IValue::toTensor(CallSite site) const {
+  const SavedSlot* slot = std::get_if<SavedSlot>(&value_);
+  if (slot == nullptr) return value_as<Tensor>(value_, "a tensor", site);
+  const Frame frame("saved_data", site);
+  return fetch(running_in(slot->context), slot->index);
+}
 
 const std::vector<int64_t>& IValue::toIntVector(CallSite site) const {
   return value_as<std::vector<int64_t>>(value_, "a list of integers", site);

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <ostream>
 
+#include "autograd/pruning.h"
 #include "autograd/record.h"
+#include "autograd/subgraph.h"
 #include "core/philox.h"
 #include "core/raw.h"
 #include "tapewatch/autograd.h"
+#include "tapewatch/error.h"
 
 namespace tapewatch {
 namespace {
@@ -20,6 +24,11 @@ using Values = std::vector<double>;
 constexpr int64_t kMostDerivatives = int64_t{1} << 26;
 // Each derivative is taken with both, so that a backward which mishandles its gradient's size or sign fails too.
 constexpr std::array kSeeds = {-2.0, 0.5};
+constexpr double kLargestDefaultAtol = 1e-5;
+// The error of a central difference shows in how it moves with its step. The factors have no common measure, and the
+// margin is wide, so that roundings do not agree by chance.
+constexpr std::array kOtherSteps = {0.27, 2.3, 7.3};
+constexpr double kErrorMargin = 100;
 
 Values values_of(const Tensor& tensor) {
   const Tensor host = raw::converted(impl(tensor), host_backend(), kFloat64);
@@ -55,6 +64,30 @@ struct Problem {
   bool create_graph;
 };
 
+// While it lives, the inputs that require no gradient have a leaf's history, so that the tape shows where they are used.
+class TracedInputs {
+ public:
+  explicit TracedInputs(const Problem& problem) {
+    std::vector<Tensor> stand_ins;
+    for (const size_t index : problem.variables) {
+      if (needs_gradient(problem.arguments[index]) || problem.order > 1) continue;
+      traced_.push_back(problem.arguments[index]);
+      stand_ins.push_back(traced_.back().detach().requires_grad_());
+    }
+    for (size_t i = 0; i < traced_.size(); ++i) set_history(impl(traced_[i]), edge_of(impl(stand_ins[i])));
+  }
+  ~TracedInputs() {
+    for (const Tensor& input : traced_) set_history(impl(input), {});
+  }
+  TracedInputs(const TracedInputs&) = delete;
+  TracedInputs& operator=(const TracedInputs&) = delete;
+
+ private:
+  Tensors traced_;
+};
+
+double step_at(double centre, double eps) { return eps * std::max(1.0, std::abs(centre)); }
+
 class Comparison {
  public:
   Comparison(const Problem& problem, GradcheckOptions options) : problem_(problem), options_(options) {
@@ -68,25 +101,19 @@ class Comparison {
 
   GradcheckResult run() {
     compute_analytic();
+    if (!result_.message.empty()) return result_;
     size_t column = 0;
     for (const size_t index : problem_.variables) {
       Values values = values_of(arguments_[index]);
-      for (size_t element = 0; element < values.size(); ++element, ++column) {
-        const Values numeric = central_difference(index, values, element);
-        for (size_t row = 0; row < rows_; ++row) {
-          const double first = analytic_[0][row * columns_ + column], second = analytic_[1][row * columns_ + column];
-          const bool first_is_worse =
-              std::isnan(first) || std::abs(first - numeric[row]) >= std::abs(second - numeric[row]);
-          judge(first_is_worse ? first : second, numeric[row], index, element, row);
-        }
-      }
+      for (size_t element = 0; element < values.size(); ++element) compare_column(column++, index, values, element);
     }
+    // A true zero has no scale of its own, and backward may leave roundings there that are small only beside the rest.
+    const double atol = kLargestDefaultAtol * (largest_ > 0 ? std::min(largest_, 1.0) : 1);
+    for (const auto& [derivative, uncertainty] : zeros_) judge(derivative, std::max(atol, uncertainty));
     if (result_.checked == 0) result_.message = "there is nothing to check: the inputs or the output are empty";
     if (result_.checked > 0 && result_.failed == 0 && problem_.order == 1 && !reaches_inputs_) {
       result_.checked = 0;
-      result_.message =
-          "there is nothing to check: the output does not depend on the function's arguments. They are copies, so a "
-          "function that captures the originals is not checked";
+      result_.message = "there is nothing to check: the output does not depend on the function's arguments";
     }
     if (result_.failed > 0 && !is_repeatable())
       result_.message = "the function gives different results for the same inputs; so " + result_.message;
@@ -97,8 +124,81 @@ class Comparison {
   }
 
  private:
+  struct Derivative {
+    double analytic, numeric;
+    size_t index, element, row;
+    double error() const { return std::abs(analytic - numeric); }
+  };
+
+  void compare_column(size_t column, size_t index, Values& values, size_t element) {
+    const Values numeric = central_difference(index, values, element, options_.eps);
+    const double step = step_at(values[element], options_.eps);
+    Values spread;  // computed once a derivative needs it
+    for (size_t row = 0; row < rows_; ++row) {
+      const double first = analytic_[0][row * columns_ + column], second = analytic_[1][row * columns_ + column];
+      const bool first_is_worse =
+          std::isnan(first) || std::abs(first - numeric[row]) >= std::abs(second - numeric[row]);
+      const Derivative derivative{first_is_worse ? first : second, numeric[row], index, element, row};
+      const double size = std::abs(numeric[row]), excess = derivative.error() - options_.rtol * size;
+      const double rounding = 2 * std::numeric_limits<double>::epsilon() * std::abs(centre_[row]) / step;
+      if (excess <= 0 && size > rounding) largest_ = std::max(largest_, size);
+      if (options_.atol || !(excess > rounding && excess <= kLargestDefaultAtol)) {
+        judge(derivative, options_.atol.value_or(kLargestDefaultAtol));
+        continue;
+      }
+      if (spread.empty()) spread = spread_of(numeric, index, values, element);
+      const double uncertainty = std::min(kLargestDefaultAtol, rounding + kErrorMargin * spread[row]);
+      if (size <= uncertainty) {
+        zeros_.emplace_back(derivative, uncertainty);
+        continue;
+      }
+      largest_ = std::max(largest_, size);
+      judge(derivative, uncertainty);
+    }
+  }
+
+  Values spread_of(const Values& numeric, size_t index, Values& values, size_t element) const {
+    Values spread(rows_);
+    for (const double factor : kOtherSteps) {
+      const Values other = central_difference(index, values, element, factor * options_.eps);
+      for (size_t row = 0; row < rows_; ++row) {
+        const double gap = std::abs(other[row] - numeric[row]);
+        spread[row] = std::max(spread[row], std::isnan(gap) ? HUGE_VAL : gap);
+      }
+    }
+    return spread;
+  }
+
+  // A function that has captured an input goes round its copy, so nudging that shows nothing of those derivatives.
+  void look_for_captured_inputs(uint64_t start) {
+    const Subgraph graph(outputs_, start);
+    for (const size_t index : problem_.variables) {
+      const auto reaches = [&](const Tensor& tensor) {
+        const Edge edge = edge_of(impl(tensor));
+        return std::ranges::any_of(graph.inputs, [&](const Edge& input) { return is_same(input, edge); });
+      };
+      const Edge original = edge_of(impl(problem_.arguments[index]));
+      const bool is_captured =
+          reaches(problem_.arguments[index]) ||
+          (!reaches(arguments_[index]) && Pruning(graph.inputs, {&original, 1}).reaches(original.node.get()));
+      if (!is_captured) continue;
+      result_.input = static_cast<int64_t>(index);
+      result_.message = fmt::format(
+          "the function has captured input {}, which leaves its derivatives unchecked; let it use its argument, which "
+          "is a copy",
+          index);
+      return;
+    }
+  }
+
   void compute_analytic() {
-    outputs_ = problem_.function(arguments_);
+    {
+      const TracedInputs traced(problem_);
+      const uint64_t start = Node::coming_sequence();
+      outputs_ = problem_.function(arguments_);
+      if (problem_.order == 1) look_for_captured_inputs(start);
+    }
+    for (const Tensor& output : outputs_) std::ranges::copy(values_of(output), std::back_inserter(centre_));
     Tensors variables;
     for (const size_t index : problem_.variables) variables.push_back(arguments_[index]);
     for (const Tensor& variable : variables) columns_ += variable.numel();
@@ -106,10 +206,16 @@ class Comparison {
     if (columns_ > 0 && rows_ > kMostDerivatives / columns_) {
       fail("the Jacobian has {} x {} entries, more than {}; check smaller inputs", rows_, columns_, kMostDerivatives);
     }
-    for (const Tensor& output : outputs_) {
-      for (int64_t element = 0; element < output.numel(); ++element) {
-        for (size_t seed = 0; seed < kSeeds.size(); ++seed) append_row(output, element, variables, seed);
+    try {
+      for (const Tensor& output : outputs_) {
+        for (int64_t element = 0; element < output.numel(); ++element) {
+          for (size_t seed = 0; seed < kSeeds.size(); ++seed) append_row(output, element, variables, seed);
+        }
       }
+    } catch (const Error& error) {
+      // A backward that cannot be differentiated is what gradgradcheck is there to find.
+      if (problem_.order == 1) throw;
+      result_.message = error.what();
     }
   }
 
@@ -146,9 +252,8 @@ class Comparison {
     return std::ranges::equal(evaluate(index, values), evaluate(index, values), same);
   }
 
-  Values central_difference(size_t index, Values& values, size_t element) const {
-    const double centre = values[element];
-    const double step = options_.eps * std::max(1.0, std::abs(centre));
+  Values central_difference(size_t index, Values& values, size_t element, double eps) const {
+    const double centre = values[element], step = step_at(centre, eps);
     const double high = centre + step, low = centre - step;
     values[element] = high;
     Values slopes = evaluate(index, values);
@@ -159,10 +264,10 @@ class Comparison {
     return slopes;
   }
 
-  void judge(double analytic, double numeric, size_t index, size_t element, size_t row) {
+  void judge(const Derivative& derivative, double atol) {
+    const auto& [analytic, numeric, index, element, row] = derivative;
     ++result_.checked;
-    const double error = std::abs(analytic - numeric);
-    const double allowed = options_.atol + options_.rtol * std::abs(numeric);
+    const double error = derivative.error(), allowed = atol + options_.rtol * std::abs(numeric);
     if (std::isfinite(error) && error <= allowed) return;
     const double excess = std::isfinite(error) ? error / allowed : HUGE_VAL;
     if (result_.failed++ > 0 && excess <= worst_excess_) return;
@@ -188,6 +293,9 @@ class Comparison {
   Tensors arguments_, outputs_;
   size_t rows_ = 0, columns_ = 0;
   std::array<Values, kSeeds.size()> analytic_;
+  Values centre_;                                     // the outputs
+  double largest_ = 0;                                // of the numeric derivatives that are more than their own error
+  std::vector<std::pair<Derivative, double>> zeros_;  // the others that are in doubt, each with that error
   bool reaches_inputs_ = false;
   double worst_excess_ = 0;
   GradcheckResult result_;
@@ -211,10 +319,10 @@ Tensor call_user(const GradcheckFunction& function, const Tensors& inputs) {
 }
 
 Problem first_order_problem(const GradcheckFunction& function, const Tensors& inputs, GradcheckOptions options) {
-  if (!(options.eps > 0 && options.atol >= 0 && options.rtol >= 0 &&
-        std::isfinite(options.eps + options.atol + options.rtol))) {
+  const double atol = options.atol.value_or(0);
+  if (!(options.eps > 0 && atol >= 0 && options.rtol >= 0 && std::isfinite(options.eps + atol + options.rtol))) {
     fail("eps must be positive and the tolerances finite and not negative, got eps {}, atol {}, rtol {}", options.eps,
-         options.atol, options.rtol);
+         atol, options.rtol);
   }
   if (!function) fail("the function is empty");
   const auto call = [&function](const Tensors& arguments) { return Tensors{call_user(function, arguments)}; };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <unordered_map>
 
@@ -15,6 +16,8 @@ namespace {
 struct Table {
   std::mutex mutex;
   std::unordered_map<const Node*, Listeners> listeners;
+  // The nodes with a hook that has captured its tensor, by sequence number. The latest come first, as they hold others.
+  std::map<uint64_t, const Node*, std::greater<>> cycles;
   std::atomic<int64_t> views{0};
   unsigned hooks_made = 0;
 
@@ -22,7 +25,31 @@ struct Table {
     Listeners& found = listeners[&node];  // first, because it can throw
     if (!node.has_listeners() && node.kind() == Node::Kind::View) ++views;
     node.set_has_listeners();
+    found.sequence = node.sequence();
     return found;
+  }
+
+  void forget_cycle(uint64_t sequence) {
+    cycles.erase(sequence);
+    hook_cycles = cycles.size();
+  }
+
+  // Empty unless the node and the tensors that its hooks have captured are held only by each other.
+  std::vector<Hook> take_hooks_if_unreachable(const Node& node) {
+    std::vector<Hook>& hooks = listeners.at(&node).hooks;
+    uint32_t references = 0;
+    for (const Hook& hook : hooks) {
+      if (hook.handles == 0) continue;
+      const auto is_alike = [&](const Hook& other) { return other.handles > 0 && other.tensor == hook.tensor; };
+      uint32_t handles = 0;
+      for (const Hook& other : hooks) handles += is_alike(other) ? other.handles : 0;
+      if (hook.tensor->owners() != handles) return {};
+      if (&*std::ranges::find_if(hooks, is_alike) != &hook) continue;
+      references += (hook.tensor->history.get() == &node ? 1 : 0) + (node.kind() == Node::Kind::Leaf ? 1 : 0);
+    }
+    if (references == 0 || node.owners() != references) return {};
+    forget_cycle(node.sequence());
+    return std::exchange(hooks, {});
   }
 };
 
@@ -46,6 +73,41 @@ void start_retaining(TensorImpl& tensor) {
 
 }  // namespace
 
+constinit std::atomic<size_t> hook_cycles{0};
+
+bool break_an_unreachable_cycle() noexcept {
+  std::vector<Hook> gone;
+  const std::lock_guard lock(table().mutex);
+  for (const auto& [sequence, node] : table().cycles) {
+    gone = table().take_hooks_if_unreachable(*node);
+    if (!gone.empty()) return true;
+  }
+  return false;
+}
+
+void release_captured(TensorImpl* tensor) noexcept {
+  const Node* node =
+      tensor->history || !tensor->grad_holder ? static_cast<Node*>(tensor->history.get()) : &grad_node_of(*tensor);
+  const uint64_t sequence = node != nullptr ? node->sequence() : 0;
+  if (tensor->drop_owner()) return tensor->dispose();
+  std::vector<Hook> gone;
+  const std::lock_guard lock(table().mutex);
+  if (const auto found = table().cycles.find(sequence); found != table().cycles.end())
+    gone = table().take_hooks_if_unreachable(*found->second);
+}
+
+void move_listeners(Node& from, Node& to) {
+  if (!from.has_listeners()) return;
+  const std::lock_guard lock(table().mutex);
+  Listeners& target = table().of(to);
+  std::swap(target.hooks, table().of(from).hooks);
+  if (auto cycle = table().cycles.extract(from.sequence())) {
+    cycle.key() = to.sequence();
+    cycle.mapped() = &to;
+    table().cycles.insert(std::move(cycle));
+  }
+}
+
 Listeners listeners_of(const Node& node) {
   const std::lock_guard lock(table().mutex);
   return table().listeners.at(&node);
@@ -55,6 +117,7 @@ void forget_listeners(const Node& node) noexcept {
   Listeners gone;
   const std::lock_guard lock(table().mutex);
   gone = std::move(table().listeners.extract(&node).mapped());
+  table().forget_cycle(gone.sequence);
   if (node.kind() == Node::Kind::View) --table().views;
 }
 
@@ -100,11 +163,19 @@ using namespace detail;
 unsigned Tensor::add_hook(std::function<Tensor(const Tensor&)> hook, CallSite site) const {
   const Frame frame("register_hook", site);
   Node& node = history_to_watch(checked(*this));
-  Hook entry{0, impl_->output, Origin("hook", site, tape.scope), std::make_shared<decltype(hook)>(std::move(hook))};
+  Hook entry{0, impl_->output, Origin("hook", site, tape.scope), nullptr, impl_, 0};
+  for (const Tensor& captured : tensors_copied_by([&] { entry.function = std::make_shared<decltype(hook)>(hook); }))
+    entry.handles += captured.is_same(*this) ? 1 : 0;
   const std::lock_guard lock(table().mutex);
   entry.number = table().hooks_made++;
   if (node.sequence() < tape.repeats_since) return entry.number;  // it got the hook in the checkpoint's first run
-  return table().of(node).hooks.emplace_back(std::move(entry)).number;
+  std::vector<Hook>& hooks = table().of(node).hooks;
+  if (entry.handles > 0) {
+    table().cycles[node.sequence()] = &node;
+    hook_cycles = table().cycles.size();
+    impl_->is_captured_by_hook = true;
+  }
+  return hooks.emplace_back(std::move(entry)).number;
 }
 
 void Tensor::remove_hook(unsigned number, CallSite site) const {
@@ -118,6 +189,8 @@ void Tensor::remove_hook(unsigned number, CallSite site) const {
   if (found == hooks.end()) fail("the tensor has no hook {}, or has been written to since it got it", number);
   gone = std::move(*found);
   hooks.erase(found);
+  if (std::ranges::none_of(hooks, [](const Hook& other) { return other.handles > 0; }))
+    table().forget_cycle(node.sequence());
 }
 
 void Tensor::retain_grad(CallSite site) const {

@@ -1,5 +1,6 @@
 #include "autograd/leaf.h"
 
+#include "autograd/hooks.h"
 #include "autograd/record.h"
 #include "core/raw.h"
 
@@ -47,13 +48,19 @@ void LeafNode::add_apart_if_need_be(Deposit& deposit) const {
   const TensorImpl& held = impl(grad_);
   deposit.version = held.storage->version();
   if (tape.recording || needs_gradient(grad_) || held.layout.may_overlap_itself() ||
-      may_overlap(held, impl(deposit.gradient))) {
+      held.storage->has(Storage::kReadOnly) || may_overlap(held, impl(deposit.gradient))) {
     deposit.sum = grad_.add(deposit.gradient);
   }
 }
 
 LeafNode::Deposit LeafNode::prepare(Tensor gradient) {
   const std::lock_guard lock(mutex_);
+  if (is_replaced) {
+    fail(
+        "a module's to() has converted a parameter (made at {}) since this graph or a view in it was made; call to() "
+        "first",
+        origin().site());
+  }
   check_grad();
   Deposit deposit{this, std::move(gradient), {}, {}};
   if (accepting_) add_apart_if_need_be(deposit);
@@ -64,7 +71,6 @@ void LeafNode::commit(Deposit deposit) {
   const std::lock_guard lock(mutex_);
   if (!accepting_) return;
   has_had_gradient_ = true;
-  is_replaced.store(false, std::memory_order_relaxed);  // a copy of the module still uses it
   if (is_touched_.exchange(false, std::memory_order_relaxed) && grad_.defined()) mark_used();
   // Another thread may have come in between.
   const bool is_outdated =
@@ -117,6 +123,30 @@ LeafNode& grad_node_of(TensorImpl& tensor) {
   return *static_cast<LeafHolder&>(*tensor.grad_holder).node;
 }
 
+void train_unless_frozen(const Tensor& tensor) {
+  if (!impl(tensor).is_frozen && tensor.is_floating_point() && !tensor.requires_grad()) tensor.requires_grad_();
+}
+
+void convert_in_place(TensorImpl& tensor, TensorImpl& converted) {
+  // The node is replaced, because older graphs compute gradients of the dtype and device that it names.
+  if (tensor.grad_holder) {
+    LeafNode &before = grad_node_of(tensor), &after = grad_node_of(converted);
+    move_listeners(before, after);
+    before.is_replaced = static_cast<bool>(tensor.history);
+    after.is_listed = before.is_listed.load();
+    if (before.is_used()) after.mark_used();
+  }
+  std::swap(tensor.dtype, converted.dtype);
+  std::swap(tensor.contiguous, converted.contiguous);
+  std::swap(tensor.storage, converted.storage);
+  std::swap(tensor.layout, converted.layout);
+  std::swap(tensor.first, converted.first);
+  std::swap(tensor.history, converted.history);
+  std::swap(tensor.grad_holder, converted.grad_holder);
+  tensor.follows_base = false;
+  tensor.base = {};
+}
+
 void clear_grad(const Tensor& tensor, bool set_to_none) {
   if (!impl(tensor).grad_holder) return;
   Tensor& gradient = grad_node_of(impl(tensor)).grad();
@@ -137,8 +167,9 @@ bool Tensor::is_leaf(CallSite site) const {
 Tensor Tensor::requires_grad_(bool required, CallSite site) const {
   const Frame frame("requires_grad_", site);
   TensorImpl& tensor = checked(*this);
+  if (!required && !is_leaf()) fail("only a leaf can stop requiring a gradient; use detach()");
+  if (tensor.is_frozen == required) tensor.is_frozen = !required;
   if (required == requires_grad()) return *this;
-  if (!is_leaf()) fail("only a leaf can stop requiring a gradient; use detach()");
   if (!is_floating(tensor.dtype)) fail("only floating-point tensors have gradients, got {}", tensor.dtype);
   LeafNode& leaf = grad_node_of(tensor);
   leaf.set_accepting(required);

@@ -40,8 +40,10 @@ class LeafNode final : public Node {
   // When the tensor dies. After create_graph its gradient refers back to this node, and would keep it alive.
   void abandon() noexcept;
 
-  // A module has put another tensor in this one's place, so an optimizer that holds it may be out of date.
+  // A module's to() has given the tensor another node, so a gradient that arrives here would be lost.
   std::atomic<bool> is_replaced{false};
+  // Whether a module's parameters() or state_dict() has named it, or an optimizer has it.
+  std::atomic<bool> is_listed{false};
 
  private:
   void check_grad();
@@ -55,6 +57,13 @@ class LeafNode final : public Node {
 
 // The node that holds the tensor's grad(), made if need be. The tensor need not be a leaf.
 LeafNode& grad_node_of(TensorImpl& tensor);
+
+// For a parameter: makes it require a gradient, unless the user has said otherwise.
+void train_unless_frozen(const Tensor& tensor);
+
+// Gives a leaf the values, dtype, device and grad() of `converted`, which must have a grad node if the leaf has one.
+// Every handle sees the change, and the hooks stay.
+void convert_in_place(TensorImpl& tensor, TensorImpl& converted);
 
 // Drops or zeroes its grad(), which does not count as reading it.
 void clear_grad(const Tensor& tensor, bool set_to_none);

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "autograd/hooks.h"
+#include "autograd/shared_memory.h"
 #include "tapewatch/autograd.h"
 
 namespace tapewatch {
@@ -15,6 +16,8 @@ constexpr uint32_t kOneRun = 2;
 }  // namespace
 
 constinit std::atomic<uint64_t> Node::next_sequence{1};
+
+void SavedTensor::assign_copy(const TensorImpl& tensor) { assign(impl(private_copy(tensor))); }
 
 bool Node::borrow_saved() {
   uint32_t state = saved_state_.load(std::memory_order_relaxed);
@@ -39,10 +42,12 @@ void Node::dispose() noexcept {
   next_dead_ = std::exchange(tape.dead_nodes, this);
   if (tape.freeing_nodes) return;
   tape.freeing_nodes = true;
-  while (Node* node = tape.dead_nodes) {
-    tape.dead_nodes = node->next_dead_;
-    node->destroy();
-  }
+  do {
+    while (Node* node = tape.dead_nodes) {
+      tape.dead_nodes = node->next_dead_;
+      node->destroy();
+    }
+  } while (break_a_hook_cycle());
   tape.freeing_nodes = false;
 }
 

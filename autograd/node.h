@@ -50,10 +50,20 @@ struct SavedRole {
 };
 
 struct SavedTensor {
+  void assign(const TensorImpl& tensor) {
+    layout.assign(tensor.layout, tensor.contiguous);
+    storage = tensor.storage;
+    dtype = tensor.dtype;
+    stamp = tensor.storage->stamp();
+    tensor.storage->set(Storage::kWasSaved);
+  }
+  // See Note [Shared memory].
+  void assign_copy(const TensorImpl& tensor);
+
   Ref<Storage> storage;
   [[no_unique_address]] PackedLayout layout;
   ScalarType dtype;
-  uint32_t version;
+  uint32_t stamp;  // of the storage
   SavedRole role;
 };
 
@@ -95,12 +105,11 @@ class Node : public History {
 
   void save(size_t slot, const TensorImpl& tensor, SavedRole role) {
     SavedTensor& entry = *std::launder(&saved()[slot]);  // or g++ takes it for a part of the Node, and warns
-    entry.layout.assign(tensor.layout, tensor.contiguous);
-    entry.storage = tensor.storage;
-    entry.dtype = tensor.dtype;
-    entry.version = tensor.storage->version();
     entry.role = role;
     has_saved_ = true;
+    if (tensor.storage->is_shared()) [[unlikely]]
+      return entry.assign_copy(tensor);
+    entry.assign(tensor);
   }
 
   // A pass brackets backward() with these, so that another thread cannot release the saved tensors under it.

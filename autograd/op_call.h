@@ -6,6 +6,7 @@
 
 #include "autograd/origin.h"
 #include "core/frame.h"
+#include "core/override.h"
 #include "tapewatch/tensor.h"
 
 namespace tapewatch::detail {
@@ -19,14 +20,14 @@ struct TapeState {
   const Origin* origin = nullptr;  // of the nodes recorded now; null between the user's calls
   Timer* timer = nullptr;
   Node* dead_nodes = nullptr;
-  uint64_t repeats_since = 0;  // in a checkpoint's second run, the sequence number at which it began
+  uint64_t repeats_since = 0;              // in a checkpoint's second run, the sequence number at which it began
+  std::vector<Tensor>* written = nullptr;  // in its first run, the targets of writes
   bool freeing_nodes = false;
   bool recording = true;
   bool may_be_timed = true;  // also until the first op has looked at TAPEWATCH_PROFILE
   bool in_pass = false;
   bool detects_anomalies = false;
-  bool needs_recorded_gradients = false;  // in the first pass of jvp() and hessian()
-  bool passes_are_batched = false;        // in jacobian() with a batch_dim
+  bool passes_are_batched = false;  // in jacobian() with a batch_dim
   uint16_t scope = 0;
 };
 
@@ -65,22 +66,6 @@ class OpCall {
   Origin origin_;
   Timer* timer_ = nullptr;
   Tally* interrupted_;
-};
-
-// Sets a variable until the end of the block.
-template <class T>
-class Override {
- public:
-  Override(T& variable, std::type_identity_t<T> value) : variable_(variable), previous_(variable) { variable = value; }
-  ~Override() { variable_ = previous_; }
-  Override(const Override&) = delete;
-  Override& operator=(const Override&) = delete;
-
-  T previous() const { return previous_; }
-
- private:
-  T& variable_;
-  T previous_;
 };
 
 // For the row that is being timed. The name must live as long as the process.

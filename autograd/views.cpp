@@ -11,6 +11,9 @@ namespace {
 // Two steps only where a strided base has been given a flat one.
 TensorImpl& root_of(TensorImpl& tensor) { return tensor.base ? root_of(*tensor.base) : tensor; }
 
+// A module's to() has given the root other memory.
+bool is_left_behind(const TensorImpl& view, const TensorImpl& root) { return view.storage.get() != root.storage.get(); }
+
 Node* node_of(const TensorImpl& tensor) { return static_cast<Node*>(tensor.history.get()); }
 
 // 0 unless an op made the root what it is. Becoming a leaf is no write, and leaves older views as they are.
@@ -62,7 +65,7 @@ Tensor make_view(const Tensor& input, const Layout& physical, const Layout* logi
 void follow_base(TensorImpl& view) {
   TensorImpl& root = root_of(view);
   const uint64_t sequence = written_at(root);
-  if (view.base_sequence.load(std::memory_order_acquire) == sequence) return;
+  if (view.base_sequence.load(std::memory_order_acquire) == sequence || is_left_behind(view, root)) return;
 
   // To its user this is only a read, which several threads may do at once.
   static std::mutex mutex;
@@ -83,8 +86,12 @@ bool check_write(const Tensor& target, bool values_need_gradient) {
         "first",
         tensor.sizes(), tensor.layout.strides);
   }
-  if (!tape.recording || !is_floating(tensor.dtype)) return false;
+  if (tensor.storage->has(Storage::kReadOnly)) fail("cannot write to a tensor made from const data; clone() it first");
   const TensorImpl& root = root_of(tensor);
+  if (is_left_behind(tensor, root))
+    fail("cannot write to a view whose base a module's to() has converted since; make the view again");
+  if (tape.written != nullptr) tape.written->push_back(alias(tensor, tensor.layout));
+  if (!tape.recording || !is_floating(tensor.dtype)) return false;
   const Node* history = node_of(root);
   if (history == nullptr && !values_need_gradient) return false;
   if (history != nullptr && history->kind() == Node::Kind::Leaf) {

@@ -43,6 +43,9 @@ RandomPosition DrawLog::reserve(uint64_t count) {
 
 }  // namespace detail
 
-void manual_seed(uint64_t seed) { detail::set_random_position({seed, 0}); }
+void manual_seed(uint64_t seed) {
+  // A checkpoint's second run must leave the sequence where it is.
+  if (detail::innermost_log == nullptr || !detail::innermost_log->repeats()) detail::set_random_position({seed, 0});
+}
 
 }  // namespace tapewatch

@@ -27,6 +27,7 @@ class DrawLog {
   DrawLog& operator=(const DrawLog&) = delete;
 
   RandomPosition reserve(uint64_t count);
+  bool repeats() const { return repeated_ != nullptr || (outer_ != nullptr && outer_->repeats()); }
 
  private:
   DrawLog(Positions* noted, const Positions* repeated);

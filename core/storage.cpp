@@ -1,6 +1,25 @@
 #include "core/storage.h"
 
+#include <mutex>
+#include <unordered_map>
+
 namespace tapewatch::detail {
+namespace {
+
+// Few storages have one, so they are kept in a table.
+struct Snapshots {
+  std::mutex mutex;
+  std::unordered_map<const Storage*, Ref<Storage>> by_original;
+};
+
+// Never destroyed, because static tensors are freed after any destructor of ours.
+Snapshots& snapshots() {
+  alignas(Snapshots) static std::byte place[sizeof(Snapshots)];
+  static auto* const only = new (place) Snapshots;
+  return *only;
+}
+
+}  // namespace
 
 struct Storage::Borrowed : Storage {
   Borrowed(Backend& backend, void* data, size_t bytes, std::function<void(void*)> on_release)
@@ -18,6 +37,22 @@ Ref<Storage> Storage::allocate_apart(Backend& backend, size_t bytes) {
       Ref<Storage>::adopt(new (pool::allocate(sizeof(Storage))) Storage(backend, nullptr, bytes, Kind::Apart));
   if (bytes > 0) storage->data_ = static_cast<std::byte*>(backend.allocate(bytes));
   return storage;
+}
+
+void Storage::keep_snapshot(Ref<Storage> copy) {
+  const std::lock_guard lock(snapshots().mutex);
+  snapshots().by_original.try_emplace(this, std::move(copy));
+}
+
+Storage* Storage::snapshot() const {
+  const std::lock_guard lock(snapshots().mutex);
+  const auto found = snapshots().by_original.find(this);
+  return found != snapshots().by_original.end() ? found->second.get() : nullptr;
+}
+
+void Storage::drop_snapshot() noexcept {
+  const std::lock_guard lock(snapshots().mutex);
+  snapshots().by_original.erase(this);
 }
 
 void Storage::dispose_apart() noexcept {

@@ -22,6 +22,8 @@ class alignas(16) Storage : public RefCounted {
   static Ref<Storage> borrow(Backend& backend, void* data, size_t bytes, std::function<void(void*)> deleter);
 
   void dispose() noexcept {
+    if (is_shared()) [[unlikely]]
+      drop_snapshot();
     if (kind() != Kind::Inline) return dispose_apart();
     pool::deallocate(this, sizeof(Storage) + bytes());
   }
@@ -33,13 +35,28 @@ class alignas(16) Storage : public RefCounted {
   bool is_borrowed() const { return kind() == Kind::Borrowed; }
 
   // Counts writes, so that backward can tell whether a saved tensor still holds its values.
-  uint32_t version() const { return version_.load(std::memory_order_relaxed); }
-  void bump_version() { version_.fetch_add(1, std::memory_order_relaxed); }
+  uint32_t version() const { return version_in(stamp()); }
+  void bump_version() { stamp_.fetch_add(2, std::memory_order_relaxed); }
 
-  // The timer's. Two threads that set one each may lose one, which only blurs their reports.
+  // Whether code outside the library can write to it. See Note [Shared memory].
+  bool is_shared() const { return is_shared_in(stamp()); }
+  void set_shared(bool shared) { shared ? stamp_.fetch_or(1) : stamp_.fetch_and(~1U); }
+  // A copy of its values from before it was shared. It keeps only the first that it is given.
+  void keep_snapshot(Ref<Storage> copy);
+  Storage* snapshot() const;
+  void drop_snapshot() noexcept;
+
+  // The version and the flag in one number, so that saving a tensor and checking it read only that.
+  uint32_t stamp() const { return stamp_.load(std::memory_order_relaxed); }
+  static uint32_t version_in(uint32_t stamp) { return stamp >> 1; }
+  static bool is_shared_in(uint32_t stamp) { return (stamp & 1) != 0; }
+
   enum Mark : uint8_t {
+    // The timer's. Two threads that set one each may lose one, which only blurs their reports.
     kCountedAsSaved = 4,
     kInfluenced = 8,  // see Note [Loops]
+    kWasSaved = 16,
+    kReadOnly = 32,  // borrowed as const
   };
   bool has(Mark mark) const { return (packed() & mark) != 0; }
   void set(Mark mark) { bytes_and_flags_.store(packed() | mark, std::memory_order_relaxed); }
@@ -47,7 +64,7 @@ class alignas(16) Storage : public RefCounted {
  private:
   enum class Kind : uint8_t { Inline, Apart, Borrowed };
   struct Borrowed;
-  static constexpr int kKindBits = 2, kFlagBits = 4;
+  static constexpr int kKindBits = 2, kFlagBits = 6;
   static constexpr size_t kMostInline = 512;
 
   Storage(Backend& backend, void* data, size_t bytes, Kind kind)
@@ -59,7 +76,7 @@ class alignas(16) Storage : public RefCounted {
   static Ref<Storage> allocate_apart(Backend& backend, size_t bytes);
   void dispose_apart() noexcept;
 
-  std::atomic<uint32_t> version_{0};
+  std::atomic<uint32_t> stamp_{0};
   Backend* backend_;
   std::byte* data_;
   std::atomic<size_t> bytes_and_flags_;

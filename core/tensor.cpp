@@ -26,7 +26,6 @@ bool Tensor::is_contiguous(CallSite site) const { return checked(*this, "is_cont
 bool Tensor::is_floating_point(CallSite site) const { return detail::is_floating(scalar_type(site)); }
 ScalarType Tensor::scalar_type(CallSite site) const { return checked(*this, "scalar_type", site).dtype; }
 Device Tensor::device(CallSite site) const { return checked(*this, "device", site).backend().device(); }
-void* Tensor::data_ptr(CallSite site) const { return checked(*this, "data_ptr", site).data(); }
 
 int64_t Tensor::size(int64_t dim, CallSite site) const {
   const Frame frame("size", site);
@@ -38,25 +37,11 @@ int64_t Tensor::stride(int64_t dim, CallSite site) const {
   return checked(*this).layout.strides[existing_dim(*impl_, dim)];
 }
 
-void* Tensor::typed_data(ScalarType expected, CallSite site) const {
-  const Frame frame("data_ptr", site);
-  if (checked(*this).dtype != expected) fail("the tensor holds {}, not {}", impl_->dtype, expected);
-  return impl_->data();
-}
-
 void Tensor::check_access(ScalarType expected, size_t rank, CallSite site) const {
   const Frame frame("accessor", site);
-  typed_data(expected, site);
+  if (checked(*this).dtype != expected) fail("the tensor holds {}, not {}", impl_->dtype, expected);
   if (sizes().size() != rank) fail("the tensor has shape {}, not {} dims", sizes(), rank);
   if (!is_cpu()) fail("the tensor is on {}; call cpu() first", device());
-}
-
-Scalar Tensor::item(CallSite site) const {
-  const Frame frame("item", site);
-  if (checked(*this).numel != 1) fail("needs a tensor of one element, got shape {}", impl_->sizes());
-  detail::Element element{};
-  impl_->backend().copy_to_host(element.bytes, impl_->data(), static_cast<size_t>(impl_->bytes()));
-  return detail::to_scalar(element.bytes, impl_->dtype);
 }
 
 int64_t Tensor::integer_item(int bytes, bool is_signed, CallSite site) const {

@@ -1,11 +1,48 @@
 #include "core/tensor_impl.h"
 
-namespace tapewatch::detail {
+#include "core/override.h"
 
-void retain(TensorImpl* impl) noexcept { impl->add_owner(); }
+namespace tapewatch::detail {
+namespace {
+
+struct CopiedHandles {
+  std::vector<Tensor> tensors;
+  bool is_complete = true;
+};
+
+constinit thread_local CopiedHandles* copied_handles = nullptr;
+
+[[gnu::cold, gnu::noinline]] void note_copy(TensorImpl* impl) noexcept {
+  impl->add_owner();
+  try {
+    copied_handles->tensors.push_back(TensorAccess::adopt(impl));
+  } catch (const std::bad_alloc&) {
+    copied_handles->is_complete = false;
+  }
+}
+
+}  // namespace
+
+void retain(TensorImpl* impl) noexcept {
+  impl->add_owner();
+  if (copied_handles != nullptr) [[unlikely]]
+    note_copy(impl);
+}
 
 void release(TensorImpl* impl) noexcept {
+  if (impl->is_captured_by_hook.load(std::memory_order_relaxed)) [[unlikely]]
+    return release_captured(impl);
   if (impl->drop_owner()) impl->dispose();
+}
+
+std::vector<Tensor> tensors_copied_by(const std::function<void()>& copy) {
+  CopiedHandles copied;
+  {
+    const Override noting(copied_handles, &copied);
+    copy();
+  }
+  if (!copied.is_complete) throw std::bad_alloc();
+  return std::move(copied.tensors);
 }
 
 Tensor allocate(Backend& backend, ScalarType dtype, IntArrayRef sizes) {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "core/layout.h"
 #include "core/pool.h"
@@ -44,7 +45,7 @@ struct TensorImpl final : RefCounted, pool::Allocated {
   int64_t bytes() const { return numel * size_of(dtype); }
   std::byte* data() const { return first; }
 
-  // Constant.
+  // Constant, unless a module's to() converts the tensor.
   ScalarType dtype;
   bool contiguous;
   Ref<Storage> storage;
@@ -57,6 +58,8 @@ struct TensorImpl final : RefCounted, pool::Allocated {
   uint32_t output = 0;  // which result of that node this is
   bool follows_base = false;
   bool retains_grad = false;
+  bool is_frozen = false;  // the user has said that it needs no gradient
+  std::atomic<bool> is_captured_by_hook{false};
   Ref<TensorImpl> base;
   std::atomic<uint64_t> base_sequence{0};
   std::unique_ptr<GradHolder> grad_holder;
@@ -89,6 +92,13 @@ inline TensorImpl& checked(const Tensor& tensor, const char* op, CallSite site) 
   return checked(tensor);
 }
 
+// The handles that this thread copies during `copy`. Copying a lambda thus shows which tensors it has captured by
+// value.
+std::vector<Tensor> tensors_copied_by(const std::function<void()>& copy);
+
+// Drops a handle on a tensor that one of its own hooks has captured. See autograd/hooks.h.
+void release_captured(TensorImpl* tensor) noexcept;
+
 // Uninitialised and contiguous.
 Tensor allocate(Backend& backend, ScalarType dtype, IntArrayRef sizes);
 inline Tensor allocate_like(const TensorImpl& like, ScalarType dtype) {
@@ -108,6 +118,11 @@ inline bool is_sole_owner(const TensorImpl& tensor) {
   if (tensor.owners() != 1 || tensor.storage->is_borrowed()) return false;
   if (!tensor.base) return tensor.storage->owners() == 1;
   return tensor.base->owners() == 1 && tensor.storage->owners() == 2;
+}
+
+// All of a storage, as bytes.
+inline Tensor bytes_of(const Ref<Storage>& storage) {
+  return alias(storage, kUInt8, Layout::contiguous({static_cast<int64_t>(storage->bytes())}));
 }
 
 // Whether the two address ranges meet.

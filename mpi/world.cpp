@@ -164,6 +164,7 @@ class World::Impl {
   static const char* unwritable(const Tensor& tensor) {
     if (impl(tensor).layout.may_overlap_itself())
       return "has elements that share their memory, and cannot be written to";
+    if (impl(tensor).storage->has(Storage::kReadOnly)) return "was made from const data";
     return tensor.is_leaf() ? nullptr : "has a history; pass its detach()";
   }
 

@@ -20,10 +20,12 @@ constinit thread_local const std::string* open_module = nullptr;
 
 nn::NamedTensors distinct(const nn::Module& module, bool parameters) {
   const ModuleTree tree(module);
+  if (parameters) tree.mark_listed();
   nn::NamedTensors found;
   std::unordered_set<const TensorImpl*> seen;
-  for (const auto& [name, tensor, is_parameter] : tree.entries()) {
-    if (is_parameter == parameters && seen.insert(&impl(*tensor)).second) found.emplace_back(name, *tensor);
+  for (const ModuleTree::Entry& entry : tree.entries()) {
+    if (entry.is_parameter == parameters && seen.insert(&impl(*entry.tensor)).second)
+      found.emplace_back(entry.name, *entry.tensor);
   }
   return found;
 }
@@ -35,27 +37,26 @@ std::vector<Tensor> without_names(const nn::NamedTensors& named) {
   return tensors;
 }
 
-// `convert` returns an undefined tensor for one that stays. Tied tensors stay tied, and a failure replaces none.
+// `convert` returns an undefined tensor for one that stays. All are converted first, so a failure changes none.
 template <class Convert>
-void replace_tensors(nn::Module& module, bool moves, const Convert& convert) {
+void convert_tensors(nn::Module& module, const Convert& convert) {
   const ModuleTree tree(module);
-  std::unordered_map<const TensorImpl*, Tensor> replacements;
-  std::vector<Tensor> chosen;
+  std::unordered_map<TensorImpl*, Tensor> converted;
   for (const ModuleTree::Entry& entry : tree.entries()) {
-    const Tensor& old = *entry.tensor;
-    const auto [found, is_new] = replacements.try_emplace(&impl(old));
-    if (is_new) found->second = convert(impl(old));
-    const Tensor& fresh = chosen.emplace_back(found->second);
-    if (!is_new || !fresh.defined() || !entry.is_parameter) continue;
-    fresh.requires_grad_(old.requires_grad());
-    if (moves && impl(old).grad_holder && grad_node_of(impl(old)).grad().defined())
-      fresh.mutable_grad() = convert(impl(grad_node_of(impl(old)).grad()));
+    // A buffer may have been given the result of an op, whose graph is not ours to change.
+    if (!entry.tensor->is_leaf()) *entry.tensor = entry.tensor->detach();
+    TensorImpl& old = impl(*entry.tensor);
+    const auto [found, is_new] = converted.try_emplace(&old);
+    if (is_new) found->second = convert(old);
+    const Tensor& fresh = found->second;
+    if (!is_new || !fresh.defined() || !old.grad_holder) continue;
+    fresh.requires_grad_(entry.tensor->requires_grad());
+    Tensor& gradient = grad_node_of(impl(fresh)).grad();
+    if (const Tensor& before = grad_node_of(old).grad(); before.defined())
+      gradient = raw::converted(impl(before), impl(fresh).backend(), fresh.dtype());
   }
-  for (size_t i = 0; i < chosen.size(); ++i) {
-    Tensor& member = *tree.entries()[i].tensor;
-    if (!chosen[i].defined() || member.is_same(chosen[i])) continue;
-    if (moves && impl(member).grad_holder) grad_node_of(impl(member)).is_replaced = true;
-    member = chosen[i];
+  for (const auto& [old, fresh] : converted) {
+    if (fresh.defined()) convert_in_place(*old, impl(fresh));
   }
 }
 
@@ -65,13 +66,22 @@ void detail::unshare_tensors(nn::Module& copy, const nn::Module& original, CallS
   const Frame frame("clone", site);
   const ModuleTree theirs(original), ours(copy);
   std::unordered_set<const Tensor*> members;
-  for (const ModuleTree::Entry& entry : theirs.entries()) members.insert(entry.tensor);
-  for (const ModuleTree::Entry& entry : ours.entries()) {
+  for (const ModuleTree::Entry& entry : theirs.entries_with_repeats()) members.insert(entry.tensor);
+  std::unordered_map<const TensorImpl*, Tensor> clones;  // so that tied tensors stay tied
+  std::vector<Tensor> chosen;
+  for (const ModuleTree::Entry& entry : ours.entries_with_repeats()) {
+    if (members.contains(entry.tensor) && entry.is_captured)
+      fail("a function has captured {}, so the copy has none of its own; put it into an nn::Layer",
+           quoted_name(entry.name));
     if (members.contains(entry.tensor))
       fail("{} is held by pointer or reference, so the copy has none of its own; hold it by value",
            quoted_name(entry.name));
+    Tensor& own = clones[&impl(*entry.tensor)];
+    if (!own.defined()) own = raw::clone(impl(*entry.tensor));
+    if (entry.is_parameter) own.requires_grad_(entry.tensor->requires_grad());
+    chosen.push_back(own);
   }
-  replace_tensors(copy, false, raw::clone);
+  for (size_t i = 0; i < chosen.size(); ++i) *ours.entries_with_repeats()[i].tensor = chosen[i];
 }
 
 namespace nn {
@@ -92,6 +102,7 @@ NamedTensors Module::named_buffers(CallSite site) const {
 StateDict Module::state_dict(CallSite site) const {
   const Frame frame("state_dict", site);
   const ModuleTree tree(*this);
+  tree.mark_listed();
   StateDict state;
   for (const ModuleTree::Entry& entry : tree.entries()) state[entry.name] = entry.tensor->detach();
   return state;
@@ -113,7 +124,7 @@ void Module::train(bool on, CallSite site) {
 void Module::to(Device device, CallSite site) {
   const Frame frame("to", site);
   Backend& backend = backend_for(device);
-  replace_tensors(*this, true, [&](const TensorImpl& tensor) {
+  convert_tensors(*this, [&](const TensorImpl& tensor) {
     return &tensor.backend() == &backend ? Tensor() : raw::converted(tensor, backend, tensor.dtype);
   });
 }
@@ -121,7 +132,7 @@ void Module::to(Device device, CallSite site) {
 void Module::to(ScalarType dtype, CallSite site) {
   const Frame frame("to", site);
   if (!is_floating(dtype)) fail("a module's dtype must be floating-point, got {}", dtype);
-  replace_tensors(*this, true, [&](const TensorImpl& tensor) {
+  convert_tensors(*this, [&](const TensorImpl& tensor) {
     return tensor.dtype == dtype || !is_floating(tensor.dtype) ? Tensor()
                                                                : raw::converted(tensor, tensor.backend(), dtype);
   });

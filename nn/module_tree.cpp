@@ -1,6 +1,6 @@
 #include "nn/module_tree.h"
 
-#include "core/frame.h"
+#include "autograd/leaf.h"
 #include "io/readers.h"
 
 namespace tapewatch {
@@ -13,13 +13,32 @@ std::string inside(const std::string& scope, const std::string& name) {
 
 }  // namespace
 
-// list() cannot be const, because to() replaces tensors through it. A const caller only reads what it lists.
-ModuleTree::ModuleTree(const nn::Module& root) { enter(const_cast<nn::Module&>(root), ""); }
+// list() cannot be const, because clone() replaces tensors through it. A const caller only reads what it lists.
+ModuleTree::ModuleTree(const nn::Module& root) {
+  enter(const_cast<nn::Module&>(root), "");
+  std::set<const TensorImpl*> members;
+  for (const Entry& entry : all_entries_) {
+    if (!entry.is_captured) members.insert(&impl(*entry.tensor));
+  }
+  for (const Entry& entry : all_entries_) {
+    if (!entry.is_captured || !members.contains(&impl(*entry.tensor))) entries_.push_back(entry);
+  }
+}
+
+void ModuleTree::mark_listed() const {
+  for (const Entry& entry : entries_) {
+    if (entry.tensor->requires_grad() && entry.tensor->is_leaf()) grad_node_of(impl(*entry.tensor)).is_listed = true;
+  }
+  for (const nn::Module* module : modules_) {
+    if (const auto* layer = dynamic_cast<const FunctionLayerBase*>(module)) layer->check_uses();
+  }
+}
 
 void ModuleTree::enter(nn::Module& module, std::string prefix) {
   if (!open_.insert(&module).second) fail("the module {} lists itself", quoted_name(prefix));
   modules_.push_back(&module);
   nn::Members members(*this, std::move(prefix), module.scope_);
+  const Override in_function(is_in_function_, is_in_function_ || dynamic_cast<FunctionLayerBase*>(&module) != nullptr);
   module.list(members);
   open_.erase(&module);
 }
@@ -37,7 +56,8 @@ void ModuleTree::add_tensor(const nn::Members& owner, const std::string& name, T
   if (!tensor.defined()) return;
   if (is_parameter && !tensor.is_leaf())
     fail("the parameter {} is the result of an op; call requires_grad_() last", quoted_name(full));
-  entries_.push_back({std::move(full), &tensor, is_parameter});
+  if (is_parameter) train_unless_frozen(tensor);
+  all_entries_.push_back({std::move(full), &tensor, is_parameter, is_in_function_});
 }
 
 void ModuleTree::add_module(const nn::Members& owner, const std::string& name, const std::string& index,

@@ -15,7 +15,7 @@ using namespace detail;
 namespace {
 
 OptimizerSettings checked_settings(const OptimizerParamGroup& group, const OptimizerOptions& defaults, size_t index) {
-  const OptimizerSettings settings = OptimizerSettings::of(group.options());
+  const OptimizerSettings settings = OptimizerSettings::of(group.options(), defaults);
   if (settings.kind != OptimizerSettings::of(defaults).kind)
     fail("group {} has the options of another optimizer", index);
   settings.check();
@@ -24,8 +24,6 @@ OptimizerSettings checked_settings(const OptimizerParamGroup& group, const Optim
 
 void check_gradient(const Tensor& parameter, size_t index) {
   const Tensor& gradient = parameter.grad();
-  if (parameter.requires_grad() && grad_node_of(impl(parameter)).is_replaced)
-    fail("a module's to() has replaced parameter {}; make the optimizer after that call", index);
   if (!gradient.defined()) return;
   check_write(parameter, false);
   check_same_device(impl(parameter), impl(gradient));
@@ -42,6 +40,9 @@ void update(const Tensor& parameter, const OptimizerSettings& settings, int64_t 
       settings.rule(), target.dtype, target.numel, {}, {}, {}, settings.constants(step, !states[0].defined())};
   for (int i = 0; i < arrays; ++i) {
     if (!states[i].defined()) states[i] = raw::full(target.backend(), target.dtype, target.sizes(), 0);
+    // A module's to() may have converted the parameter.
+    if (impl(states[i]).dtype != target.dtype || &impl(states[i]).backend() != &target.backend())
+      states[i] = raw::converted(impl(states[i]), target.backend(), target.dtype);
     call.states[i] = impl(states[i]).data();
   }
   if (target.numel == 0) return;
@@ -79,7 +80,7 @@ void Optimizer::add_param_group(const OptimizerParamGroup& group, CallSite site)
   const Frame frame("add_param_group", site);
   OptimizerParamGroup added = group;
   if (!added.has_options()) added.set_options(defaults_->clone());
-  checked_settings(added, *defaults_, groups_.size());
+  checked_settings(added, *defaults_, groups_.size()).assign_to(added.options());
   std::unordered_set<const TensorImpl*> seen;
   for (const Tensor& parameter : parameters_) seen.insert(&impl(parameter));
   for (const Tensor& parameter : added.params()) {
@@ -91,9 +92,10 @@ void Optimizer::add_param_group(const OptimizerParamGroup& group, CallSite site)
     if (!seen.insert(&impl(parameter)).second) fail("parameter {} is in the list twice", index);
   }
   for (const Tensor& parameter : added.params()) {
+    train_unless_frozen(parameter);
     LeafNode& leaf = grad_node_of(impl(parameter));
     leaf.mark_used();
-    leaf.is_replaced = false;
+    leaf.is_listed = true;
     parameters_.push_back(parameter);
   }
   states_.resize(parameters_.size());
@@ -126,7 +128,7 @@ void Optimizer::step(CallSite site) {
   for (size_t i = 0; i < parameters_.size(); ++i) check_gradient(parameters_[i], i);
   auto state = states_.begin();
   for (const OptimizerParamGroup& group : groups_) {
-    const OptimizerSettings settings = OptimizerSettings::of(group.options());
+    const OptimizerSettings settings = OptimizerSettings::of(group.options(), *defaults_);
     for (const Tensor& parameter : group.params()) {
       if (parameter.grad().defined()) {
         overwrite(parameter, [&] { update(parameter, settings, state->steps + 1, state->arrays); });

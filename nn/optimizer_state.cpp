@@ -27,7 +27,7 @@ StateDict Optimizer::state_dict(CallSite site) const {
   const auto number = [](Scalar value) { return raw::full(host_backend(), value.type(), {}, value); };
   StateDict state = {{kind_key(name_), number(true)}};
   for (size_t group = 0; group < groups_.size(); ++group) {
-    const OptimizerSettings settings = OptimizerSettings::of(groups_[group].options());
+    const OptimizerSettings settings = OptimizerSettings::of(groups_[group].options(), *defaults_);
     for (const auto& [name, member] : settings.members()) state[group_key(group, name)] = number(settings.*member);
     state[group_key(group, "size")] = number(groups_[group].params().size());
   }

@@ -7,12 +7,30 @@ namespace {
 
 using Settings = OptimizerSettings;
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define TW_CHOSEN(name) (own.has_##name() ? own : other).name()
+
 template <class Options>
-Settings of_adam(Settings::Kind kind, const Options& options) {
-  const auto [beta1, beta2] = options.betas();
-  return {kind,  options.lr(),  options.weight_decay(),       0, 0, 0, beta1,
-          beta2, options.eps(), options.amsgrad() ? 1.0 : 0.0};
+const Options& if_alike(const optim::OptimizerOptions& defaults, const Options& otherwise) {
+  const auto* alike = dynamic_cast<const Options*>(&defaults);
+  return *(alike != nullptr ? alike : &otherwise);
 }
+
+template <class Options>
+Settings of_adam(Settings::Kind kind, const Options& own, const optim::OptimizerOptions& defaults) {
+  const Options& other = if_alike(defaults, own);
+  const auto [beta1, beta2] = TW_CHOSEN(betas);
+  return {kind,  TW_CHOSEN(lr),  TW_CHOSEN(weight_decay),       0, 0, 0, beta1,
+          beta2, TW_CHOSEN(eps), TW_CHOSEN(amsgrad) ? 1.0 : 0.0};
+}
+
+Settings of_sgd(const optim::SGDOptions& own, const optim::OptimizerOptions& defaults) {
+  const optim::SGDOptions& other = if_alike(defaults, own);
+  return {Settings::Kind::Sgd, TW_CHOSEN(lr),        TW_CHOSEN(weight_decay),
+          TW_CHOSEN(momentum), TW_CHOSEN(dampening), TW_CHOSEN(nesterov) ? 1.0 : 0.0};
+}
+
+#undef TW_CHOSEN
 
 template <class Options>
 void assign_to_adam(const Settings& s, Options& options) {
@@ -21,12 +39,13 @@ void assign_to_adam(const Settings& s, Options& options) {
 
 }  // namespace
 
-Settings Settings::of(const optim::OptimizerOptions& options) {
-  if (const auto* adam = dynamic_cast<const optim::AdamOptions*>(&options)) return of_adam(Kind::Adam, *adam);
-  if (const auto* adamw = dynamic_cast<const optim::AdamWOptions*>(&options)) return of_adam(Kind::AdamW, *adamw);
+Settings Settings::of(const optim::OptimizerOptions& options, const optim::OptimizerOptions& defaults) {
+  if (const auto* adam = dynamic_cast<const optim::AdamOptions*>(&options)) return of_adam(Kind::Adam, *adam, defaults);
+  if (const auto* adamw = dynamic_cast<const optim::AdamWOptions*>(&options))
+    return of_adam(Kind::AdamW, *adamw, defaults);
   const auto* sgd = dynamic_cast<const optim::SGDOptions*>(&options);
   if (sgd == nullptr) fail("the options are none of SGDOptions, AdamOptions and AdamWOptions");
-  return {Kind::Sgd, sgd->lr(), sgd->weight_decay(), sgd->momentum(), sgd->dampening(), sgd->nesterov() ? 1.0 : 0.0};
+  return of_sgd(*sgd, defaults);
 }
 
 void Settings::assign_to(optim::OptimizerOptions& options) const {

@@ -11,7 +11,9 @@ namespace tapewatch::detail {
 struct OptimizerSettings {
   enum class Kind : uint8_t { Sgd, Adam, AdamW };
 
-  static OptimizerSettings of(const optim::OptimizerOptions& options);
+  static OptimizerSettings of(const optim::OptimizerOptions& options) { return of(options, options); }
+  // What `options` does not set comes from `defaults`, if they are of one kind.
+  static OptimizerSettings of(const optim::OptimizerOptions& options, const optim::OptimizerOptions& defaults);
   // They are of this kind. In place, because the user may hold a reference to them.
   void assign_to(optim::OptimizerOptions& options) const;
   void check() const;

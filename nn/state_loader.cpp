@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "autograd/checksum.h"
 #include "autograd/views.h"
 #include "core/raw.h"
 #include "io/readers.h"
@@ -37,7 +38,29 @@ void StateLoader::add(const std::string& name, const Tensor& target, bool is_nee
   const Override no_recording(tape.recording, false);
   check_write(target, false);
   const Tensor values = take(name, target.dtype(), target.sizes(), is_needed);
-  if (values.defined()) copies_.emplace_back(target, values);
+  if (!values.defined()) return;
+  check_tied(name, target, values);
+  by_address_.insert({impl(target).data(), {prefix_ + name, copies_.size()}});
+  copies_.emplace_back(target, values);
+}
+
+// Of different values for the same memory, only the last would stay.
+void StateLoader::check_tied(const std::string& name, const Tensor& target, const Tensor& values) {
+  for (auto [entry, end] = by_address_.equal_range(impl(target).data()); entry != end; ++entry) {
+    const auto& [other_name, index] = entry->second;
+    const auto& [other, other_values] = copies_[index];
+    if (other.numel() != target.numel() || other.dtype() != target.dtype()) continue;
+    // In the order of their memory, since one may be the other's transpose.
+    const auto checksum_for = [](const Tensor& to, const Tensor& from) {
+      const Tensor ordered = alias(impl(from), permuted(impl(from).layout, dims_by_stride(impl(to).layout)));
+      return checksum(impl(raw::converted(impl(ordered), host_backend(), from.dtype()))).item<int64_t>();
+    };
+    if (checksum_for(target, values) == checksum_for(other, other_values)) return;
+    fail(
+        "{} and {} are one tensor here, but have different values there, so nothing was changed. Copies of a module "
+        "share their tensors; make each layer anew, or with nn::clone",
+        quoted_name(other_name), quoted_name(prefix_ + name));
+  }
 }
 
 Tensor StateLoader::take(const std::string& name, ScalarType dtype, IntArrayRef sizes, bool is_needed) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -33,11 +34,14 @@ class StateLoader {
   nn::LoadResult commit(const std::string& summary, bool strict = true);
 
  private:
+  void check_tied(const std::string& name, const Tensor& target, const Tensor& values);
+
   const StateDict& given_;
   std::string prefix_;
   std::set<std::string> taken_;
   std::vector<std::string> missing_, misfits_;
-  std::vector<std::pair<Tensor, Tensor>> copies_;  // to, from
+  std::vector<std::pair<Tensor, Tensor>> copies_;                          // to, from
+  std::multimap<const void*, std::pair<std::string, size_t>> by_address_;  // of the targets: the name, and which copy
   std::vector<std::function<void()>> actions_;
 };
 

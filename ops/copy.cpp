@@ -1,4 +1,5 @@
 // Copies, conversions and writes of whole tensors.
+#include "autograd/function.h"
 #include "autograd/views.h"
 #include "core/raw.h"
 
@@ -12,6 +13,7 @@ namespace {
 Tensor recorded_copy(const Tensor& x, Backend& backend, ScalarType dtype) {
   Tensor out = raw::converted(impl(x), backend, dtype);
   if (is_floating(dtype) && records(x)) record(out, {&x}, {}, [](Backward& pass) { pass.set(0, pass.take_grad()); });
+  if (is_floating(dtype) && !x.is_floating_point()) note_constant_in_function(out);
   return out;
 }
 

@@ -167,7 +167,8 @@ Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, Deleter del
   Backend& backend = backend_for(options.device());
   if (Accelerator* device = as_accelerator(backend); device != nullptr && numel > 0) device->check_pointer(data);
   const Tensor result = alias(Storage::borrow(backend, data, bytes, std::move(deleter)), dtype, layout);
-  return result.requires_grad_(options.requires_grad());
+  impl(result).storage->set_shared(true);
+  return options.has_requires_grad() ? result.requires_grad_(options.requires_grad()) : result;
 }
 
 Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, TensorOptions options, CallSite site) {

@@ -4,11 +4,12 @@
 
 #include <cmath>
 
+#include "autograd/shared_memory.h"
 #include "core/raw.h"
 
 namespace tapewatch::detail {
 
-void* host_data(const char* op, const Tensor& tensor, ScalarType dtype, Wanted form, CallSite site) {
+void* host_data(const char* op, const Tensor& tensor, ScalarType dtype, Wanted form, bool may_write, CallSite site) {
   const Frame frame(op, site);
   const TensorImpl& given = checked(tensor);
   if (!tensor.is_cpu()) fail("the tensor is on {}; call cpu() first", tensor.device());
@@ -17,7 +18,24 @@ void* host_data(const char* op, const Tensor& tensor, ScalarType dtype, Wanted f
     fail("shape {} with strides {} is not contiguous; call contiguous() first", given.sizes(), tensor.strides());
   if (form == Wanted::Vector && given.rank() != 1) fail("needs 1 dim, got shape {}", given.sizes());
   if (form == Wanted::Matrix && given.rank() > 2) fail("needs at most 2 dims, got shape {}", given.sizes());
+  if (may_write && given.storage->has(Storage::kReadOnly))
+    fail("the tensor was made from const data; ask for const elements, or clone() it first");
+  hand_out(given, may_write ? Access::LastingWrite : Access::Read);
   return given.data();
+}
+
+Tensor exported(const char* op, const Tensor& tensor, CallSite site) {
+  const Frame frame(op, site);
+  const TensorImpl& given = checked(tensor);
+  const bool is_read_only = given.storage->has(Storage::kReadOnly);
+  hand_out(given, is_read_only ? Access::Read : Access::LastingWrite);
+  return is_read_only ? raw::clone(given) : tensor.detach();
+}
+
+Tensor on_memory(Memory memory, Tensor tensor) {
+  if (memory == Memory::BorrowedAsConst) impl(tensor).storage->set(Storage::kReadOnly);
+  if (memory == Memory::TakenOver) impl(tensor).storage->set_shared(false);
+  return tensor;
 }
 
 void refuse(const char* op, const std::string& cause, CallSite site) {

@@ -2,6 +2,7 @@
 
 #include "autograd/record.h"
 #include "tapewatch/autograd.h"
+#include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
 #include "tapewatch/shape.h"
 
@@ -45,11 +46,51 @@ Tensor pulled_back(const Recorded& graph, const Tensor& vector, bool create_grap
   return gradient.defined() ? gradient : zeros_like(graph.input);
 }
 
-// For a second pass through this one. The seed becomes a leaf, so any gradient on the way that has no history, and is
-// not zero, comes from a backward that cannot be differentiated.
-Tensor recorded_pull(const Recorded& graph, const Tensor& seed, CallSite site) {
-  const Override strict(tape.needs_recorded_gradients, true);
-  return pulled_back(graph, seed.requires_grad_(), true, site);
+// Along `dim` of a tensor with `rank` dims.
+Tensor along(const Tensor& line, int dim, int64_t rank) {
+  Dims sizes;
+  for (int d = 0; d < rank; ++d) sizes.push_back(d == dim ? line.numel() : 1);
+  return line.view(sizes);
+}
+
+// `rows` is [sample, output, input] from passes that seeded all samples at once, so each block has in it what the other
+// samples' outputs owe to that input. One pass with another weight for each sample gives the same only if that is 0.
+void check_samples_are_apart(const Recorded& graph, int output_batch, int input_batch, const Tensor& all_rows,
+                             CallSite site) {
+  const int64_t samples = graph.input.size(input_batch);
+  if (samples < 2 || all_rows.numel() == 0) return;
+  const Override no_recording(tape.recording, false);
+  const Override batched(tape.passes_are_batched, true);
+  const Tensor rows = all_rows.reshape({samples, graph.output.numel() / samples, -1});
+  const auto weights = [&](int64_t count) {
+    return arange(count, rows.options().dtype(kFloat64)).mul_(2.4).cos_().add_(1.5).to(rows.dtype());
+  };
+  const Tensor of_samples = weights(samples), of_outputs = weights(rows.size(1));
+  Dims one_sample = graph.output.sizes();
+  one_sample[output_batch] = 1;
+  const auto pulled = [&](const Tensor& by_sample) {
+    const Tensor seed = along(by_sample, output_batch, graph.output.dim()) * of_outputs.view(one_sample);
+    return pulled_back(graph, seed.to(graph.output.device()), false, site)
+        .unsqueeze(0)
+        .transpose(0, input_batch + 1)
+        .reshape({samples, -1});
+  };
+  const Tensor expected = (rows * of_outputs.unsqueeze(1)).sum(1) * of_samples.unsqueeze(1);
+  const double tolerance = rows.dtype() == kFloat64 && graph.output.dtype() == kFloat64 ? 1e-9 : 1e-4;
+  const Tensor allowed = rows.abs().amax({1, 2}) * tolerance;
+  const Tensor excess = ((pulled(of_samples) - expected).abs().amax(1) / allowed).nan_to_num();
+  if (excess.max().item<double>() <= 1) return;
+
+  // That may have been rounding, in a sample that is badly conditioned. The others alone must then give it nothing.
+  const auto worst = excess.argmax().item<int64_t>();
+  of_samples[worst].zero_();
+  if ((pulled(of_samples)[worst].abs().max() > allowed[worst]).item<bool>()) {
+    fail(
+        "the outputs of other samples depend on the input of sample {}, as after batch_norm in training; leave "
+        "batch_dim "
+        "out, or call eval() first",
+        worst);
+  }
 }
 
 // `batch` is the dim of the samples in the output and in the input, or -1 in both.
@@ -79,7 +120,9 @@ Tensor rows_of(const Recorded& graph, int output_batch, int input_batch, bool cr
     rows.push_back(pulled_back(graph, unit.expand_as(graph.output), create_graph, site).permute(order));
   }
   if (rows.empty()) return zeros(sizes, graph.input.options());
-  return without_base(stack(rows, output_batch >= 0 ? 1 : 0).view(sizes));
+  Tensor result = without_base(stack(rows, output_batch >= 0 ? 1 : 0).view(sizes));
+  if (output_batch >= 0) check_samples_are_apart(graph, output_batch, input_batch, result, site);
+  return result;
 }
 
 int batch_dim_of(const Tensor& tensor, const JacobianOptions& options) {
@@ -104,7 +147,12 @@ Tensor hessian_of(const Recorded& graph, JacobianOptions options, CallSite site)
   const int64_t samples = options.batch_dim ? graph.input.size(batch) : 1;
   if (graph.output.numel() != samples)
     fail("the output must have {} elements, one for each sample, got shape {}", samples, graph.output.sizes());
-  const Tensor slope = recorded_pull(graph, ones_like(graph.output), site);
+  const Tensor slope = pulled_back(graph, ones_like(graph.output), true, site);
+  if (options.batch_dim) {
+    const Override recording(tape.recording, true);
+    const Tensor rows = slope.detach().unsqueeze(0).transpose(0, batch + 1);
+    check_samples_are_apart({graph.output.reshape({samples}), graph.input}, 0, batch, rows, site);
+  }
   return rows_of({slope, graph.input}, batch, batch, options.create_graph, site);
 }
 
@@ -125,7 +173,7 @@ Tensor jvp_of(const Recorded& graph, const Tensor& vector, bool create_graph, Ca
   check_vector(vector, graph.input, "input");
   const Tensor seed =
       without_base(arange(graph.output.numel(), graph.output.options()).cos().view(graph.output.sizes()));
-  return pulled_back({recorded_pull(graph, seed, site), seed}, vector, create_graph, site);
+  return pulled_back({pulled_back(graph, seed.requires_grad_(), true, site), seed}, vector, create_graph, site);
 }
 
 }  // namespace

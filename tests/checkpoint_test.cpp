@@ -91,7 +91,8 @@ TEST_CASE("a checkpoint notices a recorded write to what it captures") {
   doubled.mul_(3);
   CHECK(fails_at([&] { shifted.sum().backward(); }, "did something else", line));
   const Tensor summed = tw::checkpoint([=](const Tensors& y) { return total.add_(y[0]) * 2; }, {x}, line);
-  CHECK(fails_at([&] { summed.sum().backward(); }, "did something else", line));
+  CHECK(holds(grad({(summed + total).sum()}, {x})[0], {3, 3}));
+  CHECK(holds(total, {1, 2}));
 
   // A write before the checkpoint is none of that, although the view learns of it only inside.
   const Tensor first = doubled[0];
@@ -115,4 +116,51 @@ TEST_CASE("anomaly mode names the line inside a checkpoint") {
   const tw::CallSite line = tw::CallSite::here();
   const Tensor y = tw::checkpoint([=](const Tensors& z) { return z[0].log(line) * 2; }, {leaf({-1})});
   CHECK(fails_at([&] { y.backward(); }, "log: anomaly", line));
+}
+
+TEST_CASE("a checkpoint refuses a second run that gives other values") {
+  on_each_target([](tw::Device device) {
+    const tw::CallSite line = tw::CallSite::here();
+    const Tensor x = tw::arange(21, tw::device(device).dtype(tw::kFloat32)).requires_grad_();
+    Tensor offsets = x.detach() + 1;
+    double power = 2;
+    const auto refuses = [&](const std::function<void()>& change) {
+      const Tensor y = tw::checkpoint([&](const Tensors& z) { return (z[0] * 0 - offsets).pow(power); }, {x}, line);
+      change();
+      return fails_at([&] { y.sum().backward(); }, "did something else", line);
+    };
+    CHECK(refuses([&] { offsets[20].add_(1); }));
+    CHECK(refuses([&] { offsets = offsets.flip({0}); }));
+    CHECK(refuses([&] { power = 3; }));
+  });
+}
+
+TEST_CASE("a checkpoint's writes to what it captures count once") {
+  on_each_target([](tw::Device device) {
+    const Tensor x = leaf({1, -2}), counts = tw::zeros({3}, tw::device(device).dtype(tw::kInt64));
+    const auto inner = [=](const Tensors& y) { return counts[1].add_(1), y[0].sin(); };
+    const auto outer = [=](const Tensors& y) { return counts[2].add_(10), tw::checkpoint(inner, {y[0] * 2}).exp(); };
+    (tw::checkpoint(outer, {x}) + tw::checkpoint(outer, {x})).sum().backward();
+    CHECK(holds(counts, {0, 2, 20}));
+  });
+}
+
+TEST_CASE("a checkpoint's second run does not seed the sequence again") {
+  const auto seeded = [](const Tensors& y) { return tw::manual_seed(5), y[0] * tw::rand({2}); };
+  const Tensor y = tw::checkpoint(seeded, {leaf({1, 2})});
+  tw::manual_seed(8);
+  const Tensor expected = tw::rand({4});
+  tw::manual_seed(8);
+  y.sum().backward();
+  CHECK(matches(tw::rand({4}), expected));
+}
+
+TEST_CASE("a tensor that escapes from a checkpoint has its gradient") {
+  const Tensor x = leaf({1, 2});
+  Tensor escaped;
+  const Tensor y = tw::checkpoint([&](const Tensors& z) { return (escaped = z[0] + 1).pow(3)[1]; }, {x});
+  escaped.retain_grad();
+  CHECK(holds(grad({y}, {escaped}, {}, true)[0], {0, 27}));
+  y.backward();
+  CHECK(holds(tw::cat({escaped.grad(), x.grad()}), {0, 27, 0, 27}));
 }

@@ -4,6 +4,7 @@
 
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
+#include "tests/support/targets.h"
 
 using namespace testing;
 using tw::autograd::AutogradContext;
@@ -54,6 +55,14 @@ tw::GradcheckFunction cube_with(const std::function<Tensor(const Tensor& g, cons
                            SCRIPT(context->save_for_backward(x); return {x[0].pow(3)}))[0];
   };
 }
+
+// Of y + x^2, so that the first derivative has a history whatever y does.
+Tensor second_derivative(const Tensor& y, const Tensor& x) {
+  return tw::autograd::grad({tw::autograd::grad({(y + x * x).sum()}, {x}, {}, true, true)[0].sum()}, {x})[0];
+}
+
+// The values of x, with `factor` times the gradient.
+Tensor with_gradient_times(double factor, const Tensor& x) { return x.detach() + (x - x.detach()) * factor; }
 
 }  // namespace
 
@@ -191,6 +200,8 @@ TEST_CASE("gradgradcheck alone sees a backward that cannot be differentiated") {
   CHECK(std::abs(result.numeric - 2 * result.analytic) < 1e-6);
   const auto blind = cube_with([](const Tensor& g, const Tensor& x) { return 3 * g.detach() * x * x; });
   CHECK(mentions(tw::gradgradcheck(blind, inputs).message, "by the output's gradient"));
+  const auto unrecorded = cube_with([](const Tensor& g, const Tensor& x) { return (3 * g * x * x).detach(); });
+  CHECK(mentions(tw::gradgradcheck(unrecorded, inputs).message, "cannot be differentiated twice"));
 }
 
 TEST_CASE("gradcheck and gradgradcheck fail on NaN") {
@@ -237,4 +248,131 @@ TEST_CASE("gradcheck does not pass what it cannot check") {
   CHECK(FAILS("returned float32", tw::gradcheck(narrowed, {leaf({1})})));
   CHECK(FAILS("eps must be positive", tw::gradcheck(same, {leaf({1})}, {.eps = 0})));
   CHECK(FAILS("check smaller inputs", tw::gradgradcheck(same, {tw::ones({10000})})));
+}
+
+TEST_CASE("gradcheck's tolerance follows the scale of each derivative") {
+  const Tensor x = leaf({0.4, -1.3, 2}), w = leaf({0.7, 1.1, -0.2});
+  for (const double scale : {1e-5, 1e-7, 1e-30}) {
+    for (const double factor : {1.0, -1.0, 0.0, 1.02}) {
+      CAPTURE(scale, factor);
+      const auto small = [&](const Tensor& z) { return with_gradient_times(factor, z).tanh() * scale; };
+      const auto passes = [&](const tw::GradcheckFunction& f) { return static_cast<bool>(tw::gradcheck(f, {x, w})); };
+      CHECK(passes([&](const Tensors& in) { return small(in[0]).dot(in[1]); }) == (factor == 1));
+      CHECK(passes([&](const Tensors& in) { return tw::cat({in[0].exp() * 1e3, small(in[1])}); }) == (factor == 1));
+    }
+  }
+  const auto faint = [](const Tensors& in) { return in[0].cos() + with_gradient_times(-1, in[1]) * 1e-6; };
+  CHECK_FALSE(tw::gradcheck(faint, {x, w}));
+  CHECK(tw::gradcheck(faint, {x, w}, {.atol = 1e-5}));
+  const auto half_detached = cube_with([](const Tensor& g, const Tensor& z) { return 3 * g * z * z.detach(); });
+  CHECK_FALSE(tw::gradgradcheck([&](const Tensors& in) { return half_detached(in) * 1e-9; }, {x}));
+}
+
+TEST_CASE("gradcheck passes right gradients that rounding hides") {
+  const std::vector<tw::GradcheckFunction> functions = {
+      [](const Tensors& in) { return in[0].softmax(1).sum(1) - 1; },
+      [](const Tensors& in) { return (in[0] - in[0].mean()).sum(); },
+      [](const Tensors& in) { return tw::layer_norm(in[0], {4}).mean(1) + in[0].sin().sum() * 1e-9; },
+      [](const Tensors& in) { return (in[0] * 1e-11 + 1) - 1; },
+      [](const Tensors& in) { return (in[0] * 30).tanh(); },
+      [](const Tensors& in) { return (in[0] * 20).log_softmax(1); },
+      [](const Tensors& in) { return in[0].sin().square() + in[0].cos().square(); },
+      [](const Tensors& in) { return (in[0] * 1e-3).pow(3) + in[0].pow(5) * 0; },
+      [](const Tensors& in) { return (in[0] + 1e3) - in[0]; }};
+  tw::manual_seed(11);
+  for (size_t i = 0; i < 10 * functions.size(); ++i) {
+    CAPTURE(i % functions.size());
+    const Tensor x = tw::randn({3, 4}, tw::kFloat64);
+    CHECK(tw::gradcheck(functions[i % functions.size()], {x}));
+    CHECK(tw::gradgradcheck(functions[i % functions.size()], {x}));
+  }
+}
+
+TEST_CASE("gradcheck refuses a function that has captured an input") {
+  const bool marked = GENERATE(true, false);
+  const Tensor x = tw::rand({2, 3}).requires_grad_(marked), w = tw::rand({3}, tw::kFloat64).requires_grad_(marked);
+  const auto is_refused = [&](const tw::GradcheckFunction& f) {
+    return mentions(tw::gradcheck(f, {x, w}).message + tw::gradgradcheck(f, {x, w}).message, "captured input 1");
+  };
+  CHECK(is_refused([&](const Tensors& in) { return in[0].matmul(w); }));
+  CHECK(is_refused([&](const Tensors& in) { return in[0] * in[1] + w[0]; }));
+  CHECK(is_refused([&](const Tensors& /*unused*/) { return w.slice(0, 1); }));
+  CHECK(w.requires_grad() == marked);
+  const Tensor derived = w.exp();
+  if (marked) CHECK(is_refused([&](const Tensors& in) { return in[0] * derived; }));
+  CHECK(tw::gradcheck([&](const Tensors& in) { return in[0] * in[1] * derived; }, {x, w}));
+  CHECK(tw::gradcheck([&](const Tensors& in) { return in[0].exp(); }, {x, w}));
+}
+
+TEST_CASE("a second derivative through what a function keeps off the tape is refused") {
+  const Tensor input = leaf({2}), two = tw::full({1}, 2, tw::kFloat64);
+  const auto is_refused = [&](const Scripted::Script& forward, const char* cause) {
+    const tw::CallSite line = tw::CallSite::here();
+    const Tensor y = Scripted::apply(variable_list{input}, forward, line)[0];
+    CHECK(holds(tw::autograd::grad({y}, {input}, {}, true, true)[0], {4}));
+    return fails_at([&] { second_derivative(y, input); }, cause, line);
+  };
+  const auto saved = [](AutogradContext* context) { return context->get_saved_variables()[0]; };
+  const auto saving_input = SCRIPT(context->save_for_backward(x); return {x[0].square()});
+
+  Scripted::on_backward = SCRIPT(return {x[0] * context->saved_data["slope"].toTensor(), {}});
+  CHECK(is_refused(SCRIPT(context->saved_data["slope"] = 2 * x[0]; return {x[0].square()}), "neither an argument"));
+  CHECK(
+      is_refused(SCRIPT(context->saved_data["slope"] = (x[0] > 0).type_as(x[0]).mul_(2 * x[0]); return {x[0].square()}),
+                 "neither an argument"));
+  Scripted::on_backward = SCRIPT(return {x[0] * context->saved_data["slope"].toDouble(), {}});
+  CHECK(is_refused(SCRIPT(context->saved_data["slope"] = 2 * x[0].item<double>(); return {x[0].square()}),
+                   "neither an argument"));
+  Scripted::on_backward = SCRIPT(return {x[0] * 2 * saved(context).item<double>(), {}});
+  CHECK(is_refused(saving_input, "leaves the tape"));
+  Scripted::on_backward = SCRIPT(return {x[0] * 2 * *saved(context).detach().data_ptr<const double>(), {}});
+  CHECK(is_refused(saving_input, "leaves the tape"));
+  Scripted::on_backward = SCRIPT(const tw::NoGradGuard guard; return {x[0] * 2 * saved(context), {}});
+  CHECK(is_refused(saving_input, "leaves the tape"));
+
+  // Arguments, results and masks are known, wherever they are kept.
+  Scripted::on_backward = SCRIPT({
+    const auto kept = [&](const char* key) { return context->saved_data[key].toTensor(); };
+    return {x[0] * kept("result") * kept("factor") * kept("mask"), {}, {}};
+  });
+  const auto exponential = SCRIPT({
+    const Tensor y = (x[0] * x[1]).exp();
+    context->saved_data = {{"result", y}, {"factor", x[1]}, {"mask", (x[0] > 0).type_as(y)}};
+    return {y};
+  });
+  CHECK(holds(second_derivative(Scripted::apply(variable_list{input, two}, exponential)[0], input),
+              {4 * std::exp(4) + 2}, 1e-12));
+}
+
+TEST_CASE("tensors in saved_data are checked and freed") {
+  Scripted::on_backward = SCRIPT(return {x[0] * context->saved_data["y"].toTensor(), {}});
+  const auto exponential = SCRIPT(const Tensor y = x[0].exp(); context->saved_data["y"] = y; return {y});
+  const tw::CallSite line = tw::CallSite::here();
+  const Tensor changed = Scripted::apply(variable_list{leaf({0})}, exponential, line)[0];
+  changed.mul_(3);
+  CHECK_THROWS_AS(changed.backward(), tw::Error);
+  const Tensor used = Scripted::apply(variable_list{leaf({0})}, exponential, line)[0];
+  used.backward();
+  CHECK(fails_at([&] { used.backward(); }, "saved tensors were freed", line));
+}
+
+TEST_CASE("a backward that writes to its gradient spoils no other") {
+  on_each_target([](tw::Device device) {
+    const Tensor a = leaf({1, 1}), b = leaf({1, 1}), seed = tw::full({2}, 3, tw::device(device).dtype(tw::kFloat64));
+    Scripted::on_backward = SCRIPT(return {x[0].clamp_(-1, 1), {}});
+    const Tensor other = b.to(device) + 0;
+    (other + Scripted::apply(variable_list{a.to(device)}, SCRIPT(return x))[0]).backward(seed);
+    CHECK(holds(tw::cat({a.grad(), b.grad(), seed.cpu()}), {1, 1, 3, 3, 3, 3}));
+  });
+}
+
+TEST_CASE("a forward that changes an input must say so") {
+  const Tensor input = leaf({1, 2, 3}), count = tw::zeros({1});
+  const auto refuses = [&](const Scripted::Script& forward) {
+    return FAILS("changed tensor argument 1 in place", Scripted::apply(variable_list{count, input * 1}, forward));
+  };
+  CHECK(refuses(SCRIPT(x[1][2].zero_(); return {x[1].sum()})));
+  CHECK(refuses(SCRIPT(x[1].data_ptr<double>()[2] = 7; return {x[1]})));
+  CHECK_NOTHROW(
+      Scripted::apply(variable_list{count, input * 1}, SCRIPT(x[0].add_(*x[1].data_ptr<double>()); return {x[1]})));
 }

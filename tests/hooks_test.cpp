@@ -103,3 +103,26 @@ TEST_CASE("anomaly mode names the line where a NaN or an infinity began") {
   tw::autograd::AnomalyMode::set_enabled(false);
   CHECK_NOTHROW(x.log().sum().backward());
 }
+
+TEST_CASE("a hook that captures its own tensor runs while it can be reached, and is then freed") {
+  const auto token = std::make_shared<int>();
+  const auto hooked = [&](const Tensor& tensor) {
+    tensor.register_hook([tensor, token](const Tensor& gradient) { return gradient * tensor; });
+    return tensor;
+  };
+  hooked(hooked(leaf({1}) + 1));
+  hooked(leaf({1}));
+  CHECK(token.use_count() == 1);
+
+  const Tensor x = leaf({2});
+  Tensor loss = hooked(hooked(x + 1)[0]) + 0;
+  for (int step = 0; step < 2; ++step) loss.backward();
+  CHECK(holds(x.grad(), {18}));
+  loss.reset();
+  CHECK(token.use_count() == 1);
+
+  Tensor chain = x;
+  for (int i = 0; i < 50000; ++i) chain = hooked(chain + 0);
+  chain.reset();
+  CHECK(token.use_count() == 1);
+}

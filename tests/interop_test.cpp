@@ -8,6 +8,7 @@
 
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
+#include "tests/support/targets.h"
 
 using namespace testing;
 
@@ -68,7 +69,105 @@ TEST_CASE("spans and vectors go both ways") {
   CHECK(FAILS("is not contiguous", tw::as_span<int64_t>(turned)));
 }
 
+TEST_CASE("memory that was borrowed as const is read-only") {
+  const std::vector<float> values = {1, 2, 3, 4};
+  const Eigen::Matrix2f matrix = Eigen::Matrix2f::Ones();
+  const Tensor listed = tw::from_span(std::span(values));
+  CHECK(FAILS("made from const data", listed.view({2, 2})[1].zero_()));
+  CHECK(FAILS("made from const data", listed.detach().index_put_({tw::arange(1)}, 5)));
+  CHECK(FAILS("made from const data", tw::from_eigen(matrix.col(1)).uniform_()));
+  CHECK(FAILS("made from const data", tw::from_eigen(Eigen::Map<const Eigen::Vector4f>(values.data())).relu_()));
+  CHECK(FAILS("made from const data", tw::as_span<float>(listed)));
+  tw::optim::SGD optimizer({listed}, 1);
+  listed.sum().backward();
+  CHECK(FAILS("made from const data", optimizer.step()));
+  CHECK(tw::to_vector<float>(listed) == std::vector<float>{1, 2, 3, 4});
+}
+
+TEST_CASE("a graph keeps the values of borrowed memory that is filled again") {
+  on_each_target([](tw::Device device) {
+    for (const int64_t rows : {2, 600}) {
+      const Tensor buffer = tw::zeros({rows, 4}, tw::device(device).dtype(tw::kFloat64));
+      const Tensor whole = tw::from_blob(buffer.data_ptr(), {rows, 4}, buffer.options());
+      const Tensor w = tw::zeros({4}, buffer.options().requires_grad(true));
+      Tensor loss = w.sum();
+      for (const double value : {1, 1, 10}) {
+        buffer.fill_(value);
+        const Tensor gapped = whole.select(1, 1).unsqueeze(1).expand({rows, 4});
+        loss = loss + whole.matmul(w).sum() + (gapped * w).sum() +
+               tw::checkpoint([=](const Tensors& x) { return x[0].t().matmul(w); }, {whole.t()}).sum();
+      }
+      buffer.zero_();
+      loss.backward();
+      CHECK(holds(w.grad(), Values(4, 1 + 36.0 * static_cast<double>(rows))));
+    }
+  });
+}
+
+TEST_CASE("unchanged borrowed memory is copied once") {
+  Eigen::MatrixXd weights = Eigen::MatrixXd::Identity(64, 64);
+  const Tensor borrowed = tw::from_eigen(weights), own = borrowed.t().clone().t();
+  const auto loop_over = [](const Tensor& matrix) {
+    return bytes_touched([&] {
+      Tensor state = leaf(Values(64, 1), {1, 64});
+      for (int i = 0; i < 20; ++i) state = state.mm(matrix);
+    });
+  };
+  CHECK(loop_over(borrowed) - loop_over(own) == 2 * sizeof(double) * 64 * 64);
+}
+
+TEST_CASE("a write through an address leaves the gradient of forward") {
+  const std::vector<std::function<double*(const Tensor&)>> routes = {
+      [](const Tensor& x) { return tw::as_span<double>(x).data(); },
+      [](const Tensor& x) { return tw::as_eigen_vector<double>(x).data(); },
+      [](const Tensor& x) { return x.data_ptr<double>(); }, [](const Tensor& x) { return &x.accessor<double, 1>()[0]; },
+      [](const Tensor& x) { return x[0].data_ptr<double>(); }};
+  for (const auto& address_of : routes) {
+    const Tensor w = leaf({0, 0}), x = tw::tensor({2., 3.}, tw::kFloat64), first = w.dot(x);
+    double* const address = address_of(x);
+    *address = 20;
+    const Tensor second = w.dot(x);
+    *address = 200;
+    (first + second).backward();
+    CHECK(holds(w.grad(), {22, 6}));
+  }
+  const Tensor w = leaf({0}), x = tw::ones({1}, tw::kFloat64);
+  const std::span<double> lasting = tw::as_span<double>(x);
+  const Tensor y = w * x;
+  lasting[0] = 5;
+  y.backward();
+  CHECK(holds(w.grad(), {1}));
+}
+
+TEST_CASE("filling a new tensor, or reading as const, costs no copy") {
+  const Tensor w = leaf({0, 0}), filled = tw::empty({2}, tw::kFloat64), plain = tw::ones({2}, tw::kFloat64);
+  std::fill_n(filled.data_ptr<double>(), 2, 1.0);
+  const auto cost_with = [&](const Tensor& x, bool reads) {
+    return bytes_touched([&] {
+      const Tensor y = w * x;
+      if (reads) CHECK(*x.data_ptr<const double>() + tw::as_span<const double>(x)[1] == 2);
+    });
+  };
+  CHECK(cost_with(filled, true) == cost_with(plain, false));
+}
+
 #ifdef DLPACK_DLPACK_H_
+TEST_CASE("a write by the other side of DLPack leaves the gradient of forward") {
+  on_each_target([](tw::Device device) {
+    const Tensor x = tw::full({3}, 2.0, device), w = tw::ones_like(x, tw::requires_grad()), before = w * x;
+    const Tensor theirs = tw::from_dlpack(tw::to_dlpack(x));
+    theirs.fill_(30);
+    const Tensor after = w * x + w * theirs;
+    x.zero_();
+    after.sum().backward();
+    CHECK(holds(w.grad(), {60, 60, 60}));
+    CHECK_THROWS_AS(before.sum().backward(), tw::Error);
+  });
+  const float constant[] = {1};
+  tw::from_dlpack(tw::to_dlpack(tw::from_span(std::span(constant)))).zero_();
+  CHECK(constant[0] == 1);
+}
+
 TEST_CASE("DLPack goes both ways, and each side frees its own") {
   const tw::Device device = tw::cuda::is_available() && GENERATE(false, true) ? tw::kCUDA : tw::kCPU;
   for (const tw::ScalarType dtype : {tw::kBool, tw::kUInt8, tw::kInt32, tw::kInt64, tw::kFloat32, tw::kFloat64}) {

@@ -46,12 +46,12 @@ TEST_CASE("jacobian, vjp and jvp give the derivatives, and keep the graph") {
   CHECK_NOTHROW(y.sum().backward());
 }
 
-TEST_CASE("per-sample Jacobians take one pass for each output of a sample") {
+TEST_CASE("per-sample Jacobians take one pass for each output of a sample, and one to check") {
   const Tensor x = leaf({2, 5, 3, 7, 0, 1, 4, 4}, {4, 2}), y = curve(x);
   int passes = 0;
   x.register_hook([&](const Tensor&) { ++passes; });
   const Tensor each = jacobian(y, x, {.batch_dim = 0});
-  CHECK(passes == 3);
+  CHECK(passes == 4);
   CHECK(matches(each, jacobian(y, x).diagonal(0, 0, 2).permute({2, 0, 1})));
   CHECK(matches(jacobian([](const Tensor& z) { return curve(z.t()).t(); }, x.t(), {.batch_dim = -1}), each));
 }
@@ -93,4 +93,22 @@ TEST_CASE("jvp and hessian refuse a backward that they cannot differentiate") {
   CHECK(fails_at([&] { jvp(y, x, x); }, "must compute its gradients with recorded ops", line));
   CHECK(fails_at([&] { hessian(y, x); }, "must compute its gradients with recorded ops", line));
   CHECK(holds(jvp(Rounded::apply(x) + x, x, x), {3}));
+}
+
+TEST_CASE("batch_dim refuses samples that depend on each other") {
+  on_each_target([](tw::Device device) {
+    for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+      const Tensor x = tw::randn({2, 40}, tw::device(device).dtype(dtype)).requires_grad_();
+      const Tensor one_leak = x.clone();
+      one_leak[1][7].add_(x[0][30] * 0.01);
+      for (const Tensor& y : {x.softmax(1), x.cumsum(1), x.flip({1}), one_leak})
+        CHECK(FAILS("other samples depend on the input of sample", jacobian(y, x, {.batch_dim = 1})));
+      CHECK(FAILS("other samples depend", hessian(x[0].square() + x[1].flip({0}).exp(), x, {.batch_dim = 1})));
+      CHECK(FAILS("other samples depend", hessian(x.sum(0) * x.mean(), x, {.batch_dim = 1})));
+      // Neither rounding nor a term that cancels is a dependence.
+      CHECK_NOTHROW(jacobian(x.softmax(0).sum(0, true), x, {.batch_dim = 1}));
+      CHECK_NOTHROW(jacobian((x + 1e4).square() - 2e4 * x, x, {.batch_dim = 1}));
+      CHECK_NOTHROW(jacobian((x - x.max()).softmax(0), x, {.batch_dim = 1}));
+    }
+  });
 }

@@ -4,6 +4,7 @@
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
 #include "tests/support/reports.h"
+#include "tests/support/targets.h"
 
 using namespace testing;
 namespace nn = tw::nn;
@@ -99,9 +100,8 @@ TEST_CASE("modules name their own scopes, and report the caller's line") {
   CHECK(FAILS("linear: needs an input", alone(tw::ones({2}))));
 }
 
-TEST_CASE("to() converts, keeps ties and gradients, and an older optimizer says that it is out of date") {
+TEST_CASE("to() converts, and keeps ties and gradients") {
   Net net;
-  tw::optim::SGD older(net.parameters(), 0.1);
   net.front.bias.requires_grad_(false);
   net(tw::ones({2, 3})).sum().backward();
   const Tensor gradient = net.back.weight.grad();
@@ -111,17 +111,6 @@ TEST_CASE("to() converts, keeps ties and gradients, and an older optimizer says 
   CHECK(net.front.weight.grad().dtype() == tw::kFloat64);
   CHECK(!net.front.bias.requires_grad());
   CHECK(net.buffers()[0].dtype() == tw::kInt64);
-  CHECK(FAILS("a module's to() has replaced parameter 0", older.step()));
-
-  tw::optim::SGD newer(net.parameters(), 0.1);
-  net.to(tw::kCPU);
-  net.zero_grad();
-  CHECK_NOTHROW(newer.step());
-  CHECK(!net.front.weight.grad().defined());
-  Net converted = net;
-  converted.to(tw::kFloat32);
-  net(tw::ones({2, 3}, tw::kFloat64)).sum().backward();
-  CHECK_NOTHROW(newer.step());
   CHECK(FAILS("must be floating-point, got int64", net.to(tw::kInt64)));
 }
 
@@ -210,4 +199,93 @@ TEST_CASE("modules refuse what makes no sense") {
               Listing([&](Members& m, auto&) { m.parameter("a.b", w); }).parameters()));
   CHECK(FAILS("is the result of an op", Listing([&](Members& m, auto&) { m.parameter("w", computed); }).parameters()));
   CHECK(FAILS("lists itself", Listing([&](Members& m, nn::Module& self) { m.module("me", self); }).parameters()));
+}
+
+TEST_CASE("a parameter keeps its ties, hooks and optimizer through to()") {
+  nn::Linear first(1, 1, {.bias = false}), second = first;
+  first.load_state_dict({{"weight", tw::zeros({1, 1})}});
+  first.weight.register_hook([](const Tensor& gradient) { return gradient * 2; });
+  tw::optim::SGD optimizer(first.parameters(), tw::optim::SGDOptions(1).momentum(0.5));
+  const auto step = [&] {
+    const Tensor x = tw::ones({1}, first.weight.options());
+    optimizer.zero_grad();
+    (first(x) + second(x)).backward();
+    optimizer.step();
+  };
+  step();
+  const Tensor stale = first(tw::ones({1})), old_view = first.weight.t();
+  first.to(tw::kFloat64);
+  second.to(best_device());
+  step();
+  CHECK(holds(second.weight, {-10}));
+  CHECK((first.weight.dtype() == tw::kFloat64 && first.weight.device() == best_device()));
+  CHECK(FAILS("to() has converted a parameter", stale.backward()));
+  CHECK(FAILS("to() has converted since", old_view.zero_()));
+}
+
+TEST_CASE("a listed parameter is trained unless it was frozen") {
+  Tensor plain = tw::ones({2}), frozen = tw::ones({2}).requires_grad_(false),
+         by_option = tw::ones({2}, tw::requires_grad(false));
+  Tensor statistic = tw::ones({2}), counter = tw::arange(2);
+  Listing module([&](nn::Members& m, auto&) {
+    m.parameter("a", plain)
+        .parameter("b", frozen)
+        .parameter("c", by_option)
+        .buffer("d", statistic)
+        .parameter("e", counter);
+  });
+  module.to(tw::kFloat64);
+  module.parameters();
+  CHECK(plain.requires_grad());
+  CHECK_FALSE((frozen.requires_grad() || by_option.requires_grad() || statistic.requires_grad()));
+  nn::Linear layer(1, 1);
+  layer.requires_grad_(false);
+  CHECK_FALSE(nn::clone(layer).parameters()[0].requires_grad());
+}
+
+TEST_CASE("a function in a Sequential lists what it has captured by value") {
+  const Tensor gain = leaf({2}), shift = tw::ones({3});
+  nn::Sequential net([block = Residual(), shift](const Tensor& x) { return block(x) + shift; },
+                     [gain, drop = nn::Dropout(0.5)](const Tensor& x) { return drop(x) * gain; });
+  CHECK(names_in(net.named_parameters()) == Names{"0.0.inner.weight", "0.0.inner.bias", "1.1"});
+  net.to(tw::kFloat64);
+  nn::Sequential copy = net;
+  copy.eval();
+  const Tensor x = tw::ones({20, 3}, tw::kFloat64);
+  CHECK(matches(copy(x), copy(x)));
+  CHECK(!matches(net(x), copy(x)));
+  CHECK(FAILS("a function has captured \"1.1\"", nn::clone(net)));
+
+  nn::Linear shared(3, 3);
+  nn::Sequential body([shared](const Tensor& z) { return shared(z); });
+  const Listing owner([&](nn::Members& m, auto&) { m.module("body", body).module("shared", shared); });
+  CHECK(names_in(owner.state_dict()) == Names{"shared.bias", "shared.weight"});
+  const nn::Sequential own = nn::clone(body);
+  own.parameters()[1].detach().add_(1);
+  CHECK(matches(own(tw::zeros({3})), shared.bias + 1));
+}
+
+TEST_CASE("a function in a Sequential must not use a parameter that nothing lists") {
+  const auto hidden = std::make_shared<nn::LayerNorm>(3);
+  const nn::Sequential listed_first([hidden](const Tensor&x) { return (*hidden)(x); }), run_first = listed_first;
+  const Tensor x = tw::ones({3}, tw::requires_grad());
+  listed_first.parameters();
+  CHECK(FAILS("that no module lists", listed_first(x)));
+  run_first(x);
+  CHECK(FAILS("that no module lists", run_first.state_dict()));
+  hidden->parameters();
+  CHECK_NOTHROW(listed_first(x));
+  CHECK_NOTHROW(run_first.state_dict());
+}
+
+TEST_CASE("tied tensors refuse a state with different values for them") {
+  Net net;
+  const Tensor before = net.front.weight.clone();
+  tw::StateDict state = Net().state_dict();
+  state["back.weight"] = state["back.weight"].t();
+  CHECK(FAILS(R"("front.weight" and "back.weight" are one tensor here)", net.load_state_dict(state)));
+  CHECK(matches(net.front.weight, before));
+  net.back.weight = net.front.weight.detach().t();
+  net.load_state_dict(state);
+  CHECK(matches(net.back.weight, state["back.weight"]));
 }

@@ -119,6 +119,28 @@ TEST_CASE("clipping bounds the gradients' joint norm, or their values") {
   clip_grad_norm_(b, 2);
   CHECK(holds(b.grad(), {2}, 1e-6));
   b.mutable_grad() = tw::tensor({NAN});
-  CHECK(FAILS("norm is nan", clip_grad_norm_(b, 1, 2, true)));
+  CHECK(FAILS("norm is nan", clip_grad_norm_(b, 1)));
+  CHECK(std::isnan(clip_grad_norm_(b, 1, 2, false)));
   CHECK(FAILS("max_norm must not be negative", clip_grad_norm_(b, -1)));
+}
+
+TEST_CASE("a group inherits the options that it does not set") {
+  using tw::optim::AdamWOptions, tw::optim::OptimizerParamGroup;
+  tw::optim::AdamW optimizer({OptimizerParamGroup({leaf({1})}, AdamWOptions().weight_decay(1e-2))},
+                             AdamWOptions(0.5).weight_decay(0.25).betas({0.5, 0.75}));
+  optimizer.add_param_group({{leaf({1})}, AdamWOptions(1e-3)});
+  const auto& first = static_cast<const AdamWOptions&>(optimizer.param_groups()[0].options());
+  CHECK((first.lr() == 0.5 && first.weight_decay() == 1e-2 && std::get<1>(first.betas()) == 0.75));
+  optimizer.param_groups()[0].set_options(std::make_unique<AdamWOptions>(2));
+  const tw::StateDict state = optimizer.state_dict();
+  const auto saved = [&](const std::string& key) { return state.at("param_groups." + key).item<double>(); };
+  CHECK(Values{saved("0.lr"), saved("0.weight_decay"), saved("1.lr"), saved("1.beta1")} == Values{2, 0.25, 1e-3, 0.5});
+}
+
+TEST_CASE("an optimizer's tensors are trained unless they were frozen") {
+  const Tensor plain = tw::ones({1}), frozen = tw::ones({1}).requires_grad_(false);
+  SGD optimizer({plain, frozen}, 0.5);
+  (plain + frozen).backward();
+  optimizer.step();
+  CHECK(holds(tw::cat({plain, frozen}), {0.5, 1}));
 }

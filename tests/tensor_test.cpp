@@ -115,11 +115,11 @@ TEST_CASE("from_blob shares the memory, and calls the deleter after the last use
     CHECK(x.data_ptr<double>() == values.data());
     x.mul_(2);
     loss = (x * w).sum();
+    CHECK(deleted == 0);
   }
   CHECK(values == std::vector<double>{2, 2, 3, 8, 5, 6});
-  CHECK(deleted == 0);
+  CHECK(deleted == 1);  // the graph has a copy
   loss.backward();
-  CHECK(deleted == 1);
   CHECK(holds(w.grad(), {2, 8}));
 
   CHECK(FAILS("the pointer is null", tw::from_blob(nullptr, {2})));

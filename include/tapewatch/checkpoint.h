@@ -16,7 +16,8 @@ autograd::variable_list run_checkpointed(
 }
 
 // Returns function(arguments), which is a Tensor or a list of them. The function is kept until backward, and must then
-// do the same again; it gets the same random numbers. Tensors that it captures get their gradients too.
+// give the same results again, or backward throws; it gets the same random numbers. Tensors that it captures get their
+// gradients too.
 template <class Function>
 auto checkpoint(Function function, const autograd::variable_list& arguments, TAPEWATCH_SITE) {
   if constexpr (std::is_convertible_v<decltype(function(arguments)), Tensor>) {

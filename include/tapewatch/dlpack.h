@@ -27,7 +27,7 @@ Managed* export_as(const Tensor& tensor, CallSite site) {
     std::vector<int64_t> shape, strides;
     Managed managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): filled below
   };
-  const Tensor owner = tensor.detach(site);
+  const Tensor owner = exported("to_dlpack", tensor, site);
   // The receiver cannot know our stream.
   if (owner.is_cuda()) cuda::synchronize(owner.device().index(), site);
   auto* const held = new Export{owner, owner.sizes().vec(), owner.strides().vec()};
@@ -78,7 +78,8 @@ Tensor import_from(Managed* managed, CallSite site) {
 
 }  // namespace detail
 
-// The receiver calls its deleter. It has no history. On a device this waits until the values are there.
+// The receiver calls its deleter. It has no history, and is a copy if the tensor is read-only. On a device this waits
+// until the values are there.
 inline DLManagedTensor* to_dlpack(const Tensor& tensor, TAPEWATCH_SITE) {
   return detail::export_as<DLManagedTensor>(tensor, site);
 }
@@ -94,7 +95,7 @@ inline DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor, TAPEW
   return managed;
 }
 
-// Tensors can be written to, so one that is marked read-only is copied.
+// One that is marked read-only is copied.
 inline Tensor from_dlpack(DLManagedTensorVersioned* managed, TAPEWATCH_SITE) {
   if (managed != nullptr && managed->version.major != DLPACK_MAJOR_VERSION)
     detail::refuse("from_dlpack", "it has the unknown major version " + std::to_string(managed->version.major), site);

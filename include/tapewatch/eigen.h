@@ -50,8 +50,8 @@ using ConstIfIs = std::conditional_t<std::is_const_v<T>, const Plain, Plain>;
 }  // namespace detail
 
 // [rows, columns], or 1-D for a type that is a vector.
-// - A matrix, map, Ref or block shares its memory, which must outlive the tensor. Do not write to a const one.
-//   That goes for a block or transpose of a temporary too: give it to a matrix first.
+// - A matrix, map, Ref or block shares its memory, which must outlive the tensor. A const one gives a read-only
+//   tensor. A block or transpose of a temporary is shared too, so give it to a matrix first.
 // - A temporary matrix is taken over, so std::move hands one to the tensor for good.
 // - Any other expression is evaluated.
 template <class Dense>
@@ -62,23 +62,24 @@ Tensor from_eigen(Dense&& dense, TAPEWATCH_SITE) {
       !std::is_lvalue_reference_v<Dense> && std::is_base_of_v<Eigen::PlainObjectBase<Type>, Type>;
   constexpr bool kHasData = requires { dense.derived().data(); };
   if constexpr (kHasData && (Type::Flags & Eigen::DirectAccessBit) != 0 && !kIsTemporaryMatrix) {
-    return detail::tensor_on(dense.derived(), {}, site);
+    using Element = std::remove_pointer_t<decltype(dense.derived().data())>;
+    return detail::on_memory(detail::kBorrowedAs<Element>, detail::tensor_on(dense.derived(), {}, site));
   } else {
     const auto owner = std::make_shared<Plain>(std::forward<Dense>(dense));
-    return detail::tensor_on(
-        *owner, [owner](void* /*data*/) {}, site);
+    const Deleter release = [owner](void* /*data*/) {};
+    return detail::on_memory(detail::Memory::TakenOver, detail::tensor_on(*owner, release, site));
   }
 }
 
-// An Eigen::Map of a CPU tensor with any strides; one with 1 dim is a column. With a const T it is read-only. The tape
-// does not see writes to it.
+// An Eigen::Map of a CPU tensor with any strides; one with 1 dim is a column. With a const T it is read-only.
+// Otherwise graphs save copies of the tensor from then on.
 template <class T>
 auto as_eigen(const Tensor& tensor, TAPEWATCH_SITE) {
   using Matrix = Eigen::Matrix<std::remove_const_t<T>, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
   using Strides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
   using Map = Eigen::Map<detail::ConstIfIs<T, Matrix>, Eigen::Unaligned, Strides>;
-  auto* const data =
-      static_cast<T*>(detail::host_data("as_eigen", tensor, detail::dtype_of<T>(), detail::Wanted::Matrix, site));
+  auto* const data = static_cast<T*>(
+      detail::host_data("as_eigen", tensor, detail::dtype_of<T>(), detail::Wanted::Matrix, !std::is_const_v<T>, site));
   const auto size = [&](int64_t dim) { return dim < tensor.dim() ? tensor.size(dim) : 1; };
   const auto stride = [&](int64_t dim) { return dim < tensor.dim() ? tensor.stride(dim) : 1; };
   return detail::EigenView<Map>(Map(data, size(0), size(1), Strides(stride(0), stride(1))), tensor.detach());
@@ -89,8 +90,8 @@ template <class T>
 auto as_eigen_vector(const Tensor& tensor, TAPEWATCH_SITE) {
   using Vector = Eigen::Matrix<std::remove_const_t<T>, Eigen::Dynamic, 1>;
   using Map = Eigen::Map<detail::ConstIfIs<T, Vector>, Eigen::Unaligned, Eigen::InnerStride<>>;
-  auto* const data = static_cast<T*>(
-      detail::host_data("as_eigen_vector", tensor, detail::dtype_of<T>(), detail::Wanted::Vector, site));
+  auto* const data = static_cast<T*>(detail::host_data("as_eigen_vector", tensor, detail::dtype_of<T>(),
+                                                       detail::Wanted::Vector, !std::is_const_v<T>, site));
   return detail::EigenView<Map>(Map(data, tensor.size(0), Eigen::InnerStride<>(tensor.stride(0))), tensor.detach());
 }
 

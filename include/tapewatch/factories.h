@@ -69,8 +69,8 @@ inline Tensor randint_like(const Tensor& like, int64_t high, TensorOptions optio
   return randint_like(like, 0, high, options, site);
 }
 
-// Wraps your memory without a copy. It must outlive the tensor, its views and any graph that saved them; the deleter
-// is called when the last of those is gone, and not at all if from_blob throws. Strides count elements.
+// Wraps your memory without a copy. It must outlive the tensor and its views; the deleter is called when the last of
+// those is gone, and not at all if from_blob throws. A graph saves copies of the values. Strides count elements.
 using Deleter = std::function<void(void*)>;
 Tensor from_blob(void* data, IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor from_blob(void* data, IntArrayRef sizes, Deleter deleter, TensorOptions options = {}, TAPEWATCH_SITE);

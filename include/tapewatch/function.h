@@ -15,9 +15,21 @@
 
 namespace tapewatch {
 
-namespace detail {
-class FunctionState;
+namespace autograd {
+class AutogradContext;
 }
+
+namespace detail {
+
+class FunctionState;
+
+// After forward, a tensor in saved_data is kept with the other saved tensors.
+struct SavedSlot {
+  const autograd::AutogradContext* context;
+  size_t index;
+};
+
+}  // namespace detail
 
 // A value in AutogradContext::saved_data. Reading it as another type throws.
 class IValue {
@@ -42,7 +54,8 @@ class IValue {
   const std::vector<int64_t>& toIntVector(TAPEWATCH_SITE) const;
 
  private:
-  std::variant<std::monostate, Scalar, Tensor, std::string, std::vector<int64_t>> value_;
+  friend class detail::FunctionState;
+  std::variant<std::monostate, Scalar, Tensor, std::string, std::vector<int64_t>, detail::SavedSlot> value_;
 };
 
 namespace autograd {
@@ -52,7 +65,8 @@ class AutogradContext {
  public:
   std::map<std::string, IValue> saved_data;
 
-  // In forward. Saved tensors are checked against in-place changes, and freed after backward.
+  // In forward. Saved tensors, also those in saved_data, are checked against in-place changes, and freed after
+  // backward.
   void save_for_backward(variable_list tensors) { to_save_ = std::move(tensors); }
   // Names the inputs that forward changed in place. It must return them.
   void mark_dirty(variable_list inputs) { dirty_ = std::move(inputs); }

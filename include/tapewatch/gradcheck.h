@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,8 @@ namespace tapewatch {
 // A derivative passes when |analytic - numeric| <= atol + rtol * |numeric| and both are finite.
 struct GradcheckOptions {
   double eps = 1e-6;  // the step of the central difference, times |x| where that exceeds 1
-  double atol = 1e-5;
+  // By default it is the error of the central difference itself, and at most 1e-5, so it follows the function's scale.
+  std::optional<double> atol{};
   double rtol = 1e-3;
 };
 

@@ -11,7 +11,7 @@ namespace tapewatch::autograd {
 
 struct JacobianOptions {
   // The dim that counts samples, in both output and input. Each sample's output must depend on its own input alone.
-  // That is not checked: otherwise the result is summed over the output's samples.
+  // One more pass checks that, and waits for a device.
   std::optional<int64_t> batch_dim{};
   // Makes the result differentiable.
   bool create_graph = false;

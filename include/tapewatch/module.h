@@ -24,8 +24,9 @@
 namespace tapewatch {
 
 namespace detail {
+class FunctionLayerBase;
 class ModuleTree;
-}
+}  // namespace detail
 
 namespace nn {
 
@@ -34,7 +35,7 @@ class Module;
 // What a module's list() fills in. Names must not be empty or have a dot. Undefined tensors are left out.
 class Members {
  public:
-  // A leaf. It is trained if it requires a gradient.
+  // A leaf. It gets to require a gradient, unless it was frozen with requires_grad_(false) or the option of that name.
   Members& parameter(const std::string& name, Tensor& tensor);
   // State that is saved and moved with the parameters, but not trained.
   Members& buffer(const std::string& name, Tensor& tensor);
@@ -48,6 +49,7 @@ class Members {
   }
 
  private:
+  friend class detail::FunctionLayerBase;
   friend class detail::ModuleTree;
   Members(detail::ModuleTree& tree, std::string prefix, std::string scope)
       : tree_(tree), prefix_(std::move(prefix)), scope_(std::move(scope)) {}
@@ -65,7 +67,7 @@ struct LoadResult {
 
 class Module {
  public:
-  virtual ~Module() = default;
+  virtual ~Module();
 
   virtual void list(Members& members) = 0;
 
@@ -84,7 +86,8 @@ class Module {
   void train(bool on = true, TAPEWATCH_SITE);
   void eval(TAPEWATCH_SITE) { train(false, site); }
   bool is_training() const { return is_training_; }
-  // Replaces the tensors, so make optimizers afterwards. Only floating-point ones change their dtype.
+  // Converts the tensors in place, so ties, hooks, optimizers and copies of the module follow. Only floating-point
+  // ones change their dtype.
   void to(Device device, TAPEWATCH_SITE);
   void to(ScalarType dtype, TAPEWATCH_SITE);
   void zero_grad(bool set_to_none = true, TAPEWATCH_SITE) const;
@@ -92,7 +95,7 @@ class Module {
 
  protected:
   Module() = default;
-  Module(const Module&) = default;
+  Module(const Module& other);
   Module(Module&&) = default;
   Module& operator=(const Module&) = default;
   Module& operator=(Module&&) = default;
@@ -138,15 +141,44 @@ class Layer : public Module {
 
 namespace detail {
 
-template <class Function>
-class FunctionLayer final : public nn::Layer {
+// Lists what a function has captured by value: modules, and leaves that require a gradient.
+class FunctionLayerBase : public nn::Layer {
  public:
-  explicit FunctionLayer(Function function) : function_(std::move(function)) {}
-  void list(nn::Members& /*members*/) override {}
+  void list(nn::Members& members) final;
+
+ protected:
+  // `copy` copies the function to where it stays.
+  void note_captures(const std::function<void()>& copy);
+  virtual Tensor call(const Tensor& x) const = 0;
 
  private:
-  Tensor compute(const Tensor& x, CallSite /*site*/) const override { return function_(x); }
-  Function function_;
+  friend class ModuleTree;
+  struct Uses;
+  Tensor compute(const Tensor& x, CallSite site) const final;
+  // For parameters() and state_dict(). Throws if the function uses a parameter that nothing lists.
+  void check_uses() const;
+
+  std::vector<nn::Module*> modules_;
+  std::shared_ptr<std::vector<Tensor>> tensors_;  // copies share it, because nn::clone cannot replace these
+  std::shared_ptr<Uses> uses_;
+};
+
+template <class Function>
+class FunctionLayer final : public FunctionLayerBase {
+ public:
+  explicit FunctionLayer(const Function& function) { keep(function); }
+  FunctionLayer(const FunctionLayer& other) : FunctionLayerBase(other) { keep(*other.function_); }
+  FunctionLayer(FunctionLayer&&) noexcept = default;
+  FunctionLayer& operator=(const FunctionLayer&) = delete;
+  FunctionLayer& operator=(FunctionLayer&&) = delete;
+  ~FunctionLayer() override = default;
+
+ private:
+  void keep(const Function& function) {
+    note_captures([&] { function_ = std::make_unique<Function>(function); });
+  }
+  Tensor call(const Tensor& x) const override { return std::as_const(*function_)(x); }
+  std::unique_ptr<Function> function_;
 };
 
 void unshare_tensors(nn::Module& copy, const nn::Module& original, CallSite site);
@@ -156,7 +188,7 @@ void unshare_tensors(nn::Module& copy, const nn::Module& original, CallSite site
 namespace nn {
 
 // Layers in turn, named "0", "1" and so on. It holds copies; at() gives them back. A function from a tensor to a
-// tensor counts as a layer, but what it captures is not listed.
+// tensor counts as a layer, and lists the modules and parameters that it has captured by value.
 class Sequential final : public Layer {
  public:
   Sequential() = default;
@@ -176,7 +208,7 @@ class Sequential final : public Layer {
     } else {
       static_assert(!std::is_base_of_v<Module, std::remove_cvref_t<std::unwrap_reference_t<Added>>>,
                     "derive from nn::Layer and pass it by value, or its parameters would not be listed");
-      push_back(detail::FunctionLayer<Added>(std::move(added)));
+      push_back(detail::FunctionLayer<Added>(added));
     }
     name_last();
   }

@@ -10,17 +10,20 @@
 #include "tapewatch/io.h"
 #include "tapewatch/tensor.h"
 
-// An option is read as `options.name()` and set as `options.name(value)`, which chains.
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define TAPEWATCH_OPTION(Type, name, initial)  \
- public:                                       \
-  const Type& name() const { return name##_; } \
-  auto& name(const Type& value) {              \
-    name##_ = value;                           \
-    return *this;                              \
-  }                                            \
-                                               \
- private:                                      \
+// An option is read as `options.name()` and set as `options.name(value)`, which chains. `has_name()` tells if it was
+// set. NOLINTBEGIN(bugprone-macro-parentheses)
+#define TAPEWATCH_OPTION(Type, name, initial)       \
+ public:                                            \
+  const Type& name() const { return name##_; }      \
+  bool has_##name() const { return has_##name##_; } \
+  auto& name(const Type& value) {                   \
+    name##_ = value;                                \
+    has_##name##_ = true;                           \
+    return *this;                                   \
+  }                                                 \
+                                                    \
+ private:                                           \
+  bool has_##name##_ = false;                       \
   Type name##_ = initial
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -61,7 +64,7 @@ namespace optim {
 
 class SGDOptions : public detail::OptionsOf<SGDOptions> {
  public:
-  SGDOptions(double lr) : lr_(lr) {}
+  SGDOptions(double lr) : has_lr_(true), lr_(lr) {}
 
   TAPEWATCH_OPTION(double, lr, 0);
   TAPEWATCH_OPTION(double, momentum, 0);
@@ -73,9 +76,10 @@ class SGDOptions : public detail::OptionsOf<SGDOptions> {
 class AdamOptions : public detail::OptionsOf<AdamOptions> {
  public:
   using betas_t = std::tuple<double, double>;
-  AdamOptions(double lr = 1e-3) : lr_(lr) {}
+  AdamOptions() = default;
+  AdamOptions(double lr) : has_lr_(true), lr_(lr) {}
 
-  TAPEWATCH_OPTION(double, lr, 0);
+  TAPEWATCH_OPTION(double, lr, 1e-3);
   TAPEWATCH_OPTION(betas_t, betas, betas_t(0.9, 0.999));
   TAPEWATCH_OPTION(double, eps, 1e-8);
   TAPEWATCH_OPTION(double, weight_decay, 0);
@@ -85,17 +89,17 @@ class AdamOptions : public detail::OptionsOf<AdamOptions> {
 class AdamWOptions : public detail::OptionsOf<AdamWOptions> {
  public:
   using betas_t = AdamOptions::betas_t;
-  AdamWOptions(double lr = 1e-3) : lr_(lr) {}
+  AdamWOptions() = default;
+  AdamWOptions(double lr) : has_lr_(true), lr_(lr) {}
 
-  TAPEWATCH_OPTION(double, lr, 0);
+  TAPEWATCH_OPTION(double, lr, 1e-3);
   TAPEWATCH_OPTION(betas_t, betas, betas_t(0.9, 0.999));
   TAPEWATCH_OPTION(double, eps, 1e-8);
   TAPEWATCH_OPTION(double, weight_decay, 1e-2);
   TAPEWATCH_OPTION(bool, amsgrad, false);
 };
 
-// Parameters with options of their own. They replace the defaults as a whole; without any, the optimizer
-// gives the group a copy of its defaults.
+// Parameters with options of their own. Those that are not set are the optimizer's.
 class OptimizerParamGroup {
  public:
   OptimizerParamGroup(std::vector<Tensor> parameters, std::unique_ptr<OptimizerOptions> options = nullptr)
@@ -206,7 +210,8 @@ class AdamW final : public Optimizer {
 namespace nn::utils {
 
 // Scales the gradients so that their joint norm is at most `max_norm`, and returns what it was. On a device it waits.
-double clip_grad_norm_(TensorList parameters, double max_norm, double norm_type = 2, bool error_if_nonfinite = false,
+// With `error_if_nonfinite` off, a norm that is not finite makes the gradients NaN or zero.
+double clip_grad_norm_(TensorList parameters, double max_norm, double norm_type = 2, bool error_if_nonfinite = true,
                        TAPEWATCH_SITE);
 void clip_grad_value_(TensorList parameters, double clip_value, TAPEWATCH_SITE);
 

@@ -119,17 +119,18 @@ class Tensor {
   bool is_cuda(TAPEWATCH_SITE) const { return device(site).is_cuda(); }
   TensorOptions options(TAPEWATCH_SITE) const { return TensorOptions(dtype(site)).device(device(site)); }
 
-  // Values. Writes through data_ptr are invisible to the tape's version checks.
+  // Values. A graph that has saved the tensor keeps a copy once you take a writable address; a const T avoids that.
+  // So ask for the address again after an op has used the tensor, or else take a lasting one with as_span.
   void* data_ptr(TAPEWATCH_SITE) const;
   template <class T>
   T* data_ptr(TAPEWATCH_SITE) const {
-    return static_cast<T*>(typed_data(detail::dtype_of<T>(), site));
+    return static_cast<T*>(typed_data(detail::dtype_of<T>(), !std::is_const_v<T>, site));
   }
   template <class T, size_t kRank>
   TensorAccessor<T, kRank> accessor(TAPEWATCH_SITE) const& {
     static_assert(kRank > 0, "use item() for a tensor without dims");
     check_access(detail::dtype_of<T>(), kRank, site);
-    return {static_cast<T*>(data_ptr()), sizes().data(), strides().data()};
+    return {data_ptr<T>(site), sizes().data(), strides().data()};
   }
   template <class T, size_t kRank>
   void accessor() const&& = delete;  // it would outlive the tensor
@@ -416,7 +417,7 @@ class Tensor {
  private:
   friend struct detail::TensorAccess;
 
-  void* typed_data(ScalarType expected, CallSite site) const;
+  void* typed_data(ScalarType expected, bool may_write, CallSite site) const;
   void check_access(ScalarType expected, size_t rank, CallSite site) const;
   unsigned add_hook(std::function<Tensor(const Tensor&)> hook, CallSite site) const;
   int64_t integer_item(int bytes, bool is_signed, CallSite site) const;
