@@ -29,6 +29,8 @@ constexpr double kLargestDefaultAtol = 1e-5;
 // margin is wide, so that roundings do not agree by chance.
 constexpr std::array kOtherSteps = {0.27, 2.3, 7.3};
 constexpr double kErrorMargin = 100;
+constexpr double kLongStep = 1e4;
+constexpr double kNegligible = 1e-9;
 
 Values values_of(const Tensor& tensor) {
   const Tensor host = raw::converted(impl(tensor), host_backend(), kFloat64);
@@ -64,7 +66,8 @@ struct Problem {
   bool create_graph;
 };
 
-// While it lives, the inputs that require no gradient have a leaf's history, so that the tape shows where they are used.
+// While it lives, the inputs that require no gradient have a leaf's history, so that the tape shows where they are
+// used.
 class TracedInputs {
  public:
   explicit TracedInputs(const Problem& problem) {
@@ -107,9 +110,7 @@ class Comparison {
       Values values = values_of(arguments_[index]);
       for (size_t element = 0; element < values.size(); ++element) compare_column(column++, index, values, element);
     }
-    // A true zero has no scale of its own, and backward may leave roundings there that are small only beside the rest.
-    const double atol = kLargestDefaultAtol * (largest_ > 0 ? std::min(largest_, 1.0) : 1);
-    for (const auto& [derivative, uncertainty] : zeros_) judge(derivative, std::max(atol, uncertainty));
+    judge_doubtful();
     if (result_.checked == 0) result_.message = "there is nothing to check: the inputs or the output are empty";
     if (result_.checked > 0 && result_.failed == 0 && problem_.order == 1 && !reaches_inputs_) {
       result_.checked = 0;
@@ -148,12 +149,27 @@ class Comparison {
       }
       if (spread.empty()) spread = spread_of(numeric, index, values, element);
       const double uncertainty = std::min(kLargestDefaultAtol, rounding + kErrorMargin * spread[row]);
-      if (size <= uncertainty) {
-        zeros_.emplace_back(derivative, uncertainty);
-        continue;
+      if (size > uncertainty) largest_ = std::max(largest_, size);
+      doubtful_.emplace_back(derivative, uncertainty);
+    }
+  }
+
+  // Cancellation inside the function loses what is tiny beside its other values, whatever the step.
+  void judge_doubtful() {
+    double scale = largest_;
+    for (const double value : centre_) scale = std::max(scale, std::abs(value));
+    for (const auto& [derivative, uncertainty] : doubtful_) {
+      double atol = std::max(uncertainty, kNegligible * std::min(scale, 1.0));
+      if (std::abs(derivative.numeric) <= uncertainty) {
+        // A zero has no scale of its own. It may also be a slope that only a much longer step resolves.
+        atol = std::max(atol, kLargestDefaultAtol * (largest_ > 0 ? std::min(largest_, 1.0) : 1));
+        if (derivative.error() > atol && result_.failed == 0) {
+          Values values = values_of(arguments_[derivative.index]);
+          const Values far = central_difference(derivative.index, values, derivative.element, kLongStep * options_.eps);
+          atol = std::max(atol, 2 * std::abs(far[derivative.row]));
+        }
       }
-      largest_ = std::max(largest_, size);
-      judge(derivative, uncertainty);
+      judge(derivative, std::min(atol, kLargestDefaultAtol));
     }
   }
 
@@ -293,9 +309,9 @@ class Comparison {
   Tensors arguments_, outputs_;
   size_t rows_ = 0, columns_ = 0;
   std::array<Values, kSeeds.size()> analytic_;
-  Values centre_;                                     // the outputs
-  double largest_ = 0;                                // of the numeric derivatives that are more than their own error
-  std::vector<std::pair<Derivative, double>> zeros_;  // the others that are in doubt, each with that error
+  Values centre_;       // the outputs
+  double largest_ = 0;  // of the numeric derivatives that are more than their own error
+  std::vector<std::pair<Derivative, double>> doubtful_;  // small and off, each with that error
   bool reaches_inputs_ = false;
   double worst_excess_ = 0;
   GradcheckResult result_;

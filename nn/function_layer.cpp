@@ -72,13 +72,18 @@ void FunctionLayerBase::list(nn::Members& members) {
 
 Tensor FunctionLayerBase::compute(const Tensor& x, CallSite site) const {
   if (uses_->are_known || !tape.recording) return call(x);
-  const Node* input = x.defined() ? history_of(impl(x)) : nullptr;
+  const Ref<Node> input = x.defined() ? edge_of(impl(x)).node : Ref<Node>();
+  // A view of a view has an edge to the start of the chain too.
+  const auto is_input = [&](const Node* node) {
+    if (!input || input->kind() != Node::Kind::View) return node == input.get();
+    return std::ranges::any_of(input->inputs(), [&](const Edge& edge) { return edge.node.get() == node; });
+  };
   const uint64_t start = Node::coming_sequence();
   Tensor result = call(x);
   std::vector<Ref<LeafNode>> leaves;
   for (const Edge& edge : Subgraph(result, start).inputs) {
     Node* node = edge.node.get();
-    if (node->kind() == Node::Kind::Leaf && node != input && node->sequence() < start)
+    if (node->kind() == Node::Kind::Leaf && !is_input(node) && node->sequence() < start)
       leaves.push_back(Ref<LeafNode>::share(static_cast<LeafNode*>(node)));
   }
   const Frame frame("Sequential", site);

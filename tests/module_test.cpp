@@ -276,6 +276,11 @@ TEST_CASE("a function in a Sequential must not use a parameter that nothing list
   hidden->parameters();
   CHECK_NOTHROW(listed_first(x));
   CHECK_NOTHROW(run_first.state_dict());
+
+  const nn::Sequential of_views([](const Tensor& z) { return z[0]; }, [](const Tensor& z) { return z.t(); },
+                                [](const Tensor& z) { return z[1]; });
+  of_views.parameters();
+  CHECK_NOTHROW(of_views(tw::ones({2, 2, 2}, tw::requires_grad())));
 }
 
 TEST_CASE("tied tensors refuse a state with different values for them") {
