@@ -24,11 +24,11 @@ takes() {
   ((calls == $1 && waits == $2)) || failure "expected $1 calls and $2 waits"
 }
 
-# These print their loss in every step, which is one wait. muon also prints its resolutions.
+# These print their loss in every step, which is one wait. muon also prints its resolutions, and checks its batch_dim.
 takes 37 1 volume --size 6
 takes 39 1 depthwise --size 4 --frames 2
 takes 47 1 graph --batch 2 --channels 4
-takes 649 2 muon --muons 4 --edge 2
+takes 726 3 muon --muons 4 --edge 2
 # These print nothing in between. Rasterizing waits for the length of its lists, and look_at to check its arguments.
 last_line=seed takes 64 0 graph --input "$data/two_cliques.safetensors"
 takes 265 2 points --points 50 --size 8
