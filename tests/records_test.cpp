@@ -242,7 +242,8 @@ TEST_CASE("every op has a record, with an empty input", "[records]") {
       "requires_grad_", "set_requires_grad", "detach",      "data",      "cpu",         "cuda",       "toType",
       "type_as",        "from_blob",         "load_tensor", "jacobian",  "hessian",     "vjp",        "jvp",
       "edge_index",     "in_degree",         "out_degree",  "from_span", "from_vector", "from_eigen", "from_dlpack",
-      "tensor_on",      "import_from",       "operator",    "forward",   "compute",     "parameters", "buffers"};
+      "tensor_on",      "import_from",       "operator",    "forward",   "compute",     "parameters", "buffers",
+      "call",           "exported",          "on_memory"};
   for (const Record& record : all_records()) {
     INFO("record " << record.name);
     CHECK(covered.insert(record.name).second);
