@@ -194,15 +194,15 @@ SavedRole role_among(const std::vector<Edge>& edges, const Tensor& argument) {
 
 }  // namespace
 
-variable_list detail::run_checkpointed(Segment function, const variable_list& given, CallSite site) {
+variable_list detail::run_checkpointed(Segment function, const variable_list& arguments, CallSite site) {
   const Frame frame("checkpoint", site);
-  if (!tape.recording) return call_user(function, given);
-  variable_list arguments;
+  if (!tape.recording) return call_user(function, arguments);
+  variable_list inputs;
   std::vector<uint32_t> versions;
-  for (const Tensor& argument : given) {
+  for (const Tensor& argument : arguments) {
     // The node would save a copy of shared memory. Both runs get the same one, so that their strides agree.
-    arguments.push_back(checked(argument, "an argument").storage->is_shared() ? argument.clone(site) : argument);
-    versions.push_back(impl(arguments.back()).storage->version());
+    inputs.push_back(checked(argument, "an argument").storage->is_shared() ? argument.clone(site) : argument);
+    versions.push_back(impl(inputs.back()).storage->version());
     history_of(impl(argument));  // a view's node must be older than the start
   }
   const uint64_t start = Node::coming_sequence();
@@ -211,13 +211,13 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& gi
   {
     const DrawLog log = DrawLog::noting(draws);
     const Override noting(tape.written, &targets);
-    results = call_user(function, arguments);
+    results = call_user(function, inputs);
   }
   if (tape.written != nullptr) tape.written->insert(tape.written->end(), targets.begin(), targets.end());
 
   const OpCall call("checkpoint", site);
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (impl(arguments[i]).storage->version() != versions[i])
+    if (impl(inputs[i]).storage->version() != versions[i])
       fail("the function changed argument {} in place, so it cannot be run again; let it change a clone()", i);
   }
   Subgraph graph(results, start);
@@ -232,6 +232,7 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& gi
 
   Touched touched(graph, std::exchange(targets, {}));
   std::vector<bool> differentiable;
+  differentiable.reserve(roots.size());
   for (Edge& root : roots) differentiable.push_back(static_cast<bool>(std::exchange(root, {}).node));
   auto [saved, written] = std::move(touched).from_outside(results);
   // A result that shares its memory is copied: the tape could not follow a later write to either.
@@ -242,7 +243,7 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& gi
   const Ref<CheckpointNode> node =
       Node::make<CheckpointNode>(*tape.origin, {graph.inputs.size(), arguments.size() + saved.size(), results.size()});
   size_t slot = 0;
-  for (const Tensor& argument : arguments) node->save(slot++, impl(argument), role_among(graph.inputs, argument));
+  for (const Tensor& input : inputs) node->save(slot++, impl(input), role_among(graph.inputs, input));
   for (const Tensor& other : saved) node->save(slot++, impl(other), SavedRole::constant());
   std::ranges::move(graph.inputs, node->inputs().begin());
   node->written = std::move(written);

@@ -170,14 +170,14 @@ class FunctionNode final : public Node {
 
  private:
   // A gradient for create_graph, which throws when it is differentiated unless its history is whole.
-  Tensor guarded(const Tensor& gradient, const RunningFunction& call, std::span<const Edge> sources) {
+  Tensor guarded(const Tensor& gradient, const RunningFunction& call, std::span<const Edge> sources) const {
     if (!gradient.is_floating_point()) return gradient;
     if (call.has_left_tape || (!needs_gradient(gradient) && gradient.any().item<bool>()))
       return with_unknown_history(gradient, sources, kUnrecordedBackward);
     return saves_intermediate_number ? with_unknown_history(gradient, sources, kSavedIntermediate) : gradient;
   }
 
-  variable_list call_user(RunningFunction& call, variable_list gradients) {
+  variable_list call_user(RunningFunction& call, variable_list gradients) const {
     try {
       const Override in_backward(running, &call);
       const Override keep_mode(tape.recording, tape.recording);

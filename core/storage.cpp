@@ -41,7 +41,8 @@ Ref<Storage> Storage::allocate_apart(Backend& backend, size_t bytes) {
 
 void Storage::keep_snapshot(Ref<Storage> copy) {
   const std::lock_guard lock(snapshots().mutex);
-  snapshots().by_original.try_emplace(this, std::move(copy));
+  Ref<Storage>& kept = snapshots().by_original[this];
+  if (!kept) kept = std::move(copy);
 }
 
 Storage* Storage::snapshot() const {

@@ -41,23 +41,22 @@ std::vector<Tensor> without_names(const nn::NamedTensors& named) {
 template <class Convert>
 void convert_tensors(nn::Module& module, const Convert& convert) {
   const ModuleTree tree(module);
-  std::unordered_map<TensorImpl*, Tensor> converted;
+  std::unordered_set<const TensorImpl*> seen;
+  std::vector<std::pair<TensorImpl*, Tensor>> converted;
   for (const ModuleTree::Entry& entry : tree.entries()) {
     // A buffer may have been given the result of an op, whose graph is not ours to change.
     if (!entry.tensor->is_leaf()) *entry.tensor = entry.tensor->detach();
     TensorImpl& old = impl(*entry.tensor);
-    const auto [found, is_new] = converted.try_emplace(&old);
-    if (is_new) found->second = convert(old);
-    const Tensor& fresh = found->second;
-    if (!is_new || !fresh.defined() || !old.grad_holder) continue;
+    const Tensor fresh = seen.insert(&old).second ? convert(old) : Tensor();
+    if (!fresh.defined()) continue;
+    converted.emplace_back(&old, fresh);
+    if (!old.grad_holder) continue;
     fresh.requires_grad_(entry.tensor->requires_grad());
     Tensor& gradient = grad_node_of(impl(fresh)).grad();
     if (const Tensor& before = grad_node_of(old).grad(); before.defined())
       gradient = raw::converted(impl(before), impl(fresh).backend(), fresh.dtype());
   }
-  for (const auto& [old, fresh] : converted) {
-    if (fresh.defined()) convert_in_place(*old, impl(fresh));
-  }
+  for (const auto& [old, fresh] : converted) convert_in_place(*old, impl(fresh));
 }
 
 }  // namespace

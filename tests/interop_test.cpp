@@ -120,7 +120,8 @@ TEST_CASE("a write through an address leaves the gradient of forward") {
   const std::vector<std::function<double*(const Tensor&)>> routes = {
       [](const Tensor& x) { return tw::as_span<double>(x).data(); },
       [](const Tensor& x) { return tw::as_eigen_vector<double>(x).data(); },
-      [](const Tensor& x) { return x.data_ptr<double>(); }, [](const Tensor& x) { return &x.accessor<double, 1>()[0]; },
+      [](const Tensor& x) { return x.data_ptr<double>(); },
+      [](const Tensor& x) { return x.accessor<double, 1>().data(); },
       [](const Tensor& x) { return x[0].data_ptr<double>(); }};
   for (const auto& address_of : routes) {
     const Tensor w = leaf({0, 0}), x = tw::tensor({2., 3.}, tw::kFloat64), first = w.dot(x);

@@ -267,7 +267,8 @@ TEST_CASE("a function in a Sequential lists what it has captured by value") {
 
 TEST_CASE("a function in a Sequential must not use a parameter that nothing lists") {
   const auto hidden = std::make_shared<nn::LayerNorm>(3);
-  const nn::Sequential listed_first([hidden](const Tensor&x) { return (*hidden)(x); }), run_first = listed_first;
+  const auto through_pointer = [hidden](const Tensor& x) { return (*hidden)(x); };
+  const nn::Sequential listed_first(through_pointer), run_first(through_pointer);
   const Tensor x = tw::ones({3}, tw::requires_grad());
   listed_first.parameters();
   CHECK(FAILS("that no module lists", listed_first(x)));

@@ -199,7 +199,7 @@ class Sequential final : public Layer {
   }
 
   template <class Added>
-  void push_back(Added added) {
+  void push_back(Added added) {  // NOLINT(performance-unnecessary-value-param): a layer is moved
     if constexpr (std::is_base_of_v<Layer, Added>) {
       const auto copy = [](const Layer& layer) -> std::unique_ptr<Layer> {
         return std::make_unique<Added>(static_cast<const Added&>(layer));
