@@ -69,13 +69,13 @@ struct ReadFactors {
     if (matrix >= call.batch) return;
     failures.note(matrix, zero_pivots[matrix]);
     if (call.determinants == nullptr) return;
-    T determinant = 1;
+    ScaledProduct determinant;
     for (int64_t i = 0; i < n; ++i) {
       const T pivot = static_cast<const T*>(call.a)[(matrix * n + i) * n + i];
-      determinant *= swaps[matrix * n + i] == i + 1 ? pivot : -pivot;
+      determinant.multiply(swaps[matrix * n + i] == i + 1 ? pivot : -pivot);
     }
     // What the libraries leave after a zero pivot is not specified.
-    static_cast<T*>(call.determinants)[matrix] = zero_pivots[matrix] != 0 ? 0 : determinant;
+    static_cast<T*>(call.determinants)[matrix] = zero_pivots[matrix] != 0 ? 0 : static_cast<T>(determinant.value());
   }
 
   SolveCall call;

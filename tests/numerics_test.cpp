@@ -193,7 +193,7 @@ TEST_CASE("products stay in range", "[numerics]") {
       Values many(30, 1);
       many[0] = many[1] = big;
       many[28] = many[29] = small;
-      if (r.options.device().is_cpu() || r.options.dtype() == tw::kFloat32) r.check(product, many, {1}, {});
+      r.check(product, many, {1}, {});
     }
     r.check(OF_X(x.prod()), {big, big, small, 0}, {0}, {0, 0, 0, big});
     r.check(OF_X(x.prod()), {small, small}, {0}, {small, small});
