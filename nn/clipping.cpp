@@ -41,7 +41,7 @@ double clip_grad_norm_(TensorList parameters, double max_norm, double norm_type,
           (in_double ? gradient.to(kFloat64) : gradient).norm(norm_type).to(gradients[0].device(), kFloat64));
     return stack(norms).norm(norm_type).item<double>();
   };
-  // Exploding gradients are what clipping is for, and their squares overflow float32 first.
+  // Exploding gradients are what clipping is for, and their norm can overflow float32.
   double total = joint_norm(false);
   if (std::isinf(total)) total = joint_norm(true);
   if (error_if_nonfinite && !std::isfinite(total)) fail("the gradients' norm is {}, so they cannot be clipped", total);
