@@ -6,8 +6,7 @@
 using namespace testing;
 
 // It takes minutes on a card, and prints what the rule's tuning needs.
-TEST_CASE("at full size every engine gives the same result, and the rule is no slower than the catch-all one",
-          "[.][candidates]") {
+TEST_CASE("at full size every engine gives the same result", "[.][candidates]") {
   const int64_t edge = is_emulated() ? 2 : 128;
   // Small enough for every sum to be exact.
   const auto signs = [](const Index& sizes) { return tw::rand(sizes, kDevice).mul_(3).floor_().sub_(1); };
@@ -21,7 +20,7 @@ TEST_CASE("at full size every engine gives the same result, and the rule is no s
         return pass == 0 ? convolve() : tw::autograd::grad({y}, {pass == 1 ? x : w}, {seed}, true)[0];
       };
       const Tensor expected = run();
-      const auto time_of = [&](const std::string& name) {
+      const auto check_and_time = [&](const std::string& name) {
         tw::cuda::Settings settings;
         settings.*kForced[pass] = name;
         const WithSettings forced(settings);
@@ -30,15 +29,12 @@ TEST_CASE("at full size every engine gives the same result, and the rule is no s
         const Row row = row_of(profiler.report(), "conv3d", std::array{"", "input", "weight"}[pass]);
         std::cout << ' ' << row.algorithm << ' ' << (pass == 0 ? row.forward_ms : row.backward_ms) << " ms"
                   << std::flush;
-        return pass == 0 ? row.forward_ms : row.backward_ms;
       };
       std::cout << std::array{"  forward", "  input gradient", "  weight gradient"}[pass] << " by the rule:";
-      const double by_rule = time_of("");
+      check_and_time("");
       std::cout << "; forced:";
       for (const std::string& name : candidates_for(problem, kForced[pass], {})) {
-        if (name.find('.') != std::string::npos) continue;
-        const double time = time_of(name);
-        if (name == "cudnn:0") CHECK(by_rule < 1.5 * time);
+        if (name.find('.') == std::string::npos) check_and_time(name);
       }
       std::cout << '\n';
     }

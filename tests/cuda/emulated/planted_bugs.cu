@@ -120,12 +120,13 @@ void convolve(int64_t missing_workspace, int shift, int64_t out_size) {
   ConvCall call{
       ConvPass::Forward, tapewatch::kFloat32, {2, 16, 16, 1, {axis, axis, axis}}, x.data(), w.data(), y.data(), {}};
   static auto* const cudnn = new Cudnn(work);
-  for (const Proposal& proposal : cudnn->propose(call)) {
+  for (const Proposal& proposal : cudnn->propose(ConvProblem::of(call))) {
     Plan plan = cudnn->plan(proposal);
     if (plan.workspace_bytes <= missing_workspace) continue;
     plan.workspace_bytes -= missing_workspace;
     call.x = x.data() + shift;
-    expect(cudnn->run(work, plan, call).empty(), "cuDNN refuses");
+    const Scratch<std::byte> workspace(work, plan.workspace_bytes);
+    expect(cudnn->run(work, plan, call, workspace.data()).empty(), "cuDNN refuses");
     return work.backend().synchronize();
   }
   expect(false, "cuDNN refuses");
