@@ -57,12 +57,6 @@ class LaneSums {
     }
   }
 
-  // For floats, whose multiples are exact in double.
-  TW_PORTABLE void subtract(Vec<T> terms, double count) {
-    low_ = low_ - widened_half<0>(terms) * count;
-    high_ = high_ - widened_half<1>(terms) * count;
-  }
-
   TW_PORTABLE double total() const {
     const auto plus = [](Vec<double> a, Vec<double> b) TW_INLINED { return a + b; };
     return fold_lanes(kIsWide ? low_ : low_ + high_, plus, kEachLane<double>).raw[0];

@@ -111,11 +111,13 @@ TW_PORTABLE void for_each_group(NormShape shape, int64_t begin, int64_t end, con
   }
 }
 
-// Of the input times `unit`. The mean has two parts, since its rounding can be as large as the deviations.
+// Of the input times `unit`. Where `is_offset`, the mean has two parts, since its rounding can be as large as the
+// deviations.
 template <class T>
 struct Moments {
   template <class Lines>
-  TW_PORTABLE Moments(const Lines& bundle, const NormCall& call, Vec<T> given_unit) : unit(given_unit) {
+  TW_PORTABLE Moments(const Lines& bundle, const NormCall& call, Vec<T> given_unit, Mask<T> is_offset)
+      : unit(given_unit), rest_of_mean(0) {
     const auto* const in = static_cast<const T*>(call.in);
     LaneSums<T> sums, squares;
     bundle.for_each([&](Place place) TW_INLINED {
@@ -123,13 +125,11 @@ struct Moments {
       sums.add(place.load(in) * unit);
     });
     mean = bundle.over(sums, bundle.size());
-    if constexpr (kIsFloat<T>) {
-      sums.subtract(mean, bundle.size() / (Lines::kIsSideBySide ? 1 : Lines::kLanes));
-    } else {
+    if (is_offset.any()) {
       sums = {};
       bundle.for_each([&](Place place) TW_INLINED { sums.add(bundle.only(place, place.load(in) * unit - mean, 0)); });
+      rest_of_mean = where(is_offset, bundle.over(sums, bundle.size()), 0);
     }
-    rest_of_mean = bundle.over(sums, bundle.size());
     bundle.for_each([&](Place place) TW_INLINED {
       const Vec<T> deviation = bundle.only(place, deviation_of(place.load(in)), 0);
       squares.add(deviation * deviation);
@@ -144,11 +144,12 @@ struct Moments {
   Vec<T> unit, mean, rest_of_mean, variance;
 };
 
-// Lines whose squares overflow or underflow are measured again, times a power of two.
+// Unusual lines are measured again: with a finer mean, and times a power of two if their squares leave the range.
 template <class T, class Lines>
-[[gnu::noinline]] Moments<T> rescaled(Lines bundle, const NormCall& call, Mask<T> is_large, Mask<T> is_small) {
+[[gnu::noinline]] Moments<T> measured_again(Lines bundle, const NormCall& call, Mask<T> is_large, Mask<T> is_small,
+                                            Mask<T> is_unusual) {
   constexpr double kStep = kIsFloat<T> ? 0x1p90 : 0x1p600;
-  return {bundle, call, where(is_large, 1 / kStep, where(is_small, kStep, 1))};
+  return {bundle, call, where(is_large, 1 / kStep, where(is_small, kStep, 1)), is_unusual};
 }
 
 template <class T>
@@ -158,11 +159,13 @@ void normalise(const NormCall& given, int64_t begin, int64_t end) {
   const auto* const in = static_cast<const T*>(call.in);
   T *const out = static_cast<T*>(call.out), *const standard = static_cast<T*>(call.standard);
   for_each_group<T>(call.shape, begin, end, [&](const auto& bundle, Parameters<T> parameters) TW_INLINED {
-    Moments<T> moments(bundle, call, 1);
+    Moments<T> moments(bundle, call, 1, Mask<T>{});
     const Mask<T> is_large = ~functors::isfinite(moments.variance);
     const Mask<T> is_small = (moments.variance + call.eps < kLeastVariance) & (abs(moments.mean) < 1);
-    if ((is_large | is_small).any()) [[unlikely]]
-      moments = rescaled(bundle, given, is_large, is_small);
+    // Within 16 deviations of zero, the mean's rounding moves a score by no more than 8 units in the last place of 1.
+    const Mask<T> is_unusual = is_large | is_small | (abs(moments.mean) > 16 * sqrt(moments.variance + call.eps));
+    if (is_unusual.any()) [[unlikely]]
+      moments = measured_again(bundle, given, is_large, is_small, is_unusual);
     // Without any variance, eps must not underflow.
     const Vec<T> unit = where(moments.variance == 0, 1, moments.unit);
     const Vec<T> scale = 1 / sqrt(moments.variance + call.eps * unit * unit);
@@ -172,7 +175,7 @@ void normalise(const NormCall& given, int64_t begin, int64_t end) {
     bundle.for_each([&](Place place) TW_INLINED {
       const Vec<T> score = moments.deviation_of(place.load(in)) * scale;
       if (standard != nullptr) place.store(standard, score);
-      place.store(out, score * parameters.at(place, call.gain, 1) + parameters.at(place, call.offset, 0));
+      place.store(out, multiply_add(score, parameters.at(place, call.gain, 1), parameters.at(place, call.offset, 0)));
     });
   });
 }

@@ -40,6 +40,25 @@ TEST_CASE("extrema and running sums are the CPU's, along long and short lines", 
   check_on_both({2, 1100, 2}, tw::kFloat32, {from_the_end});
 }
 
+TEST_CASE("products, single picks and their gradients are the CPU's, along long and short lines", "[kernels]") {
+  for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+    for (const Index& sizes : std::vector<Index>{{3, 5, 2}, {2, 1100, 3}}) {
+      INFO(dtype << " " << sizes[1]);
+      const Tensor x = tw::randn(sizes, dtype).mul_(0.05).exp_(),
+                   picks = tw::randint(sizes[1], {sizes[0], 1, sizes[2]});
+      x[1][4][1] = 0;
+      const auto results_on = [&](tw::Device device) {
+        const Tensor input = x.to(device).detach().requires_grad_(), product = input.prod(1);
+        const Tensor picked = tw::zeros_like(input).scatter_add(1, picks.to(device), product.detach().unsqueeze(1));
+        return Tensors{product, picked, tw::autograd::grad({product.sum()}, {input})[0]};
+      };
+      const Tensors expected = results_on(tw::kCPU), actual = results_on(kDevice);
+      for (size_t i = 0; i < expected.size(); ++i)
+        CHECK(matches(actual[i], expected[i], dtype == tw::kFloat32 ? 1e-6 : 1e-12));
+    }
+  }
+}
+
 TEST_CASE("sorting, masks and window maxima are the CPU's", "[kernels]") {
   for (const tw::ScalarType dtype : {tw::kInt64, tw::kFloat32, tw::kFloat64}) {
     for (const Index& sizes : std::vector<Index>{{1, 1100}, {260, 3}}) {
