@@ -56,8 +56,9 @@ void find_extrema(const LinesCall& call) {
   });
 }
 
-// No product of this many floats, and of a gradient, leaves the range of a double.
-constexpr int64_t kFewFloats = 5;
+// No product of this many moderate factors, and of a moderate gradient, leaves the range of a double.
+constexpr int64_t kFewFactors = 5;
+bool is_moderate_factor(double x) { return std::abs(x) < 0x1p150 && (std::abs(x) > 0x1p-150 || x == 0); }
 
 // Each of these two writes the product of one line, or given its gradient, the gradients of the factors.
 template <class T>
@@ -70,18 +71,19 @@ void multiply_line(const T* in, int64_t extent, int64_t stride, const T* gradien
 }
 
 template <class T>
-void multiply_few_floats(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
-  double before[kFewFloats], product = 1;
+void multiply_short_line(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
+  double before[kFewFactors], product = 1, after = gradient != nullptr ? *gradient : 1;
+  bool are_moderate = is_moderate_factor(after);
   for (int64_t i = 0; i < extent; ++i) {
     before[i] = product;
     product *= in[i * stride];
+    are_moderate &= is_moderate_factor(in[i * stride]);
   }
+  if (!are_moderate) return multiply_line(in, extent, stride, gradient, out);
   if (gradient == nullptr) {
     *out = static_cast<T>(product);
     return;
   }
-  double after = *gradient;
-  if (!std::isfinite(product * after)) return multiply_line(in, extent, stride, gradient, out);
   for (int64_t i = extent - 1; i >= 0; --i) {
     out[i * stride] = static_cast<T>(before[i] * after);
     after *= in[i * stride];
@@ -93,13 +95,13 @@ void multiply_along(const LinesCall& call, const T* gradient) {
   constexpr int64_t kCostPerElement = 8;
   parallel_ranges(call.lines.outer * call.lines.inner, kCostPerElement * call.lines.extent, [&](Range lines) {
     const int64_t extent = call.lines.extent, inner = call.lines.inner;
-    const bool are_few_floats = std::is_same_v<T, float> && extent <= kFewFloats;
     for (int64_t line = lines.begin; line < lines.end; ++line) {
       const int64_t first = inner == 1 ? line * extent : line / inner * extent * inner + line % inner;
       const T *const in = static_cast<const T*>(call.in) + first, *const own =
                                                                       gradient != nullptr ? gradient + line : nullptr;
       T* const out = static_cast<T*>(call.out) + (gradient != nullptr ? first : line);
-      are_few_floats ? multiply_few_floats(in, extent, inner, own, out) : multiply_line(in, extent, inner, own, out);
+      extent <= kFewFactors ? multiply_short_line(in, extent, inner, own, out)
+                            : multiply_line(in, extent, inner, own, out);
     }
   });
 }
