@@ -249,6 +249,8 @@ Workload make_workload(const std::string& name, int64_t size, const std::string&
     timed.step = [step = timed.step, profiler = std::make_shared<tw::Profiler>()] { step(); };
     return timed;
   }
+#else
+  at::globalContext().setAllowTF32CuDNN(false);  // the everyday ops are compared in full precision
 #endif
   return everyday_op(name, size);
 }
