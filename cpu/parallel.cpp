@@ -1,28 +1,44 @@
 #include "cpu/parallel.h"
 
 #include <omp.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
-#include <exception>
-#include <utility>
+#include <cstdlib>
 
 #include "core/frame.h"
+#include "cpu/cores.h"
 #include "cpu/cpu_backend.h"
 #include "cpu/instruction_sets.h"
+#include "cpu/thread_pool.h"
 #include "tapewatch/runtime.h"
 
 namespace tapewatch {
+
+using detail::cpu::kMostThreads;
+
 namespace {
 
-constexpr int kMostThreads = 1024;
 constinit std::atomic<int> requested_threads{0};
+constinit std::atomic<int> most_by_default{0};
+
+// A child of fork() is often given cores of its own.
+[[maybe_unused]] const int kForgetsCores = pthread_atfork(nullptr, nullptr, [] { most_by_default = 0; });
+
+int find_most_by_default() {
+  const char* const setting = std::getenv("OMP_NUM_THREADS");
+  if (setting != nullptr && std::strtol(setting, nullptr, 10) > 0) return kMostThreads;
+  const cpu_set_t cores = detail::cpu::allowed_cores();
+  return std::min(CPU_COUNT(&cores) > 0 ? CPU_COUNT(&cores) : kMostThreads, detail::cpu::cgroup_quota());
+}
 
 }  // namespace
 
 int get_num_threads() {
-  const int requested = requested_threads.load(std::memory_order_relaxed);
-  return requested > 0 ? requested : omp_get_max_threads();
+  if (const int requested = requested_threads.load(std::memory_order_relaxed); requested > 0) return requested;
+  if (most_by_default == 0) most_by_default = find_most_by_default();
+  return std::min(omp_get_max_threads(), most_by_default.load());
 }
 
 void set_num_threads(int count, CallSite site) {
@@ -48,24 +64,10 @@ int64_t parts_for(int64_t elements) {
 }
 
 void run_tasks(int64_t count, void (*run)(const void*, int64_t), const void* task) {
-  const Frame* const caller = thread_state.frame;
-  std::atomic<int64_t> handed_out{0};
-  std::exception_ptr error;
-  // Always the whole team, since OpenMP ends and restarts threads when its size changes. Each thread's first task is
-  // fixed, so that it finds its share of a tensor in its own cache again; the others go to whoever is free.
-#pragma omp parallel num_threads(get_num_threads())
-  {
-    const Frame* const own = std::exchange(thread_state.frame, caller);
-    try {
-      const int64_t team = omp_get_num_threads();
-      for (int64_t index = omp_get_thread_num(); index < count; index = team + handed_out++) run(task, index);
-    } catch (...) {
-#pragma omp critical(tapewatch_task_error)
-      error = std::current_exception();
-    }
-    thread_state.frame = own;
-  }
-  if (error) std::rethrow_exception(error);
+  // In a parallel region of the host's, the other cores are taken.
+  const int threads = omp_in_parallel() != 0 ? 1 : get_num_threads();
+  if (threads > 1 && try_to_run_on_pool(threads, count, run, task)) return;
+  for (int64_t index = 0; index < count; ++index) run(task, index);
 }
 
 }  // namespace detail::cpu

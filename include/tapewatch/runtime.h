@@ -7,7 +7,8 @@
 
 namespace tapewatch {
 
-// Threads of the CPU kernels; by default, OpenMP's choice. Results do not depend on it.
+// Threads of the CPU kernels. By default OpenMP's count, within the process's affinity and CPU quota unless
+// OMP_NUM_THREADS is set. Results do not depend on it.
 int get_num_threads();
 void set_num_threads(int count, TAPEWATCH_SITE);
 
