@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
-#include <mutex>
 #include <unordered_map>
 
 #include "autograd/record.h"
+#include "core/locks.h"
 
 namespace tapewatch {
 namespace detail {
@@ -14,7 +14,6 @@ namespace {
 
 // What leaves the table is destroyed after the lock is released, since that can free other nodes.
 struct Table {
-  std::mutex mutex;
   std::unordered_map<const Node*, Listeners> listeners;
   // The nodes with a hook that has captured its tensor, by sequence number. The latest come first, as they hold others.
   std::map<uint64_t, const Node*, std::greater<>> cycles;
@@ -67,7 +66,7 @@ Node& history_to_watch(TensorImpl& tensor) {
 
 void start_retaining(TensorImpl& tensor) {
   Retainer retainer{tensor.output, Ref<LeafNode>::share(&grad_node_of(tensor))};
-  const std::lock_guard lock(table().mutex);
+  const std::lock_guard lock(mutex_of(Lock::Hooks));
   table().of(static_cast<Node&>(*tensor.history)).retainers.push_back(std::move(retainer));
 }
 
@@ -77,7 +76,7 @@ constinit std::atomic<size_t> hook_cycles{0};
 
 bool break_an_unreachable_cycle() noexcept {
   std::vector<Hook> gone;
-  const std::lock_guard lock(table().mutex);
+  const std::lock_guard lock(mutex_of(Lock::Hooks));
   for (const auto& [sequence, node] : table().cycles) {
     gone = table().take_hooks_if_unreachable(*node);
     if (!gone.empty()) return true;
@@ -91,14 +90,14 @@ void release_captured(TensorImpl* tensor) noexcept {
   const uint64_t sequence = node != nullptr ? node->sequence() : 0;
   if (tensor->drop_owner()) return tensor->dispose();
   std::vector<Hook> gone;
-  const std::lock_guard lock(table().mutex);
+  const std::lock_guard lock(mutex_of(Lock::Hooks));
   if (const auto found = table().cycles.find(sequence); found != table().cycles.end())
     gone = table().take_hooks_if_unreachable(*found->second);
 }
 
 void move_listeners(Node& from, Node& to) {
   if (!from.has_listeners()) return;
-  const std::lock_guard lock(table().mutex);
+  const std::lock_guard lock(mutex_of(Lock::Hooks));
   Listeners& target = table().of(to);
   std::swap(target.hooks, table().of(from).hooks);
   if (auto cycle = table().cycles.extract(from.sequence())) {
@@ -109,13 +108,13 @@ void move_listeners(Node& from, Node& to) {
 }
 
 Listeners listeners_of(const Node& node) {
-  const std::lock_guard lock(table().mutex);
+  const std::lock_guard lock(mutex_of(Lock::Hooks));
   return table().listeners.at(&node);
 }
 
 void forget_listeners(const Node& node) noexcept {
   Listeners gone;
-  const std::lock_guard lock(table().mutex);
+  const std::lock_guard lock(mutex_of(Lock::Hooks));
   gone = std::move(table().listeners.extract(&node).mapped());
   table().forget_cycle(gone.sequence);
   if (node.kind() == Node::Kind::View) --table().views;
@@ -148,7 +147,7 @@ void replace_history(TensorImpl& tensor, Edge edge) {
     return set_history(tensor, std::move(edge));
   {
     const LeafNode* holder = &grad_node_of(tensor);
-    const std::lock_guard lock(table().mutex);
+    const std::lock_guard lock(mutex_of(Lock::Hooks));
     std::erase_if(table().of(static_cast<Node&>(*tensor.history)).retainers,
                   [&](const Retainer& retainer) { return retainer.holder.get() == holder; });
   }
@@ -166,7 +165,7 @@ unsigned Tensor::add_hook(std::function<Tensor(const Tensor&)> hook, CallSite si
   Hook entry{0, impl_->output, Origin("hook", site, tape.scope), nullptr, impl_, 0};
   for (const Tensor& captured : tensors_copied_by([&] { entry.function = std::make_shared<decltype(hook)>(hook); }))
     entry.handles += captured.is_same(*this) ? 1 : 0;
-  const std::lock_guard lock(table().mutex);
+  const std::lock_guard lock(mutex_of(Lock::Hooks));
   entry.number = table().hooks_made++;
   if (node.sequence() < tape.repeats_since) return entry.number;  // it got the hook in the checkpoint's first run
   std::vector<Hook>& hooks = table().of(node).hooks;
@@ -183,7 +182,7 @@ void Tensor::remove_hook(unsigned number, CallSite site) const {
   Node& node = history_to_watch(checked(*this));
   if (node.sequence() < tape.repeats_since) return;
   Hook gone;
-  const std::lock_guard lock(table().mutex);
+  const std::lock_guard lock(mutex_of(Lock::Hooks));
   std::vector<Hook>& hooks = table().of(node).hooks;
   const auto found = std::ranges::find(hooks, number, &Hook::number);
   if (found == hooks.end()) fail("the tensor has no hook {}, or has been written to since it got it", number);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "core/file_names.h"
 #include "tapewatch/call_site.h"
 
 namespace tapewatch::detail {
@@ -11,7 +12,7 @@ namespace tapewatch::detail {
 struct Origin {
   Origin() = default;
   Origin(const char* name, CallSite site, uint16_t in_scope)
-      : op(name), file(site.file()), line(site.line()), scope(in_scope), order(1), shapes(0) {}
+      : op(name), file(lasting_name(site.file())), line(site.line()), scope(in_scope), order(1), shapes(0) {}
   CallSite site() const { return CallSite::here(file, line); }
   bool operator==(const Origin&) const = default;
 

@@ -1,10 +1,9 @@
 // Scopes are numbered for the whole process, because a node can outlive both its Scope and its thread.
 #include <map>
-#include <mutex>
-#include <shared_mutex>
 #include <vector>
 
 #include "autograd/op_call.h"
+#include "core/locks.h"
 #include "tapewatch/profiler.h"
 
 namespace tapewatch {
@@ -18,21 +17,18 @@ constexpr uint16_t kOverflow = 1;
 class ScopeTable {
  public:
   uint16_t enter(uint16_t outer, std::string_view name) {
-    {
-      const std::shared_lock lock(mutex_);
-      const auto found = scopes_[outer].inner.find(name);
-      if (found != scopes_[outer].inner.end()) return found->second;
-    }
-    const std::unique_lock lock(mutex_);
+    const std::lock_guard lock(mutex_of(Lock::Scopes));
+    const auto found = scopes_[outer].inner.find(name);
+    if (found != scopes_[outer].inner.end()) return found->second;
     if (scopes_.size() >= kMostScopes || outer == kOverflow) return kOverflow;
-    const auto [entry, added] = scopes_[outer].inner.emplace(name, static_cast<uint16_t>(scopes_.size()));
-    const uint16_t scope = entry->second;
-    if (added) scopes_.push_back({(outer == 0 ? "" : scopes_[outer].path + "/") + std::string(name), {}});
+    const auto scope = static_cast<uint16_t>(scopes_.size());
+    scopes_.push_back({(outer == 0 ? "" : scopes_[outer].path + "/") + std::string(name), {}});
+    scopes_[outer].inner.emplace(name, scope);
     return scope;
   }
 
   std::string path(uint16_t scope) {
-    const std::shared_lock lock(mutex_);
+    const std::lock_guard lock(mutex_of(Lock::Scopes));
     return scopes_[scope].path;
   }
 
@@ -41,7 +37,6 @@ class ScopeTable {
     std::string path;
     std::map<std::string, uint16_t, std::less<>> inner;
   };
-  std::shared_mutex mutex_;
   std::vector<Entry> scopes_ = {{"", {}}, {"(other)", {}}};
 };
 

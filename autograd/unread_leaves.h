@@ -15,7 +15,7 @@ class UnreadLeaves {
  public:
   // Returns what wants() the nodes that are of use in this pass, or null if all are.
   const Pruning* begin_backward(std::span<const Edge> roots);
-  void on_leaf(LeafNode& leaf) { latest_.push_back(Ref<LeafNode>::share(&leaf)); }
+  void on_leaf(LeafNode& leaf);
   void end_backward() noexcept { of_use_.reset(); }
 
   // In the latest backward(). One may yet be read.
@@ -23,6 +23,7 @@ class UnreadLeaves {
 
  private:
   std::vector<Ref<LeafNode>> latest_, suspects_;
+  std::vector<Origin> hooked_;
   std::optional<Pruning> of_use_;
 };
 

@@ -1,9 +1,8 @@
 #include "autograd/views.h"
 
-#include <mutex>
-
 #include "autograd/hooks.h"
 #include "autograd/regions.h"
+#include "core/locks.h"
 
 namespace tapewatch::detail {
 namespace {
@@ -68,9 +67,8 @@ void follow_base(TensorImpl& view) {
   if (view.base_sequence.load(std::memory_order_acquire) == sequence || is_left_behind(view, root)) return;
 
   // To its user this is only a read, which several threads may do at once.
-  static std::mutex mutex;
   Ref<History> outdated;  // freed after the lock, since that can run the user's destructors
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(mutex_of(Lock::Views));
   if (view.base_sequence.load(std::memory_order_relaxed) == sequence) return;
   Edge edge = viewed(node_of(view.history ? view : root)->origin(), edge_of(root), within(root, view.layout), view);
   outdated = view.history;
@@ -105,6 +103,11 @@ bool check_write(const Tensor& target, bool values_need_gradient) {
     fail("cannot record a write to a view of a tensor whose elements share memory; clone() that tensor first");
   }
   return true;
+}
+
+std::pair<Tensor, Layout> place_in_base(const Tensor& target) {
+  TensorImpl& root = contiguous_root_of(impl(target));
+  return {TensorAccess::adopt(Ref<TensorImpl>::share(&root).leak()), within(root, impl(target).layout)};
 }
 
 void record_write(const Tensor& target, Edge values) {

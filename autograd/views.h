@@ -26,6 +26,9 @@ Tensor make_view(const Tensor& input, const Transform& transform) {
 // Throws if `target` must not be written to. Otherwise says whether the write has to be recorded.
 bool check_write(const Tensor& target, bool values_need_gradient);
 
+// The contiguous tensor whose history a recorded write to `target` replaces, and where `target` lies in it.
+std::pair<Tensor, Layout> place_in_base(const Tensor& target);
+
 // Records that all of `target` now holds values with the given history, which is empty for constants.
 void record_write(const Tensor& target, Edge values);
 

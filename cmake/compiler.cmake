@@ -50,8 +50,12 @@ function(tapewatch_library_settings target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2>)
   # A parent's -ffast-math or -Ofast would take out the checks for NaN, and reorder sums.
   tapewatch_cxx_options(${target} -fno-fast-math)
-  # Position-independent code would otherwise call a function for each use of the tape's thread-local state.
-  tapewatch_cxx_options(${target} -ftls-model=initial-exec -fno-semantic-interposition)
+  # Position-independent code would otherwise call each of its functions through a table.
+  tapewatch_cxx_options(${target} -fno-semantic-interposition)
+  # The loader joins unique symbols even across RTLD_LOCAL, so one plug-in's ops would call into another's copy.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=>-fno-gnu-unique)
+  endif()
 endfunction()
 
 # With TAPEWATCH_UNITY, each folder of the target is compiled in two halves, for two cores. Most of a small file's

@@ -7,7 +7,8 @@ function(tapewatch_kernels target name)
   target_link_libraries(${target} PRIVATE Eigen3::Eigen)
   # Eigen gets a namespace per set, so it meets neither our other builds of it nor the user's.
   target_compile_definitions(${target} PRIVATE TW_ISA=${name} TW_ISA_NAME="${name}" Eigen=tapewatch_eigen_${name}
-                             EIGEN_DONT_PARALLELIZE EIGEN_NO_DEBUG EIGEN_FAST_MATH=0)
+                             EIGEN_DONT_PARALLELIZE EIGEN_NO_DEBUG EIGEN_FAST_MATH=0
+                             EIGEN_STACK_ALLOCATION_LIMIT=16384)  # the caller's stack may be small
   # Optimised in every build type: without inlining, the standard library's helpers would be emitted with this set's
   # instructions, under names that baseline code also links to.
   target_compile_options(${target} PRIVATE ${arg_FLAGS} $<IF:$<BOOL:$<TARGET_PROPERTY:TAPEWATCH_IS_SANITIZED>>,-O1,-O3>

@@ -1,9 +1,8 @@
 // The public functions of tapewatch::cuda.
 #include "core/accelerator.h"
 
-#include <mutex>
-
 #include "core/device_watcher.h"
+#include "core/locks.h"
 
 namespace tapewatch::cuda {
 
@@ -12,8 +11,6 @@ using namespace detail;
 namespace {
 
 Accelerator& device_at(int index) { return accelerator(Device(kCUDA, index).index()); }
-
-constinit std::mutex settings_mutex;
 
 // Never destroyed: a static destructor may still compute.
 Settings& current_settings() {
@@ -64,7 +61,7 @@ void empty_cache(int index, CallSite site) {
 }
 
 Settings settings() {
-  const std::lock_guard lock(settings_mutex);
+  const std::lock_guard lock(mutex_of(Lock::Settings));
   return current_settings();
 }
 
@@ -79,7 +76,7 @@ void set_settings(const Settings& settings, CallSite site) {
     fail(R"("{}" is not a convolution candidate; use "direct", "depthwise", "cudnn", or a plan such as "cudnn:23")",
          printable(name));
   }
-  const std::lock_guard lock(settings_mutex);
+  const std::lock_guard lock(mutex_of(Lock::Settings));
   current_settings() = settings;
 }
 

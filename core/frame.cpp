@@ -1,5 +1,6 @@
 #include "core/frame.h"
 
+#include "core/file_names.h"
 #include "tapewatch/error.h"
 
 namespace tapewatch::detail {
@@ -35,7 +36,8 @@ void throw_error(const std::string& cause) {
   for (const Frame* frame = innermost->parent(); frame != nullptr; frame = frame->parent()) {
     if (has_users_line(*frame)) callers += fmt::format("; in {}, {}", title(*frame), place(*frame));
   }
-  throw Error(fmt::format("{}: {} ({}{})", title(*innermost), cause, place(*innermost), callers), innermost->site());
+  const CallSite site = CallSite::here(lasting_name(innermost->site().file()), innermost->site().line());
+  throw Error(fmt::format("{}: {} ({}{})", title(*innermost), cause, place(*innermost), callers), site);
 }
 
 }  // namespace tapewatch::detail

@@ -1,22 +1,21 @@
 #include "core/generator.h"
 
-#include <mutex>
 #include <utility>
 
 #include "core/frame.h"
+#include "core/locks.h"
 #include "tapewatch/factories.h"
 
 namespace tapewatch {
 namespace detail {
 namespace {
 
-constinit std::mutex mutex;
 constinit RandomPosition next_position{0, 0};
 constinit thread_local DrawLog* innermost_log = nullptr;
 
 RandomPosition reserve_through(DrawLog* log, uint64_t count) {
   if (log != nullptr) return log->reserve(count);
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(mutex_of(Lock::Generator));
   return {next_position.seed, std::exchange(next_position.block, next_position.block + count)};
 }
 
@@ -27,7 +26,7 @@ RandomPosition reserve_random_blocks(uint64_t count) { return reserve_through(in
 RandomPosition random_position() { return reserve_through(nullptr, 0); }
 
 void set_random_position(RandomPosition position) {
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(mutex_of(Lock::Generator));
   next_position = position;
 }
 

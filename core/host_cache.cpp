@@ -8,9 +8,9 @@
 #include <bit>
 #include <chrono>
 #include <cstdlib>
-#include <mutex>
 
 #include "core/device_watcher.h"
+#include "core/locks.h"
 #include "core/pool.h"
 
 namespace tapewatch::detail::host_cache {
@@ -59,7 +59,7 @@ class Cache {
  public:
   void* allocate(size_t size_class) {
     const size_t bytes = bytes_of(size_class);
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex_of(Lock::HostCache));
     void* buffer = pop(size_class);
     if (buffer == nullptr) {
       const size_t in_use = statistics_.in_use + bytes;
@@ -79,7 +79,7 @@ class Cache {
   }
 
   void deallocate(void* buffer, size_t size_class) noexcept {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex_of(Lock::HostCache));
     Shelf& shelf = shelves_[size_class];
     shelf.top = new (buffer) Kept{shelf.top};
     shelf.last_use = ++clock_;
@@ -89,19 +89,19 @@ class Cache {
   }
 
   void count_unpooled(size_t taken, size_t returned) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex_of(Lock::HostCache));
     statistics_.in_use += taken - returned;
     note_peak();
   }
 
   void release_kept() {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex_of(Lock::HostCache));
     shrink_to(0);
     statistics_.peak_in_use = statistics_.in_use;
   }
 
   Statistics statistics() {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex_of(Lock::HostCache));
     return statistics_;
   }
 
@@ -139,7 +139,6 @@ class Cache {
     }
   }
 
-  std::mutex mutex_;
   std::array<Shelf, (64 << kStepBits)> shelves_;
   Statistics statistics_;
   uint64_t clock_ = 0;

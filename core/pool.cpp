@@ -1,10 +1,10 @@
 #include "core/pool.h"
 
 #include <cstdlib>
-#include <mutex>
 #include <utility>
 
 #include "core/frame.h"
+#include "core/locks.h"
 
 namespace tapewatch::detail::pool {
 namespace {
@@ -25,14 +25,14 @@ class Depot {
  public:
   void put(size_t size_class, FreeList list) noexcept {
     if (list.head == nullptr) return;
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex_of(Lock::Pool));
     auto* batch = static_cast<Batch*>(list.head);
     batch->next_batch = std::exchange(batches_[size_class], batch);
     batch->room = list.room;
   }
 
   FreeList take(size_t size_class) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex_of(Lock::Pool));
     Batch* batch = batches_[size_class];
     if (batch == nullptr) return cut_slab((size_class + 1) * kGranule);
     batches_[size_class] = batch->next_batch;
@@ -40,7 +40,7 @@ class Depot {
   }
 
   size_t reserved_bytes() {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex_of(Lock::Pool));
     return reserved_bytes_;
   }
 
@@ -55,7 +55,6 @@ class Depot {
     return {head, 0};
   }
 
-  std::mutex mutex_;
   Batch* batches_[kSizeClasses] = {};
   size_t reserved_bytes_ = 0;
 };

@@ -1,16 +1,14 @@
 #include "core/storage.h"
 
-#include <mutex>
 #include <unordered_map>
+
+#include "core/locks.h"
 
 namespace tapewatch::detail {
 namespace {
 
 // Few storages have one, so they are kept in a table.
-struct Snapshots {
-  std::mutex mutex;
-  std::unordered_map<const Storage*, Ref<Storage>> by_original;
-};
+using Snapshots = std::unordered_map<const Storage*, Ref<Storage>>;
 
 // Never destroyed, because static tensors are freed after any destructor of ours.
 Snapshots& snapshots() {
@@ -40,20 +38,20 @@ Ref<Storage> Storage::allocate_apart(Backend& backend, size_t bytes) {
 }
 
 void Storage::keep_snapshot(Ref<Storage> copy) {
-  const std::lock_guard lock(snapshots().mutex);
-  Ref<Storage>& kept = snapshots().by_original[this];
+  const std::lock_guard lock(mutex_of(Lock::Snapshots));
+  Ref<Storage>& kept = snapshots()[this];
   if (!kept) kept = std::move(copy);
 }
 
 Storage* Storage::snapshot() const {
-  const std::lock_guard lock(snapshots().mutex);
-  const auto found = snapshots().by_original.find(this);
-  return found != snapshots().by_original.end() ? found->second.get() : nullptr;
+  const std::lock_guard lock(mutex_of(Lock::Snapshots));
+  const auto found = snapshots().find(this);
+  return found != snapshots().end() ? found->second.get() : nullptr;
 }
 
 void Storage::drop_snapshot() noexcept {
-  const std::lock_guard lock(snapshots().mutex);
-  snapshots().by_original.erase(this);
+  const std::lock_guard lock(mutex_of(Lock::Snapshots));
+  snapshots().erase(this);
 }
 
 void Storage::dispose_apart() noexcept {

@@ -10,7 +10,8 @@ namespace tapewatch::detail::cpu {
 namespace {
 
 constexpr size_t kMostOperands = 1 + kMaxMapInputs;
-constexpr int64_t kLongRow = 32;  // worth a kernel call of its own
+constexpr int64_t kLongRow = 32;       // worth a kernel call of its own
+constexpr int64_t kBufferedTiles = 3;  // of full size, on a stack that may be small
 constexpr int64_t kTileBytes = 16 << 10, kTransposedRows = 32, kTableElements = 512;
 
 // Moves the bits of an element of any dtype.
@@ -110,10 +111,11 @@ void copy_rows(Rows to, Rows from, int64_t rows, int64_t columns, int64_t elemen
 // An operand that is transposed gets its own rows into the tile.
 Dims tile_of_long_rows(Nest& nest) {
   const int down = nest.sizes.size() - 2;
-  int64_t widest = 1, least_rows = 1;
+  int64_t widest = 1, least_rows = 1, with_gaps = 0;
   for (size_t i = 0; i < nest.count; ++i) {
     const Dims& strides = nest.operands[i].strides;
     widest = std::max(widest, nest.operands[i].element_bytes);
+    with_gaps += strides.back() > 1 ? 1 : 0;
     for (int d = 0; d <= down && strides.back() > 1 && least_rows == 1; ++d) {
       if (strides[d] != 1) continue;
       nest.swap_dims(d, down);
@@ -121,7 +123,8 @@ Dims tile_of_long_rows(Nest& nest) {
     }
   }
   Dims tile = Dims::filled(down + 2, 1);
-  const int64_t elements = kTileBytes / widest;
+  static_assert(kMostOperands <= 2 * kBufferedTiles);
+  const int64_t elements = kTileBytes / widest / (with_gaps > kBufferedTiles ? 2 : 1);
   tile.back() = std::min(nest.sizes.back(), elements / least_rows / kLongRow * kLongRow);
   tile[down] = elements / tile.back();
   return tile;
@@ -129,7 +132,7 @@ Dims tile_of_long_rows(Nest& nest) {
 
 void map_long_rows(const Nest& nest, const Dims& tile, int64_t parts, int64_t part, MapFunction kernel, bool copies) {
   const int down = tile.size() - 2;
-  alignas(64) std::byte buffers[kMostOperands][kTileBytes];
+  alignas(64) std::byte buffers[kBufferedTiles * kTileBytes];
   nest.for_each_tile(tile, parts, part, [&](std::byte* const* corners, const Dims& extents) {
     const int64_t rows = extents[down], columns = extents.back();
     const auto stored = [&](size_t i) -> Rows {
@@ -143,9 +146,11 @@ void map_long_rows(const Nest& nest, const Dims& tile, int64_t parts, int64_t pa
     void* pointers[kMostOperands] = {};
     int64_t steps[kMostOperands];
     unsigned repeated = 0;
+    std::byte* unused = buffers;
     for (size_t i = 0; i < nest.count; ++i) {
       const bool has_gaps = stored(i).column_stride > 1;
-      const Rows used = has_gaps ? Rows{buffers[i], columns, 1} : stored(i);
+      const Rows used = has_gaps ? Rows{unused, columns, 1} : stored(i);
+      if (has_gaps) unused += round_up(rows * columns * nest.operands[i].element_bytes, kLineBytes);
       if (has_gaps && i > 0) copy(i, used, stored(i));
       pointers[i] = used.first;
       steps[i] = used.row_stride * nest.operands[i].element_bytes;
@@ -155,7 +160,7 @@ void map_long_rows(const Nest& nest, const Dims& tile, int64_t parts, int64_t pa
       for (size_t i = 0; i < nest.count && row > 0; ++i) pointers[i] = static_cast<std::byte*>(pointers[i]) + steps[i];
       kernel(columns, pointers[0], pointers + 1, repeated >> 1);
     }
-    if (stored(0).column_stride > 1) copy(0, stored(0), {buffers[0], columns, 1});
+    if (stored(0).column_stride > 1) copy(0, stored(0), {buffers, columns, 1});
   });
 }
 

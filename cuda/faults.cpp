@@ -4,6 +4,7 @@
 #include <new>
 
 #include "core/device_watcher.h"
+#include "core/file_names.h"
 
 namespace tapewatch::detail::gpu {
 
@@ -18,7 +19,9 @@ FaultReporter FaultLog::reporter(cudaStream_t stream) {
     fault_ = new (pinned) Fault{};
   }
   const Frame& call = *users_frame();
-  return {claimed_, fault_, {call.op(), call.site().file(), call.site().line(), call.kind() == Frame::Kind::Backward}};
+  return {claimed_,
+          fault_,
+          {call.op(), lasting_name(call.site().file()), call.site().line(), call.kind() == Frame::Kind::Backward}};
 }
 
 void FaultLog::throw_if_raised(cudaStream_t stream) {
@@ -29,8 +32,8 @@ void FaultLog::throw_if_raised(cudaStream_t stream) {
 
   const std::string cause = fmt::format(fmt::runtime(fault.cause), fault.first, fault.second);
   const Frame* waiter = users_frame();
-  if (waiter != nullptr && waiter->op() == fault.origin.op && waiter->site().file() == fault.origin.file &&
-      waiter->site().line() == fault.origin.line) {
+  if (waiter != nullptr && waiter->op() == fault.origin.op &&
+      lasting_name(waiter->site().file()) == fault.origin.file && waiter->site().line() == fault.origin.line) {
     fail("{}", cause);
   }
   // The error belongs to the call that launched the kernel, and names the one that waited after it.

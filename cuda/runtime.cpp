@@ -24,6 +24,7 @@ const char* advice_on(cudaError_t status) {
     case cudaErrorLaunchTimeout:
       return ". A card that drives a display stops long kernels, and is unusable until the program ends; use smaller "
              "tensors or another card";
+    case cudaErrorInitializationError: return ". A child of fork() cannot use CUDA if its parent has";
     case cudaErrorDevicesUnavailable: return ". Another process holds it; see its compute mode in nvidia-smi";
     case cudaErrorMemoryAllocation: return ". Free some tensors, or stop other programs that use the device";
     default: return "";

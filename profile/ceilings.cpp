@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
-#include <mutex>
 
 #include "autograd/timer.h"
+#include "core/locks.h"
 #include "core/raw.h"
 
 namespace tapewatch::detail {
@@ -135,9 +135,8 @@ class Machine {
 
 Ceilings ceilings_of(Backend& backend, double largest_bytes, bool again) {
   // Never destroyed, because a report may be made at exit.
-  static auto* const mutex = new std::mutex;
   static auto* const machines = new std::map<std::pair<Backend*, int>, Machine>;
-  const std::lock_guard lock(*mutex);
+  const std::lock_guard lock(mutex_of(Lock::Ceilings));
   Machine& machine = (*machines)[{&backend, backend.threads()}];
   if (tape.origin != nullptr) return machine.ceilings();  // the time would be billed to a row
   if (!measures_devices && !backend.device().is_cpu()) return machine.ceilings();

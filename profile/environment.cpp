@@ -20,6 +20,7 @@ namespace {
 
 constexpr int kMostReports = 16;  // a program may start a thread for each step
 constinit std::atomic<int> reports_made{0};
+constinit pid_t first_process = 0;
 
 constexpr const char* kName = "TAPEWATCH_PROFILE";
 
@@ -28,8 +29,9 @@ std::optional<std::string> requested_path() {
   const char* value = std::getenv(kName);
   const std::string path = value != nullptr ? value : "";
   if (path.empty() || path == "0") return std::nullopt;
+  first_process = getpid();
   static_cast<void>(std::atexit([] {
-    if (reports_made == 0)
+    if (reports_made == 0 && getpid() == first_process)
       say("tapewatch: TAPEWATCH_PROFILE is set, but no thread that has ended ran a backward pass.\n");
   }));
   std::string absolute;
@@ -58,7 +60,7 @@ class ThreadProfile {
  private:
   void publish() {
     const bool is_main = gettid() == getpid();
-    if (reports_made > kMostReports && !is_main) return;
+    if ((reports_made > kMostReports && !is_main) || is_idle_child(first_process)) return;
     if (is_main) stop_measuring_devices();
     Report report = profiler_.report();
     if (report.backward_ms == 0) return;
@@ -70,7 +72,7 @@ class ThreadProfile {
     const char* muted = std::getenv("TAPEWATCH_MUTE");
     std::istringstream places(muted != nullptr ? muted : "");
     for (std::string place; std::getline(places, place, ',');) attempt("TAPEWATCH_MUTE", [&] { mute(report, place); });
-    save_or_print(report, kName, path_);
+    save_or_print(report, kName, path_in_this_process(path_, first_process));
   }
 
   std::string path_;

@@ -1,17 +1,24 @@
 #include "profile/formats.h"
 
+#include <pthread.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <cstdio>
 
-#include "autograd/op_call.h"
+#include "autograd/node.h"
 #include "core/file.h"
 #include "profile/text.h"
 
 namespace tapewatch {
 namespace detail {
 namespace {
+
+constinit uint64_t sequence_at_fork = 0;
+[[maybe_unused]] const int kNotesForks =
+    pthread_atfork(nullptr, nullptr, [] { sequence_at_fork = Node::coming_sequence(); });
 
 struct Format {
   std::string_view ending;
@@ -59,6 +66,13 @@ bool attempt(const char* who, const std::function<void()>& action, const char* c
     static_cast<void>(std::fprintf(stderr, "tapewatch: %s: %s.%s\n", who, error.what(), consequence));
     return false;
   }
+}
+
+bool is_idle_child(pid_t parent) { return getpid() != parent && Node::coming_sequence() == sequence_at_fork; }
+
+std::string path_in_this_process(std::string path, pid_t parent) {
+  if (getpid() != parent && !path.empty()) path.insert(start_of_ending(path), fmt::format(".pid{}", getpid()));
+  return path;
 }
 
 void save_or_print(const Report& report, const char* who, const std::string& path) {

@@ -1,6 +1,8 @@
 // Where a report goes: a file of the kind that its name's ending says, or else standard error.
 #pragma once
 
+#include <sys/types.h>
+
 #include <functional>
 #include <string>
 
@@ -19,6 +21,10 @@ void say(const std::string& text);
 inline constexpr const char* kPrintedInstead = " The report goes to standard error instead.";
 // Says what `action` throws, in the name of `who`, and then returns false.
 bool attempt(const char* who, const std::function<void()>& action, const char* consequence = "") noexcept;
+// A child of fork() has its parent's profilers too. It reports only if it has recorded something itself.
+bool is_idle_child(pid_t parent);
+// In such a child "run.json" becomes "run.pid1234.json", so that the two do not overwrite each other.
+std::string path_in_this_process(std::string path, pid_t parent);
 // Prints it if `path` is empty or cannot be written, so that a run's figures are never lost.
 void save_or_print(const Report& report, const char* who, const std::string& path);
 

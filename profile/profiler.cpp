@@ -1,5 +1,7 @@
 #include "tapewatch/profiler.h"
 
+#include <unistd.h>
+
 #include "autograd/op_call.h"
 #include "core/file.h"
 #include "profile/analysis.h"
@@ -50,6 +52,7 @@ class Profiler::Impl final : StepListener {
   }
 
   std::string path;  // to save to, or empty
+  pid_t process = getpid();
   bool reports_at_exit = false;
 
  private:
@@ -87,7 +90,8 @@ Profiler::Profiler(const Path& path, CallSite site) {
 }
 
 Profiler::~Profiler() {
-  if (!impl_->path.empty()) attempt("Profiler", [&] { save_or_print(report(), "Profiler", impl_->path); });
+  if (impl_->path.empty() || is_idle_child(impl_->process)) return;
+  attempt("Profiler", [&] { save_or_print(report(), "Profiler", path_in_this_process(impl_->path, impl_->process)); });
 }
 
 void Profiler::step(CallSite site) {

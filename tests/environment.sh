@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # usage: environment.sh UNPROFILED_PROGRAM
-# Tests TAPEWATCH_PROFILE and TAPEWATCH_ISA.
+# Tests TAPEWATCH_PROFILE, TAPEWATCH_ISA and OpenMP's settings.
 set -euo pipefail
 # shellcheck source=tests/shell_checks.sh
 source "$(dirname "$0")/shell_checks.sh"
@@ -30,6 +30,13 @@ shows '"op": "exp"' run.2.json
 succeeds env TAPEWATCH_PROFILE=run.trace.json "$program" both
 shows traceEvents run.2.trace.json
 
+succeeds env TAPEWATCH_PROFILE=forked.json "$program" fork
+lacks tapewatch
+children=(forked.pid*.json)
+[[ ${#children[@]} == 1 && ! -e forked.2.json ]] || failure "expected one child's report, got ${children[*]}"
+shows '"op": "add"' "${children[0]}"
+shows '"op": "exp"' forked.json
+
 succeeds env TAPEWATCH_PROFILE=1 TAPEWATCH_MUTE=other.cpp:3,a:b "$program" growing
 shows '#1 graph-growth'
 shows 'TAPEWATCH_MUTE: a place is FILE or FILE:LINE, got "a:b"'
@@ -48,3 +55,11 @@ succeeds env TAPEWATCH_ISA=baseline "$program"
 shows 'ran on baseline'
 refuses env TAPEWATCH_ISA=avx9 "$program"
 shows 'TAPEWATCH_ISA is "avx9", but this processor runs only: baseline'
+
+succeeds env -u OMP_NUM_THREADS "$program" threads
+shows 'pinned: 1$'
+usual=$(grep -oE 'threads: [0-9]+,' output)
+succeeds env -u OMP_NUM_THREADS OMP_PROC_BIND=true "$program" threads
+shows "$usual"
+succeeds env OMP_NUM_THREADS=5 "$program" threads
+shows 'threads: 5, pinned: 5$'
