@@ -30,21 +30,26 @@ pool::Vector<int64_t> positions_in(const Band& band, int64_t pitch) {
   return positions;
 }
 
-// As one strip, for any number of rows and any depth.
+// As one strip, for any number of rows and any depth. Each panel fetches the next, but nothing past `end`: that may be
+// an unmapped page, where a prefetch takes many times as long as the arithmetic.
 template <class T>
-void multiply(const RealKernels<T>& reals, const IndirectStrip<T>& whole, int64_t rows) {
+void multiply(const RealKernels<T>& reals, const IndirectStrip<T>& whole, int64_t rows, const T* end) {
   const int64_t width = whole.vectors * reals.lanes, strips = ceil_div(rows, kTileRows);
   const int64_t panels = ceil_div(whole.depth * width * sizeof(T), kPanelBytes);
   IndirectStrip<T> strip = whole;
-  strip.ahead_step = ceil_div(width * sizeof(T), strips);
   for (int64_t panel = 0; panel < panels; ++panel) {
     const Range depths = share_of(whole.depth, panels, panel);
     strip.depth_offsets = whole.depth_offsets + depths.begin;
     strip.depth = depths.size();
     strip.b = whole.b + depths.begin * width;
     strip.ahead = reinterpret_cast<const char*>(whole.b + depths.end * width);
+    strip.ahead_step = ceil_div(width * sizeof(T), strips);
     for (int64_t row = 0, left = strips; row < rows; --left, strip.ahead += strip.depth * strip.ahead_step) {
       const int64_t count = left < kTileRows ? ceil_div(rows - row, left) : kTileRows;
+      if (reinterpret_cast<const char*>(end) - strip.ahead <= (strip.depth - 1) * strip.ahead_step) {
+        strip.ahead = reinterpret_cast<const char*>(strip.b);
+        strip.ahead_step = 0;
+      }
       strip.row_offsets = whole.row_offsets + row;
       strip.out = whole.out + row * width;
       reals.indirect_strip[count - 1](strip);
@@ -118,7 +123,7 @@ class PackedCorrelator {
         multiply<T>(reals_,
                     {input.data(), positions.data(), input.offsets(), panel_of(group, channels) + taps.begin * width,
                      taps.size(), width / reals_.lanes, results.data(), nullptr, 0},
-                    count);
+                    count, packed_.data() + job_.groups * padded_out_ * taps_);
         const auto& strides = job_.out.strides;
         for_each_row(job_.out, band, first, depth, [&](int64_t start, int64_t length, T* out) {
           if (strides[4] == 1)
@@ -167,7 +172,7 @@ class PackedSums {
       multiply<T>(reals_,
                   {input.data(), input.offsets(), positions.data(), gradient.data(), std::ssize(positions),
                    width_ / reals_.lanes, &sums_[taps.begin * width_], nullptr, 0},
-                  taps.size());
+                  taps.size(), gradient.data() + std::ssize(positions) * width_);
       if (++planes_in_float_ % kMostPlanesInFloat != 0) continue;
       reals_.add_to_sums(totals_.data(), sums_.data(), count_);
       std::fill_n(sums_.data(), count_, T{0});

@@ -115,7 +115,9 @@ void pace_fetches(DepthwisePlan::Band& band, int64_t taps, int64_t element_bytes
     const int64_t extent = layout.rows == 1                          ? layout.columns
                            : layout.row_stride <= 2 * layout.columns ? layout.rows * layout.row_stride
                                                                      : 0;
-    rectangle->bytes_per_beat = std::min<int64_t>(ceil_div(extent * element_bytes, beats), kLineBytes);
+    // Even a byte for each beat could run far past the array, and fetching from an unmapped page is slow.
+    const int64_t bytes = extent * element_bytes;
+    rectangle->bytes_per_beat = bytes < beats ? 0 : std::min<int64_t>(ceil_div(bytes, beats), kLineBytes);
   }
 }
 
