@@ -1,7 +1,6 @@
 #include "tapewatch/optim.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "autograd/leaf.h"
 #include "autograd/views.h"
@@ -81,15 +80,15 @@ void Optimizer::add_param_group(const OptimizerParamGroup& group, CallSite site)
   OptimizerParamGroup added = group;
   if (!added.has_options()) added.set_options(defaults_->clone());
   checked_settings(added, *defaults_, groups_.size()).assign_to(added.options());
-  std::unordered_set<const TensorImpl*> seen;
-  for (const Tensor& parameter : parameters_) seen.insert(&impl(parameter));
+  std::set<const void*> seen;
   for (const Tensor& parameter : added.params()) {
-    const size_t index = seen.size();
+    const size_t index = parameters_.size() + seen.size();
     if (!parameter.defined()) fail("parameter {} is undefined", index);
     if (!parameter.is_floating_point()) fail("parameter {} must be floating-point, got {}", index, parameter.dtype());
     if (!parameter.is_leaf())
       fail("parameter {} is the result of an op and would get no grad(); call requires_grad_() last", index);
-    if (!seen.insert(&impl(parameter)).second) fail("parameter {} is in the list twice", index);
+    if (known_.contains(&impl(parameter)) || !seen.insert(&impl(parameter)).second)
+      fail("parameter {} is in the list twice", index);
   }
   for (const Tensor& parameter : added.params()) {
     train_unless_frozen(parameter);
@@ -98,6 +97,7 @@ void Optimizer::add_param_group(const OptimizerParamGroup& group, CallSite site)
     leaf.is_listed = true;
     parameters_.push_back(parameter);
   }
+  known_.merge(seen);
   states_.resize(parameters_.size());
   groups_.push_back(std::move(added));
 }
