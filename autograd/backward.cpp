@@ -1,7 +1,6 @@
 #include "autograd/backward.h"
 
 #include "autograd/hooks.h"
-#include "autograd/picks.h"
 #include "autograd/pruning.h"
 #include "autograd/timer.h"
 #include "core/raw.h"
@@ -49,18 +48,15 @@ void Backward::set(size_t input, Tensor gradient) {
 }
 
 void Backward::set_region(size_t input, Layout where, Tensor values) {
-  if (where.repeats_elements()) {
-    for (int d = 0; d < where.rank(); ++d) {
-      if (where.strides[d] == 0) where.sizes[d] = 1;
-    }
+  if (const DimSet repeated = where.repeated_dims(); repeated != 0) {
+    where = first_slice(where, repeated);
     values = values.sum_to_size(where.sizes);
   }
   regions_.emplace_back(input, Region{where, std::move(values)});
 }
 
 void Backward::set_picked(size_t input, Picks picks, Tensor values) {
-  const Layout where = Layout::contiguous({picks.lines.outer, picks.lines.extent, picks.lines.inner});
-  regions_.emplace_back(input, Region{where, std::move(values), std::move(picks.positions), picks.per_element});
+  regions_.emplace_back(input, Region{{}, std::move(values), std::move(picks)});
 }
 
 bool Backward::must_visit_views() const {

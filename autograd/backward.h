@@ -7,7 +7,6 @@
 namespace tapewatch::detail {
 
 class Pass;
-struct Picks;
 
 class Backward {
  public:
@@ -48,6 +47,9 @@ class Backward {
 
   // A gradient that is zero outside the picks. See autograd/picks.h.
   void set_picked(size_t input, Picks picks, Tensor values);
+
+  // Either of those two, as another pass has made it.
+  void hand_on(size_t input, Region region) { regions_.emplace_back(input, std::move(region)); }
 
   // Bills what follows, which is for this input alone, to a row of its own, such as "weight".
   void part(size_t input, const char* name) {

@@ -22,6 +22,21 @@ namespace {
 
 using Segment = std::function<variable_list(const variable_list&)>;
 
+// The position of each edge in a list that may be long.
+class EdgePositions {
+ public:
+  explicit EdgePositions(std::span<const Edge> edges) {
+    for (const Edge& edge : edges) positions_.emplace(std::pair(edge.node.get(), edge.output), positions_.size());
+  }
+  std::optional<size_t> find(const Edge& edge) const {
+    const auto found = positions_.find({edge.node.get(), edge.output});
+    return found != positions_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+ private:
+  std::map<std::pair<const Node*, uint32_t>, size_t> positions_;
+};
+
 variable_list call_user(const Segment& function, const variable_list& arguments) {
   const Override keep_mode(tape.recording, tape.recording);
   const UserCodeFrame frame;
@@ -58,8 +73,9 @@ class CheckpointNode final : public Node {
   void differentiate(Backward& pass) {
     const uint64_t restart = Node::coming_sequence();
     const variable_list results = run_again(pass, restart);
+    const EdgePositions known(inputs());
     for (const Edge& edge : Subgraph(results, restart).inputs) {
-      if (!was_reached_before(edge)) fail_on_difference();
+      if (!known.find(edge) && !may_be_new(*edge.node)) fail_on_difference();
     }
     pool::Vector<Edge> roots, targets;
     pool::Vector<Tensor> seeds;
@@ -83,9 +99,12 @@ class CheckpointNode final : public Node {
     if (roots.size() == differentiable_outputs && std::ranges::any_of(targets, is_lost)) fail_on_difference();
     Pass inner("checkpoint", origin().site(), {tape.recording, tape.recording, false});
     inner.inherit_widening(pass.caller_widens_floats);
-    std::vector<Tensor> gradients = inner.run_for(roots, seeds, targets, pruning);
+    std::vector<GradientSum> sums = inner.run_until(roots, seeds, targets, pruning);
     for (size_t i = 0, next = 0; i < inputs().size(); ++i) {
-      if (pass.needs(i) && gradients[next++].defined()) pass.set(i, std::move(gradients[next - 1]));
+      if (!pass.needs(i)) continue;
+      GradientSum& sum = sums[next++];
+      for (Region& region : sum.take_regions()) pass.hand_on(i, std::move(region));
+      if (sum.dense().defined()) pass.set(i, sum.take_dense());
     }
   }
 
@@ -95,13 +114,11 @@ class CheckpointNode final : public Node {
         "change nothing that it uses, nor call train() or eval()");
   }
 
-  // Not so if a captured tensor has been written to. A captured view may have rebuilt its node in the first run, and a
-  // leaf may be the function's own.
-  bool was_reached_before(const Edge& edge) {
-    const Node& node = *edge.node;
-    if (node.kind() == Kind::Leaf) return true;
-    if (node.kind() == Kind::View && node.sequence() >= start && node.sequence() < sequence()) return true;
-    return std::ranges::any_of(inputs(), [&](const Edge& input) { return is_same(input, edge); });
+  // A captured view may have rebuilt its node in the first run, and a leaf may be the function's own. Any other new
+  // input means that a captured tensor has been written to.
+  bool may_be_new(const Node& node) const {
+    return node.kind() == Kind::Leaf ||
+           (node.kind() == Kind::View && node.sequence() >= start && node.sequence() < sequence());
   }
 
   // The nodes get their own lines, and the time stays on this one's row.
@@ -138,11 +155,12 @@ class Touched {
   // Once the graph is gone: those that somebody else holds, as lists of the saved and of the written.
   std::pair<variable_list, variable_list> from_outside(const variable_list& results) && {
     variable_list saved, written;
+    for (const Tensor& result : results) {
+      const auto found = result.defined() ? uses_.find(impl(result).storage.get()) : uses_.end();
+      if (found != uses_.end()) ++found->second.results;
+    }
     for (const auto& [storage, use] : std::exchange(uses_, {})) {
-      const auto is_on_it = [&, on = storage](const Tensor& result) {
-        return result.defined() && impl(result).storage.get() == on;
-      };
-      if (storage->owners() == 1 + std::ranges::count_if(results, is_on_it)) continue;
+      if (storage->owners() == 1 + use.results) continue;
       if (use.is_saved) saved.push_back(use.tensor);
       if (use.is_written && !storage->has(Storage::kReadOnly)) written.push_back(bytes_of(impl(use.tensor).storage));
     }
@@ -153,6 +171,7 @@ class Touched {
   struct Use {
     Tensor tensor;
     bool is_saved = false, is_written = false;
+    uint32_t results = 0;  // that lie in it
   };
   Use& use_of(const Tensor& tensor) { return uses_.try_emplace(impl(tensor).storage.get(), Use{tensor}).first->second; }
 
@@ -184,12 +203,6 @@ variable_list rejoined(variable_list results, std::vector<Edge> roots) {
     results[i] = results[i].clone();
   }
   return results;
-}
-
-SavedRole role_among(const std::vector<Edge>& edges, const Tensor& argument) {
-  const Edge own = edge_of(impl(argument));
-  const auto found = std::ranges::find_if(edges, [&](const Edge& edge) { return is_same(edge, own); });
-  return found != edges.end() ? SavedRole::input(found - edges.begin()) : SavedRole::constant();
 }
 
 }  // namespace
@@ -243,7 +256,11 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& ar
   const Ref<CheckpointNode> node =
       Node::make<CheckpointNode>(*tape.origin, {graph.inputs.size(), arguments.size() + saved.size(), results.size()});
   size_t slot = 0;
-  for (const Tensor& input : inputs) node->save(slot++, impl(input), role_among(graph.inputs, input));
+  const EdgePositions positions(graph.inputs);
+  for (const Tensor& input : inputs) {
+    const std::optional<size_t> position = positions.find(edge_of(impl(input)));
+    node->save(slot++, impl(input), position ? SavedRole::input(*position) : SavedRole::constant());
+  }
   for (const Tensor& other : saved) node->save(slot++, impl(other), SavedRole::constant());
   std::ranges::move(graph.inputs, node->inputs().begin());
   node->written = std::move(written);

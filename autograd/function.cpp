@@ -4,11 +4,13 @@
 #include <cstring>
 #include <stdexcept>
 #include <typeinfo>
+#include <unordered_map>
 
 #include "autograd/anomaly.h"
 #include "autograd/checksum.h"
 #include "autograd/function.h"
 #include "autograd/tally.h"
+#include "autograd/tensor_search.h"
 #include "autograd/views.h"
 #include "core/accelerator.h"
 #include "core/device_watcher.h"
@@ -57,30 +59,18 @@ struct RunningFunction {
   // In forward.
   const variable_list* inputs = nullptr;
   variable_list checksums{};  // of the inputs that it has had a writable address of
-  variable_list constants{};  // that it has made, and not had such an address of
+  std::optional<OverlapFinder> input_ranges{};
+  std::unordered_map<const Storage*, Tensor> constants{};  // that it has made, and not had such an address of
+  size_t constants_in_use = 0;                             // when those were last counted
 
   // In backward.
   Backward* pass = nullptr;
   class FunctionNode* node = nullptr;
+  bool creates_graph = false;
   variable_list fetched{};  // by slot
 };
 
 namespace {
-
-constexpr size_t kNotFound = SIZE_MAX;
-
-size_t find(const variable_list& tensors, const Tensor& tensor) {
-  const auto found = std::ranges::find_if(tensors, [&](const Tensor& other) { return other.is_same(tensor); });
-  return found == tensors.end() ? kNotFound : static_cast<size_t>(found - tensors.begin());
-}
-
-bool lists(const variable_list& tensors, const Tensor& tensor) { return find(tensors, tensor) != kNotFound; }
-
-bool shares_storage(const variable_list& tensors, const TensorImpl& tensor) {
-  return std::ranges::any_of(tensors, [&](const Tensor& other) {
-    return other.defined() && impl(other).storage.get() == tensor.storage.get();
-  });
-}
 
 constinit thread_local RunningFunction* running = nullptr;
 
@@ -136,7 +126,11 @@ class FunctionNode final : public Node {
       if (records(gradients.back())) sources.push_back(edge_of(impl(gradients.back())));
     }
     if (tape.recording) sources.insert(sources.end(), inputs().begin(), inputs().end());
-    RunningFunction call{.context = context.get(), .input_count = input_count, .pass = &pass, .node = this};
+    RunningFunction call{.context = context.get(),
+                         .input_count = input_count,
+                         .pass = &pass,
+                         .node = this,
+                         .creates_graph = tape.recording};
     variable_list results = call_user(call, std::move(gradients));
 
     while (results.size() > input_of_argument.size() && !results.back().defined()) results.pop_back();
@@ -196,8 +190,8 @@ namespace {
 
 // A result gets a tensor of its own. One that shares memory with an input or another result is copied: the tape could
 // not follow a later write to either.
-Tensor own_result(const Tensor& returned, const variable_list& inputs, const variable_list& results) {
-  const bool shared = shares_storage(inputs, impl(returned)) || shares_storage(results, impl(returned));
+Tensor own_result(const Tensor& returned, TensorFinder& inputs, TensorFinder& results) {
+  const bool shared = inputs.shares_storage(returned) || results.shares_storage(returned);
   return shared ? raw::clone(impl(returned)) : alias(impl(returned), impl(returned).layout);
 }
 
@@ -228,20 +222,20 @@ bool note_address_in_function(const TensorImpl& tensor, bool may_write) {
     note_item_in_function(tensor);
     return true;
   }
-  if (may_write)
-    std::erase_if(running->constants, [&](const Tensor& constant) { return may_overlap(impl(constant), tensor); });
+  if (may_write) running->constants.erase(tensor.storage.get());
   // A device would have to be waited for.
-  if (!may_write || !tensor.backend().device().is_cpu()) return true;
-  for (size_t i = 0; i < running->checksums.size(); ++i) {
-    const Tensor& input = (*running->inputs)[i];
-    if (!running->checksums[i].defined() && input.defined() && may_overlap(impl(input), tensor))
-      running->checksums[i] = checksum(impl(input));
-  }
+  if (!may_write || !tensor.backend().device().is_cpu() || running->checksums.empty()) return true;
+  if (!running->input_ranges) running->input_ranges.emplace(*running->inputs);
+  running->input_ranges->for_each_candidate(tensor, [&](size_t i) {
+    const TensorImpl& input = impl((*running->inputs)[i]);
+    if (!running->checksums[i].defined() && may_overlap(input, tensor)) running->checksums[i] = checksum(input);
+  });
   return true;
 }
 
 void note_item_in_function(const TensorImpl& tensor) {
-  if (running == nullptr || !is_floating(tensor.dtype)) return;
+  if (running == nullptr || running->has_left_tape || !is_floating(tensor.dtype)) return;
+  if (running->pass != nullptr && !running->creates_graph) return;
   // In forward nothing has a history, so any real may stem from an input.
   const auto is_its_source = [&](const Tensor& saved) {
     return needs_gradient(saved) && may_overlap(impl(saved), tensor);
@@ -252,8 +246,12 @@ void note_item_in_function(const TensorImpl& tensor) {
 
 void note_constant_in_function(const Tensor& tensor) {
   if (running == nullptr || running->checksums.empty()) return;
-  std::erase_if(running->constants, [](const Tensor& dropped) { return impl(dropped).owners() == 1; });
-  running->constants.push_back(tensor);
+  // Looking for dropped ones ever more seldom keeps the cost linear.
+  if (running->constants.size() > running->constants_in_use + running->constants_in_use / 8) {
+    std::erase_if(running->constants, [](const auto& entry) { return impl(entry.second).owners() == 1; });
+    running->constants_in_use = running->constants.size();
+  }
+  running->constants.emplace(impl(tensor).storage.get(), tensor);
 }
 
 struct FunctionCall::Active {
@@ -266,57 +264,58 @@ struct FunctionCall::Active {
 
   Active(const char* name, CallSite site) : call(name, site) {}
 
-  void check_unmarked_writes(const variable_list& returned);
-  bool is_constant(const Tensor& saved) const;
-  Ref<Node> make_node(const variable_list& returned, const variable_list& results, BackwardFunction backward);
+  void check_unmarked_writes();
+  bool is_constant(const Tensor& saved);
+  Ref<Node> make_node(const variable_list& results, BackwardFunction backward);
 
   OpCall call;
-  variable_list inputs;
   std::vector<size_t> input_of_argument;
   std::unique_ptr<AutogradContext> context = FunctionState::make();
-  variable_list dirty, non_differentiable;
+  variable_list inputs, constant_inputs, returned, dirty, non_differentiable;
+  TensorFinder in_inputs{inputs}, in_constant_inputs{constant_inputs}, in_returned{returned}, in_dirty{dirty},
+      in_non_differentiable{non_differentiable};
   std::vector<uint32_t> versions;  // of the inputs, before forward
   RunningFunction forward{context.get(), 0};
   std::optional<InForward> in_forward;
 };
 
 // A leaf or a constant that is not returned has no history that a write could make wrong.
-void FunctionCall::Active::check_unmarked_writes(const variable_list& returned) {
+void FunctionCall::Active::check_unmarked_writes() {
   for (size_t i = 0; i < forward.checksums.size(); ++i) {
-    if (!inputs[i].defined() || shares_storage(dirty, impl(inputs[i]))) continue;
+    if (!inputs[i].defined() || in_dirty.shares_storage(inputs[i])) continue;
     Storage& storage = *impl(inputs[i]).storage;
     if (forward.checksums[i].defined() && !has_checksum(impl(inputs[i]), forward.checksums[i])) storage.bump_version();
-    if (storage.version() != versions[i] && (!inputs[i].is_leaf() || lists(returned, inputs[i])))
+    if (storage.version() != versions[i] && (!inputs[i].is_leaf() || in_returned.contains(inputs[i])))
       fail("forward changed tensor argument {} in place; pass it to mark_dirty and return it, or change a clone()", i);
   }
 }
 
 // Of a saved tensor that has no history and is no differentiable result.
-bool FunctionCall::Active::is_constant(const Tensor& saved) const {
-  if (!saved.defined() || !saved.is_floating_point() || lists(inputs, saved) || lists(non_differentiable, saved))
+bool FunctionCall::Active::is_constant(const Tensor& saved) {
+  if (!saved.defined() || !saved.is_floating_point() || in_inputs.contains(saved) ||
+      in_non_differentiable.contains(saved))
     return true;
-  if (shares_storage(forward.constants, impl(saved)) && impl(saved).storage->version() == 0) return true;
-  return std::ranges::any_of(inputs, [&](const Tensor& input) {
-    return input.defined() && !needs_gradient(input) && impl(input).storage.get() == impl(saved).storage.get();
-  });
+  const Storage& storage = *impl(saved).storage;
+  return (forward.constants.contains(&storage) && storage.version() == 0) || in_constant_inputs.shares_storage(saved);
 }
 
-Ref<Node> FunctionCall::Active::make_node(const variable_list& returned, const variable_list& results,
-                                          BackwardFunction backward) {
+Ref<Node> FunctionCall::Active::make_node(const variable_list& results, BackwardFunction backward) {
   variable_list saved = FunctionState::take_saved(*context);
   const size_t listed_count = saved.size();
   FunctionState::take_tensors_in_data(*context, saved);
   // A saved tensor from elsewhere that has a history becomes an input too, so that second order can reach it.
   variable_list sources = inputs;
+  TensorFinder in_sources(sources);
+  std::ranges::remove_copy_if(inputs, std::back_inserter(constant_inputs), needs_gradient);
   std::vector<SavedRole> roles;
   for (const Tensor& tensor : saved) {
-    const size_t output = find(returned, tensor);
-    const bool is_result = output != kNotFound && (lists(dirty, tensor) || !lists(inputs, tensor));
-    if (!is_result && needs_gradient(tensor) && !lists(sources, tensor)) sources.push_back(tensor);
-    if (is_result && tensor.defined() && tensor.is_floating_point() && !lists(non_differentiable, tensor)) {
+    const size_t output = in_returned.find(tensor);
+    const bool is_result = output != kNotFound && (in_dirty.contains(tensor) || !in_inputs.contains(tensor));
+    if (!is_result && needs_gradient(tensor) && !in_sources.contains(tensor)) sources.push_back(tensor);
+    if (is_result && tensor.defined() && tensor.is_floating_point() && !in_non_differentiable.contains(tensor)) {
       roles.push_back(SavedRole::output(output));
     } else {
-      roles.push_back(!is_result && needs_gradient(tensor) ? SavedRole::input(find(sources, tensor))
+      roles.push_back(!is_result && needs_gradient(tensor) ? SavedRole::input(in_sources.find(tensor))
                                                            : SavedRole::constant());
     }
   }
@@ -368,31 +367,33 @@ AutogradContext* FunctionCall::begin_forward() {
 variable_list FunctionCall::finish(variable_list outputs, BackwardFunction backward) {
   Active& call = *active_;
   call.in_forward.reset();
+  call.returned = std::move(outputs);
   call.dirty = FunctionState::take_dirty(*call.context);
   call.non_differentiable = FunctionState::take_non_differentiable(*call.context);
-  const bool recorded = tape.recording && std::ranges::any_of(call.inputs, needs_gradient) && !outputs.empty();
-  call.check_unmarked_writes(outputs);
+  const bool recorded = tape.recording && std::ranges::any_of(call.inputs, needs_gradient) && !call.returned.empty();
+  call.check_unmarked_writes();
   for (const Tensor& tensor : call.dirty) {
-    if (!lists(call.inputs, tensor) || !lists(outputs, tensor))
+    if (!call.in_inputs.contains(tensor) || !call.in_returned.contains(tensor))
       fail("mark_dirty takes inputs that forward also returns");
     checked(tensor).storage->bump_version();
     check_write(tensor, recorded);
   }
 
   variable_list results;
-  for (const Tensor& output : outputs) {
-    const bool as_it_is = !output.defined() || (lists(call.dirty, output) && !lists(results, output));
-    results.push_back(as_it_is ? output : own_result(output, call.inputs, results));
+  TensorFinder in_results(results);
+  for (const Tensor& output : call.returned) {
+    const bool as_it_is = !output.defined() || (call.in_dirty.contains(output) && !in_results.contains(output));
+    results.push_back(as_it_is ? output : own_result(output, call.in_inputs, in_results));
   }
   if (!recorded) return results;
 
-  const Ref<Node> node = call.make_node(outputs, results, backward);
+  const Ref<Node> node = call.make_node(results, backward);
   for (size_t i = 0; i < results.size(); ++i) {
     if (!results[i].defined() || !results[i].is_floating_point()) continue;
-    if (!lists(call.non_differentiable, outputs[i])) {
+    if (!call.in_non_differentiable.contains(call.returned[i])) {
       Edge edge{node, static_cast<uint32_t>(i)};
-      lists(call.dirty, results[i]) ? record_update(results[i], std::move(edge))
-                                    : set_history(impl(results[i]), std::move(edge));
+      call.in_dirty.contains(results[i]) ? record_update(results[i], std::move(edge))
+                                         : set_history(impl(results[i]), std::move(edge));
     } else if (needs_gradient(results[i])) {
       record_write(results[i], {});
     }

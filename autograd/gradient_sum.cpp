@@ -1,12 +1,25 @@
 #include "autograd/gradient_sum.h"
 
-#include "autograd/picks.h"
+#include "autograd/record.h"
 #include "core/raw.h"
 
 namespace tapewatch::detail {
 namespace {
 
 bool can_take_sum(const Tensor& gradient) { return impl(gradient).contiguous && is_sole_owner(impl(gradient)); }
+
+// Along dims in which both are expanded, as the gradients of sums are, so is the result.
+Tensor sum_apart(const TensorImpl& a, const TensorImpl& b) {
+  const DimSet repeated = a.contiguous ? 0 : a.layout.repeated_dims() & b.layout.repeated_dims();
+  if (repeated != 0) {
+    const Tensor part =
+        sum_apart(impl(alias(a, first_slice(a.layout, repeated))), impl(alias(b, first_slice(b.layout, repeated))));
+    return alias(impl(part), {a.sizes(), broadcast_strides(impl(part).layout, a.sizes()), 0});
+  }
+  Tensor sum = allocate_like(a, a.dtype);
+  raw::map<functors::Add>(sum, {a, b});
+  return sum;
+}
 
 // A region that covers everything is a permutation or a reshape, which views undo without a copy.
 Tensor rearranged(const Region& region, const OutputSpec& spec) {
@@ -25,9 +38,7 @@ void GradientSum::add_to_dense(Tensor&& gradient) {
   }
   if (!can_take_sum(dense_)) {
     if (!can_take_sum(gradient)) {
-      Tensor sum = allocate_like(impl(dense_), impl(dense_).dtype);
-      raw::map<functors::Add>(sum, {dense_, gradient});
-      dense_ = std::move(sum);
+      dense_ = sum_apart(impl(dense_), impl(gradient));
       return;
     }
     std::swap(dense_, gradient);
@@ -40,21 +51,19 @@ void GradientSum::add_to_dense(Tensor&& gradient) {
   add.run(sum);
 }
 
-void GradientSum::add(Region region, const OutputSpec& spec, bool for_view) {
-  if (region.positions.defined()) {
-    const Picks picks{
-        region.positions, {region.where.sizes[0], region.where.sizes[1], region.where.sizes[2]}, region.per_element};
-    dense_ = put(dense_.defined() ? std::move(dense_) : zeros_for(spec), picks, region.values, Combine::Add);
-    return;
-  }
-  const int64_t elements = region.where.numel();
+void GradientSum::add(Region region, const OutputSpec& spec, bool hands_on) {
+  // Adding it here would take a dense array, unless there is one already.
+  const bool stays_apart = hands_on && !(dense_.defined() && impl(dense_).contiguous);
+  const bool is_picked = region.picks.positions.defined();
+  if (is_picked && !(stays_apart && region.picks.are_sparse())) return add_picked(region, spec);
+  const int64_t elements = region.values.numel();
   const int64_t all = numel_of(spec.sizes());
   if (elements == all) {
     Tensor whole = rearranged(region, spec);
     region.values = {};
     return add(std::move(whole));
   }
-  if (!tape.recording && !(for_view && !dense_.defined())) return join({&region, 1}, spec);
+  if (!tape.recording && !stays_apart) return join({&region, 1}, spec);
 
   // Under create_graph they wait too, so that a single node joins them.
   if (!listed_) listed_ = std::make_unique<Listed>();
@@ -65,6 +74,20 @@ void GradientSum::add(Region region, const OutputSpec& spec, bool for_view) {
 
 Regions GradientSum::take_regions() {
   return listed_ ? std::move(std::exchange(listed_, nullptr)->regions) : Regions();
+}
+
+void GradientSum::join_listed(const OutputSpec& spec) {
+  Regions regions = take_regions();
+  const auto is_picked = [](const Region& region) { return region.picks.positions.defined(); };
+  for (const Region& region : regions) {
+    if (is_picked(region)) add_picked(region, spec);
+  }
+  std::erase_if(regions, is_picked);
+  if (!regions.empty()) join(regions, spec);
+}
+
+void GradientSum::add_picked(const Region& region, const OutputSpec& spec) {
+  dense_ = put(dense_.defined() ? std::move(dense_) : zeros_for(spec), region.picks, region.values, Combine::Add);
 }
 
 void GradientSum::join(std::span<const Region> regions, const OutputSpec& spec) {

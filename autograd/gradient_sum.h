@@ -17,12 +17,12 @@ class GradientSum {
     if (dense_.defined()) return add_to_dense(std::move(gradient));
     dense_ = std::move(gradient);
   }
-  // A view node wants its regions kept apart.
-  void add(Region region, const OutputSpec& spec, bool for_view);
+  // Regions are kept apart for a node that `hands_on` its gradient, as a view does.
+  void add(Region region, const OutputSpec& spec, bool hands_on);
 
   // Leaves only the dense part.
   void settle(const OutputSpec& spec) {
-    if (listed_) join(take_regions(), spec);
+    if (listed_) join_listed(spec);
   }
   const Tensor& dense() const { return dense_; }
   Tensor take_dense() { return std::move(dense_); }
@@ -34,6 +34,8 @@ class GradientSum {
     int64_t elements = 0;
   };
   void add_to_dense(Tensor&& gradient);
+  void add_picked(const Region& region, const OutputSpec& spec);
+  void join_listed(const OutputSpec& spec);
   void join(std::span<const Region> regions, const OutputSpec& spec);
 
   Tensor dense_;

@@ -114,6 +114,13 @@ std::vector<Tensor> Pass::run_for(std::span<const Edge> roots, std::span<Tensor>
   return std::move(captured_);
 }
 
+std::vector<GradientSum> Pass::run_until(std::span<const Edge> roots, std::span<Tensor> seeds,
+                                         std::span<const Edge> targets, const Pruning& pruning) {
+  handed_on_.resize(targets.size());
+  run_for(roots, seeds, targets, pruning);
+  return std::move(handed_on_);
+}
+
 void Pass::bill_sums() {
   if (timer_ != nullptr) timer_->switch_to(sums_row_);
 }
@@ -146,10 +153,15 @@ void Pass::settle(Pending& pending) {
 }
 
 void Pass::capture(Pending& pending) {
-  settle(pending);
+  if (pruning_->is_asked_for()) settle(pending);
   for (size_t number = first_target_[&pending.node]; number != 0; number = next_target_[number - 1]) {
-    const Tensor& gradient = pending.sums[targets_[number - 1].output].dense();
-    captured_[number - 1] = !options_.create_graph && needs_gradient(gradient) ? gradient.detach() : gradient;
+    GradientSum& sum = pending.sums[targets_[number - 1].output];
+    if (pruning_->is_asked_for()) {
+      captured_[number - 1] =
+          !options_.create_graph && needs_gradient(sum.dense()) ? sum.dense().detach() : sum.dense();
+    } else {
+      handed_on_[number - 1] = std::move(sum);
+    }
   }
 }
 
@@ -255,11 +267,12 @@ Tally& Pass::sums_row_for(const Pending& target) {
   context_.dense_.clear();
   for (auto& [input, region] : context_.regions_) {
     const Edge& edge = inputs[input];
-    scatters = scatters || region.positions.defined();
+    scatters = scatters || region.picks.positions.defined();
     Pending& target = pending_for(edge);
     target.loops |= loops_;
-    target.sums[edge.output].add(std::move(region), edge.node->outputs()[edge.output],
-                                 edge.node->kind() == Node::Kind::View);
+    const bool hands_on =
+        edge.node->kind() == Node::Kind::View || (pruning_ != nullptr && pruning_->ends_at(edge.node.get()));
+    target.sums[edge.output].add(std::move(region), edge.node->outputs()[edge.output], hands_on);
   }
   context_.regions_.clear();
   if (timer_ == nullptr || sums == 0) return;

@@ -33,6 +33,10 @@ class Pass {
   std::vector<Tensor> run_for(std::span<const Edge> roots, std::span<Tensor> seeds, std::span<const Edge> targets,
                               const Pruning& pruning);
 
+  // For a pass inside a node, whose targets end it and differ. Returns what has arrived, with the regions kept apart.
+  std::vector<GradientSum> run_until(std::span<const Edge> roots, std::span<Tensor> seeds,
+                                     std::span<const Edge> targets, const Pruning& pruning);
+
   // The caller's remaining work is summing gradients.
   void bill_sums();
   // For a pass inside a node: whether the outer one was started under gradcheck.
@@ -85,6 +89,7 @@ class Pass {
   NodeMap<size_t> first_target_;      // counted from 1
   pool::Vector<size_t> next_target_;  // with the same node
   std::vector<Tensor> captured_;
+  std::vector<GradientSum> handed_on_;
 };
 
 }  // namespace tapewatch::detail

@@ -1,6 +1,9 @@
 #include "autograd/picks.h"
 
+#include <numeric>
+
 #include "autograd/anomaly.h"
+#include "autograd/hooks.h"
 #include "autograd/regions.h"
 #include "autograd/views.h"
 #include "core/raw.h"
@@ -9,9 +12,15 @@
 namespace tapewatch::detail {
 namespace {
 
-LookupCall lookup_call(const TensorImpl& table, const Picks& picks, const TensorImpl& picked) {
+LookupCall lookup_call(ScalarType dtype, const Picks& picks, void* table, void* picked) {
   const auto* const index = reinterpret_cast<const int64_t*>(impl(picks.positions).data());
-  return {table.dtype, picks.lines, picks.picked_sizes()[1], index, table.data(), picked.data(), picks.per_element};
+  return {dtype, picks.lines, picks.picked_sizes()[1], index, table, picked, picks.per_element};
+}
+
+// As positions in memory, counted from the tensor's first element.
+Picks in_memory(const TensorImpl& tensor, const Picks& picks) {
+  return tensor.contiguous ? picks
+                           : picks.through({tensor.layout.sizes, tensor.layout.strides, 0}, tensor.layout.span());
 }
 
 // It saves the positions, and for Replace which of them stayed.
@@ -63,16 +72,44 @@ Edge scatter_and_record(const TensorImpl& target, Edge before, const Picks& pick
 
 }  // namespace
 
+Picks Picks::flattened(const Layout& where, int64_t count) const {
+  Backend& backend = impl(positions).backend();
+  const Tensor offsets = allocate(backend, kInt64, {numel_of(picked_sizes())});
+  if (offsets.numel() > 0) {
+    backend.find_offsets(lookup_call(kInt64, *this, nullptr, nullptr), where, offsets.data_ptr<int64_t>());
+    count_work(0, impl(positions).bytes() + impl(offsets).bytes());
+  }
+  return {offsets, {1, count, 1}};
+}
+
+Picks Picks::through(const Layout& where, int64_t count) const {
+  if (where.numel() == count && where.is_contiguous()) return *this;
+  Layout slices = coalesced(where);
+  if (per_element || slices.rank() == 0 || slices.strides.back() != 1) return flattened(where, count);
+  // The longest slices that all start at a multiple of their length.
+  int64_t length = std::gcd(std::gcd(lines.inner, slices.sizes.back()), std::gcd(slices.offset, count));
+  for (int d = 0; d + 1 < slices.rank(); ++d) length = std::gcd(length, slices.strides[d]);
+  for (int d = 0; d + 1 < slices.rank(); ++d) slices.strides[d] /= length;
+  slices.sizes.back() /= length;
+  slices.offset /= length;
+  const Picks whole_slices{positions, {lines.outer, lines.extent, lines.inner / length}};
+  return {whole_slices.flattened(slices, count / length).positions, {1, count / length, length}};
+}
+
 void scatter_into(const TensorImpl& target, const Picks& picks, const Tensor& values, Combine combine, bool* is_last) {
   if (impl(values).numel == 0) return;
-  target.backend().scatter(lookup_call(target, picks, impl(raw::contiguous(values))), combine, is_last);
+  target.backend().scatter(
+      lookup_call(target.dtype, in_memory(target, picks), target.data(), impl(raw::contiguous(values)).data()), combine,
+      is_last);
   count_work(impl(values).numel, 3 * impl(values).bytes() + impl(picks.positions).bytes());
 }
 
 Tensor take(const Tensor& x, const Picks& picks, IntArrayRef sizes) {
   Tensor out = allocate(impl(x).backend(), impl(x).dtype, sizes);
   if (impl(out).numel > 0) {
-    impl(x).backend().gather(lookup_call(impl(raw::contiguous(x)), picks, impl(out)));
+    const Tensor table = picks.are_sparse() ? x : raw::contiguous(x);
+    impl(x).backend().gather(
+        lookup_call(x.dtype(), in_memory(impl(table), picks), impl(table).data(), impl(out).data()));
     count_work(0, 2 * impl(out).bytes() + impl(picks.positions).bytes());
   }
   if (!records(x)) return out;
@@ -89,12 +126,19 @@ Tensor put(Tensor base, const Picks& picks, const Tensor& values, Combine combin
   return result;
 }
 
-void put_in_place(const Tensor& target, const Picks& picks, const Tensor& values, Combine combine) {
+void put_in_place(const Tensor& target, Picks picks, Tensor values, Combine combine) {
   const bool recorded = check_write(target, needs_gradient(values));
   TensorImpl& written = impl(target);
-  if (!written.contiguous || may_overlap(written, impl(values)) || may_overlap(written, impl(picks.positions))) {
+  if (may_overlap(written, impl(values))) values = values.to(values.options(), false, true);
+  if (may_overlap(written, impl(picks.positions))) picks.positions = raw::clone(impl(picks.positions));
+  if (!written.contiguous && (!picks.are_sparse() || (recorded && any_view_has_listeners()))) {
     target.copy_(put(target, picks, values, combine));
     return;
+  }
+  // A write to the view would cost all of the view in backward.
+  if (recorded && (written.base || !written.contiguous) && picks.are_sparse() && !any_view_has_listeners()) {
+    const auto [base, where] = place_in_base(target);
+    return put_in_place(base, picks.through(where, base.numel()), std::move(values), combine);
   }
   Edge after = scatter_and_record(written, recorded ? edge_of(written) : Edge(), picks, values, combine);
   written.storage->bump_version();

@@ -1,10 +1,11 @@
 // Slices picked by position, which all ops with tensors for indices come down to. Reading them and adding to them are
-// each other's derivative. As in Note [Regions], the cost is that of the slices, in backward too.
+// each other's derivative. As in Note [Regions], the cost is that of the slices, in backward too, and
+// whatever the strides of the tensor and the views that it was made by.
 #pragma once
 
 #include <algorithm>
 
-#include "autograd/record.h"
+#include "core/tensor_impl.h"
 
 namespace tapewatch::detail {
 
@@ -16,6 +17,14 @@ struct Picks {
     return {lines.outer, positions.numel() / (per_element ? std::max<int64_t>(lines.outer * lines.inner, 1) : 1),
             lines.inner};
   }
+
+  // Whether finding where each picked element lies costs less than a pass over the whole tensor.
+  bool are_sparse() const { return 8 * numel_of(picked_sizes()) < lines.outer * lines.extent * lines.inner; }
+
+  // The same elements in the same order, as picks from a flat tensor of `count` elements in which the present one lies
+  // at `where`. The first gives each element a position; the second keeps slices together where it can.
+  Picks flattened(const Layout& where, int64_t count) const;
+  Picks through(const Layout& where, int64_t count) const;
 
   Tensor positions;  // contiguous int64, of any shape
   Lines lines;
@@ -33,9 +42,9 @@ Tensor take(const Tensor& x, const Picks& picks, IntArrayRef sizes);
 // `values` has an element for each picked one, in any shape, and the target's dtype and device. `combine` is Add or
 // Replace; of several values that replace one element, the last stays.
 Tensor put(Tensor base, const Picks& picks, const Tensor& values, Combine combine);
-void put_in_place(const Tensor& target, const Picks& picks, const Tensor& values, Combine combine);
+void put_in_place(const Tensor& target, Picks picks, Tensor values, Combine combine);
 
-// Below the tape, into a contiguous target, and with any Combine.
+// Below the tape, and with any Combine.
 void scatter_into(const TensorImpl& target, const Picks& picks, const Tensor& values, Combine combine,
                   bool* is_last = nullptr);
 

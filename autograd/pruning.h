@@ -26,7 +26,7 @@ class Pruning {
   bool is_target(const Node* node) const { return marks_.find(node)->target; }
   bool runs(const Node* node) const { return marks_.find(node)->runs; }
   bool reaches(const Node* target) const { return marks_.find(target)->visited; }
-  bool ends_at(const Node* node) const { return kind_ == Targets::EndThePass && is_target(node); }
+  bool ends_at(const Node* node) const { return kind_ == Targets::EndThePass && wants(node) && is_target(node); }
   bool is_asked_for() const { return kind_ == Targets::AreOnTheWay; }
   bool has_views_as_targets() const { return has_views_as_targets_; }
 

@@ -32,7 +32,10 @@ class ViewNode final : public RegionNode {
     const Layout view = where_in(input);
     GradientSum& sum = pass.incoming();
     for (Region& region : sum.take_regions()) {
-      if (const auto outer = composed(region.where, view)) {
+      if (region.picks.positions.defined()) {
+        pass.set_picked(input, region.picks.through(view, numel_of(pass.input_spec(input).sizes())),
+                        std::move(region.values));
+      } else if (const auto outer = composed(region.where, view)) {
         pass.set_region(input, *outer, std::move(region.values));
       } else {
         sum.add(std::move(region), outputs()[0], false);
@@ -94,6 +97,12 @@ Edge viewed(const Origin& origin, Edge whole, const Layout& where, const TensorI
     mark_if_not_finite(*node, like);
   node->inputs()[0] = std::move(whole);
   return {std::move(node)};
+}
+
+DimSet summed_dims(Node& node) {
+  if (node.kind() != Node::Kind::View) return 0;
+  auto& view = static_cast<ViewNode&>(node);
+  return view.where_in(view.inputs().size() - 1).repeated_dims();
 }
 
 Edge overwritten(const Origin& origin, Edge before, Edge values, const Layout& where, const TensorImpl& whole) {

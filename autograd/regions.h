@@ -7,15 +7,14 @@
 #pragma once
 
 #include "autograd/node.h"
+#include "autograd/picks.h"
 
 namespace tapewatch::detail {
 
 struct Region {
   Layout where;   // in a contiguous tensor; no element twice
   Tensor values;  // with the sizes of `where`
-  // If defined, the region is these picks from the whole, whose lines are the sizes of `where`. It is added on arrival.
-  Tensor positions{};
-  bool per_element = false;
+  Picks picks{};  // if they have positions, they take the place of `where`
 };
 using Regions = pool::Vector<Region>;
 
@@ -33,5 +32,8 @@ Edge overwritten(const Origin& origin, Edge before, Edge values, const Layout& w
 
 // The history of the region `where` of a tensor whose history is `whole`.
 Edge viewed(const Origin& origin, Edge whole, const Layout& where, const TensorImpl& like);
+
+// The dims of a node's result over which its backward only sums the gradient, as that of expand() does.
+DimSet summed_dims(Node& node);
 
 }  // namespace tapewatch::detail

@@ -55,8 +55,7 @@ Tensor private_copy(const TensorImpl& tensor) {
   Layout layout = tensor.layout;
   if (layout.span() > tensor.numel) {
     // It has gaps, which are left out. Dims that repeat one element go on doing so.
-    for (int d = 0; d < layout.rank(); ++d) layout.sizes[d] = layout.strides[d] == 0 ? 1 : layout.sizes[d];
-    const Tensor packed = raw::clone(impl(alias(tensor, layout)));
+    const Tensor packed = raw::clone(impl(alias(tensor, first_slice(layout, layout.repeated_dims()))));
     return alias(impl(packed), {tensor.sizes(), broadcast_strides(impl(packed).layout, tensor.sizes()), 0});
   }
   const Tensor stretch = alias(tensor, Layout::contiguous({layout.span()}, layout.offset));

@@ -11,9 +11,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/dims.h"
 #include "core/dtype.h"
 #include "core/functor.h"
+#include "core/layout.h"
 #include "tapewatch/device.h"
 
 namespace tapewatch::detail {
@@ -54,6 +54,7 @@ struct SumCall {
   double divisor;  // of each sum of reals
   void* out;
   SumOf terms = SumOf::Values;  // the others are for reals
+  int64_t repeats = 1;          // how often each term counts
 };
 
 // One of the two inner strides is 1, and the other at least the extent that it steps over.
@@ -150,13 +151,21 @@ struct WindowCall {
   int64_t* positions;
 };
 
-// Destroys a [batch, n, n], and replaces each row of sides [batch, k, n] with the solution for it. k may be 0.
+// Up to this many rows, factoring a matrix again costs little more than reading its factors back.
+inline constexpr int64_t kMostRefactoredRows = 24;
+
+// Replaces each row of sides [batch, k, n] with the solution for it, where k may be 0. It overwrites a [batch, n, n],
+// above kMostRefactoredRows with the LU factors of each transpose, stored by columns. So a lower triangular matrix with
+// the pivots 1 to n counts as factored.
 struct SolveCall {
   ScalarType dtype;
   int64_t batch, n, k;
   void *a, *sides;
-  void* determinants;    // or null
-  bool must_be_regular;  // if not, a singular matrix gives solutions that are not finite
+  int32_t* pivots;  // [batch, n], in the back end's own form
+  void* determinants = nullptr;
+  bool must_be_regular = false;  // if not, a singular matrix gives solutions that are not finite
+  // An earlier call has left `a` and `pivots`, and they stay as they are. Only then may it solve with the transposes.
+  bool is_factored = false, is_transposed = false;
 };
 
 inline constexpr const char* kIndexOutOfRange = "index {} is out of range for a dim of size {}";
@@ -228,6 +237,8 @@ class Backend {
 
   // See Note [Errors in data].
   virtual void locate(const LocateCall& call) = 0;
+  // Where each picked element lies if the table has this layout. It reads only the indices.
+  virtual void find_offsets(const LookupCall& call, const Layout& table, int64_t* offsets) = 0;
   virtual void gather(const LookupCall& call) = 0;
   // Into the table, in the order of the indices. `is_last`, unless null, learns which have no later equal.
   virtual void scatter(const LookupCall& call, Combine combine, bool* is_last) = 0;

@@ -30,11 +30,10 @@ bool Layout::is_contiguous() const {
   return true;
 }
 
-bool Layout::repeats_elements() const {
-  for (int d = 0; d < rank(); ++d) {
-    if (sizes[d] > 1 && strides[d] == 0) return numel() > 0;
-  }
-  return false;
+DimSet Layout::repeated_dims() const {
+  DimSet dims = 0;
+  for (int d = 0; d < rank(); ++d) dims |= sizes[d] > 1 && strides[d] == 0 ? 1U << d : 0;
+  return dims != 0 && numel() > 0 ? dims : 0;
 }
 
 bool Layout::may_overlap_itself() const {
@@ -71,6 +70,11 @@ Layout dims_of(const Layout& layout, DimSet wanted) {
     if (contains(wanted, d)) part.add_dim(layout.sizes[d], layout.strides[d]);
   }
   return part;
+}
+
+Layout first_slice(Layout layout, DimSet dims) {
+  for (int d = 0; d < layout.rank(); ++d) layout.sizes[d] = contains(dims, d) ? 1 : layout.sizes[d];
+  return layout;
 }
 
 Dims broadcast_strides(const Layout& layout, IntArrayRef target) {

@@ -19,8 +19,8 @@ struct Layout {
   // From the first element to one past the last.
   int64_t span() const;
   bool is_contiguous() const;
-  // Whether some dim has stride 0, so that one element stands in several places.
-  bool repeats_elements() const;
+  // Those with stride 0, along which one element stands in several places.
+  DimSet repeated_dims() const;
   // False only if no two indices can share an element.
   bool may_overlap_itself() const;
 
@@ -40,6 +40,9 @@ Layout permuted(const Layout& layout, IntArrayRef order);
 
 // Only the dims in `wanted`.
 Layout dims_of(const Layout& layout, DimSet wanted);
+
+// With size 1 in these dims.
+Layout first_slice(Layout layout, DimSet dims);
 
 // Strides that read `layout` as if it had the shape `target`, which it must broadcast to.
 Dims broadcast_strides(const Layout& layout, IntArrayRef target);

@@ -1,7 +1,5 @@
 #include "core/raw.h"
 
-#include <algorithm>
-
 #include "core/accelerator.h"
 
 namespace tapewatch::detail::raw {
@@ -15,7 +13,7 @@ void copy_on_one_device(const TensorImpl& out, const TensorImpl& in) {
   const Dims strides = broadcast_strides(in.layout, out.sizes());
   out.backend().convert(out.sizes(), {out.data(), out.dtype, out.layout.strides.data()},
                         {in.data(), in.dtype, strides.data()});
-  count_work(0, out.bytes() + in.bytes());
+  count_work(0, out.bytes() + in.distinct_bytes());
 }
 
 // Both are contiguous and alike.
@@ -56,7 +54,7 @@ void map(MapKernel kernel, ScalarType dtype, const TensorImpl& out, const Input*
     strides[i] = broadcast_strides(tensor->layout, out.sizes());
     layout.input_strides[i] = strides[i].data();
     call.layout = &layout;
-    bytes += std::min(tensor->numel, tensor->layout.span()) * size_of(tensor->dtype);
+    bytes += tensor->distinct_bytes();
   }
   count_work(kernel.flops * out.numel, bytes);
   out.backend().map(call);

@@ -59,11 +59,7 @@ Tensor alias(Ref<Storage> storage, ScalarType dtype, const Layout& layout) {
 // By address and not by storage, because two calls of from_blob can wrap the same memory.
 bool may_overlap(const TensorImpl& a, const TensorImpl& b) {
   if (a.numel == 0 || b.numel == 0 || &a.backend() != &b.backend()) return false;
-  const auto begin = [](const TensorImpl& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); };
-  const auto end = [&](const TensorImpl& tensor) {
-    return begin(tensor) + static_cast<uintptr_t>(tensor.layout.span() * size_of(tensor.dtype));
-  };
-  return begin(a) < end(b) && begin(b) < end(a);
+  return begin_of(a) < end_of(b) && begin_of(b) < end_of(a);
 }
 
 void fail_on_devices(const TensorImpl& a, const TensorImpl& b) {

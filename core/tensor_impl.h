@@ -1,6 +1,7 @@
 // What a Tensor handle points to.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <utility>
@@ -43,6 +44,8 @@ struct TensorImpl final : RefCounted, pool::Allocated {
   IntArrayRef sizes() const { return layout.sizes; }
   int rank() const { return layout.rank(); }
   int64_t bytes() const { return numel * size_of(dtype); }
+  // What reading all of it moves, where a repeated element counts once.
+  int64_t distinct_bytes() const { return contiguous ? bytes() : std::min(numel, layout.span()) * size_of(dtype); }
   std::byte* data() const { return first; }
 
   // Constant, unless a module's to() converts the tensor.
@@ -125,6 +128,10 @@ inline Tensor bytes_of(const Ref<Storage>& storage) {
   return alias(storage, kUInt8, Layout::contiguous({static_cast<int64_t>(storage->bytes())}));
 }
 
+inline uintptr_t begin_of(const TensorImpl& tensor) { return reinterpret_cast<uintptr_t>(tensor.data()); }
+inline uintptr_t end_of(const TensorImpl& tensor) {
+  return begin_of(tensor) + static_cast<uintptr_t>(tensor.layout.span() * size_of(tensor.dtype));
+}
 // Whether the two address ranges meet.
 bool may_overlap(const TensorImpl& a, const TensorImpl& b);
 

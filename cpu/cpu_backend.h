@@ -31,6 +31,7 @@ class CpuBackend final : public Backend {
   void list_true(const bool* mask, IntArrayRef sizes, int64_t* out) override;
   FusedLines* fused_lines() override;
   void locate(const LocateCall& call) override;
+  void find_offsets(const LookupCall& call, const Layout& table, int64_t* offsets) override;
   void gather(const LookupCall& call) override;
   void scatter(const LookupCall& call, Combine combine, bool* is_last) override;
   void solve(const SolveCall& call) override;

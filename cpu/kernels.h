@@ -137,10 +137,11 @@ struct EigenKernels {
 };
 inline constexpr int64_t kEigenDepth = 256;
 
-// As the functions of these names in core/small_matrices.h.
+// For large matrices, in place of core/small_matrices.h. See SolveCall for the factors.
 template <class T>
 struct FactorKernels {
-  int64_t (*eliminate)(T* a, int64_t n, T* sides, int64_t k, T& determinant);
+  int64_t (*factor_lu)(T* a, int64_t n, int32_t* pivots, T& determinant);
+  void (*solve_lu)(const T* lu, int64_t n, const int32_t* pivots, T* sides, int64_t k, bool transposed);
   int64_t (*factor_cholesky)(T* a, int64_t n);
 };
 

@@ -3,6 +3,7 @@
 
 #include "cpu/cpu_backend.h"
 #include "cpu/picks.h"
+#include "cpu/walk.h"
 
 namespace tapewatch::detail::cpu {
 namespace {
@@ -50,6 +51,25 @@ void CpuBackend::gather(const LookupCall& call) {
       if (i + kSlicesAhead < call.count) fetch_slice(table + call.index[i + kSlicesAhead] * inner, inner);
       std::copy_n(table + call.index[i] * inner, inner,
                   static_cast<T*>(call.picked) + (block * call.count + i) * inner);
+    });
+  });
+}
+
+void CpuBackend::find_offsets(const LookupCall& call, const Layout& table, int64_t* offsets) {
+  check_indices(call);
+  const Layout walked = walkable(table.sizes, table.strides.data());
+  const int64_t extent = call.lines.extent, inner = call.lines.inner;
+  for_each_slice(call, [&](int64_t block, int64_t i) {
+    int64_t next = (block * call.count + i) * inner;
+    if (call.per_element) {
+      for (int64_t column = 0; column < inner; ++column, ++next)
+        offsets[next] = table.offset + offset_of(walked, (block * extent + call.index[next]) * inner + column);
+      return;
+    }
+    const int64_t start = (block * extent + call.index[i]) * inner;
+    for_each_run(walked, {start, start + inner}, [&](int64_t offset, int64_t count) {
+      for (int64_t step = 0; step < count; ++step)
+        offsets[next++] = table.offset + offset + step * walked.strides.back();
     });
   });
 }

@@ -25,15 +25,18 @@ void for_each_matrix(int64_t batch, int64_t cost, const char* cause, const Work&
 }  // namespace
 
 void CpuBackend::solve(const SolveCall& call) {
-  constexpr int64_t kMostForLoops = 24;  // Eigen does not work in blocks until beyond that
   const int64_t n = call.n, k = call.k;
   visit_floating(call.dtype, [&]<class T>(T) {
-    const auto by_eigen = kernels().factors->of<T>().eliminate;
+    const FactorKernels<T>& eigen = kernels().factors->of<T>();
     for_each_matrix(call.batch, n * n * (n + k), call.must_be_regular ? kSingular : nullptr, [&](int64_t matrix) {
       T *a = static_cast<T*>(call.a) + matrix * n * n, *sides = static_cast<T*>(call.sides) + matrix * k * n;
       T unwanted;
       T& determinant = call.determinants != nullptr ? static_cast<T*>(call.determinants)[matrix] : unwanted;
-      return n <= kMostForLoops ? eliminate(a, n, sides, k, determinant) : by_eigen(a, n, sides, k, determinant);
+      if (n <= kMostRefactoredRows) return eliminate(a, n, sides, k, determinant);
+      int32_t* const pivots = call.pivots + matrix * n;
+      const int64_t zero_pivot = call.is_factored ? 0 : eigen.factor_lu(a, n, pivots, determinant);
+      if (k > 0) eigen.solve_lu(a, n, pivots, sides, k, call.is_transposed);
+      return zero_pivot;
     });
   });
 }

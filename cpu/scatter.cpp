@@ -164,11 +164,7 @@ void CpuBackend::scatter(const LookupCall& call, Combine combine, bool* is_last)
 
   const host_cache::Scratch<int64_t> order(call.indices());
   if (call.per_element) {
-    const auto [outer, extent, inner] = call.lines;
-    for (int64_t row = 0, i = 0; row < outer * call.count; ++row) {
-      const int64_t start = row / call.count * extent * inner;
-      for (int64_t column = 0; column < inner; ++column, ++i) order[i] = start + call.index[i] * inner + column;
-    }
+    find_offsets(call, Layout::contiguous({call.lines.outer, call.lines.extent, call.lines.inner}), order.data());
     return scatter(call.flattened(order.data()), combine, is_last);
   }
   order_by_index(*this, call, order.data());

@@ -10,10 +10,12 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-constexpr int64_t kMostColumns = 512;
+constexpr int64_t kMostColumns = 512, kMostGathered = 128;
+constexpr int64_t kShortRun = 16;  // not worth a call of a kernel
 constexpr int64_t kWantedTasks = 64;
 
 // The results are worked off in groups: a run of neighbours in memory, which are summed side by side, or else one.
+// Where neither results nor terms lie in long runs, a group is gathered by a table of offsets.
 template <class T>
 class Summation {
   static constexpr bool kReal = std::is_floating_point_v<T>;
@@ -23,6 +25,7 @@ class Summation {
   explicit Summation(const SumCall& call)
       : in_(static_cast<const T*>(call.in.data)),
         out_(static_cast<T*>(call.out)),
+        repeats_(static_cast<Total>(call.repeats)),
         divisor_(call.divisor),
         squared_(call.terms != SumOf::Values),
         takes_root_(call.terms == SumOf::SquaresThenRoot) {
@@ -32,7 +35,11 @@ class Summation {
     results_ = walkable(kept.sizes, kept.strides.data());
     terms_ = walkable(ordered.sizes, ordered.strides.data());
     row_length_ = results_.strides.back() == 1 ? results_.sizes.back() : 1;
-    groups_per_row_ = ceil_div(row_length_, kMostColumns);
+    gathers_ = row_length_ < kShortRun && terms_.sizes.back() < kShortRun && results_.numel() >= kShortRun &&
+               !(kReal && sums_short_rows());
+    if (gathers_) row_length_ = results_.numel();
+    group_size_ = gathers_ ? kMostGathered : kMostColumns;
+    groups_per_row_ = ceil_div(row_length_, group_size_);
   }
 
   void run() const {
@@ -116,20 +123,36 @@ class Summation {
 
   Range results_in(int64_t group) const {
     if (groups_per_row_ == 1) return {group * row_length_, (group + 1) * row_length_};
-    const int64_t row = group / groups_per_row_ * row_length_, column = group % groups_per_row_ * kMostColumns;
-    return {row + column, row + std::min(column + kMostColumns, row_length_)};
+    const int64_t row = group / groups_per_row_ * row_length_, column = group % groups_per_row_ * group_size_;
+    return {row + column, row + std::min(column + group_size_, row_length_)};
+  }
+
+  void add_gathered(Range columns, Range terms, Total* totals) const {
+    int64_t offsets[kMostGathered] = {}, width = 0;
+    for_each_run(results_, columns, [&](int64_t offset, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) offsets[width++] = offset + i * results_.strides.back();
+    });
+    for_each_run(terms_, terms, [&, squared = squared_](int64_t offset, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) {
+        const T* const first = in_ + offset + i * terms_.strides.back();
+        for (int64_t column = 0; column < columns.size(); ++column) {
+          const auto term = static_cast<Total>(first[offsets[column]]);
+          totals[column] += squared ? term * term : term;
+        }
+      }
+    });
   }
 
   void add_up(Range columns, Range terms, Total* totals) const {
-    constexpr int64_t kWorthACall = 16;
+    std::fill_n(totals, columns.size(), 0);
+    if (gathers_) return add_gathered(columns, terms, totals);
     const T* first = in_ + offset_of(results_, columns.begin);
     const int64_t stride = terms_.strides.back(), width = columns.size();
-    std::fill_n(totals, width, 0);
     for_each_run(terms_, terms, [&](int64_t offset, int64_t count) {
       const T* run = first + offset;
       if constexpr (kReal) {
         if (width > 1) return add_columns({run, count, stride, width, squared_}, totals);
-        if (stride == 1 && count >= kWorthACall) {
+        if (stride == 1 && count >= kShortRun) {
           totals[0] += squared_ ? sum_of_squares(run, count) : set_.reals->of<T>().sum(run, count);
           return;
         }
@@ -146,6 +169,7 @@ class Summation {
   }
 
   void finish(int64_t result, Total total) const {
+    total *= repeats_;
     if constexpr (kReal) {
       if (divisor_ != 1) total /= divisor_;
       if (takes_root_) total = std::sqrt(total);
@@ -156,10 +180,11 @@ class Summation {
   const InstructionSet& set_ = kernels();
   const T* in_;
   T* out_;
+  Total repeats_;
   double divisor_;
-  bool squared_, takes_root_;
+  bool squared_, takes_root_, gathers_ = false;
   Layout results_, terms_;
-  int64_t row_length_, groups_per_row_;
+  int64_t row_length_, group_size_, groups_per_row_;
 };
 
 }  // namespace

@@ -65,6 +65,7 @@ class CudaBackend final : public Accelerator {
   void find_window_maxima(const WindowCall& call) override;
   void list_true(const bool* mask, IntArrayRef sizes, int64_t* out) override;
   void locate(const LocateCall& call) override;
+  void find_offsets(const LookupCall& call, const Layout& table, int64_t* offsets) override;
   void gather(const LookupCall& call) override;
   void scatter(const LookupCall& call, Combine combine, bool* is_last) override;
   void solve(const SolveCall& call) override;

@@ -4,6 +4,7 @@
 #include "core/graph_calls.h"
 #include "core/ordering.h"
 #include "cuda/runs.cuh"
+#include "cuda/walk.cuh"
 
 namespace tapewatch::detail::gpu {
 namespace {
@@ -63,24 +64,27 @@ struct AddOnePerLine {
   IndexCheck check;
 };
 
-// For scattering to the table as one line. An index that is out of range gives a position that is.
-struct FlattenIndices {
+// An index that is out of range gives an offset that is.
+struct FindOffsets {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
     int64_t block = thread_number();
-    const int64_t column = inner.take_digit(block);
-    count.take_digit(block);
+    const int64_t column = inner.take_digit(block), slice = count.take_digit(block);
     if (block >= call.lines.outer) return;
-    const int64_t index = call.index[thread_number()];
-    positions[thread_number()] =
-        check.passes(index) ? (block * call.lines.extent + index) * inner.value() + column : -1;
+    const int64_t index = call.index[call.per_element ? thread_number() : slice];
+    offsets[thread_number()] =
+        check.passes(index)
+            ? first + table.locate((block * call.lines.extent + index) * inner.value() + column).offsets[0]
+            : -1;
   }
 
   LookupCall call;
   Divisor count, inner;
   IndexCheck check;
-  int64_t* positions;
+  Walk<1> table;
+  int64_t first;
+  int64_t* offsets;
 };
 
 // An index that is out of range gets the key after the last one in range.
@@ -206,6 +210,16 @@ struct ListTrue {
 
 }  // namespace
 
+void CudaBackend::find_offsets(const LookupCall& call, const Layout& table, int64_t* offsets) {
+  const Submission work(*this);
+  const Walk<1> walk(table.numel() > 0 ? IntArrayRef(table.sizes) : IntArrayRef(), {table.strides.data()}, 1);
+  launch(
+      work,
+      FindOffsets{
+          call, call.count, call.lines.inner, {work.fault_reporter(), call.lines.extent}, walk, table.offset, offsets},
+      call.lines.outer * call.count * call.lines.inner);
+}
+
 void CudaBackend::gather(const LookupCall& call) {
   const Submission work(*this);
   visit_dtype(call.dtype, [&]<class T>(T) {
@@ -230,10 +244,7 @@ void CudaBackend::scatter(const LookupCall& call, Combine combine, bool* is_last
   }
   if (call.per_element) {
     const Scratch<int64_t> positions(work, call.indices());
-    launch(work,
-           FlattenIndices{
-               call, call.count, call.lines.inner, {work.fault_reporter(), call.lines.extent}, positions.data()},
-           call.indices());
+    find_offsets(call, Layout::contiguous({call.lines.outer, call.lines.extent, call.lines.inner}), positions.data());
     return scatter(call.flattened(positions.data()), combine, is_last);
   }
   const SortedIndices sorted(work, call.index, call.count, call.lines.extent);

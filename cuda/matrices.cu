@@ -72,20 +72,19 @@ struct ReadFactors {
     ScaledProduct determinant;
     for (int64_t i = 0; i < n; ++i) {
       const T pivot = static_cast<const T*>(call.a)[(matrix * n + i) * n + i];
-      determinant.multiply(swaps[matrix * n + i] == i + 1 ? pivot : -pivot);
+      determinant.multiply(call.pivots[matrix * n + i] == i + 1 ? pivot : -pivot);
     }
     // What the libraries leave after a zero pivot is not specified.
     static_cast<T*>(call.determinants)[matrix] = zero_pivots[matrix] != 0 ? 0 : static_cast<T>(determinant.value());
   }
 
   SolveCall call;
-  const int *swaps, *zero_pivots;
+  const int* zero_pivots;
   Failures failures;
 };
 
-// cuBLAS counts by columns, so it factors the transposes, and is then asked to solve with their transposes.
 template <class T, class Factor, class Substitute>
-void solve_batched(const Submission& work, const SolveCall& call, int* swaps, int* zero_pivots, Factor factor,
+void solve_batched(const Submission& work, const SolveCall& call, int* zero_pivots, Factor factor,
                    Substitute substitute) {
   constexpr int64_t kMostSidesOfOldCublas = 524'280;
   if (CUDART_VERSION < 12010 && call.k > kMostSidesOfOldCublas)
@@ -96,10 +95,11 @@ void solve_batched(const Submission& work, const SolveCall& call, int* swaps, in
   for (int64_t first = 0; first < call.batch; first += Blas::kLargestBatch) {
     const auto count = static_cast<int>(std::min(int64_t{Blas::kLargestBatch}, call.batch - first));
     T** const a = matrices.data() + first;
-    blas.check(factor(blas.handle(work), n, a, n, swaps + first * n, zero_pivots + first, count), "factor");
+    int* const swaps = call.pivots + first * n;
+    if (!call.is_factored) blas.check(factor(blas.handle(work), n, a, n, swaps, zero_pivots + first, count), "factor");
     int bad_argument = 0;
     if (k == 0) continue;
-    blas.check(substitute(blas.handle(work), CUBLAS_OP_T, n, k, a, n, swaps + first * n, sides.data() + first, n,
+    blas.check(substitute(blas.handle(work), operation_for(call), n, k, a, n, swaps, sides.data() + first, n,
                           &bad_argument, count),
                "solve");
   }
@@ -109,17 +109,15 @@ template <class T>
 void solve_with_library(const Submission& work, const SolveCall& call, const Failures& failures) {
   if (call.n * std::max(call.n, call.k) > INT32_MAX)
     fail("a system of {} by {} is too large for cuBLAS and cuSOLVER", call.n, call.k);
-  const Scratch<int> swaps(work, call.batch * call.n), zero_pivots(work, call.batch);
+  const Scratch<int> zero_pivots(work, call.batch);
   if (call.batch == 1 || call.n > kMostRowsForBatchedLu) {
-    work.solver().solve_each(work, call, swaps.data(), zero_pivots.data());
+    work.solver().solve_each(work, call, zero_pivots.data());
   } else if constexpr (sizeof(T) == 4) {
-    solve_batched<T>(work, call, swaps.data(), zero_pivots.data(), work.blas().cublasSgetrfBatched,
-                     work.blas().cublasSgetrsBatched);
+    solve_batched<T>(work, call, zero_pivots.data(), work.blas().cublasSgetrfBatched, work.blas().cublasSgetrsBatched);
   } else {
-    solve_batched<T>(work, call, swaps.data(), zero_pivots.data(), work.blas().cublasDgetrfBatched,
-                     work.blas().cublasDgetrsBatched);
+    solve_batched<T>(work, call, zero_pivots.data(), work.blas().cublasDgetrfBatched, work.blas().cublasDgetrsBatched);
   }
-  launch(work, ReadFactors<T>{call, swaps.data(), zero_pivots.data(), failures}, call.batch);
+  if (!call.is_factored) launch(work, ReadFactors<T>{call, zero_pivots.data(), failures}, call.batch);
 }
 
 // For a rehearsal, because factoring destroys its input.
@@ -196,11 +194,15 @@ void CudaBackend::solve(const SolveCall& call) {
   visit_floating(call.dtype, [&]<class T>(T) {
     if (call.n <= kSmallMatrix && call.k <= kMostSidesForOneThread)
       return launch(work, SolveSmall<T>{call, failures}, call.batch);
-    if (work.needs_rehearsal({sizeof(T), call.batch, call.n, call.k})) {
+    if (work.needs_rehearsal(
+            {sizeof(T), call.batch, call.n, call.k, call.is_factored ? 1 + int{call.is_transposed} : 0})) {
       const DeviceSetup setup(work);
       const MatrixCopy a(work, call.dtype, call.a, call.batch * call.n * call.n),
           sides(work, call.dtype, call.sides, call.batch * call.k * call.n);
-      solve_with_library<T>(work, {call.dtype, call.batch, call.n, call.k, a.data(), sides.data(), nullptr, false}, {});
+      solve_with_library<T>(work,
+                            {call.dtype, call.batch, call.n, call.k, a.data(), sides.data(), call.pivots, nullptr,
+                             false, call.is_factored, call.is_transposed},
+                            {});
     }
     solve_with_library<T>(work, call, failures);
   });

@@ -46,20 +46,22 @@ cusolverDnHandle_t Solver::handle(const Submission& work) {
   return handle_;
 }
 
-void Solver::solve_each(const Submission& work, const SolveCall& call, int* swaps, int* zero_pivots) {
+void Solver::solve_each(const Submission& work, const SolveCall& call, int* zero_pivots) {
   const auto n = static_cast<int>(call.n), k = static_cast<int>(call.k);
   const auto solve_with = [&]<class T>(T* matrices, auto measure, auto factor, auto substitute) {
     int count = 0;
-    check_cusolver(measure(handle(work), n, n, matrices, n, &count), "size its workspace");
+    if (!call.is_factored) check_cusolver(measure(handle(work), n, n, matrices, n, &count), "size its workspace");
     const Scratch<T> workspace(work, count);
     const Scratch<int> bad_argument(work, 1);
     for (int64_t matrix = 0; matrix < call.batch; ++matrix) {
       T *const a = matrices + matrix * n * n, *const sides = static_cast<T*>(call.sides) + matrix * k * n;
-      int* const its_swaps = swaps + matrix * n;
-      check_cusolver(factor(handle(work), n, n, a, n, workspace.data(), its_swaps, zero_pivots + matrix), "factor");
+      int* const its_swaps = call.pivots + matrix * n;
+      if (!call.is_factored)
+        check_cusolver(factor(handle(work), n, n, a, n, workspace.data(), its_swaps, zero_pivots + matrix), "factor");
       if (k > 0)
-        check_cusolver(substitute(handle(work), CUBLAS_OP_T, n, k, a, n, its_swaps, sides, n, bad_argument.data()),
-                       "solve");
+        check_cusolver(
+            substitute(handle(work), operation_for(call), n, k, a, n, its_swaps, sides, n, bad_argument.data()),
+            "solve");
     }
   };
   if (call.dtype == kFloat32) {

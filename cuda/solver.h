@@ -8,12 +8,15 @@
 
 namespace tapewatch::detail::gpu {
 
+// For the substitution. The libraries have factored the transposes.
+inline cublasOperation_t operation_for(const SolveCall& call) { return call.is_transposed ? CUBLAS_OP_N : CUBLAS_OP_T; }
+
 class Solver {
  public:
   explicit Solver(CudaBackend& backend);
 
   // These two take the matrices in turn, each with the whole device. Pivots and failures are as LAPACK reports them.
-  void solve_each(const Submission& work, const SolveCall& call, int* swaps, int* zero_pivots);
+  void solve_each(const Submission& work, const SolveCall& call, int* zero_pivots);
   void cholesky_each(const Submission& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices, int* failures);
   // It overwrites the upper triangles too.
   void cholesky_batched(const Submission& work, int64_t batch, int64_t n, float** matrices, int* failures);

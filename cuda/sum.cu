@@ -14,6 +14,7 @@ constexpr int64_t kLeastPacksPerThread = 16;
 // What a stage does before and after it adds.
 struct Steps {
   bool squares;
+  int64_t repeats;
   double divisor;
   bool takes_root;
 };
@@ -45,6 +46,7 @@ struct SumPieces {
     }
     total = sum_over_lanes(total, team_size);
     if (piece >= pieces || member != 0) return;
+    total *= static_cast<TotalOf<In>>(steps.repeats);
     if constexpr (std::is_floating_point_v<In>)
       total = steps.takes_root ? std::sqrt(total / steps.divisor) : total / steps.divisor;
     out[team] = static_cast<Out>(total);
@@ -80,19 +82,19 @@ void add_up(const Submission& work, const In* in, const Layout& whole, DimSet re
 
   using Partial = std::conditional_t<std::is_floating_point_v<In>, double, int64_t>;
   const Scratch<Partial> partial(work, pieces * count);
-  launch(
-      work,
-      SumPieces<In, Partial>{results, terms, count, pieces, team_shift, {steps.squares, 1, false}, in, partial.data()},
-      pieces * threads);
+  launch(work,
+         SumPieces<In, Partial>{
+             results, terms, count, pieces, team_shift, {steps.squares, 1, 1, false}, in, partial.data()},
+         pieces * threads);
   add_up<Partial>(work, partial.data(), Layout::contiguous({pieces, count}), 1,
-                  {false, steps.divisor, steps.takes_root}, out);
+                  {false, steps.repeats, steps.divisor, steps.takes_root}, out);
 }
 
 }  // namespace
 
 void CudaBackend::sum(const SumCall& call) {
   const Layout whole{call.sizes, IntArrayRef(call.in.strides, call.sizes.size()), 0};
-  const Steps steps{call.terms != SumOf::Values, call.divisor, call.terms == SumOf::SquaresThenRoot};
+  const Steps steps{call.terms != SumOf::Values, call.repeats, call.divisor, call.terms == SumOf::SquaresThenRoot};
   visit_summable(call.in.dtype, [&]<class T>(T) {
     add_up(Submission(*this), static_cast<const T*>(call.in.data), whole, call.reduced, steps,
            static_cast<T*>(call.out));

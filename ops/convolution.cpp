@@ -1,11 +1,9 @@
-// A convolution ties three arrays together: input, weight and output. Each pass computes one from the other two and is
-// linear in both, so the gradients of any pass are the other two passes, at every order. A transposed convolution is
-// the pass that computes the input.
+// The public convolutions: their checks, and their geometry.
 #include <algorithm>
-#include <array>
 
 #include "autograd/record.h"
-#include "core/raw.h"
+#include "ops/conv_passes.h"
+#include "ops/expanded.h"
 #include "ops/operands.h"
 #include "ops/windows.h"
 #include "tapewatch/layers.h"
@@ -16,91 +14,6 @@ namespace tapewatch {
 using namespace detail;
 
 namespace {
-
-enum Role : size_t { kInput, kWeight, kOutput };
-// By role. The one to compute is undefined.
-using Arrays = std::array<Tensor, 3>;
-
-struct Geometry {
-  ConvShape shape;
-  int axes;  // in use: the last ones of the shape's three
-  bool is_transposed;
-};
-
-Dims sizes_of(Role role, const Geometry& geometry) {
-  const ConvShape& shape = geometry.shape;
-  Dims sizes = role == kWeight ? Dims{shape.out_channels, shape.in_channels / shape.groups}
-                               : Dims{shape.batch, role == kInput ? shape.in_channels : shape.out_channels};
-  for (const ConvAxis& axis : ArrayRef<ConvAxis>(shape.axes).slice(3 - geometry.axes))
-    sizes.push_back(role == kInput ? axis.in : role == kWeight ? axis.kernel : axis.out);
-  return sizes;
-}
-
-// The shape in which one value for each channel broadcasts.
-Dims by_channel(int64_t channels, int axes) {
-  Dims sizes = Dims::filled(1 + axes, 1);
-  sizes[0] = channels;
-  return sizes;
-}
-
-// A large filter that covers the whole input is a pointwise one with a channel for each tap. As a window, its input
-// gradient would try every tap at every place.
-ConvShape without_whole_window(const ConvShape& shape) {
-  constexpr int64_t kFewestTaps = 256;
-  int64_t taps = 1;
-  for (const ConvAxis& axis : shape.axes) {
-    if (axis.kernel != axis.in || axis.padding > 0) return shape;
-    taps *= axis.kernel;
-  }
-  if (taps < kFewestTaps) return shape;
-  return {
-      shape.batch, shape.in_channels * taps, shape.out_channels, shape.groups, {kUnusedAxis, kUnusedAxis, kUnusedAxis}};
-}
-
-void launch(Role wanted, const Geometry& geometry, Arrays arrays, const Tensor& bias) {
-  const ConvShape& shape = geometry.shape;
-  int64_t bytes = 0;
-  for (Tensor& array : arrays) {
-    if (impl(array).numel == 0) {
-      if (!bias.defined()) return raw::fill(arrays[wanted], 0);
-      return raw::copy(impl(arrays[wanted]), impl(bias.detach().view(by_channel(shape.out_channels, geometry.axes))));
-    }
-    array = raw::contiguous(array);
-    bytes += impl(array).bytes();
-  }
-  const Tensor dense_bias = bias.defined() ? raw::contiguous(bias) : bias;
-  constexpr std::array kPasses = {ConvPass::InputGradient, ConvPass::WeightGradient, ConvPass::Forward};
-  const TensorImpl &x = impl(arrays[kInput]), &w = impl(arrays[kWeight]), &y = impl(arrays[kOutput]);
-  note_algorithm(x.backend().convolve({kPasses[wanted], x.dtype, without_whole_window(shape), x.data(), w.data(),
-                                       y.data(), bias.defined() ? impl(dense_bias).data() : nullptr}));
-  count_work(2 * y.numel * (w.numel / shape.out_channels), bytes);
-}
-
-Tensor convolve(Role wanted, const Geometry& geometry, Arrays arrays, const Tensor& bias = {}) {
-  const Role first = wanted == kInput ? kWeight : kInput, second = wanted == kOutput ? kWeight : kOutput;
-  const Tensor &a = arrays[first], &b = arrays[second];
-  arrays[wanted] = allocate(impl(a).backend(), impl(a).dtype, sizes_of(wanted, geometry));
-  launch(wanted, geometry, arrays, bias);
-
-  if (!records(a, b, bias)) return arrays[wanted];
-  record(arrays[wanted], {&a, &b, &bias}, {if_needed(b, a), if_needed(a, b)}, [=](Backward& pass) {
-    constexpr std::array kNames = {"input", "weight", "output"};
-    const std::array roles = {first, second};
-    for (size_t i = 0; i < roles.size(); ++i) {
-      if (!pass.needs(i)) continue;
-      pass.part(i, kNames[geometry.is_transposed ? kOutput - roles[i] : roles[i]]);
-      Arrays known;
-      known[wanted] = pass.grad();
-      known[roles[1 - i]] = pass.saved(1 - i);
-      pass.set(i, convolve(roles[i], geometry, std::move(known)));
-    }
-    if (pass.needs(2)) {
-      pass.part(2, "bias");
-      pass.set(2, pass.grad().sum(IntArrayRef({0, 2, 3, 4}).slice(0, 1 + geometry.axes)));
-    }
-  });
-  return arrays[wanted];
-}
 
 // With a batch dim, and in one dtype.
 struct Operands {
@@ -144,14 +57,15 @@ struct Operands {
   bool is_batched;
 };
 
-// A wide dilation puts the outer taps on padding alone, which kernels would have to buffer.
+// A wide dilation or a small input puts the outer taps on padding alone, which kernels would have to buffer.
 Tensor without_idle_taps(const Tensor& weight, int dim, ConvAxis& axis) {
   // The padding is the same at both ends, so a tap that never reaches the input has a mirror image that does not
   // either.
   const int64_t never_reached = axis.padding - (padded_size(axis) - reach_of(axis));
   const int64_t idle = std::min({ceil_div(std::max<int64_t>(never_reached, 0), axis.dilation),
                                  axis.padding / axis.dilation, (axis.kernel - 1) / 2});
-  if (axis.dilation == 1 || idle == 0) return weight;
+  // The usual filters have tuned kernels, which are worth more than a few taps.
+  if (idle == 0 || (axis.dilation == 1 && (4 * idle < axis.kernel || !conv::may_rewrite(weight)))) return weight;
   axis.kernel -= 2 * idle;
   axis.padding -= idle * axis.dilation;
   return weight.narrow(dim, idle, axis.kernel);
@@ -165,7 +79,7 @@ Tensor convolution(int axes, const Operands& given, IntArrayRef stride, IntArray
   if (x[1] / groups != w[1])
     fail("the input {} has {} channels per group, but the weight {} expects {}", x, x[1] / groups, w, w[1]);
   given.check_bias(w[0]);
-  Geometry geometry{{x[0], x[1], w[0], groups, {kUnusedAxis, kUnusedAxis, kUnusedAxis}}, axes, false};
+  conv::Geometry geometry{{x[0], x[1], w[0], groups, {kUnusedAxis, kUnusedAxis, kUnusedAxis}}, axes, false};
   Tensor weight = given.weight;
   for (int d = 0; d < axes; ++d) {
     ConvAxis& axis = geometry.shape.axes[3 - axes + d] = given.axis(d, stride, padding, dilation);
@@ -177,7 +91,15 @@ Tensor convolution(int axes, const Operands& given, IntArrayRef stride, IntArray
     weight = without_idle_taps(weight, 2 + d, axis);
     drop_unused_steps(axis);
   }
-  return given.as_given(convolve(kOutput, geometry, {given.x, weight, {}}, given.bias));
+  if (contains(expanded_dims(given.x), 0)) {
+    return on_first_slices({given.x, weight, given.bias}, 1U, sizes_of(conv::kOutput, geometry),
+                           [geometry](TensorList in) {
+                             conv::Geometry own = geometry;
+                             own.shape.batch = in[0].size(0);
+                             return convolve(conv::kOutput, own, {in[0], in[1], {}}, in[2]);
+                           });
+  }
+  return given.as_given(convolve(conv::kOutput, geometry, {given.x, weight, {}}, given.bias));
 }
 
 Tensor transposed_convolution(int axes, const Operands& given, IntArrayRef stride, IntArrayRef padding,
@@ -187,7 +109,7 @@ Tensor transposed_convolution(int axes, const Operands& given, IntArrayRef strid
   if (x[1] % groups != 0) fail("{} groups must divide the {} input channels", groups, x[1]);
   const int64_t channels = checked_mul(w[1], groups);
   given.check_bias(channels);
-  Geometry geometry{{x[0], channels, x[1], groups, {kUnusedAxis, kUnusedAxis, kUnusedAxis}}, axes, true};
+  conv::Geometry geometry{{x[0], channels, x[1], groups, {kUnusedAxis, kUnusedAxis, kUnusedAxis}}, axes, true};
   Dims widths = Dims::filled(2 * axes, 0);
   Tensor weight = given.weight;
   for (int d = 0; d < axes; ++d) {
@@ -206,8 +128,8 @@ Tensor transposed_convolution(int axes, const Operands& given, IntArrayRef strid
   }
   const bool is_padded = IntArrayRef(widths) != Dims::filled(2 * axes, 0);
   const Tensor result =
-      convolve(kInput, geometry, {Tensor(), weight, is_padded ? constant_pad_nd(given.x, widths) : given.x});
-  return given.as_given(given.bias.defined() ? result.add_(given.bias.view(by_channel(channels, axes))) : result);
+      convolve(conv::kInput, geometry, {Tensor(), weight, is_padded ? constant_pad_nd(given.x, widths) : given.x});
+  return given.as_given(given.bias.defined() ? result.add_(given.bias.view(conv::by_channel(channels, axes))) : result);
 }
 
 }  // namespace

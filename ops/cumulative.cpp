@@ -1,5 +1,6 @@
 // Running sums, and products.
 #include "autograd/picks.h"
+#include "autograd/record.h"
 #include "core/raw.h"
 #include "ops/factors.h"
 #include "ops/reducing.h"
@@ -91,12 +92,14 @@ Tensor Tensor::prod(std::optional<ScalarType> dtype, CallSite site) const {
 Tensor Tensor::prod(int64_t dim, bool keepdim, std::optional<ScalarType> dtype, CallSite site) const {
   const OpCall call("prod", site, *this);
   const int axis = wrap_dim(dim, checked(*this).rank());
-  const Terms terms(*this, dtype);
-  if (impl_->rank() == 0) return terms.values.clone().to(terms.dtype);
-  if (is_floating(terms.dtype) && numel() > 0)
-    return product_of_reals(terms.values.to(widened(terms.dtype)), axis, keepdim).to(terms.dtype);
-  const Tensor result = product_along(terms.values, axis).to(terms.dtype);
-  return keepdim ? without_base(result.unsqueeze(axis)) : result;
+  return reduced_once(*this, dim, keepdim, [=](const Tensor& x, IntArrayRef /*dims*/) {
+    const Terms terms(x, dtype);
+    if (x.dim() == 0) return terms.values.clone().to(terms.dtype);
+    if (is_floating(terms.dtype) && x.numel() > 0)
+      return product_of_reals(terms.values.to(widened(terms.dtype)), axis, keepdim).to(terms.dtype);
+    const Tensor result = product_along(terms.values, axis).to(terms.dtype);
+    return keepdim ? without_base(result.unsqueeze(axis)) : result;
+  });
 }
 
 }  // namespace tapewatch

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "autograd/picks.h"
+#include "autograd/record.h"
 #include "core/raw.h"
 #include "ops/kinks.h"
 #include "ops/reducing.h"
@@ -19,6 +20,16 @@ ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef size
   if (extent == 0) fail("there is no element to choose: a reduced dim of shape {} is empty", x.sizes());
   const Tensor values = allocate(x.backend(), x.dtype, sizes), indices = allocate(x.backend(), kInt64, sizes);
   if (x.numel == 0) return {values, indices};
+
+  // Of equal elements the first is chosen. An index that counts through several dims needs their full sizes, though.
+  if (const DimSet repeated = x.layout.repeated_dims() & (std::has_single_bit(dims) ? ~0U : ~dims); repeated != 0) {
+    const Tensor part = alias(x, first_slice(x.layout, repeated));
+    const auto [extremes, places] = find_extrema(impl(part), dims, reduced_sizes(part.sizes(), dims, true), largest);
+    const Layout kept = Layout::contiguous(reduced_sizes(x.sizes(), dims, true));
+    raw::copy(impl(alias(impl(values), kept)), impl(extremes));
+    raw::copy(impl(alias(impl(indices), kept)), impl(places));
+    return {values, indices};
+  }
 
   // The reduced dims come together where the last of them is.
   const int end = std::bit_width(dims);
@@ -40,7 +51,13 @@ ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef size
 // Equal extremes share the gradient.
 Tensor extreme_values(const Tensor& x, IntArrayRef dims, bool keepdim, bool largest) {
   const DimSet reduced = dims_to_reduce(x, dims);
-  Tensor out = std::get<0>(find_extrema(impl(x), reduced, reduced_sizes(x.sizes(), reduced, keepdim), largest));
+  const Dims sizes = reduced_sizes(x.sizes(), reduced, keepdim);
+  if (const DimSet expanded = expanded_dims(x); expanded != 0) {
+    return on_first_slice(x, expanded, sizes, [=, listed = Dims(dims)](const Tensor& part) {
+      return extreme_values(part, listed, keepdim, largest);
+    });
+  }
+  Tensor out = std::get<0>(find_extrema(impl(x), reduced, sizes, largest));
   if (!records(x)) return out;
   record(out, {&x}, {&x, &out}, [reduced](Backward& pass) {
     const Tensor input = pass.saved(0);
@@ -67,7 +84,9 @@ Tensor extreme_indices(const Tensor& x, std::optional<int64_t> dim, bool keepdim
 }
 
 Tensor truth_of(const Tensor& x, IntArrayRef dims, bool keepdim, bool of_any) {
-  const Tensor truths = checked(x).dtype == kBool ? x : x.ne(0);
+  const Layout& layout = checked(x).layout;
+  const Tensor truths =
+      x.dtype() == kBool ? x : alias(impl(x), first_slice(layout, layout.repeated_dims())).ne(0).expand(x.sizes());
   const DimSet reduced = dims_to_reduce(x, dims);
   const Tensor result = x.numel() > 0
                             ? extreme_values(truths, dims, keepdim, of_any)

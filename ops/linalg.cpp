@@ -5,6 +5,7 @@
 
 #include "autograd/record.h"
 #include "core/raw.h"
+#include "ops/expanded.h"
 #include "ops/operands.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
@@ -23,40 +24,74 @@ int64_t order_of(const Tensor& a) {
   return a.size(-1);
 }
 
-Dims with_matrices(Dims batch, int64_t rows, int64_t columns) {
-  batch.push_back(rows);
-  batch.push_back(columns);
-  return batch;
-}
+// As a SolveCall leaves them. They are undefined for small matrices, and have no history.
+struct LuFactors {
+  Tensor lu, pivots;
+};
 
 // `sides` is [..., k, n] and contiguous, or undefined.
-void eliminate(const Tensor& a, const Tensor& sides, const Tensor& determinants, bool must_be_regular) {
+LuFactors eliminate(const Tensor& a, const Tensor& sides, const Tensor& determinants, bool must_be_regular) {
   const int64_t batch = numel_of(batch_of(a)), n = a.size(-1), k = sides.defined() ? sides.size(-2) : 0;
-  if (a.numel() == 0) return;
-  const Tensor scratch = raw::clone(impl(a));
-  impl(a).backend().solve({a.dtype(), batch, n, k, scratch.data_ptr(), k > 0 ? sides.data_ptr() : nullptr,
+  if (a.numel() == 0) return {};
+  const LuFactors factors{raw::clone(impl(a)), allocate(impl(a).backend(), kInt32, {batch, n})};
+  impl(a).backend().solve({a.dtype(), batch, n, k, factors.lu.data_ptr(), k > 0 ? sides.data_ptr() : nullptr,
+                           factors.pivots.data_ptr<int32_t>(),
                            determinants.defined() ? determinants.data_ptr() : nullptr, must_be_regular});
   count_work(batch * n * n * (2 * n / 3 + 2 * k), 2 * (impl(a).bytes() + batch * n * k * a.element_size()));
+  return n > kMostRefactoredRows ? factors : LuFactors();
 }
 
-// a is [..., n, n] and b [..., n, k], with the same batch.
-Tensor solve(const Tensor& a, const Tensor& b, bool must_be_regular = true) {
+void substitute(const LuFactors& factors, const Tensor& sides, bool transposed) {
+  if (sides.numel() == 0) return;
+  const TensorImpl& lu = impl(factors.lu);
+  const int64_t n = sides.size(-1);
+  lu.backend().solve({lu.dtype, numel_of(batch_of(sides)), n, sides.size(-2), lu.data(), sides.data_ptr(),
+                      factors.pivots.data_ptr<int32_t>(), nullptr, false, true, transposed});
+  count_work(2 * n * sides.numel(), lu.bytes() + 2 * impl(sides).bytes());
+}
+
+// a is [..., n, n] and b [..., n, k], with the same batch. To solve with a's transpose, its factors must be given if it
+// has any.
+Tensor solve(const Tensor& a, LuFactors factors, bool transposed, const Tensor& b, bool must_be_regular = false) {
   Tensor x = unrecorded([&] {
     const Tensor sides = b.mT().clone();
-    eliminate(a, sides, {}, must_be_regular);
+    if (factors.lu.defined()) {
+      substitute(factors, sides, transposed);
+    } else {
+      factors = eliminate(transposed ? a.mT() : a, sides, {}, must_be_regular);
+    }
     return sides.mT().contiguous();
   });
   if (!records(a, b)) return x;
-  record(x, {&a, &b}, {&a, if_needed(a, x)}, [](Backward& pass) {
-    const Tensor of_b = solve(pass.saved(0).mT(), pass.grad(), false);
-    if (pass.needs(0)) pass.set(0, -of_b.matmul(pass.saved(1).mT()));
+  record(x, {&a, &b}, {&a, if_needed(a, x), &factors.lu, &factors.pivots}, [transposed](Backward& pass) {
+    const Tensor of_b = solve(pass.saved(0), {pass.saved(2), pass.saved(3)}, !transposed, pass.grad());
+    if (pass.needs(0)) pass.set(0, transposed ? pass.saved(1).matmul(-of_b.mT()) : (-of_b).matmul(pass.saved(1).mT()));
     if (pass.needs(1)) pass.set(1, of_b);
   });
   return x;
 }
 
-Tensor inverse_of(const Tensor& a, bool must_be_regular) {
-  Tensor inverse = unrecorded([&] { return solve(a, eye(a.size(-1), a.options()).expand_as(a), must_be_regular); });
+LuFactors factors_of_triangle(const Tensor& lower) {
+  const int64_t n = lower.size(-1);
+  if (n <= kMostRefactoredRows) return {};
+  const Tensor pivots = arange(1, n + 1, lower.options().dtype(kInt32));
+  return {lower.detach(), pivots.expand({numel_of(batch_of(lower)), n}).contiguous()};
+}
+
+Tensor expanded(const Tensor& x, IntArrayRef sizes) { return x.sizes() == sizes ? x : x.expand(sizes); }
+
+// Each matrix is factored once, however many right-hand sides share it.
+Tensor solve_broadcast(const Tensor& a, const Tensor& b) {
+  const Dims batch = broadcast_sizes(batch_of(a), batch_of(b)), sizes = with_matrices(batch, b.size(-2), b.size(-1));
+  if (const DimSet dims = expanded_in_batch(a); dims != 0)
+    return on_first_slices({a, b}, dims, sizes, [](TensorList in) { return solve_broadcast(in[0], in[1]); });
+  if (checked_numel(batch) > numel_of(batch_of(a))) return with_batch_folded(a, b, batch, -1, solve_broadcast);
+  return solve(expanded(a, with_matrices(batch, a.size(-1), a.size(-1))), {}, false, expanded(b, sizes), true);
+}
+
+Tensor inverse_of(const Tensor& a, const LuFactors& factors, bool must_be_regular) {
+  Tensor inverse =
+      unrecorded([&] { return solve(a, factors, false, eye(a.size(-1), a.options()).expand_as(a), must_be_regular); });
   if (!records(a)) return inverse;
   record(inverse, {&a}, {&inverse}, [](Backward& pass) {
     const Tensor transposed = pass.saved(0).mT();
@@ -82,12 +117,12 @@ Tensor cofactors_of(const Tensor& a) {
 
 // The inverse is cheaper for all but the smallest. But only the host can tell which matrices have one, and has to wait
 // for that.
-Tensor determinant_gradient(const Tensor& a, const Tensor& determinant) {
+Tensor determinant_gradient(const Tensor& a, const Tensor& determinant, const LuFactors& factors = {}) {
   constexpr int64_t kCheaperByMinors = 4, kMostByMinors = 128;
   const int64_t n = a.size(-1);
   if (a.numel() == 0) return a;
   if (n <= kCheaperByMinors) return cofactors_of(a);
-  const Tensor inverse = inverse_of(a, false);
+  const Tensor inverse = inverse_of(a, factors, false);
   const Tensor is_singular = (a.isfinite().all({-2, -1}) & ~inverse.isfinite().all({-2, -1})).view(-1);
   const Tensor singular = is_singular.nonzero().view(-1);
   if (singular.numel() == 0) return determinant.view(with_matrices(batch_of(a), 1, 1)) * inverse.mT();
@@ -118,8 +153,6 @@ Tensor cross_along(const Tensor& a, const Tensor& b, int dim) {
   return out;
 }
 
-Tensor expanded(const Tensor& x, IntArrayRef sizes) { return x.sizes() == sizes ? x : x.expand(sizes); }
-
 }  // namespace
 
 Tensor linalg_solve(const Tensor& a, const Tensor& b, CallSite site) {
@@ -130,16 +163,16 @@ Tensor linalg_solve(const Tensor& a, const Tensor& b, CallSite site) {
   if (sides.dim() < 2 || sides.size(-2) != n)
     fail("matrices of shape {} need a right-hand side [{}] or [..., {}, k], got {}", a.sizes(), n, n, b.sizes());
   unify_operands({&matrices, &sides});
-  const Dims batch = broadcast_sizes(batch_of(matrices), batch_of(sides));
-  const Tensor x =
-      solve(expanded(matrices, with_matrices(batch, n, n)), expanded(sides, with_matrices(batch, n, sides.size(-1))));
+  const Tensor x = solve_broadcast(matrices, sides);
   return is_vector ? without_base(x.squeeze(-1)) : x;
 }
 
 Tensor linalg_inv(const Tensor& a, CallSite site) {
   const OpCall call("linalg_inv", site, a);
   order_of(a);
-  Tensor inverse = inverse_of(a, true);
+  if (const DimSet dims = expanded_in_batch(a); dims != 0)
+    return on_first_slice(a, dims, a.sizes(), [](const Tensor& part) { return linalg_inv(part); });
+  Tensor inverse = inverse_of(a, {}, true);
   impl(a).backend().synchronize();  // as in libtorch, the call itself throws
   return inverse;
 }
@@ -147,14 +180,17 @@ Tensor linalg_inv(const Tensor& a, CallSite site) {
 Tensor linalg_det(const Tensor& a, CallSite site) {
   const OpCall call("linalg_det", site, a);
   order_of(a);
+  if (const DimSet dims = expanded_in_batch(a); dims != 0)
+    return on_first_slice(a, dims, batch_of(a), [](const Tensor& part) { return linalg_det(part); });
   // Neither the pivots nor the inverse need fit in float32 for the result and its gradient to.
   if (a.dtype() == kFloat32) return linalg_det(a.to(kFloat64)).to(widened(kFloat32));
   Tensor out = raw::full(impl(a).backend(), a.dtype(), batch_of(a), 1);
-  eliminate(a, {}, out, false);
+  const LuFactors factors = eliminate(a, {}, out, false);
   if (!records(a)) return out;
-  record(out, {&a}, {&a, &out}, [](Backward& pass) {
+  record(out, {&a}, {&a, &out, &factors.lu, &factors.pivots}, [](Backward& pass) {
     const Tensor weights = pass.grad().reshape(with_matrices(pass.grad().sizes(), 1, 1));
-    pass.set(0, functors::times(weights, determinant_gradient(pass.saved(0), pass.saved(1))));
+    pass.set(0, functors::times(weights,
+                                determinant_gradient(pass.saved(0), pass.saved(1), {pass.saved(2), pass.saved(3)})));
   });
   return out;
 }
@@ -163,6 +199,8 @@ Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
   const OpCall call("linalg_cholesky", site, a);
   const int64_t n = order_of(a);
   if (upper) return linalg_cholesky(a.mT()).mT().contiguous();
+  if (const DimSet dims = expanded_in_batch(a); dims != 0)
+    return on_first_slice(a, dims, a.sizes(), [](const Tensor& part) { return linalg_cholesky(part); });
   Tensor factor = unrecorded([&] { return a.tril().to(a.dtype()); });
   if (a.numel() > 0) impl(a).backend().cholesky(a.dtype(), numel_of(batch_of(a)), n, factor.data_ptr());
   impl(a).backend().synchronize();  // as in libtorch, the call itself throws
@@ -170,9 +208,10 @@ Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
   if (!records(a)) return factor;
   // For a matrix that is taken to be symmetric, so the gradient is too (Murray, arXiv:1602.07527).
   record(factor, {&a}, {&factor}, [](Backward& pass) {
-    const Tensor transposed = pass.saved(0).mT(), lower = transposed.matmul(pass.grad()).tril();
+    const Tensor triangle = pass.saved(0), lower = triangle.mT().matmul(pass.grad()).tril();
     const Tensor middle = 0.5 * (lower + lower.tril(-1).mT());
-    pass.set(0, solve(transposed, solve(transposed, middle, false).mT(), false));
+    const LuFactors factors = factors_of_triangle(triangle);
+    pass.set(0, solve(triangle, factors, true, solve(triangle, factors, true, middle).mT()));
   });
   return factor;
 }

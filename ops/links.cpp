@@ -63,6 +63,16 @@ Tensor compute(Role wanted, const Links& links, Arrays arrays, Arrays winners, C
 Tensor recorded(Role wanted, const SharedLinks& links, const Arrays& arrays, const Arrays& winners,
                 Combine combine = Combine::Add);
 
+// Weights that a batch shares would get a gradient for each sample. Where those outweigh the nodes' values, the samples
+// go side by side as channels, which the kernel sums over.
+void fold_batch_into_channels(Arrays& known, Arrays& winners, int64_t edges) {
+  const Tensor& sources = known[kSources];
+  if (sources.dim() == 2 || edges <= (sources.size(-2) + known[kTargets].size(-2)) * sources.size(-1)) return;
+  for (Tensor* array : {&known[kSources], &known[kTargets], &winners[kSources], &winners[kTargets]}) {
+    if (array->defined()) *array = array->transpose(0, -2).flatten(1);
+  }
+}
+
 class EdgeNode final : public Node {
  public:
   // The two operands come first among the saved tensors, and then the winners.
@@ -90,7 +100,11 @@ class EdgeNode final : public Node {
       Arrays known;
       known[result_] = gradient;
       known[roles[1 - i]] = pass.saved(1 - i);
-      pass.set(i, recorded(roles[i], links_, known, winners));
+      Arrays among = winners;
+      const bool are_shared =
+          pass.input_spec(i).sizes().size() == 1 && !(among[kWeights].defined() && among[kWeights].dim() > 1);
+      if (roles[i] == kWeights && are_shared) fold_batch_into_channels(known, among, links_->edge_count());
+      pass.set(i, recorded(roles[i], links_, known, among));
     }
   }
 

@@ -1,5 +1,6 @@
 // The ops on graphs.
 #include "autograd/record.h"
+#include "ops/expanded.h"
 #include "ops/links.h"
 #include "ops/operands.h"
 #include "tapewatch/factories.h"
@@ -32,9 +33,7 @@ Tensor checked_at(const RowList& end, const Tensor& x, const Links& links) {
                                                    : "targets");
 }
 
-// As reduce_over takes them.
-Tensor checked_weights(const Tensor& weights, const Tensor& x, const Links& links) {
-  if (!weights.defined()) return weights;
+void check_weights(const Tensor& weights, const Tensor& x, const Links& links) {
   Dims whole = batch_of(x);
   whole.push_back(links.edge_count());
   if (weights.dim() == 0 || weights.size(-1) != whole.back() || !broadcasts_to(weights.sizes(), whole)) {
@@ -42,9 +41,26 @@ Tensor checked_weights(const Tensor& weights, const Tensor& x, const Links& link
          whole.size() > 1 ? " or " + to_text(IntArrayRef(whole)) : "", weights.sizes());
   }
   check_same_device(impl(x), impl(weights));
+}
+
+// As reduce_over takes them: one set for all samples, or one for each.
+Tensor weights_for(const Tensor& x, const Tensor& weights) {
+  if (!weights.defined()) return weights;
+  Dims whole = batch_of(x);
+  whole.push_back(weights.size(-1));
   Tensor converted = weights.to(x.dtype());
   if (converted.dim() == 1 || converted.sizes() == whole) return converted;
   return converted.numel() == whole.back() && whole.back() > 0 ? converted.reshape(-1) : converted.expand(whole);
+}
+
+// reduce_over, for operands that may be expanded along the batch. See Note [Expanded operands].
+Tensor reduce_batch_over(const SharedLinks& links, const Tensor& x, const Tensor& weights, Reduce reduce) {
+  const auto reduced = [=](TensorList in) { return reduce_over(links, in[0], weights_for(in[0], in[1]), reduce); };
+  const DimSet of_weights = weights.defined() ? expanded_in_batch(weights, 1) : 0;
+  const DimSet of_values = !weights.defined() || weights.dim() == 1 ? expanded_in_batch(x) : 0;
+  if ((of_values | of_weights) == 0) return reduced({x, weights});
+  const Dims sizes = with_matrices(batch_of(x), links->by_target.rows(), x.size(-1));
+  return on_first_slices({x, weights}, {of_values, of_weights}, sizes, reduced);
 }
 
 // A multiply-add along an edge costs about as much as this many in a matrix product.
@@ -68,7 +84,8 @@ Tensor aggregate(const Tensor& x, const Graph& graph, const Tensor& edge_weight,
   const OpCall call("aggregate", site, x);
   const SharedLinks& links = GraphAccess::checked(graph).links;
   const Tensor values = checked_at(links->by_source, x, *links);
-  return reduce_over(links, values, checked_weights(edge_weight, values, *links), reduce);
+  if (edge_weight.defined()) check_weights(edge_weight, values, *links);
+  return reduce_batch_over(links, values, edge_weight, reduce);
 }
 
 Tensor graph_conv(const Tensor& x, const Graph& graph, const Tensor& edge_weight, const Tensor& weight,
@@ -100,7 +117,12 @@ Tensor edge_dot(const Tensor& at_sources, const Tensor& at_targets, const Graph&
   if (batch_of(a) != batch_of(b) || a.size(-1) != b.size(-1))
     fail("shapes {} and {} may differ only in the nodes", a.sizes(), b.sizes());
   unify_operands({&a, &b});
-  return dot_over(links, a, b);
+  const DimSet expanded = expanded_in_batch(a) & expanded_in_batch(b);
+  if (expanded == 0) return dot_over(links, a, b);
+  Dims sizes = batch_of(a);
+  sizes.push_back(links->edge_count());
+  return on_first_slices({a, b}, {expanded, expanded}, sizes,
+                         [links](TensorList in) { return dot_over(links, in[0], in[1]); });
 }
 
 Tensor edge_softmax(const Tensor& scores, const Graph& graph, CallSite site) {
@@ -133,20 +155,21 @@ Tensor gather_targets(const Tensor& x, const Graph& graph, CallSite site) {
 Tensor aggregate_edges(const Tensor& messages, const Graph& graph, Reduce reduce, CallSite site) {
   const OpCall call("aggregate_edges", site, messages);
   const Links& links = *GraphAccess::checked(graph).links;
-  return reduce_over(Links::from_edges(links.by_target), checked_values(messages, links, links.edge_count(), "edges"),
-                     {}, reduce);
+  return reduce_batch_over(Links::from_edges(links.by_target),
+                           checked_values(messages, links, links.edge_count(), "edges"), {}, reduce);
 }
 
 Tensor pool_graphs(const Tensor& x, const Graph& graph, Reduce reduce, CallSite site) {
   const OpCall call("pool_graphs", site, x);
   const GraphData& data = GraphAccess::checked(graph);
   const Tensor values = checked_at(data.links->by_target, x, *data.links);
-  if (data.members != nullptr) return reduce_over(data.members, values, {}, reduce);
+  if (data.members != nullptr) return reduce_batch_over(data.members, values, {}, reduce);
   const int64_t count = x.size(-2);
   const TensorOptions indices = dtype(kInt64).device(x.device());
   const Tensor nodes = arange(count, indices);
-  return reduce_over(Links::from_edges({arange(2, indices) * count, nodes, nodes, zeros({count}, indices), count}),
-                     values, {}, reduce);
+  return reduce_batch_over(
+      Links::from_edges({arange(2, indices) * count, nodes, nodes, zeros({count}, indices), count}), values, {},
+      reduce);
 }
 
 }  // namespace tapewatch

@@ -13,6 +13,12 @@ inline void check_real(const Tensor& x) {
 // The sizes before the last two.
 inline IntArrayRef batch_of(const Tensor& x) { return x.sizes().slice(0, x.dim() - 2); }
 
+inline Dims with_matrices(Dims batch, int64_t rows, int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
 // For ops that do not promote: checks that the defined tensors agree in dtype and device.
 // Under gradcheck a function may still hold float32 weights of its own, so there they are converted instead.
 inline void unify_operands(std::initializer_list<Tensor*> operands) {

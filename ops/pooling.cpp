@@ -4,7 +4,9 @@
 #include <bit>
 
 #include "autograd/picks.h"
+#include "autograd/record.h"
 #include "core/raw.h"
+#include "ops/expanded.h"
 #include "ops/kinks.h"
 #include "ops/operands.h"
 #include "ops/windows.h"
@@ -22,8 +24,7 @@ namespace {
 struct Windows {
   Windows(int used, const Tensor& x, IntArrayRef kernel, IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
           bool ceil_mode)
-      : sizes(checked(x).sizes()) {
-    const int lead = sizes.size() - used;
+      : sizes(checked(x).sizes()), lead(sizes.size() - used) {
     if ((lead != 1 && lead != 2) || numel_of(x.sizes().slice(lead - 1)) == 0) {
       fail(
           "needs an input [batch, channels, ...] or [channels, ...] with {} more dims, of which only the batch may be "
@@ -56,6 +57,7 @@ struct Windows {
   }
 
   Dims sizes;  // of the result
+  int lead;    // the dims that count the planes
   int64_t planes;
   std::array<ConvAxis, 3> axes = {kUnusedAxis, kUnusedAxis, kUnusedAxis};
 };
@@ -126,18 +128,33 @@ Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad,
   return without_base(means.view(windows.sizes));
 }
 
+// See Note [Expanded operands].
+template <class Pool>
+Tensor pooled(const Tensor& x, const Windows& windows, const Pool& pool) {
+  const DimSet expanded = expanded_in_batch(x, impl(x).rank() - windows.lead);
+  if (expanded == 0) return pool(x, windows);
+  return on_first_slice(x, expanded, windows.sizes, [=](const Tensor& part) {
+    Windows own = windows;
+    std::ranges::copy(part.sizes().slice(0, own.lead), own.sizes.begin());
+    own.planes = numel_of(part.sizes().slice(0, own.lead));
+    return pool(part, own);
+  });
+}
+
 }  // namespace
 
-#define TW_POOLS(axes)                                                                                              \
-  Tensor max_pool##axes##d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride, IntArrayRef padding,            \
-                           IntArrayRef dilation, bool ceil_mode, CallSite site) {                                   \
-    const OpCall call("max_pool" #axes "d", site, x);                                                               \
-    return maxima(x, {axes, x, kernel, stride, padding, dilation, ceil_mode});                                      \
-  }                                                                                                                 \
-  Tensor avg_pool##axes##d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride, IntArrayRef padding,            \
-                           bool ceil_mode, bool count_include_pad, std::optional<int64_t> divisor, CallSite site) { \
-    const OpCall call("avg_pool" #axes "d", site, x);                                                               \
-    return averages(x, {axes, x, kernel, stride, padding, 1, ceil_mode}, count_include_pad, divisor);               \
+#define TW_POOLS(axes)                                                                                               \
+  Tensor max_pool##axes##d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride, IntArrayRef padding,             \
+                           IntArrayRef dilation, bool ceil_mode, CallSite site) {                                    \
+    const OpCall call("max_pool" #axes "d", site, x);                                                                \
+    return pooled(x, {axes, x, kernel, stride, padding, dilation, ceil_mode}, &maxima);                              \
+  }                                                                                                                  \
+  Tensor avg_pool##axes##d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride, IntArrayRef padding,             \
+                           bool ceil_mode, bool count_include_pad, std::optional<int64_t> divisor, CallSite site) {  \
+    const OpCall call("avg_pool" #axes "d", site, x);                                                                \
+    return pooled(x, {axes, x, kernel, stride, padding, 1, ceil_mode}, [=](const Tensor& part, const Windows& own) { \
+      return averages(part, own, count_include_pad, divisor);                                                        \
+    });                                                                                                              \
   }
 
 TW_POOLS(1)

@@ -1,7 +1,7 @@
 // From the user's indices to the positions that autograd/picks.h takes.
 #pragma once
 
-#include "autograd/picks.h"
+#include "autograd/record.h"
 
 namespace tapewatch::detail {
 

@@ -3,6 +3,7 @@
 
 #include "autograd/record.h"
 #include "core/raw.h"
+#include "ops/expanded.h"
 #include "ops/operands.h"
 #include "tapewatch/layers.h"
 
@@ -74,7 +75,7 @@ Tensor product(Factor a, Factor b, const Tensor& bias, const PartNames& names) {
     const Tensor dense_bias = bias.defined() ? raw::contiguous(bias) : bias;
     note_algorithm(left.backend().product({left.dtype, batch, m, n, k, as_matrices(a, a_copy), as_matrices(b, b_copy),
                                            bias.defined() ? impl(dense_bias).data() : nullptr, impl(out).data()}));
-    count_work(2 * impl(out).numel * k, left.bytes() + impl(b.tensor).bytes() + impl(out).bytes());
+    count_work(2 * impl(out).numel * k, left.distinct_bytes() + impl(b.tensor).distinct_bytes() + impl(out).bytes());
   }
 
   if (!records(a.tensor, b.tensor, bias)) return out;
@@ -120,19 +121,51 @@ IntArrayRef leading(const Tensor& tensor, size_t without) {
 
 // The rows of `x`, in any number of leading dims, times one matrix.
 Tensor rows_times(const Tensor& x, Factor matrix, const Tensor& bias, const PartNames& names) {
-  if (x.dim() == 2) return product({x}, matrix, bias, names);
-  Dims sizes = leading(x, 1);
-  const Tensor rows = x.reshape({numel_of(sizes), x.size(-1)});
-  sizes.push_back(matrix.columns());
+  const DimSet of_x = expanded_dims(x) & ~(1U << (x.dim() - 1));
+  const DimSet of_matrix = expanded_dims(matrix.tensor) & (1U << matrix.column_dim());
+  if (x.dim() == 2 && (of_x | of_matrix) == 0) return product({x}, matrix, bias, names);
+  if (of_matrix != 0 && bias.defined()) return rows_times(x, matrix, {}, names).add(bias);
+  Dims sizes = x.sizes();
+  sizes.back() = matrix.columns();
+  if ((of_x | of_matrix) != 0) {
+    return on_first_slices({x, matrix.tensor, bias}, {of_x, of_matrix}, sizes,
+                           [&names, transposed = matrix.transposed](TensorList in) {
+                             return rows_times(in[0], {in[1], transposed}, in[2], names);
+                           });
+  }
+  const Tensor rows = x.reshape({numel_of(leading(x, 1)), x.size(-1)});
   return without_base(product({rows}, matrix, bias, names).view(sizes));
 }
 
-Tensor as_batch(const Tensor& x, Dims sizes) {
-  if (x.dim() == 3 && leading(x, 2) == sizes) return x;
-  const int64_t count = checked_numel(sizes);
-  sizes.push_back(x.size(-2));
-  sizes.push_back(x.size(-1));
-  return x.expand(sizes).reshape({count, x.size(-2), x.size(-1)});
+Tensor as_batch(const Tensor& x, const Dims& batch) {
+  if (x.dim() == 3 && batch_of(x) == batch) return x;
+  return x.expand(with_matrices(batch, x.size(-2), x.size(-1))).reshape({numel_of(batch), x.size(-2), x.size(-1)});
+}
+
+// Whether a copy of `shared` for each of the batch would outweigh the other operand and the result.
+bool is_worth_folding(const Tensor& shared, const Tensor& other, IntArrayRef result) {
+  const int64_t count = numel_of(result.slice(0, result.size() - 2));
+  return count > numel_of(batch_of(shared)) &&
+         static_cast<double>(count) * static_cast<double>(shared.size(-2) * shared.size(-1)) >
+             static_cast<double>(other.numel() + numel_of(result));
+}
+
+// They fit together, and have at least two dims, unless b is one matrix. See Note [Expanded operands].
+Tensor matrix_product(const Tensor& a, const Tensor& b) {
+  if (b.dim() == 2) return rows_times(a, {b}, {}, kFactorNames);
+  const Dims batch = broadcast_sizes(batch_of(a), batch_of(b)), sizes = with_matrices(batch, a.size(-2), b.size(-1));
+  checked_numel(sizes);
+  const DimSet of_left = expanded_dims(a) & ~(1U << (a.dim() - 1)),
+               of_right = expanded_dims(b) & ~(1U << (b.dim() - 2));
+  if ((of_left | of_right) != 0)
+    return on_first_slices({a, b}, {of_left, of_right}, sizes,
+                           [](TensorList in) { return matrix_product(in[0], in[1]); });
+  if (is_worth_folding(a, b, sizes)) return with_batch_folded(a, b, batch, -1, matrix_product);
+  if (is_worth_folding(b, a, sizes))
+    return with_batch_folded(b, a, batch, -2,
+                             [](const Tensor& right, const Tensor& left) { return matrix_product(left, right); });
+  const Tensor result = product({as_batch(a, batch)}, {as_batch(b, batch)});
+  return sizes.size() == 3 ? result : without_base(result.view(sizes));
 }
 
 }  // namespace
@@ -141,7 +174,7 @@ Tensor Tensor::mm(const Tensor& other, CallSite site) const {
   const OpCall call("mm", site, *this, other);
   Tensor a = *this, b = other;
   check_factors(a, b, 2);
-  return product({a}, {b});
+  return matrix_product(a, b);
 }
 
 Tensor Tensor::bmm(const Tensor& other, CallSite site) const {
@@ -149,7 +182,7 @@ Tensor Tensor::bmm(const Tensor& other, CallSite site) const {
   Tensor a = *this, b = other;
   check_factors(a, b, 3);
   if (a.size(0) != b.size(0)) fail("the batch sizes of shapes {} and {} differ", a.sizes(), b.sizes());
-  return product({a}, {b});
+  return matrix_product(a, b);
 }
 
 Tensor Tensor::dot(const Tensor& other, CallSite site) const {
@@ -164,13 +197,8 @@ Tensor Tensor::matmul(const Tensor& other, CallSite site) const {
   Tensor a = *this, b = other;
   check_factors(a, b, 0);
   if (b.dim() == 1) return a.dim() == 1 ? a.dot(b) : without_base(a.matmul(b.unsqueeze(1)).squeeze(-1));
-  if (b.dim() == 2) return rows_times(a, {b}, {}, kFactorNames);
-  if (a.dim() == 1) return without_base(a.unsqueeze(0).matmul(b).squeeze(-2));
-  Dims sizes = broadcast_sizes(leading(a, 2), leading(b, 2));
-  const Tensor result = product({as_batch(a, sizes)}, {as_batch(b, sizes)});
-  sizes.push_back(a.size(-2));
-  sizes.push_back(b.size(-1));
-  return sizes.size() == 3 ? result : without_base(result.view(sizes));
+  return a.dim() == 1 && b.dim() > 2 ? without_base(matrix_product(a.unsqueeze(0), b).squeeze(-2))
+                                     : matrix_product(a, b);
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias, CallSite site) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autograd/record.h"
+#include "ops/expanded.h"
 
 namespace tapewatch::detail {
 
@@ -21,6 +22,16 @@ inline Dims reduced_sizes(IntArrayRef sizes, DimSet dims, bool keepdim) {
 
 // The elements behind each result.
 inline int64_t terms_of(IntArrayRef sizes, DimSet dims) { return numel_of(reduced_sizes(sizes, ~dims, false)); }
+
+// Gives `reduce(x, dims)`, and where x is expanded along dims that are kept, reduces only its first slice.
+// See Note [Expanded operands].
+template <class Reduce>
+Tensor reduced_once(const Tensor& x, IntArrayRef dims, bool keepdim, const Reduce& reduce) {
+  const DimSet reduced = dims_to_reduce(x, dims), expanded = expanded_dims(x) & ~reduced;
+  if (expanded == 0) return reduce(x, dims);
+  return on_first_slice(x, expanded, reduced_sizes(x.sizes(), reduced, keepdim),
+                        [reduce, listed = Dims(dims)](const Tensor& part) { return reduce(part, listed); });
+}
 
 // sum(x^2) / divisor of reals, or its root, whose gradient at 0 is 0. Only the result has to be in range.
 Tensor sum_of_squares(const Tensor& x, IntArrayRef dims, bool keepdim, double divisor, SumOf terms = SumOf::Squares);

@@ -18,13 +18,28 @@ namespace {
 Tensor added_up(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
   const TensorImpl& in = impl(x);
   Tensor out = allocate(in.backend(), in.dtype, sizes);
-  if (in.numel > 0) {
-    in.backend().sum(
-        {in.sizes(), {in.data(), in.dtype, in.layout.strides.data()}, dims, divisor, impl(out).data(), terms});
-    count_work((terms == SumOf::Values ? 1 : 2) * in.numel, in.bytes() + impl(out).bytes());
-  } else {
+  if (in.numel == 0) {
     raw::fill(out, divisor == 0 ? std::numeric_limits<double>::quiet_NaN() : 0);
+    return out;
   }
+  // Equal terms are added once, and equal sums formed once.
+  const DimSet repeated = in.contiguous ? 0 : in.layout.repeated_dims();
+  const Layout read = first_slice(in.layout, repeated & dims);
+  if ((repeated & ~dims) != 0 && read.numel() > impl(out).numel) {
+    const Tensor part = alias(in, first_slice(in.layout, repeated & ~dims));
+    raw::copy(impl(alias(impl(out), Layout::contiguous(reduced_sizes(in.sizes(), dims, true)))),
+              impl(added_up(part, dims, reduced_sizes(part.sizes(), dims, true), divisor, terms)));
+    return out;
+  }
+  const int64_t count = read.numel();
+  in.backend().sum({read.sizes,
+                    {in.data(), in.dtype, read.strides.data()},
+                    dims,
+                    divisor,
+                    impl(out).data(),
+                    terms,
+                    in.numel / count});
+  count_work((terms == SumOf::Values ? 1 : 2) * count, count * size_of(in.dtype) + impl(out).bytes());
   return out;
 }
 
@@ -61,9 +76,11 @@ Tensor divided_sum(const Tensor& x, DimSet dims, IntArrayRef sizes, double divis
 // Kernels add integers as int64. Converting a part at a time spares a copy of up to eight times the tensor's size.
 Tensor integer_sum(const Tensor& x, DimSet dims, IntArrayRef sizes) {
   constexpr int64_t kMostConverted = 1 << 24;
-  if (x.dtype() == kInt64 || x.numel() <= kMostConverted) return divided_sum(x.to(kInt64), dims, sizes, 1);
+  const Tensor distinct = alias(impl(x), first_slice(impl(x).layout, impl(x).layout.repeated_dims()));
+  if (x.dtype() == kInt64 || distinct.numel() <= kMostConverted)
+    return divided_sum(distinct.to(kInt64).expand(x.sizes()), dims, sizes, 1);
   int d = 0;
-  while (x.size(d) == 1) ++d;
+  while (distinct.size(d) == 1) ++d;
   const auto sum_of_part = [&](int64_t begin, int64_t end) {
     const Tensor part = x.slice(d, begin, end);
     return integer_sum(part, dims, reduced_sizes(part.sizes(), dims, true));
@@ -72,13 +89,24 @@ Tensor integer_sum(const Tensor& x, DimSet dims, IntArrayRef sizes) {
   return (contains(dims, d) ? first.add(second) : cat({first, second}, d)).view(sizes);
 }
 
+// Of x as `dtype`, where only the first slice of an expanded tensor is converted. See Note [Expanded operands].
+Tensor converted_sum(const Tensor& x, ScalarType dtype, DimSet dims, IntArrayRef sizes, double divisor) {
+  if (x.dtype() == dtype && is_floating(dtype)) return divided_sum(x, dims, sizes, divisor);
+  const auto sum = [=, whole = Dims(x.sizes()), kept = Dims(sizes)](const Tensor& part) {
+    const Terms terms(part, dtype);
+    return divided_sum(part.sizes() == whole ? terms.values : terms.values.expand(whole), dims, kept, divisor)
+        .to(dtype);
+  };
+  const DimSet expanded = is_floating(dtype) ? expanded_dims(x) : 0;
+  return expanded != 0 ? on_first_slice(x, expanded, sizes, sum) : sum(x);
+}
+
 Tensor sum_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<ScalarType> dtype, CallSite site) {
   const OpCall call("sum", site, x);
   const DimSet reduced = dims_to_reduce(x, dims);
   const Dims sizes = reduced_sizes(x.sizes(), reduced, keepdim);
   if (!is_floating(x.dtype()) && dtype.value_or(kInt64) == kInt64) return integer_sum(x, reduced, sizes);
-  const Terms terms(x, dtype);
-  return divided_sum(terms.values, reduced, sizes, 1).to(terms.dtype);
+  return converted_sum(x, dtype.value_or(x.dtype()), reduced, sizes, 1);
 }
 
 Tensor mean_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<ScalarType> dtype, CallSite site) {
@@ -87,7 +115,7 @@ Tensor mean_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<Sc
   const ScalarType result = dtype.value_or(x.dtype());
   if (!is_floating(result)) fail("needs a floating-point dtype, got {}; pass one, or convert with to()", result);
   const auto terms = static_cast<double>(terms_of(x.sizes(), reduced));
-  return divided_sum(x.to(result), reduced, reduced_sizes(x.sizes(), reduced, keepdim), terms);
+  return converted_sum(x, result, reduced, reduced_sizes(x.sizes(), reduced, keepdim), terms);
 }
 
 // Dividing by it makes the gradient of a root of 0 zero, at every order.

@@ -14,47 +14,33 @@ using namespace detail;
 
 namespace {
 
-// Each element of the index picks the one at its own coordinates, but for that along `dim`.
-Picks flat_elements_of(const Tensor& x, int64_t dim, const Tensor& index) {
-  const int axis = wrap_dim(dim, checked(x).rank());
-  const Tensor along = checked_index(index, impl(x));
-  const Tensor positions = allocate(impl(x).backend(), kInt64, index.sizes());
-  if (index.numel() == 0) return {positions, {1, x.numel(), 1}};
-
-  const Layout table = Layout::contiguous(sizes_with_a_dim(x));
-  const Dims sizes = sizes_with_a_dim(index);
-  Tensor others = zeros({}, along.options());
-  for (int d = std::max(table.rank(), sizes.size()) - 1; d >= 0; --d) {
-    if (sizes.size() != table.rank() || (d != axis && sizes[d] > table.sizes[d])) {
-      fail("the index {} must have the dims of shape {}, and be no larger outside dim {}", index.sizes(), x.sizes(),
-           axis);
-    }
-    if (d == axis || sizes[d] == 1) continue;
-    Dims column = Dims::filled(sizes.size() - d, 1);
-    column[0] = sizes[d];
-    others = others + arange(sizes[d], along.options()).mul_(table.strides[d]).view(column);
-  }
-  raw::copy(impl(positions), impl(others));
-  add_positions(positions, along, table.sizes[axis], table.strides[axis], false);
-  return {positions, {1, x.numel(), 1}};
-}
-
-// The same, and cheaper where the index covers the other dims; an index that is expanded along them picks slices.
-// What may be saved is a copy, so the user's index may change before backward.
+// Each element of the index picks the one at its own coordinates, but for that along `dim`. An index that is expanded
+// along the other dims picks slices. What may be saved is a copy, so the user's index may change before backward.
 Picks elements_of(const Tensor& x, int64_t dim, const Tensor& index) {
   const int axis = wrap_dim(dim, checked(x).rank());
   const Tensor along = checked_index(index, impl(x));
-  bool covers = index.numel() > 0 && x.dim() > 0 && index.dim() == x.dim(), is_expanded = true;
-  for (int d = 0; d < x.dim() && covers; ++d) {
-    covers = d == axis || index.size(d) == x.size(d);
-    is_expanded &= d == axis || index.size(d) == 1 || index.stride(d) == 0;
+  if (index.numel() == 0) return {allocate(impl(x).backend(), kInt64, index.sizes()), {1, x.numel(), 1}};
+
+  Layout covered = Layout::contiguous(sizes_with_a_dim(x));
+  const Dims sizes = sizes_with_a_dim(index);
+  bool is_expanded = true;
+  for (int d = 0; d < std::max(covered.rank(), sizes.size()); ++d) {
+    if (sizes.size() != covered.rank() || (d != axis && sizes[d] > covered.sizes[d])) {
+      fail("the index {} must have the dims of shape {}, and be no larger outside dim {}", index.sizes(), x.sizes(),
+           axis);
+    }
+    if (d == axis) continue;
+    covered.sizes[d] = sizes[d];
+    is_expanded = is_expanded && (sizes[d] == 1 || index.stride(d) == 0);
   }
-  if (!covers) return flat_elements_of(x, dim, along);
-  Layout used = impl(along).layout;
-  for (int d = 0; d < x.dim() && is_expanded; ++d) used.sizes[d] = d == axis ? used.sizes[d] : 1;
-  const Tensor positions = alias(impl(along), used);
-  return {tape.recording ? raw::clone(impl(positions)) : raw::contiguous(positions),
-          lines_of(x.sizes(), axis, axis + 1), !is_expanded};
+  const Tensor positions = alias(impl(along), first_slice(impl(along).layout, is_expanded ? ~(1U << axis) : 0));
+  const Picks picks{tape.recording ? raw::clone(impl(positions)) : raw::contiguous(positions),
+                    lines_of(covered.sizes, axis, axis + 1), !is_expanded};
+  return picks.through(covered, x.numel());
+}
+
+Picks one_by_one(const Picks& picks, const Tensor& x) {
+  return picks.flattened(Layout::contiguous({x.numel()}), x.numel());
 }
 
 // The corner of the source that the index covers. Under gradcheck, `base` may be converted.
@@ -114,8 +100,8 @@ Tensor multiplied_in_runs(const Tensor& x, const Picks& sorted, Tensor products)
 }
 
 Tensor multiplied(const Tensor& x, const Picks& picks, const Tensor& values) {
-  const auto [positions, order] = picks.positions.view(-1).sort();
-  const Picks sorted{positions, picks.lines};
+  const auto [positions, order] = one_by_one(picks, x).positions.sort();
+  const Picks sorted{positions, {1, x.numel(), 1}};
   const Tensor in_order = values.reshape(-1).index_select(0, order);
   if (!x.is_floating_point()) return multiplied_in_runs(x, sorted, in_order);
   const BalancedFactors own(x.reshape({x.numel(), 1})), others(in_order);
@@ -143,6 +129,47 @@ Tensor extremes(const Tensor& x, const Picks& picks, const Tensor& values, Combi
                                take(share, {pass.saved(3), lines, per_element}, pass.input_spec(1).sizes()), 0));
          });
   return piecewise_linear(out, x, values);
+}
+
+Tensor reduced_into(const Tensor& x, const Picks& picks, const Tensor& values, std::string_view reduce,
+                    bool include_self) {
+  if (reduce == "amax" || reduce == "amin")
+    return extremes(x, picks, values, reduce == "amax" ? Combine::Max : Combine::Min, include_self);
+  if (reduce == "prod") return multiplied(include_self ? x : with_picks_set_to(1, x, picks), picks, values);
+  if (reduce != "sum" && reduce != "mean")
+    fail(R"(reduce must be "sum", "prod", "mean", "amax" or "amin", got "{}")", printable(reduce));
+  const Tensor sums = put(include_self ? x : with_picks_set_to(0, x, picks), picks, values, Combine::Add);
+  return reduce == "sum" ? sums : averaged(sums, picks, include_self);
+}
+
+// The picked slices are copied to a table with one row for each position, are reduced there, and are written back.
+void reduce_picked_only(const Tensor& x, const Picks& given, const Tensor& values, std::string_view reduce,
+                        bool include_self) {
+  const Picks picks = given.per_element ? one_by_one(given, x) : given;
+  const Dims sizes = picks.picked_sizes();
+  const auto [positions, order] = picks.positions.view(-1).sort();
+  const Tensor is_new = constant_pad_nd(positions.slice(0, 1) != positions.slice(0, 0, -1), {1, 0});
+  const Picks sorted{positions, picks.lines},
+      rows{is_new.narrow(0, 0, sizes[1]).cumsum(0), {sizes[0], sizes[1], sizes[2]}};
+  const Tensor table =
+      put(zeros(sizes, values.options()), rows, take(x, sorted, sizes).to(values.dtype()), Combine::Replace);
+  const Tensor result = reduced_into(table, rows, values.reshape(sizes).index_select(1, order), reduce, include_self);
+  put_in_place(x, sorted, take(result, rows, sizes).to(x.dtype()), Combine::Replace);
+}
+
+Tensor scatter_reduced(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
+                       bool include_self, bool in_place) {
+  if (reduce == "sum" && include_self) return scattered(x, dim, index, source, Combine::Add, in_place);
+  Tensor base = x;
+  const Tensor values = values_for(base, index, source);
+  const Picks picks = elements_of(x, dim, index);
+  if (!picks.are_sparse()) {
+    if (!in_place) return reduced_into(base, picks, values, reduce, include_self);
+    return x.copy_(reduced_into(base.clone(), picks, values, reduce, include_self));
+  }
+  Tensor result = in_place ? x : base.clone();
+  reduce_picked_only(result, picks, values, reduce, include_self);
+  return result;
 }
 
 }  // namespace
@@ -177,22 +204,13 @@ Tensor Tensor::scatter_(int64_t dim, const Tensor& index, Scalar value, CallSite
 Tensor Tensor::scatter_reduce(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
                               bool include_self, CallSite site) const {
   const OpCall call("scatter_reduce", site, *this, index);
-  Tensor x = *this;
-  const Tensor values = values_for(x, index, source);
-  const Picks picks = reduce == "prod" ? flat_elements_of(x, dim, index) : elements_of(x, dim, index);
-  if (reduce == "amax" || reduce == "amin")
-    return extremes(x, picks, values, reduce == "amax" ? Combine::Max : Combine::Min, include_self);
-  if (reduce == "prod") return multiplied(include_self ? x : with_picks_set_to(1, x, picks), picks, values);
-  if (reduce != "sum" && reduce != "mean")
-    fail(R"(reduce must be "sum", "prod", "mean", "amax" or "amin", got "{}")", printable(reduce));
-  const Tensor sums = put(include_self ? x : with_picks_set_to(0, x, picks), picks, values, Combine::Add);
-  return reduce == "sum" ? sums : averaged(sums, picks, include_self);
+  return scatter_reduced(*this, dim, index, source, reduce, include_self, false);
 }
 
 Tensor Tensor::scatter_reduce_(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
                                bool include_self, CallSite site) const {
   const OpCall call("scatter_reduce_", site, *this, index);
-  return copy_(clone().scatter_reduce(dim, index, source, reduce, include_self));
+  return scatter_reduced(*this, dim, index, source, reduce, include_self, true);
 }
 
 }  // namespace tapewatch

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "autograd/picks.h"
+#include "autograd/record.h"
 #include "core/line_calls.h"
 #include "core/raw.h"
 #include "ops/elementwise.h"
@@ -80,13 +81,10 @@ Tensor as_lines(const Tensor& x, DimSet dims) {
   return x.permute(order).reshape({terms_of(x.sizes(), ~dims), terms_of(x.sizes(), dims), 1});
 }
 
-}  // namespace
-
-Tensor Tensor::logsumexp(OptionalIntArrayRef dims, bool keepdim, CallSite site) const {
-  const OpCall call("logsumexp", site, *this);
-  const DimSet reduced = dims_to_reduce(*this, dims.values());
-  const Tensor x = as_lines(to(is_floating_point() ? widened(dtype()) : default_float()), reduced);
-  const Dims result_sizes = reduced_sizes(sizes(), reduced, keepdim);
+Tensor log_sum_exp(const Tensor& given, IntArrayRef dims, bool keepdim) {
+  const DimSet reduced = dims_to_reduce(given, dims);
+  const Tensor x = as_lines(given.to(given.is_floating_point() ? widened(given.dtype()) : default_float()), reduced);
+  const Dims result_sizes = reduced_sizes(given.sizes(), reduced, keepdim);
   Tensor out = unrecorded([&] {
     if (x.numel() == 0) return raw::full(impl(x).backend(), x.dtype(), result_sizes, -HUGE_VAL);
     const auto [maxima, places] = x.max(1, true);
@@ -100,6 +98,14 @@ Tensor Tensor::logsumexp(OptionalIntArrayRef dims, bool keepdim, CallSite site) 
     pass.set(0, functors::times(pass.grad().reshape({weights.size(0), 1, weights.size(2)}), weights));
   });
   return out;
+}
+
+}  // namespace
+
+Tensor Tensor::logsumexp(OptionalIntArrayRef dims, bool keepdim, CallSite site) const {
+  const OpCall call("logsumexp", site, *this);
+  return reduced_once(*this, dims.values(), keepdim,
+                      [=](const Tensor& x, IntArrayRef along) { return log_sum_exp(x, along, keepdim); });
 }
 
 Tensor Tensor::softmax(int64_t dim, std::optional<ScalarType> dtype, CallSite site) const {

@@ -14,8 +14,9 @@ Tensor order_of(const Tensor& x, int64_t dim, bool descending, std::optional<int
   const int64_t length = x.dim() == 0 ? 1 : x.size(axis), count = kept.value_or(length);
   if (count < 0 || count > length) fail("k must be from 0 to {}, the size of dim {}, got {}", length, axis, count);
   if (x.dim() == 0) return raw::full(impl(x).backend(), kInt64, {}, 0);
-  const Tensor rows = raw::converted(impl(x.detach().transpose(axis, -1)), impl(x).backend(),
-                                     x.is_floating_point() ? x.dtype() : kInt64);
+  const Tensor distinct = alias(impl(x), first_slice(impl(x).layout, impl(x).layout.repeated_dims() & ~(1U << axis)));
+  const Tensor rows =
+      raw::converted(impl(distinct.transpose(axis, -1)), impl(x).backend(), x.is_floating_point() ? x.dtype() : kInt64);
   Dims sizes = rows.sizes();
   sizes.back() = count;
   const Tensor indices = allocate(impl(x).backend(), kInt64, sizes);
@@ -25,7 +26,9 @@ Tensor order_of(const Tensor& x, int64_t dim, bool descending, std::optional<int
         descending, count);
     count_work(0, impl(rows).bytes() + impl(indices).bytes());
   }
-  return raw::contiguous(indices.transpose(axis, -1));
+  sizes = x.sizes();
+  sizes[axis] = count;
+  return raw::contiguous(indices.transpose(axis, -1).expand(sizes));
 }
 
 }  // namespace

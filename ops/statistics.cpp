@@ -18,11 +18,13 @@ Tensor root_of(const Tensor& x, double degree) {
   return where(is_zero, degree > 0 ? 0 : HUGE_VAL, where(is_zero, 1, x).pow(1 / degree));
 }
 
-Tensor spread_of(const Tensor& x, IntArrayRef dims, bool unbiased, bool keepdim, SumOf terms) {
-  check_real(x);
-  const int64_t freedom = std::max<int64_t>(terms_of(x.sizes(), dims_to_reduce(x, dims)) - (unbiased ? 1 : 0), 0);
-  const Tensor halves = half_deviations(x, x.detach().mean(dims, true), dims);
-  return sum_of_squares(halves, dims, keepdim, static_cast<double>(freedom) / 4, terms);
+Tensor spread_of(const Tensor& whole, IntArrayRef along, bool unbiased, bool keepdim, SumOf terms) {
+  check_real(whole);
+  return reduced_once(whole, along, keepdim, [=](const Tensor& x, IntArrayRef dims) {
+    const int64_t freedom = std::max<int64_t>(terms_of(x.sizes(), dims_to_reduce(x, dims)) - (unbiased ? 1 : 0), 0);
+    const Tensor halves = half_deviations(x, x.detach().mean(dims, true), dims);
+    return sum_of_squares(halves, dims, keepdim, static_cast<double>(freedom) / 4, terms);
+  });
 }
 
 // In units of the element with the largest power, so that the powers stay in range.
@@ -35,6 +37,14 @@ Tensor norm_of_order(const Tensor& x, double order, IntArrayRef dims, bool keepd
   const Tensor extremes = order > 0 ? sizes.detach().amax(dims, true) : sizes.detach().amin(dims, true);
   const Tensor units = extremes.nan_to_num(1, 1).masked_fill_(extremes == 0, 1), in_units = norm_of(sizes / units);
   return (in_units * units.view(in_units.sizes())).to(widened(x.dtype()));
+}
+
+Tensor vector_norm(const Tensor& x, double p, IntArrayRef dims, bool keepdim) {
+  if (p == 2) return sum_of_squares(x.to(widened(x.dtype())), dims, keepdim, 1, SumOf::SquaresThenRoot);
+  if (p == 1) return x.abs().sum(dims, keepdim);
+  if (p == 0) return x.nan_to_num(1).sign().abs().sum(dims, keepdim);
+  if (std::isinf(p)) return p > 0 ? x.abs().amax(dims, keepdim) : x.abs().amin(dims, keepdim);
+  return norm_of_order(x, p, dims, keepdim);
 }
 
 }  // namespace
@@ -59,11 +69,8 @@ Tensor linalg_vector_norm(const Tensor& x, Scalar order, OptionalIntArrayRef dim
   check_real(x);
   const double p = order.toDouble();
   if (std::isnan(p)) fail("the order must be a number, got {}", p);
-  if (p == 2) return sum_of_squares(x.to(widened(x.dtype())), dims.values(), keepdim, 1, SumOf::SquaresThenRoot);
-  if (p == 1) return x.abs().sum(dims, keepdim);
-  if (p == 0) return x.nan_to_num(1).sign().abs().sum(dims, keepdim);
-  if (std::isinf(p)) return p > 0 ? x.abs().amax(dims, keepdim) : x.abs().amin(dims, keepdim);
-  return norm_of_order(x, p, dims.values(), keepdim);
+  return reduced_once(x, dims.values(), keepdim,
+                      [=](const Tensor& part, IntArrayRef along) { return vector_norm(part, p, along, keepdim); });
 }
 
 Tensor Tensor::norm(Scalar order, OptionalIntArrayRef dims, bool keepdim, CallSite site) const {

@@ -206,7 +206,7 @@ TEST_CASE("the user's own Eigen works beside ours") {
   });
 }
 
-// It needs a process of its own, in which OpenMP has not started.
+// It needs a process of its own, in which no worker has started.
 TEST_CASE("small work wakes no second core", "[.small_work]") {
   const auto running = [] { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); };
   tw::set_num_threads(2);

@@ -2,107 +2,28 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <random>
 #include <regex>
 #include <set>
 
 #include "core/tensor_impl.h"
-#include "tests/records/record.h"
+#include "tests/records/samples.h"
 #include "tests/support/catch.h"
+#include "tests/support/expanded.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/targets.h"
 
 namespace testing {
 
-Reference broadcast(const std::function<double(const Values&)>& element) {
-  return [=](const Arrays& operands) {
-    Index sizes;
-    for (const Array& operand : operands) {
-      if (operand.sizes.size() > sizes.size()) sizes.insert(sizes.begin(), operand.sizes.size() - sizes.size(), 1);
-      std::transform(operand.sizes.rbegin(), operand.sizes.rend(), sizes.rbegin(), sizes.rbegin(),
-                     [](int64_t own, int64_t others) { return own == 1 ? others : own; });
-    }
-    return Array::generate(sizes, [&](const Index& index) {
-      Values values;
-      for (const Array& operand : operands) values.push_back(operand.at(index));
-      return element(values);
-    });
-  };
-}
-
 namespace {
 
-enum class Storing : uint8_t { Contiguous, Gapped, Reversed };
-constexpr Storing kStorings[] = {Storing::Contiguous, Storing::Gapped, Storing::Reversed};
 constexpr size_t kMostForGradcheck = 64;  // elements in all the inputs
-
-Records all_records() {
-  Records all;
-  for (const auto family : {unary_records, binary_records, shape_records, creation_records, reduction_records,
-                            product_records, lookup_records, statistics_records, linalg_records, window_records,
-                            training_records, graph_records, point_records}) {
-    std::ranges::move(family(), std::back_inserter(all));
-  }
-  return all;
-}
-
-// Exact in float32. Each input draws from its own grid, and a small one draws no value twice, so none tie.
-Arrays sample(const Case& entry, bool integers = false) {
-  std::mt19937 random(7);
-  Arrays arrays;
-  for (const Sample& input : entry.inputs) {
-    std::set<double> drawn;
-    const auto draw = [&] {
-      return input.low + (input.high - input.low) * static_cast<double>(random() % 1000) / 1000;
-    };
-    arrays.push_back(Array::generate(input.sizes, [&](const Index& /*unused*/) -> double {
-      if (input.is_mask) return static_cast<double>(random() % 2);
-      if (integers) return std::round(2 * draw());
-      double step = std::floor(draw() * 64);
-      while (static_cast<double>(drawn.size()) < 32 * (input.high - input.low) && !drawn.insert(step).second)
-        step = std::floor(draw() * 64);
-      return (step * 8 + 1 + 2 * static_cast<double>(arrays.size())) / 512;
-    }));
-  }
-  return arrays;
-}
-
-Tensor stored(const Tensor& values, Storing storing) {
-  if (storing == Storing::Contiguous) return values;
-  Index sizes = values.sizes().vec(), order(sizes.size());
-  if (storing == Storing::Gapped) {
-    sizes.push_back(2);
-    return tw::full(sizes, 1, values.options()).select(-1, 1).copy_(values).detach();
-  }
-  std::iota(order.rbegin(), order.rend(), 0);
-  return values.permute(order).contiguous().permute(order).detach();
-}
-
-Tensors tensors_for(const Case& entry, const Arrays& arrays, tw::TensorOptions options, Storing storing) {
-  Tensors tensors;
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    tensors.push_back(
-        stored(to_tensor(arrays[i], entry.inputs[i].is_mask ? options.dtype(tw::kBool) : options), storing));
-  }
-  return tensors;
-}
 
 size_t element_count(const Arrays& arrays) {
   return std::accumulate(arrays.begin(), arrays.end(), size_t{0},
                          [](size_t sum, const Array& array) { return sum + array.values.size(); });
 }
 
-bool has(const Record& record, Traits traits) { return (record.traits & traits) == traits; }
 double tolerance_for(tw::ScalarType dtype) { return dtype == tw::kFloat32 ? 2e-5 : dtype == tw::kFloat64 ? 1e-13 : 0; }
-
-void for_each_case(const std::function<void(const Record&, const Case&)>& test) {
-  for (const Record& record : all_records()) {
-    for (size_t i = 0; i < record.cases.size(); ++i) {
-      INFO("record " << record.name << ", case " << i);
-      test(record, record.cases[i]);
-    }
-  }
-}
 
 void for_each_setting(tw::ScalarType dtype, const std::function<void(tw::TensorOptions, Storing)>& test) {
   on_each_target([&](tw::Device device) {
@@ -192,6 +113,27 @@ TEST_CASE("fused and composed gradients agree everywhere", "[records]") {
           REQUIRE(fused[i].dtype() == dtype);
         }
       });
+    }
+  });
+}
+
+// Each input is expanded along each of its dims in turn.
+TEST_CASE("expanded operands give the values and gradients of their copies", "[records]") {
+  for_each_case([](const Record& record, const Case& entry) {
+    const Arrays arrays = sample(entry);
+    // Those that write to their input refuse an expanded one.
+    if (element_count(arrays) > 4 * kMostForGradcheck || record.name.ends_with('_')) return;
+    for (const tw::Device device : {tw::Device(tw::kCPU), best_device()}) {
+      const Tensors inputs = tensors_for(entry, arrays, tw::dtype(tw::kFloat64).device(device), Storing::Contiguous);
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        for (int64_t d = 0; d < inputs[i].dim(); ++d) {
+          if (inputs[i].size(d) < 2) continue;
+          INFO("input " << i << ", dim " << d << ", on " << device);
+          Tensors bases = inputs;
+          bases[i] = inputs[i].narrow(d, 0, 1).clone();
+          REQUIRE(agrees_when_expanded(entry.run, bases, i, inputs[i].sizes().vec(), !has(record, kNoGradient)));
+        }
+      }
     }
   });
 }

@@ -8,7 +8,7 @@
 namespace tapewatch::detail::cpu::TW_ISA {
 namespace {
 
-// Eigen works on columns, so a row-major matrix is transposed on the way in.
+// Eigen works on columns, so it takes a row-major matrix for its transpose.
 template <class T>
 using Columns = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
 
@@ -23,19 +23,43 @@ void transpose(T* a, int64_t n) {
   }
 }
 
+// The pivots are the permutation, counted from 1.
 template <class T>
-int64_t eliminate(T* a, int64_t n, T* sides, int64_t k, T& determinant) {
-  transpose(a, n);
-  Eigen::Map<Columns<T>> matrix(a, n, n), solutions(sides, n, k);
+int64_t factor_lu(T* a, int64_t n, int32_t* pivots, T& determinant) {
+  Eigen::Map<Columns<T>> matrix(a, n, n);
   const Eigen::PartialPivLU<Eigen::Ref<Columns<T>>> factors(matrix);
-  ScaledProduct pivots{static_cast<double>(factors.permutationP().determinant())};
-  for (int64_t i = 0; i < n; ++i) pivots.multiply(a[i * n + i]);
-  determinant = static_cast<T>(pivots.value());
-  if (k > 0) solutions = factors.solve(solutions);
+  ScaledProduct product{static_cast<double>(factors.permutationP().determinant())};
+  for (int64_t i = 0; i < n; ++i) {
+    product.multiply(a[i * n + i]);
+    pivots[i] = factors.permutationP().indices()[i] + 1;
+  }
+  determinant = static_cast<T>(product.value());
   for (int64_t i = 0; i < n; ++i) {
     if (a[i * n + i] == 0) return i + 1;
   }
   return 0;
+}
+
+template <class T>
+void solve_lu(const T* factors, int64_t n, const int32_t* pivots, T* sides, int64_t k, bool transposed) {
+  const Eigen::Map<const Columns<T>> lu(factors, n, n);
+  Eigen::Map<Columns<T>> x(sides, n, k);
+  Eigen::Matrix<T, Eigen::Dynamic, 1> before(n);
+  const auto permute = [&] {
+    for (T* side = sides; side != sides + k * n; side += n) {
+      for (int64_t i = 0; i < n; ++i) before[i] = side[i];
+      for (int64_t i = 0; i < n; ++i) side[transposed ? pivots[i] - 1 : i] = before[transposed ? i : pivots[i] - 1];
+    }
+  };
+  if (transposed) {
+    permute();
+    lu.template triangularView<Eigen::UnitLower>().solveInPlace(x);
+    lu.template triangularView<Eigen::Upper>().solveInPlace(x);
+  } else {
+    lu.transpose().template triangularView<Eigen::Lower>().solveInPlace(x);
+    lu.transpose().template triangularView<Eigen::UnitUpper>().solveInPlace(x);
+    permute();
+  }
 }
 
 template <class T>
@@ -53,7 +77,8 @@ int64_t factor_cholesky(T* a, int64_t n) {
 
 }  // namespace
 
-constinit const ForReals<FactorKernels> kFactorKernels = {{eliminate<float>, factor_cholesky<float>},
-                                                          {eliminate<double>, factor_cholesky<double>}};
+constinit const ForReals<FactorKernels> kFactorKernels = {
+    {factor_lu<float>, solve_lu<float>, factor_cholesky<float>},
+    {factor_lu<double>, solve_lu<double>, factor_cholesky<double>}};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

@@ -42,8 +42,7 @@ TEST_CASE("the direct kernels are exact across blocks, pieces and extreme stride
 }
 
 TEST_CASE("depthwise convolutions of random shapes give the plain sums, on our kernels and on cuDNN", "[kernels]") {
-  const auto [candidate, rounds] = GENERATE(std::pair("", 120), std::pair("cudnn", 6));
-  const WithSettings forced(forcing(candidate));
+  const auto [candidate, rounds] = GENERATE(std::pair("depthwise", 120), std::pair("", 30), std::pair("cudnn", 6));
   std::mt19937 random(4);
   for (int round = 0; round < rounds; ++round) {
     const bool usual = round % 5 != 4;
@@ -54,14 +53,16 @@ TEST_CASE("depthwise convolutions of random shapes give the plain sums, on our k
     const Tensors operands = {whole_numbers(problem.input), whole_numbers(problem.filter),
                               whole_numbers({problem.filter[0]})};
     const ConvResults expected = convolve_plainly(geometry, operands);
+    const bool is_too_large = problem.dtype == tw::kFloat64 && problem.filter[3] == 5;
+    const std::string forced_name = usual && !is_too_large ? candidate : "";
+    const WithSettings forced(forcing(forced_name));
     Tensors actual;
     const Names ran =
         conv_algorithms_in([&] { actual = all_passes(problem, operands, kDevice, round % 3, expected.seed); });
     REQUIRE(matches(actual[3], expected.output));
     REQUIRE(matches(actual[0], expected.input_gradient));
     REQUIRE(matches(actual[1], expected.weight_gradient));
-    const bool is_too_large = problem.dtype == tw::kFloat64 && problem.filter[3] == 5;
-    if (usual) CHECK(all_start_with(ran, *candidate != '\0' ? candidate : is_too_large ? "direct" : "depthwise"));
+    if (!forced_name.empty()) CHECK(all_start_with(ran, forced_name));
   }
 }
 
@@ -96,6 +97,11 @@ TEST_CASE("an infinite voxel spoils only the weights that it meets, on the devic
 
 TEST_CASE("the rule takes our kernels for few channels, and cuDNN for many") {
   CHECK(check_passes({{1, 2, 4, 4, 4}, {6, 2, 3, 3, 3}}) == Names(3, "direct"));
+  for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+    CHECK(check_passes({{1, 2, 5, 5, 6}, {2, 1, 5, 5, 5}, {.padding = {2, 2, 2}, .groups = 2}, dtype}) ==
+          Names(3, dtype == tw::kFloat32 ? "depthwise" : "direct"));
+  }
+  CHECK(check_passes({{2, 16, 3, 3, 3}, {16, 16, 3, 3, 3}}) == Names(3, "cublas"));
   CHECK(all_start_with(check_passes(wide()), "cudnn:"));
   for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
     const Names ran = check_passes(wide(dtype));

@@ -33,7 +33,7 @@ TEST_CASE("aggregation is the CPU's, with and without vector loads", "[kernels]"
   const Tensor edges = tw::rand({2, 600}).pow_(6).mul_(9).to(tw::kInt64);
   for (const int64_t channels : {3, 8}) {
     for (const tw::Reduce reduce : {tw::Reduce::Sum, tw::Reduce::Max}) {
-      check_against_cpu({tw::randn({2, 9, channels}), tw::randn({600})}, [&](const Tensors& x) {
+      check_against_cpu({tw::randn({3, 9, channels}), tw::randn({600})}, [&](const Tensors& x) {
         return tw::aggregate(x[0], tw::Graph(edges.to(x[0].device()), 9), x[1], reduce);
       });
     }

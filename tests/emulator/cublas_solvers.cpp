@@ -21,14 +21,13 @@ template <class T>
 cublasStatus_t substitute(cublasHandle_t handle, cublasOperation_t operation, int n, int sides,
                           const T* const* matrices, int leading, const int* swaps, T* const* solutions,
                           int solutions_leading, int* bad_argument, int batch) {
-  if (operation != CUBLAS_OP_T) fault("only transposed systems are emulated");
   if (n < 1 || sides < 1 || leading < n || solutions_leading < n) return CUBLAS_STATUS_INVALID_VALUE;
   *bad_argument = 0;
   note_routine("getrsBatched");
   enqueue(stream_of(handle, batch), 5000, [=] {
     for (int64_t matrix = 0; matrix < batch; ++matrix) {
-      solve_transposed(n, sides, checked(matrices, batch)[matrix], leading, swaps + matrix * n,
-                       checked(solutions, batch)[matrix], solutions_leading);
+      solve_lu(operation != CUBLAS_OP_N, n, sides, checked(matrices, batch)[matrix], leading, swaps + matrix * n,
+               checked(solutions, batch)[matrix], solutions_leading);
     }
   });
   return CUBLAS_STATUS_SUCCESS;

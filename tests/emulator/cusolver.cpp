@@ -56,10 +56,9 @@ cusolverStatus_t queue_getrf(cusolverDnHandle_t handle, int m, int n, T* matrix,
 template <class T>
 cusolverStatus_t queue_getrs(cusolverDnHandle_t handle, cublasOperation_t operation, int n, int sides, const T* lu,
                              int leading, const int* swaps, T* solutions, int solutions_leading, int* bad_argument) {
-  if (operation != CUBLAS_OP_T) fault("only transposed systems are emulated");
   if (n < 1 || sides < 1 || leading < n || solutions_leading < n) return CUSOLVER_STATUS_INVALID_VALUE;
   queue_routine("getrs", handle, [=] {
-    solve_transposed(n, sides, lu, leading, swaps, solutions, solutions_leading);
+    solve_lu(operation != CUBLAS_OP_N, n, sides, lu, leading, swaps, solutions, solutions_leading);
     *checked(bad_argument, 1) = 0;
   });
   return CUSOLVER_STATUS_SUCCESS;

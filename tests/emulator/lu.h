@@ -36,22 +36,27 @@ int factor_lu(int n, T* matrix, int leading, int* swaps) {
   return zero_pivot;
 }
 
-// With P A = L U, it solves A' x = b as U' y = b, L' z = y and x = P' z.
+// With P A = L U, it solves A x = b as L y = P b and U x = y, or else A' x = b as U' y = b, L' z = y and x = P' z.
 template <class T>
-void solve_transposed(int n, int sides, const T* lu, int leading, const int* swaps, T* solutions,
-                      int solutions_leading) {
+void solve_lu(bool transposed, int n, int sides, const T* lu, int leading, const int* swaps, T* solutions,
+              int solutions_leading) {
   checked(lu, leading * (n - 1) + n);
   checked(swaps, n);
+  const auto at = [&](int row, int column) {
+    return transposed ? lu[row * leading + column] : lu[column * leading + row];
+  };
   for (int side = 0; side < sides; ++side) {
     T* x = checked(solutions + side * solutions_leading, n);
+    for (int i = 0; i < n && !transposed; ++i) std::swap(x[i], x[swaps[i] - 1]);
     for (int i = 0; i < n; ++i) {
-      for (int j = 0; j < i; ++j) x[i] -= lu[i * leading + j] * x[j];
-      x[i] /= lu[i * leading + i];
+      for (int j = 0; j < i; ++j) x[i] -= at(i, j) * x[j];
+      if (transposed) x[i] /= at(i, i);
     }
     for (int i = n - 1; i >= 0; --i) {
-      for (int j = i + 1; j < n; ++j) x[i] -= lu[i * leading + j] * x[j];
+      for (int j = i + 1; j < n; ++j) x[i] -= at(i, j) * x[j];
+      if (!transposed) x[i] /= at(i, i);
     }
-    for (int i = n - 1; i >= 0; --i) std::swap(x[i], x[swaps[i] - 1]);
+    for (int i = n - 1; i >= 0 && transposed; --i) std::swap(x[i], x[swaps[i] - 1]);
   }
 }
 

@@ -9,7 +9,7 @@ namespace {
 using Matrix = std::vector<Values>;
 
 // The samples become well-conditioned, and need pivoting: 8 is added along the other diagonal.
-Tensor regular(const Tensor& x) { return x + 8 * tw::eye(x.size(-1), x.options()).flip(0); }
+Tensor regular(const Tensor& x) { return x + 8 * tw::eye(x.size(-2), x.size(-1), x.options()).flip(0); }
 Tensor positive_definite(const Tensor& x) { return x + x.mT() + 16 * tw::eye(x.size(-1), x.options()); }
 
 // That of `x` with the batch index of `at`.

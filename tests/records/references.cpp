@@ -5,6 +5,22 @@
 
 namespace testing {
 
+Reference broadcast(const std::function<double(const Values&)>& element) {
+  return [=](const Arrays& operands) {
+    Index sizes;
+    for (const Array& operand : operands) {
+      if (operand.sizes.size() > sizes.size()) sizes.insert(sizes.begin(), operand.sizes.size() - sizes.size(), 1);
+      std::transform(operand.sizes.rbegin(), operand.sizes.rend(), sizes.rbegin(), sizes.rbegin(),
+                     [](int64_t own, int64_t others) { return own == 1 ? others : own; });
+    }
+    return Array::generate(sizes, [&](const Index& index) {
+      Values values;
+      for (const Array& operand : operands) values.push_back(operand.at(index));
+      return element(values);
+    });
+  };
+}
+
 Case picks(const Index& from, const Op& run, const Index& sizes, const std::function<Index(const Index&)>& source) {
   return {{{from}}, run, [=](const Arrays& x) {
             return Array::generate(sizes, [&](const Index& i) { return x[0].at(source(i)); });

@@ -10,7 +10,7 @@ TEST_CASE("a plan that cuDNN refuses to run gives way to the next, and the last 
     const WithSettings settings({.workspace_bytes = (1 << 29) + refusals});
     emulator::refuse_cudnn_executions(refusals);
     const tw::Profiler profiler;
-    CHECK(holds(tw::conv3d(tw::ones({16, 3, 3, 3}, kDevice), tw::ones({16, 16, 3, 3, 3}, kDevice)), Values(16, 432)));
+    CHECK(holds(tw::conv3d(tw::ones({16, 3, 3, 4}, kDevice), tw::ones({16, 16, 3, 3, 3}, kDevice)), Values(32, 432)));
     emulator::refuse_cudnn_executions(0);
     return row_of(profiler.report(), "conv3d").algorithm;
   };
@@ -22,7 +22,7 @@ TEST_CASE("a plan that cuDNN refuses to run gives way to the next, and the last 
   const WithSettings chosen_before({.workspace_bytes = 1 << 29});
   emulator::refuse_cudnn_executions(1);
   CHECK(FAILS("cuDNN failed to run the plan " + first,
-              tw::conv3d(tw::ones({16, 3, 3, 3}, kDevice), tw::ones({16, 16, 3, 3, 3}, kDevice))));
+              tw::conv3d(tw::ones({16, 3, 3, 4}, kDevice), tw::ones({16, 16, 3, 3, 3}, kDevice))));
 }
 
 TEST_CASE("a plan whose workspace does not fit gives way to one that needs none") {
@@ -39,7 +39,7 @@ TEST_CASE("a plan whose workspace does not fit gives way to one that needs none"
 // On the emulated clock, our kernels beat every plan at this size.
 TEST_CASE("timing the candidates takes the fastest") {
   const WithSettings timed({.time_candidates = true});
-  const Tensor x = tw::ones({16, 3, 3, 3}, kDevice), w = tw::ones({16, 16, 3, 3, 3}, kDevice);
+  const Tensor x = tw::ones({16, 3, 3, 4}, kDevice), w = tw::ones({16, 16, 3, 3, 3}, kDevice);
   const tw::Profiler profiler;
   tw::conv3d(x, w);
   CHECK(row_of(profiler.report(), "conv3d").algorithm == "direct");
@@ -80,7 +80,7 @@ TEST_CASE("the faulty versions of cuDNN do no 3D convolution on tensor cores") {
   if (version == 91002) {
     const WithSettings forced({.allow_tf32 = true, .conv_forward = "cudnn:67"});
     CHECK(FAILS("cuDNN 9.10 gets some 3D convolutions wrong on tensor cores",
-                tw::conv3d(tw::ones({16, 3, 3, 3}, kDevice), tw::ones({16, 16, 3, 3, 3}, kDevice))));
+                tw::conv3d(tw::ones({16, 3, 3, 4}, kDevice), tw::ones({16, 16, 3, 3, 3}, kDevice))));
   }
   emulator::fake_cudnn_version(0);
 }

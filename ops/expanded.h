@@ -1,0 +1,41 @@
+// Note [Expanded operands]
+// An operand that a batch shares is used once, and is neither copied nor given a gradient for each sample.
+// Where it is broadcast, the batch is folded into the other operand. Where it was expanded, the op runs on its first
+// slice, whose gradient is the sum that expand's backward would form. That will not do if somebody looks at the
+// expanded tensor's own gradient, or still could because of create_graph. Backward then runs the op again in full.
+#pragma once
+
+#include <functional>
+
+#include "autograd/regions.h"
+
+namespace tapewatch::detail {
+
+// The dims that expand() has added or grown, if the tensor's gradient is summed over them or it needs none.
+inline DimSet expanded_dims(const Tensor& x) {
+  const DimSet repeated = impl(x).contiguous ? 0 : impl(x).layout.repeated_dims();
+  Node* const node = repeated != 0 && tape.recording ? history_of(impl(x)) : nullptr;
+  return node != nullptr ? repeated & summed_dims(*node) : repeated;
+}
+
+// Those of them that come before the dims of one sample.
+inline DimSet expanded_in_batch(const Tensor& x, int sample_dims = 2) {
+  return expanded_dims(x) & ((1U << (x.dim() - sample_dims)) - 1);
+}
+
+// The result of `op`, which has these sizes, from the first slices of each operand along its dims. These are among its
+// expanded_dims(), and `op` must give a result that broadcasts. Operands may be undefined.
+Tensor on_first_slices(TensorList operands, ArrayRef<DimSet> dims, IntArrayRef sizes,
+                       std::function<Tensor(TensorList)> op);
+
+template <class Op>
+Tensor on_first_slice(const Tensor& x, DimSet dims, IntArrayRef sizes, const Op& op) {
+  return on_first_slices(x, dims, sizes, [op](TensorList operands) { return op(operands[0]); });
+}
+
+// For two batches of matrices that broadcast to `batch`. Calls `op(shared, other)` with the dims that only `other` has
+// folded into its rows (`axis` -2) or columns (-1), and unfolds them from the same axis of the result.
+Tensor with_batch_folded(const Tensor& shared, const Tensor& other, IntArrayRef batch, int axis,
+                         Tensor (*op)(const Tensor& shared, const Tensor& other));
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,28 @@
+# The library in someone else's process.
+
+add_executable(hosting_tests process_test.cpp)
+tapewatch_settings(hosting_tests)
+target_link_libraries(hosting_tests PRIVATE test_support OpenMP::OpenMP_CXX)
+add_test(NAME hosting COMMAND hosting_tests)
+set_tests_properties(hosting PROPERTIES TIMEOUT 600)
+
+# One plug-in has the library in it. The guests use that copy, and differ only in their files' names.
+add_library(own_plugin MODULE plugin.cpp)
+target_link_libraries(own_plugin PRIVATE tapewatch::tapewatch)
+foreach(guest guest_a guest_b)
+  add_library(${guest} MODULE plugin.cpp)
+  target_include_directories(${guest} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_compile_options(${guest} PRIVATE -ffile-prefix-map=${CMAKE_CURRENT_SOURCE_DIR}=${guest})
+  set_target_properties(${guest} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    target_compile_options(${guest} PRIVATE -fno-gnu-unique)  # or dlclose would leave it loaded
+  endif()
+endforeach()
+add_executable(plugin_host plugin_host.cpp)
+target_link_libraries(plugin_host PRIVATE ${CMAKE_DL_LIBS})
+foreach(target own_plugin guest_a guest_b plugin_host)
+  tapewatch_settings(${target})
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()
+add_test(NAME plugins COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/plugins.sh $<TARGET_FILE:plugin_host> $<TARGET_FILE:own_plugin>
+         $<TARGET_FILE:guest_a> $<TARGET_FILE:guest_b>)

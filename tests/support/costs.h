@@ -1,0 +1,16 @@
+// Measures of cost that no clock disturbs.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace testing {
+
+struct Cost {
+  int64_t flops, touched;  // as the ops count them
+  int64_t allocated;       // the most host memory in use at once, kernels' working memory included
+};
+
+Cost cost_of(const std::function<void()>& action);
+
+}  // namespace testing
