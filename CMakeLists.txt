@@ -33,7 +33,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp cpu/*.cpp profile/*.cpp nn/*.cpp io/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp cpu/*.cpp profile/*.cpp nn/*.cpp io/*.cpp)
+list(FILTER sources EXCLUDE REGEX "(\\.isa|/profile/command/[a-z_]+)\\.cpp$")  # they have targets of their own
 add_library(tapewatch ${sources} startup.cpp)
 add_library(tapewatch::tapewatch ALIAS tapewatch)
 tapewatch_library_settings(tapewatch)
@@ -45,13 +46,13 @@ target_link_libraries(tapewatch PRIVATE fmt::fmt $<BUILD_INTERFACE:nlohmann_json
 
 # Outside the kernels, loops run over a few dims. Vectorising those costs more than it saves.
 if(NOT TAPEWATCH_UNITY)  # a file with options of its own is compiled alone
-  file(GLOB bookkeeping CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp)
+  file(GLOB_RECURSE bookkeeping CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp)
   set_source_files_properties(${bookkeeping} PROPERTIES COMPILE_OPTIONS
     "$<IF:$<CXX_COMPILER_ID:GNU>,-fno-tree-loop-vectorize;-fno-tree-loop-distribute-patterns,-fno-vectorize>")
 endif()
 
 # Square roots and selects only vectorise without errno and traps. Results are the same on every processor.
-set_source_files_properties(cpu/updates.cpp PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math;-ffp-contract=off")
+set_source_files_properties(cpu/elementwise/optimizer_step.cpp PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math;-ffp-contract=off")
 
 include(cmake/page.cmake)
 include(cmake/instruction_sets.cmake)

@@ -1,7 +1,7 @@
 // The one place that puts the library's parts together. They are referred to by name, because a static link would drop
 // an object that only registered itself.
-#include "autograd/timer.h"
-#include "core/accelerator.h"
+#include "autograd/timer/timer.h"
+#include "core/backend/accelerator.h"
 #include "cpu/cpu_backend.h"
 #include "profile/environment.h"
 

@@ -2,8 +2,8 @@
 
 #include "autograd/hooks.h"
 #include "autograd/pruning.h"
-#include "autograd/timer.h"
-#include "core/raw.h"
+#include "autograd/timer/timer.h"
+#include "core/backend/raw.h"
 
 namespace tapewatch::detail {
 namespace {

@@ -45,7 +45,7 @@ class Backward {
   // A gradient that is zero outside `where`, which indexes a contiguous tensor of the input's shape.
   void set_region(size_t input, Layout where, Tensor values);
 
-  // A gradient that is zero outside the picks. See autograd/picks.h.
+  // A gradient that is zero outside the picks. See autograd/indices.h.
   void set_picked(size_t input, Picks picks, Tensor values);
 
   // Either of those two, as another pass has made it.
@@ -80,7 +80,7 @@ class Backward {
   GradientSum* incoming_ = nullptr;
   const class Pruning* pruning_ = nullptr;
   Timer* timer_ = nullptr;
-  const class Pruning* read_gradients_ = nullptr;  // see autograd/unread_leaves.h
+  const class Pruning* read_gradients_ = nullptr;  // see autograd/timer/unread_leaves.h
   bool in_part_ = false;
   pool::Vector<std::pair<size_t, Tensor>> dense_;
   pool::Vector<std::pair<size_t, Region>> regions_;

@@ -10,8 +10,8 @@
 #include "autograd/pass.h"
 #include "autograd/record.h"
 #include "autograd/subgraph.h"
+#include "core/backend/raw.h"
 #include "core/generator.h"
-#include "core/raw.h"
 
 namespace tapewatch {
 

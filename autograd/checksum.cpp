@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstring>
 
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "tapewatch/factories.h"
 
 namespace tapewatch::detail {

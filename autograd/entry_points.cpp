@@ -4,7 +4,7 @@
 #include "autograd/leaf.h"
 #include "autograd/pass.h"
 #include "autograd/record.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "tapewatch/autograd.h"
 
 namespace tapewatch {

@@ -9,12 +9,12 @@
 #include "autograd/anomaly.h"
 #include "autograd/checksum.h"
 #include "autograd/function.h"
-#include "autograd/tally.h"
 #include "autograd/tensor_search.h"
+#include "autograd/timer/counters.h"
 #include "autograd/views.h"
-#include "core/accelerator.h"
-#include "core/device_watcher.h"
-#include "core/raw.h"
+#include "core/backend/accelerator.h"
+#include "core/backend/device_watcher.h"
+#include "core/backend/raw.h"
 
 namespace tapewatch {
 namespace detail {

@@ -9,8 +9,8 @@
 #include "autograd/pruning.h"
 #include "autograd/record.h"
 #include "autograd/subgraph.h"
-#include "core/philox.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
+#include "core/kernels/philox.h"
 #include "tapewatch/autograd.h"
 #include "tapewatch/error.h"
 

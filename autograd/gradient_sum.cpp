@@ -1,7 +1,7 @@
 #include "autograd/gradient_sum.h"
 
 #include "autograd/record.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 
 namespace tapewatch::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "autograd/hooks.h"
 #include "autograd/record.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 
 namespace tapewatch {
 namespace detail {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/pool.h"
+#include "core/memory/pool.h"
 
 namespace tapewatch::detail {
 

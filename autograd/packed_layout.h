@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "core/layout.h"
-#include "core/pool.h"
+#include "core/memory/pool.h"
 
 namespace tapewatch::detail {
 

@@ -4,10 +4,10 @@
 #include <cassert>
 
 #include "autograd/anomaly.h"
-#include "autograd/fetch_ahead.h"
 #include "autograd/hooks.h"
+#include "autograd/prefetch.h"
 #include "autograd/record.h"
-#include "autograd/timer.h"
+#include "autograd/timer/timer.h"
 
 namespace tapewatch::detail {
 

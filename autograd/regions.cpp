@@ -2,7 +2,7 @@
 
 #include "autograd/anomaly.h"
 #include "autograd/record.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 
 namespace tapewatch::detail {
 namespace {

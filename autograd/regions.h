@@ -6,8 +6,8 @@
 // order under create_graph.
 #pragma once
 
+#include "autograd/indices.h"
 #include "autograd/node.h"
-#include "autograd/picks.h"
 
 namespace tapewatch::detail {
 

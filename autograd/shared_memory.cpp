@@ -5,7 +5,7 @@
 
 #include "autograd/function.h"
 #include "autograd/op_call.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 
 namespace tapewatch {
 namespace detail {

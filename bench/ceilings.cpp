@@ -6,8 +6,8 @@
 #include <atomic>
 #include <chrono>
 
-#include "cpu/instruction_sets.h"
-#include "cpu/parallel.h"
+#include "cpu/runtime/instruction_sets.h"
+#include "cpu/runtime/parallel.h"
 
 namespace {
 

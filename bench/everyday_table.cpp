@@ -7,7 +7,7 @@
 #include <cmath>
 #include <cstdio>
 
-#include "profile/statistics.h"
+#include "profile/analysis/statistics.h"
 
 namespace {
 

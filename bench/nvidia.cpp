@@ -7,8 +7,8 @@
 #include <memory>
 #include <stdexcept>
 
-#include "cuda/blas.h"
-#include "cuda/cudnn_plans.h"
+#include "cuda/conv/cudnn_plans.h"
+#include "cuda/gemm/blas.h"
 
 namespace nvidia {
 namespace {

@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "bench/ceilings.h"
-#include "profile/statistics.h"
+#include "profile/analysis/statistics.h"
 
 namespace {
 

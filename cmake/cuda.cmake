@@ -53,7 +53,7 @@ function(tapewatch_cuda_settings target)
   target_link_libraries(${target} PRIVATE fmt::fmt ${cuda_runtime})
   get_target_property(kernels ${target} SOURCES)
   list(FILTER kernels INCLUDE REGEX "\\.cu$")
-  set(options -include ${PROJECT_SOURCE_DIR}/cuda/portable.cuh)
+  set(options -include ${PROJECT_SOURCE_DIR}/cuda/runtime/portable.cuh)
   if(tapewatch_cuda_mode STREQUAL "EMULATED")
     set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
     list(APPEND options "-include${PROJECT_SOURCE_DIR}/tests/emulator/device_code.h" -O1 -Wno-unknown-pragmas)
@@ -71,15 +71,16 @@ function(tapewatch_cuda_settings target)
   set_property(SOURCE ${kernels} APPEND PROPERTY COMPILE_OPTIONS ${options})
 endfunction()
 
-file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/*.cu)
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS cuda/*.cpp cuda/*.cu)
+list(FILTER cuda_sources EXCLUDE REGEX "/absent\\.cpp$")
 add_library(tapewatch_cuda OBJECT ${cuda_sources})
 tapewatch_cuda_settings(tapewatch_cuda)
 tapewatch_join_sources(tapewatch_cuda)
 tapewatch_library_files(files CUBLAS CUSOLVER CUDNN)
-set_source_files_properties(cuda/shared_library.cpp PROPERTIES COMPILE_DEFINITIONS "${files}")
+set_source_files_properties(cuda/runtime/shared_library.cpp PROPERTIES COMPILE_DEFINITIONS "${files}")
 # As on the CPU, formulas, updates, random numbers, pivots and the edges of splats round after each operation.
-set_property(SOURCE cuda/map_float32.cu cuda/map_float64.cu cuda/generate.cu cuda/matrices.cu cuda/splat_blending.cu
-             cuda/splat_selection.cu cuda/updates.cu
+set_property(SOURCE cuda/elementwise/float32.cu cuda/elementwise/float64.cu cuda/elementwise/generate.cu cuda/linalg/solve.cu cuda/points/composite.cu
+             cuda/points/rasterize.cu cuda/elementwise/optimizer_step.cu
              APPEND PROPERTY COMPILE_OPTIONS $<IF:$<COMPILE_LANGUAGE:CXX>,-ffp-contract=off,-fmad=false>)
 target_sources(tapewatch PRIVATE $<TARGET_OBJECTS:tapewatch_cuda>)
 target_link_libraries(tapewatch PRIVATE $<LINK_ONLY:${cuda_runtime}>)

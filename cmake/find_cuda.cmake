@@ -62,7 +62,7 @@ if(NOT cuda_problem AND tapewatch_cuda_mode STREQUAL "AUTO" AND NOT TAPEWATCH_NV
     set(nvcc_target -arch=sm_75)
   endif()
   execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 ${nvcc_target} -x cu -c
-                          /dev/null -include ${CMAKE_CURRENT_LIST_DIR}/../cuda/portable.cuh
+                          /dev/null -include ${CMAKE_CURRENT_LIST_DIR}/../cuda/runtime/portable.cuh
                           -o ${PROJECT_BINARY_DIR}/nvcc_check.o
                   RESULT_VARIABLE nvcc_status OUTPUT_QUIET ERROR_VARIABLE nvcc_output)
   if(nvcc_status EQUAL 0)

@@ -1,4 +1,4 @@
-# Builds cpu/isa once per instruction set. See Note [Instruction sets] in cpu/kernels.h.
+# Builds the files cpu/*/*.isa.cpp once per instruction set. See Note [Instruction sets] in cpu/runtime/kernels.h.
 
 function(tapewatch_kernels target name)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "SETTINGS" "SOURCES;FLAGS")
@@ -20,15 +20,15 @@ endfunction()
 
 function(tapewatch_instruction_set name)
   tapewatch_kernels(tapewatch_${name} ${name} FLAGS ${ARGN}
-                    SOURCES cpu/isa/edge_kernels.cpp cpu/isa/plane_kernels.cpp cpu/isa/reduction_kernels.cpp
-                            cpu/isa/tile_kernels.cpp)
+                    SOURCES cpu/graph/spmm_kernels.isa.cpp cpu/depthwise/plane_kernels.isa.cpp cpu/reduce/reductions.isa.cpp
+                            cpu/gemm/microkernels.isa.cpp)
   # These know nothing of buffers and tiles, so the sanitizers see what matters of them in the baseline.
   if(NOT name STREQUAL "baseline")
     set(settings SETTINGS SLOW_TO_CHECK)
   endif()
   tapewatch_kernels(tapewatch_${name}_formulas ${name} FLAGS ${ARGN} ${settings}
-                    SOURCES cpu/isa/eigen_kernels.cpp cpu/isa/factor_kernels.cpp cpu/isa/map_kernels.cpp
-                            cpu/isa/norm_kernels.cpp)
+                    SOURCES cpu/gemm/eigen.isa.cpp cpu/linalg/factors.isa.cpp cpu/elementwise/formulas.isa.cpp
+                            cpu/reduce/norms.isa.cpp)
   # For the same reason, clang-tidy reads them once.
   if(NOT name STREQUAL "baseline")
     set_target_properties(tapewatch_${name}_formulas PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
@@ -37,7 +37,7 @@ function(tapewatch_instruction_set name)
 endfunction()
 
 # Elementwise formulas round after each operation, as the ops that they stand for do.
-set_source_files_properties(cpu/isa/map_kernels.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(cpu/elementwise/formulas.isa.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 set(TAPEWATCH_INSTRUCTION_SETS "")
 tapewatch_instruction_set(baseline)

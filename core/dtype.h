@@ -5,8 +5,8 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/arithmetic.h"
 #include "core/frame.h"
+#include "core/kernels/arithmetic.h"
 #include "tapewatch/dtype.h"
 
 namespace tapewatch::detail {

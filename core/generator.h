@@ -1,4 +1,4 @@
-// The process's one random sequence. Each draw reserves the blocks that it needs; see core/philox.h.
+// The process's one random sequence. Each draw reserves the blocks that it needs; see core/kernels/philox.h.
 #pragma once
 
 #include <cstddef>

@@ -6,7 +6,7 @@
 #include <ostream>
 #include <vector>
 
-#include "core/raw.h"
+#include "core/backend/raw.h"
 
 namespace tapewatch {
 namespace {

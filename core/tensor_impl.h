@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "core/layout.h"
-#include "core/pool.h"
-#include "core/ref.h"
-#include "core/storage.h"
+#include "core/memory/pool.h"
+#include "core/memory/ref.h"
+#include "core/memory/storage.h"
 #include "tapewatch/tensor.h"
 
 namespace tapewatch::detail {

@@ -7,10 +7,10 @@
 #include <unordered_set>
 #include <vector>
 
-#include "core/accelerator.h"
-#include "core/device_watcher.h"
-#include "cuda/faults.h"
-#include "cuda/staging.h"
+#include "core/backend/accelerator.h"
+#include "core/backend/device_watcher.h"
+#include "cuda/runtime/device_errors.h"
+#include "cuda/runtime/staging.h"
 
 namespace tapewatch::detail::gpu {
 

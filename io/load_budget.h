@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/file.h"
+#include "io/file.h"
 
 namespace tapewatch::detail {
 

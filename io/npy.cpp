@@ -1,7 +1,7 @@
 // NumPy's formats: .npy, and .npz, which is a zip archive of those.
 #include <algorithm>
 
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "io/npy_header.h"
 #include "io/readers.h"
 #include "io/zip.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/file.h"
+#include "io/file.h"
 #include "io/stored_type.h"
 
 namespace tapewatch::detail {

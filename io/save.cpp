@@ -4,7 +4,7 @@
 #include <bit>
 #include <nlohmann/json.hpp>
 
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "io/npy_header.h"
 #include "io/writers.h"
 #include "io/zip_writer.h"

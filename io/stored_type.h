@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "core/file.h"
 #include "core/tensor_impl.h"
+#include "io/file.h"
 
 namespace tapewatch::detail {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/file.h"
+#include "io/file.h"
 
 namespace tapewatch::detail {
 

@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <string>
 
-#include "core/file.h"
+#include "io/file.h"
 
 namespace tapewatch::detail {
 

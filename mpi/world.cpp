@@ -9,7 +9,7 @@
 #include <unordered_set>
 
 #include "autograd/views.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "mpi/communicator.h"
 #include "tapewatch/mpi.h"
 

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "autograd/leaf.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "io/readers.h"
 #include "nn/module_tree.h"
 #include "nn/state_loader.h"

@@ -4,7 +4,7 @@
 
 #include "autograd/leaf.h"
 #include "autograd/views.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "nn/settings.h"
 
 namespace tapewatch::optim {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "nn/settings.h"
 #include "nn/state_loader.h"
 

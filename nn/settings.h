@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/updates.h"
+#include "core/kernels/optimizer_step.h"
 #include "tapewatch/optim.h"
 
 namespace tapewatch::detail {

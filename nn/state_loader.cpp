@@ -7,7 +7,7 @@
 
 #include "autograd/checksum.h"
 #include "autograd/views.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "io/readers.h"
 #include "nn/module_tree.h"
 

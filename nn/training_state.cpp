@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/backend/raw.h"
 #include "core/generator.h"
-#include "core/raw.h"
 #include "io/readers.h"
 #include "io/writers.h"
 #include "nn/state_loader.h"

@@ -1,4 +1,4 @@
-// Arithmetic and comparisons of two operands. Their formulas are in core/binary_functors.h.
+// Arithmetic and comparisons of two operands. Their formulas are in core/kernels/binary_functors.h.
 #include "core/tensor_impl.h"
 #include "ops/elementwise.h"
 

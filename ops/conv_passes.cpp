@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "autograd/record.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "ops/windows.h"
 #include "tapewatch/cuda.h"
 #include "tapewatch/shape.h"

@@ -1,7 +1,7 @@
 // Copies, conversions and writes of whole tensors.
 #include "autograd/function.h"
 #include "autograd/views.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 
 namespace tapewatch {
 

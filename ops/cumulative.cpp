@@ -1,7 +1,7 @@
 // Running sums, and products.
-#include "autograd/picks.h"
+#include "autograd/indices.h"
 #include "autograd/record.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "ops/factors.h"
 #include "ops/reducing.h"
 #include "tapewatch/elementwise.h"

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "autograd/views.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "ops/elementwise_node.h"
 
 namespace tapewatch::detail {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "autograd/op_call.h"
-#include "core/functor_list.h"
+#include "core/kernels/functor_list.h"
 #include "tapewatch/elementwise.h"
 
 namespace tapewatch::detail {

@@ -5,7 +5,7 @@
 
 #include "autograd/anomaly.h"
 #include "autograd/record.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "ops/elementwise.h"
 #include "ops/kinks.h"
 

@@ -2,7 +2,7 @@
 
 #include "autograd/shared_memory.h"
 #include "autograd/views.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "tapewatch/autograd.h"
 
 namespace tapewatch::detail {

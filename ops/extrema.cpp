@@ -1,9 +1,9 @@
 // Reductions that compare.
 #include <bit>
 
-#include "autograd/picks.h"
+#include "autograd/indices.h"
 #include "autograd/record.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "ops/kinks.h"
 #include "ops/reducing.h"
 #include "tapewatch/elementwise.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/accelerator.h"
-#include "core/raw.h"
+#include "core/backend/accelerator.h"
+#include "core/backend/raw.h"
 #include "ops/creation.h"
 
 namespace tapewatch {

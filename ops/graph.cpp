@@ -1,7 +1,7 @@
 // Building graphs.
 #include "autograd/op_call.h"
-#include "core/raw.h"
-#include "ops/links.h"
+#include "core/backend/raw.h"
+#include "ops/adjacency.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
 #include "tapewatch/shape.h"

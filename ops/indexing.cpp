@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "autograd/views.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "ops/positions.h"
 #include "ops/slicing.h"
 #include "tapewatch/factories.h"

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "autograd/shared_memory.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 
 namespace tapewatch::detail {
 

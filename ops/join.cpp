@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "autograd/record.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "tapewatch/shape.h"
 
 namespace tapewatch {

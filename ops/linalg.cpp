@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "autograd/record.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "ops/expanded.h"
 #include "ops/operands.h"
 #include "tapewatch/elementwise.h"

@@ -1,5 +1,5 @@
 // Slices picked by a list of indices, and elements picked by a mask.
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "ops/operands.h"
 #include "ops/positions.h"
 

@@ -1,7 +1,7 @@
 // The ops on graphs.
 #include "autograd/record.h"
+#include "ops/adjacency.h"
 #include "ops/expanded.h"
-#include "ops/links.h"
 #include "ops/operands.h"
 #include "tapewatch/factories.h"
 #include "tapewatch/layers.h"

@@ -1,7 +1,7 @@
 // Batch, layer and group normalisation, and dropout.
 #include "autograd/record.h"
+#include "ops/norm.h"
 #include "ops/operands.h"
-#include "ops/standardise.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
 #include "tapewatch/layers.h"

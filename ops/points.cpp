@@ -5,8 +5,8 @@
 #include <array>
 
 #include "autograd/record.h"
-#include "core/raw.h"
-#include "core/splats.h"
+#include "core/backend/raw.h"
+#include "core/kernels/splats.h"
 #include "ops/factors.h"
 #include "ops/operands.h"
 #include "ops/positions.h"

@@ -3,9 +3,9 @@
 #include <array>
 #include <bit>
 
-#include "autograd/picks.h"
+#include "autograd/indices.h"
 #include "autograd/record.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "ops/expanded.h"
 #include "ops/kinks.h"
 #include "ops/operands.h"

@@ -1,6 +1,6 @@
 #include "ops/positions.h"
 
-#include "core/raw.h"
+#include "core/backend/raw.h"
 
 namespace tapewatch::detail {
 

@@ -1,4 +1,4 @@
-// From the user's indices to the positions that autograd/picks.h takes.
+// From the user's indices to the positions that autograd/indices.h takes.
 #pragma once
 
 #include "autograd/record.h"

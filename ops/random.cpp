@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "autograd/views.h"
+#include "core/backend/raw.h"
 #include "core/generator.h"
-#include "core/raw.h"
 #include "ops/creation.h"
 #include "tapewatch/factories.h"
 

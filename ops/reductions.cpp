@@ -3,7 +3,7 @@
 #include <limits>
 #include <span>
 
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "ops/elementwise.h"
 #include "ops/reducing.h"
 #include "tapewatch/shape.h"

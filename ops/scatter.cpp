@@ -1,5 +1,5 @@
 // Elements picked one by one along a dim: gather, and the scatters that mirror it.
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "ops/factors.h"
 #include "ops/kinks.h"
 #include "ops/operands.h"

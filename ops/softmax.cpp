@@ -2,10 +2,10 @@
 #include <bit>
 #include <cmath>
 
-#include "autograd/picks.h"
+#include "autograd/indices.h"
 #include "autograd/record.h"
-#include "core/line_calls.h"
-#include "core/raw.h"
+#include "core/backend/fused_calls.h"
+#include "core/backend/raw.h"
 #include "ops/elementwise.h"
 #include "ops/operands.h"
 #include "ops/reducing.h"

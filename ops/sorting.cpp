@@ -1,5 +1,5 @@
 #include "autograd/op_call.h"
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "ops/kinks.h"
 
 namespace tapewatch {

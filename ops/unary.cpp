@@ -1,4 +1,4 @@
-// Elementwise ops of one tensor. Their formulas are in core/unary_functors.h.
+// Elementwise ops of one tensor. Their formulas are in core/kernels/unary_functors.h.
 #include <limits>
 
 #include "core/tensor_impl.h"

@@ -1,7 +1,7 @@
 // What convolution and pooling share. Both work on three axes, of which the leading ones may be left out.
 #pragma once
 
-#include "core/backend.h"
+#include "core/backend/backend.h"
 
 namespace tapewatch::detail {
 

@@ -9,10 +9,10 @@
 #include <string>
 
 #include "core/frame.h"
-#include "profile/analysis.h"
-#include "profile/ceilings.h"
-#include "profile/findings.h"
-#include "profile/formats.h"
+#include "profile/analysis/analysis.h"
+#include "profile/analysis/ceilings.h"
+#include "profile/export/formats.h"
+#include "profile/findings/findings.h"
 #include "tapewatch/profiler.h"
 
 namespace tapewatch::detail {

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include "autograd/op_call.h"
-#include "core/file.h"
-#include "profile/analysis.h"
-#include "profile/ceilings.h"
-#include "profile/formats.h"
-#include "profile/step_history.h"
+#include "io/file.h"
+#include "profile/analysis/analysis.h"
+#include "profile/analysis/ceilings.h"
+#include "profile/analysis/step_history.h"
+#include "profile/export/formats.h"
 
 namespace tapewatch {
 

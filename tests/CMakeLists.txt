@@ -1,6 +1,6 @@
 find_package(Catch2 REQUIRED)
 
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp records/*.cpp)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp ops/records/*.cpp)
 add_library(test_support STATIC ${support_sources})
 tapewatch_settings(test_support SLOW_TO_CHECK)
 if(NOT TAPEWATCH_SANITIZE)  # or ccache has it
@@ -13,7 +13,7 @@ target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(test_support PUBLIC tapewatch::tapewatch Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json
                       Threads::Threads)
 
-file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp cpu/*.cpp nn/*.cpp io/*.cpp profile/*_test.cpp)
 add_executable(tests ${test_sources})
 tapewatch_settings(tests)
 tapewatch_join_sources(tests)
@@ -54,25 +54,25 @@ endif()
 
 foreach(name IN LISTS TAPEWATCH_INSTRUCTION_SETS)
   add_test(NAME symbols_${name} COMMAND_EXPAND_LISTS
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/symbols.sh ${CMAKE_NM} ${name} $<TARGET_OBJECTS:tapewatch_${name}>
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/cpu/symbols.sh ${CMAKE_NM} ${name} $<TARGET_OBJECTS:tapewatch_${name}>
            $<TARGET_OBJECTS:tapewatch_${name}_formulas>)
 endforeach()
 
-add_executable(unprofiled_program unprofiled_program.cpp)
+add_executable(unprofiled_program profile/unprofiled_program.cpp)
 tapewatch_settings(unprofiled_program)
 target_link_libraries(unprofiled_program PRIVATE tapewatch::tapewatch Threads::Threads)
-add_test(NAME environment COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/environment.sh $<TARGET_FILE:unprofiled_program>)
+add_test(NAME environment COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/profile/environment.sh $<TARGET_FILE:unprofiled_program>)
 
 if(TAPEWATCH_BUILD_PROGRAMS)
   foreach(example volume depthwise graph points)
-    add_test(NAME example_${example} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/example_${example}.sh $<TARGET_FILE:${example}>
+    add_test(NAME example_${example} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/${example}.sh $<TARGET_FILE:${example}>
              ${CMAKE_CURRENT_SOURCE_DIR}/data)
   endforeach()
   add_test(NAME example_muon
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/example_muon.sh $<TARGET_FILE:muon> $<TARGET_FILE:custom_op>)
-  add_test(NAME command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command.sh $<TARGET_FILE:tapewatch_command>
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/muon.sh $<TARGET_FILE:muon> $<TARGET_FILE:custom_op>)
+  add_test(NAME command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/profile/command.sh $<TARGET_FILE:tapewatch_command>
            $<TARGET_FILE:unprofiled_program> ${CMAKE_CURRENT_SOURCE_DIR}/data)
-  add_test(NAME page COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/page.sh $<TARGET_FILE:tapewatch_command>
+  add_test(NAME page COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/profile/page.sh $<TARGET_FILE:tapewatch_command>
            ${CMAKE_CURRENT_SOURCE_DIR}/data)
   set_tests_properties(page PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
   if(TARGET tapewatch::mpi AND MPIEXEC_EXECUTABLE)

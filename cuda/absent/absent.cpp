@@ -1,5 +1,5 @@
 // Stands in for cuda/ in a build without CUDA.
-#include "core/accelerator.h"
+#include "core/backend/accelerator.h"
 
 namespace tapewatch::detail {
 

@@ -8,13 +8,13 @@
 #include <cmath>
 #include <filesystem>
 
-#include "profile/ceilings.h"
-#include "profile/diff.h"
-#include "profile/findings.h"
-#include "profile/formats.h"
-#include "profile/loading.h"
-#include "profile/rows.h"
-#include "profile/text.h"
+#include "profile/analysis/ceilings.h"
+#include "profile/analysis/rows.h"
+#include "profile/export/diff.h"
+#include "profile/export/formats.h"
+#include "profile/export/loading.h"
+#include "profile/export/text.h"
+#include "profile/findings/findings.h"
 
 namespace tapewatch::command {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tests/cuda/cuda_test.h"
-#include "tests/records/record.h"
+#include "tests/ops/records/record.h"
 
 namespace testing {
 

@@ -9,8 +9,8 @@
 #include <fstream>
 #include <iostream>
 
-#include "cuda/runtime.h"
-#include "cuda/shared_library.h"
+#include "cuda/runtime/runtime.h"
+#include "cuda/runtime/shared_library.h"
 
 using namespace tapewatch::detail::gpu;
 

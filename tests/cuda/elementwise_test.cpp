@@ -2,7 +2,7 @@
 #include <cmath>
 #include <random>
 
-#include "core/raw.h"
+#include "core/backend/raw.h"
 #include "tests/cuda/cuda_test.h"
 
 using namespace testing;

@@ -6,9 +6,9 @@
 
 #include <mutex>
 
-#include "cuda/runtime.h"
-#include "cuda/shared_library.h"
-#include "profile/statistics.h"
+#include "cuda/runtime/runtime.h"
+#include "cuda/runtime/shared_library.h"
+#include "profile/analysis/statistics.h"
 #include "tests/cuda/cuda_test.h"
 
 namespace testing {

@@ -2,8 +2,8 @@
 # usage: machines.sh VOLUME OFF|ON|EMULATED UNPROFILED_PROGRAM
 # What a program does on machines with and without a device.
 set -euo pipefail
-# shellcheck source=tests/shell_checks.sh
-source "$(dirname "$0")/../shell_checks.sh"
+# shellcheck source=tests/support/shell_checks.sh
+source "$(dirname "$0")/../support/shell_checks.sh"
 volume=$1 mode=$2 program=$3
 
 refuses_cuda() {

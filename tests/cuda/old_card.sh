@@ -2,8 +2,8 @@
 # usage: old_card.sh CMAKE ROOT NVCC
 # With a card that is too old, TAPEWATCH_CUDA=AUTO builds for the CPU and says why.
 set -euo pipefail
-# shellcheck source=tests/shell_checks.sh
-source "$(dirname "$0")/../shell_checks.sh"
+# shellcheck source=tests/support/shell_checks.sh
+source "$(dirname "$0")/../support/shell_checks.sh"
 cmake=$1 root=$2
 
 # CUDA 13 refuses old cards by itself. This acts as CUDA 12 does on a machine with the card $CARD.

@@ -3,8 +3,8 @@
 
 #include <thread>
 
-#include "cuda/shared_library.h"
-#include "cuda/staging.h"
+#include "cuda/runtime/shared_library.h"
+#include "cuda/runtime/staging.h"
 #include "tests/cuda/cuda_test.h"
 
 using namespace testing;

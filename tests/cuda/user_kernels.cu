@@ -1,4 +1,4 @@
-#include "cuda/kernel.cuh"
+#include "cuda/runtime/kernel.cuh"
 
 namespace testing {
 namespace {

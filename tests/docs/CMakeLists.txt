@@ -17,6 +17,6 @@ target_compile_options(doc_samples PRIVATE -Wno-shadow -Wno-unused)
 if(with_kernels)
   target_compile_definitions(doc_samples PRIVATE WITH_KERNELS)
   target_include_directories(doc_samples SYSTEM PRIVATE ${tapewatch_cuda_includes})
-  target_compile_options(doc_samples PRIVATE -Wno-unknown-pragmas -include${PROJECT_SOURCE_DIR}/cuda/portable.cuh
+  target_compile_options(doc_samples PRIVATE -Wno-unknown-pragmas -include${PROJECT_SOURCE_DIR}/cuda/runtime/portable.cuh
                          -include${PROJECT_SOURCE_DIR}/tests/emulator/device_code.h)
 endif()

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <iostream>
 
-#include "core/unary_functors.h"
+#include "core/kernels/unary_functors.h"
 
 namespace tw = tapewatch;
 using tw::detail::functors::Reads;  // NOLINT(misc-unused-using-decls)
@@ -34,7 +34,7 @@ struct Cube : tw::autograd::Function<Cube> {
 };
 
 #ifdef WITH_KERNELS
-#include "cuda/kernel.cuh"
+#include "cuda/runtime/kernel.cuh"
 using tw::detail::gpu::thread_number;
 extern tw::detail::gpu::Submission work;
 extern float* data;

@@ -3,7 +3,7 @@
 // check also covers the rest of the heap.
 #include <optional>
 
-#include "core/host_cache.h"
+#include "core/memory/host_cache.h"
 #include "tests/faults/failing_allocator.h"
 #include "tests/faults/models.h"
 #include "tests/support/catch.h"

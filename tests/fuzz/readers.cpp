@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "profile/diff.h"
+#include "profile/export/diff.h"
 
 namespace tw = tapewatch;
 

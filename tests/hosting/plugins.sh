@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # usage: plugins.sh PLUGIN_HOST OWN_PLUGIN GUEST GUEST
 set -euo pipefail
-# shellcheck source=tests/shell_checks.sh
-source "$(dirname "$0")/../shell_checks.sh"
+# shellcheck source=tests/support/shell_checks.sh
+source "$(dirname "$0")/../support/shell_checks.sh"
 host=$1 own=$2
 shift 2
 

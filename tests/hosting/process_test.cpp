@@ -9,9 +9,9 @@
 #include <latch>
 #include <thread>
 
-#include "cpu/cores.h"
-#include "cpu/parallel.h"
-#include "tests/records/samples.h"
+#include "cpu/runtime/cores.h"
+#include "cpu/runtime/parallel.h"
+#include "tests/ops/records/samples.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/targets.h"

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cpu/instruction_sets.h"
+#include "cpu/runtime/instruction_sets.h"
 #include "tests/programs/run.h"
 
 namespace programs {

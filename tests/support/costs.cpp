@@ -1,7 +1,7 @@
 #include "tests/support/costs.h"
 
 #include "core/frame.h"
-#include "core/host_cache.h"
+#include "core/memory/host_cache.h"
 #include "tapewatch/runtime.h"
 
 namespace testing {

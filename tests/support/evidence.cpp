@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "profile/findings.h"
+#include "profile/findings/findings.h"
 
 namespace tapewatch::detail {
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "profile/analysis.h"
+#include "profile/analysis/analysis.h"
 
 namespace testing {
 

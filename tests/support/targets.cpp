@@ -1,6 +1,6 @@
 #include "tests/support/targets.h"
 
-#include "cpu/instruction_sets.h"
+#include "cpu/runtime/instruction_sets.h"
 #include "tests/support/catch.h"
 
 namespace testing {

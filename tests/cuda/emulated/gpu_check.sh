@@ -2,8 +2,8 @@
 # usage: gpu_check.sh ROOT BUILD_FOLDER
 # scripts/gpu-check on a machine that lacks things, and with things that fail.
 set -euo pipefail
-# shellcheck source=tests/shell_checks.sh
-source "$(dirname "$0")/../../shell_checks.sh"
+# shellcheck source=tests/support/shell_checks.sh
+source "$(dirname "$0")/../../support/shell_checks.sh"
 root=$1
 check=(env OUT="$PWD/results" "$root/scripts/gpu-check" --emulated --built "$2")
 

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "cuda/cudnn_plans.h"
-#include "cuda/kernel.cuh"
+#include "cuda/conv/cudnn_plans.h"
+#include "cuda/runtime/kernel.cuh"
 
 namespace {
 

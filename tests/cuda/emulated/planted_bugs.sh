@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # usage: planted_bugs.sh PROGRAM
 set -euo pipefail
-# shellcheck source=tests/shell_checks.sh
-source "$(dirname "$0")/../../shell_checks.sh"
+# shellcheck source=tests/support/shell_checks.sh
+source "$(dirname "$0")/../../support/shell_checks.sh"
 ulimit -c 0
 
 caught=0

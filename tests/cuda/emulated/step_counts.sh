@@ -2,8 +2,8 @@
 # usage: step_counts.sh EXAMPLES_FOLDER DATA_FOLDER
 # What one training step of each example queues on the device, and how often the host waits for it.
 set -euo pipefail
-# shellcheck source=tests/shell_checks.sh
-source "$(dirname "$0")/../../shell_checks.sh"
+# shellcheck source=tests/support/shell_checks.sh
+source "$(dirname "$0")/../../support/shell_checks.sh"
 examples=$1 data=$2
 export TAPEWATCH_EMULATOR_COUNTS=1
 

@@ -1,0 +1,116 @@
+#include "autograd/timer/pass_watch.h"
+
+#include <algorithm>
+#include <string_view>
+
+namespace tapewatch::detail {
+namespace {
+
+constexpr size_t kMostCompared = 4096;
+constexpr uint64_t kRunsOfALoop = 8;
+
+bool is_influenced(const Tensor& tensor) { return tensor.defined() && impl(tensor).storage->has(Storage::kInfluenced); }
+
+void mark_influenced(const Tensor& tensor) {
+  if (tensor.defined()) impl(tensor).storage->set(Storage::kInfluenced);
+}
+
+// The user holds those anyway.
+bool is_leaf_or_its_view(Node& node, SavedRole role) {
+  if (role.kind != SavedRole::Kind::Input) return false;
+  Node* source = node.inputs()[role.index].node.get();
+  // Bounded, because a chain of views can be as long as the graph.
+  for (int depth = 0; depth < 8 && source != nullptr && source->kind() == Node::Kind::View; ++depth)
+    source = source->inputs()[0].node.get();
+  return source != nullptr && source->kind() == Node::Kind::Leaf;
+}
+
+}  // namespace
+
+void PassWatch::begin_pass(Tally& pass, Tally& line) {
+  pass_ = &pass;
+  line_ = &line;
+  unread_ = &unread_by_line_[&line];
+  ++passes_;
+  pass_start_ = Node::coming_sequence();
+  keeps_graph_ = is_influenced_ = has_crossed_ = false;
+  visited_.clear();
+  next_of_last_pass_ = shared_ = light_ = 0;
+}
+
+void PassWatch::on_seeds(std::span<const Tensor> seeds, bool keeps_graph) {
+  keeps_graph_ = keeps_graph;
+  is_influenced_ = std::ranges::any_of(seeds, is_influenced);
+}
+
+uint64_t PassWatch::on_node(Node& node, Tally& row, uint64_t loops) {
+  Counts& counts = row.counts;
+  for (const SavedTensor& entry : node.saved()) {
+    if (!entry.storage || entry.storage->has(Storage::kCountedAsSaved)) continue;
+    entry.storage->set(Storage::kCountedAsSaved);
+    if (!is_leaf_or_its_view(node, entry.role)) counts[Count::SavedBytes] += entry.storage->bytes();
+  }
+  if ((keeps_graph_ || !line_->visited_nodes.empty()) && visited_.size() < kMostCompared) compare_with_last_pass(node);
+  if (node.sequence() < step_start_) {
+    ++counts[Count::OldRuns];
+    if (!std::exchange(has_crossed_, true)) ++counts[Count::Crossings];
+  }
+  if (row.loop_bit == 0 && looping_rows_ < 64) {
+    if (std::exchange(row.latest_pass, passes_) != passes_) row.runs_in_pass = 0;
+    if (++row.runs_in_pass == kRunsOfALoop) row.loop_bit = uint64_t{1} << looping_rows_++;
+  }
+  if ((loops & row.loop_bit) != 0) ++counts[Count::ChainedRuns];
+  return loops | row.loop_bit;
+}
+
+// Both passes go from the latest node to the earliest.
+void PassWatch::compare_with_last_pass(Node& node) {
+  const std::vector<uint64_t>& last = line_->visited_nodes;
+  while (next_of_last_pass_ < last.size() && last[next_of_last_pass_] > node.sequence()) ++next_of_last_pass_;
+  visited_.push_back(node.sequence());
+  if (next_of_last_pass_ < last.size() && last[next_of_last_pass_] == node.sequence()) {
+    ++shared_;
+    return;
+  }
+  if (node.saved().empty()) ++light_;
+  for (const SavedTensor& entry : node.saved())
+    is_influenced_ = is_influenced_ || (entry.storage && entry.storage->has(Storage::kInfluenced));
+}
+
+void PassWatch::on_gradient(LeafNode& leaf) const {
+  if (keeps_graph_) leaf.mark_gradient(Storage::kInfluenced);
+}
+
+void PassWatch::on_results(std::span<const Tensor> gradients) const {
+  if (keeps_graph_) std::ranges::for_each(gradients, mark_influenced);
+}
+
+void PassWatch::end_pass() noexcept {
+  // New nodes that save nothing, such as those of y[i].sum(), only pick the output.
+  const bool shares_most = shared_ > 0 && 5 * shared_ >= 4 * (visited_.size() - std::min(light_, shared_));
+  if (shares_most && !is_influenced_ && !tape.passes_are_batched) ++pass_->counts[Count::Repeats];
+  pass_->counts[Count::RecordedNodes] += Node::coming_sequence() - pass_start_;
+  if (!keeps_graph_) visited_.clear();
+  line_->visited_nodes.swap(visited_);
+  unread_->end_backward();
+}
+
+std::vector<Ref<LeafNode>> PassWatch::suspect_leaves() const {
+  std::vector<Ref<LeafNode>> all;
+  for (const auto& [line, unread] : unread_by_line_)
+    all.insert(all.end(), unread.suspects().begin(), unread.suspects().end());
+  std::ranges::sort(all, {}, &Ref<LeafNode>::get);
+  all.erase(std::unique(all.begin(), all.end(), [](const auto& a, const auto& b) { return a.get() == b.get(); }),
+            all.end());
+  return all;
+}
+
+void pass_on_influence(const char* op, std::span<const Tensor* const> operands) {
+  if (std::ranges::none_of(operands,
+                           [](const Tensor* operand) { return operand != nullptr && is_influenced(*operand); }))
+    return;
+  thread_state.storage_marks = Storage::kInfluenced;
+  if (std::string_view(op).ends_with('_') && operands[0] != nullptr) mark_influenced(*operands[0]);
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,235 @@
+#include "autograd/timer/timer.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "autograd/op_call.h"
+
+namespace tapewatch::detail {
+namespace {
+
+constinit thread_local bool thread_has_started = false;
+constinit thread_local bool thread_has_ended = false;
+
+// The thread keeps its timer alive, because calls in progress point into it when a Profiler dies.
+struct ThreadTimer {
+  std::shared_ptr<Timer> timer;
+
+  ThreadTimer() = default;
+  ~ThreadTimer() {
+    thread_has_ended = true;
+    if (timer) timer->end_thread();
+    tape.timer = nullptr;
+    thread_state.watcher = nullptr;
+    tape.may_be_timed = false;
+  }
+  ThreadTimer(const ThreadTimer&) = delete;
+  ThreadTimer& operator=(const ThreadTimer&) = delete;
+};
+
+void stop_timing() {
+  tape.timer = nullptr;
+  thread_state.watcher = nullptr;
+  tape.may_be_timed = !thread_has_started;
+}
+
+// Never 0.
+uint64_t hash_of(std::span<const Tensor* const> operands) {
+  constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
+  uint64_t hash = 0;
+  for (const Tensor* operand : operands) {
+    if (operand == nullptr || !operand->defined()) continue;
+    hash = (hash + 1 + static_cast<uint64_t>(impl(*operand).dtype)) * kOdd;
+    for (const int64_t size : impl(*operand).sizes()) hash = (std::rotl(hash, 23) + static_cast<uint64_t>(size)) * kOdd;
+  }
+  return hash | uint64_t{1} << 63;
+}
+
+std::string shapes_of(std::span<const Tensor* const> operands) {
+  std::string text;
+  for (const Tensor* operand : operands) {
+    if (operand != nullptr && operand->defined()) text += (text.empty() ? "" : " ") + to_text(operand->sizes());
+  }
+  return text;
+}
+
+}  // namespace
+
+constinit thread_local TapeState tape;
+
+Timer* current_timer() {
+  if (!thread_has_started) [[unlikely]] {
+    thread_has_started = true;
+    on_thread_start();
+    tape.may_be_timed = tape.timer != nullptr;
+  }
+  return tape.timer;
+}
+
+Interlude::Interlude(Timer* timer) : tape_((current_timer(), tape), {}), thread_state_(thread_state, {}) {
+  tape.timer = timer;
+  thread_state.watcher = timer;
+  tape.may_be_timed = timer != nullptr;
+}
+
+std::shared_ptr<Timer> Timer::of_this_thread() {
+  if (detail::thread_has_ended)  // in a static destructor
+    return tape.timer != nullptr ? tape.timer->shared_from_this() : std::make_shared<Timer>();
+  thread_local ThreadTimer own;
+  const bool in_use = tape.timer != nullptr || thread_state.frame != nullptr;
+  if (!own.timer || !in_use) own.timer = std::make_shared<Timer>();
+  return own.timer;
+}
+
+void Timer::attach(StepListener& listener) {
+  listeners_.push_back(&listener);
+  tape.timer = this;
+  thread_state.watcher = this;
+  tape.may_be_timed = true;
+}
+
+void Timer::detach(StepListener& listener) {
+  const std::lock_guard lock(mutex_);
+  std::erase(listeners_, &listener);
+  if (listeners_.empty() && runs_on_this_thread()) stop_timing();
+}
+
+bool Timer::runs_on_this_thread() const { return tape.timer == this; }
+
+void Timer::settle() {
+  timeline_.read_all();
+  const TimerNotes notes{touched_, trace_, std::exchange(thread_state.peak_host_bytes, 0),
+                         std::exchange(thread_state.peak_device_bytes, 0)};
+  for (StepListener* listener : listeners_) listener->on_notes(notes);
+  trace_.clear();
+  if (pass_ != nullptr) return;  // it holds tallies that it will not ask for again
+  for (const uint32_t index : touched_) tallies_[index].is_touched = false;
+  touched_.clear();
+}
+
+void Timer::begin_step() {
+  is_tracing_ = std::ranges::any_of(listeners_, &StepListener::wants_trace);
+  timeline_.trace_into(is_tracing_ ? &trace_ : nullptr);
+  next_record_ = Node::coming_sequence();
+  pass_watch_.begin_step();
+}
+
+void Timer::name_pass() {
+  const Frame& call = *users_frame();
+  Tally& pass = tally({Origin(call.op(), call.site(), tape.scope), nullptr, nullptr, Tally::Role::Pass});
+  Origin line = pass.key.origin;
+  line.scope = 0;
+  pass_watch_.begin_pass(pass, tally({line, nullptr, nullptr, Tally::Role::Pass}));
+  ++pass.counts[Count::Runs];
+  pass_ = &pass;
+}
+
+void Timer::begin_pass() noexcept {
+  pass_start_ = last_switch_;
+  waits_before_pass_ = wait_ticks_;
+  timeline_.divide(nullptr, &pass_->counts[Count::QueuedNanoseconds]);
+}
+
+void Timer::end_pass() {
+  pass_ticks_ += last_switch_ - pass_start_ - (wait_ticks_ - waits_before_pass_);
+  if (device_idle_ != nullptr) timeline_.divide(&device_idle_->counts[Count::DeviceNanoseconds], nullptr);
+  trace({TraceEvent::Kind::Pass, false, pass_->index, pass_start_, last_switch_});
+  device_idle_ = nullptr;
+  pass_ = nullptr;
+}
+
+void Timer::end_backward(bool completed) noexcept {
+  ++backward_count_;
+  const std::lock_guard lock(mutex_);
+  for (StepListener* listener : listeners_) if_memory_allows([&] { listener->on_backward_end(completed); });
+  if (listeners_.empty() && runs_on_this_thread()) stop_timing();
+}
+
+void Timer::trace_interval(uint64_t passed) noexcept {
+  const uint64_t first_record = std::exchange(next_record_, Node::coming_sequence());
+  if (!running_->is_traced) return;
+  trace({trace_kind_of(*running_), false, running_->index, last_switch_ - passed, last_switch_, running_->latest_node,
+         first_record, next_record_});
+}
+
+void Timer::trace(const TraceEvent& event) noexcept {
+  if (is_tracing_) trace_.add(event);
+}
+
+Tally& Timer::add_tally(const Tally::Key& key) {
+  if (4 * tallies_.size() >= index_.size()) {
+    index_ = std::vector<Tally*>(4 * index_.size());
+    for (Tally& known : tallies_) enter_in_index(known);
+  }
+  Tally& added = tallies_.emplace_back();
+  added.key = key;
+  added.index = static_cast<uint32_t>(tallies_.size() - 1);
+  added.is_traced = key.origin.op != kEngineOp;
+  enter_in_index(added);
+  return added;
+}
+
+void Timer::enter_in_index(Tally& tally) {
+  size_t slot = hash(tally.key);
+  while (index_[slot & (index_.size() - 1)] != nullptr) ++slot;
+  index_[slot & (index_.size() - 1)] = &tally;
+}
+
+Tally& Timer::forward_tally(Origin& origin, std::span<const Tensor* const> operands) {
+  const uint64_t shapes = hash_of(operands);
+  Tally& first = tally({origin, nullptr, nullptr, Tally::Role::Forward});
+  if (first.shapes_hash == shapes) [[likely]]
+    return first;
+  if (first.shapes_hash == 0) {
+    first.shapes = shapes_of(operands);
+    first.shapes_hash = shapes;
+    return first;
+  }
+  std::vector<uint64_t>& known = first.other_shapes;
+  origin.shapes = static_cast<uint8_t>(1 + (std::ranges::find(known, shapes) - known.begin()));
+  if (origin.shapes > known.size() && origin.shapes < kOtherShapes) known.push_back(shapes);
+  Tally& other = tally({origin, nullptr, nullptr, Tally::Role::Forward});
+  // The tally for all the rest renews its example ever more seldom: after backward() 1, 2, 4 and so on.
+  const uint64_t era = origin.shapes == kOtherShapes ? std::bit_width(backward_count_) : 0;
+  if (std::exchange(other.shapes_era, era) != era) other.shapes = shapes_of(operands);
+  return other;
+}
+
+void OpCall::start_timing(std::span<const Tensor* const> operands) {
+  Timer* timer = current_timer();
+  if (timer == nullptr) return;
+  Tally& tally = timer->forward_tally(origin_, operands);
+  ++tally.counts[Count::Runs];
+  pass_on_influence(origin_.op, operands);
+  timer_ = timer;
+  interrupted_ = timer->switch_to(&tally);
+}
+
+void OpCall::name_operands(std::span<const Tensor> operands) {
+  if (timer_ == nullptr) return;
+  std::vector<const Tensor*> listed;
+  for (const Tensor& operand : operands) listed.push_back(&operand);
+  origin_.shapes = 0;
+  Tally& tally = timer_->forward_tally(origin_, listed);
+  --timer_->running().counts[Count::Runs];
+  ++tally.counts[Count::Runs];
+  pass_on_influence(origin_.op, listed);
+  timer_->rebill(&tally);
+}
+
+void OpCall::stop_timing() noexcept {
+  timer_->switch_to(interrupted_);
+  thread_state.storage_marks = 0;
+}
+
+void note_algorithm(const char* name) {
+  if (tape.timer != nullptr) tape.timer->running().traits.algorithm = name;
+}
+
+void note_cost_model(CostModel model) {
+  if (tape.timer == nullptr) return;
+  CostModel& known = tape.timer->running().traits.cost_model;
+  known = std::max(known, model);
+}
+
+}  // namespace tapewatch::detail

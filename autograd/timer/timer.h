@@ -1,0 +1,188 @@
+// Note [Timer]
+// At any moment one tally of a thread's timer is running, and switch_to() bills it what has passed since the last
+// switch. No interval is counted twice or left out, so the rows are self times and add up to the wall time.
+// Tallies are finer than the report's rows: they also tell shapes, passes and roles apart, which findings need.
+// Tallies only grow. Each Profiler listens for the ends of steps and takes differences, so several can share a timer.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "autograd/timer/clock.h"
+#include "autograd/timer/counters.h"
+#include "autograd/timer/device_timeline.h"
+#include "autograd/timer/pass_watch.h"
+#include "autograd/timer/trace_log.h"
+#include "core/backend/device_watcher.h"
+
+namespace tapewatch::detail {
+
+// What has happened since the last settle().
+struct TimerNotes {
+  std::span<const uint32_t> touched;  // the tallies that may have grown
+  const TraceLog& trace;
+  uint64_t peak_host_bytes, peak_device_bytes;
+};
+
+// Called with the timer's mutex held.
+class StepListener {
+ public:
+  // When an outermost backward() returns or throws.
+  virtual void on_backward_end(bool completed) = 0;
+  virtual void on_notes(const TimerNotes& notes) = 0;
+  virtual bool wants_trace() const = 0;
+
+ protected:
+  ~StepListener() = default;
+};
+
+class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWatcher {
+ public:
+  // A line's shapes after this many share one tally.
+  static constexpr uint8_t kOtherShapes = 16;
+
+  // Starts it if need be.
+  static std::shared_ptr<Timer> of_this_thread();
+  // With the mutex held.
+  void attach(StepListener& listener);
+  // On any thread.
+  void detach(StepListener& listener);
+  bool runs_on_this_thread() const;
+  bool thread_has_ended() const { return thread_has_ended_; }
+  void end_thread() { thread_has_ended_ = true; }
+  std::mutex& mutex() { return mutex_; }
+
+  // Both with the mutex held. The first waits for a device's queued work, and brings tallies and listeners up to date.
+  void settle();
+  void begin_step();
+
+  Tally& tally(const Tally::Key& key) {
+    for (size_t slot = hash(key);; ++slot) {
+      Tally* found = index_[slot & (index_.size() - 1)];
+      if (found == nullptr) [[unlikely]]
+        return touch(add_tally(key));
+      if (found->key == key) return touch(*found);
+    }
+  }
+  // In the running pass.
+  Tally& backward_tally(const Origin& origin, const char* part = nullptr, Tally::Role role = Tally::Role::Backward) {
+    return tally({origin, part, pass_, role});
+  }
+  // Also numbers the operands' shapes in `origin`.
+  Tally& forward_tally(Origin& origin, std::span<const Tensor* const> operands);
+
+  // Returns the tally that was running.
+  Tally* switch_to(Tally* next) {
+    if (timeline_.is_open()) [[unlikely]]
+      close_span();
+    const uint64_t now = clock_.ticks();
+    // Counters of two cores can differ a little, and a thread may move between them.
+    const uint64_t passed = now > last_switch_ ? now - last_switch_ : 0;
+    last_switch_ += passed;
+    Counts& counts = running_->counts;
+    counts[Count::Ticks] += passed;
+    counts[Count::Flops] += thread_state.flops - std::exchange(last_flops_, thread_state.flops);
+    counts[Count::Bytes] += thread_state.bytes - std::exchange(last_bytes_, thread_state.bytes);
+    if (is_tracing_) [[unlikely]]
+      trace_interval(passed);
+    return std::exchange(running_, next);
+  }
+  // Hands the running interval to another tally, without reading the clock.
+  void rebill(Tally* tally) { running_ = tally; }
+  Tally& running() { return *running_; }
+
+  // Around an outermost pass: before its first tally is asked for, and right after its first and last switches.
+  void name_pass();
+  void begin_pass() noexcept;
+  void forget_pass() noexcept { pass_ = nullptr; }  // one that was named and could not begin
+  void end_pass();
+  void end_backward(bool completed) noexcept;
+  PassWatch& pass_watch() { return pass_watch_; }
+
+  const std::deque<Tally>& tallies() const { return tallies_; }
+  // Wall time of the outermost passes, without waits for a device.
+  uint64_t pass_ticks() const { return pass_ticks_; }
+  // The one that was last given work, or null.
+  Accelerator* device() const { return timeline_.device(); }
+  const Clock& clock() const { return clock_; }
+
+ private:
+  static size_t hash(const Tally::Key& key) {
+    const auto bits = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
+    const Origin& origin = key.origin;
+    const uint64_t names = bits(origin.op) + (bits(key.part) << 8) + bits(key.pass);
+    const uint64_t place = uint64_t{static_cast<uint32_t>(origin.line)} << 16 | uint64_t{origin.scope} << 36;
+    return (names + place + origin.order + (uint64_t{origin.shapes} << 3)) * 0x9E3779B97F4A7C15 >> 40;
+  }
+  void on_work(Accelerator& device) override;
+  void on_users_work(Accelerator& device) override;
+  void begin_wait() noexcept override;
+  void end_wait() noexcept override;
+  void begin_setup() override;
+  void begin_allocating(size_t fresh_bytes) noexcept override;
+  void end_aside() noexcept override;
+
+  // Counts the time since begin_wait() as a wait. Returns the tally that waited.
+  Tally& bill_wait() noexcept;
+  void begin_aside(const char* op, size_t bytes);
+  void resume_users_work() noexcept;
+  void close_span() noexcept;
+  void trace_interval(uint64_t passed) noexcept;
+  void trace(const TraceEvent& event) noexcept;
+
+  Tally& touch(Tally& tally) {
+    if (!tally.is_touched) [[unlikely]] {
+      touched_.push_back(tally.index);
+      tally.is_touched = true;
+    }
+    return tally;
+  }
+  Tally& add_tally(const Tally::Key& key);
+  void enter_in_index(Tally& tally);
+
+  Clock clock_;
+  Tally idle_;
+  Tally* running_ = &idle_;
+  uint64_t last_switch_ = 0, last_flops_ = 0, last_bytes_ = 0;
+  uint64_t pass_ticks_ = 0, backward_count_ = 0;
+  uint64_t pass_start_ = 0, wait_ticks_ = 0, waits_before_pass_ = 0;
+  Tally* pass_ = nullptr;
+  PassWatch pass_watch_;
+  Tally* device_idle_ = nullptr;  // once this pass has queued work
+  Tally* before_aside_ = nullptr;
+  int aside_depth_ = 0;
+  bool is_tracing_ = false;
+  uint64_t next_record_ = 0;  // at the last switch, while tracing
+  TraceLog trace_;
+  DeviceTimeline timeline_;
+  std::deque<Tally> tallies_;
+  std::vector<uint32_t> touched_;
+  std::vector<Tally*> index_ = std::vector<Tally*>(64);
+  std::atomic<bool> thread_has_ended_{false};
+  std::mutex mutex_;
+  std::vector<StepListener*> listeners_;
+};
+
+// Null while no Profiler listens on this thread.
+Timer* current_timer();
+
+// Until the end of the block the thread seems to be in no call, and is timed by `timer` alone, which may be null.
+class Interlude {
+ public:
+  explicit Interlude(Timer* timer = nullptr);
+
+ private:
+  Override<TapeState> tape_;
+  Override<ThreadState> thread_state_;
+};
+
+// Called before each thread's first op. Defined where the library's parts are put together.
+void on_thread_start();
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,100 @@
+// What back ends tell the timer, and its part in Note [Device time].
+#include "autograd/timer/timer.h"
+
+namespace tapewatch::detail {
+namespace {
+
+// Such as "conv3d weight backward model.cpp:25 encoder".
+std::string range_name_of(const Tally::Key& key) {
+  // The engine queues nothing but sums, which it hands to their row afterwards.
+  std::string name = key.origin.op == kEngineOp || key.role == Tally::Role::SumsInto ? kSumsOp : key.origin.op;
+  if (key.part != nullptr) name += fmt::format(" {}", key.part);
+  name += fmt::format(" {} {}", key.role == Tally::Role::Forward ? "forward" : "backward", to_text(key.origin.site()));
+  if (key.origin.scope != 0) name += " " + scope_path(key.origin.scope);
+  return printable(name);
+}
+
+}  // namespace
+
+void Timer::on_work(Accelerator& device) {
+  if (running_ == &idle_) return;
+  if (timeline_.needs_room(device)) {
+    begin_wait();
+    timeline_.wait_for_room();
+    bill_wait();  // the device has work left, so this is no synchronisation
+  }
+  if (timeline_.is_open() && timeline_.device() == &device) return;
+  if (timeline_.is_open()) close_span();
+  if (pass_ != nullptr && device_idle_ == nullptr) {
+    device_idle_ = &backward_tally(Origin(kIdleOp, pass_->key.origin.site(), pass_->key.origin.scope));
+    ++device_idle_->counts[Count::Runs];
+  }
+  if (running_->range_name.empty()) running_->range_name = range_name_of(running_->key);
+  timeline_.open(device, pass_ != nullptr ? &device_idle_->counts[Count::DeviceNanoseconds] : nullptr,
+                 running_->range_name.c_str());
+}
+
+void Timer::close_span() noexcept { timeline_.close(*running_); }
+
+void Timer::on_users_work(Accelerator& device) {
+  running_->users_device = &device;
+  on_work(device);
+}
+
+// A wait or set-up has closed the span, and the user's next launch will not be announced.
+void Timer::resume_users_work() noexcept {
+  if (running_->users_device != nullptr) if_memory_allows([&] { on_work(*running_->users_device); });
+}
+
+void Timer::begin_wait() noexcept { switch_to(running_); }
+
+void Timer::end_wait() noexcept {
+  Tally& waiter = bill_wait();
+  if (&waiter != &idle_ && timeline_.note_wait(waiter.counts[Count::IdleNanoseconds])) ++waiter.counts[Count::Syncs];
+  resume_users_work();
+}
+
+Tally& Timer::bill_wait() noexcept {
+  Tally waiting;
+  Tally* waiter = std::exchange(running_, &waiting);
+  switch_to(waiter);
+  const uint64_t ticks = waiting.counts[Count::Ticks];
+  wait_ticks_ += ticks;
+  // item() and synchronize() are no ops, and are not timed.
+  if (const Frame* call = users_frame(); waiter == &idle_ && call != nullptr) {
+    if_memory_allows([&] {
+      waiter = &tally({Origin(call->op(), call->site(), tape.scope), nullptr, nullptr, Tally::Role::Forward});
+    });
+  }
+  waiter->counts[Count::WaitTicks] += ticks;
+  if (waiter != &idle_) trace({TraceEvent::Kind::Wait, false, waiter->index, last_switch_ - ticks, last_switch_});
+  return *waiter;
+}
+
+void Timer::begin_setup() { begin_aside(kSetupOp, 0); }
+
+void Timer::begin_allocating(size_t fresh_bytes) noexcept {
+  // The span would close, and the rest of the row's work on the device would seem to come after a gap.
+  if (timeline_.is_open() || !if_memory_allows([&] { begin_aside(kAllocatorOp, fresh_bytes); })) ++aside_depth_;
+}
+
+void Timer::begin_aside(const char* op, size_t bytes) {
+  // In forward, an op's time includes its allocations.
+  if (aside_depth_ == 0 && running_ != &idle_ && (pass_ != nullptr || op == kSetupOp)) {
+    const Origin& cause = (op == kSetupOp ? running_ : pass_)->key.origin;
+    Tally& aside = tally({Origin(op, cause.site(), cause.scope), nullptr, pass_,
+                          pass_ != nullptr ? Tally::Role::Backward : Tally::Role::Forward});
+    ++aside.counts[Count::Runs];
+    aside.counts[Count::Bytes] += bytes;
+    before_aside_ = switch_to(&aside);
+  }
+  ++aside_depth_;
+}
+
+void Timer::end_aside() noexcept {
+  if (--aside_depth_ > 0 || before_aside_ == nullptr) return;
+  switch_to(std::exchange(before_aside_, nullptr));
+  resume_users_work();
+}
+
+}  // namespace tapewatch::detail

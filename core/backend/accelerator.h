@@ -1,0 +1,49 @@
+// What a back end offers beyond Backend if it is a device of its own, with a queue, memory and a clock.
+#pragma once
+
+#include <string>
+
+#include "core/backend/backend.h"
+#include "tapewatch/cuda.h"
+
+namespace tapewatch::detail {
+
+class Accelerator : public Backend {
+ public:
+  using Backend::Backend;
+
+  virtual const std::string& hardware() const = 0;
+  virtual cuda::Stream stream() const = 0;
+  virtual void set_stream(cuda::Stream replacement) = 0;
+  virtual cuda::MemoryStats memory_stats() = 0;
+  virtual void reset_peak_memory() = 0;
+  virtual void empty_cache() = 0;
+  // Throws unless kernels can use the user's memory at `data`.
+  virtual void check_pointer(const void* data) = 0;
+  // Ordered with the work of both devices.
+  virtual void copy_from_peer(void* to, Accelerator& peer, const void* from, size_t bytes) = 0;
+
+  // A point in the queue, which notes the time when the device reaches it. Null if the device has failed.
+  using Mark = void*;
+  virtual Mark mark() noexcept = 0;
+  virtual bool has_reached(Mark mark) noexcept = 0;
+  virtual void wait_for(Mark mark) noexcept = 0;
+  // Waits until the device has reached `to`.
+  virtual double milliseconds_between(Mark from, Mark to) noexcept = 0;
+  virtual void release(Mark mark) noexcept = 0;
+  // Name this thread's launches for the vendor's profiler.
+  virtual void begin_range(const char* name) noexcept = 0;
+  virtual void end_range() noexcept = 0;
+};
+
+// Null for the CPU.
+inline Accelerator* as_accelerator(Backend& backend) {
+  return backend.device().is_cpu() ? nullptr : static_cast<Accelerator*>(&backend);
+}
+
+// These two are the whole entry to cuda/, which has a stand-in for builds without CUDA.
+int accelerator_count();
+// Starts the device on first use. Throws, with the cause, if there is none of that index.
+Accelerator& accelerator(int index);
+
+}  // namespace tapewatch::detail

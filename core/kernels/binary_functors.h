@@ -1,0 +1,169 @@
+// Elementwise ops of several tensors. See Note [Functors].
+#pragma once
+
+#include "core/kernels/unary_functors.h"
+
+// NOLINTBEGIN(performance-unnecessary-value-param): the operands are numbers, unless backward is recorded
+namespace tapewatch::detail::functors {
+
+struct Add : Numeric<Passes, Passes> {
+  TW_FORMULA value(auto a, auto b) { return a + b; }
+};
+struct Sub : Numeric<Passes, Reads<>> {
+  TW_FORMULA value(auto a, auto b) { return a - b; }
+  TW_FORMULA grad1(auto g) { return -g; }
+};
+struct AddScaled : Numeric<Passes, Reads<2>, Fixed> {
+  static constexpr int kFlops = 2;
+  TW_FORMULA value(auto a, auto b, auto alpha) { return a + times(alpha, b); }
+  TW_FORMULA grad1(auto g, auto alpha) { return times(g, alpha); }
+};
+struct Mul : Any<Reads<1>, Reads<0>> {
+  TW_FORMULA value(auto a, auto b) { return a * b; }
+  TW_FORMULA grad0(auto g, auto b) { return times(g, b); }
+  TW_FORMULA grad1(auto g, auto a) { return times(g, a); }
+};
+struct Div : Real<Reads<1>, Reads<0, 1>> {
+  TW_FORMULA value(auto a, auto b) { return a / b; }
+  TW_FORMULA grad0(auto g, auto b) { return over(g, b); }
+  TW_FORMULA grad1(auto g, auto a, auto b) { return -times_over(g, a / b, b); }
+};
+
+struct Times : Real<Reads<1>, Reads<0>> {
+  TW_FORMULA value(auto a, auto b) { return times(a, b); }
+  TW_FORMULA grad0(auto g, auto b) { return times(g, b); }
+  TW_FORMULA grad1(auto g, auto a) { return times(g, a); }
+};
+struct Over : Real<Reads<1>, Reads<0, 1>> {
+  TW_FORMULA value(auto a, auto divisor) { return over(a, divisor); }
+  TW_FORMULA grad0(auto g, auto divisor) { return over(g, divisor); }
+  TW_FORMULA grad1(auto g, auto a, auto divisor) { return -times_over(g, over(a, divisor), divisor); }
+};
+struct TimesOver : Real<Reads<1, 2>, Reads<0, 2>, Reads<0, 1, 2>> {
+  static constexpr int kFlops = 2;
+  TW_FORMULA value(auto a, auto b, auto divisor) { return times_over(a, b, divisor); }
+  TW_FORMULA grad0(auto g, auto b, auto divisor) { return times_over(g, b, divisor); }
+  TW_FORMULA grad1(auto g, auto a, auto divisor) { return times_over(g, a, divisor); }
+  TW_FORMULA grad2(auto g, auto a, auto b, auto divisor) { return -times_over(g, times_over(a, b, divisor), divisor); }
+};
+
+struct Pow : Numeric<Reads<0, 1>, Reads<0, 1, kResult>> {
+  TW_FORMULA value(auto base, auto power) { return pow(base, power); }
+  // The derivative of a constant is 0 even where 1 / base is not finite.
+  TW_FORMULA grad0(auto g, auto base, auto power) {
+    const auto constant = (power == 0) & ~isfinite(1 / base);
+    const auto safe_base = where(constant, 1, base);
+    // base^(power - 1) is further from 1 than the result is, if the power is negative.
+    const auto divides = (power < 0) & (base != 0);
+    const auto raised = pow(safe_base, where(divides, power, power - 1));
+    return where(constant, 0, times_over(times(g, power), raised, where(divides, base, 1)));
+  }
+  TW_FORMULA grad1(auto g, auto base, auto power, auto y) {
+    return times(times(g, y), log(where((base == 0) & (power >= 0), 1, base)));
+  }
+};
+struct Atan2 : Real<Reads<0, 1>, Reads<0, 1>> {
+  // g * a / (a^2 + b^2), scaled so that the squares stay in range. At the origin, where the angle jumps, it is 0.
+  TW_FORMULA over_squared_radius(auto g, auto a, auto b) {
+    const auto at_origin = (a == 0) & (b == 0);
+    const auto scale = where(at_origin, 1, where(abs(a) > abs(b), abs(a), abs(b)));
+    const auto u = a / scale, v = b / scale;
+    return times_over(g, u / where(at_origin, 1, u * u + v * v), scale);
+  }
+  TW_FORMULA value(auto y, auto x) { return atan2(y, x); }
+  TW_FORMULA grad0(auto g, auto y, auto x) { return over_squared_radius(g, x, y); }
+  TW_FORMULA grad1(auto g, auto y, auto x) { return -over_squared_radius(g, y, x); }
+};
+// 1 / sqrt(a^2 + b^2), of numbers that are not negative.
+struct InverseHypot : Real<Fixed, Fixed> {
+  TW_FORMULA value(auto a, auto b) {
+    const auto larger = where(a < b, b, a), ratio = over(where(a < b, a, b), larger);
+    return 1 / sqrt(1 + ratio * ratio) / larger;
+  }
+};
+
+// From the gradient of log_softmax, its result, and the sum of that gradient along the line.
+struct LogSoftmaxGradient : Real<Passes, Reads<1, 2>, Reads<1>> {
+  static constexpr int kFlops = 3;
+  // Above this, a probability is taken as its distance from 1.
+  static constexpr double kLikely = -0.5;
+  TW_FORMULA of_unlikely(auto gradient, auto y, auto total) { return gradient - times(exp(y), total); }
+  TW_FORMULA value(auto gradient, auto y, auto total) {
+    return where(y > kLikely, gradient - total - times(expm1(y), total), of_unlikely(gradient, y, total));
+  }
+  TW_FORMULA grad1(auto g, auto y, auto total) { return -times(g, times(exp(y), total)); }
+  TW_FORMULA grad2(auto g, auto y) { return -times(g, exp(y)); }
+};
+
+// NaN wins, and a tie shares the gradient.
+struct Maximum : PiecewiseLinear<Any<Reads<0, 1>, Reads<0, 1>>> {
+  TW_FORMULA value(auto a, auto b) { return where((a > b) | isnan(a), a, b); }
+  TW_FORMULA grad0(auto g, auto a, auto b) { return where(a < b, 0, where(a == b, 0.5 * g, g)); }
+  TW_FORMULA grad1(auto g, auto a, auto b) { return grad0(g, b, a); }
+};
+struct Minimum : PiecewiseLinear<Any<Reads<0, 1>, Reads<0, 1>>> {
+  TW_FORMULA value(auto a, auto b) { return where((a < b) | isnan(a), a, b); }
+  TW_FORMULA grad0(auto g, auto a, auto b) { return Maximum::grad0(g, b, a); }
+  TW_FORMULA grad1(auto g, auto a, auto b) { return Maximum::grad0(g, a, b); }
+};
+
+// With numbers for bounds. At a bound the gradient is 0, as for relu.
+struct ClampMin : PiecewiseLinear<Numeric<Reads<0, 1>, Fixed>> {
+  TW_FORMULA value(auto x, auto low) { return Maximum::value(x, low); }
+  TW_FORMULA grad0(auto g, auto x, auto low) { return where(x > low, g, 0); }
+};
+struct ClampMax : PiecewiseLinear<Numeric<Reads<0, 1>, Fixed>> {
+  TW_FORMULA value(auto x, auto high) { return Minimum::value(x, high); }
+  TW_FORMULA grad0(auto g, auto x, auto high) { return where(x < high, g, 0); }
+};
+struct Clamp : PiecewiseLinear<Numeric<Reads<0, 1, 2>, Fixed, Fixed>> {
+  TW_FORMULA value(auto x, auto low, auto high) { return Minimum::value(Maximum::value(x, low), high); }
+  TW_FORMULA grad0(auto g, auto x, auto low, auto high) { return where((x > low) & (x < high), g, 0); }
+};
+// With tensors for bounds. At one of two different bounds, x shares the gradient with it.
+struct ClampBetween : PiecewiseLinear<Numeric<Reads<0, 1, 2>, Reads<0, 1, 2>, Reads<0, 1, 2>>> {
+  TW_FORMULA value(auto x, auto low, auto high) { return Clamp::value(x, low, high); }
+  TW_FORMULA grad0(auto g, auto x, auto low, auto high) {
+    return where((x < low) | (x > high), 0, where(((x == low) | (x == high)) & (low < high), 0.5 * g, g));
+  }
+  TW_FORMULA grad1(auto g, auto x, auto low, auto high) {
+    return where((x < low) & (low <= high), g, where((x == low) & (low < high), 0.5 * g, 0));
+  }
+  TW_FORMULA grad2(auto g, auto x, auto low, auto high) {
+    return where((x > high) | (low > high), g, where((x == high) & (low < high), 0.5 * g, 0));
+  }
+};
+
+struct Where : Any<Mask, Reads<0>, Reads<0>> {
+  TW_FORMULA value(auto mask, auto a, auto b) { return where(mask, a, b); }
+  TW_FORMULA grad1(auto g, auto mask) { return where(mask, g, 0); }
+  TW_FORMULA grad2(auto g, auto mask) { return where(mask, 0, g); }
+};
+
+struct Equal : Predicate<Fixed, Fixed> {
+  TW_FORMULA value(auto a, auto b) { return a == b; }
+};
+struct NotEqual : Predicate<Fixed, Fixed> {
+  TW_FORMULA value(auto a, auto b) { return a != b; }
+};
+struct Less : Predicate<Fixed, Fixed> {
+  TW_FORMULA value(auto a, auto b) { return a < b; }
+};
+struct LessEqual : Predicate<Fixed, Fixed> {
+  TW_FORMULA value(auto a, auto b) { return a <= b; }
+};
+struct Greater : Predicate<Fixed, Fixed> {
+  TW_FORMULA value(auto a, auto b) { return a > b; }
+};
+struct GreaterEqual : Predicate<Fixed, Fixed> {
+  TW_FORMULA value(auto a, auto b) { return a >= b; }
+};
+struct LogicalAnd : Predicate<Fixed, Fixed> {
+  TW_FORMULA value(auto a, auto b) { return (a != 0) & (b != 0); }
+};
+struct LogicalOr : Predicate<Fixed, Fixed> {
+  TW_FORMULA value(auto a, auto b) { return (a != 0) | (b != 0); }
+};
+
+}  // namespace tapewatch::detail::functors
+// NOLINTEND(performance-unnecessary-value-param)

@@ -1,0 +1,58 @@
+// How elements compare, for the kernels of every back end.
+#pragma once
+
+#include <cstdint>
+
+#include "core/backend/backend.h"
+#include "core/kernels/portable.h"
+
+namespace tapewatch::detail {
+
+template <class T>
+TW_PORTABLE bool is_nan(T value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
+
+// Whether `challenger` is the larger, or else the smaller. NaN beats every number either way.
+template <class T>
+TW_PORTABLE bool beats(T challenger, T holder, bool largest) {
+  return !is_nan(holder) && (is_nan(challenger) || (largest ? challenger > holder : challenger < holder));
+}
+
+// For every Combine but Add.
+template <class T>
+TW_PORTABLE T chosen(Combine combine, T holder, T challenger) {
+  return combine == Combine::Replace || beats(challenger, holder, combine == Combine::Max) ? challenger : holder;
+}
+
+// The positions along one axis that a window covers, without the padding: from `first` to before `end`.
+struct Covered {
+  TW_PORTABLE Covered(const ConvAxis& axis, int64_t out) : first(out * axis.stride - axis.padding) {
+    const int64_t reach = first + (axis.kernel - 1) * axis.dilation + 1;
+    end = reach < axis.in ? reach : axis.in;
+    if (first < 0) first = axis.dilation == 1 ? 0 : axis.dilation - 1 - (-first - 1) % axis.dilation;
+  }
+  int64_t first, end;
+};
+
+// The position in `plane` of the first maximum of the window at `out`, which must hold an element.
+template <class T>
+TW_PORTABLE int64_t window_maximum(const T* plane, const ConvAxis (&axes)[3], const int64_t (&out)[3]) {
+  const auto& [d, h, w] = axes;
+  const Covered depths(d, out[0]), rows(h, out[1]), columns(w, out[2]);
+  int64_t best = -1;
+  T largest{};
+  for (int64_t z = depths.first; z < depths.end; z += d.dilation) {
+    for (int64_t y = rows.first; y < rows.end; y += h.dilation) {
+      for (int64_t x = columns.first; x < columns.end; x += w.dilation) {
+        const int64_t position = (z * h.in + y) * w.in + x;
+        if (best >= 0 && !beats(plane[position], largest, true)) continue;
+        best = position;
+        largest = plane[position];
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace tapewatch::detail

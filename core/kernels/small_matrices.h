@@ -1,0 +1,83 @@
+// Linear algebra on one small row-major matrix, by one thread of any back end.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "core/kernels/portable.h"
+#include "core/kernels/scaled_product.h"
+
+namespace tapewatch::detail {
+
+// Up to this size a library's set-up costs more than these loops.
+inline constexpr int64_t kSmallMatrix = 8;
+
+inline constexpr const char* kSingular = "matrix {} of the batch is singular: its pivot {} is zero";
+inline constexpr const char* kNotPositiveDefinite =
+    "matrix {} of the batch is not positive definite: its leading minor of order {} is not";
+
+template <class T>
+TW_PORTABLE void swap_elements(T& a, T& b) {
+  const T kept = a;
+  a = b;
+  b = kept;
+}
+
+// Gaussian elimination with partial pivoting. It destroys `a`, and replaces each of the `k` rows of `sides` with its
+// solution. Returns the number of the first pivot that is zero, counted from 1, or else 0.
+template <class T>
+TW_PORTABLE int64_t eliminate(T* a, int64_t n, T* sides, int64_t k, T& determinant) {
+  constexpr auto kLeastNormal = static_cast<T>(sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022);
+  int64_t zero_pivot = 0;
+  ScaledProduct pivots;
+  for (int64_t step = 0; step < n; ++step) {
+    int64_t best = step;
+    for (int64_t row = step + 1; row < n; ++row) {
+      if (!(std::fabs(a[row * n + step]) <= std::fabs(a[best * n + step]))) best = row;
+    }
+    for (int64_t column = step; column < n; ++column) swap_elements(a[step * n + column], a[best * n + column]);
+    for (int64_t side = 0; side < k; ++side) swap_elements(sides[side * n + step], sides[side * n + best]);
+    const T pivot = a[step * n + step];
+    pivots.multiply(best == step ? pivot : -pivot);
+    if (pivot == 0 && zero_pivot == 0) zero_pivot = step + 1;
+    for (int64_t row = step + 1; row < n && pivot != 0; ++row) {
+      const T factor = a[row * n + step] / pivot;
+      // Between rows of very different scales the factor underflows, although its products do not.
+      const bool underflows = std::fabs(factor) < kLeastNormal && a[row * n + step] != 0;
+      const auto part_of = [&](T value) { return underflows ? a[row * n + step] * (value / pivot) : factor * value; };
+      for (int64_t column = step + 1; column < n; ++column) a[row * n + column] -= part_of(a[step * n + column]);
+      for (int64_t side = 0; side < k; ++side) sides[side * n + row] -= part_of(sides[side * n + step]);
+    }
+  }
+  determinant = static_cast<T>(pivots.value());
+  for (T* x = sides; x != sides + k * n; x += n) {
+    for (int64_t row = n - 1; row >= 0; --row) {
+      T rest = x[row];
+      for (int64_t column = row + 1; column < n; ++column) rest -= a[row * n + column] * x[column];
+      x[row] = rest / a[row * n + row];
+    }
+  }
+  return zero_pivot;
+}
+
+// Element [row, column] of `a`, less what the finished columns of the Cholesky factor account for.
+template <class T>
+TW_PORTABLE T cholesky_rest(const T* a, int64_t n, int64_t row, int64_t column) {
+  T rest = a[row * n + column];
+  for (int64_t i = 0; i < column; ++i) rest -= a[row * n + i] * a[column * n + i];
+  return rest;
+}
+
+// Replaces the lower triangle with its Cholesky factor. Returns the order of the minor that stopped it, or else 0.
+template <class T>
+TW_PORTABLE int64_t factor_cholesky(T* a, int64_t n) {
+  for (int64_t column = 0; column < n; ++column) {
+    const T square = cholesky_rest(a, n, column, column);
+    if (!(square > 0)) return column + 1;
+    const T root = a[column * n + column] = std::sqrt(square);
+    for (int64_t row = column + 1; row < n; ++row) a[row * n + column] = cholesky_rest(a, n, row, column) / root;
+  }
+  return 0;
+}
+
+}  // namespace tapewatch::detail

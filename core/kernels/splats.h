@@ -1,0 +1,186 @@
+// Note [Splats]
+// What Backend's calls on point clouds take, and the arithmetic that every back end does alike.
+// Each tile of the image gets an exact list of the points whose bounding boxes meet it, in the order of depth. A pixel
+// then keeps the first K that cover it, so no K costs more than an append. Blending and its gradient need only those
+// numbers, and work the weights out anew.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "core/backend/backend.h"
+#include "core/kernels/portable.h"
+
+namespace tapewatch::detail {
+
+// All arrays are contiguous, and none is empty.
+struct SplatCall {
+  ScalarType dtype;
+  int64_t clouds, points_per_cloud, slots;
+  int height, width;
+  double radius;
+  const void *points, *radii;  // the second may be null
+  const int64_t* lengths;      // or null
+  const void *xs, *ys;         // the centres of the columns and the rows
+  int32_t* idx;
+
+  // For blending.
+  bool is_weighted;
+  int64_t channels;
+  const void* features;
+  void* image;  // or its gradient
+};
+
+// Each is null if it is not wanted.
+struct SplatGradients {
+  void *points, *radii, *features;
+};
+
+// The pixels from `top` to before `bottom`, and from `left` to before `right`.
+struct PixelBox {
+  TW_PORTABLE bool is_empty() const { return top >= bottom || left >= right; }
+  // The tiles that it meets, if it is not empty.
+  TW_PORTABLE PixelBox in_tiles(int tile_height, int tile_width) const {
+    return {top / tile_height, (bottom - 1) / tile_height + 1, left / tile_width, (right - 1) / tile_width + 1};
+  }
+  TW_PORTABLE int64_t area() const { return is_empty() ? 0 : int64_t{bottom - top} * (right - left); }
+
+  int top, bottom, left, right;
+};
+
+inline constexpr double kLeastTotalWeight = 1e-4;
+
+template <class T>
+struct Splat {
+  TW_PORTABLE T distance_to(T column_x, T row_y) const {
+    return (x - column_x) * (x - column_x) + (y - row_y) * (y - row_y);
+  }
+  TW_PORTABLE bool covers(T column_x, T row_y) const { return distance_to(column_x, row_y) < radius * radius; }
+  TW_PORTABLE T alpha_at(T column_x, T row_y) const { return 1 - distance_to(column_x, row_y) / (radius * radius); }
+
+  // Adds what a gradient of alpha at a pixel means for x, y and the radius.
+  template <class Total>
+  TW_PORTABLE void add_gradient(T gradient, T column_x, T row_y, Total& to_x, Total& to_y, Total& to_radius) const {
+    const T inverse = 1 / radius, across = (x - column_x) * inverse, down = (y - row_y) * inverse,
+            factor = 2 * gradient * inverse;
+    to_x -= factor * across;
+    to_y -= factor * down;
+    to_radius += factor * (across * across + down * down);
+  }
+
+  T x, y, radius;
+};
+
+template <class T>
+struct Splats : SplatCall {
+  // Its order is that of depths that are not negative.
+  using DepthKey = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+
+  TW_PORTABLE const T* position(int64_t point) const { return static_cast<const T*>(points) + 3 * point; }
+  TW_PORTABLE const T* features_of(int64_t point) const { return static_cast<const T*>(features) + point * channels; }
+  TW_PORTABLE T* pixel_at(int64_t pixel) const { return static_cast<T*>(image) + pixel * channels; }
+  TW_PORTABLE T x_of(int64_t column) const { return static_cast<const T*>(xs)[column]; }
+  TW_PORTABLE T y_of(int64_t row) const { return static_cast<const T*>(ys)[row]; }
+  TW_PORTABLE int64_t length_of(int64_t cloud) const { return lengths != nullptr ? lengths[cloud] : points_per_cloud; }
+  TW_PORTABLE Splat<T> splat(int64_t point) const {
+    return {position(point)[0], position(point)[1],
+            radii != nullptr ? static_cast<const T*>(radii)[point] : static_cast<T>(radius)};
+  }
+
+  TW_PORTABLE DepthKey depth_key(int64_t point) const {
+    DepthKey bits;
+    memcpy(&bits, position(point) + 2, sizeof bits);
+    return bits << 1 >> 1;  // -0 is 0
+  }
+
+  // Holds every pixel that the point covers. Empty for a point that is skipped.
+  TW_PORTABLE PixelBox box(int64_t point) const {
+    const Splat<T> own = splat(point);
+    const T z = position(point)[2];
+    // Zero times a number is zero only if that is finite.
+    if (!(z >= 0 && own.x * 0 + own.y * 0 + z * 0 == 0)) return {};
+    PixelBox found;
+    span(own.y, own.radius, height, found.top, found.bottom);
+    span(own.x, own.radius, width, found.left, found.right);
+    return found;
+  }
+
+  // kCount channels of one pixel.
+  template <int kCount>
+  TW_PORTABLE void blend(int64_t pixel, T x, T y, int64_t channel) const {
+    const int32_t* const kept = idx + pixel * slots;
+    T sums[kCount] = {}, clear = 1, total = 0;
+    for (int64_t k = 0; k < slots && kept[k] >= 0; ++k) {
+      const T alpha = splat(kept[k]).alpha_at(x, y), weight = is_weighted ? alpha : alpha * clear;
+      const T* const values = features_of(kept[k]) + channel;
+      for (int c = 0; c < kCount; ++c) sums[c] += weight * values[c];
+      clear *= 1 - alpha;
+      total += alpha;
+    }
+    const T scale = is_weighted ? 1 / at_least_the_least(total) : 1;
+    for (int c = 0; c < kCount; ++c) pixel_at(pixel)[channel + c] = sums[c] * scale;
+  }
+
+  // For each of a pixel's fragments, finds the weight of its features and the gradient of its alpha. Returns how many
+  // there are. It never divides by 1 - alpha, which may be 0.
+  template <int kChannels = 0>
+  TW_PORTABLE int64_t differentiate(int64_t pixel, T x, T y, T* weights, T* gradients) const {
+    const int32_t* const kept = idx + pixel * slots;
+    const auto product_with = [&](int64_t k) {
+      T sum = 0;
+      for (int64_t c = 0; c < (kChannels > 0 ? kChannels : channels); ++c)
+        sum += pixel_at(pixel)[c] * features_of(kept[k])[c];
+      return sum;
+    };
+    int64_t count = 0;
+    if (is_weighted) {
+      T total = 0, blended = 0;
+      for (; count < slots && kept[count] >= 0; ++count) {
+        total += weights[count] = splat(kept[count]).alpha_at(x, y);
+        blended += weights[count] * (gradients[count] = product_with(count));
+      }
+      const T divisor = at_least_the_least(total), mean = total == divisor ? blended / divisor : 0;
+      for (int64_t k = 0; k < count; ++k) {
+        weights[k] /= divisor;
+        gradients[k] = (gradients[k] - mean) / divisor;
+      }
+      return count;
+    }
+    // The arrays first hold what shines through to each fragment, and its alpha.
+    for (T clear = 1; count < slots && kept[count] >= 0; ++count) {
+      weights[count] = clear;
+      clear *= 1 - (gradients[count] = splat(kept[count]).alpha_at(x, y));
+    }
+    T behind = 0;
+    for (int64_t k = count - 1; k >= 0; --k) {
+      const T clear = weights[k], alpha = gradients[k], gain = product_with(k) - behind;
+      weights[k] = alpha * clear;
+      gradients[k] = clear * gain;
+      behind += alpha * gain;
+    }
+    return count;
+  }
+
+ private:
+  TW_PORTABLE static T at_least_the_least(T total) {
+    return total > static_cast<T>(kLeastTotalWeight) ? total : static_cast<T>(kLeastTotalWeight);
+  }
+
+  // It is widened by more than rounding can make up. A radius that overflows gives NaN, and with it the whole side.
+  TW_PORTABLE void span(T place, T reach, int size, int& first, int& end) const {
+    constexpr T kRounding = sizeof(T) == 4 ? 0x1p-20 : 0x1p-49;
+    const T scale = static_cast<T>(height < width ? height : width) / 2, side = static_cast<T>(size);
+    const T distance = place < 0 ? -place : place;
+    first = end = 0;
+    if (distance * (1 - kRounding) > reach + side / scale) return;  // before it can overflow
+    const T after_centre = (side + 1) / 2 - scale * place;
+    const T half = scale * reach + kRounding * (side + scale * (distance + reach));
+    const T low = after_centre - half, high = after_centre + half;
+    const T from = low > 0 ? low : 0, to = high < side ? high : side;
+    first = static_cast<int>(from < side ? from : side);
+    end = static_cast<int>(to > 0 ? to : 0);
+  }
+};
+
+}  // namespace tapewatch::detail

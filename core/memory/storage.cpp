@@ -1,0 +1,71 @@
+#include "core/memory/storage.h"
+
+#include <unordered_map>
+
+#include "core/locks.h"
+
+namespace tapewatch::detail {
+namespace {
+
+// Few storages have one, so they are kept in a table.
+using Snapshots = std::unordered_map<const Storage*, Ref<Storage>>;
+
+// Never destroyed, because static tensors are freed after any destructor of ours.
+Snapshots& snapshots() {
+  alignas(Snapshots) static std::byte place[sizeof(Snapshots)];
+  static auto* const only = new (place) Snapshots;
+  return *only;
+}
+
+}  // namespace
+
+struct Storage::Borrowed : Storage {
+  Borrowed(Backend& backend, void* data, size_t bytes, std::function<void(void*)> on_release)
+      : Storage(backend, data, bytes, Kind::Borrowed), deleter(std::move(on_release)) {}
+  std::function<void(void*)> deleter;
+};
+
+Ref<Storage> Storage::borrow(Backend& backend, void* data, size_t bytes, std::function<void(void*)> deleter) {
+  return Ref<Storage>::adopt(new Borrowed(backend, data, bytes, std::move(deleter)));
+}
+
+Ref<Storage> Storage::allocate_apart(Backend& backend, size_t bytes) {
+  // The header first, so that it is freed if the allocation throws.
+  auto storage =
+      Ref<Storage>::adopt(new (pool::allocate(sizeof(Storage))) Storage(backend, nullptr, bytes, Kind::Apart));
+  if (bytes > 0) storage->data_ = static_cast<std::byte*>(backend.allocate(bytes));
+  return storage;
+}
+
+void Storage::keep_snapshot(Ref<Storage> copy) {
+  const std::lock_guard lock(mutex_of(Lock::Snapshots));
+  Ref<Storage>& kept = snapshots()[this];
+  if (!kept) kept = std::move(copy);
+}
+
+Storage* Storage::snapshot() const {
+  const std::lock_guard lock(mutex_of(Lock::Snapshots));
+  const auto found = snapshots().find(this);
+  return found != snapshots().end() ? found->second.get() : nullptr;
+}
+
+void Storage::drop_snapshot() noexcept {
+  const std::lock_guard lock(mutex_of(Lock::Snapshots));
+  snapshots().erase(this);
+}
+
+void Storage::dispose_apart() noexcept {
+  if (is_borrowed()) {
+    auto* borrowed = static_cast<Borrowed*>(this);
+    if (borrowed->deleter) {
+      backend_->wait_quietly();
+      borrowed->deleter(data_);
+    }
+    delete borrowed;
+    return;
+  }
+  if (data_ != nullptr) backend_->deallocate(data_, bytes());
+  pool::deallocate(this, sizeof(Storage));
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,85 @@
+// A block of memory on one device, shared by a tensor and its views.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <functional>
+
+#include "core/backend/backend.h"
+#include "core/frame.h"
+#include "core/memory/pool.h"
+#include "core/memory/ref.h"
+
+namespace tapewatch::detail {
+
+class alignas(16) Storage : public RefCounted {
+ public:
+  static Ref<Storage> allocate(Backend& backend, size_t bytes) {
+    if (bytes > kMostInline || !backend.device().is_cpu()) return allocate_apart(backend, bytes);
+    auto* block = static_cast<std::byte*>(pool::allocate(sizeof(Storage) + bytes));
+    return Ref<Storage>::adopt(new (block) Storage(backend, block + sizeof(Storage), bytes, Kind::Inline));
+  }
+  static Ref<Storage> borrow(Backend& backend, void* data, size_t bytes, std::function<void(void*)> deleter);
+
+  void dispose() noexcept {
+    if (is_shared()) [[unlikely]]
+      drop_snapshot();
+    if (kind() != Kind::Inline) return dispose_apart();
+    pool::deallocate(this, sizeof(Storage) + bytes());
+  }
+
+  Backend& backend() const { return *backend_; }
+  std::byte* data() const { return data_; }
+  size_t bytes() const { return packed() >> kFlagBits; }
+  // The user's memory, which the library must never reuse for a result of its own.
+  bool is_borrowed() const { return kind() == Kind::Borrowed; }
+
+  // Counts writes, so that backward can tell whether a saved tensor still holds its values.
+  uint32_t version() const { return version_in(stamp()); }
+  void bump_version() { stamp_.fetch_add(2, std::memory_order_relaxed); }
+
+  // Whether code outside the library can write to it. See Note [Shared memory].
+  bool is_shared() const { return is_shared_in(stamp()); }
+  void set_shared(bool shared) { shared ? stamp_.fetch_or(1) : stamp_.fetch_and(~1U); }
+  // A copy of its values from before it was shared. It keeps only the first that it is given.
+  void keep_snapshot(Ref<Storage> copy);
+  Storage* snapshot() const;
+  void drop_snapshot() noexcept;
+
+  // The version and the flag in one number, so that saving a tensor and checking it read only that.
+  uint32_t stamp() const { return stamp_.load(std::memory_order_relaxed); }
+  static uint32_t version_in(uint32_t stamp) { return stamp >> 1; }
+  static bool is_shared_in(uint32_t stamp) { return (stamp & 1) != 0; }
+
+  enum Mark : uint8_t {
+    // The timer's. Two threads that set one each may lose one, which only blurs their reports.
+    kCountedAsSaved = 4,
+    kInfluenced = 8,  // see Note [Loops]
+    kWasSaved = 16,
+    kReadOnly = 32,  // borrowed as const
+  };
+  bool has(Mark mark) const { return (packed() & mark) != 0; }
+  void set(Mark mark) { bytes_and_flags_.store(packed() | mark, std::memory_order_relaxed); }
+
+ private:
+  enum class Kind : uint8_t { Inline, Apart, Borrowed };
+  struct Borrowed;
+  static constexpr int kKindBits = 2, kFlagBits = 6;
+  static constexpr size_t kMostInline = 512;
+
+  Storage(Backend& backend, void* data, size_t bytes, Kind kind)
+      : backend_(&backend),
+        data_(static_cast<std::byte*>(data)),
+        bytes_and_flags_(bytes << kFlagBits | thread_state.storage_marks | static_cast<size_t>(kind)) {}
+  size_t packed() const { return bytes_and_flags_.load(std::memory_order_relaxed); }
+  Kind kind() const { return static_cast<Kind>(packed() % (1U << kKindBits)); }
+  static Ref<Storage> allocate_apart(Backend& backend, size_t bytes);
+  void dispose_apart() noexcept;
+
+  std::atomic<uint32_t> stamp_{0};
+  Backend* backend_;
+  std::byte* data_;
+  std::atomic<size_t> bytes_and_flags_;
+};
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,66 @@
+#include "cpu/conv/split_k.h"
+
+#include <cmath>
+
+#include "cpu/runtime/instruction_sets.h"
+
+namespace tapewatch::detail::cpu {
+namespace {
+
+// The thrown-away positions count with a gradient of 0, so an infinite or NaN input there spoils weights that it has
+// no part in. This computes one weight from its own terms alone.
+template <class T>
+T exact_weight_gradient(const ConvArrays<T>& arrays, int64_t out, int64_t in, std::array<int64_t, 3> tap) {
+  const auto source = [&](int axis, int64_t position) {
+    const ConvAxis& along = arrays.axes[axis];
+    const int64_t index = position * along.stride + tap[axis] * along.dilation - along.padding;
+    return index < along.in ? index : -1;
+  };
+  const int64_t channel = out / arrays.group_out * arrays.group_in + in, height = arrays.axes[1].out,
+                depth = arrays.axes[0].out;
+  double total = 0;
+  for (int64_t row = 0; row < arrays.shape.batch * depth * height && !std::isnan(total); ++row) {
+    const int64_t item = row / height / depth, d = row / height % depth, h = row % height;
+    if (source(0, d) < 0 || source(1, h) < 0) continue;
+    const T* x = arrays.x.at(item, channel, source(0, d), source(1, h));
+    const T* y = arrays.y.at(item, out, d, h);
+    for (int64_t w = 0; w < arrays.axes[2].out; ++w) {
+      if (source(2, w) >= 0) total += static_cast<double>(x[source(2, w)]) * y[w];
+    }
+  }
+  return static_cast<T>(total);
+}
+
+template <class T>
+void repair_nans(const ConvArrays<T>& arrays) {
+  const auto sum = kernels().reals->of<T>().sum;
+  if (!std::isnan(sum(arrays.w.data, arrays.shape.out_channels * arrays.w.strides[0]))) return;
+  if (std::isfinite(sum(arrays.x.data, arrays.shape.batch * arrays.x.strides[0]))) return;
+  parallel_for(arrays.shape.out_channels, arrays.is_worth_threads(), [&](int64_t out) {
+    for_each_tap(arrays.axes, {0, arrays.group_in}, [&](int64_t in, int64_t d, int64_t h, int64_t w) {
+      T& weight = *arrays.w.at(out, in, d, h, w);
+      if (std::isnan(weight)) weight = exact_weight_gradient(arrays, out, in, {d, h, w});
+    });
+  });
+}
+
+}  // namespace
+
+template <class T>
+void WeightShares<T>::add_up() const {
+  constexpr int64_t kPiece = 1024;
+  const auto add_to_sums = kernels().reals->of<T>().add_to_sums;
+  parallel_for(count_ > 1 ? ceil_div(weights_, kPiece) : 0, count_ > 1 && count_ * weights_ > 8 * kParallelElements,
+               [&](int64_t piece) {
+                 const int64_t first = piece * kPiece, length = std::min(kPiece, weights_ - first);
+                 double totals[kPiece] = {};
+                 for (int64_t share = 0; share < count_; ++share) add_to_sums(totals, of(share) + first, length);
+                 std::copy_n(totals, length, arrays_.w.data + first);
+               });
+  repair_nans(arrays_);
+}
+
+template class WeightShares<float>;
+template class WeightShares<double>;
+
+}  // namespace tapewatch::detail::cpu

@@ -1,0 +1,267 @@
+// Depthwise filters of 3x3x3, with nothing copied. One vector of a row of y slides along the depth, while the filter
+// and the three planes in progress stay in registers, and masks stand for the padding. That takes AVX-512.
+#pragma once
+
+#ifdef __AVX512F__
+
+#include "cpu/runtime/kernels.h"
+#include "cpu/simd/tile.h"
+
+namespace tapewatch::detail::cpu::TW_ISA {
+
+template <class T>
+inline constexpr auto kEachLane = std::make_index_sequence<Vec<T>::kLanes>();
+
+// The lanes of the vector at a column that lie within [0, end).
+template <class T>
+class Inside {
+ public:
+  TW_PORTABLE Inside(int64_t column, int64_t end) {
+    const int64_t count = end < column ? 0 : end - column < Vec<T>::kLanes ? end - column : Vec<T>::kLanes;
+    bits_ = static_cast<Bits>(((1U << count) - 1) & (column < 0 ? ~1U : ~0U));
+  }
+
+  TW_PORTABLE Vec<T> load(const T* from) const {
+    if constexpr (sizeof(T) == 4) {
+      return Vec<T>(_mm512_maskz_loadu_ps(bits_, from));
+    } else {
+      return Vec<T>(_mm512_maskz_loadu_pd(bits_, from));
+    }
+  }
+  TW_PORTABLE void store(Vec<T> values, T* to) const {
+    if constexpr (sizeof(T) == 4) {
+      _mm512_mask_storeu_ps(to, bits_, values.raw);
+    } else {
+      _mm512_mask_storeu_pd(to, bits_, values.raw);
+    }
+  }
+
+ private:
+  using Bits = std::conditional_t<sizeof(T) == 4, __mmask16, __mmask8>;
+  Bits bits_;
+};
+
+template <class T>
+struct Planes {
+  TW_PORTABLE int64_t size() const { return height * width; }
+  TW_PORTABLE T* at(int64_t row, int64_t column) const { return data + row * width + column; }
+
+  T* data;
+  int64_t height, width;
+};
+
+// One place in each plane in turn. A row of padding stays on zeros.
+template <class T>
+class Cursor {
+ public:
+  TW_PORTABLE Cursor(const Planes<T>& planes, int64_t row, int64_t column)
+      : step_(row >= 0 && row < planes.height ? planes.size() : 0),
+        at_(step_ > 0 ? planes.at(row, column) : kZeros + 1) {}
+  TW_PORTABLE const T* next() { return (at_ += step_) - step_; }
+
+ private:
+  static constexpr T kZeros[2 * Vec<T>::kLanes + 2] = {};
+  int64_t step_;
+  const T* at_;
+};
+
+// Calls `visit(tap, 0, values)` for the nine taps of the next plane, with zeros in the lanes past the end of a row of
+// y.
+template <class T, int kStride>
+class Window {
+ public:
+  TW_PORTABLE Window(const Planes<T>& x, int64_t row, int64_t column)
+      : rows_{{x, kStride * row - 1, kStride * column},
+              {x, kStride * row, kStride * column},
+              {x, kStride * row + 1, kStride * column}},
+        before_(kStride * column - 1, kStride == 1 ? x.width - 1 : (x.width - 1) | 1),
+        own_(kStride * column, x.width),
+        more_before_(2 * column - 1 + kLanes, (x.width - 1) | 1),
+        after_(kStride * column + (kStride == 1 ? 1 : kLanes), x.width) {}
+
+  template <class Visitor>
+  TW_PORTABLE void operator()(const Visitor& visit) {
+    TW_UNROLLED (r, 3) {
+      const T* const row = rows_[r].next();
+      if constexpr (kStride == 1) {
+        visit(3 * r, 0, before_.load(row - 1));
+        visit(3 * r + 1, 0, own_.load(row));
+        visit(3 * r + 2, 0, after_.load(row + 1));
+      } else {
+        visit(3 * r, 0, every_second<0>(before_.load(row - 1), more_before_.load(row - 1 + kLanes), kEachLane<T>));
+        const Vec<T> low = own_.load(row), high = after_.load(row + kLanes);
+        visit(3 * r + 1, 0, every_second<0>(low, high, kEachLane<T>));
+        visit(3 * r + 2, 0, every_second<1>(low, high, kEachLane<T>));
+      }
+    }
+  }
+
+ private:
+  static constexpr int kLanes = Vec<T>::kLanes;
+  Cursor<T> rows_[3];
+  Inside<T> before_, own_, more_before_, after_;
+};
+
+// A slide meets a line here and there, which the processor cannot foresee. So each one fetches its share of the next
+// rows in every plane, or at the end those of the next volume.
+template <class T, int kLines>
+class RowsAhead {
+ public:
+  TW_PORTABLE RowsAhead(const Planes<T>& planes, int64_t depth, int64_t slide, int64_t slides)
+      : next_(reinterpret_cast<uintptr_t>(planes.data)), step_(planes.size() * static_cast<int64_t>(sizeof(T))) {
+    constexpr int64_t kSlidesAhead = 8;
+    const int64_t share = (step_ + slides - 1) / slides,
+                  later = slide + (slides < kSlidesAhead ? slides : kSlidesAhead);
+    next_ += later < slides ? later * share : step_ * depth + (later - slides) * share;
+  }
+
+  TW_PORTABLE void fetch() {
+    TW_UNROLLED (line, kLines) fetch_line(next_ + line * kLineBytes);
+    next_ += step_;
+  }
+
+ private:
+  uintptr_t next_;
+  int64_t step_;
+};
+
+template <class T, int kStride>
+struct Cubes : CubeJob<T> {
+  TW_PORTABLE Planes<T> x_planes() const { return {this->x, this->height, this->width}; }
+  TW_PORTABLE Planes<T> y_planes() const {
+    return {this->y, (this->height - 1) / kStride + 1, (this->width - 1) / kStride + 1};
+  }
+
+  // Calls `slide(row, column, through_depth)` for each vector of y. That takes a `step<kFirst, kEnd>()`, and calls it
+  // for each plane p with the range of k for which plane p + 1 - k exists.
+  template <class Slide>
+  TW_PORTABLE void for_each_slide(const Slide& slide) const {
+    const int64_t across = (y_planes().width - 1) / Vec<T>::kLanes + 1, slides = across * y_planes().height;
+    for (int64_t row = this->first_row; row < this->end_row; ++row) {
+      for (int64_t vector = 0; vector < across; ++vector) {
+        RowsAhead<T, kStride * kStride> of_x(x_planes(), this->depth, row * across + vector, slides);
+        RowsAhead<T, 1> of_y(y_planes(), this->depth, row * across + vector, slides);
+        slide(row, vector * Vec<T>::kLanes, [&](const auto& step) TW_INLINED {
+          const auto fetch = [&]() TW_INLINED { of_x.fetch(), of_y.fetch(); };
+          fetch();
+          step.template operator()<0, 2>();
+          for (int64_t left = this->depth - 2; left > 0; --left) {
+            fetch();
+            step.template operator()<0, 3>();
+          }
+          fetch();
+          step.template operator()<1, 3>();
+        });
+      }
+    }
+  }
+};
+
+// `read(add)` calls `add(tap, output, values)` for the next plane, and `write(sums)` takes the next one of the result.
+template <int kOutputs, class T, class Depth, class Read, class Write>
+TW_PORTABLE void spread_through(const Depth& through_depth, const Vec<T> (&filter)[kCubeTaps], T start, Read&& read,
+                                const Write& write) {
+  Tile<T, 3, kOutputs> tile;
+  tile.for_each([&](int, int, Vec<T>& sum) { sum = start; });
+  through_depth([&]<int kFirst, int kEnd>() TW_INLINED {
+    read([&](int tap, int output, Vec<T> values) TW_INLINED {
+      TW_UNROLLED (k, kEnd) {
+        if (k >= kFirst) tile.sums[k][output] = tile.sums[k][output] + filter[9 * k + tap] * values;
+      }
+    });
+    if (kEnd == 3) write(tile.sums[2]);
+    TW_UNROLLED (output, kOutputs) {
+      tile.sums[2][output] = tile.sums[1][output];
+      tile.sums[1][output] = tile.sums[0][output];
+      tile.sums[0][output] = start;
+    }
+  });
+  write(tile.sums[2]);
+}
+
+template <class T, int kStride>
+void cube_forward(const CubeJob<T>& given) {
+  const Cubes<T, kStride> job{given};
+  Vec<T> filter[kCubeTaps];
+  TW_UNROLLED (tap, kCubeTaps) filter[tap] = job.filter[tap];
+  job.for_each_slide([&](int64_t row, int64_t column, const auto& through_depth) TW_INLINED {
+    const Inside<T> inside(column, job.y_planes().width);
+    T* out = job.y_planes().at(row, column);
+    spread_through<1>(through_depth, filter, job.bias, Window<T, kStride>(job.x_planes(), row, column),
+                      [&](const Vec<T>* sums) TW_INLINED {
+                        inside.store(sums[0], out);
+                        out += job.y_planes().size();
+                      });
+  });
+}
+
+// A vector of y stands for two rows of x, each with its even and its odd columns.
+template <class T>
+void spread_to_phases(const CubeJob<T>& given) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  const Cubes<T, 2> job{given};
+  const Planes<T> x = job.x_planes(), y = job.y_planes();
+  Vec<T> filter[kCubeTaps];
+  TW_UNROLLED (tap, kCubeTaps) filter[tap] = job.filter[tap];
+  job.for_each_slide([&](int64_t row, int64_t column, const auto& through_depth) TW_INLINED {
+    Cursor<T> rows[2] = {{y, row, column}, {y, row + 1, column}};
+    const Inside<T> own(column, y.width), after(column + 1, y.width);
+    const Inside<T> low(2 * column, x.width), high(2 * column + kLanes, x.width);
+    const auto read = [&](const auto& add) TW_INLINED {
+      const T* const from[2] = {rows[0].next(), rows[1].next()};
+      const Vec<T> near[2][2] = {{own.load(from[0]), after.load(from[0] + 1)},
+                                 {own.load(from[1]), after.load(from[1] + 1)}};
+      TW_UNROLLED (h, 3)
+        TW_UNROLLED (w, 3) add(3 * h + w, 2 * (1 - h % 2) + 1 - w % 2, near[h / 2][w / 2]);
+    };
+    T* out = x.at(2 * row, 2 * column);
+    spread_through<4>(through_depth, filter, T{0}, read, [&](const Vec<T>* sums) TW_INLINED {
+      TW_UNROLLED (r, 2) {
+        if (r == 1 && 2 * row + 1 == x.height) break;
+        low.store(interleave<0>(sums[2 * r], sums[2 * r + 1], kEachLane<T>), out + r * x.width);
+        high.store(interleave<1>(sums[2 * r], sums[2 * r + 1], kEachLane<T>), out + r * x.width + kLanes);
+      }
+      out += x.size();
+    });
+  });
+}
+
+template <class T, int kStride>
+void cube_input_gradient(const CubeJob<T>& given) {
+  T reversed[kCubeTaps];
+  for (int tap = 0; tap < kCubeTaps; ++tap) reversed[tap] = given.filter[kCubeTaps - 1 - tap];
+  CubeJob<T> job = given;
+  job.filter = reversed;
+  if (kStride == 2) return spread_to_phases(job);
+  job.x = given.y;
+  job.y = given.x;
+  cube_forward<T, 1>(job);
+}
+
+template <class T, int kStride>
+void cube_weight_gradient(const CubeJob<T>& given) {
+  const Cubes<T, kStride> job{given};
+  Tile<T, 3, 9> tile;
+  tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
+  job.for_each_slide([&](int64_t row, int64_t column, const auto& through_depth) TW_INLINED {
+    Window<T, kStride> window(job.x_planes(), row, column);
+    Cursor<T> cursor(job.y_planes(), row, column);
+    const Inside<T> inside(column, job.y_planes().width);
+    Vec<T> gradients[3] = {inside.load(cursor.next()), 0, 0};
+    through_depth([&]<int kFirst, int kEnd>() TW_INLINED {
+      gradients[2] = gradients[1];
+      gradients[1] = gradients[0];
+      if (kFirst == 0) gradients[0] = inside.load(cursor.next());
+      window([&](int tap, int /*output*/, Vec<T> values) TW_INLINED {
+        TW_UNROLLED (k, kEnd) {
+          if (k >= kFirst) tile.sums[k][tap] = tile.sums[k][tap] + gradients[k] * values;
+        }
+      });
+    });
+  });
+  tile.for_each([&](int k, int tap, Vec<T>& sum) { job.totals[9 * k + tap] = sum_of_lanes(sum); });
+}
+
+}  // namespace tapewatch::detail::cpu::TW_ISA
+
+#endif

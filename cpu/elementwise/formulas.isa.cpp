@@ -1,0 +1,114 @@
+// One loop per formula and dtype.
+#include <utility>
+
+#include "core/kernels/functor_list.h"
+#include "cpu/runtime/tables.h"
+#include "cpu/simd/tile.h"
+#include "cpu/simd/vec_math.h"
+
+namespace tapewatch::detail::cpu::TW_ISA {
+namespace {
+
+// Walks along one input. A repeated element is spread over a vector's worth of memory, where the walk stays put.
+template <class T, bool kIsMask>
+class Reader {
+ public:
+  using Element = std::conditional_t<kIsMask, bool, T>;
+  static constexpr int kLanes = Vec<T>::kLanes;
+
+  TW_PORTABLE Reader(const void* data, bool repeated, Element* spread)
+      : next_(static_cast<const Element*>(data)), step_(repeated ? 0 : kLanes) {
+    if (!repeated) return;
+    if constexpr (kIsMask) {
+      __builtin_memset(spread, *next_, kLanes);
+    } else {
+      T value;
+      __builtin_memcpy(&value, data, sizeof value);
+      Vec<T>(value).store(spread);
+    }
+    next_ = spread;
+  }
+
+  TW_PORTABLE auto take(int64_t count) {
+    const Element* from = next_;
+    next_ += step_;
+    return std::conditional_t<kIsMask, Mask<T>, Vec<T>>::load(from, count);
+  }
+
+ private:
+  const Element* next_;
+  int64_t step_;
+};
+
+// Most of a backward pass is sums and products, in which the loop costs as much as the formula.
+template <class Formula>
+constexpr bool kIsWorthUnrolling = false;
+template <class Functor, int kFormula>
+constexpr bool kIsWorthUnrolling<functors::Formula<Functor, kFormula>> =
+    std::is_same_v<Functor, functors::Add> || std::is_same_v<Functor, functors::Mul> ||
+    std::is_same_v<Functor, functors::Times>;
+
+template <class Formula, class T, class Out, class... Readers>
+TW_PORTABLE void apply_all(int64_t count, Out* out, Readers... readers) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  if constexpr (kIsReal<T> && kIsWorthUnrolling<Formula>) {
+    constexpr int kAtOnce = 4;
+    for (; count >= kAtOnce * kLanes; count -= kAtOnce * kLanes, out += kAtOnce * kLanes) {
+      TW_UNROLLED (i, kAtOnce) Formula::apply(readers.take(kLanes)...).store(out + i * kLanes, kLanes);
+    }
+  }
+  for (; count >= kLanes; count -= kLanes, out += kLanes) Formula::apply(readers.take(kLanes)...).store(out, kLanes);
+  if (count > 0) Formula::apply(readers.take(count)...).store(out, count);
+}
+
+template <class Formula, class T, size_t... kIndex>
+void map_kernel(int64_t count, void* out, const void* const* inputs, unsigned repeated) {
+  union alignas(kVectorBytes) Spread {
+    T numbers[Vec<T>::kLanes];
+    bool flags[Vec<T>::kLanes];
+  } spread[Formula::kArity];
+  const auto reader = [&]<size_t kInput>() __attribute__((always_inline)) {
+    const bool is_repeated = (repeated >> kInput & 1) != 0;
+    if constexpr ((Formula::kMaskInputs >> kInput & 1) != 0) {
+      return Reader<T, true>(inputs[kInput], is_repeated, spread[kInput].flags);
+    } else {
+      return Reader<T, false>(inputs[kInput], is_repeated, spread[kInput].numbers);
+    }
+  };
+  using Out = std::conditional_t<Formula::kMaskOutput, bool, T>;
+  apply_all<Formula, T>(count, static_cast<Out*>(out), reader.template operator()<kIndex>()...);
+}
+
+template <class Formula, class T>
+constexpr MapFunction kernel_for() {
+  if constexpr (Formula::kExists && (kIsReal<T> || Formula::kTakesIntegers)) {
+    return []<size_t... kIndex>(std::index_sequence<kIndex...>) { return &map_kernel<Formula, T, kIndex...>; }
+    (std::make_index_sequence<Formula::kArity>());
+  } else {
+    return nullptr;
+  }
+}
+
+template <class... Formulas>
+inline constexpr FunctorKernels kKernelsOf = {
+    {{kernel_for<Formulas, uint8_t>(), kernel_for<Formulas, uint8_t>(), kernel_for<Formulas, int32_t>(),
+      kernel_for<Formulas, int64_t>(), kernel_for<Formulas, float>(), kernel_for<Formulas, double>()}...}};
+
+template <class List>
+struct Table;
+template <class... Functors>
+struct Table<TypeList<Functors...>> {
+  static constexpr FunctorKernels kEntries[] = {
+      kKernelsOf<functors::Formula<Functors, 0>, functors::Formula<Functors, 1>, functors::Formula<Functors, 2>,
+                 functors::Formula<Functors, 3>>...};
+};
+
+}  // namespace
+
+constinit const InstructionSet kInstructionSet = {TW_ISA_NAME,     Table<functors::All>::kEntries,
+                                                  &kRealKernels,   &kPlaneKernels,
+                                                  &kEdgeKernels,   &kEigenKernels,
+                                                  &kFactorKernels, &kReductionKernels,
+                                                  &kNormKernels};
+
+}  // namespace tapewatch::detail::cpu::TW_ISA

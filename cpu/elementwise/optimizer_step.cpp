@@ -1,0 +1,39 @@
+// Memory sets this kernel's pace, so one build serves all instruction sets.
+#include "core/kernels/optimizer_step.h"
+
+#include "cpu/cpu_backend.h"
+#include "cpu/runtime/parallel.h"
+
+namespace tapewatch::detail::cpu {
+namespace {
+
+template <UpdateRule kRule, class T>
+void update_range(const UpdateCall& call, Range range) {
+  constexpr int kStates = static_cast<int>(kRule);
+  const UpdateConstants<T> constants = call.constants_as<T>();
+  T* __restrict const values = static_cast<T*>(call.parameter);
+  const T* __restrict const gradients = static_cast<const T*>(call.gradient);
+  T* __restrict const runnings = static_cast<T*>(call.states[0]);
+  T* __restrict const squares = static_cast<T*>(call.states[1]);
+  T* __restrict const peaks = static_cast<T*>(call.states[2]);
+#pragma omp simd
+  for (int64_t i = range.begin; i < range.end; ++i) {
+    T running = kStates > 0 ? runnings[i] : 0, square = kStates > 1 ? squares[i] : 0, peak = kStates > 2 ? peaks[i] : 0;
+    values[i] = updated<kRule>(constants, values[i], gradients[i], running, square, peak);
+    if constexpr (kStates > 0) runnings[i] = running;
+    if constexpr (kStates > 1) squares[i] = square;
+    if constexpr (kStates > 2) peaks[i] = peak;
+  }
+}
+
+}  // namespace
+
+void CpuBackend::update(const UpdateCall& call) {
+  visit_rule(call.rule, [&](auto rule) {
+    constexpr UpdateRule kRule = decltype(rule)::value;
+    const auto run = call.dtype == kFloat32 ? update_range<kRule, float> : update_range<kRule, double>;
+    parallel_ranges(call.numel, 1 + static_cast<int>(kRule), [&](Range range) { run(call, range); });
+  });
+}
+
+}  // namespace tapewatch::detail::cpu

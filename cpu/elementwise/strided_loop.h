@@ -1,0 +1,18 @@
+// Runs an elementwise kernel, which knows only contiguous arrays and repeated elements, on any layout.
+#pragma once
+
+#include "core/dims.h"
+#include "cpu/runtime/kernels.h"
+
+namespace tapewatch::detail::cpu {
+
+struct MapOperand {
+  const void* data;
+  int64_t element_bytes;
+  const int64_t* strides;  // null if it is contiguous
+};
+
+// The first operand is the output. `copies`: the kernel gives its one input unchanged, so it may be left out.
+void map_strided(IntArrayRef sizes, ArrayRef<MapOperand> operands, MapFunction kernel, bool copies);
+
+}  // namespace tapewatch::detail::cpu

@@ -1,0 +1,54 @@
+// Batches of linear systems and Cholesky factors, each matrix on one thread.
+#include <algorithm>
+
+#include "core/kernels/small_matrices.h"
+#include "core/memory/host_cache.h"
+#include "cpu/cpu_backend.h"
+#include "cpu/runtime/instruction_sets.h"
+#include "cpu/runtime/parallel.h"
+
+namespace tapewatch::detail::cpu {
+namespace {
+
+// `work(matrix)` returns a number that is not 0 if it fails. The first such matrix is reported, if there is a `cause`.
+template <class Work>
+void for_each_matrix(int64_t batch, int64_t cost, const char* cause, const Work& work) {
+  const host_cache::Scratch<int64_t> failures(batch);
+  parallel_ranges(batch, cost, [&](Range matrices) {
+    for (int64_t matrix = matrices.begin; matrix < matrices.end; ++matrix) failures[matrix] = work(matrix);
+  });
+  for (int64_t matrix = 0; matrix < batch && cause != nullptr; ++matrix) {
+    if (failures[matrix] != 0) fail(cause, matrix, failures[matrix]);
+  }
+}
+
+}  // namespace
+
+void CpuBackend::solve(const SolveCall& call) {
+  const int64_t n = call.n, k = call.k;
+  visit_floating(call.dtype, [&]<class T>(T) {
+    const FactorKernels<T>& eigen = kernels().factors->of<T>();
+    for_each_matrix(call.batch, n * n * (n + k), call.must_be_regular ? kSingular : nullptr, [&](int64_t matrix) {
+      T *a = static_cast<T*>(call.a) + matrix * n * n, *sides = static_cast<T*>(call.sides) + matrix * k * n;
+      T unwanted;
+      T& determinant = call.determinants != nullptr ? static_cast<T*>(call.determinants)[matrix] : unwanted;
+      if (n <= kMostRefactoredRows) return eliminate(a, n, sides, k, determinant);
+      int32_t* const pivots = call.pivots + matrix * n;
+      const int64_t zero_pivot = call.is_factored ? 0 : eigen.factor_lu(a, n, pivots, determinant);
+      if (k > 0) eigen.solve_lu(a, n, pivots, sides, k, call.is_transposed);
+      return zero_pivot;
+    });
+  });
+}
+
+void CpuBackend::cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) {
+  visit_floating(dtype, [&]<class T>(T) {
+    const auto by_eigen = kernels().factors->of<T>().factor_cholesky;
+    for_each_matrix(batch, n * n * n, kNotPositiveDefinite, [&](int64_t matrix) {
+      T* a = static_cast<T*>(matrices) + matrix * n * n;
+      return n <= kSmallMatrix ? factor_cholesky(a, n) : by_eigen(a, n);
+    });
+  });
+}
+
+}  // namespace tapewatch::detail::cpu

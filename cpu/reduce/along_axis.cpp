@@ -1,0 +1,219 @@
+// Extrema, products, running sums and sorting along one dim, and the maxima of windows.
+#include <algorithm>
+#include <cmath>
+
+#include "core/kernels/ordering.h"
+#include "core/kernels/scaled_product.h"
+#include "core/memory/host_cache.h"
+#include "cpu/cpu_backend.h"
+#include "cpu/reduce/lane_groups.h"
+
+namespace tapewatch::detail::cpu {
+namespace {
+
+constexpr int64_t kMostLinesAbreast = 256;
+
+// Calls `visit(block, columns)` for groups of lines that lie side by side.
+template <class Visitor>
+void for_each_group(Lines lines, const Visitor& visit) {
+  const int64_t per_block = ceil_div(lines.inner, kMostLinesAbreast);
+  parallel_ranges(lines.outer * per_block, lines.extent * std::min(lines.inner, kMostLinesAbreast), [&](Range groups) {
+    for (int64_t group = groups.begin; group < groups.end; ++group) {
+      const int64_t first = group % per_block * kMostLinesAbreast;
+      visit(group / per_block, Range{first, std::min(first + kMostLinesAbreast, lines.inner)});
+    }
+  });
+}
+
+template <bool kLargest, class T>
+void find_extrema(const LinesCall& call) {
+  const int64_t extent = call.lines.extent, inner = call.lines.inner;
+  if constexpr (std::is_floating_point_v<T>) {
+    const ExtremaJob<T> job{extent,      inner, kLargest, static_cast<const T*>(call.in), static_cast<T*>(call.out),
+                            call.indices};
+    if (extent <= INT32_MAX) return run_bundles<T>(kernels().reductions->of<T>().find_extrema, job, call.lines, 2);
+  }
+  for_each_group(call.lines, [&](int64_t block, Range columns) {
+    const T* in = static_cast<const T*>(call.in) + block * extent * inner + columns.begin;
+    T* best = static_cast<T*>(call.out) + block * inner + columns.begin;
+    int64_t* places = call.indices + block * inner + columns.begin;
+    if (inner == 1) {
+      const T* found =
+          std::max_element(in, in + extent, [](T holder, T next) { return beats(next, holder, kLargest); });
+      *best = *found;
+      *places = found - in;
+      return;
+    }
+    std::copy_n(in, columns.size(), best);
+    std::fill_n(places, columns.size(), 0);
+    for (int64_t step = 1; step < extent; ++step) {
+      for (int64_t i = 0; i < columns.size(); ++i) {
+        const bool wins = beats(in[step * inner + i], best[i], kLargest);
+        best[i] = wins ? in[step * inner + i] : best[i];
+        places[i] = wins ? step : places[i];
+      }
+    }
+  });
+}
+
+// No product of this many moderate factors, and of a moderate gradient, leaves the range of a double.
+constexpr int64_t kFewFactors = 5;
+bool is_moderate_factor(double x) { return std::abs(x) < 0x1p150 && (std::abs(x) > 0x1p-150 || x == 0); }
+
+// Each of these two writes the product of one line, or given its gradient, the gradients of the factors.
+template <class T>
+void multiply_line(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
+  Factors factors;
+  for (int64_t i = 0; i < extent; ++i) factors.add(in[i * stride]);
+  if (gradient == nullptr) *out = static_cast<T>(factors.product());
+  for (int64_t i = 0; i < extent && gradient != nullptr; ++i)
+    out[i * stride] = static_cast<T>(factors.gradient_of(in[i * stride], *gradient));
+}
+
+template <class T>
+void multiply_short_line(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
+  double before[kFewFactors], product = 1, after = gradient != nullptr ? *gradient : 1;
+  bool are_moderate = is_moderate_factor(after);
+  for (int64_t i = 0; i < extent; ++i) {
+    before[i] = product;
+    product *= in[i * stride];
+    are_moderate &= is_moderate_factor(in[i * stride]);
+  }
+  if (!are_moderate) return multiply_line(in, extent, stride, gradient, out);
+  if (gradient == nullptr) {
+    *out = static_cast<T>(product);
+    return;
+  }
+  for (int64_t i = extent - 1; i >= 0; --i) {
+    out[i * stride] = static_cast<T>(before[i] * after);
+    after *= in[i * stride];
+  }
+}
+
+template <class T>
+void multiply_along(const LinesCall& call, const T* gradient) {
+  constexpr int64_t kCostPerElement = 8;
+  parallel_ranges(call.lines.outer * call.lines.inner, kCostPerElement * call.lines.extent, [&](Range lines) {
+    const int64_t extent = call.lines.extent, inner = call.lines.inner;
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      const int64_t first = inner == 1 ? line * extent : line / inner * extent * inner + line % inner;
+      const T *const in = static_cast<const T*>(call.in) + first, *const own =
+                                                                      gradient != nullptr ? gradient + line : nullptr;
+      T* const out = static_cast<T*>(call.out) + (gradient != nullptr ? first : line);
+      extent <= kFewFactors ? multiply_short_line(in, extent, inner, own, out)
+                            : multiply_line(in, extent, inner, own, out);
+    }
+  });
+}
+
+template <class T>
+void add_along(const LinesCall& call, bool backwards) {
+  const int64_t extent = call.lines.extent, inner = call.lines.inner;
+  if (inner == 1) {
+    return parallel_ranges(call.lines.outer, 4 * extent, [&](Range rows) {
+      const auto* const in = static_cast<const T*>(call.in);
+      const int64_t step = backwards ? -1 : 1;
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        TotalOf<T> total = 0;
+        for (int64_t left = extent, i = row * extent + (backwards ? extent - 1 : 0); left > 0; --left, i += step)
+          static_cast<T*>(call.out)[i] = static_cast<T>(total += static_cast<TotalOf<T>>(in[i]));
+      }
+    });
+  }
+  for_each_group(call.lines, [&](int64_t block, Range columns) {
+    TotalOf<T> totals[kMostLinesAbreast];
+    std::fill_n(totals, columns.size(), 0);
+    for (int64_t step = 0; step < extent; ++step) {
+      const int64_t first = (block * extent + (backwards ? extent - 1 - step : step)) * inner + columns.begin;
+      for (int64_t i = 0; i < columns.size(); ++i) {
+        totals[i] += static_cast<TotalOf<T>>(static_cast<const T*>(call.in)[first + i]);
+        static_cast<T*>(call.out)[first + i] = static_cast<T>(totals[i]);
+      }
+    }
+  });
+}
+
+template <class T>
+void sort_rows(const LinesCall& call, bool descending, int64_t kept) {
+  struct Entry {
+    T value;
+    int64_t place;
+  };
+  const auto comes_first = [descending](const Entry& a, const Entry& b) {
+    if (beats(a.value, b.value, true)) return descending;
+    return beats(b.value, a.value, true) ? !descending : a.place < b.place;
+  };
+  const int64_t extent = call.lines.extent;
+  constexpr int64_t kCostPerElement = 16;
+  parallel_ranges(call.lines.outer, kCostPerElement * extent, [&](Range rows) {
+    const host_cache::Scratch<Entry> entries(extent);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      for (int64_t i = 0; i < extent; ++i) entries[i] = {static_cast<const T*>(call.in)[row * extent + i], i};
+      std::nth_element(entries.data(), entries.data() + kept, entries.data() + extent, comes_first);
+      std::sort(entries.data(), entries.data() + kept, comes_first);
+      for (int64_t i = 0; i < kept; ++i) call.indices[row * kept + i] = entries[i].place;
+    }
+  });
+}
+
+// One row of windows. Which element wins cannot be predicted, so there is no branch on it. NaN takes the slow way.
+template <class T>
+void find_maxima_in_row(const WindowCall& call, const T* plane, int64_t depth, int64_t row, int64_t* positions) {
+  const auto [d, h, w] = call.axes;
+  const Covered depths(d, depth), rows(h, row);
+  for (int64_t column = 0; column < w.out; ++column) {
+    const Covered columns(w, column);
+    int64_t best = (depths.first * h.in + rows.first) * w.in + columns.first;
+    T largest = plane[best];
+    bool has_nan = false;
+    for (int64_t z = depths.first; z < depths.end; z += d.dilation) {
+      for (int64_t y = rows.first; y < rows.end; y += h.dilation) {
+        const int64_t start = (z * h.in + y) * w.in;
+        for (int64_t position = start + columns.first; position < start + columns.end; position += w.dilation) {
+          const T value = plane[position];
+          best += (position - best) & -static_cast<int64_t>(value > largest);
+          largest = std::max(largest, value);
+          has_nan |= is_nan(value);
+        }
+      }
+    }
+    positions[column] = has_nan ? window_maximum(plane, call.axes, {depth, row, column}) : best;
+  }
+}
+
+}  // namespace
+
+void CpuBackend::extremum(const LinesCall& call, bool largest) {
+  visit_dtype(call.dtype, [&]<class T>(T) { largest ? find_extrema<true, T>(call) : find_extrema<false, T>(call); });
+}
+
+void CpuBackend::multiply(const LinesCall& call, const void* gradient) {
+  visit_floating(call.dtype, [&]<class T>(T) { multiply_along(call, static_cast<const T*>(gradient)); });
+}
+
+void CpuBackend::running_sum(const LinesCall& call, bool backwards) {
+  visit_summable(call.dtype, [&]<class T>(T) { add_along<T>(call, backwards); });
+}
+
+void CpuBackend::sort(const LinesCall& call, bool descending, int64_t kept) {
+  visit_summable(call.dtype, [&]<class T>(T) { sort_rows<T>(call, descending, kept); });
+}
+
+void CpuBackend::find_window_maxima(const WindowCall& call) {
+  const ConvAxis &d = call.axes[0], &h = call.axes[1], &w = call.axes[2];
+  const int64_t volume = d.in * h.in * w.in;
+  visit_floating(call.dtype, [&]<class T>(T) {
+    parallel_ranges(call.planes * d.out * h.out, 4 * w.out * std::min(w.kernel, w.in), [&](Range rows) {
+      int64_t plane = rows.begin / h.out / d.out, depth = rows.begin / h.out % d.out, row = rows.begin % h.out;
+      for (int64_t done = rows.begin; done < rows.end; ++done) {
+        find_maxima_in_row(call, static_cast<const T*>(call.in) + plane * volume, depth, row,
+                           call.positions + done * w.out);
+        row = row + 1 < h.out ? row + 1 : 0;
+        if (row == 0) depth = depth + 1 < d.out ? depth + 1 : 0;
+        if (row == 0 && depth == 0) ++plane;
+      }
+    });
+  });
+}
+
+}  // namespace tapewatch::detail::cpu

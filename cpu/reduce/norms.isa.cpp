@@ -1,0 +1,234 @@
+// Softmax and the norms. Each passes over a bundle several times, while it is in the cache.
+#include "core/kernels/binary_functors.h"
+#include "cpu/runtime/tables.h"
+#include "cpu/simd/lane_group.h"
+#include "cpu/simd/vec_math.h"
+
+namespace tapewatch::detail::cpu::TW_ISA {
+namespace {
+
+using functors::times;
+
+template <class T, class Lines>
+TW_PORTABLE void softmax_of(const Lines& bundle, bool is_log, const T* in, T* out) {
+  // A NaN need not win here: it reaches every result through the sum.
+  const auto larger = [](Vec<T> a, Vec<T> b) TW_INLINED { return where(a > b, a, b); };
+  constexpr T kLowest = -__builtin_huge_valf();
+  Vec<T> shift = kLowest;
+  bundle.for_each([&](Place place) TW_INLINED {
+    bundle.fetch_ahead(place, in);
+    bundle.fetch_ahead(place, out);
+    shift = larger(bundle.only(place, place.load(in), kLowest), shift);
+  });
+  if (!Lines::kIsSideBySide) shift = fold_lanes(shift, larger, kEachLane<T>);
+  LaneSums<T> sums;
+  if (!is_log) {
+    bundle.for_each([&](Place place) TW_INLINED {
+      const Vec<T> weight = exp(bundle.only(place, place.load(in) - shift, 0));
+      place.store(out, weight);
+      sums.add(bundle.only(place, weight, 0));
+    });
+    const Vec<T> factor = 1 / bundle.over(sums, 1);
+    return bundle.for_each([&](Place place) TW_INLINED { place.store(out, place.load(out) * factor); });
+  }
+  // The first maximum's weight of 1 stays out of the sum, where it would swallow a small rest.
+  Mask<T> has_maximum{};
+  bundle.for_each([&](Place place) TW_INLINED {
+    const Vec<T> shifted = bundle.only(place, place.load(in) - shift, -1);
+    const Mask<T> is_maximum = shifted == 0;
+    sums.add(bundle.only(place, where(is_maximum & ~has_maximum, 0, exp(shifted)), 0));
+    has_maximum = has_maximum | is_maximum;
+  });
+  Vec<T> rest = bundle.over(sums, 1);
+  if (!Lines::kIsSideBySide) {
+    // Each lane has left out a maximum of its own.
+    const auto plus = [](Vec<T> a, Vec<T> b) TW_INLINED { return a + b; };
+    rest = rest + (fold_lanes(where(has_maximum, 1, 0), plus, kEachLane<T>) - 1);
+  }
+  const Vec<T> log_total = log1p(rest);
+  bundle.for_each([&](Place place) TW_INLINED { place.store(out, place.load(in) - shift - log_total); });
+}
+
+template <class T, class Lines>
+TW_PORTABLE void softmax_gradient(const Lines& bundle, bool is_log, const T* result, const T* gradient, T* out) {
+  LaneSums<T> sums;
+  bundle.for_each([&](Place place) TW_INLINED {
+    bundle.fetch_ahead(place, result);
+    bundle.fetch_ahead(place, gradient);
+    bundle.fetch_ahead(place, out);
+    sums.add(is_log ? place.load(gradient) : times(place.load(gradient), place.load(result)));
+  });
+  const Vec<T> total = bundle.over(sums, 1);
+  bundle.for_each([&](Place place) TW_INLINED {
+    const Vec<T> g = place.load(gradient), y = place.load(result);
+    using OfLog = functors::LogSoftmaxGradient;
+    if (!is_log) return place.store(out, times(y, g - total));
+    const bool has_likely = (bundle.only(place, y, -1) > OfLog::kLikely).any();
+    place.store(out, has_likely ? OfLog::value(g, y, total) : OfLog::of_unlikely(g, y, total));
+  });
+}
+
+template <class T>
+void softmax(const SoftmaxCall& call, int64_t begin, int64_t end) {
+  const auto *in = static_cast<const T*>(call.in), *gradient = static_cast<const T*>(call.gradient);
+  T* const out = static_cast<T*>(call.out);
+  const bool is_log = call.is_log;
+  for_each_bundle<T>(call.extent, call.inner, begin, end, [=](const auto& bundle) TW_INLINED {
+    gradient == nullptr ? softmax_of(bundle, is_log, in, out) : softmax_gradient(bundle, is_log, in, gradient, out);
+  });
+}
+
+// Where a bundle finds its gains and offsets.
+template <class T>
+struct Parameters {
+  TW_PORTABLE Vec<T> at(Place place, const void* array, T absent) const {
+    if (array == nullptr) return absent;
+    const T* const own = static_cast<const T*>(array) + first + place.run * per_run;
+    return lie_along_runs ? Vec<T>::load(own + place.column, place.count) : Vec<T>(*own);
+  }
+
+  int64_t first, per_run;
+  bool lie_along_runs;
+};
+
+// Calls `visit(bundle, parameters)`.
+template <class T, class Visitor>
+TW_PORTABLE void for_each_group(NormShape shape, int64_t begin, int64_t end, const Visitor& visit) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  const auto [batch, groups, channels, length, across_batch] = shape;
+  if (across_batch && length == 1) {
+    for (int64_t first = begin * kLanes; first < end * kLanes; first += kLanes) {
+      visit(Bundle<T, true>{first, batch, groups, groups - first < kLanes ? groups - first : kLanes, first},
+            Parameters<T>{first, 0, true});
+    }
+    return;
+  }
+  for (int64_t line = begin, group = begin % groups; line < end; ++line, group = group + 1 < groups ? group + 1 : 0) {
+    Bundle<T, false> bundle{line * channels * length, channels, length, length, line};
+    if (across_batch) bundle = {line * length, batch, groups * length, length, line};
+    if (length == 1) bundle = {line * channels, 1, 0, channels, line};
+    visit(bundle, Parameters<T>{group * channels, across_batch ? 0 : 1, length == 1});
+  }
+}
+
+// Of the input times `unit`. Where `is_offset`, the mean has two parts, since its rounding can be as large as the
+// deviations.
+template <class T>
+struct Moments {
+  template <class Lines>
+  TW_PORTABLE Moments(const Lines& bundle, const NormCall& call, Vec<T> given_unit, Mask<T> is_offset)
+      : unit(given_unit), rest_of_mean(0) {
+    const auto* const in = static_cast<const T*>(call.in);
+    LaneSums<T> sums, squares;
+    bundle.for_each([&](Place place) TW_INLINED {
+      bundle.fetch_ahead(place, in);
+      sums.add(place.load(in) * unit);
+    });
+    mean = bundle.over(sums, bundle.size());
+    if (is_offset.any()) {
+      sums = {};
+      bundle.for_each([&](Place place) TW_INLINED { sums.add(bundle.only(place, place.load(in) * unit - mean, 0)); });
+      rest_of_mean = where(is_offset, bundle.over(sums, bundle.size()), 0);
+    }
+    bundle.for_each([&](Place place) TW_INLINED {
+      const Vec<T> deviation = bundle.only(place, deviation_of(place.load(in)), 0);
+      squares.add(deviation * deviation);
+      bundle.fetch_ahead(place, static_cast<const T*>(call.out));
+      if (call.standard != nullptr) bundle.fetch_ahead(place, static_cast<const T*>(call.standard));
+    });
+    variance = bundle.over(squares, bundle.size());
+  }
+
+  TW_PORTABLE Vec<T> deviation_of(Vec<T> x) const { return x * unit - mean - rest_of_mean; }
+
+  Vec<T> unit, mean, rest_of_mean, variance;
+};
+
+// Unusual lines are measured again: with a finer mean, and times a power of two if their squares leave the range.
+template <class T, class Lines>
+[[gnu::noinline]] Moments<T> measured_again(Lines bundle, const NormCall& call, Mask<T> is_large, Mask<T> is_small,
+                                            Mask<T> is_unusual) {
+  constexpr double kStep = kIsFloat<T> ? 0x1p90 : 0x1p600;
+  return {bundle, call, where(is_large, 1 / kStep, where(is_small, kStep, 1)), is_unusual};
+}
+
+template <class T>
+void normalise(const NormCall& given, int64_t begin, int64_t end) {
+  constexpr double kLeastVariance = kIsFloat<T> ? 0x1p-100 : 0x1p-900;
+  const NormCall call = given;  // so that no store can change it
+  const auto* const in = static_cast<const T*>(call.in);
+  T *const out = static_cast<T*>(call.out), *const standard = static_cast<T*>(call.standard);
+  for_each_group<T>(call.shape, begin, end, [&](const auto& bundle, Parameters<T> parameters) TW_INLINED {
+    Moments<T> moments(bundle, call, 1, Mask<T>{});
+    const Mask<T> is_large = ~functors::isfinite(moments.variance);
+    const Mask<T> is_small = (moments.variance + call.eps < kLeastVariance) & (abs(moments.mean) < 1);
+    // Within 16 deviations of zero, the mean's rounding moves a score by no more than 8 units in the last place of 1.
+    const Mask<T> is_unusual = is_large | is_small | (abs(moments.mean) > 16 * sqrt(moments.variance + call.eps));
+    if (is_unusual.any()) [[unlikely]]
+      moments = measured_again(bundle, given, is_large, is_small, is_unusual);
+    // Without any variance, eps must not underflow.
+    const Vec<T> unit = where(moments.variance == 0, 1, moments.unit);
+    const Vec<T> scale = 1 / sqrt(moments.variance + call.eps * unit * unit);
+    bundle.store_result(static_cast<T*>(call.mean), moments.mean / moments.unit);
+    bundle.store_result(static_cast<T*>(call.variance), moments.variance / unit / unit);
+    bundle.store_result(static_cast<T*>(call.scale), scale * unit);
+    bundle.for_each([&](Place place) TW_INLINED {
+      const Vec<T> score = moments.deviation_of(place.load(in)) * scale;
+      if (standard != nullptr) place.store(standard, score);
+      place.store(out, multiply_add(score, parameters.at(place, call.gain, 1), parameters.at(place, call.offset, 0)));
+    });
+  });
+}
+
+// Across the batch, a line has one gain. It stays out of the sums, which makes them the parameters' gradients.
+template <bool kIsFinite, class T, class Lines>
+TW_PORTABLE void differentiate_lines(const NormGradientCall& call, const Lines& bundle, Parameters<T> parameters,
+                                     Vec<T> scale) {
+  const auto multiply = [](Vec<T> a, Vec<T> b) TW_INLINED { return kIsFinite ? a * b : times(a, b); };
+  const auto* const gradient = static_cast<const T*>(call.gradient);
+  const auto* const standard = static_cast<const T*>(call.standard);
+  T *const of_input = static_cast<T*>(call.of_input), *const of_gain = static_cast<T*>(call.of_gain);
+  const bool across_batch = call.shape.across_batch;
+  const void* const varying_gain = across_batch ? nullptr : call.gain;
+  LaneSums<T> sums, products;
+  bundle.for_each([&](Place place) TW_INLINED {
+    bundle.fetch_ahead(place, gradient);
+    bundle.fetch_ahead(place, standard);
+    const Vec<T> g = place.load(gradient), product = multiply(g, place.load(standard));
+    const Vec<T> gain = parameters.at(place, varying_gain, 1);
+    if (!across_batch && of_gain != nullptr) place.store(of_gain, product);
+    sums.add(bundle.only(place, g * gain, 0));
+    products.add(bundle.only(place, multiply(product, gain), 0));
+  });
+  if (across_batch && of_gain != nullptr) bundle.store_result(of_gain, bundle.over(products, 1));
+  if (call.of_offset != nullptr) bundle.store_result(static_cast<T*>(call.of_offset), bundle.over(sums, 1));
+  if (of_input == nullptr) return;
+  const Vec<T> shift = bundle.over(sums, bundle.size()), slope = bundle.over(products, bundle.size());
+  const Vec<T> factor = across_batch && call.gain != nullptr
+                            ? multiply(scale, bundle.load_result(static_cast<const T*>(call.gain)))
+                            : scale;
+  bundle.for_each([&](Place place) TW_INLINED {
+    bundle.fetch_ahead(place, of_input);
+    const Vec<T> g = place.load(gradient) * parameters.at(place, varying_gain, 1);
+    place.store(of_input, multiply(factor, g - shift - multiply(place.load(standard), slope)));
+  });
+}
+
+template <class T>
+void differentiate_norm(const NormGradientCall& given, int64_t begin, int64_t end) {
+  const NormGradientCall call = given;
+  for_each_group<T>(call.shape, begin, end, [&](const auto& bundle, Parameters<T> parameters) TW_INLINED {
+    const Vec<T> scale = bundle.load_result(static_cast<const T*>(call.scale));
+    (~functors::isfinite(scale)).any() ? differentiate_lines<false>(call, bundle, parameters, scale)
+                                       : differentiate_lines<true>(call, bundle, parameters, scale);
+  });
+}
+
+template <class T>
+constexpr NormKernels<T> kKernels = {softmax<T>, normalise<T>, differentiate_norm<T>};
+
+}  // namespace
+
+constinit const ForReals<NormKernels> kNormKernels = {kKernels<float>, kKernels<double>};
+
+}  // namespace tapewatch::detail::cpu::TW_ISA

@@ -1,0 +1,98 @@
+// Sums and extrema along lines.
+#include "cpu/runtime/tables.h"
+#include "cpu/simd/lane_group.h"
+
+namespace tapewatch::detail::cpu::TW_ISA {
+namespace {
+
+template <bool kSquared, class T, class Lines>
+TW_PORTABLE LaneSums<T> sums_of(const Lines& bundle, const T* array) {
+  LaneSums<T> sums;
+  bundle.for_each([&](Place place)
+                      TW_INLINED { kSquared ? sums.add_squares(place.load(array)) : sums.add(place.load(array)); });
+  return sums;
+}
+
+template <bool kSquared, class T>
+void sum_rows_of(const SummedRows<T>& rows, double* totals) {
+  constexpr int64_t kFewestForVectors = 6;
+  const auto [first, count, stride, length, squared] = rows;
+  for (int64_t row = 0; row < count && length < kFewestForVectors; ++row) {
+    double total = 0;
+    TW_UNROLLED (i, kFewestForVectors - 1) {
+      if (i >= length) continue;
+      const double term = first[row * stride + i];
+      total += kSquared ? term * term : term;
+    }
+    totals[row] = total;
+  }
+  for (int64_t row = 0; row < count && length >= kFewestForVectors; ++row)
+    totals[row] = sums_of<kSquared>(Bundle<T, false>{row * stride, 1, 0, length, row}, first).total();
+}
+
+template <class T>
+void sum_rows(const SummedRows<T>& rows, double* totals) {
+  rows.squared ? sum_rows_of<true>(rows, totals) : sum_rows_of<false>(rows, totals);
+}
+
+// A few rows at a time, so that each is read in order.
+template <class T>
+void add_columns(const SummedRows<T>& rows, double* totals) {
+  constexpr int64_t kLanes = Vec<T>::kLanes, kRowsAtOnce = 16;
+  for (int64_t row = 0; row < rows.count; row += kRowsAtOnce) {
+    const int64_t runs = rows.count - row < kRowsAtOnce ? rows.count - row : kRowsAtOnce;
+    for (int64_t column = 0; column < rows.length; column += kLanes) {
+      const int64_t width = rows.length - column < kLanes ? rows.length - column : kLanes;
+      const Bundle<T, true> bundle{row * rows.stride + column, runs, rows.stride, width, column};
+      (rows.squared ? sums_of<true>(bundle, rows.first) : sums_of<false>(bundle, rows.first))
+          .add_to(totals + column, width);
+    }
+  }
+}
+
+// Each lane keeps its own first maximum, or first NaN.
+template <class T>
+void find_extrema(const ExtremaJob<T>& job, int64_t begin, int64_t end) {
+  using Index = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, int64_t>;
+  constexpr T kLowest = -__builtin_huge_valf();
+  const Vec<T> sign = job.largest ? 1 : -1;
+  const auto beats = [](Vec<T> next, Vec<T> best) TW_INLINED {
+    return ~(next <= best) & (best == best);  // NOLINT(misc-redundant-expression)
+  };
+  const auto choose = [](Mask<T> mask, Vec<Index> a, Vec<Index> b)
+                          TW_INLINED { return Vec<Index>(mask.raw ? a.raw : b.raw); };
+  for_each_bundle<T>(job.extent, job.inner, begin, end, [&]<class Lines>(const Lines& bundle) TW_INLINED {
+    Vec<Index> position = Lines::kIsSideBySide ? 0 : lane_numbers<Index>(kEachLane<T>), found = position;
+    Vec<T> best = kLowest;
+    bundle.for_each([&](Place place) TW_INLINED {
+      bundle.fetch_ahead(place, job.in);
+      const Vec<T> next = bundle.only(place, sign * place.load(job.in), kLowest);
+      const Mask<T> wins = beats(next, best);
+      best = where(wins, next, best);
+      found = choose(wins, position, found);
+      position = position + (Lines::kIsSideBySide ? 1 : Lines::kLanes);
+    });
+    if constexpr (!Lines::kIsSideBySide) {
+      const Vec<T> winner = fold_lanes(
+          best, [&](Vec<T> a, Vec<T> b) TW_INLINED { return where(beats(a, b), a, b); }, kEachLane<T>);
+      found = fold_lanes(
+          choose(beats(winner, best), job.extent, found),
+          [](Vec<Index> a, Vec<Index> b) TW_INLINED { return where(a < b, a, b); }, kEachLane<T>);
+    }
+    Index places[Lines::kLanes];
+    found.store(places);
+    for (int64_t line = 0; line < (Lines::kIsSideBySide ? bundle.length : 1); ++line) {
+      job.indices[bundle.number + line] = places[line];
+      job.values[bundle.number + line] = job.in[bundle.first + places[line] * job.inner + line];
+    }
+  });
+}
+
+template <class T>
+constexpr ReductionKernels<T> kKernels = {sum_rows<T>, add_columns<T>, find_extrema<T>};
+
+}  // namespace
+
+constinit const ForReals<ReductionKernels> kReductionKernels = {kKernels<float>, kKernels<double>};
+
+}  // namespace tapewatch::detail::cpu::TW_ISA

@@ -1,0 +1,63 @@
+#include "cpu/runtime/instruction_sets.h"
+
+#include <cstdlib>
+#include <string>
+
+#include "core/frame.h"
+#include "tapewatch/runtime.h"
+
+namespace tapewatch {
+namespace detail::cpu {
+
+namespace baseline {
+extern const InstructionSet kInstructionSet;
+}
+namespace avx2 {
+extern const InstructionSet kInstructionSet;
+}
+namespace avx512 {
+extern const InstructionSet kInstructionSet;
+}
+
+constinit std::atomic<const InstructionSet*> chosen_instruction_set{nullptr};
+
+std::vector<const InstructionSet*> usable_instruction_sets() {
+  std::vector<const InstructionSet*> sets = {&baseline::kInstructionSet};
+#ifdef __x86_64__
+  __builtin_cpu_init();  // a static initialiser of the user's may get here before the runtime's own
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
+  sets.push_back(&avx2::kInstructionSet);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl")) {
+    sets.push_back(&avx512::kInstructionSet);
+  }
+#endif
+  return sets;
+}
+
+const InstructionSet& find_instruction_set(std::string_view name) {
+  const std::vector<const InstructionSet*> sets = usable_instruction_sets();
+  if (name.empty()) return *sets.back();
+  std::string names;
+  for (const InstructionSet* set : sets) {
+    if (name == set->name) return *set;
+    names += (names.empty() ? "" : ", ") + std::string(set->name);
+  }
+  fail("TAPEWATCH_ISA is \"{}\", but this processor runs only: {}", printable(name), names);
+}
+
+const InstructionSet& choose_instruction_set() {
+  const char* name = std::getenv("TAPEWATCH_ISA");
+  const InstructionSet& set = find_instruction_set(name != nullptr ? name : "");
+  chosen_instruction_set.store(&set, std::memory_order_relaxed);
+  return set;
+}
+
+}  // namespace detail::cpu
+
+std::string cpu::instruction_set(CallSite site) {
+  const detail::Frame frame("instruction_set", site);
+  return detail::cpu::kernels().name;
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,212 @@
+#include "cpu/runtime/thread_pool.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <chrono>
+#include <climits>
+#include <csignal>
+#include <exception>
+#include <memory>
+
+#include "core/frame.h"
+#include "cpu/runtime/cores.h"
+
+namespace tapewatch::detail::cpu {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Waking a thread takes tens of microseconds, so threads poll for this long before they sleep.
+constexpr auto kPollingTime = 300us;
+
+struct Job {
+  void run_task(int64_t index) noexcept {
+    try {
+      if (!has_failed.load(std::memory_order_relaxed)) run(task, index);
+    } catch (...) {
+      if (!has_failed.exchange(true)) error = std::current_exception();
+    }
+  }
+  void run_unreserved_tasks() noexcept {
+    if (count == threads) return;
+    for (int64_t index = next++; index < count; index = next++) run_task(index);
+  }
+
+  TaskFunction run;
+  const void* task;
+  int64_t count;
+  int threads;
+  const Frame* frame = thread_state.frame;
+  std::fenv_t floating_point{};  // the host may have changed rounding or subnormals on the calling thread
+  std::atomic<bool> has_failed{false};
+  std::exception_ptr error{};
+  alignas(64) std::atomic<int64_t> next{threads};
+};
+
+enum class State : int {
+  Idle,
+  Asleep,
+  Invited,
+  Working,
+  Dismissed
+};  // NOLINT(performance-enum-size): a futex has 32 bits
+
+struct alignas(64) Worker {
+  bool change(State from, State to) { return state.compare_exchange_strong(from, to); }
+  // True if its reserved task is now the caller's to run.
+  bool steal() { return state.load() == State::Invited && change(State::Invited, State::Idle); }
+
+  std::atomic<State> state{State::Idle};
+  Job* job = nullptr;
+  pthread_t thread{};
+};
+
+// It has no destructor, because workers may still be polling when the process exits.
+struct Pool {
+  Worker workers[kMostThreads];  // the caller stands in for the first
+  std::atomic<bool> is_busy{false};
+  std::atomic<int> callers{0};  // the living threads that have used it
+  int started = 0;
+  int niceness = 0;         // of the workers, the largest
+  bool is_refused = false;  // the system allows no more threads
+};
+constinit Pool pool;
+
+constexpr int kNoCaller = INT_MAX;
+constinit thread_local int own_niceness = kNoCaller;
+
+// Returns whether `is_ready` became true in time.
+template <class Condition>
+bool poll_for(const Condition& is_ready) {
+  if (is_ready()) return true;
+  for (const auto end = std::chrono::steady_clock::now() + kPollingTime; !is_ready();) {
+    if (std::chrono::steady_clock::now() > end) return false;
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+  }
+  return true;
+}
+
+void* serve(void* argument) {
+  Worker& self = *static_cast<Worker*>(argument);
+  const auto number = static_cast<int>(&self - pool.workers);
+  // In a plug-in, the first use of thread-local data can wait for the loader. That must not happen in a task.
+  thread_state.frame = nullptr;
+  while (true) {
+    const bool is_called = poll_for([&] { return self.state.load() != State::Idle; });
+    if (!is_called && self.change(State::Idle, State::Asleep)) self.state.wait(State::Asleep);
+    if (self.state == State::Dismissed) return nullptr;
+    if (!self.change(State::Invited, State::Working)) continue;
+    Job& job = *self.job;
+    thread_state.frame = job.frame;
+    std::fesetenv(&job.floating_point);
+    job.run_task(number);
+    job.run_unreserved_tasks();
+    for (int other = number + 1; other < job.threads && pool.workers[other].steal(); ++other) job.run_task(other);
+    self.state = State::Idle;
+    self.state.notify_one();
+  }
+}
+
+// This code runs on workers and at the ends of threads, so dlclose must not unmap it.
+void keep_library_loaded() {
+  Dl_info library;
+  if (dladdr(&pool, &library) != 0 && dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) == nullptr)
+    dlerror();  // it is part of the program
+}
+
+// A child of fork() has none of the other threads, and starts workers of its own.
+void forget_workers() {
+  pool.callers = own_niceness != kNoCaller ? 1 : 0;
+  pool.started = 0;
+  pool.is_refused = false;
+  pool.is_busy = false;
+}
+[[maybe_unused]] const int kForgetsWorkers = pthread_atfork(nullptr, nullptr, forget_workers);
+
+void dismiss_workers() {
+  for (; pool.started > 0; --pool.started) {
+    Worker& worker = pool.workers[pool.started];
+    worker.state = State::Dismissed;
+    worker.state.notify_one();
+    pthread_join(worker.thread, nullptr);
+  }
+  pool.is_refused = false;
+}
+
+// The workers end with the last thread that has used them, or they would keep the process alive.
+void add_caller() {
+  static const pthread_key_t kAtThreadEnd = [] {
+    keep_library_loaded();
+    auto key = static_cast<pthread_key_t>(-1);  // which stays invalid if there is none left
+    pthread_key_create(&key, [](void* /*value*/) {
+      own_niceness = kNoCaller;
+      if (--pool.callers > 0 || pool.is_busy.exchange(true)) return;
+      dismiss_workers();
+      pool.is_busy = false;
+    });
+    return key;
+  }();
+  constexpr int kBeyondNicest = 20;
+  own_niceness = sched_getscheduler(0) == SCHED_IDLE ? kBeyondNicest : getpriority(PRIO_PROCESS, 0);
+  ++pool.callers;
+  pthread_setspecific(kAtThreadEnd, &pool);
+}
+
+void start_workers(int count) {
+  pool.niceness = pool.started > 0 ? std::max(pool.niceness, own_niceness) : own_niceness;
+  const cpu_set_t cores = allowed_cores();
+  // Workers inherit this mask, so that the host's signals go to the host's threads.
+  sigset_t blocked, previous;
+  sigfillset(&blocked);
+  for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF}) sigdelset(&blocked, own);
+  pthread_sigmask(SIG_BLOCK, &blocked, &previous);
+  for (; pool.started < count; ++pool.started) {
+    Worker& worker = pool.workers[pool.started + 1];
+    worker.state = State::Idle;
+    pool.is_refused = pthread_create(&worker.thread, nullptr, serve, &worker) != 0;
+    if (pool.is_refused) break;
+    pthread_setaffinity_np(worker.thread, sizeof cores, &cores);
+    pthread_setname_np(worker.thread, "tapewatch");
+  }
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+}
+
+}  // namespace
+
+bool try_to_run_on_pool(int threads, int64_t count, TaskFunction run, const void* task) {
+  if (own_niceness == kNoCaller) add_caller();
+  if (pool.is_busy.exchange(true)) return false;
+  const std::unique_ptr<Pool, void (*)(Pool*)> in_use(&pool, [](Pool* used) { used->is_busy = false; });
+  threads = static_cast<int>(std::min<int64_t>(threads, count));
+  // Workers have the priority of the thread that started them, and a low one would hold this caller up.
+  if (own_niceness < pool.niceness) dismiss_workers();
+  if (pool.started < threads - 1 && !pool.is_refused) start_workers(threads - 1);
+
+  Job job{run, task, count, std::min(threads, pool.started + 1)};
+  std::fegetenv(&job.floating_point);
+  for (int number = 1; number < job.threads; ++number) {
+    Worker& worker = pool.workers[number];
+    worker.job = &job;
+    if (worker.state.exchange(State::Invited) == State::Asleep) worker.state.notify_one();
+  }
+  job.run_task(0);
+  job.run_unreserved_tasks();
+  for (int number = 1; number < job.threads; ++number) {
+    if (pool.workers[number].steal()) job.run_task(number);
+  }
+  for (int number = 1; number < job.threads; ++number) {
+    const std::atomic<State>& state = pool.workers[number].state;
+    if (!poll_for([&] { return state.load() != State::Working; })) state.wait(State::Working);
+  }
+  if (job.error) std::rethrow_exception(job.error);
+  return true;
+}
+
+}  // namespace tapewatch::detail::cpu

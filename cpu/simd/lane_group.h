@@ -1,0 +1,167 @@
+// What a kernel needs to reduce along lines, whichever way they lie in memory.
+#pragma once
+
+#include "cpu/simd/tile.h"
+
+namespace tapewatch::detail::cpu::TW_ISA {
+
+template <class T>
+inline constexpr auto kEachLane = std::make_index_sequence<Vec<T>::kLanes>();
+
+template <class T, size_t... kLane>
+TW_PORTABLE Vec<T> lane_numbers(std::index_sequence<kLane...> /*unused*/) {
+  return Vec<T>(Native<T>{static_cast<T>(kLane)...});
+}
+
+// Leaves the result in every lane.
+template <size_t kApart = 1, class T, class Join, size_t... kLane>
+TW_PORTABLE Vec<T> fold_lanes(Vec<T> x, const Join& join, std::index_sequence<kLane...> lanes) {
+  if constexpr (kApart == sizeof...(kLane)) {
+    return x;
+  } else {
+    return fold_lanes<2 * kApart>(join(x, Vec<T>(__builtin_shufflevector(x.raw, x.raw, (kLane ^ kApart)...))), join,
+                                  lanes);
+  }
+}
+
+template <int kHalf>
+TW_PORTABLE Vec<double> widened_half(Vec<float> x) {
+#if defined(__AVX512F__)
+  return Vec<double>(_mm512_cvtps_pd(_mm512_extractf32x8_ps(x.raw, kHalf)));
+#elif defined(__AVX2__)
+  return Vec<double>(_mm256_cvtps_pd(_mm256_extractf128_ps(x.raw, kHalf)));
+#else
+  return Vec<double>(Native<double>{x.raw[2 * kHalf], x.raw[2 * kHalf + 1]});
+#endif
+}
+
+// A sum in double for each lane of a Vec<T>.
+template <class T>
+class LaneSums {
+ public:
+  TW_PORTABLE void add(Vec<T> terms) {
+    if constexpr (kIsWide) {
+      low_ = low_ + terms;
+    } else {
+      low_ = low_ + widened_half<0>(terms);
+      high_ = high_ + widened_half<1>(terms);
+    }
+  }
+
+  TW_PORTABLE void add_squares(Vec<T> terms) {
+    if constexpr (kIsWide) {
+      low_ = low_ + terms * terms;
+    } else {
+      low_ = low_ + widened_half<0>(terms) * widened_half<0>(terms);
+      high_ = high_ + widened_half<1>(terms) * widened_half<1>(terms);
+    }
+  }
+
+  TW_PORTABLE double total() const {
+    const auto plus = [](Vec<double> a, Vec<double> b) TW_INLINED { return a + b; };
+    return fold_lanes(kIsWide ? low_ : low_ + high_, plus, kEachLane<double>).raw[0];
+  }
+
+  TW_PORTABLE Vec<T> each_over(double divisor) const {
+    double sums[2 * kHalf];
+    (low_ / divisor).store(sums);
+    (high_ / divisor).store(sums + kHalf);
+    Native<T> lanes{};
+    TW_UNROLLED (lane, Vec<T>::kLanes) lanes[lane] = static_cast<T>(sums[lane]);
+    return Vec<T>(lanes);
+  }
+
+  TW_PORTABLE void add_to(double* totals, int64_t count) const {
+    const int64_t lower = count < kHalf ? count : kHalf, upper = count - lower;
+    (Vec<double>::load(totals, lower) + low_).store(totals, lower);
+    if (upper > 0) (Vec<double>::load(totals + kHalf, upper) + high_).store(totals + kHalf, upper);
+  }
+
+ private:
+  static constexpr bool kIsWide = sizeof(T) == sizeof(double);
+  static constexpr int kHalf = Vec<double>::kLanes;
+  Vec<double> low_ = 0, high_ = 0;
+};
+
+// One vector's place in a Bundle.
+struct Place {
+  template <class T>
+  TW_PORTABLE Vec<T> load(const T* array) const {
+    return Vec<T>::load(array + offset, count);
+  }
+  template <class T>
+  TW_PORTABLE void store(T* array, Vec<T> values) const {
+    values.store(array + offset, count);
+  }
+
+  int64_t offset, count;
+  int64_t run, column;
+};
+
+// Runs of contiguous elements. They make one line; or side by side, each lane has a line with an element in each run.
+// A reduction gives each lane the result for its line.
+template <class T, bool kSideBySide>
+struct Bundle {
+  static constexpr int kLanes = Vec<T>::kLanes;
+  static constexpr bool kIsSideBySide = kSideBySide;
+
+  template <class Visitor>
+  TW_PORTABLE void for_each(const Visitor& visit) const {
+    for (int64_t run = 0; run < runs; ++run) {
+      const int64_t start = first + run * run_stride;
+      int64_t column = 0;
+      for (; !kSideBySide && column + kLanes <= length; column += kLanes)
+        visit(Place{start + column, kLanes, run, column});
+      if (column < length) visit(Place{start + column, length - column, run, column});
+    }
+  }
+
+  // Lanes past the end of a line get the filler.
+  TW_PORTABLE static Vec<T> only(Place place, Vec<T> values, T filler) {
+    if (kSideBySide || place.count == kLanes) return values;
+    return where(lane_numbers<T>(kEachLane<T>) < place.count, values, filler);
+  }
+
+  // The processor does not foresee steps this long, so the bundle after next is fetched meanwhile.
+  TW_PORTABLE static void fetch_ahead(Place place, const T* array) {
+    if constexpr (kSideBySide) fetch_line(reinterpret_cast<uintptr_t>(array + place.offset) + 2 * kVectorBytes);
+  }
+
+  TW_PORTABLE Vec<T> over(const LaneSums<T>& sums, double divisor) const {
+    if constexpr (kSideBySide) return sums.each_over(divisor);
+    return sums.total() / divisor;
+  }
+  TW_PORTABLE double size() const { return static_cast<double>(kSideBySide ? runs : runs * length); }
+
+  // Of an array with an element for each line.
+  TW_PORTABLE Vec<T> load_result(const T* array) const {
+    return kSideBySide ? Vec<T>::load(array + number, length) : Vec<T>(array[number]);
+  }
+  TW_PORTABLE void store_result(T* array, Vec<T> values) const {
+    values.store(array + number, kSideBySide ? length : 1);
+  }
+
+  int64_t first, runs, run_stride, length;
+  int64_t number;  // of the first line
+};
+
+// Calls `visit(bundle)` for some of the bundles along the middle dim of [outer, extent, inner].
+template <class T, class Visitor>
+TW_PORTABLE void for_each_bundle(int64_t extent, int64_t inner, int64_t begin, int64_t end, const Visitor& visit) {
+  constexpr int kLanes = Vec<T>::kLanes;
+  if (inner == 1) {
+    for (int64_t line = begin; line < end; ++line) visit(Bundle<T, false>{line * extent, 1, 0, extent, line});
+    return;
+  }
+  const int64_t per_block = (inner + kLanes - 1) / kLanes;
+  for (int64_t block = begin / per_block, column = begin % per_block * kLanes; begin < end; ++begin) {
+    const int64_t width = inner - column < kLanes ? inner - column : kLanes;
+    visit(Bundle<T, true>{block * extent * inner + column, extent, inner, width, block * inner + column});
+    column += kLanes;
+    if (column < inner) continue;
+    column = 0;
+    ++block;
+  }
+}
+
+}  // namespace tapewatch::detail::cpu::TW_ISA

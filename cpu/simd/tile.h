@@ -1,0 +1,86 @@
+// A tile of sums in registers, and the helpers of the kernels that use one.
+#pragma once
+
+#include <utility>
+
+#include "cpu/simd/vec.h"
+
+// Tiles must be unrolled in full, or their arrays stay in memory. With a sanitizer's checks that takes minutes to
+// compile. NOLINTBEGIN(bugprone-macro-parentheses)
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define TW_UNROLLED(index, count) for (int index = 0; index < (count); ++index)
+#else
+#define TW_UNROLLED(index, count) _Pragma("GCC unroll 32") for (int index = 0; index < (count); ++index)
+#endif
+// NOLINTEND(bugprone-macro-parentheses)
+// The same holds for a lambda that touches one.
+#define TW_INLINED __attribute__((always_inline))
+
+namespace tapewatch::detail::cpu::TW_ISA {
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+inline constexpr int kRegisters = 32;
+#else
+inline constexpr int kRegisters = 16;
+#endif
+
+template <class T, int kRows, int kVectors>
+struct Tile {
+  // Adds the outer product of left(0..kRows) and right(0..kVectors).
+  template <class Left, class Right>
+  TW_PORTABLE void add_product(const Left& left, const Right& right) {
+    Vec<T> operands[kVectors];
+    TW_UNROLLED (v, kVectors) operands[v] = right(v);
+    TW_UNROLLED (r, kRows) {
+      Vec<T> factor = left(r);
+#ifdef __x86_64__
+      // Keeps it in a register; compilers would load it again for each use.
+      asm("" : "+v"(factor.raw));
+#endif
+      TW_UNROLLED (v, kVectors) sums[r][v] = sums[r][v] + factor * operands[v];
+    }
+  }
+
+  template <class Visitor>
+  TW_PORTABLE void for_each(const Visitor& visit) {
+    TW_UNROLLED (r, kRows)
+      TW_UNROLLED (v, kVectors) visit(r, v, sums[r][v]);
+  }
+
+  Vec<T> sums[kRows][kVectors];
+};
+
+// Into the second-level cache, or with 3 into the first. The address is a number because it may lie past any array.
+template <int kLocality = 2>
+TW_PORTABLE void fetch_line(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// Calls `step<n>(first)` to cover `count` items in runs of n <= kMost.
+template <int kMost, class Step>
+TW_PORTABLE void in_runs(int64_t first, int64_t count, const Step& step) {
+  for (; count - first >= kMost; first += kMost) step.template operator()<kMost>(first);
+  if constexpr (kMost > 1) in_runs<kMost - 1>(first, count, step);
+}
+
+// Interleaves the first or the second halves of two vectors.
+template <int kHalf, class T, size_t... kLane>
+TW_PORTABLE Vec<T> interleave(Vec<T> a, Vec<T> b, std::index_sequence<kLane...> /*unused*/) {
+  constexpr size_t kLanes = sizeof...(kLane);
+  return Vec<T>(__builtin_shufflevector(a.raw, b.raw, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...));
+}
+
+template <int kFirst, class T, size_t... kLane>
+TW_PORTABLE Vec<T> every_second(Vec<T> a, Vec<T> b, std::index_sequence<kLane...> /*unused*/) {
+  return Vec<T>(__builtin_shufflevector(a.raw, b.raw, (kFirst + 2 * kLane)...));
+}
+
+template <class T>
+TW_PORTABLE T sum_of_lanes(Vec<T> values) {
+  constexpr auto kAllLanes = std::make_index_sequence<Vec<T>::kLanes>();
+  TW_UNROLLED (round, __builtin_ctz(Vec<T>::kLanes))
+    values = interleave<0>(values, values, kAllLanes) + interleave<1>(values, values, kAllLanes);
+  return values.raw[0];
+}
+
+}  // namespace tapewatch::detail::cpu::TW_ISA

@@ -1,0 +1,252 @@
+// The math functions of the formulas, on Vec: Eigen's vector code where it has some, the C library lane by lane
+// elsewhere, and our own exponential in float32, erf in float64, and erfc. A lane's result never depends on its
+// neighbours, so neither layout nor threads change a result.
+#pragma once
+
+#include <Eigen/Core>
+#include <cmath>
+#include <limits>
+#include <unsupported/Eigen/SpecialFunctions>
+
+#include "core/kernels/arithmetic.h"
+#include "cpu/simd/vec.h"
+
+namespace tapewatch::detail::cpu::TW_ISA {
+
+template <class T>
+inline constexpr bool kIsReal = std::is_floating_point_v<T>;
+template <class T>
+inline constexpr bool kIsFloat = std::is_same_v<T, float>;
+
+template <class T, class Function>
+TW_PORTABLE Vec<T> by_eigen(Vec<T> x, Function function) {
+  using Packet = typename Eigen::internal::packet_traits<T>::type;
+  return Vec<T>(__builtin_bit_cast(Native<T>, function(__builtin_bit_cast(Packet, x.raw))));
+}
+#define TW_BY_EIGEN(function, x) by_eigen(x, [](const auto& packet) { return Eigen::internal::function(packet); })
+
+template <class T, class Function, class... More>
+[[gnu::noinline]] Vec<T> by_lane(Function function, Vec<T> x, More... more) {
+  for (int lane = 0; lane < Vec<T>::kLanes; ++lane) x.raw[lane] = function(x.raw[lane], more.raw[lane]...);
+  return x;
+}
+#define TW_BY_LANE(function, ...) by_lane([](auto... values) { return std::function(values...); }, __VA_ARGS__)
+
+template <class T>
+TW_PORTABLE Mask<T> isnan(Vec<T> x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
+template <class T>
+TW_PORTABLE Vec<T> abs(Vec<T> x) {
+  if constexpr (kIsReal<T>)
+    return TW_BY_EIGEN(pabs, x);
+  else
+    return where(x < 0, -x, x);
+}
+
+// Integers are whole already.
+#define TW_ROUNDING(name, function)    \
+  template <class T>                   \
+  TW_PORTABLE Vec<T> name(Vec<T> x) {  \
+    if constexpr (kIsReal<T>)          \
+      return TW_BY_EIGEN(function, x); \
+    else                               \
+      return x;                        \
+  }
+TW_ROUNDING(floor, pfloor)
+TW_ROUNDING(ceil, pceil)
+TW_ROUNDING(round, print)
+
+template <class T>
+TW_PORTABLE Vec<T> sqrt(Vec<T> x) {
+  return TW_BY_EIGEN(psqrt, x);
+}
+
+template <class T>
+[[gnu::noinline]] Vec<T> extreme_exp(Vec<T> x, Mask<T> wanted) {
+  const Mask<T> saturated = abs(x) > (kIsFloat<T> ? 105 : 750);
+  const Vec<T> limit = where(x < 0, 0, std::numeric_limits<T>::infinity());
+  return (wanted & ~saturated).any() ? where(saturated, limit, TW_BY_LANE(exp, x)) : limit;
+}
+
+// Fused where the set has that, whatever the file's flags.
+template <class T>
+TW_PORTABLE Vec<T> multiply_add(Vec<T> a, std::type_identity_t<Vec<T>> b, std::type_identity_t<Vec<T>> c) {
+  return by_eigen(a, [&]<class Packet>(const Packet& packet) {
+    return Eigen::internal::pmadd(packet, __builtin_bit_cast(Packet, b.raw), __builtin_bit_cast(Packet, c.raw));
+  });
+}
+
+// exp(x) as power * (1 + rest), with a power of two, for |x| < 86. One series serves exp, expm1 and tanh, in half the
+// instructions of Eigen's exp alone.
+struct SplitExp {
+  TW_PORTABLE explicit SplitExp(Vec<float> x) {
+    // Adding it rounds to a whole number, and leaves that number's biased exponent in the lowest bits.
+    constexpr float kRounder = 0x1.8p23F + 127;
+    constexpr float kLog2OfE = 1.44269504F, kLn2High = 0x1.62e4p-1F, kLn2Low = 1.42860682e-6F;
+    const Vec<float> rounded = multiply_add(x, kLog2OfE, kRounder), exponent = rounded - kRounder;
+    const Vec<float> r = multiply_add(exponent, -kLn2Low, multiply_add(exponent, -kLn2High, x));
+    Vec<float> series = 1.0 / 5040;
+#pragma GCC unroll 8
+    for (const double factorial : kFactorials) series = multiply_add(series, r, 1 / factorial);
+    power = Vec<float>(reinterpret_cast<Native<float>>(reinterpret_cast<Native<uint32_t>>(rounded.raw) << 23));
+    rest = multiply_add(r * r, series, r);
+  }
+
+  TW_PORTABLE Vec<float> whole() const { return multiply_add(power, rest, power); }
+  TW_PORTABLE Vec<float> less_one() const { return multiply_add(power, rest, power - 1); }
+
+  static constexpr double kFactorials[] = {720, 120, 24, 6, 2};
+  Vec<float> power, rest;
+};
+
+template <class T>
+TW_PORTABLE Mask<T> is_safe_for_exp(Vec<T> x) {
+  return abs(x) < (kIsFloat<T> ? 86 : 700);
+}
+
+// The C library does the few lanes near overflow and subnormal results.
+template <class T>
+TW_PORTABLE Vec<T> exp(Vec<T> x) {
+  const Mask<T> safe = is_safe_for_exp(x);
+  Vec<T> usual = where(safe, x, 0);
+  if constexpr (kIsFloat<T>) {
+    usual = SplitExp(usual).whole();
+  } else {
+    usual = TW_BY_EIGEN(pexp, usual);
+  }
+  return (~safe).any() ? where(safe, usual, extreme_exp(x, ~safe)) : usual;
+}
+
+TW_PORTABLE Vec<float> expm1(Vec<float> x) {
+  const Mask<float> safe = is_safe_for_exp(x);
+  const Vec<float> usual = where(x == 0, x, SplitExp(where(safe, x, 0)).less_one());
+  return (~safe).any() ? where(safe, usual, extreme_exp(x, ~safe) - 1) : usual;
+}
+
+// Near 0, where exp(x) - 1 cancels, by the Taylor series.
+TW_PORTABLE Vec<double> expm1(Vec<double> x) {
+  constexpr int kTerms = 15;
+  double factorial = 1;
+#pragma GCC unroll 16
+  for (int term = 2; term <= kTerms; ++term) factorial *= term;
+  Vec<double> series = 1 / factorial;
+#pragma GCC unroll 16
+  for (int term = kTerms; term > 1; --term) series = series * x + 1 / (factorial /= term);
+  return where(abs(x) < 0.5, x * series, exp(x) - 1);
+}
+
+// Eigen's takes subnormal numbers for the least normal one.
+template <class T>
+Vec<T> log(Vec<T> x) {
+  const Vec<T> usual = TW_BY_EIGEN(plog, x);
+  const Mask<T> subnormal = (x > 0) & (x < std::numeric_limits<T>::min());
+  return subnormal.any() ? where(subnormal, TW_BY_LANE(log, x), usual) : usual;
+}
+
+// The quotient undoes the rounding of 1 + x.
+template <class T>
+Vec<T> log1p(Vec<T> x) {
+  const Vec<T> sum = 1 + x;
+  return where((sum == 1) | (sum == std::numeric_limits<T>::infinity()), x, log(sum) * (x / (sum - 1)));
+}
+
+template <class T>
+TW_PORTABLE Vec<T> tanh(Vec<T> x) {
+  Vec<T> grown = 2 * abs(x);
+  grown = where(grown > 40, 40, grown);
+  if constexpr (kIsFloat<T>) {
+    grown = SplitExp(grown).less_one();
+  } else {
+    grown = expm1(grown);
+  }
+  const Vec<T> ratio = grown / (grown + 2);
+  return where(x < 0, -ratio, where(x == 0, x, ratio));
+}
+
+#define TW_EIGEN_FOR_FLOAT(name, function)                 \
+  template <class T>                                       \
+  Vec<T> name(Vec<T> x) {                                  \
+    if constexpr (kIsFloat<T>)                             \
+      return where(isnan(x), x, TW_BY_EIGEN(function, x)); \
+    else                                                   \
+      return TW_BY_LANE(name, x);                          \
+  }
+TW_EIGEN_FOR_FLOAT(sin, psin)
+TW_EIGEN_FOR_FLOAT(cos, pcos)
+
+// Eigen's underflows on the way for tiny numbers, where the function is a straight line.
+inline Vec<float> erf(Vec<float> x) { return where(abs(x) >= 1e-5, TW_BY_EIGEN(perf, x), x * 1.1283791670955126); }
+
+template <size_t kTerms, class T>
+TW_PORTABLE Vec<T> polynomial(const double (&highest_first)[kTerms], Vec<T> x) {
+  Vec<T> sum = highest_first[0];
+#pragma GCC unroll 32
+  for (size_t term = 1; term < kTerms; ++term) sum = multiply_add(sum, x, highest_first[term]);
+  return sum;
+}
+
+// Both polynomials are Chebyshev fits, to within 4e-17. From 6 on, erf rounds to 1.
+inline Vec<double> erf(Vec<double> x) {
+  // erf(x) / x - 1 in terms of x * x, up to 1
+  static constexpr double kNear[] = {-7.7958988270021425e-10, 1.3720064546777686e-08,  -1.6208483801871705e-07,
+                                     1.6447424703317362e-06,  -1.4924736907419661e-05, 0.00012055294904839707,
+                                     -0.00085483259753896918, 0.0052239776071164225,   -0.02686617064323777,
+                                     0.11283791670945006,     -0.37612638903183543,    0.12837916709551256};
+  // erfc(x) * exp(x * x) in terms of (x - 2.5) / (x + 2.5), for x from 1 to 6
+  static constexpr double kFar[] = {-1.5876338931273441e-06, -2.2328516517555215e-06, 7.4997350507632989e-06,
+                                    1.8596747731144528e-05,  -3.4175718896856294e-05, -0.00012887483134837842,
+                                    0.00022837996332576431,  0.00087591528757743279,  -0.0026423659518134547,
+                                    -0.0039937011601230291,  0.039922539075465231,    -0.12503305237891782,
+                                    0.25171319321744878,     -0.37173673394897294,    0.21080636406114359};
+  const Vec<double> size = where(abs(x) < 6, abs(x), 6);
+  const Vec<double> far = 1 - exp(-size * size) * polynomial(kFar, (size - 2.5) / (size + 2.5));
+  return where(abs(x) >= 1, where(x < 0, -far, far), multiply_add(x, polynomial(kNear, size * size), x));
+}
+
+// Chebyshev fits of erfc(x) * exp(x * x) * (x + centre) in terms of (x - centre) / (x + centre), to within 2e-8 and
+// 3e-17, from 0 to where erfc underflows.
+template <class T>
+Vec<T> erfc(Vec<T> x) {
+  static constexpr double kForFloat[] = {0.000162010953, 0.000660790058, -0.000531333804, -0.00482958522, 0.00841902018,
+                                         0.0283674641,   -0.171253902,   0.453913536,     -0.804651766,   1.05403183};
+  static constexpr double kForDouble[] = {
+      -3.2744015103629463e-09, -1.5053200120204315e-08, 1.0257167711219558e-08, 1.2770365612890532e-07,
+      -8.6405698317014339e-08, -8.5248443324575121e-07, 1.4310763508529521e-06, 4.6993474385261993e-06,
+      -1.8863471119694955e-05, -3.6373673231797127e-06, 0.00017681340298725465, -0.00045505209422397325,
+      -0.00028095894235236437, 0.0061120555603100951,   -0.026370053335044292,  0.076381514918143212,
+      -0.17401093724007291,    0.33085158787759567,     -0.54085383131323583,   0.77320870226524474,
+      -0.97654872908088197,    1.0959956610004911};
+  constexpr double kCentre = kIsFloat<T> ? 2.5 : 4, kUnderflows = kIsFloat<T> ? 10.25 : 27.5;
+  const Vec<T> size = where(abs(x) > kUnderflows, kUnderflows, abs(x));
+  const Vec<T> inverse = 1 / (size + kCentre), place = (size - kCentre) * inverse;
+  const Vec<T> scaled = inverse * (kIsFloat<T> ? polynomial(kForFloat, place) : polynomial(kForDouble, place));
+  // The exponential would magnify the rounding of the square.
+  const Vec<T> square = size * size, rounding = multiply_add(size, -size, square);
+  const Vec<T> tail = exp(-square) * multiply_add(scaled, rounding, scaled);
+  return where(x < 0, 2 - tail, where(x == 0, 1, tail));
+}
+
+#define TW_LIBRARY_FUNCTION(name)        \
+  template <class T, class... More>      \
+  Vec<T> name(Vec<T> x, More... more) {  \
+    return TW_BY_LANE(name, x, more...); \
+  }
+TW_LIBRARY_FUNCTION(tan)
+TW_LIBRARY_FUNCTION(asin)
+TW_LIBRARY_FUNCTION(acos)
+TW_LIBRARY_FUNCTION(atan)
+TW_LIBRARY_FUNCTION(atan2)
+TW_LIBRARY_FUNCTION(sinh)
+TW_LIBRARY_FUNCTION(cosh)
+
+template <class T>
+Vec<T> pow(Vec<T> base, Vec<T> power) {
+  if constexpr (kIsReal<T>)
+    return TW_BY_LANE(pow, base, power);
+  else
+    return by_lane([](T a, T b) { return integer_power(a, b); }, base, power);
+}
+
+}  // namespace tapewatch::detail::cpu::TW_ISA

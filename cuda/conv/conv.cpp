@@ -1,0 +1,186 @@
+// Chooses among the candidates for a pass of a convolution: our own kernels, and cuDNN's plans.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "cuda/conv/cudnn_choice.h"
+#include "cuda/runtime/kernels.h"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+constexpr const char* kDirect = "direct";
+constexpr const char* kDepthwise = "depthwise";
+constexpr size_t kMostTimedPlans = 10;
+constexpr size_t kMostCachedChoices = 1024;
+
+}  // namespace
+
+struct ConvCandidate {
+  const char* name = kDirect;
+  std::optional<SplitPlan> plan;
+};
+
+// All that a choice depends on.
+using ConvKey = std::pair<std::vector<int64_t>, std::string>;
+
+struct Convolutions {
+  explicit Convolutions(const Submission& work) : cudnn(work) {}
+
+  Cudnn cudnn;
+  std::map<ConvKey, ConvCandidate> choices;
+  std::set<std::string> names;  // the timer keeps pointers to them
+};
+
+namespace {
+
+// cuDNN's kernels are matrix products with a tile of 32 channels or more, so few channels leave them mostly empty.
+// Ours start a kernel for each phase of a strided input gradient.
+bool suits_direct_kernels(const ConvCall& call) {
+  const int64_t inputs = call.shape.in_channels / call.shape.groups,
+                outputs = call.shape.out_channels / call.shape.groups;
+  int64_t phases = 1;
+  for (const ConvAxis& axis : call.shape.axes) phases *= std::min(axis.stride, axis.in);
+  return inputs * outputs <= 64 && (call.pass != ConvPass::InputGradient || phases <= 64);
+}
+
+// Null where that is left to cuDNN or to a trial.
+const char* own_choice(const ConvCall& call, const cuda::Settings& settings, const std::string& forced) {
+  const bool by_rule = forced.empty() && !settings.time_candidates;
+  if ((by_rule || forced == kDepthwise) && has_depthwise_kernel(call)) return kDepthwise;
+  return forced == kDirect || (by_rule && suits_direct_kernels(call)) ? kDirect : nullptr;
+}
+
+void run_own(const Submission& work, const char* name, const ConvCall& call) {
+  const bool sums_weights = call.pass == ConvPass::WeightGradient;
+  if (name == kDepthwise)
+    return sums_weights ? find_weight_gradient_depthwise(work, call) : correlate_depthwise(work, call);
+  sums_weights ? find_weight_gradient_directly(work, call) : correlate_directly(work, call);
+}
+
+void add_bias(const Submission& work, const ConvCall& call) {
+  const ConvShape& shape = call.shape;
+  const std::array<int64_t, 3> sizes = {shape.batch, shape.out_channels,
+                                        shape.axes[0].out * shape.axes[1].out * shape.axes[2].out};
+  const std::array<int64_t, 3> by_channel = {0, 1, 0};
+  const MapLayout layout{sizes, nullptr, {nullptr, by_channel.data()}};
+  work.backend().map({kMapKernel<functors::Add>, call.dtype, numel_of(sizes), call.y, {call.y, call.bias}, 0, &layout});
+}
+
+SplitPlan::Outcome try_to_run(const Submission& work, Cudnn& cudnn, const ConvCandidate& candidate,
+                              const ConvCall& call) {
+  if (!candidate.plan) {
+    run_own(work, candidate.name, call);
+    return {true, ""};
+  }
+  SplitPlan::Outcome outcome = candidate.plan->run(work, cudnn, call);
+  if (outcome.ran() && call.bias != nullptr) add_bias(work, call);
+  return outcome;
+}
+
+class Choice {
+ public:
+  Choice(const Submission& work, Convolutions& state, const ConvCall& call, const cuda::Settings& settings)
+      : work_(work), state_(state), call_(call), search_(work, state.cudnn, call, settings) {}
+
+  // Our own kernels do any convolution too, and unlike the catch-all engine they reuse what they load.
+  ConvCandidate by_rule() {
+    const std::vector<SplitPlan> found = search_.working_plans(1, false);
+    return found.empty() ? ConvCandidate() : candidate_of(found[0]);
+  }
+
+  ConvCandidate fastest() {
+    std::vector<ConvCandidate> candidates;
+    for (const SplitPlan& plan : search_.working_plans(kMostTimedPlans, false))
+      candidates.push_back(candidate_of(plan));
+    candidates.emplace_back();
+    if (has_depthwise_kernel(call_)) candidates.push_back({kDepthwise, {}});
+    std::vector<float> times;
+    const Event start = make_event(cudaEventDefault), end = make_event(cudaEventDefault);
+    for (const ConvCandidate& candidate : candidates) {
+      // The untimed run loads the code, and keeps the device busy while the timed one is queued.
+      try_to_run(work_, state_.cudnn, candidate, call_);
+      check(cudaEventRecord(start.get(), work_.stream()), "record an event");
+      const bool ran = try_to_run(work_, state_.cudnn, candidate, call_).ran();
+      check(cudaEventRecord(end.get(), work_.stream()), "record an event");
+      check(cudaEventSynchronize(end.get()), "finish the queued work");
+      times.push_back(HUGE_VALF);
+      if (ran) check(cudaEventElapsedTime(&times.back(), start.get(), end.get()), "time a convolution");
+    }
+    return candidates[std::ranges::min_element(times) - times.begin()];
+  }
+
+  ConvCandidate named(const std::string& name) {
+    const std::vector<SplitPlan> found =
+        search_.working_plans(1, true, name == "cudnn" ? "" : name.substr(0, name.find('/')));
+    if (!found.empty()) return candidate_of(found[0]);
+    std::string others = has_depthwise_kernel(call_) ? fmt::format("{}, {}", kDepthwise, kDirect) : kDirect;
+    for (const SplitPlan& plan : search_.working_plans(SIZE_MAX, true)) others += ", " + plan.name;
+    if (const std::string fault = Cudnn::known_fault(call_.shape); !fault.empty()) others += ". " + fault;
+    fail(R"(the forced candidate "{}" cannot do this convolution under the current cuda::Settings and in the free )"
+         "memory; these can: {}",
+         printable(name), others);
+  }
+
+ private:
+  ConvCandidate candidate_of(const SplitPlan& plan) { return {state_.names.insert(plan.name).first->c_str(), plan}; }
+
+  const Submission& work_;
+  Convolutions& state_;
+  const ConvCall& call_;
+  PlanSearch search_;
+};
+
+ConvKey key_of(const ConvCall& call, const cuda::Settings& settings, const std::string& forced) {
+  const ConvShape& shape = call.shape;
+  ConvKey key{{static_cast<int64_t>(call.pass), size_of(call.dtype), ConvProblem::of(call).alignment, shape.batch,
+               shape.in_channels, shape.out_channels, shape.groups, settings.workspace_bytes},
+              forced};
+  for (const bool flag : {settings.allow_tf32, settings.allow_nondeterministic, settings.time_candidates})
+    key.first.push_back(flag ? 1 : 0);
+  for (const ConvAxis& axis : shape.axes)
+    key.first.insert(key.first.end(), {axis.in, axis.kernel, axis.stride, axis.padding, axis.dilation});
+  return key;
+}
+
+}  // namespace
+
+const char* CudaBackend::convolve(const ConvCall& call) {
+  const Submission work(*this);
+  const cuda::Settings settings = cuda::settings();
+  const std::string& forced = call.pass == ConvPass::Forward         ? settings.conv_forward
+                              : call.pass == ConvPass::InputGradient ? settings.conv_input_gradient
+                                                                     : settings.conv_weight_gradient;
+  if (const char* name = own_choice(call, settings, forced)) {
+    run_own(work, name, call);
+    return name;
+  }
+
+  const ConvKey key = key_of(call, settings, forced);
+  const auto choose = [&] {
+    const DeviceSetup setup(work);
+    if (convolutions_ == nullptr) convolutions_ = new Convolutions(work);
+    std::map<ConvKey, ConvCandidate>& choices = convolutions_->choices;
+    if (choices.size() >= kMostCachedChoices || choices.contains(key)) wait_quietly();  // queued work may use the plans
+    if (choices.size() >= kMostCachedChoices) choices.clear();
+    Choice choice(work, *convolutions_, call, settings);
+    choices.insert_or_assign(key, !forced.empty()            ? choice.named(forced)
+                                  : settings.time_candidates ? choice.fastest()
+                                                             : choice.by_rule());
+  };
+  if (convolutions_ == nullptr || !convolutions_->choices.contains(key)) choose();
+  for (;; choose()) {  // again if the device has filled up since the choice
+    const ConvCandidate& chosen = convolutions_->choices.at(key);
+    const SplitPlan::Outcome outcome = try_to_run(work, convolutions_->cudnn, chosen, call);
+    if (outcome.ran()) return chosen.name;
+    if (outcome.had_memory) {
+      fail(R"(cuDNN failed to run the plan {}: {}. cuda::Settings can force another, or "direct")", chosen.name,
+           outcome.refusal);
+    }
+  }
+}
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,211 @@
+// The forward pass and the input's gradient. See Note [Direct convolution on the device].
+// The gradient is a forward pass with the channels swapped and the taps reversed. With a stride it falls into phases,
+// by the position modulo the stride, and each phase is such a pass with some of the taps.
+#include <numeric>
+
+#include "cuda/conv/tiles.cuh"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+// `count` places in an array: start, start + step, and so on.
+struct Places {
+  int64_t count, start, step;
+};
+
+struct Axis {
+  Window window;
+  Places results, taps;  // in the output and in the filter, counted in elements
+};
+
+struct Correlation {
+  Axis d, h, w;
+  int64_t batch, groups;
+  int64_t in_channels, out_channels;        // of a group
+  int64_t in_filter_step, out_filter_step;  // in the weights, from one channel to the next
+  int64_t filter_size, out_volume;
+};
+
+// Weights in the order in which a thread reads them: [group, tile, run along H, D, in channel, W], and for each of
+// those the run's taps times the tile's channels, filled up to whole packs.
+template <class T>
+struct PackWeights {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    int64_t group = thread_number();
+    const auto next_digit = [&group](int64_t base) {
+      const int64_t digit = group % base;
+      group /= base;
+      return digit;
+    };
+    const int64_t slot = next_digit(slots), tap_w = next_digit(c.w.taps.count), in_channel = next_digit(c.in_channels);
+    const int64_t tap_d = next_digit(c.d.taps.count), tap_h = next_digit(c.h.taps.count / run) * run + slot / channels;
+    const int64_t out_channel = next_digit(ceil_div(c.out_channels, channels)) * channels + slot % channels;
+    if (group >= c.groups) return;
+    const int64_t filter = group * c.in_channels * c.out_channels * c.filter_size + in_channel * c.in_filter_step +
+                           out_channel * c.out_filter_step;
+    const int64_t tap = c.d.taps.start + tap_d * c.d.taps.step + c.h.taps.start + tap_h * c.h.taps.step +
+                        c.w.taps.start + tap_w * c.w.taps.step;
+    packed[thread_number()] = slot < run * channels && out_channel < c.out_channels ? weights[filter + tap] : 0;
+  }
+
+  Correlation c;
+  int64_t run, channels, slots;
+  const T* weights;
+  T* packed;
+};
+
+template <class T, int kChannels, int kRun>
+struct Correlate {
+  static constexpr int kThreads = 128, kResidentBlocks = 3;
+  static constexpr int kRows = kStripRows<T>, kInputRows = kRows + kRun - 1;
+  static constexpr int kPackSize = Pack<T>::kSize, kPacks = (kRun * kChannels + kPackSize - 1) / kPackSize;
+  using Sums = T[kRows][kChannels];
+
+  // One run of taps, on the column of inputs that begins at `next`.
+  __device__ void add_run(Sums& sums, Cursor<T> next, unsigned inside, const Pack<T>* run_weights) const {
+    T inputs[kInputRows];
+#pragma unroll
+    for (int i = 0; i < kInputRows; ++i, next.advance(row_step)) inputs[i] = (inside >> i & 1) != 0 ? next[0] : 0;
+#pragma unroll
+    for (int pack = 0; pack < kPacks; ++pack) {
+      const Pack<T> loaded = run_weights[pack];
+#pragma unroll
+      for (int i = 0; i < kPackSize; ++i) {
+        const int slot = pack * kPackSize + i;
+        if (slot >= kRun * kChannels) break;
+#pragma unroll
+        for (int row = 0; row < kRows; ++row)
+          sums[row][slot % kChannels] += loaded.values[i] * inputs[row + slot / kChannels];
+      }
+    }
+  }
+
+  __device__ void operator()() const {
+    int64_t sample = thread_number();
+    const int64_t column = columns.take_digit(sample), first_row = strips.take_digit(sample) * kRows;
+    const int64_t plane = planes.take_digit(sample), tile = tiles.take_digit(sample), group = groups.take_digit(sample);
+    if (sample >= c.batch) return;
+    const Window &d = c.d.window, &h = c.h.window, &w = c.w.window;
+
+    Sums sums = {};
+    const int64_t packs_per_plane = c.in_channels * w.taps * kPacks;
+    int64_t next_pack = (group * tiles.value() + tile) * (h.taps / kRun) * d.taps * packs_per_plane;
+    const uint64_t volume = d.size * h.size * w.size, first_channel = (sample * c.groups + group) * c.in_channels;
+    for (int64_t tap_h = 0; tap_h < h.taps; tap_h += kRun) {
+      const uint64_t y = h.position(first_row, tap_h);
+      const unsigned inside = h.template inside_from<kInputRows>(y);
+      for (int64_t tap_d = 0; tap_d < d.taps; ++tap_d, next_pack += packs_per_plane) {
+        const uint64_t z = d.position(plane, tap_d);
+        if (z >= d.size) continue;
+        const Pack<T>* run_weights = weights + next_pack;
+        uint64_t row = first_channel * volume + (z * h.size + y) * w.size;
+        for (int64_t channel = 0; channel < c.in_channels; ++channel, row += volume) {
+          uint64_t x = w.position(column, 0);
+#pragma unroll 1
+          for (int64_t tap_w = 0; tap_w < w.taps; ++tap_w, x += w.tap_step, run_weights += kPacks)
+            add_run(sums, Cursor(in, row + x), x < w.size ? inside : 0, run_weights);
+        }
+      }
+    }
+
+    const int64_t place = c.d.results.start + plane * c.d.results.step + c.h.results.start +
+                          first_row * c.h.results.step + c.w.results.start + column * c.w.results.step;
+#pragma unroll
+    for (int i = 0; i < kChannels; ++i) {
+      if (tile * kChannels + i >= c.out_channels) break;
+      const int64_t channel = group * c.out_channels + tile * kChannels + i;
+      const T offset = bias != nullptr ? bias[channel] : 0;
+      T* strip = out + (sample * c.groups * c.out_channels + channel) * c.out_volume + place;
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        if (first_row + row < c.h.results.count) strip[row * c.h.results.step] = sums[row][i] + offset;
+      }
+    }
+  }
+
+  Correlation c;
+  Divisor columns, strips, planes, tiles, groups;
+  uint64_t row_step;
+  const T* in;
+  const Pack<T>* weights;
+  const T* bias;
+  T* out;
+};
+
+template <class T, int kChannels, int kRun>
+void correlate_in_tiles(const Submission& work, const Correlation& c, const ConvCall& call) {
+  using Kernel = Correlate<T, kChannels, kRun>;
+  const int64_t tiles = ceil_div(c.out_channels, kChannels), strips = ceil_div(c.h.results.count, Kernel::kRows);
+  const int64_t slots = Kernel::kPacks * Kernel::kPackSize;
+  const int64_t weights =
+      c.groups * tiles * (c.h.taps.count / kRun) * c.d.taps.count * c.in_channels * c.w.taps.count * slots;
+  const Scratch<T> packed(work, weights);
+  if (weights > 0)
+    launch(work, PackWeights<T>{c, kRun, kChannels, slots, static_cast<const T*>(call.w), packed.data()}, weights);
+  const bool forward = call.pass == ConvPass::Forward;
+  launch(work,
+         Kernel{c, c.w.results.count, strips, c.d.results.count, tiles, c.groups, c.h.window.step * c.w.window.size,
+                static_cast<const T*>(forward ? call.x : call.y), reinterpret_cast<const Pack<T>*>(packed.data()),
+                static_cast<const T*>(call.bias), static_cast<T*>(forward ? call.y : call.x)},
+         c.batch * c.groups * tiles * c.d.results.count * strips * c.w.results.count);
+}
+
+Axis forward_axis(const ConvAxis& axis) { return {Window::of(axis), {axis.out, 0, 1}, {axis.kernel, 0, 1}}; }
+
+// For the inputs at phase, phase + stride, and so on. Tap t meets them if the stride divides
+// phase + padding - t * dilation, and the quotient is the output that the first of them meets.
+Axis gradient_axis(const ConvAxis& axis, int64_t phase) {
+  const auto reach = [&](int64_t tap) { return phase + axis.padding - tap * axis.dilation; };
+  const int64_t common = std::gcd(axis.stride, axis.dilation), period = axis.stride / common;
+  int64_t last = axis.kernel - 1;
+  while (last >= 0 && reach(last) % axis.stride != 0) --last;
+  const int64_t taps = last < 0 ? 0 : last / period + 1, results = ceil_div(axis.in - phase, axis.stride);
+  const Window window{taps, static_cast<uint64_t>(axis.out),
+                      taps > 0 ? static_cast<uint64_t>(reach(last) / axis.stride) : 0, 1,
+                      static_cast<uint64_t>(axis.dilation / common)};
+  return {window, {results, phase, results > 1 ? axis.stride : 0}, {taps, last, taps > 1 ? -period : 0}};
+}
+
+// Turns the axes' places from indices into offsets, and launches.
+void correlate(const Submission& work, const ConvCall& call, const Axis& d, const Axis& h, const Axis& w) {
+  const ConvShape& shape = call.shape;
+  const bool forward = call.pass == ConvPass::Forward;
+  const int64_t inputs = shape.in_channels / shape.groups, outputs = shape.out_channels / shape.groups;
+  Correlation c{d, h, w, shape.batch, shape.groups, forward ? inputs : outputs, forward ? outputs : inputs, 0, 0, 1, 1};
+  Axis* const axes[] = {&c.d, &c.h, &c.w};
+  for (int i = 2; i >= 0; --i) {
+    const auto scale = [](Places& places, int64_t& stride, int64_t size) {
+      places = {places.count, places.start * stride, places.step * stride};
+      stride *= size;
+    };
+    scale(axes[i]->results, c.out_volume, forward ? shape.axes[i].out : shape.axes[i].in);
+    scale(axes[i]->taps, c.filter_size, shape.axes[i].kernel);
+  }
+  c.in_filter_step = forward ? c.filter_size : inputs * c.filter_size;
+  c.out_filter_step = forward ? inputs * c.filter_size : c.filter_size;
+
+  visit_floating(call.dtype, [&]<class T>(T) {
+    visit_run(c.h.window.run(), [&]<int kRun>(Constant<kRun>) {
+      visit_tile_channels<6>(c.out_channels, [&]<int kChannels>(Constant<kChannels>) {
+        correlate_in_tiles<T, kChannels, kRun>(work, c, call);
+      });
+    });
+  });
+}
+
+}  // namespace
+
+void correlate_directly(const Submission& work, const ConvCall& call) {
+  const auto& [d, h, w] = call.shape.axes;
+  if (call.pass == ConvPass::Forward) return correlate(work, call, forward_axis(d), forward_axis(h), forward_axis(w));
+  for (int64_t z = 0; z < std::min(d.stride, d.in); ++z) {
+    for (int64_t y = 0; y < std::min(h.stride, h.in); ++y) {
+      for (int64_t x = 0; x < std::min(w.stride, w.in); ++x)
+        correlate(work, call, gradient_axis(d, z), gradient_axis(h, y), gradient_axis(w, x));
+    }
+  }
+}
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,168 @@
+#include "cuda/conv/split.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "cuda/runtime/kernels.h"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+constexpr int64_t kScratchAlignment = 256;
+
+// Over the axes from `first` up to `end`.
+int64_t volume_of(const ConvShape& shape, int64_t ConvAxis::*size, int first = 0, int end = 3) {
+  int64_t volume = 1;
+  for (int axis = first; axis < end; ++axis) volume *= shape.axes[axis].*size;
+  return volume;
+}
+
+int64_t x_per_sample(const ConvShape& shape) { return shape.in_channels * volume_of(shape, &ConvAxis::in); }
+int64_t y_per_sample(const ConvShape& shape) { return shape.out_channels * volume_of(shape, &ConvAxis::out); }
+int64_t weights_of(const ConvShape& shape) {
+  return shape.out_channels * (shape.in_channels / shape.groups) * volume_of(shape, &ConvAxis::kernel);
+}
+
+void* advanced(void* array, int64_t elements, ScalarType dtype) {
+  return static_cast<std::byte*>(array) + elements * size_of(dtype);
+}
+
+void clear_bytes(const Submission& work, void* array, int64_t bytes) {
+  check(cudaMemsetAsync(array, 0, bytes, work.stream()), "clear memory");
+}
+
+// The elements that a slab has in common with its sample, as equally long rows in each of the two.
+struct Overlap {
+  struct Side {
+    void* data;
+    std::array<int64_t, 2> strides;
+  };
+
+  void copy(const Submission& work, const Side& to, const Side& from) const {
+    const MapLayout layout{sizes, to.strides.data(), {from.strides.data()}};
+    if (sizes[1] > 0)
+      work.backend().map({kMapKernel<functors::Identity>, dtype, numel_of(sizes), to.data, {from.data}, 0, &layout});
+  }
+  void add_to_sample(const Submission& work) const {
+    const MapLayout layout{sizes, sample.strides.data(), {sample.strides.data(), slab.strides.data()}};
+    if (sizes[1] > 0) {
+      work.backend().map(
+          {kMapKernel<functors::Add>, dtype, numel_of(sizes), sample.data, {sample.data, slab.data}, 0, &layout});
+    }
+  }
+
+  ScalarType dtype;
+  std::array<int64_t, 2> sizes;
+  Side sample, slab;
+};
+
+// The slab has `length` of the sample's lines' elements, from `start` on. That may reach into the padding.
+Overlap overlap_of(ScalarType dtype, Lines lines, void* sample, void* slab, int64_t start, int64_t length) {
+  const int64_t begin = std::clamp<int64_t>(start, 0, lines.extent),
+                end = std::clamp<int64_t>(start + length, 0, lines.extent);
+  return {dtype,
+          {lines.outer, (end - begin) * lines.inner},
+          {advanced(sample, begin * lines.inner, dtype), {lines.extent * lines.inner, 1}},
+          {advanced(slab, end > begin ? (begin - start) * lines.inner : 0, dtype), {length * lines.inner, 1}}};
+}
+
+}  // namespace
+
+ConvSplit::ConvSplit(const ConvProblem& whole, int64_t wanted_parts) : whole_(whole) {
+  const ConvShape& shape = whole.shape;
+  const ConvAxis* longest = std::ranges::max_element(shape.axes, {}, &ConvAxis::out);
+  if (wanted_parts > shape.batch && longest->out > 1) {
+    axis_ = static_cast<int>(longest - shape.axes);
+    wanted_parts = ceil_div(wanted_parts, shape.batch);
+  }
+  // The longest step that gives so many parts, and then the shortest that gives no more, so that they are alike.
+  step_ = wanted_parts == 1 ? extent() : std::max<int64_t>((extent() - 1) / (wanted_parts - 1), 1);
+  step_ = ceil_div(extent(), ceil_div(extent(), step_));
+}
+
+int64_t ConvSplit::parts() const { return (axis_ == kSamples ? 1 : whole_.shape.batch) * ceil_div(extent(), step_); }
+
+ConvProblem ConvSplit::part_of(int64_t count) const {
+  ConvProblem part = whole_;
+  if (axis_ != kSamples) {
+    ConvAxis& axis = part.shape.axes[axis_];
+    part.shape.batch = 1;
+    axis.in = (count - 1) * axis.stride + axis.dilation * (axis.kernel - 1) + 1;
+    axis.out = count;
+    axis.padding = 0;
+  } else if (step_ < extent()) {
+    part.shape.batch = count;
+    const int64_t offsets = step_ * std::gcd(x_per_sample(part.shape), y_per_sample(part.shape));
+    part.alignment = std::gcd(part.alignment, offsets * size_of(part.dtype));
+  }
+  return part;
+}
+
+int64_t ConvSplit::x_bytes() const {
+  return axis_ == kSamples ? 0 : round_up(x_per_sample(usual_part().shape) * size_of(whole_.dtype), kScratchAlignment);
+}
+
+int64_t ConvSplit::y_bytes() const {
+  return axis_ == kSamples ? 0 : round_up(y_per_sample(usual_part().shape) * size_of(whole_.dtype), kScratchAlignment);
+}
+
+int64_t ConvSplit::w_bytes() const {
+  const bool sums_parts = whole_.pass == ConvPass::WeightGradient && parts() > 1;
+  return sums_parts ? round_up(weights_of(whole_.shape) * size_of(whole_.dtype), kScratchAlignment) : 0;
+}
+
+std::string ConvSplit::run(const Submission& work, const ConvCall& call, std::byte* scratch,
+                           const RunPart& run_part) const {
+  const ConvShape& shape = call.shape;
+  const bool in_slabs = axis_ != kSamples;
+  if (in_slabs && call.pass == ConvPass::InputGradient)
+    clear_bytes(work, call.x, shape.batch * x_per_sample(shape) * size_of(call.dtype));
+  const int64_t steps = ceil_div(extent(), step_);
+  for (int64_t index = 0; index < parts(); ++index) {
+    const int64_t first = index % steps * step_, count = std::min(step_, extent() - first);
+    const int64_t sample = in_slabs ? index / steps : first;
+    const bool adds_weights = call.pass == ConvPass::WeightGradient && index > 0;
+    const ConvCall part{call.pass,
+                        call.dtype,
+                        part_of(count).shape,
+                        advanced(call.x, sample * x_per_sample(shape), call.dtype),
+                        adds_weights ? scratch + x_bytes() + y_bytes() : call.w,
+                        advanced(call.y, sample * y_per_sample(shape), call.dtype),
+                        nullptr};
+    std::string failure = in_slabs ? run_slab(work, part, first, scratch, run_part) : run_part(part, count == step_);
+    if (!failure.empty()) return failure;
+    if (adds_weights)
+      work.backend().map(
+          {kMapKernel<functors::Add>, call.dtype, weights_of(shape), call.w, {call.w, part.w}, 0, nullptr});
+  }
+  return "";
+}
+
+// `slab` comes with the pointers to its whole sample.
+std::string ConvSplit::run_slab(const Submission& work, ConvCall slab, int64_t first, std::byte* scratch,
+                                const RunPart& run_part) const {
+  const ConvShape& shape = whole_.shape;
+  const ConvAxis &axis = shape.axes[axis_], &own = slab.shape.axes[axis_];
+  const auto lines = [&](int64_t channels, int64_t ConvAxis::*size) {
+    return Lines{channels * volume_of(shape, size, 0, axis_), axis.*size, volume_of(shape, size, axis_ + 1)};
+  };
+  const int64_t start = first * axis.stride - axis.padding;
+  const Overlap x = overlap_of(slab.dtype, lines(shape.in_channels, &ConvAxis::in), slab.x, scratch, start, own.in);
+  const Overlap y =
+      overlap_of(slab.dtype, lines(shape.out_channels, &ConvAxis::out), slab.y, scratch + x_bytes(), first, own.out);
+  slab.x = scratch;
+  slab.y = scratch + x_bytes();
+
+  if (slab.pass != ConvPass::InputGradient) {
+    if (start < 0 || start + own.in > axis.in) clear_bytes(work, slab.x, x_bytes());
+    x.copy(work, x.slab, x.sample);
+  }
+  if (slab.pass != ConvPass::Forward) y.copy(work, y.slab, y.sample);
+  std::string failure = run_part(slab, own.out == step_);
+  if (failure.empty() && slab.pass == ConvPass::Forward) y.copy(work, y.sample, y.slab);
+  if (failure.empty() && slab.pass == ConvPass::InputGradient) x.add_to_sample(work);  // the halos overlap
+  return failure;
+}
+
+}  // namespace tapewatch::detail::gpu

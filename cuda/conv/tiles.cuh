@@ -1,0 +1,84 @@
+// Note [Direct convolution on the device]
+// Lanes lie along W, so each load of a warp is one run of memory. A thread keeps a tile of sums in registers: a strip
+// of rows along H, times a few channels. Where neighbouring rows and taps read the same inputs, which takes stride 1
+// and dilation 1 along H, it loads them once for a run of 3 or 5 taps. All other geometry is in run-time loops, so any
+// convolution works. Inputs come through the L1 cache; there is no shared memory and no barrier.
+#pragma once
+
+#include "cuda/runtime/kernel.cuh"
+
+namespace tapewatch::detail::gpu {
+
+// Result i, tap t reads the input at start + i * step + t * tap_step. Positions are unsigned: one that is negative
+// wraps around, and fails the same comparison as one that is too large.
+struct Window {
+  static Window of(const ConvAxis& axis) {
+    return {axis.kernel, static_cast<uint64_t>(axis.in), static_cast<uint64_t>(-axis.padding),
+            static_cast<uint64_t>(axis.stride), static_cast<uint64_t>(axis.dilation)};
+  }
+
+  __device__ uint64_t position(int64_t result, int64_t tap) const {
+    return start + static_cast<uint64_t>(result) * step + static_cast<uint64_t>(tap) * tap_step;
+  }
+  // Bit i: whether the position i steps after `first` is inside the input.
+  template <int kCount>
+  __device__ unsigned inside_from(uint64_t first) const {
+    unsigned inside = 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) inside |= first + i * step < size ? 1U << i : 0;
+    return inside;
+  }
+  // The longest run of taps that can share their loads.
+  int run() const { return step != 1 || tap_step != 1 ? 1 : taps % 5 == 0 ? 5 : taps % 3 == 0 ? 3 : 1; }
+
+  int64_t taps;
+  uint64_t size, start, step, tap_step;
+};
+
+// A place in an array that the kernel does not write. Unlike a pointer it may wander outside, as long as nothing is
+// read there, and moving it takes the device two instructions where indexing takes four.
+template <class T>
+class Cursor {
+ public:
+  __device__ Cursor(const T* array, uint64_t offset) : address_(reinterpret_cast<uintptr_t>(array)) { advance(offset); }
+  __device__ void advance(uint64_t elements) { address_ += elements * sizeof(T); }
+  __device__ T operator[](int i) const {
+    return __ldg(reinterpret_cast<const T*>(address_ + i * sizeof(T)));  // NOLINT(performance-no-int-to-ptr)
+  }
+
+ private:
+  uintptr_t address_;
+};
+
+// The second stage of a weight gradient.
+inline void add_up_pieces(const Submission& work, const ConvCall& call, void* partial, int64_t pieces,
+                          int64_t weights) {
+  const int64_t strides[] = {weights, 1};
+  work.backend().sum({{pieces, weights}, {partial, call.dtype, strides}, 1, 1, call.w});
+}
+
+template <class T>
+inline constexpr int kStripRows = sizeof(T) == 4 ? 8 : 4;
+
+template <int kValue>
+using Constant = std::integral_constant<int, kValue>;
+
+template <class Visitor>
+void visit_run(int run, const Visitor& visit) {
+  run == 5 ? visit(Constant<5>()) : run == 3 ? visit(Constant<3>()) : visit(Constant<1>());
+}
+
+// Calls `visit` with the number of channels in a tile, up to kMost, that covers `channels` in the fewest tiles.
+template <int kMost, class Visitor>
+void visit_tile_channels(int64_t channels, const Visitor& visit) {
+  const int64_t share = ceil_div(channels, ceil_div(channels, kMost));
+  if constexpr (kMost == 6) {
+    if (share > 3) return share > 4 ? visit(Constant<6>()) : visit(Constant<4>());
+  }
+  if constexpr (kMost >= 3) {
+    if (share == 3) return visit(Constant<3>());
+  }
+  share == 2 ? visit(Constant<2>()) : visit(Constant<1>());
+}
+
+}  // namespace tapewatch::detail::gpu

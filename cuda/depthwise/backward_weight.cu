@@ -1,0 +1,126 @@
+// See Note [Depthwise convolution on the device]. Each thread sums all taps of one filter over its tiles, a warp adds
+// up its threads, and a second stage the warps.
+#include "cuda/depthwise/depthwise.cuh"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+template <class T, class F, int kStride>
+struct AllTaps {
+  static constexpr int kThreads = 128, kResidentBlocks = F::kTaps * sizeof(T) > 128 ? 2 : 4;
+  static constexpr int kRows = 16 / sizeof(T) / (F::kTaps * sizeof(T) > 256 && kStride > 1 ? 2 : 1);
+  static constexpr int kInRows = (kRows - 1) * kStride + F::kWidth;
+  using Sums = T[F::kDepth][F::kWidth * F::kWidth];
+
+  __device__ static void add_row(T (&sums)[F::kWidth * F::kWidth], T gradient, const T (&inputs)[kInRows][F::kWidth],
+                                 int row) {
+#pragma unroll
+    for (int tap = 0; tap < F::kWidth * F::kWidth; ++tap)
+      sums[tap] += gradient * inputs[row * kStride + tap / F::kWidth][tap % F::kWidth];
+  }
+
+  __device__ void add_tile(Sums& sums, int64_t channel, int64_t tile) const {
+    int64_t sample = tile, in_channel = channel;
+    const auto column = static_cast<int>(columns.take_digit(sample));
+    const int row = static_cast<int>(strips.take_digit(sample)) * kRows;
+    const int64_t first_plane = chunks.take_digit(sample) * chunk;
+    if (sample >= y.samples) return;
+    multiplier.take_digit(in_channel);
+    const int in_row = row * kStride - padding[1], in_column = column * kStride - padding[2];
+    const TileMask<kInRows, F::kWidth> in_x(x, in_row, in_column);
+    const TileMask<kRows, 1> in_y(y, row, column);
+    const auto planes = static_cast<int>(std::min(chunk, y.count - first_plane));
+
+    int64_t plane = first_plane - padding[0];
+    Cursor next_inputs(input, x.offset(sample, in_channel, plane, in_row, in_column));
+    Cursor next_gradients(out_gradient, y.offset(sample, channel, first_plane, row, column));
+    // Those at [i] are of the plane for which the current input is tap i.
+    T gradients[F::kDepth][kRows][1] = {};
+#pragma unroll 1
+    for (int step = 0; step < planes + F::kDepth - 1; ++step, ++plane) {
+#pragma unroll
+      for (int i = (F::kDepth - 1) * kRows - 1; i >= 0; --i)
+        gradients[i / kRows + 1][i % kRows][0] = gradients[i / kRows][i % kRows][0];
+      if (step < planes) in_y.load(gradients[0], next_gradients, y.columns);
+      if (plane >= 0 && plane < x.count) {
+        T inputs[kInRows][F::kWidth];
+        in_x.load(inputs, next_inputs, x.columns);
+        // What is outside is skipped, since zero times an infinite input would spoil the sum.
+#pragma unroll
+        for (int d = 0; d < F::kDepth; ++d) {
+          if (step < d || step - d >= planes) continue;
+#pragma unroll
+          for (int r = 0; r < kRows; ++r) {
+            if (r == 0 || in_y.has_row(r)) add_row(sums[d], gradients[d][r][0], inputs, r);
+          }
+        }
+      }
+      next_inputs.advance(x.stride);
+      next_gradients.advance(y.stride);
+    }
+  }
+
+  __device__ void operator()() const {
+    int64_t channel = thread_number() / kWarp;
+    const int64_t piece = pieces.take_digit(channel);
+    if (channel >= y.channels) return;
+    Sums sums = {};
+#pragma unroll 1
+    for (int64_t i = 0; i < tiles_per_lane; ++i)
+      add_tile(sums, channel, (piece * tiles_per_lane + i) * kWarp + lane_number());
+    T* filter = partial + (piece * y.channels + channel) * F::kTaps;
+#pragma unroll
+    for (int tap = 0; tap < F::kTaps; ++tap) {
+      const T total = sum_over_lanes(sums[tap / (F::kWidth * F::kWidth)][tap % (F::kWidth * F::kWidth)]);
+      if (lane_number() == 0) filter[tap] = total;
+    }
+  }
+
+  Planes x, y;
+  int padding[3];
+  int64_t chunk, tiles_per_lane;
+  Divisor columns, strips, chunks, multiplier, pieces;
+  const T *input, *out_gradient;
+  T* partial;  // [pieces, weights]
+};
+
+template <class T, class F, int kStride>
+void sum_all_taps(const Submission& work, const ConvCall& call) {
+  using Kernel = AllTaps<T, F, kStride>;
+  // A lane's sums are in the tensors' dtype, so they should be short.
+  constexpr int64_t kMostPlanesPerLane = 32;
+  const Planes x(call.shape, false), y(call.shape, true);
+  const int64_t strips = ceil_div(y.rows, Kernel::kRows), per_chunk = y.samples * strips * y.columns;
+  const int64_t chunk = chunk_length(y.count, y.channels * per_chunk), chunks = ceil_div(y.count, chunk);
+  const int64_t rounds = ceil_div(chunks * per_chunk, kWarp), weights = y.channels * F::kTaps;
+  const int64_t per_lane = std::clamp<int64_t>(rounds * kWarp * y.channels / kWantedThreads, 1,
+                                               std::min(rounds, kMostPlanesPerLane / chunk));
+  const int64_t pieces = ceil_div(rounds, per_lane);
+  const Scratch<T> partial(work, pieces > 1 ? pieces * weights : 0);
+  const auto padding = [&](int axis) { return static_cast<int>(call.shape.axes[axis].padding); };
+  launch(work,
+         Kernel{.x = x,
+                .y = y,
+                .padding = {padding(0), padding(1), padding(2)},
+                .chunk = chunk,
+                .tiles_per_lane = per_lane,
+                .columns = y.columns,
+                .strips = strips,
+                .chunks = chunks,
+                .multiplier = y.channels / x.channels,
+                .pieces = pieces,
+                .input = static_cast<const T*>(call.x),
+                .out_gradient = static_cast<const T*>(call.y),
+                .partial = pieces > 1 ? partial.data() : static_cast<T*>(call.w)},
+         y.channels * pieces * kWarp);
+  if (pieces > 1) add_up_pieces(work, call, partial.data(), pieces, weights);
+}
+
+}  // namespace
+
+void find_weight_gradient_depthwise(const Submission& work, const ConvCall& call) {
+  visit_depthwise(
+      call, [&]<class T, class F, int kStride>(T, F, Constant<kStride>) { sum_all_taps<T, F, kStride>(work, call); });
+}
+
+}  // namespace tapewatch::detail::gpu

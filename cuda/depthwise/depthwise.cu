@@ -1,0 +1,154 @@
+// The forward pass and the input's gradient. See Note [Depthwise convolution on the device].
+#include "cuda/depthwise/depthwise.cuh"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+// Result i and tap t of a tile meet at input (i * kUp + t) / kDown, if that is whole. The forward pass has its stride
+// in kUp. The input's gradient has it in kDown, and takes the filter in reverse.
+template <class T, class F, int kUp, int kDown>
+struct Slide {
+  static constexpr int kThreads = 128, kResidentBlocks = F::kTaps * sizeof(T) > 128 ? 2 : 4;
+  static constexpr int kRows = F::kTaps * sizeof(T) > 256 && kUp* kDown > 1 ? 2 : sizeof(T) == 4 ? 4 : 2;
+  static constexpr int kColumns = kDown;
+  static constexpr int kInRows = ((kRows - 1) * kUp + F::kWidth - 1) / kDown + 1;
+  static constexpr int kInColumns = (kColumns - 1 + F::kWidth - 1) / kDown + 1;
+  using Weights = T[F::kDepth][F::kWidth][F::kWidth];
+  // The sums at [i] are those for which the current plane is tap i.
+  using Sums = T[F::kDepth][kRows][kColumns];
+
+  template <bool kReversed>
+  __device__ static void load(Weights& weights, const T* filter) {
+#pragma unroll
+    for (int tap = 0; tap < F::kTaps; ++tap) {
+      weights[tap / F::kWidth / F::kWidth][tap / F::kWidth % F::kWidth][tap % F::kWidth] =
+          __ldg(filter + (kReversed ? F::kTaps - 1 - tap : tap));
+    }
+  }
+
+  __device__ static void add_plane(Sums& sums, const Weights& weights, const T (&inputs)[kInRows][kInColumns]) {
+#pragma unroll
+    for (int tap = 0; tap < F::kTaps; ++tap) {
+      const int d = tap % F::kDepth, h = tap / F::kDepth / F::kWidth, w = tap / F::kDepth % F::kWidth;
+#pragma unroll
+      for (int i = 0; i < kRows * kColumns; ++i) {
+        const int row = i / kColumns * kUp + h, column = i % kColumns + w;
+        if (row % kDown == 0 && column % kDown == 0)
+          sums[d][i / kColumns][i % kColumns] += weights[d][h][w] * inputs[row / kDown][column / kDown];
+      }
+    }
+  }
+
+  __device__ void operator()() const {
+    int64_t sample = thread_number();
+    const auto column = static_cast<int>(columns.take_digit(sample)),
+               strip = static_cast<int>(strips.take_digit(sample));
+    const int64_t first_plane = chunks.take_digit(sample) * chunk, channel = channels.take_digit(sample);
+    if (sample >= out.samples) return;
+    int64_t first_source = channel;
+    outputs_per_input.take_digit(first_source);
+    const int in_row = strip * (kRows * kUp / kDown) + h.in_start, in_column = column * kUp + w.in_start;
+    const int out_row = strip * kRows + h.out_start, out_column = column * kColumns + w.out_start;
+    const TileMask<kInRows, kInColumns> reads(in, in_row, in_column);
+    const TileMask<kRows, kColumns> writes(out, out_row, out_column);
+    const int steps = static_cast<int>(std::min(chunk, out.count - first_plane)) + F::kDepth - 1;
+    const T start = bias != nullptr ? bias[channel] : 0;
+
+#pragma unroll 1
+    for (int64_t source = 0; source < sources; ++source) {
+      const T* filter = filters + (channel * sources + source) * F::kTaps;
+      Weights weights;
+      is_reversed ? load<true>(weights, filter) : load<false>(weights, filter);
+      int64_t plane = first_plane + first_in_plane;
+      Cursor next(input, in.offset(sample, first_source * sources + source, plane, in_row, in_column));
+      int64_t place = out.offset(sample, channel, first_plane, out_row, out_column);
+      Sums sums = {};
+#pragma unroll 1
+      for (int step = 0; step < steps; ++step, ++plane, next.advance(in.stride)) {
+        if (plane >= 0 && plane < in.count) {
+          T inputs[kInRows][kInColumns];
+          reads.load(inputs, next, in.columns);
+          add_plane(sums, weights, inputs);
+        }
+        const bool is_complete = step >= F::kDepth - 1;
+#pragma unroll
+        for (int i = 0; i < kRows * kColumns; ++i) {
+          const int r = i / kColumns, c = i % kColumns;
+          if (is_complete && writes.has(r, c)) {
+            T& result = output[place + int64_t{r} * out.columns + c];
+            result = sums[F::kDepth - 1][r][c] + (source == 0 ? start : result);
+          }
+#pragma unroll
+          for (int d = F::kDepth - 1; d >= 0; --d) sums[d][r][c] = d > 0 ? sums[d - 1][r][c] : 0;
+        }
+        if (is_complete) place += out.stride;
+      }
+    }
+  }
+
+  // Where the first tile's inputs and results begin.
+  struct Starts {
+    int in_start, out_start;
+  };
+
+  Planes in, out;
+  Starts h, w;
+  int64_t first_in_plane, chunk;
+  Divisor columns, strips, chunks, channels, outputs_per_input;
+  int64_t sources;  // input channels for each of the output
+  bool is_reversed;
+  const T *input, *filters, *bias;
+  T* output;
+};
+
+template <class Kernel, class T>
+void slide(const Submission& work, const ConvCall& call, int stride) {
+  const bool backward = call.pass == ConvPass::InputGradient;
+  // The gradient's tiles begin at multiples of the stride in the padded input.
+  const auto starts = [&](const ConvAxis& axis, int step) {
+    const auto padding = static_cast<int>(axis.padding), taps = static_cast<int>(axis.kernel);
+    return backward ? typename Kernel::Starts{padding / step - (taps - 1) / step, -(padding % step)}
+                    : typename Kernel::Starts{-padding, 0};
+  };
+  const Planes in(call.shape, backward), out(call.shape, !backward);
+  const auto h = starts(call.shape.axes[1], stride), w = starts(call.shape.axes[2], stride);
+  const int64_t strips = ceil_div(out.rows - h.out_start, Kernel::kRows);
+  const int64_t columns = ceil_div(out.columns - w.out_start, Kernel::kColumns);
+  const int64_t threads = out.samples * out.channels * strips * columns;
+  const int64_t chunk = chunk_length(out.count, threads), chunks = ceil_div(out.count, chunk);
+  const int64_t multiplier = call.shape.out_channels / call.shape.groups;
+  launch(work,
+         Kernel{.in = in,
+                .out = out,
+                .h = h,
+                .w = w,
+                .first_in_plane = starts(call.shape.axes[0], 1).in_start,
+                .chunk = chunk,
+                .columns = columns,
+                .strips = strips,
+                .chunks = chunks,
+                .channels = out.channels,
+                .outputs_per_input = backward ? 1 : multiplier,
+                .sources = backward ? multiplier : 1,
+                .is_reversed = backward,
+                .input = static_cast<const T*>(backward ? call.y : call.x),
+                .filters = static_cast<const T*>(call.w),
+                .bias = static_cast<const T*>(call.bias),
+                .output = static_cast<T*>(backward ? call.x : call.y)},
+         threads * chunks);
+}
+
+}  // namespace
+
+bool has_depthwise_kernel(const ConvCall& call) {
+  return visit_depthwise(call, [](auto...) {});
+}
+
+void correlate_depthwise(const Submission& work, const ConvCall& call) {
+  visit_depthwise(call, [&]<class T, class F, int kStride>(T, F, Constant<kStride>) {
+    call.pass == ConvPass::Forward ? slide<Slide<T, F, kStride, 1>, T>(work, call, kStride)
+                                   : slide<Slide<T, F, 1, kStride>, T>(work, call, kStride);
+  });
+}
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,111 @@
+// Note [Depthwise convolution on the device]
+// A thread owns a small tile of H and W in one channel, and slides along D through a chunk of planes. It loads the
+// tile's part of each input plane once, and uses it for every tap along D, so the filter and the sums of all planes in
+// progress stay in registers. Threads are numbered through columns, strips of rows, chunks and volumes in turn: narrow
+// planes leave no lane idle, and few channels only make the chunks shorter. Neighbours share loads through the L1
+// cache.
+#pragma once
+
+#include "cuda/conv/tiles.cuh"
+
+namespace tapewatch::detail::gpu {
+
+template <int kAlongD, int kAcross>
+struct Filter {
+  static constexpr int kDepth = kAlongD, kWidth = kAcross, kTaps = kDepth * kWidth * kWidth;
+};
+
+// Calls `visit(T, Filter, Constant<stride>)` if there is an instance for the call, and says whether there is.
+template <class Visitor>
+bool visit_depthwise(const ConvCall& call, const Visitor& visit) {
+  // Places within a plane are 32-bit numbers.
+  constexpr int64_t kLargestPlane = 1 << 30;
+  const ConvAxis &d = call.shape.axes[0], &h = call.shape.axes[1], &w = call.shape.axes[2];
+  const int64_t stride = std::max(h.stride, w.stride);
+  const auto fits = [](const ConvAxis& axis, int64_t step) {
+    return axis.dilation == 1 && (axis.stride == step || axis.out == 1) && axis.in < kLargestPlane &&
+           axis.padding < kLargestPlane / 4;
+  };
+  if (!call.shape.is_depthwise() || stride > 2 || !fits(d, 1) || !fits(h, stride) || !fits(w, stride)) return false;
+  if (std::max(h.in * w.in, h.out * w.out) > kLargestPlane) return false;
+  return visit_floating(call.dtype, [&]<class T>(T) {
+    const auto offer = [&]<class F>(F filter) {
+      // A larger filter would not fit in the registers.
+      if constexpr (F::kTaps * sizeof(T) <= 512) {
+        if (d.kernel != F::kDepth || h.kernel != F::kWidth || w.kernel != F::kWidth) return false;
+        stride == 1 ? visit(T(), filter, Constant<1>()) : visit(T(), filter, Constant<2>());
+        return true;
+      } else {
+        return false;
+      }
+    };
+    return offer(Filter<3, 3>()) || offer(Filter<5, 5>()) || offer(Filter<5, 1>()) || offer(Filter<1, 3>()) ||
+           offer(Filter<1, 7>());
+  });
+}
+
+// The planes of x or y. In a 2D convolution the samples stand for the planes, to give a thread something to slide
+// along.
+struct Planes {
+  Planes(const ConvShape& shape, bool of_y) {
+    const auto extent = [&](int axis) { return of_y ? shape.axes[axis].out : shape.axes[axis].in; };
+    const bool is_flat = shape.axes[0].kernel == 1 && shape.axes[0].in == 1 && shape.axes[0].padding == 0;
+    channels = of_y ? shape.out_channels : shape.in_channels;
+    samples = is_flat ? 1 : shape.batch;
+    count = is_flat ? shape.batch : extent(0);
+    rows = static_cast<int>(extent(1));
+    columns = static_cast<int>(extent(2));
+    channel_stride = extent(0) * rows * columns;
+    stride = is_flat ? channels * channel_stride : int64_t{rows} * columns;
+  }
+
+  __device__ int64_t offset(int64_t sample, int64_t channel, int64_t plane, int row, int column) const {
+    return (sample * channels + channel) * channel_stride + plane * stride + int64_t{row} * columns + column;
+  }
+
+  int64_t samples, channels, count, channel_stride, stride;
+  int rows, columns;
+};
+
+// Which rows and columns of a tile lie inside a plane.
+template <int kRows, int kColumns>
+class TileMask {
+ public:
+  __device__ TileMask(const Planes& planes, int first_row, int first_column) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) rows_ |= is_below(first_row + i, planes.rows) ? 1U << i : 0;
+#pragma unroll
+    for (int i = 0; i < kColumns; ++i) columns_ |= is_below(first_column + i, planes.columns) ? 1U << i : 0;
+  }
+
+  __device__ bool has_row(int row) const { return (rows_ >> row & 1) != 0; }
+  __device__ bool has(int row, int column) const { return has_row(row) && (columns_ >> column & 1) != 0; }
+
+  // All loads come before any use, so that they are in flight together.
+  template <class T>
+  __device__ void load(T (&tile)[kRows][kColumns], Cursor<T> corner, int row_stride) const {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row, corner.advance(row_stride)) {
+#pragma unroll
+      for (int column = 0; column < kColumns; ++column) tile[row][column] = has(row, column) ? corner[column] : 0;
+    }
+  }
+
+ private:
+  __device__ static bool is_below(int place, int end) {
+    return static_cast<unsigned>(place) < static_cast<unsigned>(end);
+  }
+
+  unsigned rows_ = 0, columns_ = 0;
+};
+
+// Enough to fill 132 multiprocessors.
+inline constexpr int64_t kWantedThreads = 1 << 17;
+
+// The planes of a chunk, where each chunk takes `threads`. Longer chunks load less twice.
+inline int64_t chunk_length(int64_t planes, int64_t threads) {
+  constexpr int64_t kLongest = 32;
+  return ceil_div(planes, std::clamp(ceil_div(kWantedThreads, threads), ceil_div(planes, kLongest), planes));
+}
+
+}  // namespace tapewatch::detail::gpu

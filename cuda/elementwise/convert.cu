@@ -1,0 +1,42 @@
+// Copies from one dtype to another.
+#include "cuda/runtime/offset_calculator.cuh"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+template <class To, class From>
+struct Convert {
+  static constexpr int kThreads = 256;
+  static constexpr int kSize = 4;
+
+  __device__ void operator()() const {
+    if (thread_number() >= walk.packs()) return;
+    const auto place = walk.locate(thread_number());
+    const Pack<From, kSize> given = load_pack<kSize>(in + place.offsets[1], walk.step(1), place.count);
+    Pack<To, kSize> converted;
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) converted.values[i] = convert<To>(given.values[i]);
+    store_pack(converted, out + place.offsets[0], walk.step(0), place.count);
+  }
+
+  Walk<2> walk;
+  To* out;
+  const From* in;
+};
+
+}  // namespace
+
+void CudaBackend::convert(IntArrayRef sizes, StridedArray out, StridedArray in) {
+  const Submission work(*this);
+  visit_dtype(out.dtype, [&]<class To>(To) {
+    visit_dtype(in.dtype, [&]<class From>(From) {
+      if constexpr (!std::is_same_v<To, From>) {
+        using Kernel = Convert<To, From>;
+        const Walk<2> walk(sizes, {out.strides, in.strides}, Kernel::kSize);
+        launch(work, Kernel{walk, static_cast<To*>(out.data), static_cast<const From*>(in.data)}, walk.packs());
+      }
+    });
+  });
+}
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,63 @@
+// Arrays that are computed from the position alone.
+#include "core/kernels/philox.h"
+#include "cuda/runtime/offset_calculator.cuh"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+template <class T>
+struct Sequence {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    const int64_t i = thread_number();
+    if (i >= count) return;
+    out[i] = is_real ? convert<T>(real_start + static_cast<double>(i) * real_step)
+                     : convert<T>(static_cast<int64_t>(start + static_cast<uint64_t>(i) * step));
+  }
+
+  T* out;
+  int64_t count;
+  bool is_real;
+  double real_start, real_step;
+  uint64_t start, step;  // the products may wrap
+};
+
+template <class T>
+struct Draw {
+  static constexpr int kThreads = 256;
+  static constexpr int kCount = RandomBlock<T>::kCount;
+
+  __device__ void operator()() const {
+    const int64_t start = thread_number() * kCount, left = call.numel - start;
+    if (left <= 0) return;
+    const RandomBlock<T> drawn = draw_block<T>(call, thread_number());
+    Pack<T> pack;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) pack.values[i] = drawn.values[i];
+    store_pack(pack, static_cast<T*>(call.out) + start, 1, left < kCount ? static_cast<int>(left) : kCount);
+  }
+
+  RandomCall call;
+};
+
+}  // namespace
+
+void CudaBackend::sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) {
+  const bool is_real = start.isFloatingPoint() || step.isFloatingPoint();
+  const auto whole = [&](Scalar value) { return is_real ? 0 : static_cast<uint64_t>(value.toLong()); };
+  visit_dtype(dtype, [&]<class T>(T) {
+    if constexpr (!std::is_same_v<T, bool>)
+      launch(Submission(*this),
+             Sequence<T>{static_cast<T*>(out), count, is_real, start.toDouble(), step.toDouble(), whole(start),
+                         whole(step)},
+             count);
+  });
+}
+
+void CudaBackend::random(const RandomCall& call) {
+  visit_summable(call.dtype,
+                 [&]<class T>(T) { launch(Submission(*this), Draw<T>{call}, ceil_div(call.numel, Draw<T>::kCount)); });
+}
+
+}  // namespace tapewatch::detail::gpu

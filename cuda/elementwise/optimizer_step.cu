@@ -1,0 +1,50 @@
+#include "core/kernels/optimizer_step.h"
+#include "cuda/runtime/offset_calculator.cuh"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+template <UpdateRule kRule, class T>
+struct Update {
+  static constexpr int kThreads = 256;
+  static constexpr int kSize = Pack<T>::kSize, kStates = static_cast<int>(kRule);
+
+  __device__ void operator()() const {
+    const int64_t start = thread_number() * kSize, left = call.numel - start;
+    if (left <= 0) return;
+    const int count = left < kSize ? static_cast<int>(left) : kSize;
+    Pack<T> values = load_pack<kSize>(static_cast<const T*>(call.parameter) + start, 1, count);
+    const Pack<T> gradients = load_pack<kSize>(static_cast<const T*>(call.gradient) + start, 1, count);
+    Pack<T> states[kMostStates] = {};
+#pragma unroll
+    for (int s = 0; s < kStates; ++s)
+      states[s] = load_pack<kSize>(static_cast<const T*>(call.states[s]) + start, 1, count);
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      values.values[i] = updated<kRule>(constants, values.values[i], gradients.values[i], states[0].values[i],
+                                        states[1].values[i], states[2].values[i]);
+    }
+    store_pack(values, static_cast<T*>(call.parameter) + start, 1, count);
+#pragma unroll
+    for (int s = 0; s < kStates; ++s) store_pack(states[s], static_cast<T*>(call.states[s]) + start, 1, count);
+  }
+
+  UpdateCall call;
+  UpdateConstants<T> constants;
+};
+
+template <UpdateRule kRule, class T>
+void launch_update(CudaBackend& backend, const UpdateCall& call) {
+  launch(Submission(backend), Update<kRule, T>{call, call.constants_as<T>()}, ceil_div(call.numel, Pack<T>::kSize));
+}
+
+}  // namespace
+
+void CudaBackend::update(const UpdateCall& call) {
+  visit_rule(call.rule, [&](auto rule) {
+    constexpr UpdateRule kRule = decltype(rule)::value;
+    (call.dtype == kFloat32 ? launch_update<kRule, float> : launch_update<kRule, double>)(*this, call);
+  });
+}
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,34 @@
+// A device's handle on cuBLAS, with the functions that we call.
+#pragma once
+
+#include <cublas_v2.h>
+
+#include "cuda/cuda_backend.h"
+#include "cuda/runtime/shared_library.h"
+
+namespace tapewatch::detail::gpu {
+
+struct Blas {
+  TW_IMPORT(cublas_library, cublasCreate_v2);
+  TW_IMPORT(cublas_library, cublasSetStream_v2);
+  TW_IMPORT(cublas_library, cublasGetStatusString);
+  TW_IMPORT(cublas_library, cublasGemmEx_64);
+  TW_IMPORT(cublas_library, cublasGemmStridedBatchedEx_64);
+  TW_IMPORT(cublas_library, cublasSgetrfBatched);
+  TW_IMPORT(cublas_library, cublasDgetrfBatched);
+  TW_IMPORT(cublas_library, cublasSgetrsBatched);
+  TW_IMPORT(cublas_library, cublasDgetrsBatched);
+
+  static constexpr int64_t kLargestBatch = 65535;  // larger ones fail in some versions
+
+  explicit Blas(CudaBackend& backend);
+  // Ask for it anew for each call, as for Submission::stream().
+  cublasHandle_t handle(const Submission& work);
+  void check(cublasStatus_t status, const char* action) const;
+
+ private:
+  cublasHandle_t handle_ = nullptr;
+  cudaStream_t stream_ = nullptr;
+};
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,70 @@
+// Matrix products of reals, on cuBLAS.
+#include <algorithm>
+#include <array>
+
+#include "cuda/gemm/blas.h"
+#include "cuda/runtime/kernels.h"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+// cuBLAS counts by columns, so it takes each of our matrices for its transpose, and computes out' = b' a'.
+struct Factor {
+  Factor(const MatrixBatch& matrices, int64_t columns)
+      : operation(matrices.column_stride == 1 && matrices.row_stride >= columns ? CUBLAS_OP_N : CUBLAS_OP_T),
+        leading(operation == CUBLAS_OP_N ? matrices.row_stride : matrices.column_stride) {}
+  cublasOperation_t operation;
+  int64_t leading;
+};
+
+template <class T>
+void multiply(const Submission& work, Blas& blas, const ProductCall& call, bool tf32) {
+  if (call.bias != nullptr) {
+    const std::array<int64_t, 2> sizes = {call.batch * call.m, call.n}, down_the_rows = {0, 1};
+    const MapLayout layout{sizes, nullptr, {down_the_rows.data()}};
+    work.backend().map(
+        {kMapKernel<functors::Identity>, call.dtype, sizes[0] * sizes[1], call.out, {call.bias}, 0, &layout});
+  }
+  const cudaDataType type = sizeof(T) == 4 ? CUDA_R_32F : CUDA_R_64F;
+  const cublasComputeType_t precision = sizeof(T) == 8 ? CUBLAS_COMPUTE_64F
+                                        : tf32         ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                       : CUBLAS_COMPUTE_32F;
+  const T one = 1, of_old = call.bias != nullptr ? 1 : 0;
+  const Factor a(call.a, call.k), b(call.b, call.n);
+  for (int64_t first = 0; first < call.batch; first += Blas::kLargestBatch) {
+    const int64_t count = std::min(Blas::kLargestBatch, call.batch - first);
+    const T* left = static_cast<const T*>(call.a.data) + first * call.a.batch_stride;
+    const T* right = static_cast<const T*>(call.b.data) + first * call.b.batch_stride;
+    T* out = static_cast<T*>(call.out) + first * call.m * call.n;
+    blas.check(count == 1 ? blas.cublasGemmEx_64(blas.handle(work), b.operation, a.operation, call.n, call.m, call.k,
+                                                 &one, right, type, b.leading, left, type, a.leading, &of_old, out,
+                                                 type, call.n, precision, CUBLAS_GEMM_DEFAULT)
+                          : blas.cublasGemmStridedBatchedEx_64(
+                                blas.handle(work), b.operation, a.operation, call.n, call.m, call.k, &one, right, type,
+                                b.leading, call.b.batch_stride, left, type, a.leading, call.a.batch_stride, &of_old,
+                                out, type, call.n, call.m * call.n, count, precision, CUBLAS_GEMM_DEFAULT),
+               "multiply matrices");
+  }
+}
+
+}  // namespace
+
+const char* CudaBackend::product(const ProductCall& call) {
+  const Submission work(*this);
+  if (!is_floating(call.dtype)) {
+    multiply_integers(work, call);
+    return "loops";
+  }
+  Blas& blas = work.blas();
+  const bool tf32 = call.dtype == kFloat32 && cuda::settings().allow_tf32;
+  const auto run = [&] { visit_floating(call.dtype, [&]<class T>(T) { gpu::multiply<T>(work, blas, call, tf32); }); };
+  if (work.needs_rehearsal({size_of(call.dtype), tf32 ? 1 : 0, call.batch, call.m, call.n, call.k, call.a.column_stride,
+                            call.b.column_stride})) {
+    const DeviceSetup setup(work);
+    run();
+  }
+  run();
+  return tf32 ? "cublas-tf32" : "cublas";
+}
+
+}  // namespace tapewatch::detail::gpu

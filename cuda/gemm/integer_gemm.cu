@@ -1,0 +1,36 @@
+// Matrix products of integers, which cuBLAS lacks. They are rare, so a thread simply computes one result.
+#include "cuda/runtime/kernel.cuh"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+template <class T>
+struct IntegerProduct {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    int64_t matrix = thread_number();
+    const int64_t column = columns.take_digit(matrix), row = rows.take_digit(matrix);
+    if (matrix >= call.batch) return;
+    const T* a = static_cast<const T*>(call.a.data) + matrix * call.a.batch_stride + row * call.a.row_stride;
+    const T* b = static_cast<const T*>(call.b.data) + matrix * call.b.batch_stride + column * call.b.column_stride;
+    uint64_t total = call.bias != nullptr ? static_cast<const T*>(call.bias)[column] : 0;
+    for (int64_t i = 0; i < call.k; ++i)
+      total += static_cast<uint64_t>(a[i * call.a.column_stride]) * static_cast<uint64_t>(b[i * call.b.row_stride]);
+    static_cast<T*>(call.out)[thread_number()] = static_cast<T>(total);
+  }
+
+  ProductCall call;
+  Divisor rows, columns;
+};
+
+}  // namespace
+
+void multiply_integers(const Submission& work, const ProductCall& call) {
+  visit_dtype(call.dtype, [&]<class T>(T) {
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>)
+      launch(work, IntegerProduct<T>{call, call.m, call.n}, call.batch * call.m * call.n);
+  });
+}
+
+}  // namespace tapewatch::detail::gpu

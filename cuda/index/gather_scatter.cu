@@ -1,0 +1,274 @@
+// Slices picked by an array of indices.
+#include <bit>
+
+#include "core/backend/graph_calls.h"
+#include "core/kernels/ordering.h"
+#include "cuda/reduce/segmented_reduce.cuh"
+#include "cuda/runtime/offset_calculator.cuh"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+struct IndexCheck {
+  // `given` is the index as the user wrote it.
+  __device__ bool passes(int64_t index, int64_t given) const {
+    if (index >= 0 && index < extent) return true;
+    report(reporter, cause, given, extent);
+    return false;
+  }
+  __device__ bool passes(int64_t index) const { return passes(index, index); }
+
+  FaultReporter reporter;
+  int64_t extent;
+  const char* cause = kIndexOutOfRange;
+};
+
+// A thread for each picked element.
+template <class T>
+struct Gather {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    int64_t block = thread_number();
+    const int64_t column = inner.take_digit(block), slice = count.take_digit(block);
+    if (block >= call.lines.outer) return;
+    const int64_t index = call.index[call.per_element ? thread_number() : slice];
+    static_cast<T*>(call.picked)[thread_number()] =
+        check.passes(index)
+            ? static_cast<const T*>(call.table)[(block * call.lines.extent + index) * inner.value() + column]
+            : T{};
+  }
+
+  LookupCall call;
+  Divisor count, inner;
+  IndexCheck check;
+};
+
+// With one pick in each line no two can meet, so they need no sorting.
+template <class T>
+struct AddOnePerLine {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    int64_t block = thread_number();
+    const int64_t column = inner.take_digit(block);
+    if (block >= call.lines.outer) return;
+    const int64_t index = call.index[thread_number()];
+    if (!check.passes(index)) return;
+    static_cast<T*>(call.table)[(block * call.lines.extent + index) * inner.value() + column] +=
+        static_cast<const T*>(call.picked)[thread_number()];
+  }
+
+  LookupCall call;
+  Divisor inner;
+  IndexCheck check;
+};
+
+// An index that is out of range gives an offset that is.
+struct FindOffsets {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    int64_t block = thread_number();
+    const int64_t column = inner.take_digit(block), slice = count.take_digit(block);
+    if (block >= call.lines.outer) return;
+    const int64_t index = call.index[call.per_element ? thread_number() : slice];
+    offsets[thread_number()] =
+        check.passes(index)
+            ? first + table.locate((block * call.lines.extent + index) * inner.value() + column).offsets[0]
+            : -1;
+  }
+
+  LookupCall call;
+  Divisor count, inner;
+  IndexCheck check;
+  Walk<1> table;
+  int64_t first;
+  int64_t* offsets;
+};
+
+// An index that is out of range gets the key after the last one in range.
+struct KeyIndices {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    const int64_t i = thread_number();
+    if (i < count) keyed[i] = {static_cast<uint64_t>(check.passes(index[i]) ? index[i] : check.extent), i};
+  }
+
+  const int64_t* index;
+  int64_t count;
+  Keyed* keyed;
+  IndexCheck check;
+};
+
+struct ReadGroups {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    const int64_t i = thread_number();
+    if (i < call.count) call.order[i] = sorted[i].value;
+    if (i <= call.extent)
+      call.starts[i] =
+          first_where(0, call.count, [&](int64_t at) { return static_cast<int64_t>(sorted[at].key) >= i; });
+  }
+
+  GroupCall call;
+  const Keyed* sorted;
+};
+
+// In the order of the sorted indices, the first of each run of equal ones does the run. See Note [Long runs].
+template <class T>
+struct EqualIndices {
+  using Value = TotalOf<T>;
+
+  __device__ int64_t owner_at(int64_t i) const { return i < call.count ? static_cast<int64_t>(sorted[i].key) : -1; }
+
+  __device__ bool find(int64_t slot, const Lane& lane, Run& run) const {
+    run = {owner_at(slot), slot, slot + 1};
+    const bool ends_here = owner_at(slot + 1) != run.owner;
+    if (is_last != nullptr && lane.block == 0 && lane.column == 0) is_last[sorted[slot].value] = ends_here;
+    if (run.owner == call.lines.extent) return false;
+    if (combine == Combine::Replace) return ends_here;
+    if (slot > 0 && owner_at(slot - 1) == run.owner) return false;
+    int64_t reach = 1;
+    while (owner_at(slot + reach) == run.owner) reach *= 2;
+    run.end = first_where(slot + reach / 2 + 1, slot + reach, [&](int64_t i) { return owner_at(i) != run.owner; });
+    return true;
+  }
+
+  __device__ Value term(int64_t i, const Lane& lane, int64_t /*owner*/) const {
+    const int64_t slice = lane.block * call.count + sorted[i].value;
+    return static_cast<Value>(static_cast<const T*>(call.picked)[slice * call.lines.inner + lane.column]);
+  }
+  __device__ Value neutral(const Run& run, const Lane& lane) const {
+    return combine == Combine::Add ? -Value{} : term(run.begin, lane, 0);
+  }
+  __device__ Value join(Value a, Value b) const {
+    return combine == Combine::Add ? a + b : static_cast<Value>(chosen(combine, static_cast<T>(a), static_cast<T>(b)));
+  }
+  __device__ void finish(const Run& run, const Lane& lane, Value total) const {
+    T& target =
+        static_cast<T*>(call.table)[(lane.block * call.lines.extent + run.owner) * call.lines.inner + lane.column];
+    target = static_cast<T>(join(static_cast<Value>(target), total));
+  }
+
+  LookupCall call;
+  const Keyed* sorted;
+  Combine combine;
+  bool* is_last;
+};
+
+// Keeps the memory of the result.
+class SortedIndices {
+ public:
+  SortedIndices(const Submission& work, const int64_t* index, int64_t count, int64_t extent)
+      : keyed_(work, count), spare_(work, count) {
+    launch(work, KeyIndices{index, count, keyed_.data(), {work.fault_reporter(), extent}}, count);
+    const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(extent)));
+    sorted_ = sort_by_key(work, keyed_.data(), spare_.data(), count, bits);
+  }
+  const Keyed* data() const { return sorted_; }
+
+ private:
+  Scratch<Keyed> keyed_, spare_;
+  const Keyed* sorted_;
+};
+
+struct Locate {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    const int64_t i = thread_number();
+    if (i >= call.count) return;
+    const int64_t given = call.index[i], index = given < 0 && call.wraps ? given + call.extent : given;
+    call.positions[i] =
+        check.passes(index, given) && call.positions[i] >= 0 ? call.positions[i] + index * call.stride : -1;
+  }
+
+  LocateCall call;
+  IndexCheck check;
+};
+
+struct ListTrue {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    int64_t rest = thread_number();
+    if (rest >= count || !mask[rest]) return;
+    int64_t* coordinates = out + places[rest] * rank;
+    for (int d = rank - 1; d >= 0; --d) coordinates[d] = sizes[d].take_digit(rest);
+  }
+
+  const bool* mask;
+  const int64_t* places;
+  int64_t count;
+  int64_t* out;
+  int rank;
+  Divisor sizes[kMaxRank];
+};
+
+}  // namespace
+
+void CudaBackend::find_offsets(const LookupCall& call, const Layout& table, int64_t* offsets) {
+  const Submission work(*this);
+  const Walk<1> walk(table.numel() > 0 ? IntArrayRef(table.sizes) : IntArrayRef(), {table.strides.data()}, 1);
+  launch(
+      work,
+      FindOffsets{
+          call, call.count, call.lines.inner, {work.fault_reporter(), call.lines.extent}, walk, table.offset, offsets},
+      call.lines.outer * call.count * call.lines.inner);
+}
+
+void CudaBackend::gather(const LookupCall& call) {
+  const Submission work(*this);
+  visit_dtype(call.dtype, [&]<class T>(T) {
+    launch(work, Gather<T>{call, call.count, call.lines.inner, {work.fault_reporter(), call.lines.extent}},
+           call.lines.outer * call.count * call.lines.inner);
+  });
+}
+
+void CudaBackend::group(const GroupCall& call) {
+  const Submission work(*this);
+  const SortedIndices sorted(work, call.keys, call.count, call.extent);
+  launch(work, ReadGroups{call, sorted.data()}, std::max(call.count, call.extent + 1));
+}
+
+void CudaBackend::scatter(const LookupCall& call, Combine combine, bool* is_last) {
+  const Submission work(*this);
+  if (call.per_element && call.count == 1 && combine == Combine::Add && is_floating(call.dtype)) {
+    return visit_floating(call.dtype, [&]<class T>(T) {
+      launch(work, AddOnePerLine<T>{call, call.lines.inner, {work.fault_reporter(), call.lines.extent}},
+             call.indices());
+    });
+  }
+  if (call.per_element) {
+    const Scratch<int64_t> positions(work, call.indices());
+    find_offsets(call, Layout::contiguous({call.lines.outer, call.lines.extent, call.lines.inner}), positions.data());
+    return scatter(call.flattened(positions.data()), combine, is_last);
+  }
+  const SortedIndices sorted(work, call.index, call.count, call.lines.extent);
+  const RunShape shape{call.lines.outer, call.count, call.lines.inner, call.count,
+                       combine == Combine::Replace ? 1 : call.count};
+  visit_dtype(call.dtype, [&]<class T>(T) {
+    fold_runs(work, EqualIndices<T>{call, sorted.data(), combine, is_last}, shape);
+  });
+}
+
+void CudaBackend::locate(const LocateCall& call) {
+  const Submission work(*this);
+  launch(work, Locate{call, {work.fault_reporter(), call.extent}}, call.count);
+}
+
+void CudaBackend::list_true(const bool* mask, IntArrayRef sizes, int64_t* out) {
+  const Submission work(*this);
+  const int64_t count = numel_of(sizes);
+  const Scratch<int64_t> places(work, count);
+  convert(count, {places.data(), kInt64, nullptr}, {const_cast<bool*>(mask), kBool, nullptr});
+  exclusive_scan(work, places.data(), count);
+  ListTrue kernel{mask, places.data(), count, out, rank_of(sizes), {}};
+  std::copy(sizes.begin(), sizes.end(), kernel.sizes);
+  launch(work, kernel, count);
+}
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,224 @@
+// Batches of linear systems and Cholesky factors. A small matrix gets one thread. A large one gets the whole device,
+// through cuSOLVER, and batches in between go to the batched routines of cuBLAS and cuSOLVER.
+#include "core/kernels/small_matrices.h"
+#include "cuda/gemm/blas.h"
+#include "cuda/linalg/solver.h"
+#include "cuda/runtime/kernel.cuh"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+constexpr int64_t kMostSidesForOneThread = 32;
+
+// The batched routines are made for many small matrices; LU takes seconds over one of 4096 rows.
+constexpr int64_t kMostRowsForBatchedLu = 511, kMostRowsForBatchedCholesky = 2047;
+
+struct Failures {
+  __device__ void note(int64_t matrix, int64_t number) const {
+    if (number != 0 && cause != nullptr) report(reporter, cause, matrix, number);
+  }
+
+  FaultReporter reporter;
+  const char* cause;
+};
+
+template <class T>
+struct SolveSmall {
+  static constexpr int kThreads = 64, kResidentBlocks = 8;
+
+  __device__ void operator()() const {
+    const int64_t matrix = thread_number(), n = call.n;
+    if (matrix >= call.batch) return;
+    T determinant;
+    failures.note(matrix, eliminate(static_cast<T*>(call.a) + matrix * n * n, n,
+                                    static_cast<T*>(call.sides) + matrix * call.k * n, call.k, determinant));
+    if (call.determinants != nullptr) static_cast<T*>(call.determinants)[matrix] = determinant;
+  }
+
+  SolveCall call;
+  Failures failures;
+};
+
+// The batched routines take arrays of pointers.
+template <class T>
+struct ListPointers {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    if (thread_number() < count) pointers[thread_number()] = first + thread_number() * step;
+  }
+
+  T *first, **pointers;
+  int64_t count, step;
+};
+
+template <class T>
+class MatrixPointers : public Scratch<T*> {
+ public:
+  MatrixPointers(const Submission& work, void* first, int64_t count, int64_t step) : Scratch<T*>(work, count) {
+    if (step > 0) launch(work, ListPointers<T>{static_cast<T*>(first), this->data(), count, step}, count);
+  }
+};
+
+template <class T>
+struct ReadFactors {
+  static constexpr int kThreads = 64, kResidentBlocks = 8;
+
+  __device__ void operator()() const {
+    const int64_t matrix = thread_number(), n = call.n;
+    if (matrix >= call.batch) return;
+    failures.note(matrix, zero_pivots[matrix]);
+    if (call.determinants == nullptr) return;
+    ScaledProduct determinant;
+    for (int64_t i = 0; i < n; ++i) {
+      const T pivot = static_cast<const T*>(call.a)[(matrix * n + i) * n + i];
+      determinant.multiply(call.pivots[matrix * n + i] == i + 1 ? pivot : -pivot);
+    }
+    // What the libraries leave after a zero pivot is not specified.
+    static_cast<T*>(call.determinants)[matrix] = zero_pivots[matrix] != 0 ? 0 : static_cast<T>(determinant.value());
+  }
+
+  SolveCall call;
+  const int* zero_pivots;
+  Failures failures;
+};
+
+template <class T, class Factor, class Substitute>
+void solve_batched(const Submission& work, const SolveCall& call, int* zero_pivots, Factor factor,
+                   Substitute substitute) {
+  constexpr int64_t kMostSidesOfOldCublas = 524'280;
+  if (CUDART_VERSION < 12010 && call.k > kMostSidesOfOldCublas)
+    fail("more than {} right-hand sides need CUDA 12.1; solve them in parts", kMostSidesOfOldCublas);
+  Blas& blas = work.blas();
+  const auto n = static_cast<int>(call.n), k = static_cast<int>(call.k);
+  const MatrixPointers<T> matrices(work, call.a, call.batch, n * n), sides(work, call.sides, call.batch, k * n);
+  for (int64_t first = 0; first < call.batch; first += Blas::kLargestBatch) {
+    const auto count = static_cast<int>(std::min(int64_t{Blas::kLargestBatch}, call.batch - first));
+    T** const a = matrices.data() + first;
+    int* const swaps = call.pivots + first * n;
+    if (!call.is_factored) blas.check(factor(blas.handle(work), n, a, n, swaps, zero_pivots + first, count), "factor");
+    int bad_argument = 0;
+    if (k == 0) continue;
+    blas.check(substitute(blas.handle(work), operation_for(call), n, k, a, n, swaps, sides.data() + first, n,
+                          &bad_argument, count),
+               "solve");
+  }
+}
+
+template <class T>
+void solve_with_library(const Submission& work, const SolveCall& call, const Failures& failures) {
+  if (call.n * std::max(call.n, call.k) > INT32_MAX)
+    fail("a system of {} by {} is too large for cuBLAS and cuSOLVER", call.n, call.k);
+  const Scratch<int> zero_pivots(work, call.batch);
+  if (call.batch == 1 || call.n > kMostRowsForBatchedLu) {
+    work.solver().solve_each(work, call, zero_pivots.data());
+  } else if constexpr (sizeof(T) == 4) {
+    solve_batched<T>(work, call, zero_pivots.data(), work.blas().cublasSgetrfBatched, work.blas().cublasSgetrsBatched);
+  } else {
+    solve_batched<T>(work, call, zero_pivots.data(), work.blas().cublasDgetrfBatched, work.blas().cublasDgetrsBatched);
+  }
+  if (!call.is_factored) launch(work, ReadFactors<T>{call, zero_pivots.data(), failures}, call.batch);
+}
+
+// For a rehearsal, because factoring destroys its input.
+class MatrixCopy : public Scratch<std::byte> {
+ public:
+  MatrixCopy(const Submission& work, ScalarType dtype, const void* from, int64_t count)
+      : Scratch(work, count * size_of(dtype)) {
+    if (count > 0) work.backend().map({kMapKernel<functors::Identity>, dtype, count, data(), {from}, 0, nullptr});
+  }
+};
+
+template <class T>
+struct CholeskySmall {
+  static constexpr int kThreads = 64, kResidentBlocks = 8;
+
+  __device__ void operator()() const {
+    if (thread_number() < batch) failures.note(thread_number(), factor_cholesky(matrices + thread_number() * n * n, n));
+  }
+
+  T* matrices;
+  int64_t batch, n;
+  Failures failures;
+};
+
+// Clears the upper triangles, and reports the first failure of a matrix. cuSOLVER may take NaN for a positive pivot,
+// but then all later pivots are NaN too.
+template <class T>
+struct FinishCholesky {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    int64_t matrix = thread_number();
+    const int64_t column = order.take_digit(matrix), row = order.take_digit(matrix), n = order.value();
+    if (matrix >= batch || column < row) return;
+    if (column > row) {
+      matrices[thread_number()] = 0;
+      return;
+    }
+    const int64_t stopped_at = minors[matrix];
+    const auto fails = [&](int64_t pivot) {
+      return (stopped_at > 0 && pivot + 1 >= stopped_at) || !(matrices[(matrix * n + pivot) * n + pivot] > 0);
+    };
+    if (fails(row) && (row == 0 || !fails(row - 1))) failures.note(matrix, row + 1);
+  }
+
+  T* matrices;
+  int64_t batch;
+  Divisor order;
+  const int* minors;
+  Failures failures;
+};
+
+template <class T>
+void cholesky_with_library(const Submission& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
+                           const Failures& failures) {
+  const Scratch<int> minors(work, batch);
+  if (batch == 1 || n > kMostRowsForBatchedCholesky) {
+    work.solver().cholesky_each(work, dtype, batch, n, matrices, minors.data());
+  } else {
+    const MatrixPointers<T> pointers(work, matrices, batch, n * n);
+    for (int64_t first = 0; first < batch; first += Blas::kLargestBatch) {
+      work.solver().cholesky_batched(work, std::min(int64_t{Blas::kLargestBatch}, batch - first), n,
+                                     pointers.data() + first, minors.data() + first);
+    }
+  }
+  launch(work, FinishCholesky<T>{static_cast<T*>(matrices), batch, n, minors.data(), failures}, batch * n * n);
+}
+
+}  // namespace
+
+void CudaBackend::solve(const SolveCall& call) {
+  const Submission work(*this);
+  const Failures failures{work.fault_reporter(), call.must_be_regular ? kSingular : nullptr};
+  visit_floating(call.dtype, [&]<class T>(T) {
+    if (call.n <= kSmallMatrix && call.k <= kMostSidesForOneThread)
+      return launch(work, SolveSmall<T>{call, failures}, call.batch);
+    if (work.needs_rehearsal(
+            {sizeof(T), call.batch, call.n, call.k, call.is_factored ? 1 + int{call.is_transposed} : 0})) {
+      const DeviceSetup setup(work);
+      const MatrixCopy a(work, call.dtype, call.a, call.batch * call.n * call.n),
+          sides(work, call.dtype, call.sides, call.batch * call.k * call.n);
+      solve_with_library<T>(work,
+                            {call.dtype, call.batch, call.n, call.k, a.data(), sides.data(), call.pivots, nullptr,
+                             false, call.is_factored, call.is_transposed},
+                            {});
+    }
+    solve_with_library<T>(work, call, failures);
+  });
+}
+
+void CudaBackend::cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) {
+  const Submission work(*this);
+  const Failures failures{work.fault_reporter(), kNotPositiveDefinite};
+  visit_floating(dtype, [&]<class T>(T) {
+    if (n <= kSmallMatrix) return launch(work, CholeskySmall<T>{static_cast<T*>(matrices), batch, n, failures}, batch);
+    if (work.needs_rehearsal({sizeof(T), batch, n, -1})) {
+      const DeviceSetup setup(work);
+      cholesky_with_library<T>(work, dtype, batch, n, MatrixCopy(work, dtype, matrices, batch * n * n).data(), {});
+    }
+    cholesky_with_library<T>(work, dtype, batch, n, matrices, failures);
+  });
+}
+
+}  // namespace tapewatch::detail::gpu

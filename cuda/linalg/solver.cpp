@@ -1,0 +1,104 @@
+#include "cuda/linalg/solver.h"
+
+#include <vector>
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+void check_cusolver(cusolverStatus_t status, const char* action) {
+  switch (status) {
+    case CUSOLVER_STATUS_SUCCESS: return;
+    case CUSOLVER_STATUS_ALLOC_FAILED:
+      fail("cuSOLVER failed to {}: out of memory. Free some tensors, or stop other programs that use the device",
+           action);
+    case CUSOLVER_STATUS_ARCH_MISMATCH: fail("cuSOLVER failed to {}: it does not support this card", action);
+    default: fail("cuSOLVER failed to {}, with cusolverStatus_t {}", action, static_cast<int>(status));
+  }
+}
+
+}  // namespace
+
+Solver& Submission::solver() const {
+  if (backend_.solver_ == nullptr) {
+    const DeviceSetup setup(*this);
+    backend_.solver_ = new Solver(backend_);
+  }
+  return *backend_.solver_;
+}
+
+Solver::Solver(CudaBackend& backend) {
+  if (cusolverDnCreate(&handle_) != CUSOLVER_STATUS_SUCCESS) {
+    backend.empty_cache();  // it allocates beside our pool
+    check_cusolver(cusolverDnCreate(&handle_), "start");
+  }
+  check_cusolver(cusolverDnCreateParams(&defaults_), "start");
+#if CUDART_VERSION >= 12020  // earlier versions have no such mode
+  TW_IMPORT(cusolver_library, cusolverDnSetDeterministicMode);
+  check_cusolver(cusolverDnSetDeterministicMode(handle_, CUSOLVER_DETERMINISTIC_RESULTS), "start");
+#endif
+}
+
+cusolverDnHandle_t Solver::handle(const Submission& work) {
+  if (cudaStream_t stream = work.stream(); stream != stream_) {
+    check_cusolver(cusolverDnSetStream(handle_, stream), "change its stream");
+    stream_ = stream;
+  }
+  return handle_;
+}
+
+void Solver::solve_each(const Submission& work, const SolveCall& call, int* zero_pivots) {
+  const auto n = static_cast<int>(call.n), k = static_cast<int>(call.k);
+  const auto solve_with = [&]<class T>(T* matrices, auto measure, auto factor, auto substitute) {
+    int count = 0;
+    if (!call.is_factored) check_cusolver(measure(handle(work), n, n, matrices, n, &count), "size its workspace");
+    const Scratch<T> workspace(work, count);
+    const Scratch<int> bad_argument(work, 1);
+    for (int64_t matrix = 0; matrix < call.batch; ++matrix) {
+      T *const a = matrices + matrix * n * n, *const sides = static_cast<T*>(call.sides) + matrix * k * n;
+      int* const its_swaps = call.pivots + matrix * n;
+      if (!call.is_factored)
+        check_cusolver(factor(handle(work), n, n, a, n, workspace.data(), its_swaps, zero_pivots + matrix), "factor");
+      if (k > 0)
+        check_cusolver(
+            substitute(handle(work), operation_for(call), n, k, a, n, its_swaps, sides, n, bad_argument.data()),
+            "solve");
+    }
+  };
+  if (call.dtype == kFloat32) {
+    solve_with(static_cast<float*>(call.a), cusolverDnSgetrf_bufferSize, cusolverDnSgetrf, cusolverDnSgetrs);
+  } else {
+    solve_with(static_cast<double*>(call.a), cusolverDnDgetrf_bufferSize, cusolverDnDgetrf, cusolverDnDgetrs);
+  }
+}
+
+void Solver::cholesky_each(const Submission& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
+                           int* failures) {
+  const cudaDataType type = dtype == kFloat32 ? CUDA_R_32F : CUDA_R_64F;
+  size_t device_bytes = 0, host_bytes = 0;
+  check_cusolver(cusolverDnXpotrf_bufferSize(handle(work), defaults_, CUBLAS_FILL_MODE_UPPER, n, type, matrices, n,
+                                             type, &device_bytes, &host_bytes),
+                 "size its workspace");
+  const Scratch<std::byte> on_device(work, static_cast<int64_t>(device_bytes));
+  std::vector<std::byte> on_host(host_bytes);
+  for (int64_t matrix = 0; matrix < batch; ++matrix) {
+    void* const a = static_cast<std::byte*>(matrices) + matrix * n * n * size_of(dtype);
+    check_cusolver(cusolverDnXpotrf(handle(work), defaults_, CUBLAS_FILL_MODE_UPPER, n, type, a, n, type,
+                                    on_device.data(), device_bytes, on_host.data(), host_bytes, failures + matrix),
+                   "factor");
+  }
+  if (host_bytes > 0) work.backend().wait_quietly();  // the queued work may use the host's workspace
+}
+
+void Solver::cholesky_batched(const Submission& work, int64_t batch, int64_t n, float** matrices, int* failures) {
+  const auto order = static_cast<int>(n), count = static_cast<int>(batch);
+  check_cusolver(cusolverDnSpotrfBatched(handle(work), CUBLAS_FILL_MODE_UPPER, order, matrices, order, failures, count),
+                 "factor");
+}
+
+void Solver::cholesky_batched(const Submission& work, int64_t batch, int64_t n, double** matrices, int* failures) {
+  const auto order = static_cast<int>(n), count = static_cast<int>(batch);
+  check_cusolver(cusolverDnDpotrfBatched(handle(work), CUBLAS_FILL_MODE_UPPER, order, matrices, order, failures, count),
+                 "factor");
+}
+
+}  // namespace tapewatch::detail::gpu

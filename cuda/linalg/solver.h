@@ -1,0 +1,48 @@
+// A device's handle on cuSOLVER. It counts by columns, so it takes each of our matrices for its transpose.
+#pragma once
+
+#include <cusolverDn.h>
+
+#include "cuda/cuda_backend.h"
+#include "cuda/runtime/shared_library.h"
+
+namespace tapewatch::detail::gpu {
+
+// For the substitution. The libraries have factored the transposes.
+inline cublasOperation_t operation_for(const SolveCall& call) { return call.is_transposed ? CUBLAS_OP_N : CUBLAS_OP_T; }
+
+class Solver {
+ public:
+  explicit Solver(CudaBackend& backend);
+
+  // These two take the matrices in turn, each with the whole device. Pivots and failures are as LAPACK reports them.
+  void solve_each(const Submission& work, const SolveCall& call, int* zero_pivots);
+  void cholesky_each(const Submission& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices, int* failures);
+  // It overwrites the upper triangles too.
+  void cholesky_batched(const Submission& work, int64_t batch, int64_t n, float** matrices, int* failures);
+  void cholesky_batched(const Submission& work, int64_t batch, int64_t n, double** matrices, int* failures);
+
+ private:
+  // Ask for it anew for each call, as for Submission::stream().
+  cusolverDnHandle_t handle(const Submission& work);
+
+  TW_IMPORT(cusolver_library, cusolverDnCreate);
+  TW_IMPORT(cusolver_library, cusolverDnCreateParams);
+  TW_IMPORT(cusolver_library, cusolverDnSetStream);
+  TW_IMPORT(cusolver_library, cusolverDnSgetrf_bufferSize);
+  TW_IMPORT(cusolver_library, cusolverDnDgetrf_bufferSize);
+  TW_IMPORT(cusolver_library, cusolverDnSgetrf);
+  TW_IMPORT(cusolver_library, cusolverDnDgetrf);
+  TW_IMPORT(cusolver_library, cusolverDnSgetrs);
+  TW_IMPORT(cusolver_library, cusolverDnDgetrs);
+  TW_IMPORT(cusolver_library, cusolverDnXpotrf_bufferSize);
+  TW_IMPORT(cusolver_library, cusolverDnXpotrf);
+  TW_IMPORT(cusolver_library, cusolverDnSpotrfBatched);
+  TW_IMPORT(cusolver_library, cusolverDnDpotrfBatched);
+
+  cusolverDnHandle_t handle_ = nullptr;
+  cusolverDnParams_t defaults_ = nullptr;
+  cudaStream_t stream_ = nullptr;
+};
+
+}  // namespace tapewatch::detail::gpu

@@ -1,7 +1,0 @@
-#include "cuda/map.cuh"
-
-namespace tapewatch::detail::gpu {
-
-MapLauncher float32_launcher(MapKernel kernel) { return find_launcher<float>(kernel, functors::All{}); }
-
-}  // namespace tapewatch::detail::gpu

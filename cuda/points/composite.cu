@@ -1,0 +1,172 @@
+// Blending the points that the pixels keep, and its gradient. See Note [Splats].
+// In backward each pixel first works out what it owes its fragments. Then each point collects that from its own box.
+#include "core/kernels/splats.h"
+#include "cuda/runtime/kernel.cuh"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+constexpr int kChannelsAtOnce = 4;
+
+template <class T>
+struct Pixels {
+  explicit Pixels(const SplatCall& call) : splats{call}, rows(call.height), columns(call.width) {}
+  __host__ __device__ int64_t count() const { return splats.clouds * splats.height * splats.width; }
+
+  __device__ void find_centre(int64_t pixel, T& x, T& y) const {
+    x = splats.x_of(columns.take_digit(pixel));
+    y = splats.y_of(rows.take_digit(pixel));
+  }
+
+  Splats<T> splats;
+  Divisor rows, columns;
+};
+
+template <class T>
+struct Blend : Pixels<T> {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    int64_t pixel = thread_number();
+    const int64_t channel = channels.take_digit(pixel);
+    if (pixel >= this->count()) return;
+    T x, y;
+    this->find_centre(pixel, x, y);
+    this->splats.template blend<1>(pixel, x, y, channel);
+  }
+
+  Divisor channels;
+};
+
+template <class T>
+struct Owed {
+  T *weights, *gradients;  // [pixels, slots]
+  int* is_kept;            // for each point, so that a hidden one costs nothing
+};
+
+template <class T>
+struct Differentiate : Pixels<T> {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    const int64_t pixel = thread_number(), first = pixel * this->splats.slots;
+    if (pixel >= this->count()) return;
+    T x, y;
+    this->find_centre(pixel, x, y);
+    const int64_t count = this->splats.differentiate(pixel, x, y, owed.weights + first, owed.gradients + first);
+    for (int64_t k = 0; k < count; ++k) atomicExch(owed.is_kept + this->splats.idx[first + k], 1);
+  }
+
+  Owed<T> owed;
+};
+
+// A thread for each point and each few channels. The whole warp helps with a large box.
+template <class T>
+struct Collect {
+  static constexpr int kThreads = 128, kResidentBlocks = 4;
+  static constexpr int64_t kMostPixelsAlone = 64;
+  // x, y, the radius, and the channels.
+  static constexpr int kSums = 3 + kChannelsAtOnce;
+
+  struct Task {
+    int64_t point, cloud, channel;
+    PixelBox box;
+  };
+
+  __device__ Task task_of(int64_t thread) const {
+    const int64_t channel = channel_groups.take_digit(thread) * kChannelsAtOnce;
+    int64_t cloud = thread;
+    points_per_cloud.take_digit(cloud);
+    return {thread, cloud, channel,
+            cloud < splats.clouds && owed.is_kept[thread] != 0 ? splats.box(thread) : PixelBox{}};
+  }
+
+  // Takes every `step`th pixel of the box.
+  template <class Total>
+  __device__ void add_pixels(Total (&sums)[kSums], const Task& task, int first, int step) const {
+    const Splat<T> splat = splats.splat(task.point);
+    const int width = task.box.right - task.box.left;
+    for (int row = task.box.top, across = first; true; across += step) {
+      for (; across >= width; across -= width) ++row;
+      if (row >= task.box.bottom) return;
+      const T x = splats.x_of(task.box.left + across), y = splats.y_of(row);
+      if (!splat.covers(x, y)) continue;
+      const int64_t pixel = (task.cloud * splats.height + row) * splats.width + task.box.left + across;
+      int64_t slot = pixel * splats.slots;
+      const int64_t last = slot + splats.slots - 1;
+      while (slot < last && splats.idx[slot] != task.point) ++slot;
+      if (splats.idx[slot] != task.point) continue;
+      splat.add_gradient(owed.gradients[slot], x, y, sums[0], sums[1], sums[2]);
+#pragma unroll
+      for (int c = 0; c < kChannelsAtOnce; ++c) {
+        if (task.channel + c < splats.channels)
+          sums[3 + c] += owed.weights[slot] * splats.pixel_at(pixel)[task.channel + c];
+      }
+    }
+  }
+
+  __device__ void store(const T (&sums)[kSums], const Task& task) const {
+#pragma unroll
+    for (int c = 0; c < kChannelsAtOnce; ++c) {
+      if (out.features != nullptr && task.channel + c < splats.channels)
+        static_cast<T*>(out.features)[task.point * splats.channels + task.channel + c] = sums[3 + c];
+    }
+    if (task.channel > 0) return;
+    if (out.radii != nullptr) static_cast<T*>(out.radii)[task.point] = sums[2];
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis) {
+      if (out.points != nullptr) static_cast<T*>(out.points)[3 * task.point + axis] = axis < 2 ? sums[axis] : 0;
+    }
+  }
+
+  __device__ void operator()() const {
+    const Task own = task_of(thread_number());
+    const bool is_large = own.box.area() > kMostPixelsAlone;
+    T sums[kSums] = {};
+    if (!is_large && !own.box.is_empty()) add_pixels(sums, own, 0, 1);
+    for (unsigned waiting = __ballot_sync(kAllLanes, is_large); waiting != 0; waiting &= waiting - 1) {
+      const int lane = __popc(~waiting & (waiting - 1));
+      double shares[kSums] = {};
+      add_pixels(shares, task_of(thread_number() - lane_number() + lane), lane_number(), kWarp);
+#pragma unroll
+      for (int i = 0; i < kSums; ++i) {
+        const double total = sum_over_lanes(shares[i]);
+        if (lane == lane_number()) sums[i] = static_cast<T>(total);
+      }
+    }
+    if (own.cloud < splats.clouds) store(sums, own);
+  }
+
+  Splats<T> splats;
+  Divisor channel_groups, points_per_cloud;
+  Owed<T> owed;
+  SplatGradients out;
+};
+
+}  // namespace
+
+void CudaBackend::blend_splats(const SplatCall& call) {
+  const Submission work(*this);
+  visit_floating(call.dtype, [&]<class T>(T) {
+    const Pixels<T> pixels(call);
+    launch(work, Blend<T>{pixels, call.channels}, pixels.count() * call.channels);
+  });
+}
+
+void CudaBackend::differentiate_splats(const SplatCall& call, const SplatGradients& gradients) {
+  const Submission work(*this);
+  visit_floating(call.dtype, [&]<class T>(T) {
+    const Pixels<T> pixels(call);
+    const int64_t fragments = pixels.count() * call.slots;
+    const int64_t groups = gradients.features != nullptr ? ceil_div(call.channels, kChannelsAtOnce) : 1;
+    const Scratch<T> memory(work, 2 * fragments);
+    const int64_t points = call.clouds * call.points_per_cloud;
+    const Scratch<int> is_kept(work, points);
+    check(cudaMemsetAsync(is_kept.data(), 0, points * sizeof(int), work.stream()), "clear memory");
+    const Owed<T> owed{memory.data(), memory.data() + fragments, is_kept.data()};
+    launch(work, Differentiate<T>{pixels, owed}, pixels.count());
+    launch(work, Collect<T>{{call}, groups, call.points_per_cloud, owed, gradients}, points * groups);
+  });
+}
+
+}  // namespace tapewatch::detail::gpu

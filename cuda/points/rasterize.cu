@@ -1,0 +1,177 @@
+// Which points each pixel keeps. See Note [Splats].
+// The points are sorted by depth, and their entries, one for each tile, are counted and numbered in that order. A
+// stable sort by tile then gives the lists. A chunk is a range of those numbers, so later chunks only append to a
+// pixel.
+#include <bit>
+
+#include "core/kernels/splats.h"
+#include "cuda/runtime/kernel.cuh"
+
+namespace tapewatch::detail::gpu {
+namespace {
+
+constexpr int kTileHeight = 4, kTileWidth = 8;  // a warp
+
+// In entries. Its memory is in proportion to that of the points and the fragments, which each chunk visits anyway.
+int64_t chunk_length(const SplatCall& call) {
+  return std::clamp<int64_t>(call.clouds * (8 * call.points_per_cloud + call.slots * call.height * call.width), 1 << 16,
+                             1 << 23);
+}
+
+template <class T>
+struct KeyDepths {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    const int64_t point = thread_number();
+    if (point < count) keyed[point] = {splats.depth_key(point), point};
+  }
+
+  Splats<T> splats;
+  int64_t count;
+  Keyed* keyed;
+};
+
+template <class T>
+struct Binning {
+  __device__ PixelBox tiles_of(int64_t point, int64_t& cloud) const {
+    cloud = point;
+    const int64_t place = points_per_cloud.take_digit(cloud);
+    const PixelBox box = place < splats.length_of(cloud) ? splats.box(point) : PixelBox{};
+    return box.is_empty() ? box : box.in_tiles(kTileHeight, kTileWidth);
+  }
+
+  Splats<T> splats;
+  Divisor points_per_cloud;
+  int64_t count, tiles_down, tiles_across;
+  const Keyed* by_depth;
+  int64_t* starts;  // of each point's entries, and then their total
+};
+
+template <class T>
+struct CountEntries : Binning<T> {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    const int64_t i = thread_number();
+    int64_t cloud = 0;
+    if (i <= this->count) this->starts[i] = i < this->count ? this->tiles_of(this->by_depth[i].value, cloud).area() : 0;
+  }
+};
+
+// A thread for each entry, so that a huge point is no more work for one than a small one.
+template <class T>
+struct FillEntries : Binning<T> {
+  static constexpr int kThreads = 256;
+
+  __device__ void operator()() const {
+    if (thread_number() >= length) return;
+    const int64_t entry = first + thread_number();
+    const int64_t i = first_where(0, this->count, [&](int64_t at) { return this->starts[at + 1] > entry; });
+    const int64_t point = this->by_depth[i].value, nth = entry - this->starts[i];
+    int64_t cloud = 0;
+    const PixelBox met = this->tiles_of(point, cloud);
+    const int64_t row = cloud * this->tiles_down + met.top + nth / (met.right - met.left);
+    entries[thread_number()] = {
+        static_cast<uint64_t>(row * this->tiles_across + met.left + nth % (met.right - met.left)), point};
+  }
+
+  int64_t first, length;
+  Keyed* entries;
+};
+
+// A warp takes a tile's list through shared memory, a lane's worth at a time.
+template <class T>
+struct Select {
+  static constexpr int kThreads = 128;
+
+  __device__ void operator()() const {
+    TW_SHARED(Splat<T>, staged, kThreads);
+    TW_SHARED(int32_t, staged_points, kThreads);
+    const auto tile = static_cast<uint64_t>(thread_number() / kWarp);
+    int64_t cloud = thread_number() / kWarp;
+    const int64_t column = tiles_across.take_digit(cloud) * kTileWidth + lane_number() % kTileWidth;
+    const int64_t row = tiles_down.take_digit(cloud) * kTileHeight + lane_number() / kTileWidth;
+    if (cloud >= splats.clouds) return;
+    const bool is_inside = row < splats.height && column < splats.width;
+    const T x = is_inside ? splats.x_of(column) : 0, y = is_inside ? splats.y_of(row) : 0;
+    const int64_t slots = is_inside ? splats.slots : 0;
+    int32_t* const kept =
+        splats.idx + (is_inside ? ((cloud * splats.height + row) * splats.width + column) * slots : 0);
+    int64_t used = is_first_chunk ? 0 : first_where(0, slots, [&](int64_t k) { return kept[k] < 0; });
+
+    const int64_t begin = first_where(0, length, [&](int64_t i) { return entries[i].key >= tile; });
+    const int64_t end = first_where(begin, length, [&](int64_t i) { return entries[i].key > tile; });
+    const unsigned warp_start = threadIdx.x - lane_number();
+    for (int64_t next = begin; next < end && __ballot_sync(kAllLanes, used < slots) != 0; next += kWarp) {
+      if (next + lane_number() < end) {
+        staged_points[threadIdx.x] = static_cast<int32_t>(entries[next + lane_number()].value);
+        staged[threadIdx.x] = splats.splat(staged_points[threadIdx.x]);
+      }
+      __syncwarp();
+      for (int i = 0; i < kWarp && next + i < end; ++i) {
+        if (staged[warp_start + i].covers(x, y) && used < slots) kept[used++] = staged_points[warp_start + i];
+      }
+      __syncwarp();
+    }
+    if (has_room != nullptr && used < slots) atomicExch(has_room, 1);
+    while (is_first_chunk && used < slots) kept[used++] = -1;
+  }
+
+  Splats<T> splats;
+  Divisor tiles_down, tiles_across;
+  const Keyed* entries;
+  int64_t length;
+  bool is_first_chunk;
+  int* has_room;  // null in the last chunk
+};
+
+template <class T>
+// NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes to it
+void select(const Submission& work, const Binning<T>& binning, int64_t total, int64_t first, int* has_room) {
+  const int64_t length = std::min(total - first, chunk_length(binning.splats)),
+                tiles = binning.splats.clouds * binning.tiles_down * binning.tiles_across;
+  const Scratch<Keyed> entries(work, length), spare(work, length);
+  const Keyed* lists = nullptr;
+  if (length > 0) {
+    launch(work, FillEntries<T>{binning, first, length, entries.data()}, length);
+    lists = sort_by_key(work, entries.data(), spare.data(), length,
+                        static_cast<int>(std::bit_width(static_cast<uint64_t>(tiles - 1))));
+  }
+  launch(work, Select<T>{binning.splats, binning.tiles_down, binning.tiles_across, lists, length, first == 0, has_room},
+         tiles * kWarp);
+}
+
+}  // namespace
+
+// It holds no Submission while it waits, since copy_to_host takes its own lock first.
+void CudaBackend::select_splats(const SplatCall& call) {
+  visit_floating(call.dtype, [&]<class T>(T) {
+    const int64_t count = call.clouds * call.points_per_cloud;
+    const Scratch<Keyed> keyed(Submission(*this), count), spare(Submission(*this), count);
+    const Scratch<int64_t> starts(Submission(*this), count + 1);
+    const Scratch<int> has_room(Submission(*this), 1);
+    Binning<T> binning{
+        {call},  call.points_per_cloud, count, ceil_div(call.height, kTileHeight), ceil_div(call.width, kTileWidth),
+        nullptr, starts.data()};
+    {
+      const Submission work(*this);
+      launch(work, KeyDepths<T>{binning.splats, count, keyed.data()}, count);
+      binning.by_depth = sort_by_key(work, keyed.data(), spare.data(), count, 8 * sizeof(T));
+      launch(work, CountEntries<T>{binning}, count + 1);
+      exclusive_scan(work, starts.data(), count + 1);
+    }
+    int64_t total = 0;
+    copy_to_host(&total, starts.data() + count, sizeof total);
+    for (int64_t first = 0; true; first += chunk_length(call)) {
+      if (total - first <= chunk_length(call)) return select(Submission(*this), binning, total, first, nullptr);
+      int goes_on = 0;
+      copy_from_host(has_room.data(), &goes_on, sizeof goes_on);
+      select(Submission(*this), binning, total, first, has_room.data());
+      copy_to_host(&goes_on, has_room.data(), sizeof goes_on);
+      if (goes_on == 0) return;
+    }
+  });
+}
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,44 @@
+// Errors that only a kernel can see, such as an index out of range. The kernel leaves the memory alone and writes a
+// note to the host, which throws it at its next wait. Until then, only the first is kept.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/runtime/runtime.h"
+
+namespace tapewatch::detail::gpu {
+
+// The pointers are the host's, to text that lives as long as the process. Kernels only pass them on.
+struct FaultOrigin {
+  const char *op, *file;
+  int line;
+  bool in_backward;
+};
+
+struct Fault {
+  FaultOrigin origin;
+  const char* cause;  // a format for the two numbers
+  int64_t first, second;
+  int raised;
+};
+
+// A kernel's argument, for report() in cuda/runtime/kernel.cuh.
+struct FaultReporter {
+  int* claimed;  // in device memory, where atomics are sure to work
+  Fault* fault;  // in pinned memory, which the host reads without a copy
+  FaultOrigin origin;
+};
+
+// The device must be current for both methods.
+class FaultLog {
+ public:
+  // For the op in progress.
+  FaultReporter reporter(cudaStream_t stream);
+  void throw_if_raised(cudaStream_t stream);
+
+ private:
+  int* claimed_ = nullptr;
+  Fault* fault_ = nullptr;
+};
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,114 @@
+// Note [Kernels]
+// A kernel is a struct: its members are its arguments, operator() is a thread's work, and kThreads is its launch bound.
+// All start through launch(), and declare shared memory with TW_SHARED. They use no <<<>>>, inline PTX or CUB, so the
+// emulator in tests/ can compile and check the same text.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <type_traits>
+
+#include "cuda/runtime/kernels.h"
+
+#ifndef TW_SHARED
+#define TW_SHARED(type, name, count) __shared__ type name[count]
+#endif
+
+namespace tapewatch::detail::gpu {
+
+inline constexpr int kWarp = 32;
+inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
+
+// The blocks that should fit on a multiprocessor at once, which caps the registers. With 0, the compiler chooses.
+template <class Kernel>
+constexpr int resident_blocks() {
+  if constexpr (requires { Kernel::kResidentBlocks; })
+    return Kernel::kResidentBlocks;
+  else
+    return 0;
+}
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads, resident_blocks<Kernel>())
+    run_kernel(const __grid_constant__ Kernel kernel) {
+  kernel();
+}
+
+// Loads the kernel if need be, and says where it goes.
+cudaLaunchConfig_t prepare_launch(const Submission& work, const void* entry, int64_t blocks, int threads);
+
+template <class Kernel>
+void launch_blocks(const Submission& work, const Kernel& kernel, int64_t blocks, int threads = Kernel::kThreads) {
+  static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 4096);
+  void (*const entry)(Kernel) = run_kernel<Kernel>;
+  const cudaLaunchConfig_t config = prepare_launch(work, reinterpret_cast<const void*>(entry), blocks, threads);
+  check(cudaLaunchKernelEx(&config, entry, kernel), "launch a kernel");
+}
+
+// Starts at least `threads`, in whole warps.
+template <class Kernel>
+void launch(const Submission& work, const Kernel& kernel, int64_t threads) {
+  const auto per_block = static_cast<int>(std::min(int64_t{Kernel::kThreads}, round_up(threads, kWarp)));
+  launch_blocks(work, kernel, ceil_div(threads, per_block), per_block);
+}
+
+__device__ inline int64_t thread_number() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+__device__ inline int lane_number() { return static_cast<int>(threadIdx.x % kWarp); }
+
+// Over each run of `lanes` neighbours, a power of two, in a fixed order. The whole warp must call it.
+template <class T>
+__device__ T sum_over_lanes(T value, int lanes = kWarp) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+}
+
+// By bisection, for a test that holds from some place on; `end` if it never does.
+template <class Test>
+__device__ int64_t first_where(int64_t begin, int64_t end, const Test& holds) {
+  while (begin < end) {
+    const int64_t middle = begin + (end - begin) / 2;
+    holds(middle) ? end = middle : begin = middle + 1;
+  }
+  return begin;
+}
+
+// What one access of up to 16 bytes moves.
+template <class T, int kCount = 16 / sizeof(T)>
+struct alignas(std::min<size_t>(16, kCount * sizeof(T))) Pack {
+  static constexpr int kSize = kCount;
+  T values[kCount];
+};
+
+// A device has no instruction for dividing integers, so this multiplies (Granlund and Montgomery, PLDI 1994).
+class Divisor {
+ public:
+  Divisor() = default;
+  Divisor(int64_t value) : value_(value) {
+    while (uint64_t{1} << shift_ < static_cast<uint64_t>(value)) ++shift_;
+    magic_ = static_cast<uint64_t>((__uint128_t{(uint64_t{1} << shift_) - value} << 64) / value + 1);
+  }
+
+  __host__ __device__ int64_t value() const { return value_; }
+  // Takes the last digit off a number that is not negative, with this as the base.
+  __device__ int64_t take_digit(int64_t& number) const {
+    const int64_t whole = number;
+    number = static_cast<int64_t>((__umul64hi(magic_, whole) + whole) >> shift_);
+    return whole - number * value_;
+  }
+
+ private:
+  int64_t value_ = 1;
+  uint64_t magic_ = 1;
+  int shift_ = 0;
+};
+
+// `cause` is the host's pointer to a format for the two numbers.
+__device__ inline void report(const FaultReporter& reporter, const char* cause, int64_t first, int64_t second) {
+  if (atomicExch(reporter.claimed, 1) != 0) return;
+  *reporter.fault = {reporter.origin, cause, first, second, 0};
+  __threadfence_system();
+  *static_cast<volatile int*>(&reporter.fault->raised) = 1;
+}
+
+}  // namespace tapewatch::detail::gpu

@@ -1,0 +1,169 @@
+#include "io/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+namespace tapewatch::detail {
+namespace {
+
+constexpr size_t kMostPerCall = size_t{1} << 30;
+
+// The system would end the name there, and take another file.
+constexpr const char* kNulInName = "the name has a NUL in it";
+bool has_nul(const std::string& path) { return path.find('\0') != std::string::npos; }
+
+std::string system_reason() { return std::generic_category().message(errno); }
+
+std::string link_to(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+
+// Renaming over a link would cut it, so the file behind it is replaced, or made if it does not exist yet.
+std::string behind_links(std::filesystem::path path) {
+  constexpr int kMostLinks = 40;  // the system's own limit, past which stat() fails
+  for (int links = 0; links < kMostLinks; ++links) {
+    std::error_code no_link;
+    const std::filesystem::path target = std::filesystem::read_symlink(path, no_link);
+    if (no_link) break;
+    path = path.parent_path() / target;
+  }
+  return path.string();
+}
+
+// It can be given a name later, through /proc.
+int open_nameless([[maybe_unused]] const std::string& folder) {
+#ifdef O_TMPFILE
+  const int descriptor = open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  if (descriptor < 0 || access(link_to(descriptor).c_str(), F_OK) == 0) return descriptor;
+  close(descriptor);
+#endif
+  return -1;
+}
+
+}  // namespace
+
+template <class Create>
+bool OutputFile::take_free_name(const Create& create) {
+  static std::atomic<int> count{0};
+  do {
+    temporary_ = fmt::format("{}/.tapewatch-{}-{}.tmp", folder_, getpid(), ++count);
+    if (create(temporary_.c_str())) return true;
+  } while (errno == EEXIST);
+  temporary_.clear();
+  return false;
+}
+
+OutputFile::OutputFile(const std::string& path) : shown_(printable(path)) {
+  target_ = behind_links(path);
+  folder_ = std::filesystem::path(target_).parent_path().string();
+  if (folder_.empty()) folder_ = ".";
+  struct stat existing {};
+  const bool exists = stat(path.c_str(), &existing) == 0;
+  if (!exists && errno != ENOENT) refuse(system_reason());
+  if (path.empty()) refuse("the name is empty");
+  if (has_nul(path)) refuse(kNulInName);
+  if (exists && !S_ISREG(existing.st_mode)) refuse("it is not a regular file");
+  if (exists && access(target_.c_str(), W_OK) != 0) refuse(system_reason());
+
+  const auto create = [&](const char* name) {
+    descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return descriptor_ >= 0;
+  };
+  descriptor_ = open_nameless(folder_);
+  if (descriptor_ < 0 && !take_free_name(create)) refuse(system_reason());
+  if (exists) fchmod(descriptor_, existing.st_mode & 0777);
+}
+
+OutputFile::~OutputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void OutputFile::append(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor_, bytes.data(), std::min(bytes.size(), kMostPerCall));
+    if (written < 0 && errno != EINTR) refuse(system_reason());
+    if (written > 0) bytes.remove_prefix(static_cast<size_t>(written));
+  }
+}
+
+void OutputFile::commit() {
+  const std::string nameless = link_to(descriptor_);
+  const auto link = [&](const char* name) {
+    return linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+  };
+  const bool is_in_place = fsync(descriptor_) == 0 && (!temporary_.empty() || take_free_name(link)) &&
+                           close(std::exchange(descriptor_, -1)) == 0 &&
+                           rename(temporary_.c_str(), target_.c_str()) == 0;
+  if (!is_in_place) refuse(system_reason());
+  temporary_.clear();
+  // So that the new name outlasts a power cut too. Some file systems cannot do this, and the file is whole either way.
+  if (const int folder = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); folder >= 0) {
+    fsync(folder);
+    close(folder);
+  }
+}
+
+void OutputFile::refuse(const std::string& reason) const { fail("cannot write \"{}\": {}", shown_, reason); }
+
+// Not blocking, or opening a pipe would hang before it can be refused.
+InputFile::InputFile(const std::string& path)
+    : Input(fmt::format("\"{}\"", printable(path)), 0),
+      descriptor_(has_nul(path) ? -1 : open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (has_nul(path)) refuse(kNulInName);
+  if (descriptor_ < 0) refuse("{}", system_reason());
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
+    close(descriptor_);
+    refuse(S_ISDIR(status.st_mode) ? "it is a directory" : "it is not a regular file");
+  }
+  remaining_ = size_ = status.st_size;
+}
+
+InputFile::~InputFile() { close(descriptor_); }
+
+void Input::expect(int64_t bytes, const char* what) const {
+  if (bytes > remaining_) refuse("the file is truncated: {} needs {} bytes, and {} are left", what, bytes, remaining_);
+}
+
+void Input::read(void* to, int64_t bytes, const char* what) {
+  expect(bytes, what);
+  if (bytes > 0) fetch(to, bytes);
+  remaining_ -= bytes;
+}
+
+void InputFile::fetch(void* to, int64_t bytes) {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t got = pread(descriptor_, static_cast<char*>(to) + done,
+                              std::min(static_cast<size_t>(bytes - done), kMostPerCall), size_ - remaining_ + done);
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) refuse("{}", system_reason());
+    if (got == 0) refuse("the file was truncated while it was being read");
+    done += got;
+  }
+}
+
+std::string Input::read_text(int64_t bytes, const char* what) {
+  expect(bytes, what);
+  std::string text(static_cast<size_t>(bytes), '\0');
+  read(text.data(), bytes, what);
+  return text;
+}
+
+void write_file(const std::string& path, std::initializer_list<std::string_view> pieces) {
+  OutputFile file(path);
+  for (const std::string_view piece : pieces) file.append(piece);
+  file.commit();
+}
+
+void check_writable(const std::string& path) { const OutputFile file(path); }
+
+std::string absolute_path(const std::string& path) { return std::filesystem::absolute(path).string(); }
+
+}  // namespace tapewatch::detail

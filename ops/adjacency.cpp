@@ -1,0 +1,174 @@
+// The sum of target * weight * source over the edges is linear in each of the three arrays. Its three derivatives are
+// aggregation, aggregation against the edges, and the edges' dot products, so the gradients of any one are the other
+// two, at every order. The same holds among the winners of a maximum.
+#include "ops/adjacency.h"
+
+#include <array>
+
+#include "autograd/record.h"
+#include "core/backend/raw.h"
+#include "ops/kinks.h"
+#include "tapewatch/factories.h"
+
+namespace tapewatch::detail {
+namespace {
+
+enum Role : size_t { kSources, kWeights, kTargets };
+// By role. Weights that are undefined count as ones.
+using Arrays = std::array<Tensor, 3>;
+
+// It also makes them contiguous.
+EdgeArrays pointers_to(Arrays& arrays, bool rows_are_targets) {
+  std::array<void*, 3> data{};
+  for (size_t role = 0; role < arrays.size(); ++role) {
+    if (!arrays[role].defined()) continue;
+    arrays[role] = raw::contiguous(arrays[role]);
+    data[role] = impl(arrays[role]).data();
+  }
+  const Tensor& weights = arrays[kWeights];
+  return {data[rows_are_targets ? kTargets : kSources], data[rows_are_targets ? kSources : kTargets], data[kWeights],
+          weights.defined() && weights.dim() > 1 ? weights.size(-1) : 0};
+}
+
+Tensor compute(Role wanted, const Links& links, Arrays arrays, Arrays winners, Combine combine = Combine::Add) {
+  const bool rows_are_targets = wanted != kSources;
+  const RowList& list = rows_are_targets ? links.by_target : links.by_source;
+  const Tensor given = arrays[rows_are_targets ? kSources : kTargets];
+  const int64_t channels = given.size(-1), edges = links.edge_count();
+  Dims sizes = given.sizes().slice(0, given.dim() - 2);
+  const int64_t batch = numel_of(sizes);
+  sizes.push_back(wanted == kWeights ? edges : list.rows());
+  if (wanted != kWeights) sizes.push_back(channels);
+  Backend& backend = impl(given).backend();
+  if (batch == 0 || channels == 0 || edges == 0) return raw::full(backend, given.dtype(), sizes, 0);
+
+  arrays[wanted] = allocate(backend, given.dtype(), sizes);
+  const auto data = [](const Tensor& indices) { return indices.data_ptr<int64_t>(); };
+  const EdgeCall call{given.dtype(),
+                      {list.rows(), given.size(-2), edges, list.longest, data(list.neighbours), data(list.edges),
+                       data(list.starts), data(list.row_of_edge)},
+                      batch,
+                      channels,
+                      pointers_to(arrays, rows_are_targets),
+                      pointers_to(winners, rows_are_targets),
+                      rows_are_targets};
+  wanted == kWeights ? backend.dot_edges(call) : backend.fold_edges(call, combine);
+  // The least that must move, if each neighbour is read from memory once.
+  int64_t bytes = 2 * impl(list.edges).bytes();
+  for (const Tensor& array : arrays) bytes += array.defined() ? impl(array).bytes() : 0;
+  count_work(2 * batch * edges * channels, bytes);
+  return arrays[wanted];
+}
+
+Tensor recorded(Role wanted, const SharedLinks& links, const Arrays& arrays, const Arrays& winners,
+                Combine combine = Combine::Add);
+
+// Weights that a batch shares would get a gradient for each sample. Where those outweigh the nodes' values, the samples
+// go side by side as channels, which the kernel sums over.
+void fold_batch_into_channels(Arrays& known, Arrays& winners, int64_t edges) {
+  const Tensor& sources = known[kSources];
+  if (sources.dim() == 2 || edges <= (sources.size(-2) + known[kTargets].size(-2)) * sources.size(-1)) return;
+  for (Tensor* array : {&known[kSources], &known[kTargets], &winners[kSources], &winners[kTargets]}) {
+    if (array->defined()) *array = array->transpose(0, -2).flatten(1);
+  }
+}
+
+class EdgeNode final : public Node {
+ public:
+  // The two operands come first among the saved tensors, and then the winners.
+  static constexpr size_t kSaved = 5;
+
+  EdgeNode(Role result, SharedLinks links, bool is_extreme)
+      : links_(std::move(links)), result_(result), is_extreme_(is_extreme) {}
+
+  static std::array<Role, 2> operands_for(Role result) {
+    return {result == kSources ? kWeights : kSources, result == kTargets ? kWeights : kTargets};
+  }
+
+  void backward(Backward& pass) override {
+    Arrays winners;
+    for (size_t role = 0; role < winners.size(); ++role) {
+      if (const Tensor saved = pass.saved(2 + role); saved.defined()) winners[role] = saved.detach();
+    }
+    Tensor gradient = pass.grad();
+    if (is_extreme_)
+      gradient = gradient / compute(kTargets, *links_, {ones_like(winners[kSources])}, winners).clamp_min_(1);
+    const std::array roles = operands_for(result_);
+    for (size_t i = 0; i < roles.size(); ++i) {
+      if (!pass.needs(i)) continue;
+      pass.part(i, roles[i] == kWeights ? "edges" : "nodes");
+      Arrays known;
+      known[result_] = gradient;
+      known[roles[1 - i]] = pass.saved(1 - i);
+      Arrays among = winners;
+      const bool are_shared =
+          pass.input_spec(i).sizes().size() == 1 && !(among[kWeights].defined() && among[kWeights].dim() > 1);
+      if (roles[i] == kWeights && are_shared) fold_batch_into_channels(known, among, links_->edge_count());
+      pass.set(i, recorded(roles[i], links_, known, among));
+    }
+  }
+
+ private:
+  SharedLinks links_;
+  Role result_;
+  bool is_extreme_;
+};
+
+Tensor recorded(Role wanted, const SharedLinks& links, const Arrays& arrays, const Arrays& winners, Combine combine) {
+  Tensor result = compute(wanted, *links, arrays, winners, combine);
+  const auto [first, second] = EdgeNode::operands_for(wanted);
+  const Tensor &a = arrays[first], &b = arrays[second];
+  if (!records(a, b)) return result;
+  const bool is_extreme = combine != Combine::Add;
+  const Arrays kept = is_extreme ? Arrays{a, b, result} : winners;
+  attach(Node::make<EdgeNode>(*tape.origin, {2, EdgeNode::kSaved}, wanted, links, is_extreme), result, {&a, &b},
+         {if_needed(b, a), if_needed(a, b), &kept[kSources], &kept[kWeights], &kept[kTargets]});
+  return result;
+}
+
+}  // namespace
+
+RowList RowList::grouped(const Tensor& rows, int64_t count, const Tensor& neighbours) {
+  Backend& backend = impl(rows).backend();
+  RowList list{
+      allocate(backend, kInt64, {checked_add(count, 1)}), {}, allocate(backend, kInt64, rows.sizes()), rows, 0};
+  if (rows.numel() == 0) {
+    raw::fill(list.starts, 0);
+  } else {
+    backend.group({rows.data_ptr<int64_t>(), rows.numel(), count, list.starts.data_ptr<int64_t>(),
+                   list.edges.data_ptr<int64_t>()});
+    count_work(0, 3 * impl(rows).bytes() + impl(list.starts).bytes());
+    list.longest = list.degrees().max().item<int64_t>();
+  }
+  list.neighbours = neighbours.index_select(0, list.edges);
+  return list;
+}
+
+RowList RowList::by_edge(const Tensor& neighbours) {
+  const Tensor counting = arange(neighbours.numel() + 1, neighbours.options()), edges = counting.slice(0, 0, -1);
+  return {counting, neighbours, edges, edges, 1};
+}
+
+SharedLinks Links::between(const Tensor& sources, int64_t source_count, const Tensor& targets, int64_t target_count) {
+  return std::make_shared<Links>(
+      Links{RowList::grouped(sources, source_count, targets), RowList::grouped(targets, target_count, sources)});
+}
+
+SharedLinks Links::from_edges(const RowList& list) {
+  return std::make_shared<Links>(
+      Links{RowList::by_edge(list.row_of_edge), {list.starts, list.edges, list.edges, list.row_of_edge, list.longest}});
+}
+
+Tensor reduce_over(const SharedLinks& links, const Tensor& x, const Tensor& weights, Reduce reduce) {
+  if (reduce > Reduce::Min) fail("reduce must be Sum, Mean, Max or Min, got {}", static_cast<int>(reduce));
+  const Combine combine = reduce == Reduce::Max ? Combine::Max : reduce == Reduce::Min ? Combine::Min : Combine::Add;
+  Tensor result = recorded(kTargets, links, {x, weights}, {}, combine);
+  if (reduce == Reduce::Mean) result.div_(links->by_target.degrees().clamp_min_(1).to(x.dtype()).unsqueeze(1));
+  return combine == Combine::Add ? result : piecewise_linear(result, x, weights);
+}
+
+Tensor dot_over(const SharedLinks& links, const Tensor& at_sources, const Tensor& at_targets) {
+  return recorded(kWeights, links, {at_sources, {}, at_targets}, {});
+}
+
+}  // namespace tapewatch::detail

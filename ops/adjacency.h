@@ -1,0 +1,53 @@
+// The edges of a graph as kernels walk them, and the recorded ops that all others on graphs are made of.
+#pragma once
+
+#include <memory>
+
+#include "core/backend/graph_calls.h"
+#include "tapewatch/elementwise.h"
+#include "tapewatch/graph.h"
+
+namespace tapewatch::detail {
+
+// Owns an EdgeRows.
+struct RowList {
+  // The ids in `rows` are known to be below `count`. On a device it waits.
+  static RowList grouped(const Tensor& rows, int64_t count, const Tensor& neighbours);
+  // Each edge is a row of its own.
+  static RowList by_edge(const Tensor& neighbours);
+
+  int64_t rows() const { return starts.numel() - 1; }
+  Tensor degrees() const { return starts.slice(0, 1) - starts.slice(0, 0, -1); }
+
+  Tensor starts, neighbours, edges, row_of_edge;
+  int64_t longest;
+};
+
+struct Links {
+  static std::shared_ptr<const Links> between(const Tensor& sources, int64_t source_count, const Tensor& targets,
+                                              int64_t target_count);
+  // From the edges of `list`, as sources, to its rows.
+  static std::shared_ptr<const Links> from_edges(const RowList& list);
+
+  std::shared_ptr<const Links> reversed() const { return std::make_shared<Links>(Links{by_target, by_source}); }
+  int64_t edge_count() const { return by_target.edges.numel(); }
+
+  RowList by_source, by_target;
+};
+using SharedLinks = std::shared_ptr<const Links>;
+
+struct GraphData {
+  SharedLinks links;
+  SharedLinks members;  // from the targets to their graphs; null for a single graph
+};
+
+struct GraphAccess {
+  static const GraphData& checked(const Graph& graph);
+  static Graph make(GraphData data);
+};
+
+// Both take checked tensors of one dtype and device. The weights are undefined, [edges], or have the batch dims of x.
+Tensor reduce_over(const SharedLinks& links, const Tensor& x, const Tensor& weights, Reduce reduce);
+Tensor dot_over(const SharedLinks& links, const Tensor& at_sources, const Tensor& at_targets);
+
+}  // namespace tapewatch::detail

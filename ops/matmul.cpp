@@ -1,0 +1,223 @@
+// Matrix products.
+#include <algorithm>
+
+#include "autograd/record.h"
+#include "core/backend/raw.h"
+#include "ops/expanded.h"
+#include "ops/operands.h"
+#include "tapewatch/layers.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+// A matrix or a batch of them, used as it is or transposed. The flag spares the tape a node for the view.
+struct Factor {
+  const Tensor& tensor;
+  bool transposed = false;
+
+  Factor operator~() const { return {tensor, !transposed}; }
+  int row_dim() const { return impl(tensor).rank() - (transposed ? 1 : 2); }
+  int column_dim() const { return impl(tensor).rank() - (transposed ? 2 : 1); }
+  int64_t rows() const { return impl(tensor).layout.sizes[row_dim()]; }
+  int64_t columns() const { return impl(tensor).layout.sizes[column_dim()]; }
+};
+
+// The factor as a back end takes it; from `copy`, if its own strides will not do.
+MatrixBatch as_matrices(Factor factor, Tensor& copy) {
+  const TensorImpl& tensor = impl(factor.tensor);
+  const Dims& strides = tensor.layout.strides;
+  const int64_t rows = factor.rows(), columns = factor.columns();
+  const int64_t down = strides[factor.row_dim()], across = strides[factor.column_dim()];
+  const int64_t batch_stride = tensor.rank() == 3 ? strides[0] : 0;
+  if ((across == 1 || columns == 1) && (down >= columns || rows == 1)) {
+    return {tensor.data(), batch_stride, rows == 1 ? columns : down, 1};
+  }
+  if ((down == 1 || rows == 1) && (across >= rows || columns == 1)) {
+    return {tensor.data(), batch_stride, 1, columns == 1 ? rows : across};
+  }
+  copy = raw::clone(tensor);
+  return as_matrices({copy, factor.transposed}, copy);
+}
+
+bool is_stored_transposed(const Tensor& tensor) {
+  const Layout& layout = impl(tensor).layout;
+  return !impl(tensor).contiguous && layout.strides[layout.rank() - 2] == 1;
+}
+
+struct PartNames {
+  const char *left, *right;
+};
+constexpr PartNames kFactorNames = {"left", "right"}, kLayerNames = {"input", "weight"};
+
+Tensor product(Factor a, Factor b, const Tensor& bias = {}, const PartNames& names = kFactorNames);
+
+// p q, transposed if the factor was used so. It is laid out as the factor is stored, so that the gradient of w in
+// x.mm(w.t()) arrives contiguous.
+Tensor factor_gradient(Factor p, Factor q, bool used_transposed, bool stored_transposed) {
+  const Tensor gradient = used_transposed != stored_transposed ? product(~q, ~p) : product(p, q);
+  return stored_transposed ? gradient.transpose(-2, -1) : gradient;
+}
+
+// Both have two dims or both three, and they fit together.
+Tensor product(Factor a, Factor b, const Tensor& bias, const PartNames& names) {
+  const TensorImpl& left = impl(a.tensor);
+  const int64_t batch = left.rank() == 3 ? left.layout.sizes[0] : 1, m = a.rows(), n = b.columns(), k = a.columns();
+  Tensor out = allocate(left.backend(), left.dtype, left.rank() == 3 ? Dims{batch, m, n} : Dims{m, n});
+  if (k == 0 && bias.defined()) {
+    raw::copy(impl(out), impl(bias));
+  } else if (k == 0) {
+    raw::fill(out, 0);
+  } else if (impl(out).numel > 0) {
+    Tensor a_copy, b_copy;
+    const Tensor dense_bias = bias.defined() ? raw::contiguous(bias) : bias;
+    note_algorithm(left.backend().product({left.dtype, batch, m, n, k, as_matrices(a, a_copy), as_matrices(b, b_copy),
+                                           bias.defined() ? impl(dense_bias).data() : nullptr, impl(out).data()}));
+    count_work(2 * impl(out).numel * k, left.distinct_bytes() + impl(b.tensor).distinct_bytes() + impl(out).bytes());
+  }
+
+  if (!records(a.tensor, b.tensor, bias)) return out;
+  record(out, {&a.tensor, &b.tensor, &bias}, {if_needed(b.tensor, a.tensor), if_needed(a.tensor, b.tensor)},
+         [names = &names, a_used = a.transposed, b_used = b.transposed, a_stored = is_stored_transposed(a.tensor),
+          b_stored = is_stored_transposed(b.tensor)](Backward& pass) {
+           const Factor g{pass.grad()};
+           if (pass.needs(0)) {
+             pass.part(0, names->left);
+             pass.set(0, factor_gradient(g, {pass.saved(1), !b_used}, a_used, a_stored));
+           }
+           if (pass.needs(1)) {
+             pass.part(1, names->right);
+             pass.set(1, factor_gradient({pass.saved(0), !a_used}, g, b_used, b_stored));
+           }
+           if (pass.needs(2)) {
+             pass.part(2, "bias");
+             pass.set(2, pass.grad());
+           }
+         });
+  return out;
+}
+
+void check_factors(Tensor& a, Tensor& b, int rank) {
+  const TensorImpl &left = checked(a, "the left operand"), &right = checked(b, "the right operand");
+  if (rank > 0 && (left.rank() != rank || right.rank() != rank)) {
+    fail("needs two tensors of {} dims, got shapes {} and {}", rank, left.sizes(), right.sizes());
+  }
+  if (left.rank() == 0 || right.rank() == 0)
+    fail("needs at least 1 dim, got shapes {} and {}", left.sizes(), right.sizes());
+  const int64_t inner = right.layout.sizes[std::max(right.rank() - 2, 0)];
+  if (left.layout.sizes.back() != inner) {
+    fail("shapes {} and {} cannot be multiplied: {} is not {}", left.sizes(), right.sizes(), left.sizes().back(),
+         inner);
+  }
+  if (left.dtype == kBool) fail("is not defined for bool tensors; convert them with to()");
+  unify_operands({&a, &b});
+}
+
+IntArrayRef leading(const Tensor& tensor, size_t without) {
+  return tensor.sizes().slice(0, tensor.sizes().size() - without);
+}
+
+// The rows of `x`, in any number of leading dims, times one matrix.
+Tensor rows_times(const Tensor& x, Factor matrix, const Tensor& bias, const PartNames& names) {
+  const DimSet of_x = expanded_dims(x) & ~(1U << (x.dim() - 1));
+  const DimSet of_matrix = expanded_dims(matrix.tensor) & (1U << matrix.column_dim());
+  if (x.dim() == 2 && (of_x | of_matrix) == 0) return product({x}, matrix, bias, names);
+  if (of_matrix != 0 && bias.defined()) return rows_times(x, matrix, {}, names).add(bias);
+  Dims sizes = x.sizes();
+  sizes.back() = matrix.columns();
+  if ((of_x | of_matrix) != 0) {
+    return on_first_slices({x, matrix.tensor, bias}, {of_x, of_matrix}, sizes,
+                           [&names, transposed = matrix.transposed](TensorList in) {
+                             return rows_times(in[0], {in[1], transposed}, in[2], names);
+                           });
+  }
+  const Tensor rows = x.reshape({numel_of(leading(x, 1)), x.size(-1)});
+  return without_base(product({rows}, matrix, bias, names).view(sizes));
+}
+
+Tensor as_batch(const Tensor& x, const Dims& batch) {
+  if (x.dim() == 3 && batch_of(x) == batch) return x;
+  return x.expand(with_matrices(batch, x.size(-2), x.size(-1))).reshape({numel_of(batch), x.size(-2), x.size(-1)});
+}
+
+// Whether a copy of `shared` for each of the batch would outweigh the other operand and the result.
+bool is_worth_folding(const Tensor& shared, const Tensor& other, IntArrayRef result) {
+  const int64_t count = numel_of(result.slice(0, result.size() - 2));
+  return count > numel_of(batch_of(shared)) &&
+         static_cast<double>(count) * static_cast<double>(shared.size(-2) * shared.size(-1)) >
+             static_cast<double>(other.numel() + numel_of(result));
+}
+
+// They fit together, and have at least two dims, unless b is one matrix. See Note [Expanded operands].
+Tensor matrix_product(const Tensor& a, const Tensor& b) {
+  if (b.dim() == 2) return rows_times(a, {b}, {}, kFactorNames);
+  const Dims batch = broadcast_sizes(batch_of(a), batch_of(b)), sizes = with_matrices(batch, a.size(-2), b.size(-1));
+  checked_numel(sizes);
+  const DimSet of_left = expanded_dims(a) & ~(1U << (a.dim() - 1)),
+               of_right = expanded_dims(b) & ~(1U << (b.dim() - 2));
+  if ((of_left | of_right) != 0)
+    return on_first_slices({a, b}, {of_left, of_right}, sizes,
+                           [](TensorList in) { return matrix_product(in[0], in[1]); });
+  if (is_worth_folding(a, b, sizes)) return with_batch_folded(a, b, batch, -1, matrix_product);
+  if (is_worth_folding(b, a, sizes))
+    return with_batch_folded(b, a, batch, -2,
+                             [](const Tensor& right, const Tensor& left) { return matrix_product(left, right); });
+  const Tensor result = product({as_batch(a, batch)}, {as_batch(b, batch)});
+  return sizes.size() == 3 ? result : without_base(result.view(sizes));
+}
+
+}  // namespace
+
+Tensor Tensor::mm(const Tensor& other, CallSite site) const {
+  const OpCall call("mm", site, *this, other);
+  Tensor a = *this, b = other;
+  check_factors(a, b, 2);
+  return matrix_product(a, b);
+}
+
+Tensor Tensor::bmm(const Tensor& other, CallSite site) const {
+  const OpCall call("bmm", site, *this, other);
+  Tensor a = *this, b = other;
+  check_factors(a, b, 3);
+  if (a.size(0) != b.size(0)) fail("the batch sizes of shapes {} and {} differ", a.sizes(), b.sizes());
+  return matrix_product(a, b);
+}
+
+Tensor Tensor::dot(const Tensor& other, CallSite site) const {
+  const OpCall call("dot", site, *this, other);
+  Tensor a = *this, b = other;
+  check_factors(a, b, 1);
+  return a.mul(b).sum(a.dtype());
+}
+
+Tensor Tensor::matmul(const Tensor& other, CallSite site) const {
+  const OpCall call("matmul", site, *this, other);
+  Tensor a = *this, b = other;
+  check_factors(a, b, 0);
+  if (b.dim() == 1) return a.dim() == 1 ? a.dot(b) : without_base(a.matmul(b.unsqueeze(1)).squeeze(-1));
+  return a.dim() == 1 && b.dim() > 2 ? without_base(matrix_product(a.unsqueeze(0), b).squeeze(-2))
+                                     : matrix_product(a, b);
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias, CallSite site) {
+  const OpCall call("linear", site, x, weight);
+  Tensor input = x, matrix = weight, offset = bias.value_or(Tensor());
+  if (checked(x, "the input").rank() == 0 || checked(weight, "the weight").rank() != 2 ||
+      x.size(-1) != weight.size(1)) {
+    fail("needs an input [..., in] and a weight [out, in], got shapes {} and {}", x.sizes(), weight.sizes());
+  }
+  if (x.dtype() == kBool) fail("is not defined for bool tensors; convert them with to()");
+  unify_operands({&input, &matrix, &offset});
+  if (!offset.defined() || offset.sizes() == IntArrayRef{weight.size(0)}) {
+    return rows_times(input, {matrix, true}, offset, kLayerNames);
+  }
+  const Tensor result = rows_times(input, {matrix, true}, {}, kLayerNames);
+  if (!broadcasts_to(offset.sizes(), result.sizes())) {
+    fail("a bias of shape {} does not broadcast to the result's shape {}", offset.sizes(), result.sizes());
+  }
+  return result.add(offset);
+}
+
+}  // namespace tapewatch

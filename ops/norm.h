@@ -1,0 +1,18 @@
+// What batch, layer and group normalisation come down to.
+#pragma once
+
+#include "core/backend/fused_calls.h"
+#include "tapewatch/tensor.h"
+
+namespace tapewatch::detail {
+
+struct Standardised {
+  Tensor result;
+  Tensor mean, variance;  // not recorded, and only for across the batch
+};
+
+// (x - mean) / sqrt(variance + eps) * gain + offset. The tensors have the elements that the shape says, in any dims,
+// and one dtype and device. The last two may be undefined.
+Standardised standardise(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps);
+
+}  // namespace tapewatch::detail

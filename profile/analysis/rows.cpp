@@ -1,0 +1,150 @@
+// Sums and groups of a report's rows.
+#include "profile/analysis/rows.h"
+
+#include <algorithm>
+#include <set>
+#include <span>
+#include <tuple>
+
+#include "autograd/timer/counters.h"
+#include "core/frame.h"
+
+namespace tapewatch {
+namespace detail {
+
+bool is_overhead(std::string_view op) {
+  return op == kEngineOp || op == kSumsOp || op == kIdleOp || op == kSetupOp || op == kAllocatorOp;
+}
+
+bool is_same_file(std::string_view path, std::string_view end) {
+  if (!path.ends_with(end)) return false;
+  path.remove_suffix(end.size());
+  return path.empty() || path.ends_with('/') || path.ends_with('\\');
+}
+
+}  // namespace detail
+
+namespace {
+
+using namespace detail;
+using Row = Report::Row;
+using Rows = std::vector<const Row*>;
+
+// `members` is not empty, and has the slowest first.
+Row sum_of(const Rows& members, bool are_shares = false) {
+  const auto common = [&](auto member) {
+    const bool is_same =
+        std::ranges::all_of(members, [&](const Row* row) { return row->*member == members[0]->*member; });
+    return is_same ? members[0]->*member : std::remove_cvref_t<decltype(members[0]->*member)>();
+  };
+  Row sum;
+  sum.file = common(&Row::file);
+  sum.line = sum.file.empty() ? 0 : common(&Row::line);
+  sum.scope = common(&Row::scope);
+  sum.order = common(&Row::order);
+  if (!common(&Row::op).empty()) {
+    sum.part = common(&Row::part);
+    sum.shapes = common(&Row::shapes);
+    sum.algorithm = common(&Row::algorithm);
+    sum.forward_algorithm = common(&Row::forward_algorithm);
+  }
+  std::set<std::string_view> ops;
+  std::set<std::tuple<std::string_view, int, std::string_view, std::string_view, int, std::string_view>> calls;
+  for (const Row* row : members) {
+    if (ops.insert(row->op).second) sum.op += (sum.op.empty() ? "" : ", ") + row->op;
+    sum.nodes += row->nodes;
+    for (const auto member : {&Row::backward_ms, &Row::host_backward_ms, &Row::wait_ms, &Row::first_backward_ms,
+                              &Row::flops, &Row::bytes, &Row::roof_ms, &Row::saved_bytes}) {
+      sum.*member += row->*member;
+    }
+    sum.step_backward_ms.resize(std::max(sum.step_backward_ms.size(), row->step_backward_ms.size()));
+    for (size_t step = 0; step < row->step_backward_ms.size(); ++step)
+      sum.step_backward_ms[step] += row->step_backward_ms[step];
+    const std::string_view shapes = are_shares ? row->shapes : std::string_view();
+    if (!calls.emplace(row->file, row->line, row->op, row->scope, row->order, shapes).second) continue;
+    sum.calls += row->calls;
+    for (const auto member : {&Row::forward_ms, &Row::host_forward_ms, &Row::first_forward_ms})
+      sum.*member += row->*member;
+  }
+  return sum;
+}
+
+bool matches(const Row& row, const RowFilter& filter) {
+  const auto allows = [](const auto& wanted, const auto& value) { return !wanted || *wanted == value; };
+  return allows(filter.op, row.op) && allows(filter.part, row.part) && allows(filter.line, row.line) &&
+         allows(filter.order, row.order) && (!filter.file || is_same_file(row.file, *filter.file)) &&
+         (allows(filter.scope, row.scope) || row.scope.starts_with(*filter.scope + "/"));
+}
+
+std::tuple<std::string_view, std::string_view, int> key_of(const Row& row, GroupBy key) {
+  switch (key) {
+    case GroupBy::Line: return {row.file, "", row.line};
+    case GroupBy::Op: return {row.op, "", 0};
+    case GroupBy::Scope: return {row.scope, "", 0};
+    case GroupBy::Shape: return {row.op, row.shapes, 0};
+  }
+  fail("there is no such GroupBy");
+}
+
+}  // namespace
+
+double Row::roof_share() const { return backward_ms > 0 ? roof_ms / backward_ms : 0; }
+bool Row::is_above_roofline() const { return roof_share() > kRoofTolerance; }
+
+Row Report::total(const RowFilter& filter, CallSite site) const {
+  const Frame frame("total", site);
+  Rows members;
+  for (const Row& row : rows) {
+    if (matches(row, filter)) members.push_back(&row);
+  }
+  if (members.empty()) fail("none of the report's {} rows matches the filter", rows.size());
+  return members.size() == 1 ? *members[0] : sum_of(members);
+}
+
+Report Report::grouped(GroupBy key, CallSite site) const {
+  const Frame frame("grouped", site);
+  if (grouped_by == key) return *this;
+  if (grouped_by) fail("the report is grouped by {} already", kGroupNames[static_cast<size_t>(*grouped_by)]);
+  struct Group {
+    Rows members;
+    std::vector<size_t> sources;
+    Row sum;
+  };
+  std::map<decltype(key_of({}, key)), Group> by_key;
+  for (size_t index = 0; index < rows.size(); ++index) {
+    const Row& row = rows[index];
+    const bool splits = key == GroupBy::Shape && !row.by_shape.empty();
+    by_key[key_of(splits ? row.by_shape[0] : row, key)].sources.push_back(index);
+    for (const Row& member : splits ? std::span(row.by_shape) : std::span(&row, 1))
+      by_key[key_of(member, key)].members.push_back(&member);
+  }
+  std::vector<Group*> groups;
+  for (auto& [name, group] : by_key) {
+    group.sum = sum_of(group.members, key == GroupBy::Shape);
+    groups.push_back(&group);
+  }
+  std::ranges::stable_sort(groups, std::greater(), [](const Group* group) {
+    return std::pair(std::max(group->sum.backward_ms, group->sum.host_backward_ms), group->sum.forward_ms);
+  });
+
+  Report result = *this;
+  result.grouped_by = key;
+  result.rows.clear();
+  std::vector<size_t> group_of(rows.size());
+  for (Group* group : groups) {
+    for (const size_t source : group->sources) group_of[source] = result.rows.size();
+    result.rows.push_back(std::move(group->sum));
+  }
+  for (Finding& found : result.findings) {
+    std::set<size_t> moved;
+    for (const size_t row : found.rows) moved.insert(group_of.at(row));
+    found.rows.assign(moved.begin(), moved.end());
+  }
+  for (Event& event : result.events) {
+    if (event.kind != Event::Kind::Pass && event.index >= 0)
+      event.index = static_cast<int64_t>(group_of.at(event.index));
+  }
+  return result;
+}
+
+}  // namespace tapewatch

@@ -1,0 +1,106 @@
+#include "profile/analysis/sample.h"
+
+#include <cmath>
+#include <map>
+#include <tuple>
+
+#include "profile/analysis/statistics.h"
+
+namespace tapewatch::detail {
+
+Sample::Sample(const StepHistory& history, double ms_per_tick)
+    : history_(history), ms_per_tick_(ms_per_tick), steps_(history.reported_steps()) {
+  for (size_t column = 0; column <= steps_.size(); ++column) {
+    for (const auto& [tally, counts] : (column == 0 ? history.first() : *steps_[column - 1]).tallies)
+      counts_.try_emplace(tally, 1 + steps_.size()).first->second[column] = &counts;
+  }
+  for (const auto& [tally, columns] : counts_) all_.push_back(tally);
+  std::ranges::sort(all_);
+  for (const size_t tally : all_) {
+    const Tally::Role role = label(tally).role;
+    if (role != Tally::Role::Pass) (role == Tally::Role::Forward ? forward_ : backward_).push_back(tally);
+  }
+  // Forward decides only where there was no backward.
+  const Series in_forward = series(forward_, Count::DeviceNanoseconds),
+               in_backward = series(backward_, Count::DeviceNanoseconds);
+  for (size_t step = 0; step < steps_.size(); ++step)
+    on_device_ = on_device_ || (steps_[step]->pass_ticks > 0 ? in_backward : in_forward)[step] > 0;
+  sort_into_kinds();
+}
+
+void Sample::sort_into_kinds() {
+  std::map<std::tuple<const char*, const char*, int, int, int, const char*, bool>, TallySet> rows;
+  for (const size_t tally : all_) {
+    const auto& [origin, part, role, pass, traits, shapes] = label(tally);
+    // These come and go: an optimizer's kernels load in step 2, which the median should leave out.
+    if (origin.op == kSetupOp || origin.op == kAllocatorOp || origin.op == kSumsOp || role == Tally::Role::SumsInto)
+      continue;
+    rows[{origin.op, origin.file, origin.line, origin.scope, origin.order, part, role == Tally::Role::Forward}]
+        .push_back(tally);
+  }
+  std::vector<std::vector<bool>> ran(steps_.size());
+  for (const auto& [row, tallies] : rows) {
+    const Series runs = series(tallies, Count::Runs);
+    for (size_t step = 0; step < steps_.size(); ++step) ran[step].push_back(runs[step] > 0);
+  }
+  std::map<std::vector<bool>, std::vector<size_t>> kinds;
+  for (size_t step = 0; step < steps_.size(); ++step) kinds[ran[step]].push_back(step);
+  for (auto& [rows_run, steps] : kinds) kinds_.push_back(std::move(steps));
+}
+
+Sample Sample::only(const std::vector<size_t>& kind) const {
+  Sample part = *this;
+  part.steps_.clear();
+  part.kinds_ = {{}};
+  for (const size_t step : kind) {
+    part.kinds_[0].push_back(part.steps_.size());
+    part.steps_.push_back(steps_[step]);
+  }
+  for (auto& [tally, columns] : part.counts_) {
+    for (size_t step = 0; step < kind.size(); ++step) columns[1 + step] = columns[1 + kind[step]];
+  }
+  return part;
+}
+
+Series Sample::series(const TallySet& tallies, Count count, double scale) const {
+  Series values(steps_.size());
+  for (const size_t tally : tallies) {
+    const std::vector<const Counts*>& columns = counts_.at(tally);
+    for (size_t step = 0; step < values.size(); ++step) {
+      if (const Counts* counts = columns[1 + step]) values[step] += static_cast<double>((*counts)[count]);
+    }
+  }
+  for (double& value : values) value *= scale;
+  return values;
+}
+
+Series Sample::host_backward_ms() const {
+  Series values;
+  for (const StepHistory::Step* step : steps_) values.push_back(ms_per_tick_ * static_cast<double>(step->pass_ticks));
+  return values;
+}
+
+double Sample::first(const TallySet& tallies, Count count) const {
+  double total = 0;
+  for (const size_t tally : tallies) {
+    if (const Counts* counts = counts_.at(tally)[0]) total += static_cast<double>((*counts)[count]);
+  }
+  return total;
+}
+
+double Sample::typical(const Series& values) const {
+  double total = 0;
+  for (const std::vector<size_t>& kind : kinds_) {
+    Series alike(kind.size());
+    std::ranges::transform(kind, alike.begin(), [&](size_t step) { return values[step]; });
+    total += median(alike) * (static_cast<double>(kind.size()) / static_cast<double>(steps_.size()));
+  }
+  return total;
+}
+
+int64_t Sample::typical_count(const TallySet& tallies, Count count) const {
+  const double value = typical(tallies, count);
+  return std::max<int64_t>(std::llround(value), value > 0 ? 1 : 0);
+}
+
+}  // namespace tapewatch::detail

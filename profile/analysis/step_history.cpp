@@ -1,0 +1,120 @@
+#include "profile/analysis/step_history.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "core/memory/host_cache.h"
+
+namespace tapewatch::detail {
+
+StepHistory::StepHistory(const Timer& timer) {
+  for (const Tally& tally : timer.tallies()) start_.tallies.push_back(tally.counts);
+  start_.pass_ticks = timer.pass_ticks();
+  step_start_ = start_;
+}
+
+bool StepHistory::wants_trace() const {
+  const auto step = static_cast<uint64_t>(steps_seen_ + 1);
+  return step <= 2 || (step % 3 == 0 && std::has_single_bit(step / 3));
+}
+
+void StepHistory::take_notes(const TimerNotes& notes) {
+  touched_.insert(touched_.end(), notes.touched.begin(), notes.touched.end());
+  // Another profiler's steps can end many times within one of ours.
+  if (touched_.size() > 2 * step_start_.tallies.size() + 1024) {
+    all_are_touched_ = true;
+    touched_.clear();
+  }
+  peak_host_bytes_ = std::max(peak_host_bytes_, notes.peak_host_bytes);
+  peak_device_bytes_ = std::max(peak_device_bytes_, notes.peak_device_bytes);
+  if (wants_trace()) current_trace_.add(notes.trace);
+}
+
+// All that may run out of memory, so that a step is taken whole or joins the next.
+void StepHistory::make_room(const Timer& timer, Step& step) {
+  const std::deque<Tally>& tallies = timer.tallies();
+  step_start_.tallies.resize(tallies.size());
+  while (labels_.size() < tallies.size()) {
+    const Tally& tally = tallies[labels_.size()];
+    const Tally::Key& key = tally.key;
+    labels_.push_back({key.origin, key.part, key.role, (key.pass != nullptr ? *key.pass : tally).index, {}, {}});
+  }
+  if (all_are_touched_) {
+    touched_.resize(tallies.size());
+    std::iota(touched_.begin(), touched_.end(), 0);
+    all_are_touched_ = false;
+  }
+  for (const uint32_t index : touched_) {
+    if (labels_[index].shapes != tallies[index].shapes) labels_[index].shapes = tallies[index].shapes;
+  }
+  step.tallies.reserve(std::min(touched_.size(), tallies.size()));
+}
+
+void StepHistory::take_step(const Timer& timer, Step& step) {
+  step.tallies.clear();
+  for (const uint32_t index : touched_) {
+    const Tally& tally = timer.tallies()[index];
+    labels_[index].traits = tally.traits;
+    Counts& before = step_start_.tallies[index];
+    if (before.values == tally.counts.values) continue;
+    Counts& counts = step.tallies.emplace_back(index, Counts()).second;
+    std::ranges::transform(tally.counts.values, before.values, counts.values.begin(), std::minus());
+    before = tally.counts;
+  }
+  touched_.clear();
+  step.pass_ticks = timer.pass_ticks() - std::exchange(step_start_.pass_ticks, timer.pass_ticks());
+}
+
+void StepHistory::end_step(Timer& timer) {
+  suspect_leaves_ = timer.pass_watch().suspect_leaves();
+  const bool window_grows = steps_seen_ > 0 && std::ssize(window_) < kWindow;
+  Step added;
+  Step& step = window_grows ? added : steps_seen_ == 0 ? first_ : window_[(steps_seen_ - 1) % kWindow];
+  if (window_grows) window_.reserve(kWindow);
+  make_room(timer, step);
+  if (wants_trace()) {
+    trace_.swap(current_trace_);
+    current_trace_.clear();
+    traced_step_ = steps_seen_ + 1;
+  }
+  ++steps_seen_;
+  take_step(timer, step);
+  step.peak_host_bytes = std::max<uint64_t>(std::exchange(peak_host_bytes_, 0), host_cache::statistics().in_use);
+  step.peak_device_bytes = std::exchange(peak_device_bytes_, 0);
+  if (window_grows) window_.push_back(std::move(added));
+  device_ = timer.device();
+  threads_ = host_backend().threads();
+}
+
+void StepHistory::drop_step(const Timer& timer) {
+  Step dropped;
+  make_room(timer, dropped);
+  take_step(timer, dropped);
+  current_trace_.clear();
+}
+
+void StepHistory::reopen() {
+  if (steps_seen_ == 0) return;
+  window_.push_back(first_);
+  for (const Step& step : window_) {
+    peak_host_bytes_ = std::max(peak_host_bytes_, step.peak_host_bytes);
+    peak_device_bytes_ = std::max(peak_device_bytes_, step.peak_device_bytes);
+  }
+  trace_.add(current_trace_);
+  trace_.swap(current_trace_);
+  step_start_ = start_;
+  all_are_touched_ = true;
+  window_.clear();
+  steps_seen_ = 0;
+}
+
+std::vector<const StepHistory::Step*> StepHistory::reported_steps() const {
+  if (steps_seen_ == 1) return {&first_};
+  std::vector<const Step*> steps;
+  for (int64_t later = steps_seen_ - 1 - std::ssize(window_); later < steps_seen_ - 1; ++later)
+    steps.push_back(&window_[later % kWindow]);
+  return steps;
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,49 @@
+// The report as one page. Its data goes in as JSON, and the scripts in profile/page show names only as text nodes.
+#include "core/text.h"
+#include "profile/analysis/rows.h"
+#include "profile/export/json.h"
+#include "profile/export/text.h"
+
+namespace tapewatch {
+namespace {
+
+using namespace detail;
+
+constexpr std::string_view kPage =
+#include "page.inc"
+    ;
+constexpr std::string_view kSlot = "/*DATA*/";
+
+// Control characters and marks of direction would hide or reorder what stands beside them.
+void make_printable(Json& value) {
+  if (value.is_structured()) {
+    for (Json& member : value) make_printable(member);
+  } else if (value.is_string()) {
+    value = printable(value.get_ref<const std::string&>());
+  }
+}
+
+}  // namespace
+
+std::string Report::html() const {
+  Report shown = *this;
+  for (auto& [file, lines] : shown.sources) {
+    for (auto& [number, text] : lines) text = replaced(text, "\t", "    ");
+  }
+  Json data = json_of(shown);
+  data["summary"] = summary_of(*this);
+  data["remarks"] = remarks_on(*this, SIZE_MAX);
+  data["roof_tolerance"] = kRoofTolerance;
+  data["groups"] = Json::object();
+  shown.events.clear();
+  for (size_t key = 0; key < std::size(kGroupNames) && !grouped_by; ++key)
+    data["groups"][kGroupNames[key]] = json_of(shown.grouped(static_cast<GroupBy>(key)).rows);
+  make_printable(data);
+
+  std::string page(kPage.substr(0, kPage.find(kSlot)));
+  // Only strings have a '<', and without one nothing can end the script element.
+  for (const char letter : ascii_text(data)) letter == '<' ? page.append("\\u003c") : page.append(1, letter);
+  return page.append(kPage.substr(kPage.find(kSlot) + kSlot.size()));
+}
+
+}  // namespace tapewatch

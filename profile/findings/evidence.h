@@ -1,0 +1,78 @@
+// What findings are drawn from: the report's figures, cut finer and given for each step.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "autograd/timer/counters.h"
+#include "tapewatch/report.h"
+
+namespace tapewatch::detail {
+
+// One value for each reported step.
+using Series = std::vector<double>;
+
+struct Place {
+  auto operator<=>(const Place&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
+  std::string file;
+  int line = 0;
+};
+
+struct Evidence {
+  // The share of a row that has one shape and ran in one kind of pass. Counts are means per step.
+  struct Work {
+    enum class Kind : uint8_t { Node, Engine, Sums, Allocator, Idle, Setup };
+    Kind kind = Kind::Node;
+    size_t row = 0, pass = 0;
+    Place place;  // of sums into one tensor: where that was made
+    std::string scope, name, shapes, algorithm;
+    int order = 1;
+    bool is_unread = false;
+    CostModel cost_model = CostModel::Counted;
+    Series ms;
+    double nodes = 0, chained_nodes = 0, flops = 0, bytes = 0;
+    double roof_ms = 0, memory_ms = 0;  // the least for all its work, and for its bytes alone
+    double forward_call_ms = 0;
+    int64_t fan_in = 0;
+    double fault_ms = 0;  // estimated, of the allocator's fresh pages. It is in other rows' time.
+  };
+  struct Passes {
+    std::string call;
+    Place place;
+    Series passes, repeats, queued_ms;
+    double recorded_nodes = 0;
+  };
+  struct Leaf {
+    Place place;
+    std::string shape;
+    double bytes = 0;
+  };
+  struct Waits {
+    std::string op;
+    Place place;
+    Series syncs, idle_ms;
+  };
+  struct Setup {
+    Place place;
+    double ms = 0;
+  };
+  // Of the nodes from earlier steps. The place is where most passes entered them.
+  struct Growth {
+    double first_nodes = 0;
+    Series nodes, old_nodes, old_ms;
+    Place place;
+  };
+
+  Series backward_ms;
+  bool is_warm = false;  // false if there is only the first step
+  bool on_device = false;
+  double node_us = 0, timer_us = 0;
+  std::vector<Work> work;
+  std::vector<Passes> passes;
+  std::vector<Leaf> unread_leaves;
+  std::vector<Waits> waits;
+  std::vector<Setup> first_setups;
+  Growth growth;
+};
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "profile/analysis/row_table.h"
+
+namespace tapewatch::detail {
+
+// The tallies of outermost passes, joined by their line, slowest first.
+struct PassGroup {
+  TallySet own, inside;
+};
+std::vector<PassGroup> passes_in(const Sample& sample);
+
+// The passes are in the order of the report's.
+Evidence gather_evidence(const Sample& sample, const RowTable& table, const std::vector<PassGroup>& passes,
+                         const Report& report);
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# usage: example_volume.sh VOLUME DATA_FOLDER
+set -euo pipefail
+# shellcheck source=tests/support/shell_checks.sh
+source "$(dirname "$0")/../support/shell_checks.sh"
+volume=$1 data=$2
+
+succeeds "$volume" --size 12 --steps 30
+loss_halves
+for row in 'stem +conv3d weight' 'block'{1,2}' +conv3d '{input,weight} 'head +conv3d '{input,weight}; do
+  shows "main.cpp:[0-9]+ $row"
+done
+lacks 'stem +conv3d input'
+lacks '.{101}'
+
+succeeds "$volume" --size 8 --steps 2 --naive
+shows 'stem +conv3d input'
+
+succeeds "$volume" --input "$data/channels_last_volume.npy" --steps 40
+shows 'volume of \[9, 8, 7\] voxels, 3 channels'
+shows '1 voxels are NaN'
+loss_halves
+succeeds "$volume" --input "$data/channels_last_volume.npy" --channels first --size 7 --steps 1
+shows 'volume of \[7, 7, 7\] voxels, 9 channels'
+succeeds "$volume" --input "$data/fortran_big_endian_int16.npy" --steps 1
+shows 'volume of \[2, 3, 4\] voxels, 1 channel'
+
+refuses "$volume" --input "$data/float16.npy"
+shows 'must be a 3D or 4D array'
+refuses "$volume" --input missing.npy
+shows 'missing.npy.*No such file'
+refuses "$volume" --size $'\e[31m'
+lacks $'\e'
+refuses "$volume" --size 0
+shows '--size'
+refuses "$volume" --size 1000000
+shows 'overflows'

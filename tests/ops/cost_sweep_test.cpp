@@ -1,0 +1,171 @@
+// Looks for cost cliffs in every op record. Each case is grown along whatever dims its op accepts, from wide and from
+// degenerate shapes, in each layout and expanded. What the larger size adds to the bytes that forward and backward
+// touch and allocate is compared with what it adds to those that they must read and write.
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "core/tensor_impl.h"
+#include "tests/ops/records/samples.h"
+#include "tests/support/catch.h"
+#include "tests/support/costs.h"
+namespace testing {
+namespace {
+
+constexpr int64_t kWideElements = 2000, kMostElements = 400'000;
+
+// As multiples of what must be read and written.
+constexpr int64_t kMostAllocated = 8;
+int64_t most_touched_by(const std::string& op) {
+  // These are composed of many passes over small matrices, or in float64.
+  static const std::set<std::string> kComposed = {"allclose", "linalg_vector_norm", "look_at", "rasterize_points",
+                                                  "det",      "linalg_det"};
+  return kComposed.contains(op) ? 48 : 16;
+}
+
+// The exceptions of docs/ops.md, in which an expanded operand may cost as much as its copy.
+bool may_copy(const std::string& op, bool is_reduced) {
+  static const std::set<std::string> kAlongAnyDim = {
+      // An elementwise op comes first, in the op or in its record. tests/ops/expanded_test.cpp has the latter bare.
+      "all", "any", "binary_cross_entropy_with_logits", "linalg_cholesky", "linalg_det", "det", "linalg_solve",
+      "look_at", "perspective",
+      // Along the batch they are in tests/ops/expanded_test.cpp too.
+      "avg_pool1d", "avg_pool2d", "max_pool3d", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
+      "conv_transpose3d", "graph_conv", "composite", "rasterize_points", "render_points"};
+  static const std::set<std::string> kAlongReducedDims = {
+      "allclose", "argmax",    "argmin", "bmm",     "cross_entropy_loss",
+      "dot",      "edge_dot",  "equal",  "l1_loss", "linalg_vector_norm",
+      "linear",   "logsumexp", "matmul", "mm",      "mse_loss",
+      "nll_loss", "nonzero",   "norm",   "prod",    "std",
+      "topk",     "var"};
+  return kAlongAnyDim.contains(op) || (is_reduced && kAlongReducedDims.contains(op));
+}
+
+using Shapes = std::vector<Index>;
+// Dims that grow together, as pairs of an input and its dim.
+using DimGroup = std::set<std::pair<size_t, size_t>>;
+
+// Each dim alone, those of one size, and those at one place from either end.
+std::set<DimGroup> dim_groups(const Shapes& shapes) {
+  std::map<std::pair<char, int64_t>, DimGroup> alike;
+  std::set<DimGroup> groups;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    for (size_t d = 0; d < shapes[i].size(); ++d) {
+      groups.insert(DimGroup{std::pair(i, d)});
+      alike[{'s', shapes[i][d]}].emplace(i, d);
+      alike[{'f', d}].emplace(i, d);
+      alike[{'b', shapes[i].size() - d}].emplace(i, d);
+    }
+  }
+  for (const auto& [key, group] : alike) groups.insert(group);
+  return groups;
+}
+
+// A factor of 0 gives the size 1.
+Shapes scaled(Shapes shapes, const DimGroup& group, int64_t factor) {
+  for (const auto& [i, d] : group) shapes[i][d] = factor > 0 ? shapes[i][d] * factor : 1;
+  return shapes;
+}
+
+int64_t elements_in(const Shapes& shapes) {
+  int64_t total = 0;
+  for (const Index& sizes : shapes) total += tw::detail::numel_of(sizes);
+  return total;
+}
+
+struct Measured {
+  Cost cost;
+  int64_t needed;
+};
+
+// Empty if the op refuses these shapes.
+std::optional<Measured> measured(const Case& entry, const Shapes& shapes, Storing storing = Storing::Contiguous,
+                                 const DimGroup& expanded = {}) {
+  tw::manual_seed(0);  // since values decide the sizes of some results
+  const Shapes distinct = scaled(shapes, expanded, 0);
+  Tensors inputs, leaves;
+  int64_t needed = 0;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const Sample& wanted = entry.inputs[i];
+    const Tensor values = tw::empty(distinct[i]).uniform_(wanted.low, wanted.high);
+    const Tensor base = stored(wanted.is_mask ? values > 0 : values, storing);
+    if (!wanted.is_mask) leaves.push_back(base.requires_grad_());
+    inputs.push_back(distinct[i] == shapes[i] ? base : base.expand(shapes[i]));
+    needed += 2 * base.numel() * base.element_size();  // with its gradient
+  }
+  try {
+    const Tensor seed = tw::ones_like(entry.run(inputs));
+    needed += 2 * seed.numel() * seed.element_size();
+    const Cost cost = cost_of([&] {
+      const Tensor result = entry.run(inputs);
+      if (result.requires_grad()) tw::autograd::grad({result}, leaves, {seed}, false, false, true);
+    });
+    return Measured{cost, needed};
+  } catch (const tw::Error&) {
+    return std::nullopt;
+  }
+}
+
+// Scales each group in turn that the op accepts.
+Shapes starting_shapes(const Case& entry, Shapes shapes, const std::set<DimGroup>& groups, int64_t factor) {
+  DimGroup done;
+  for (const DimGroup& group : groups) {
+    if (std::ranges::any_of(group, [&](const auto& dim) { return done.contains(dim); })) continue;
+    const Shapes next = scaled(shapes, group, factor);
+    if ((factor > 0 && elements_in(next) > kWideElements) || !measured(entry, next)) continue;
+    shapes = next;
+    done.insert(group.begin(), group.end());
+  }
+  return shapes;
+}
+
+// Returns how many layouts it has compared.
+int64_t compare_sizes(const Record& record, const Case& entry, const Shapes& small, const DimGroup& group) {
+  const Shapes large = scaled(small, group, 10);
+  if (elements_in(large) > kMostElements) return 0;
+  int64_t compared = 0, needed_by_copies = 0;
+  for (const auto& [storing, is_expanded] : {std::pair(Storing::Contiguous, false),
+                                             {Storing::Gapped, false},
+                                             {Storing::Reversed, false},
+                                             {Storing::Contiguous, true}}) {
+    const DimGroup expanded = is_expanded ? group : DimGroup();
+    const std::optional<Measured> before = measured(entry, small, storing, expanded);
+    if (!before || before->needed > 2 * kMostElements) break;
+    const std::optional<Measured> after = measured(entry, large, storing, expanded);
+    if (!after) break;
+    int64_t needed = after->needed - before->needed;
+    if (!is_expanded) needed_by_copies = needed;
+    if (is_expanded && may_copy(record.name, needed == 0)) needed = needed_by_copies;
+    // Scratch memory that does not depend on the size, and the cache's rounding.
+    constexpr int64_t kSlack = 16 << 10;
+    INFO(fmt::format("shapes {}, grown along {}, storing {}{}", large, group, static_cast<int>(storing),
+                     is_expanded ? ", expanded" : ""));
+    CHECK(after->cost.touched - before->cost.touched <= most_touched_by(record.name) * needed);
+    CHECK(after->cost.allocated - before->cost.allocated <= kMostAllocated * needed + kSlack);
+    ++compared;
+  }
+  return compared;
+}
+
+}  // namespace
+
+TEST_CASE("ops touch and allocate a small multiple of what they must read and write", "[.cost_sweep]") {
+  int64_t comparisons = 0;
+  for_each_case([&](const Record& record, const Case& entry) {
+    Shapes given;
+    for (const Sample& input : entry.inputs) given.push_back(input.sizes);
+    if (std::ranges::any_of(given, [](const Index& sizes) { return tw::detail::numel_of(sizes) == 0; })) return;
+    const std::set<DimGroup> groups = dim_groups(given);
+    const Shapes wide = starting_shapes(entry, given, groups, 8), degenerate = starting_shapes(entry, given, groups, 0);
+    for (const DimGroup& group : groups) {
+      comparisons += compare_sizes(record, entry, scaled(wide, group, 4), group);
+      comparisons += compare_sizes(record, entry, scaled(degenerate, group, 100), group);
+    }
+  });
+  CHECK(comparisons > 10'000);
+}
+
+}  // namespace testing

@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# usage: environment.sh UNPROFILED_PROGRAM
+# Tests TAPEWATCH_PROFILE, TAPEWATCH_ISA and OpenMP's settings.
+set -euo pipefail
+# shellcheck source=tests/support/shell_checks.sh
+source "$(dirname "$0")/../support/shell_checks.sh"
+program=$1
+
+succeeds "$program"
+lacks tapewatch
+succeeds env TAPEWATCH_PROFILE=0 "$program"
+lacks tapewatch
+
+for where in main thread; do
+  succeeds env TAPEWATCH_PROFILE=1 "$program" "$where"
+  shows 'median of steps 2-3'
+  shows 'unprofiled_program.cpp:[0-9]+ +exp'
+done
+succeeds env TAPEWATCH_PROFILE=1 "$program" nowhere
+shows 'no thread .* ran a backward pass'
+
+succeeds timeout 20 "$program" late
+shows 'late steps: 0'
+
+succeeds env TAPEWATCH_PROFILE=run.json "$program" both
+lacks tapewatch
+shows '"format": "tapewatch-profile"' run.json
+shows '"op": "exp"' run.2.json
+
+succeeds env TAPEWATCH_PROFILE=run.trace.json "$program" both
+shows traceEvents run.2.trace.json
+
+succeeds env TAPEWATCH_PROFILE=forked.json "$program" fork
+lacks tapewatch
+children=(forked.pid*.json)
+[[ ${#children[@]} == 1 && ! -e forked.2.json ]] || failure "expected one child's report, got ${children[*]}"
+shows '"op": "add"' "${children[0]}"
+shows '"op": "exp"' forked.json
+
+succeeds env TAPEWATCH_PROFILE=1 TAPEWATCH_MUTE=other.cpp:3,a:b "$program" growing
+shows '#1 graph-growth'
+shows 'TAPEWATCH_MUTE: a place is FILE or FILE:LINE, got "a:b"'
+succeeds env TAPEWATCH_PROFILE=1 TAPEWATCH_MUTE=other.cpp:3,unprofiled_program.cpp "$program" growing
+shows 'nothing stands out'
+
+# A report that cannot be saved is printed, and the reason comes before the program's own output.
+for path in missing/run.json run.pdf; do
+  succeeds env TAPEWATCH_PROFILE="$path" "$program"
+  head -n 1 output >first_line
+  shows "TAPEWATCH_PROFILE: .*$path" first_line
+  shows 'median of steps 2-3'
+done
+
+succeeds env TAPEWATCH_ISA=baseline "$program"
+shows 'ran on baseline'
+refuses env TAPEWATCH_ISA=avx9 "$program"
+shows 'TAPEWATCH_ISA is "avx9", but this processor runs only: baseline'
+
+succeeds env -u OMP_NUM_THREADS "$program" threads
+shows 'pinned: 1$'
+usual=$(grep -oE 'threads: [0-9]+,' output)
+succeeds env -u OMP_NUM_THREADS OMP_PROC_BIND=true "$program" threads
+shows "$usual"
+succeeds env OMP_NUM_THREADS=5 "$program" threads
+shows 'threads: 5, pinned: 5$'
