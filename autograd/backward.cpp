@@ -17,7 +17,7 @@ namespace {
 
 }  // namespace
 
-Storage& Backward::snapshot_for(const SavedTensor& entry) {
+Storage& BackwardContext::snapshot_for(const SavedTensor& entry) {
   const uint32_t version = entry.storage->version(), expected = Storage::version_in(entry.stamp);
   if (Storage* snapshot = entry.storage->snapshot(); snapshot != nullptr && version == expected) return *snapshot;
   fail(
@@ -26,19 +26,19 @@ Storage& Backward::snapshot_for(const SavedTensor& entry) {
       entry.dtype, entry.layout.sizes(), version, expected);
 }
 
-Tensor Backward::saved(size_t slot) const {
+Tensor BackwardContext::saved(size_t slot) const {
   const SavedTensor& entry = node_->saved()[slot];
   if (!entry.storage) return {};
   Tensor tensor = alias(Ref<Storage>::share(&unchanged(entry)), entry.dtype, entry.layout.unpack());
   if (tape.recording && entry.role.kind != SavedRole::Kind::Constant) {
     const bool is_input = entry.role.kind == SavedRole::Kind::Input;
-    set_history(impl(tensor),
+    set_grad_fn(impl(tensor),
                 is_input ? node_->inputs()[entry.role.index] : Edge{Ref<Node>::share(node_), entry.role.index});
   }
   return tensor;
 }
 
-void Backward::set(size_t input, Tensor gradient) {
+void BackwardContext::set(size_t input, Tensor gradient) {
   const OutputSpec& spec = input_spec(input);
   const TensorImpl& given = impl(gradient);
   if (given.dtype != spec.dtype || &given.backend() != spec.backend || given.sizes() != spec.sizes()) {
@@ -47,7 +47,7 @@ void Backward::set(size_t input, Tensor gradient) {
   set_exact(input, std::move(gradient));
 }
 
-void Backward::set_region(size_t input, Layout where, Tensor values) {
+void BackwardContext::set_region(size_t input, Layout where, Tensor values) {
   if (const DimSet repeated = where.repeated_dims(); repeated != 0) {
     where = first_slice(where, repeated);
     values = values.sum_to_size(where.sizes);
@@ -55,31 +55,32 @@ void Backward::set_region(size_t input, Layout where, Tensor values) {
   regions_.emplace_back(input, Region{where, std::move(values)});
 }
 
-void Backward::set_picked(size_t input, Picks picks, Tensor values) {
+void BackwardContext::set_picked(size_t input, Indices picks, Tensor values) {
   regions_.emplace_back(input, Region{{}, std::move(values), std::move(picks)});
 }
 
-bool Backward::must_visit_views() const {
+bool BackwardContext::must_visit_views() const {
   return (pruning_ != nullptr && pruning_->has_views_as_targets()) || any_view_has_listeners();
 }
 
-bool Backward::leads_to_target(const Node* node) const { return pruning_->wants(node); }
+bool BackwardContext::leads_to_target(const Node* node) const { return pruning_->wants(node); }
 
 // The first part takes over the node's interval, which leaves no scrap of a row for the op as a whole.
-void Backward::start_part(size_t input, const char* name) {
+void BackwardContext::start_part(size_t input, const char* name) {
   const bool is_unread = read_gradients_ != nullptr && !read_gradients_->wants(node_->inputs()[input].node.get());
-  Tally& tally = timer_->backward_tally(node_->origin(), name, is_unread ? Tally::Role::Unread : Tally::Role::Backward);
-  Tally& earlier = timer_->running();
-  tally.latest_node = node_->sequence();
-  tally.traits.is_double = earlier.traits.is_double;
+  Counters& counters =
+      timer_->backward_counters(node_->origin(), name, is_unread ? Counters::Role::Unread : Counters::Role::Backward);
+  Counters& earlier = timer_->running();
+  counters.latest_node = node_->sequence();
+  counters.traits.is_double = earlier.traits.is_double;
   if (std::exchange(in_part_, true)) {
-    if (name != nullptr) ++tally.counts[Count::Runs];
-    timer_->switch_to(&tally);
+    if (name != nullptr) ++counters.counts[Count::Calls];
+    timer_->switch_to(&counters);
     return;
   }
-  --earlier.counts[Count::Runs];
-  ++tally.counts[Count::Runs];
-  timer_->rebill(&tally);
+  --earlier.counts[Count::Calls];
+  ++counters.counts[Count::Calls];
+  timer_->recharge(&counters);
 }
 
 }  // namespace tapewatch::detail

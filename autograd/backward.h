@@ -8,7 +8,7 @@ namespace tapewatch::detail {
 
 class Pass;
 
-class Backward {
+class BackwardContext {
  public:
   // Of the node's result. It has the result's shape and dtype, and any strides. Only a node with several results can
   // find one undefined.
@@ -46,7 +46,7 @@ class Backward {
   void set_region(size_t input, Layout where, Tensor values);
 
   // A gradient that is zero outside the picks. See autograd/indices.h.
-  void set_picked(size_t input, Picks picks, Tensor values);
+  void set_picked(size_t input, Indices picks, Tensor values);
 
   // Either of those two, as another pass has made it.
   void hand_on(size_t input, Region region) { regions_.emplace_back(input, std::move(region)); }

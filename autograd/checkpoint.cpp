@@ -47,7 +47,7 @@ variable_list call_user(const Segment& function, const variable_list& arguments)
 class CheckpointNode final : public Node {
  public:
   // What the function writes to must end up as after one run. The versions stay where the second run has left them.
-  void backward(Backward& pass) override {
+  void backward(BackwardContext& pass) override {
     variable_list before;
     for (const Tensor& bytes : written) before.push_back(raw::clone(impl(bytes)));
     const auto undo_writes = [&] {
@@ -70,7 +70,7 @@ class CheckpointNode final : public Node {
   uint64_t start = 0;
 
  private:
-  void differentiate(Backward& pass) {
+  void differentiate(BackwardContext& pass) {
     const uint64_t restart = Node::coming_sequence();
     const variable_list results = run_again(pass, restart);
     const EdgePositions known(inputs());
@@ -122,7 +122,7 @@ class CheckpointNode final : public Node {
   }
 
   // The nodes get their own lines, and the time stays on this one's row.
-  variable_list run_again(Backward& pass, uint64_t restart) {
+  variable_list run_again(BackwardContext& pass, uint64_t restart) {
     const Override recording(tape.recording, true);
     const Override own_lines(tape.origin, nullptr);
     const Override untimed(tape.may_be_timed, false);
@@ -199,7 +199,7 @@ bool has_escaped(const Subgraph& graph) {
 variable_list rejoined(variable_list results, std::vector<Edge> roots) {
   for (size_t i = 0; i < results.size(); ++i) {
     if (!roots[i].node) continue;
-    set_history(impl(results[i]), std::move(roots[i]));
+    set_grad_fn(impl(results[i]), std::move(roots[i]));
     results[i] = results[i].clone();
   }
   return results;
@@ -216,7 +216,7 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& ar
     // The node would save a copy of shared memory. Both runs get the same one, so that their strides agree.
     inputs.push_back(checked(argument, "an argument").storage->is_shared() ? argument.clone(site) : argument);
     versions.push_back(impl(inputs.back()).storage->version());
-    history_of(impl(argument));  // a view's node must be older than the start
+    grad_fn_of(impl(argument));  // a view's node must be older than the start
   }
   const uint64_t start = Node::coming_sequence();
   DrawLog::Positions draws;
@@ -236,7 +236,7 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& ar
   Subgraph graph(results, start);
   // Anomaly mode needs the graph to find the line.
   const auto is_anomalous = [](const Tensor& result) {
-    return needs_gradient(result) && history_of(impl(result))->is_anomalous();
+    return needs_gradient(result) && grad_fn_of(impl(result))->is_anomalous();
   };
   if (graph.inputs.empty() || std::ranges::any_of(results, is_anomalous)) return results;
   std::vector<Edge> roots = cut_loose(results);
@@ -274,7 +274,7 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& ar
     ++node->differentiable_outputs;
     node->checksums[i] = checksum(impl(results[i]));
     set_result(*node, i, impl(results[i]));
-    set_history(impl(results[i]), Edge{Ref<Node>::share(node.get()), i});
+    set_grad_fn(impl(results[i]), Edge{Ref<Node>::share(node.get()), i});
   }
   return results;
 }

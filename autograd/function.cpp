@@ -41,7 +41,7 @@ class FunctionState {
       entry.value_ = SavedSlot{&context, saved.size() - 1};
     }
   }
-  static bool has_reals_in_data(const AutogradContext& context) {
+  static bool has_floats_in_data(const AutogradContext& context) {
     return std::ranges::any_of(context.saved_data, [](const auto& named) {
       const Scalar* number = std::get_if<Scalar>(&named.second.value_);
       return number != nullptr && number->isFloatingPoint();
@@ -64,7 +64,7 @@ struct RunningFunction {
   size_t constants_in_use = 0;                             // when those were last counted
 
   // In backward.
-  Backward* pass = nullptr;
+  BackwardContext* pass = nullptr;
   class FunctionNode* node = nullptr;
   bool creates_graph = false;
   variable_list fetched{};  // by slot
@@ -87,14 +87,14 @@ constexpr const char* kUnrecordedBackward =
     "recorded ops, or with a second Function";
 
 // The same values with a history that leads to `sources`, and that throws `cause` if a gradient takes that way.
-Tensor with_unknown_history(const Tensor& values, std::span<const Edge> sources, const char* cause) {
-  const auto refuse = [cause](Backward& /*pass*/) { fail("{}", cause); };
+Tensor with_unknown_grad_fn(const Tensor& values, std::span<const Edge> sources, const char* cause) {
+  const auto refuse = [cause](BackwardContext& /*pass*/) { fail("{}", cause); };
   Tensor result = alias(impl(values), impl(values).layout);
   const Edge known = edge_of(impl(values));
   Ref<Node> node = Node::make<FormulaNode<decltype(refuse)>>(*tape.origin, {sources.size() + 1}, refuse);
   node->outputs()[0].assign(impl(result));
   *std::ranges::copy(sources, node->inputs().begin()).out = known;
-  set_history(impl(result), {std::move(node)});
+  set_grad_fn(impl(result), {std::move(node)});
   return result;
 }
 
@@ -105,7 +105,7 @@ Tensor gradient_for_user(Tensor gradient) {
   if (!impl(gradient).contiguous || !is_sole_owner(impl(gradient))) gradient = gradient.clone();
   if (!tape.recording || needs_gradient(gradient) || !gradient.is_floating_point()) return gradient;
   gradient = gradient.detach();
-  record(gradient, {}, {}, [](Backward& /*pass*/) {});
+  record(gradient, {}, {}, [](BackwardContext& /*pass*/) {});
   return gradient;
 }
 
@@ -113,7 +113,7 @@ Tensor gradient_for_user(Tensor gradient) {
 
 class FunctionNode final : public Node {
  public:
-  void backward(Backward& pass) override {
+  void backward(BackwardContext& pass) override {
     note_cost_model(CostModel::Missing);
     variable_list gradients;
     std::vector<Edge> sources;  // what the results can depend on
@@ -148,9 +148,9 @@ class FunctionNode final : public Node {
   }
 
   // Under create_graph it has its history.
-  Tensor saved_tensor(Backward& pass, size_t slot) {
+  Tensor saved_tensor(BackwardContext& pass, size_t slot) {
     const Tensor tensor = pass.saved(slot);
-    return tape.recording && is_intermediate[slot] ? with_unknown_history(tensor, inputs(), kSavedIntermediate)
+    return tape.recording && is_intermediate[slot] ? with_unknown_grad_fn(tensor, inputs(), kSavedIntermediate)
                                                    : tensor;
   }
 
@@ -167,8 +167,8 @@ class FunctionNode final : public Node {
   Tensor guarded(const Tensor& gradient, const RunningFunction& call, std::span<const Edge> sources) const {
     if (!gradient.is_floating_point()) return gradient;
     if (call.has_left_tape || (!needs_gradient(gradient) && gradient.any().item<bool>()))
-      return with_unknown_history(gradient, sources, kUnrecordedBackward);
-    return saves_intermediate_number ? with_unknown_history(gradient, sources, kSavedIntermediate) : gradient;
+      return with_unknown_grad_fn(gradient, sources, kUnrecordedBackward);
+    return saves_intermediate_number ? with_unknown_grad_fn(gradient, sources, kSavedIntermediate) : gradient;
   }
 
   variable_list call_user(RunningFunction& call, variable_list gradients) const {
@@ -240,7 +240,7 @@ void note_item_in_function(const TensorImpl& tensor) {
   const auto is_its_source = [&](const Tensor& saved) {
     return needs_gradient(saved) && may_overlap(impl(saved), tensor);
   };
-  if (running->pass == nullptr || tensor.history || std::ranges::any_of(running->fetched, is_its_source))
+  if (running->pass == nullptr || tensor.grad_fn || std::ranges::any_of(running->fetched, is_its_source))
     running->has_left_tape = true;
 }
 
@@ -332,7 +332,7 @@ Ref<Node> FunctionCall::Active::make_node(const variable_list& results, Backward
   }
   for (size_t i = 0; i < saved.size(); ++i)
     node->is_intermediate.push_back(roles[i].kind == SavedRole::Kind::Constant && !is_constant(saved[i]));
-  node->saves_intermediate_number = forward.has_left_tape && FunctionState::has_reals_in_data(*context);
+  node->saves_intermediate_number = forward.has_left_tape && FunctionState::has_floats_in_data(*context);
   node->listed_count = listed_count;
   node->context = std::move(context);
   node->function = backward;
@@ -393,7 +393,7 @@ variable_list FunctionCall::finish(variable_list outputs, BackwardFunction backw
     if (!call.in_non_differentiable.contains(call.returned[i])) {
       Edge edge{node, static_cast<uint32_t>(i)};
       call.in_dirty.contains(results[i]) ? record_update(results[i], std::move(edge))
-                                         : set_history(impl(results[i]), std::move(edge));
+                                         : set_grad_fn(impl(results[i]), std::move(edge));
     } else if (needs_gradient(results[i])) {
       record_write(results[i], {});
     }

@@ -77,10 +77,10 @@ class TracedInputs {
       traced_.push_back(problem.arguments[index]);
       stand_ins.push_back(traced_.back().detach().requires_grad_());
     }
-    for (size_t i = 0; i < traced_.size(); ++i) set_history(impl(traced_[i]), edge_of(impl(stand_ins[i])));
+    for (size_t i = 0; i < traced_.size(); ++i) set_grad_fn(impl(traced_[i]), edge_of(impl(stand_ins[i])));
   }
   ~TracedInputs() {
-    for (const Tensor& input : traced_) set_history(impl(input), {});
+    for (const Tensor& input : traced_) set_grad_fn(impl(input), {});
   }
   TracedInputs(const TracedInputs&) = delete;
   TracedInputs& operator=(const TracedInputs&) = delete;

@@ -17,7 +17,7 @@ Tensor sum_apart(const TensorImpl& a, const TensorImpl& b) {
     return alias(impl(part), {a.sizes(), broadcast_strides(impl(part).layout, a.sizes()), 0});
   }
   Tensor sum = allocate_like(a, a.dtype);
-  raw::map<functors::Add>(sum, {a, b});
+  raw::elementwise<functors::Add>(sum, {a, b});
   return sum;
 }
 
@@ -44,8 +44,8 @@ void GradientSum::add_to_dense(Tensor&& gradient) {
     std::swap(dense_, gradient);
   }
   const TensorImpl &sum = impl(dense_), &term = impl(gradient);
-  if (!term.contiguous || sum.numel == 0) return raw::map<functors::Add>(dense_, {sum, term});
-  raw::DenseMap add(kMapKernel<functors::Add>, sum.dtype);
+  if (!term.contiguous || sum.numel == 0) return raw::elementwise<functors::Add>(dense_, {sum, term});
+  raw::DenseElementwise add(kElementwiseKernel<functors::Add>, sum.dtype);
   add.set_array(0, sum.data());
   add.set_array(1, term.data());
   add.run(sum);
@@ -69,7 +69,7 @@ void GradientSum::add(Region region, const OutputSpec& spec, bool hands_on) {
   if (!listed_) listed_ = std::make_unique<Listed>();
   listed_->regions.push_back(std::move(region));
   listed_->elements += elements;
-  if (!tape.recording && listed_->elements > all) settle(spec);  // the dense form has become the smaller
+  if (!tape.recording && listed_->elements > all) densify(spec);  // the dense form has become the smaller
 }
 
 Regions GradientSum::take_regions() {
@@ -87,7 +87,7 @@ void GradientSum::join_listed(const OutputSpec& spec) {
 }
 
 void GradientSum::add_picked(const Region& region, const OutputSpec& spec) {
-  dense_ = put(dense_.defined() ? std::move(dense_) : zeros_for(spec), region.picks, region.values, Combine::Add);
+  dense_ = put(dense_.defined() ? std::move(dense_) : zeros_for(spec), region.picks, region.values, ReduceOp::Add);
 }
 
 void GradientSum::join(std::span<const Region> regions, const OutputSpec& spec) {

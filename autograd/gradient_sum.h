@@ -21,7 +21,7 @@ class GradientSum {
   void add(Region region, const OutputSpec& spec, bool hands_on);
 
   // Leaves only the dense part.
-  void settle(const OutputSpec& spec) {
+  void densify(const OutputSpec& spec) {
     if (listed_) join_listed(spec);
   }
   const Tensor& dense() const { return dense_; }

@@ -44,7 +44,7 @@ struct Table {
       for (const Hook& other : hooks) handles += is_alike(other) ? other.handles : 0;
       if (hook.tensor->owners() != handles) return {};
       if (&*std::ranges::find_if(hooks, is_alike) != &hook) continue;
-      references += (hook.tensor->history.get() == &node ? 1 : 0) + (node.kind() == Node::Kind::Leaf ? 1 : 0);
+      references += (hook.tensor->grad_fn.get() == &node ? 1 : 0) + (node.kind() == Node::Kind::Leaf ? 1 : 0);
     }
     if (references == 0 || node.owners() != references) return {};
     forget_cycle(node.sequence());
@@ -58,8 +58,8 @@ Table& table() {
   return *only;
 }
 
-Node& history_to_watch(TensorImpl& tensor) {
-  Node* node = history_of(tensor);
+Node& grad_fn_to_watch(TensorImpl& tensor) {
+  Node* node = grad_fn_of(tensor);
   if (node == nullptr) fail("the tensor does not require a gradient");
   return *node;
 }
@@ -67,7 +67,7 @@ Node& history_to_watch(TensorImpl& tensor) {
 void start_retaining(TensorImpl& tensor) {
   Retainer retainer{tensor.output, Ref<LeafNode>::share(&grad_node_of(tensor))};
   const std::lock_guard lock(mutex_of(Lock::Hooks));
-  table().of(static_cast<Node&>(*tensor.history)).retainers.push_back(std::move(retainer));
+  table().of(static_cast<Node&>(*tensor.grad_fn)).retainers.push_back(std::move(retainer));
 }
 
 }  // namespace
@@ -86,7 +86,7 @@ bool break_an_unreachable_cycle() noexcept {
 
 void release_captured(TensorImpl* tensor) noexcept {
   const Node* node =
-      tensor->history || !tensor->grad_holder ? static_cast<Node*>(tensor->history.get()) : &grad_node_of(*tensor);
+      tensor->grad_fn || !tensor->grad_holder ? static_cast<Node*>(tensor->grad_fn.get()) : &grad_node_of(*tensor);
   const uint64_t sequence = node != nullptr ? node->sequence() : 0;
   if (tensor->drop_owner()) return tensor->dispose();
   std::vector<Hook> gone;
@@ -142,16 +142,16 @@ Tensor call_hook(const Hook& hook, Tensor gradient) {
   return tape.recording ? replacement : replacement.detach();
 }
 
-void replace_history(TensorImpl& tensor, Edge edge) {
+void replace_grad_fn(TensorImpl& tensor, Edge edge) {
   if (!tensor.retains_grad) [[likely]]
-    return set_history(tensor, std::move(edge));
+    return set_grad_fn(tensor, std::move(edge));
   {
     const LeafNode* holder = &grad_node_of(tensor);
     const std::lock_guard lock(mutex_of(Lock::Hooks));
-    std::erase_if(table().of(static_cast<Node&>(*tensor.history)).retainers,
+    std::erase_if(table().of(static_cast<Node&>(*tensor.grad_fn)).retainers,
                   [&](const Retainer& retainer) { return retainer.holder.get() == holder; });
   }
-  set_history(tensor, std::move(edge));
+  set_grad_fn(tensor, std::move(edge));
   start_retaining(tensor);
 }
 
@@ -161,7 +161,7 @@ using namespace detail;
 
 unsigned Tensor::add_hook(std::function<Tensor(const Tensor&)> hook, CallSite site) const {
   const Frame frame("register_hook", site);
-  Node& node = history_to_watch(checked(*this));
+  Node& node = grad_fn_to_watch(checked(*this));
   Hook entry{0, impl_->output, Origin("hook", site, tape.scope), nullptr, impl_, 0};
   for (const Tensor& captured : tensors_copied_by([&] { entry.function = std::make_shared<decltype(hook)>(hook); }))
     entry.handles += captured.is_same(*this) ? 1 : 0;
@@ -179,7 +179,7 @@ unsigned Tensor::add_hook(std::function<Tensor(const Tensor&)> hook, CallSite si
 
 void Tensor::remove_hook(unsigned number, CallSite site) const {
   const Frame frame("remove_hook", site);
-  Node& node = history_to_watch(checked(*this));
+  Node& node = grad_fn_to_watch(checked(*this));
   if (node.sequence() < tape.repeats_since) return;
   Hook gone;
   const std::lock_guard lock(mutex_of(Lock::Hooks));
@@ -194,7 +194,7 @@ void Tensor::remove_hook(unsigned number, CallSite site) const {
 
 void Tensor::retain_grad(CallSite site) const {
   const Frame frame("retain_grad", site);
-  if (history_to_watch(checked(*this)).kind() == Node::Kind::Leaf) return;
+  if (grad_fn_to_watch(checked(*this)).kind() == Node::Kind::Leaf) return;
   if (!impl_->retains_grad) start_retaining(*impl_);
   impl_->retains_grad = true;
 }

@@ -51,6 +51,6 @@ bool any_view_has_listeners();
 Tensor call_hook(const Hook& hook, Tensor gradient);
 
 // For a tensor that was written to: retain_grad() follows it to its new history, and hooks stay with the old one.
-void replace_history(TensorImpl& tensor, Edge edge);
+void replace_grad_fn(TensorImpl& tensor, Edge edge);
 
 }  // namespace tapewatch::detail

@@ -12,13 +12,13 @@
 namespace tapewatch::detail {
 namespace {
 
-LookupCall lookup_call(ScalarType dtype, const Picks& picks, void* table, void* picked) {
+IndexCall index_call(ScalarType dtype, const Indices& picks, void* table, void* picked) {
   const auto* const index = reinterpret_cast<const int64_t*>(impl(picks.positions).data());
   return {dtype, picks.lines, picks.picked_sizes()[1], index, table, picked, picks.per_element};
 }
 
 // As positions in memory, counted from the tensor's first element.
-Picks in_memory(const TensorImpl& tensor, const Picks& picks) {
+Indices in_memory(const TensorImpl& tensor, const Indices& picks) {
   return tensor.contiguous ? picks
                            : picks.through({tensor.layout.sizes, tensor.layout.strides, 0}, tensor.layout.span());
 }
@@ -26,35 +26,35 @@ Picks in_memory(const TensorImpl& tensor, const Picks& picks) {
 // It saves the positions, and for Replace which of them stayed.
 class PutNode final : public Node {
  public:
-  PutNode(const Picks& picks, Combine combine)
+  PutNode(const Indices& picks, ReduceOp combine)
       : lines_(picks.lines), per_element_(picks.per_element), combine_(combine) {}
 
-  void backward(Backward& pass) override {
-    const Picks picks{pass.saved(0), lines_, per_element_};
+  void backward(BackwardContext& pass) override {
+    const Indices picks{pass.saved(0), lines_, per_element_};
     const Dims picked = picks.picked_sizes();
     if (pass.needs(1)) {
       Tensor values = take(pass.grad(), picks, picked);
-      if (combine_ == Combine::Replace) values = where(pass.saved(1), values, 0);
+      if (combine_ == ReduceOp::Replace) values = where(pass.saved(1), values, 0);
       pass.set(1, values.view(pass.input_spec(1).sizes()));
     }
     if (!pass.needs(0)) return;
-    if (combine_ == Combine::Add) return pass.set(0, pass.take_grad());
+    if (combine_ == ReduceOp::Add) return pass.set(0, pass.take_grad());
     const Tensor zeros = raw::full(*outputs()[0].backend, outputs()[0].dtype, picked, 0);
-    pass.set(0, put(pass.take_grad(), picks, zeros, Combine::Replace));
+    pass.set(0, put(pass.take_grad(), picks, zeros, ReduceOp::Replace));
   }
 
  private:
-  Lines lines_;
+  AxisShape lines_;
   bool per_element_;
-  Combine combine_;
+  ReduceOp combine_;
 };
 
 // Returns the target's new history, if it has one.
-Edge scatter_and_record(const TensorImpl& target, Edge before, const Picks& picks, const Tensor& values,
-                        Combine combine) {
+Edge scatter_and_record(const TensorImpl& target, Edge before, const Indices& picks, const Tensor& values,
+                        ReduceOp combine) {
   Edge source = tape.recording ? edge_of(impl(values)) : Edge();
   Tensor is_last;
-  if (source.node && combine == Combine::Replace)
+  if (source.node && combine == ReduceOp::Replace)
     is_last = raw::full(target.backend(), kBool,
                         picks.per_element ? picks.picked_sizes() : Dims{picks.positions.numel(), 1}, true);
   scatter_into(target, picks, values, combine, is_last.defined() ? is_last.data_ptr<bool>() : nullptr);
@@ -72,17 +72,17 @@ Edge scatter_and_record(const TensorImpl& target, Edge before, const Picks& pick
 
 }  // namespace
 
-Picks Picks::flattened(const Layout& where, int64_t count) const {
+Indices Indices::flattened(const Layout& where, int64_t count) const {
   Backend& backend = impl(positions).backend();
   const Tensor offsets = allocate(backend, kInt64, {numel_of(picked_sizes())});
   if (offsets.numel() > 0) {
-    backend.find_offsets(lookup_call(kInt64, *this, nullptr, nullptr), where, offsets.data_ptr<int64_t>());
+    backend.find_offsets(index_call(kInt64, *this, nullptr, nullptr), where, offsets.data_ptr<int64_t>());
     count_work(0, impl(positions).bytes() + impl(offsets).bytes());
   }
   return {offsets, {1, count, 1}};
 }
 
-Picks Picks::through(const Layout& where, int64_t count) const {
+Indices Indices::through(const Layout& where, int64_t count) const {
   if (where.numel() == count && where.is_contiguous()) return *this;
   Layout slices = coalesced(where);
   if (per_element || slices.rank() == 0 || slices.strides.back() != 1) return flattened(where, count);
@@ -92,41 +92,42 @@ Picks Picks::through(const Layout& where, int64_t count) const {
   for (int d = 0; d + 1 < slices.rank(); ++d) slices.strides[d] /= length;
   slices.sizes.back() /= length;
   slices.offset /= length;
-  const Picks whole_slices{positions, {lines.outer, lines.extent, lines.inner / length}};
+  const Indices whole_slices{positions, {lines.outer, lines.extent, lines.inner / length}};
   return {whole_slices.flattened(slices, count / length).positions, {1, count / length, length}};
 }
 
-void scatter_into(const TensorImpl& target, const Picks& picks, const Tensor& values, Combine combine, bool* is_last) {
+void scatter_into(const TensorImpl& target, const Indices& picks, const Tensor& values, ReduceOp combine,
+                  bool* is_last) {
   if (impl(values).numel == 0) return;
   target.backend().scatter(
-      lookup_call(target.dtype, in_memory(target, picks), target.data(), impl(raw::contiguous(values)).data()), combine,
+      index_call(target.dtype, in_memory(target, picks), target.data(), impl(raw::contiguous(values)).data()), combine,
       is_last);
   count_work(impl(values).numel, 3 * impl(values).bytes() + impl(picks.positions).bytes());
 }
 
-Tensor take(const Tensor& x, const Picks& picks, IntArrayRef sizes) {
+Tensor take(const Tensor& x, const Indices& picks, IntArrayRef sizes) {
   Tensor out = allocate(impl(x).backend(), impl(x).dtype, sizes);
   if (impl(out).numel > 0) {
     const Tensor table = picks.are_sparse() ? x : raw::contiguous(x);
     impl(x).backend().gather(
-        lookup_call(x.dtype(), in_memory(impl(table), picks), impl(table).data(), impl(out).data()));
+        index_call(x.dtype(), in_memory(impl(table), picks), impl(table).data(), impl(out).data()));
     count_work(0, 2 * impl(out).bytes() + impl(picks.positions).bytes());
   }
   if (!records(x)) return out;
-  record(out, {&x}, {&picks.positions}, [lines = picks.lines, per_element = picks.per_element](Backward& pass) {
+  record(out, {&x}, {&picks.positions}, [lines = picks.lines, per_element = picks.per_element](BackwardContext& pass) {
     pass.set_picked(0, {pass.saved(0), lines, per_element}, pass.take_grad());
   });
   return out;
 }
 
-Tensor put(Tensor base, const Picks& picks, const Tensor& values, Combine combine) {
+Tensor put(Tensor base, const Indices& picks, const Tensor& values, ReduceOp combine) {
   Edge before = tape.recording ? edge_of(impl(base)) : Edge();
   Tensor result = owned(std::move(base));
-  set_history(impl(result), scatter_and_record(impl(result), std::move(before), picks, values, combine));
+  set_grad_fn(impl(result), scatter_and_record(impl(result), std::move(before), picks, values, combine));
   return result;
 }
 
-void put_in_place(const Tensor& target, Picks picks, Tensor values, Combine combine) {
+void put_in_place(const Tensor& target, Indices picks, Tensor values, ReduceOp combine) {
   const bool recorded = check_write(target, needs_gradient(values));
   TensorImpl& written = impl(target);
   if (may_overlap(written, impl(values))) values = values.to(values.options(), false, true);

@@ -11,7 +11,7 @@ namespace tapewatch::detail {
 
 // Sees a tensor as if it were contiguous with these lines, and picks [:, positions[i], :]. With `per_element`, each
 // picked element has a position of its own along its line.
-struct Picks {
+struct Indices {
   // As [outer, count, inner].
   Dims picked_sizes() const {
     return {lines.outer, positions.numel() / (per_element ? std::max<int64_t>(lines.outer * lines.inner, 1) : 1),
@@ -23,29 +23,29 @@ struct Picks {
 
   // The same elements in the same order, as picks from a flat tensor of `count` elements in which the present one lies
   // at `where`. The first gives each element a position; the second keeps slices together where it can.
-  Picks flattened(const Layout& where, int64_t count) const;
-  Picks through(const Layout& where, int64_t count) const;
+  Indices flattened(const Layout& where, int64_t count) const;
+  Indices through(const Layout& where, int64_t count) const;
 
   Tensor positions;  // contiguous int64, of any shape
-  Lines lines;
+  AxisShape lines;
   bool per_element = false;
 };
 
 // The dims from `first` to before `end` make the middle one.
-inline Lines lines_of(IntArrayRef sizes, int first, int end) {
+inline AxisShape axis_shape(IntArrayRef sizes, int first, int end) {
   if (sizes.empty()) return {1, 1, 1};
   return {numel_of(sizes.slice(0, first)), numel_of(sizes.slice(first, end - first)), numel_of(sizes.slice(end))};
 }
 
-Tensor take(const Tensor& x, const Picks& picks, IntArrayRef sizes);
+Tensor take(const Tensor& x, const Indices& picks, IntArrayRef sizes);
 
 // `values` has an element for each picked one, in any shape, and the target's dtype and device. `combine` is Add or
 // Replace; of several values that replace one element, the last stays.
-Tensor put(Tensor base, const Picks& picks, const Tensor& values, Combine combine);
-void put_in_place(const Tensor& target, Picks picks, Tensor values, Combine combine);
+Tensor put(Tensor base, const Indices& picks, const Tensor& values, ReduceOp combine);
+void put_in_place(const Tensor& target, Indices picks, Tensor values, ReduceOp combine);
 
 // Below the tape, and with any Combine.
-void scatter_into(const TensorImpl& target, const Picks& picks, const Tensor& values, Combine combine,
+void scatter_into(const TensorImpl& target, const Indices& picks, const Tensor& values, ReduceOp combine,
                   bool* is_last = nullptr);
 
 }  // namespace tapewatch::detail

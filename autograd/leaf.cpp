@@ -81,7 +81,7 @@ void LeafNode::commit(Deposit deposit) {
     return;
   }
   // In place as in libtorch, so that a grad() which is a view of the user's own buffer stays one.
-  raw::map<functors::Add>(grad_, {grad_, deposit.gradient});
+  raw::elementwise<functors::Add>(grad_, {grad_, deposit.gradient});
   impl(grad_).storage->bump_version();
 }
 
@@ -95,7 +95,7 @@ bool LeafNode::has_had_gradient() {
   return has_had_gradient_;
 }
 
-void LeafNode::mark_gradient(Storage::Mark mark) {
+void LeafNode::mark_gradient(Storage::Flag mark) {
   const std::lock_guard lock(mutex_);
   if (grad_.defined()) impl(grad_).storage->set(mark);
 }
@@ -132,7 +132,7 @@ void convert_in_place(TensorImpl& tensor, TensorImpl& converted) {
   if (tensor.grad_holder) {
     LeafNode &before = grad_node_of(tensor), &after = grad_node_of(converted);
     move_listeners(before, after);
-    before.is_replaced = static_cast<bool>(tensor.history);
+    before.is_replaced = static_cast<bool>(tensor.grad_fn);
     after.is_listed = before.is_listed.load();
     if (before.is_used()) after.mark_used();
   }
@@ -141,7 +141,7 @@ void convert_in_place(TensorImpl& tensor, TensorImpl& converted) {
   std::swap(tensor.storage, converted.storage);
   std::swap(tensor.layout, converted.layout);
   std::swap(tensor.first, converted.first);
-  std::swap(tensor.history, converted.history);
+  std::swap(tensor.grad_fn, converted.grad_fn);
   std::swap(tensor.grad_holder, converted.grad_holder);
   tensor.follows_base = false;
   tensor.base = {};
@@ -160,7 +160,7 @@ using namespace detail;
 bool Tensor::requires_grad() const { return needs_gradient(*this); }
 
 bool Tensor::is_leaf(CallSite site) const {
-  const Node* node = history_of(checked(*this, "is_leaf", site));
+  const Node* node = grad_fn_of(checked(*this, "is_leaf", site));
   return node == nullptr || node->kind() == Node::Kind::Leaf;
 }
 
@@ -173,7 +173,7 @@ Tensor Tensor::requires_grad_(bool required, CallSite site) const {
   if (!is_floating(tensor.dtype)) fail("only floating-point tensors have gradients, got {}", tensor.dtype);
   LeafNode& leaf = grad_node_of(tensor);
   leaf.set_accepting(required);
-  set_history(tensor, {Ref<Node>::share(required ? &leaf : nullptr)});
+  set_grad_fn(tensor, {Ref<Node>::share(required ? &leaf : nullptr)});
   tensor.follows_base = false;
   tensor.base = {};
   return *this;

@@ -12,7 +12,7 @@ namespace tapewatch::detail {
 class LeafNode final : public Node {
  public:
   LeafNode() : Node(Kind::Leaf) {}
-  void backward(Backward& /*pass*/) override {}  // the pass calls commit() once it knows that it has succeeded
+  void backward(BackwardContext& /*pass*/) override {}  // the pass calls commit() once it knows that it has succeeded
 
   // A gradient on its way into grad(). A pass prepares all of its own before it commits any, so that running out of
   // memory changes no grad(). Both are safe from several threads at once.
@@ -34,7 +34,7 @@ class LeafNode final : public Node {
   // mutable_grad() is a use, unless it only serves to drop the gradient.
   void mark_touched() { is_touched_.store(true, std::memory_order_relaxed); }
   bool has_had_gradient();
-  void mark_gradient(Storage::Mark mark);
+  void mark_gradient(Storage::Flag mark);
 
   void set_accepting(bool accepting);
   // When the tensor dies. After create_graph its gradient refers back to this node, and would keep it alive.

@@ -14,7 +14,7 @@
 
 namespace tapewatch::detail {
 
-class Backward;
+class BackwardContext;
 class Node;
 
 // Where a tensor's gradient goes. Empty if it needs none.
@@ -67,7 +67,7 @@ struct SavedTensor {
   SavedRole role;
 };
 
-class Node : public History {
+class Node : public GradFn {
  public:
   enum class Kind : uint8_t { Op, View, Leaf };
   struct Counts {
@@ -84,7 +84,7 @@ class Node : public History {
     return Ref<Derived>::adopt(node);
   }
 
-  virtual void backward(Backward& pass) = 0;
+  virtual void backward(BackwardContext& pass) = 0;
 
   Kind kind() const { return kind_; }
   const Origin& origin() const { return origin_; }
@@ -172,18 +172,18 @@ class Node : public History {
 void follow_base(TensorImpl& view);
 
 // Null if the tensor needs no gradient.
-inline Node* history_of(TensorImpl& tensor) {
+inline Node* grad_fn_of(TensorImpl& tensor) {
   if (tensor.follows_base) follow_base(tensor);
-  return static_cast<Node*>(tensor.history.get());
+  return static_cast<Node*>(tensor.grad_fn.get());
 }
 
 inline Edge edge_of(TensorImpl& tensor) {
-  Node* node = history_of(tensor);
+  Node* node = grad_fn_of(tensor);
   return {Ref<Node>::share(node), tensor.output};
 }
 
-inline void set_history(TensorImpl& tensor, Edge edge) {
-  tensor.history = std::move(edge.node);
+inline void set_grad_fn(TensorImpl& tensor, Edge edge) {
+  tensor.grad_fn = std::move(edge.node);
   tensor.output = edge.output;
 }
 

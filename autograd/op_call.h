@@ -13,7 +13,7 @@ namespace tapewatch::detail {
 
 class Node;
 class Timer;
-struct Tally;
+struct Counters;
 enum class CostModel : uint8_t;
 
 struct TapeState {
@@ -65,7 +65,7 @@ class OpCall {
   Frame frame_;
   Origin origin_;
   Timer* timer_ = nullptr;
-  Tally* interrupted_;
+  Counters* interrupted_;
 };
 
 // For the row that is being timed. The name must live as long as the process.

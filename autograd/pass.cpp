@@ -47,13 +47,13 @@ Pass::Pass(const char* name, CallSite site, PassOptions options)
   const bool is_outermost = !in_pass_.previous();
   if (is_outermost) timer_->name_pass();
   try {
-    sums_row_ = &timer_->backward_tally(Origin(kSumsOp, site, tape.scope));
-    engine_row_ = &timer_->backward_tally(Origin(kEngineOp, site, tape.scope));
+    sums_row_ = &timer_->backward_counters(Origin(kSumsOp, site, tape.scope));
+    engine_row_ = &timer_->backward_counters(Origin(kEngineOp, site, tape.scope));
   } catch (...) {
     if (is_outermost) timer_->forget_pass();
     throw;
   }
-  ++engine_row_->counts[Count::Runs];
+  ++engine_row_->counts[Count::Calls];
   interrupted_ = timer_->switch_to(engine_row_);
   if (is_outermost) {
     timer_->begin_pass();
@@ -76,17 +76,17 @@ Pass::~Pass() {
 void Pass::run_into_leaves(std::span<const Edge> roots, std::span<Tensor> seeds) {
   if (watch_ != nullptr) context_.read_gradients_ = watch_->unread_leaves().begin_backward(roots);
   run(roots, seeds);
-  bill_sums();
+  charge_sums();
   pool::Vector<LeafNode::Deposit> deposits;
   deposits.reserve(leaves_.size() + retained_.size());
-  pool::Vector<Tally*> rows;  // of the leaves, if they differ
+  pool::Vector<Counters*> rows;  // of the leaves, if they differ
   for (auto& [holder, gradient] : retained_) deposits.push_back(holder->prepare(std::move(gradient)));
   for (Pending* leaf : leaves_) {
     auto& node = static_cast<LeafNode&>(leaf->node);
     if (context_.read_gradients_ != nullptr) timer_->switch_to(rows.emplace_back(&sums_row_for(*leaf)));
-    leaf->single.settle(node.outputs()[0]);
+    leaf->single.densify(node.outputs()[0]);
     deposits.push_back(node.prepare(leaf->single.take_dense()));
-    if (timer_ != nullptr) ++timer_->running().counts[Count::Runs];
+    if (timer_ != nullptr) ++timer_->running().counts[Count::Calls];
     if (watch_ != nullptr) watch_->unread_leaves().on_leaf(node);
   }
   for (size_t i = 0; i < deposits.size(); ++i) {
@@ -121,7 +121,7 @@ std::vector<GradientSum> Pass::run_until(std::span<const Edge> roots, std::span<
   return std::move(handed_on_);
 }
 
-void Pass::bill_sums() {
+void Pass::charge_sums() {
   if (timer_ != nullptr) timer_->switch_to(sums_row_);
 }
 
@@ -142,18 +142,18 @@ Pass::Pending* Pass::enqueue(Node& node) {
   return pending.release();
 }
 
-void Pass::settle(Pending& pending) {
+void Pass::densify(Pending& pending) {
   const std::span<OutputSpec> outputs = pending.node.outputs();
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!pending.sums[i].has_regions()) continue;
-    bill_sums();
-    pending.sums[i].settle(outputs[i]);
+    charge_sums();
+    pending.sums[i].densify(outputs[i]);
     if (timer_ != nullptr) timer_->switch_to(engine_row_);
   }
 }
 
 void Pass::capture(Pending& pending) {
-  if (pruning_->is_asked_for()) settle(pending);
+  if (pruning_->is_asked_for()) densify(pending);
   for (size_t number = first_target_[&pending.node]; number != 0; number = next_target_[number - 1]) {
     GradientSum& sum = pending.sums[targets_[number - 1].output];
     if (pruning_->is_asked_for()) {
@@ -168,14 +168,14 @@ void Pass::capture(Pending& pending) {
 void Pass::notify_listeners(Pending& pending) {
   if (pruning_ != nullptr && pruning_->ends_at(&pending.node)) return;
   tape.origin = &own_origin_;
-  settle(pending);
+  densify(pending);
   const Listeners listeners = listeners_of(pending.node);
   for (const Hook& hook : listeners.hooks) {
     GradientSum& sum = pending.sums[hook.output];
     if (!sum.dense().defined()) continue;
     if (timer_ != nullptr) {
-      Tally& row = timer_->backward_tally(hook.origin);
-      ++row.counts[Count::Runs];
+      Counters& row = timer_->backward_counters(hook.origin);
+      ++row.counts[Count::Calls];
       row.traits.cost_model = CostModel::Missing;
       timer_->switch_to(&row);
     }
@@ -196,8 +196,9 @@ void Pass::check_for_anomalies(Node& node) const {
 [[gnu::noinline]] void Pass::time_node(const Pending& pending) {
   Node& node = pending.node;
   const bool is_unread = context_.read_gradients_ != nullptr && !context_.read_gradients_->wants(&node);
-  Tally& row = timer_->backward_tally(node.origin(), nullptr, is_unread ? Tally::Role::Unread : Tally::Role::Backward);
-  ++row.counts[Count::Runs];
+  Counters& row =
+      timer_->backward_counters(node.origin(), nullptr, is_unread ? Counters::Role::Unread : Counters::Role::Backward);
+  ++row.counts[Count::Calls];
   row.latest_node = node.sequence();
   row.traits.is_double = node.outputs()[0].dtype == kFloat64;
   if (watch_ != nullptr) loops_ = watch_->on_node(node, row, pending.loops);
@@ -205,12 +206,12 @@ void Pass::check_for_anomalies(Node& node) const {
   timer_->switch_to(&row);
 }
 
-Tally& Pass::sums_row_for(const Pending& target) {
+Counters& Pass::sums_row_for(const Pending& target) {
   if (context_.read_gradients_ != nullptr && !context_.read_gradients_->wants(&target.node))
-    return timer_->backward_tally(sums_row_->key.origin, nullptr, Tally::Role::Unread);
+    return timer_->backward_counters(sums_row_->key.origin, nullptr, Counters::Role::Unread);
   // A residual connection or two are not worth a tally.
   if (watch_ == nullptr || target.dense_sums < 3) return *sums_row_;
-  Tally& row = timer_->backward_tally(target.node.origin(), nullptr, Tally::Role::SumsInto);
+  Counters& row = timer_->backward_counters(target.node.origin(), nullptr, Counters::Role::SumsInto);
   row.traits.fan_in = std::max(row.traits.fan_in, target.dense_sums + 1);
   return row;
 }
@@ -224,8 +225,8 @@ Tally& Pass::sums_row_for(const Pending& target) {
     tape.origin = &node_origin_;
   }
   const Frame frame(node.origin().op, node.origin().site(), Frame::Kind::Backward);
-  if (pending.may_have_regions() && node.kind() != Node::Kind::View) settle(pending);
-  fetch_ahead(node);
+  if (pending.may_have_regions() && node.kind() != Node::Kind::View) densify(pending);
+  prefetch_ahead(node);
   if (!node.begin_run()) {
     fail(
         "its saved tensors were freed by an earlier backward pass; to go through a graph again, give the earlier pass "
@@ -245,7 +246,7 @@ Tally& Pass::sums_row_for(const Pending& target) {
 
 // An interval with any arithmetic in it goes to the sums as a whole, which saves two readings of the clock per sum.
 [[gnu::always_inline]] inline void Pass::deliver(Node& node) {
-  Tally* const own_row = timer_ != nullptr ? timer_->switch_to(engine_row_) : nullptr;
+  Counters* const own_row = timer_ != nullptr ? timer_->switch_to(engine_row_) : nullptr;
   if (tape.detects_anomalies) [[unlikely]]
     check_for_anomalies(node);
   const std::span<Edge> inputs = node.inputs();
@@ -277,9 +278,9 @@ Tally& Pass::sums_row_for(const Pending& target) {
   context_.regions_.clear();
   if (timer_ == nullptr || sums == 0) return;
   // Scattering to indices is all the work of a lookup's or a pool's backward, so it goes to that line.
-  Tally* row = busiest != nullptr ? &sums_row_for(*busiest) : scatters ? own_row : sums_row_;
-  if (row != own_row) row->counts[Count::Runs] += sums;
-  timer_->rebill(row);
+  Counters* row = busiest != nullptr ? &sums_row_for(*busiest) : scatters ? own_row : sums_row_;
+  if (row != own_row) row->counts[Count::Calls] += sums;
+  timer_->recharge(row);
   timer_->switch_to(engine_row_);
 }
 

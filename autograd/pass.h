@@ -38,7 +38,7 @@ class Pass {
                                      std::span<const Edge> targets, const Pruning& pruning);
 
   // The caller's remaining work is summing gradients.
-  void bill_sums();
+  void charge_sums();
   // For a pass inside a node: whether the outer one was started under gradcheck.
   void inherit_widening(bool widens) { context_.caller_widens_floats = widens; }
   void set_completed() { completed_ = true; }
@@ -54,14 +54,14 @@ class Pass {
   void run(std::span<const Edge> roots, std::span<Tensor> seeds);
   Pending& pending_for(const Edge& edge);
   Pending* enqueue(Node& node);
-  void settle(Pending& pending);
+  void densify(Pending& pending);
   void capture(Pending& pending);
   void notify_listeners(Pending& pending);
   void check_for_anomalies(Node& node) const;
   void time_node(const Pending& pending);
   void run_node(Pending& pending);
   void deliver(Node& node);
-  Tally& sums_row_for(const Pending& target);
+  Counters& sums_row_for(const Pending& target);
 
   Frame frame_;
   PassOptions options_;
@@ -73,7 +73,7 @@ class Pass {
   Override<bool> widen_floats_;
 
   Timer* timer_ = nullptr;
-  Tally *interrupted_ = nullptr, *engine_row_ = nullptr, *sums_row_ = nullptr;
+  Counters *interrupted_ = nullptr, *engine_row_ = nullptr, *sums_row_ = nullptr;
   PassWatch* watch_ = nullptr;  // in an outermost pass
   uint64_t loops_ = 0;          // of the latest node
   bool completed_ = false;
@@ -82,7 +82,7 @@ class Pass {
   pool::Vector<Ready> ready_;  // a heap
   pool::Vector<Pending*> leaves_;
   pool::Vector<std::pair<Ref<LeafNode>, Tensor>> retained_;
-  Backward context_;
+  BackwardContext context_;
 
   const Pruning* pruning_ = nullptr;
   std::span<const Edge> targets_;

@@ -5,7 +5,7 @@
 namespace tapewatch::detail {
 
 // The address is a number because it may be null, or lie past the object.
-inline void fetch_lines(const void* first, size_t bytes) {
+inline void prefetch_lines(const void* first, size_t bytes) {
   constexpr size_t kLine = 64;
   for (size_t at = 0; at < bytes; at += kLine) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -15,17 +15,17 @@ inline void fetch_lines(const void* first, size_t bytes) {
 
 // A long tape has left the caches by the time it is replayed. While `node` runs, this fetches what comes after it: the
 // nodes two steps on, and the saved tensors one step on that are too short for the processor to get ahead of by itself.
-[[gnu::always_inline]] inline void fetch_ahead(Node& node) {
+[[gnu::always_inline]] inline void prefetch_ahead(Node& node) {
   constexpr size_t kUsualNodeBytes = 256, kLongestFetched = 16 << 10;
   constexpr int64_t kFewestElements = 128;  // below it, borrowing the saved tensors costs more than waiting for them
   for (const Edge& edge : node.inputs()) {
     Node* next = edge.node.get();
     if (next == nullptr) continue;
-    for (const Edge& later : next->inputs()) fetch_lines(later.node.get(), kUsualNodeBytes);
+    for (const Edge& later : next->inputs()) prefetch_lines(later.node.get(), kUsualNodeBytes);
     if (next->saved().empty() || numel_of(next->outputs()[0].sizes()) < kFewestElements || !next->begin_run()) continue;
     for (const SavedTensor& entry : next->saved()) {
       if (entry.storage && entry.storage->bytes() <= kLongestFetched)
-        fetch_lines(entry.storage->data(), entry.storage->bytes());
+        prefetch_lines(entry.storage->data(), entry.storage->bytes());
     }
     next->end_run(false);
   }

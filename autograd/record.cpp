@@ -24,7 +24,7 @@ void attach(Ref<Node> node, const Tensor& result, TensorRefs inputs, TensorRefs 
     if (saved[i] != nullptr && saved[i]->defined()) node->save(i, impl(*saved[i]), role_of(*saved[i], result, inputs));
   }
   node->renumber();  // a view among the inputs may just have rebuilt its history
-  set_history(impl(result), {std::move(node)});
+  set_grad_fn(impl(result), {std::move(node)});
 }
 
 }  // namespace tapewatch::detail

@@ -1,7 +1,7 @@
 // How an op puts itself on the tape:
 //
 //   if (records(a, b)) {
-//     record(out, {&a, &b}, {if_needed(b, a), if_needed(a, b)}, [](Backward& pass) {
+//     record(out, {&a, &b}, {if_needed(b, a), if_needed(a, b)}, [](BackwardContext& pass) {
 //       if (pass.needs(0)) pass.set(0, pass.grad() * pass.saved(1));
 //       if (pass.needs(1)) pass.set(1, pass.grad() * pass.saved(0));
 //     });
@@ -18,7 +18,7 @@ namespace tapewatch::detail {
 // Entries may be null or undefined.
 using TensorRefs = ArrayRef<const Tensor*>;
 
-inline bool needs_gradient(const Tensor& tensor) { return tensor.defined() && history_of(impl(tensor)) != nullptr; }
+inline bool needs_gradient(const Tensor& tensor) { return tensor.defined() && grad_fn_of(impl(tensor)) != nullptr; }
 
 template <class... Tensors>
 bool records(const Tensors&... inputs) {
@@ -36,7 +36,7 @@ class FormulaNode final : public Node {
 
  public:
   explicit FormulaNode(const Formula& formula) : Node(kKind), formula_(formula) {}
-  void backward(Backward& pass) override { formula_(pass); }
+  void backward(BackwardContext& pass) override { formula_(pass); }
 
  private:
   [[no_unique_address]] Formula formula_;

@@ -27,7 +27,7 @@ class ViewNode final : public RegionNode {
  public:
   ViewNode() : RegionNode(Kind::View) {}
 
-  void backward(Backward& pass) override {
+  void backward(BackwardContext& pass) override {
     const size_t input = pass.must_visit_views() ? 0 : inputs().size() - 1;
     const Layout view = where_in(input);
     GradientSum& sum = pass.incoming();
@@ -41,7 +41,7 @@ class ViewNode final : public RegionNode {
         sum.add(std::move(region), outputs()[0], false);
       }
     }
-    sum.settle(outputs()[0]);
+    sum.densify(outputs()[0]);
     if (pass.grad().defined()) pass.set_region(input, view, pass.take_grad());
   }
 
@@ -52,7 +52,7 @@ class ViewNode final : public RegionNode {
 
 class WriteNode final : public RegionNode {
  public:
-  void backward(Backward& pass) override {
+  void backward(BackwardContext& pass) override {
     const Layout region = where.unpack();
     Tensor gradient = pass.take_grad();
     if (!impl(gradient).contiguous) gradient = gradient.contiguous();
@@ -64,7 +64,7 @@ class WriteNode final : public RegionNode {
 // Input 0 is the dense part; the others are the regions' values.
 class JoinNode final : public Node {
  public:
-  void backward(Backward& pass) override {
+  void backward(BackwardContext& pass) override {
     Tensor gradient = pass.take_grad().contiguous();
     for (size_t i = 0; i < places.size(); ++i) {
       if (pass.needs(i + 1)) pass.set(i + 1, read_region(gradient, places[i]));
@@ -80,7 +80,7 @@ class JoinNode final : public Node {
 Tensor owned(Tensor gradient) {  // NOLINT(performance-unnecessary-value-param): the caller gives up its share
   const TensorImpl& given = impl(gradient);
   if (!given.contiguous || !is_sole_owner(given)) return raw::clone(given);
-  return given.history || given.base ? alias(given, given.layout) : gradient;
+  return given.grad_fn || given.base ? alias(given, given.layout) : gradient;
 }
 
 Edge viewed(const Origin& origin, Edge whole, const Layout& where, const TensorImpl& like) {
@@ -117,7 +117,7 @@ Edge overwritten(const Origin& origin, Edge before, Edge values, const Layout& w
 Tensor read_region(const Tensor& gradient, const Layout& where) {
   Tensor values = raw::clone(impl(region_of(impl(gradient), where)));
   Edge whole = edge_if_recording(gradient);
-  if (whole.node) set_history(impl(values), viewed(*tape.origin, std::move(whole), where, impl(values)));
+  if (whole.node) set_grad_fn(impl(values), viewed(*tape.origin, std::move(whole), where, impl(values)));
   return values;
 }
 
@@ -126,7 +126,7 @@ Tensor clear_region(Tensor gradient, const Layout& where) {
   Tensor result = owned(std::move(gradient));
   TensorImpl& whole = impl(result);
   raw::fill(region_of(whole, where), 0);
-  if (before.node) set_history(whole, overwritten(*tape.origin, std::move(before), {}, where, whole));
+  if (before.node) set_grad_fn(whole, overwritten(*tape.origin, std::move(before), {}, where, whole));
   return result;
 }
 
@@ -136,7 +136,7 @@ Tensor add_regions(Tensor gradient, std::span<const Region> regions) {
   bool recorded = static_cast<bool>(before.node);
   for (const Region& region : regions) {
     const Tensor part = region_of(impl(result), region.where);
-    raw::map<functors::Add>(part, {part, region.values});
+    raw::elementwise<functors::Add>(part, {part, region.values});
     recorded = records(region.values) || recorded;
   }
   if (!recorded) return result;
@@ -148,7 +148,7 @@ Tensor add_regions(Tensor gradient, std::span<const Region> regions) {
     node->inputs()[i + 1] = edge_of(impl(regions[i].values));
     node->places.push_back(regions[i].where);
   }
-  set_history(impl(result), {std::move(node)});
+  set_grad_fn(impl(result), {std::move(node)});
   return result;
 }
 

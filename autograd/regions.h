@@ -12,9 +12,9 @@
 namespace tapewatch::detail {
 
 struct Region {
-  Layout where;   // in a contiguous tensor; no element twice
-  Tensor values;  // with the sizes of `where`
-  Picks picks{};  // if they have positions, they take the place of `where`
+  Layout where;     // in a contiguous tensor; no element twice
+  Tensor values;    // with the sizes of `where`
+  Indices picks{};  // if they have positions, they take the place of `where`
 };
 using Regions = pool::Vector<Region>;
 

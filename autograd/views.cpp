@@ -13,7 +13,7 @@ TensorImpl& root_of(TensorImpl& tensor) { return tensor.base ? root_of(*tensor.b
 // A module's to() has given the root other memory.
 bool is_left_behind(const TensorImpl& view, const TensorImpl& root) { return view.storage.get() != root.storage.get(); }
 
-Node* node_of(const TensorImpl& tensor) { return static_cast<Node*>(tensor.history.get()); }
+Node* node_of(const TensorImpl& tensor) { return static_cast<Node*>(tensor.grad_fn.get()); }
 
 // 0 unless an op made the root what it is. Becoming a leaf is no write, and leaves older views as they are.
 uint64_t written_at(const TensorImpl& root) {
@@ -32,8 +32,8 @@ TensorImpl& contiguous_root_of(TensorImpl& tensor) {
   TensorImpl& root = root_of(tensor);
   if (root.contiguous) return root;
   const Tensor flat = alias(root, Layout::contiguous({root.layout.span()}, root.layout.offset));
-  if (root.history) {
-    const auto pick_elements = [elements = within(root, root.layout)](Backward& pass) {
+  if (root.grad_fn) {
+    const auto pick_elements = [elements = within(root, root.layout)](BackwardContext& pass) {
       const Tensor whole = pass.take_grad().contiguous();
       Layout physical = elements;
       physical.offset = impl(whole).layout.offset;
@@ -55,9 +55,9 @@ Tensor make_view(const Tensor& input, const Layout& physical, const Layout* logi
   Tensor result = alias(from, physical);
   TensorImpl& view = impl(result);
   view.base = Ref<TensorImpl>::share(&root);
-  view.follows_base = (!from.base || from.follows_base) && (tape.recording || !root.history);
+  view.follows_base = (!from.base || from.follows_base) && (tape.recording || !root.grad_fn);
   view.base_sequence.store(written_at(root), std::memory_order_relaxed);
-  if (logical != nullptr) set_history(view, viewed(*tape.origin, edge_of(from), *logical, view));
+  if (logical != nullptr) set_grad_fn(view, viewed(*tape.origin, edge_of(from), *logical, view));
   return result;
 }
 
@@ -67,12 +67,12 @@ void follow_base(TensorImpl& view) {
   if (view.base_sequence.load(std::memory_order_acquire) == sequence || is_left_behind(view, root)) return;
 
   // To its user this is only a read, which several threads may do at once.
-  Ref<History> outdated;  // freed after the lock, since that can run the user's destructors
+  Ref<GradFn> outdated;  // freed after the lock, since that can run the user's destructors
   const std::lock_guard lock(mutex_of(Lock::Views));
   if (view.base_sequence.load(std::memory_order_relaxed) == sequence) return;
-  Edge edge = viewed(node_of(view.history ? view : root)->origin(), edge_of(root), within(root, view.layout), view);
-  outdated = view.history;
-  replace_history(view, std::move(edge));
+  Edge edge = viewed(node_of(view.grad_fn ? view : root)->origin(), edge_of(root), within(root, view.layout), view);
+  outdated = view.grad_fn;
+  replace_grad_fn(view, std::move(edge));
   view.base_sequence.store(sequence, std::memory_order_release);
 }
 
@@ -90,9 +90,9 @@ bool check_write(const Tensor& target, bool values_need_gradient) {
     fail("cannot write to a view whose base a module's to() has converted since; make the view again");
   if (tape.written != nullptr) tape.written->push_back(alias(tensor, tensor.layout));
   if (!tape.recording || !is_floating(tensor.dtype)) return false;
-  const Node* history = node_of(root);
-  if (history == nullptr && !values_need_gradient) return false;
-  if (history != nullptr && history->kind() == Node::Kind::Leaf) {
+  const Node* grad_fn = node_of(root);
+  if (grad_fn == nullptr && !values_need_gradient) return false;
+  if (grad_fn != nullptr && grad_fn->kind() == Node::Kind::Leaf) {
     fail("cannot write in place to {}a leaf that requires a gradient; write to a clone(), or under a NoGradGuard",
          tensor.base ? "a view of " : "");
   }
@@ -112,13 +112,13 @@ std::pair<Tensor, Layout> place_in_base(const Tensor& target) {
 
 void record_write(const Tensor& target, Edge values) {
   TensorImpl& root = contiguous_root_of(impl(target));
-  replace_history(root,
+  replace_grad_fn(root,
                   overwritten(*tape.origin, edge_of(root), std::move(values), within(root, impl(target).layout), root));
 }
 
 void record_update(const Tensor& target, Edge result) {
   if (impl(target).base || !impl(target).contiguous) return record_write(target, std::move(result));
-  replace_history(impl(target), std::move(result));
+  replace_grad_fn(impl(target), std::move(result));
 }
 
 }  // namespace tapewatch::detail

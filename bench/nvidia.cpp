@@ -26,7 +26,7 @@ CudaBackend& backend_of(const Tensor& tensor) {
 cudaDataType type_of(const Tensor& tensor) { return tensor.dtype() == tw::kFloat32 ? CUDA_R_32F : CUDA_R_64F; }
 
 // Empty if cuDNN refuses the plan or there is no room for it.
-std::optional<double> seconds_for(const Submission& work, Cudnn& cudnn, const Plan& plan, const ConvCall& call) try {
+std::optional<double> seconds_for(const StreamGuard& work, Cudnn& cudnn, const Plan& plan, const ConvCall& call) try {
   const Scratch<std::byte> workspace(work, plan.workspace_bytes);
   std::chrono::steady_clock::time_point start;
   for (int run = 0; run < 2; ++run) {  // the first loads the code
@@ -39,7 +39,7 @@ std::optional<double> seconds_for(const Submission& work, Cudnn& cudnn, const Pl
   return {};
 }
 
-Plan fastest_plan(const Submission& work, Cudnn& cudnn, const ConvCall& call) {
+Plan fastest_plan(const StreamGuard& work, Cudnn& cudnn, const ConvCall& call) {
   constexpr size_t kMostTimed = 20;
   // The best come first, and the last can take seconds each.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
@@ -64,7 +64,7 @@ void convolve(ConvPass pass, const Tensor& x, const Tensor& w, const Tensor& y, 
                 nullptr};
   for (int axis = 0; axis < 3; ++axis)
     call.shape.axes[axis] = {x.size(1 + axis), y.size(1 + axis), w.size(1 + axis), 1, padding, 1};
-  const Submission work(backend_of(x));
+  const StreamGuard work(backend_of(x));
   static auto* const cudnn = new Cudnn(work);
   static auto* const plans =
       new std::map<std::tuple<ConvPass, std::vector<int64_t>, std::vector<int64_t>, int64_t>, Plan>;
@@ -104,7 +104,7 @@ Tensor multiply(const Tensor& a, const Tensor& b) {
   const auto operation = [](const Tensor& matrix) { return matrix.is_contiguous() ? CUBLAS_OP_N : CUBLAS_OP_T; };
   const auto leading = [](const Tensor& matrix) { return matrix.size(matrix.is_contiguous() ? 1 : 0); };
   const Element one = to_element(1, a.dtype()), zero = to_element(0, a.dtype());
-  const Submission work(backend_of(a));
+  const StreamGuard work(backend_of(a));
   Blas& blas = work.blas();
   blas.check(
       blas.cublasGemmEx_64(blas.handle(work), operation(b), operation(a), b.size(1), a.size(0), a.size(1), one.bytes,
@@ -166,7 +166,7 @@ class CsrMatrix {
       check_cusparse(function(handle_, CUSPARSE_OPERATION_NON_TRANSPOSE, CUSPARSE_OPERATION_NON_TRANSPOSE, one.bytes,
                               matrix_, of_x.get(), zero.bytes, of_out.get(), type_of(x), CUSPARSE_SPMM_CSR_ALG2, last));
     };
-    const Submission work(backend_of(x));
+    const StreamGuard work(backend_of(x));
     size_t bytes = 0;
     call(cusparseSpMM_bufferSize, &bytes);
     call(cusparseSpMM, Scratch<std::byte>(work, static_cast<int64_t>(bytes)).data());

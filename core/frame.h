@@ -24,7 +24,7 @@ struct ThreadState {
   uint64_t bytes = 0;
   // The most that was in use after one of this thread's allocations, since the timer last looked.
   uint64_t peak_host_bytes = 0, peak_device_bytes = 0;
-  size_t storage_marks = 0;          // that new storages get
+  size_t storage_flags = 0;          // that new storages get
   DeviceWatcher* watcher = nullptr;  // this thread's timer, while it runs
   // Set by gradcheck: ops compute in float64 wherever they would choose float32.
   bool widen_floats = false;

@@ -16,12 +16,12 @@
 namespace tapewatch::detail {
 
 // The tape's node, as far as core has to know it.
-class History : public RefCounted {
+class GradFn : public RefCounted {
  public:
   virtual void dispose() noexcept = 0;
 
  protected:
-  ~History() = default;
+  ~GradFn() = default;
 };
 
 // Where the tape keeps a tensor's grad().
@@ -57,7 +57,7 @@ struct TensorImpl final : RefCounted, pool::Allocated {
   std::byte* first;
 
   // The tape's. A tensor requires a gradient if it has a history. For the rest, see Note [Views].
-  Ref<History> history;
+  Ref<GradFn> grad_fn;
   uint32_t output = 0;  // which result of that node this is
   bool follows_base = false;
   bool retains_grad = false;

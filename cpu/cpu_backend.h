@@ -18,32 +18,32 @@ class CpuBackend final : public Backend {
   void synchronize() override {}
   void wait_quietly() noexcept override {}
 
-  void map(const MapCall& call) override;
+  void map(const ElementwiseCall& call) override;
   void convert(IntArrayRef sizes, StridedArray out, StridedArray in) override;
   void sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) override;
   void random(const RandomCall& call) override;
   void sum(const SumCall& call) override;
-  void extremum(const LinesCall& call, bool largest) override;
-  void multiply(const LinesCall& call, const void* gradient) override;
-  void running_sum(const LinesCall& call, bool backwards) override;
-  void sort(const LinesCall& call, bool descending, int64_t kept) override;
-  void find_window_maxima(const WindowCall& call) override;
-  void list_true(const bool* mask, IntArrayRef sizes, int64_t* out) override;
+  void extremum(const AxisCall& call, bool largest) override;
+  void multiply(const AxisCall& call, const void* gradient) override;
+  void cumsum(const AxisCall& call, bool backwards) override;
+  void sort(const AxisCall& call, bool descending, int64_t kept) override;
+  void max_pool_indices(const MaxPoolIndicesCall& call) override;
+  void nonzero(const bool* mask, IntArrayRef sizes, int64_t* out) override;
   FusedLines* fused_lines() override;
-  void locate(const LocateCall& call) override;
-  void find_offsets(const LookupCall& call, const Layout& table, int64_t* offsets) override;
-  void gather(const LookupCall& call) override;
-  void scatter(const LookupCall& call, Combine combine, bool* is_last) override;
+  void locate(const RavelIndexCall& call) override;
+  void find_offsets(const IndexCall& call, const Layout& table, int64_t* offsets) override;
+  void gather(const IndexCall& call) override;
+  void scatter(const IndexCall& call, ReduceOp combine, bool* is_last) override;
   void solve(const SolveCall& call) override;
   void cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) override;
-  void group(const GroupCall& call) override;
-  void fold_edges(const EdgeCall& call, Combine combine) override;
-  void dot_edges(const EdgeCall& call) override;
-  void select_splats(const SplatCall& call) override;
-  void blend_splats(const SplatCall& call) override;
-  void differentiate_splats(const SplatCall& call, const SplatGradients& gradients) override;
-  void update(const UpdateCall& call) override;
-  const char* product(const ProductCall& call) override;
+  void group(const CooToCsrCall& call) override;
+  void spmm(const EdgeCall& call, ReduceOp combine) override;
+  void sddmm(const EdgeCall& call) override;
+  void rasterize_points(const RasterCall& call) override;
+  void composite(const RasterCall& call) override;
+  void composite_backward(const RasterCall& call, const RasterGradients& gradients) override;
+  void update(const OptimizerStepCall& call) override;
+  const char* product(const GemmCall& call) override;
   const char* convolve(const ConvCall& call) override;
 };
 

@@ -45,46 +45,46 @@ class CudaBackend final : public Accelerator {
   void copy_to_host(void* to, const void* from, size_t bytes) override;
   void copy_from_peer(void* to, Accelerator& peer, const void* from, size_t bytes) override;
 
-  Mark mark() noexcept override;
-  bool has_reached(Mark mark) noexcept override;
-  void wait_for(Mark mark) noexcept override;
-  double milliseconds_between(Mark from, Mark to) noexcept override;
-  void release(Mark mark) noexcept override;
+  Event record_event() noexcept override;
+  bool has_reached(Event event) noexcept override;
+  void wait_for(Event event) noexcept override;
+  double milliseconds_between(Event from, Event to) noexcept override;
+  void release(Event event) noexcept override;
   void begin_range(const char* name) noexcept override;
   void end_range() noexcept override;
 
-  void map(const MapCall& call) override;
+  void map(const ElementwiseCall& call) override;
   void convert(IntArrayRef sizes, StridedArray out, StridedArray in) override;
   void sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) override;
   void random(const RandomCall& call) override;
   void sum(const SumCall& call) override;
-  void extremum(const LinesCall& call, bool largest) override;
-  void multiply(const LinesCall& call, const void* gradient) override;
-  void running_sum(const LinesCall& call, bool backwards) override;
-  void sort(const LinesCall& call, bool descending, int64_t kept) override;
-  void find_window_maxima(const WindowCall& call) override;
-  void list_true(const bool* mask, IntArrayRef sizes, int64_t* out) override;
-  void locate(const LocateCall& call) override;
-  void find_offsets(const LookupCall& call, const Layout& table, int64_t* offsets) override;
-  void gather(const LookupCall& call) override;
-  void scatter(const LookupCall& call, Combine combine, bool* is_last) override;
+  void extremum(const AxisCall& call, bool largest) override;
+  void multiply(const AxisCall& call, const void* gradient) override;
+  void cumsum(const AxisCall& call, bool backwards) override;
+  void sort(const AxisCall& call, bool descending, int64_t kept) override;
+  void max_pool_indices(const MaxPoolIndicesCall& call) override;
+  void nonzero(const bool* mask, IntArrayRef sizes, int64_t* out) override;
+  void locate(const RavelIndexCall& call) override;
+  void find_offsets(const IndexCall& call, const Layout& table, int64_t* offsets) override;
+  void gather(const IndexCall& call) override;
+  void scatter(const IndexCall& call, ReduceOp combine, bool* is_last) override;
   void solve(const SolveCall& call) override;
   void cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) override;
-  void group(const GroupCall& call) override;
-  void fold_edges(const EdgeCall& call, Combine combine) override;
-  void dot_edges(const EdgeCall& call) override;
-  void select_splats(const SplatCall& call) override;
-  void blend_splats(const SplatCall& call) override;
-  void differentiate_splats(const SplatCall& call, const SplatGradients& gradients) override;
-  void update(const UpdateCall& call) override;
-  const char* product(const ProductCall& call) override;
+  void group(const CooToCsrCall& call) override;
+  void spmm(const EdgeCall& call, ReduceOp combine) override;
+  void sddmm(const EdgeCall& call) override;
+  void rasterize_points(const RasterCall& call) override;
+  void composite(const RasterCall& call) override;
+  void composite_backward(const RasterCall& call, const RasterGradients& gradients) override;
+  void update(const OptimizerStepCall& call) override;
+  const char* product(const GemmCall& call) override;
   const char* convolve(const ConvCall& call) override;
 
  private:
-  friend class Submission;
+  friend class StreamGuard;
   int index() const { return device().index(); }
   cudaError_t wait() noexcept;
-  void check_faults();
+  void check_errors();
 
   std::string hardware_;
   std::atomic<cudaStream_t> stream_;
@@ -93,7 +93,7 @@ class CudaBackend final : public Accelerator {
   std::recursive_mutex mutex_;
   cudaMemPool_t pool_ = nullptr;
   cuda::MemoryStats memory_;
-  FaultLog faults_;
+  DeviceErrorLog errors_;
   std::unordered_set<const void*> loaded_kernels_;
   std::set<LibraryProblem> known_problems_;
   // Made on first use, because their libraries take long to load.
@@ -106,14 +106,14 @@ class CudaBackend final : public Accelerator {
   Staging staging_;
 
   // Taken last, because the timer asks for marks of one device while it queues work on another.
-  std::mutex marks_mutex_;
-  std::vector<cudaEvent_t> spare_marks_;
+  std::mutex events_mutex_;
+  std::vector<cudaEvent_t> spare_events_;
 };
 
 // The right to queue work on a device, which it makes current. It may nest.
-class Submission {
+class StreamGuard {
  public:
-  explicit Submission(CudaBackend& backend) : backend_(backend), lock_(backend.mutex_), current_(backend.index()) {}
+  explicit StreamGuard(CudaBackend& backend) : backend_(backend), lock_(backend.mutex_), current_(backend.index()) {}
 
   CudaBackend& backend() const { return backend_; }
   // Ask for it anew for each launch: that is how the timer learns of the work.
@@ -128,7 +128,7 @@ class Submission {
   bool needs_rehearsal(const LibraryProblem& problem) const;
   Blas& blas() const;
   Solver& solver() const;
-  FaultReporter fault_reporter() const { return backend_.faults_.reporter(backend_.stream_); }
+  DeviceErrorReporter error_reporter() const { return backend_.errors_.reporter(backend_.stream_); }
 
  private:
   CudaBackend& backend_;
@@ -139,7 +139,7 @@ class Submission {
 // Set-up, during which the device stands still or runs trials.
 class DeviceSetup {
  public:
-  explicit DeviceSetup(const Submission& work) { announce_work(work.backend()); }
+  explicit DeviceSetup(const StreamGuard& work) { announce_work(work.backend()); }
 
  private:
   SettingUp setting_up_;
@@ -149,7 +149,7 @@ class DeviceSetup {
 template <class T>
 class Scratch {
  public:
-  Scratch(const Submission& work, int64_t count)
+  Scratch(const StreamGuard& work, int64_t count)
       : backend_(work.backend()),
         bytes_(static_cast<size_t>(count) * sizeof(T)),
         data_(count > 0 ? static_cast<T*>(backend_.allocate(bytes_)) : nullptr) {}

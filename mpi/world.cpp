@@ -156,7 +156,7 @@ class World::Impl {
     for (const Tensors& bucket : buckets_of(ranks.size() > 1 ? tensors : Tensors())) {
       exchange_bucket(bucket, true, true, [&](const Tensor& host) {
         ranks.sum(impl(host).data(), host.numel(), host.dtype());
-        raw::map<functors::Div>(host, {host, static_cast<double>(ranks.size())});
+        raw::elementwise<functors::Div>(host, {host, static_cast<double>(ranks.size())});
       });
     }
   }

@@ -35,7 +35,7 @@ void check_gradient(const Tensor& parameter, size_t index) {
 void update(const Tensor& parameter, const OptimizerSettings& settings, int64_t step, std::span<Tensor> states) {
   const TensorImpl &target = impl(parameter), &given = impl(parameter.grad());
   const int arrays = static_cast<int>(settings.rule());
-  UpdateCall call{
+  OptimizerStepCall call{
       settings.rule(), target.dtype, target.numel, {}, {}, {}, settings.constants(step, !states[0].defined())};
   for (int i = 0; i < arrays; ++i) {
     if (!states[i].defined()) states[i] = raw::full(target.backend(), target.dtype, target.sizes(), 0);

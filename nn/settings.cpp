@@ -91,12 +91,12 @@ std::vector<const char*> Settings::state_names() const {
   return {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
 }
 
-UpdateRule Settings::rule() const {
-  if (kind == Kind::Sgd) return momentum != 0 ? UpdateRule::Momentum : UpdateRule::Sgd;
-  return amsgrad != 0 ? UpdateRule::AmsGrad : UpdateRule::Adam;
+StepRule Settings::rule() const {
+  if (kind == Kind::Sgd) return momentum != 0 ? StepRule::Momentum : StepRule::Sgd;
+  return amsgrad != 0 ? StepRule::AmsGrad : StepRule::Adam;
 }
 
-UpdateConstants<double> Settings::constants(int64_t step, bool is_fresh) const {
+StepConstants<double> Settings::constants(int64_t step, bool is_fresh) const {
   if (kind == Kind::Sgd) return {lr, weight_decay, 1, momentum, is_fresh ? 1 : 1 - dampening, 0, 0, 0, nesterov != 0};
   // Both bias corrections are folded into the rate and eps.
   const double root = std::sqrt(1 - std::pow(beta2, static_cast<double>(step)));

@@ -21,9 +21,9 @@ struct OptimizerSettings {
   // Those that this kind has, by the names in a state_dict. Flags are 0 or 1.
   std::vector<std::pair<const char*, double OptimizerSettings::*>> members() const;
   std::vector<const char*> state_names() const;
-  UpdateRule rule() const;
+  StepRule rule() const;
   // `step` counts from 1. `is_fresh`: the state's first array has just been made.
-  UpdateConstants<double> constants(int64_t step, bool is_fresh) const;
+  StepConstants<double> constants(int64_t step, bool is_fresh) const;
 
   Kind kind = Kind::Sgd;
   double lr = 0, weight_decay = 0;

@@ -30,9 +30,9 @@ EdgeArrays pointers_to(Arrays& arrays, bool rows_are_targets) {
           weights.defined() && weights.dim() > 1 ? weights.size(-1) : 0};
 }
 
-Tensor compute(Role wanted, const Links& links, Arrays arrays, Arrays winners, Combine combine = Combine::Add) {
+Tensor compute(Role wanted, const Adjacency& links, Arrays arrays, Arrays winners, ReduceOp combine = ReduceOp::Add) {
   const bool rows_are_targets = wanted != kSources;
-  const RowList& list = rows_are_targets ? links.by_target : links.by_source;
+  const Csr& list = rows_are_targets ? links.by_target : links.by_source;
   const Tensor given = arrays[rows_are_targets ? kSources : kTargets];
   const int64_t channels = given.size(-1), edges = links.edge_count();
   Dims sizes = given.sizes().slice(0, given.dim() - 2);
@@ -52,7 +52,7 @@ Tensor compute(Role wanted, const Links& links, Arrays arrays, Arrays winners, C
                       pointers_to(arrays, rows_are_targets),
                       pointers_to(winners, rows_are_targets),
                       rows_are_targets};
-  wanted == kWeights ? backend.dot_edges(call) : backend.fold_edges(call, combine);
+  wanted == kWeights ? backend.sddmm(call) : backend.spmm(call, combine);
   // The least that must move, if each neighbour is read from memory once.
   int64_t bytes = 2 * impl(list.edges).bytes();
   for (const Tensor& array : arrays) bytes += array.defined() ? impl(array).bytes() : 0;
@@ -60,8 +60,8 @@ Tensor compute(Role wanted, const Links& links, Arrays arrays, Arrays winners, C
   return arrays[wanted];
 }
 
-Tensor recorded(Role wanted, const SharedLinks& links, const Arrays& arrays, const Arrays& winners,
-                Combine combine = Combine::Add);
+Tensor recorded(Role wanted, const SharedAdjacency& links, const Arrays& arrays, const Arrays& winners,
+                ReduceOp combine = ReduceOp::Add);
 
 // Weights that a batch shares would get a gradient for each sample. Where those outweigh the nodes' values, the samples
 // go side by side as channels, which the kernel sums over.
@@ -78,14 +78,14 @@ class EdgeNode final : public Node {
   // The two operands come first among the saved tensors, and then the winners.
   static constexpr size_t kSaved = 5;
 
-  EdgeNode(Role result, SharedLinks links, bool is_extreme)
+  EdgeNode(Role result, SharedAdjacency links, bool is_extreme)
       : links_(std::move(links)), result_(result), is_extreme_(is_extreme) {}
 
   static std::array<Role, 2> operands_for(Role result) {
     return {result == kSources ? kWeights : kSources, result == kTargets ? kWeights : kTargets};
   }
 
-  void backward(Backward& pass) override {
+  void backward(BackwardContext& pass) override {
     Arrays winners;
     for (size_t role = 0; role < winners.size(); ++role) {
       if (const Tensor saved = pass.saved(2 + role); saved.defined()) winners[role] = saved.detach();
@@ -109,17 +109,18 @@ class EdgeNode final : public Node {
   }
 
  private:
-  SharedLinks links_;
+  SharedAdjacency links_;
   Role result_;
   bool is_extreme_;
 };
 
-Tensor recorded(Role wanted, const SharedLinks& links, const Arrays& arrays, const Arrays& winners, Combine combine) {
+Tensor recorded(Role wanted, const SharedAdjacency& links, const Arrays& arrays, const Arrays& winners,
+                ReduceOp combine) {
   Tensor result = compute(wanted, *links, arrays, winners, combine);
   const auto [first, second] = EdgeNode::operands_for(wanted);
   const Tensor &a = arrays[first], &b = arrays[second];
   if (!records(a, b)) return result;
-  const bool is_extreme = combine != Combine::Add;
+  const bool is_extreme = combine != ReduceOp::Add;
   const Arrays kept = is_extreme ? Arrays{a, b, result} : winners;
   attach(Node::make<EdgeNode>(*tape.origin, {2, EdgeNode::kSaved}, wanted, links, is_extreme), result, {&a, &b},
          {if_needed(b, a), if_needed(a, b), &kept[kSources], &kept[kWeights], &kept[kTargets]});
@@ -128,10 +129,9 @@ Tensor recorded(Role wanted, const SharedLinks& links, const Arrays& arrays, con
 
 }  // namespace
 
-RowList RowList::grouped(const Tensor& rows, int64_t count, const Tensor& neighbours) {
+Csr Csr::grouped(const Tensor& rows, int64_t count, const Tensor& neighbours) {
   Backend& backend = impl(rows).backend();
-  RowList list{
-      allocate(backend, kInt64, {checked_add(count, 1)}), {}, allocate(backend, kInt64, rows.sizes()), rows, 0};
+  Csr list{allocate(backend, kInt64, {checked_add(count, 1)}), {}, allocate(backend, kInt64, rows.sizes()), rows, 0};
   if (rows.numel() == 0) {
     raw::fill(list.starts, 0);
   } else {
@@ -144,30 +144,33 @@ RowList RowList::grouped(const Tensor& rows, int64_t count, const Tensor& neighb
   return list;
 }
 
-RowList RowList::by_edge(const Tensor& neighbours) {
+Csr Csr::by_edge(const Tensor& neighbours) {
   const Tensor counting = arange(neighbours.numel() + 1, neighbours.options()), edges = counting.slice(0, 0, -1);
   return {counting, neighbours, edges, edges, 1};
 }
 
-SharedLinks Links::between(const Tensor& sources, int64_t source_count, const Tensor& targets, int64_t target_count) {
-  return std::make_shared<Links>(
-      Links{RowList::grouped(sources, source_count, targets), RowList::grouped(targets, target_count, sources)});
+SharedAdjacency Adjacency::between(const Tensor& sources, int64_t source_count, const Tensor& targets,
+                                   int64_t target_count) {
+  return std::make_shared<Adjacency>(
+      Adjacency{Csr::grouped(sources, source_count, targets), Csr::grouped(targets, target_count, sources)});
 }
 
-SharedLinks Links::from_edges(const RowList& list) {
-  return std::make_shared<Links>(
-      Links{RowList::by_edge(list.row_of_edge), {list.starts, list.edges, list.edges, list.row_of_edge, list.longest}});
+SharedAdjacency Adjacency::from_edges(const Csr& list) {
+  return std::make_shared<Adjacency>(
+      Adjacency{Csr::by_edge(list.row_of_edge), {list.starts, list.edges, list.edges, list.row_of_edge, list.longest}});
 }
 
-Tensor reduce_over(const SharedLinks& links, const Tensor& x, const Tensor& weights, Reduce reduce) {
+Tensor reduce_over(const SharedAdjacency& links, const Tensor& x, const Tensor& weights, Reduce reduce) {
   if (reduce > Reduce::Min) fail("reduce must be Sum, Mean, Max or Min, got {}", static_cast<int>(reduce));
-  const Combine combine = reduce == Reduce::Max ? Combine::Max : reduce == Reduce::Min ? Combine::Min : Combine::Add;
+  const ReduceOp combine = reduce == Reduce::Max   ? ReduceOp::Max
+                           : reduce == Reduce::Min ? ReduceOp::Min
+                                                   : ReduceOp::Add;
   Tensor result = recorded(kTargets, links, {x, weights}, {}, combine);
   if (reduce == Reduce::Mean) result.div_(links->by_target.degrees().clamp_min_(1).to(x.dtype()).unsqueeze(1));
-  return combine == Combine::Add ? result : piecewise_linear(result, x, weights);
+  return combine == ReduceOp::Add ? result : piecewise_linear(result, x, weights);
 }
 
-Tensor dot_over(const SharedLinks& links, const Tensor& at_sources, const Tensor& at_targets) {
+Tensor dot_over(const SharedAdjacency& links, const Tensor& at_sources, const Tensor& at_targets) {
   return recorded(kWeights, links, {at_sources, {}, at_targets}, {});
 }
 

@@ -9,12 +9,12 @@
 
 namespace tapewatch::detail {
 
-// Owns an EdgeRows.
-struct RowList {
+// Owns an CsrView.
+struct Csr {
   // The ids in `rows` are known to be below `count`. On a device it waits.
-  static RowList grouped(const Tensor& rows, int64_t count, const Tensor& neighbours);
+  static Csr grouped(const Tensor& rows, int64_t count, const Tensor& neighbours);
   // Each edge is a row of its own.
-  static RowList by_edge(const Tensor& neighbours);
+  static Csr by_edge(const Tensor& neighbours);
 
   int64_t rows() const { return starts.numel() - 1; }
   Tensor degrees() const { return starts.slice(0, 1) - starts.slice(0, 0, -1); }
@@ -23,22 +23,24 @@ struct RowList {
   int64_t longest;
 };
 
-struct Links {
-  static std::shared_ptr<const Links> between(const Tensor& sources, int64_t source_count, const Tensor& targets,
-                                              int64_t target_count);
+struct Adjacency {
+  static std::shared_ptr<const Adjacency> between(const Tensor& sources, int64_t source_count, const Tensor& targets,
+                                                  int64_t target_count);
   // From the edges of `list`, as sources, to its rows.
-  static std::shared_ptr<const Links> from_edges(const RowList& list);
+  static std::shared_ptr<const Adjacency> from_edges(const Csr& list);
 
-  std::shared_ptr<const Links> reversed() const { return std::make_shared<Links>(Links{by_target, by_source}); }
+  std::shared_ptr<const Adjacency> reversed() const {
+    return std::make_shared<Adjacency>(Adjacency{by_target, by_source});
+  }
   int64_t edge_count() const { return by_target.edges.numel(); }
 
-  RowList by_source, by_target;
+  Csr by_source, by_target;
 };
-using SharedLinks = std::shared_ptr<const Links>;
+using SharedAdjacency = std::shared_ptr<const Adjacency>;
 
 struct GraphData {
-  SharedLinks links;
-  SharedLinks members;  // from the targets to their graphs; null for a single graph
+  SharedAdjacency links;
+  SharedAdjacency members;  // from the targets to their graphs; null for a single graph
 };
 
 struct GraphAccess {
@@ -47,7 +49,7 @@ struct GraphAccess {
 };
 
 // Both take checked tensors of one dtype and device. The weights are undefined, [edges], or have the batch dims of x.
-Tensor reduce_over(const SharedLinks& links, const Tensor& x, const Tensor& weights, Reduce reduce);
-Tensor dot_over(const SharedLinks& links, const Tensor& at_sources, const Tensor& at_targets);
+Tensor reduce_over(const SharedAdjacency& links, const Tensor& x, const Tensor& weights, Reduce reduce);
+Tensor dot_over(const SharedAdjacency& links, const Tensor& at_sources, const Tensor& at_targets);
 
 }  // namespace tapewatch::detail

@@ -16,7 +16,7 @@ namespace {
 
 void check_vectors(const Tensor& vectors, const char* role, int least_rank) {
   checked(vectors, role);
-  check_real(vectors);
+  check_floating(vectors);
   if (vectors.dim() < least_rank || vectors.size(-1) != 3)
     fail("{} must have shape [..., {}3], got {}", role, least_rank > 1 ? "points, " : "", vectors.sizes());
 }

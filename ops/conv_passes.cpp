@@ -24,7 +24,7 @@ void multiply_by_group(Role wanted, const ConvShape& shape, const Arrays& arrays
   if (wanted == kInput) return raw::copy(impl(x), impl(y.bmm(w)));
   if (wanted == kWeight) return raw::copy(impl(w), impl(y.mT().bmm(x)));
   const Tensor products = x.bmm(w.mT());
-  bias.defined() ? raw::map<functors::Add>(y, {products, bias.view({shape.groups, 1, -1})})
+  bias.defined() ? raw::elementwise<functors::Add>(y, {products, bias.view({shape.groups, 1, -1})})
                  : raw::copy(impl(y), impl(products));
 }
 
@@ -146,7 +146,7 @@ Tensor convolve(Role wanted, const Geometry& geometry, Arrays arrays, const Tens
   launch(wanted, geometry, arrays, bias);
 
   if (!records(a, b, bias)) return arrays[wanted];
-  record(arrays[wanted], {&a, &b, &bias}, {if_needed(b, a), if_needed(a, b)}, [=](Backward& pass) {
+  record(arrays[wanted], {&a, &b, &bias}, {if_needed(b, a), if_needed(a, b)}, [=](BackwardContext& pass) {
     constexpr std::array kNames = {"input", "weight", "output"};
     const std::array roles = {first, second};
     for (size_t i = 0; i < roles.size(); ++i) {

@@ -28,7 +28,7 @@ struct Operands {
           "shapes {} and {}",
           axes, axes + 2, x.sizes(), checked(weight, "the weight").sizes());
     }
-    check_real(x);
+    check_floating(x);
     if (groups < 1) fail("groups must be at least 1, got {}", groups);
     if (numel_of(weight.sizes().slice(2)) == 0) fail("the kernel of the weight {} is empty", weight.sizes());
     if (!is_batched) x = x.unsqueeze(0);

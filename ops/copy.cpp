@@ -12,7 +12,8 @@ namespace {
 // It saves nothing, so a copy made before a training loop serves every step.
 Tensor recorded_copy(const Tensor& x, Backend& backend, ScalarType dtype) {
   Tensor out = raw::converted(impl(x), backend, dtype);
-  if (is_floating(dtype) && records(x)) record(out, {&x}, {}, [](Backward& pass) { pass.set(0, pass.take_grad()); });
+  if (is_floating(dtype) && records(x))
+    record(out, {&x}, {}, [](BackwardContext& pass) { pass.set(0, pass.take_grad()); });
   if (is_floating(dtype) && !x.is_floating_point()) note_constant_in_function(out);
   return out;
 }

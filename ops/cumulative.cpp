@@ -12,17 +12,17 @@ using namespace detail;
 
 namespace {
 
-Tensor running_sum(const Tensor& x, int dim, bool backwards) {
+Tensor scan(const Tensor& x, int dim, bool backwards) {
   const Tensor dense = raw::contiguous(x);
   const TensorImpl& in = impl(dense);
   Tensor out = allocate_like(in, in.dtype);
   if (in.numel > 0) {
-    in.backend().running_sum({in.dtype, lines_of(in.sizes(), dim, dim + 1), in.data(), impl(out).data(), nullptr},
-                             backwards);
+    in.backend().cumsum({in.dtype, axis_shape(in.sizes(), dim, dim + 1), in.data(), impl(out).data(), nullptr},
+                        backwards);
     count_work(in.numel, 2 * in.bytes());
   }
   if (records(x))
-    record(out, {&x}, {}, [=](Backward& pass) { pass.set(0, running_sum(pass.grad(), dim, !backwards)); });
+    record(out, {&x}, {}, [=](BackwardContext& pass) { pass.set(0, scan(pass.grad(), dim, !backwards)); });
   return out;
 }
 
@@ -31,7 +31,7 @@ Tensor multiplied_lines(const Tensor& x, int dim, IntArrayRef sizes, const Tenso
   const Tensor dense = raw::contiguous(x), seeds = gradient.defined() ? raw::contiguous(gradient) : gradient;
   const TensorImpl& in = impl(dense);
   Tensor out = allocate(in.backend(), in.dtype, sizes);
-  in.backend().multiply({in.dtype, lines_of(in.sizes(), dim, dim + 1), in.data(), impl(out).data(), nullptr},
+  in.backend().multiply({in.dtype, axis_shape(in.sizes(), dim, dim + 1), in.data(), impl(out).data(), nullptr},
                         seeds.defined() ? impl(seeds).data() : nullptr);
   count_work((seeds.defined() ? 3 : 1) * in.numel, in.bytes() + impl(out).bytes());
   return out;
@@ -46,10 +46,10 @@ Tensor recorded_gradient(const Tensor& x, const Tensor& gradient) {
                             seeds.exponents + own.exponents.sum(-1, true) - own.exponents);
 }
 
-Tensor product_of_reals(const Tensor& x, int dim, bool keepdim) {
+Tensor product_of_floats(const Tensor& x, int dim, bool keepdim) {
   Tensor out = multiplied_lines(x, dim, reduced_sizes(x.sizes(), 1U << dim, keepdim));
   if (!records(x)) return out;
-  record(out, {&x}, {&x}, [dim](Backward& pass) {
+  record(out, {&x}, {&x}, [dim](BackwardContext& pass) {
     const Tensor input = pass.saved(0);
     if (!tape.recording) return pass.set(0, multiplied_lines(input, dim, input.sizes(), pass.grad()));
     const Tensor g = pass.grad().reshape(reduced_sizes(input.sizes(), 1U << dim, true));
@@ -76,7 +76,7 @@ Tensor Tensor::cumsum(int64_t dim, std::optional<ScalarType> dtype, CallSite sit
   const OpCall call("cumsum", site, *this);
   const int axis = wrap_dim(dim, checked(*this).rank());
   const Terms terms(*this, dtype);
-  return running_sum(terms.values, axis, false).to(terms.dtype);
+  return scan(terms.values, axis, false).to(terms.dtype);
 }
 
 Tensor Tensor::cumsum_(int64_t dim, CallSite site) const {
@@ -96,7 +96,7 @@ Tensor Tensor::prod(int64_t dim, bool keepdim, std::optional<ScalarType> dtype, 
     const Terms terms(x, dtype);
     if (x.dim() == 0) return terms.values.clone().to(terms.dtype);
     if (is_floating(terms.dtype) && x.numel() > 0)
-      return product_of_reals(terms.values.to(widened(terms.dtype)), axis, keepdim).to(terms.dtype);
+      return product_of_floats(terms.values.to(widened(terms.dtype)), axis, keepdim).to(terms.dtype);
     const Tensor result = product_along(terms.values, axis).to(terms.dtype);
     return keepdim ? without_base(result.unsqueeze(axis)) : result;
   });

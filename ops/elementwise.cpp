@@ -49,7 +49,7 @@ void compute(const ElementwiseRule& rule, const Arguments<kCount>& arguments, Sc
     }
     inputs[i] = tensor != nullptr ? raw::Input(*tensor) : raw::Input(arguments[i].number);
   }
-  raw::map(rule.kernel, dtype, result, inputs);
+  raw::elementwise(rule.kernel, dtype, result, inputs);
   if (in_place) result.storage->bump_version();
   if (!node) return;
   node->set_result(result, needs);
@@ -59,10 +59,10 @@ void compute(const ElementwiseRule& rule, const Arguments<kCount>& arguments, Sc
 ScalarType dtype_to_compute_in(const ElementwiseRule& rule, ArrayRef<Argument> arguments) {
   // These ops' numbers are settings, such as a slope, and do not make an integer tensor real.
   const ScalarType dtype =
-      promoted_dtype(rule.domain == Domain::RealOnly ? arguments.slice(0, 1) : arguments, rule.kernel.mask_inputs);
+      promoted_dtype(rule.domain == Domain::FloatOnly ? arguments.slice(0, 1) : arguments, rule.kernel.mask_inputs);
   if (is_floating(dtype)) return widened(dtype);
   if (rule.domain == Domain::Real) return default_float();
-  if (rule.domain == Domain::RealOnly) fail("needs a floating-point tensor, got {}", dtype);
+  if (rule.domain == Domain::FloatOnly) fail("needs a floating-point tensor, got {}", dtype);
   if (rule.domain == Domain::Numeric && dtype == kBool) fail("is not defined for bool tensors; convert them with to()");
   // A number must not wrap around: a uint8 tensor is never above 300. Only -1 and the like may, in arithmetic.
   const bool wraps = std::ranges::any_of(arguments, [&](const Argument& argument) {
@@ -152,7 +152,7 @@ Tensor run_elementwise(const ElementwiseRule& rule, const Arguments<kCount>& arg
   if (like == nullptr) return convert_and_compute(rule, arguments, target);
 
   Tensor out = allocate_like(*like, like->dtype);
-  raw::DenseMap map(rule.kernel, like->dtype);
+  raw::DenseElementwise map(rule.kernel, like->dtype);
   for (size_t i = 0; i < kCount; ++i) {
     const Tensor* tensor = arguments[i].tensor;
     tensor != nullptr ? map.set_array(i, impl(*tensor).data()) : map.set_number(i, arguments[i].number.toDouble());
@@ -161,7 +161,7 @@ Tensor run_elementwise(const ElementwiseRule& rule, const Arguments<kCount>& arg
   if (const Needs needs = ElementwiseNode<kCount>::needs_of(rule, arguments); needs.node) {
     auto node = ElementwiseNode<kCount>::make(rule, arguments, needs, true, nullptr);
     node->set_result(impl(out), needs);
-    impl(out).history = std::move(node);
+    impl(out).grad_fn = std::move(node);
   }
   return out;
 }

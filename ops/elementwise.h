@@ -20,8 +20,8 @@ struct Argument {
 
 struct GradientRule {
   functors::Gradient kind;
-  MapKernel kernel;
-  uint8_t sources[kMaxMapInputs - 1];
+  ElementwiseKernel kernel;
+  uint8_t sources[kMaxElementwiseInputs - 1];
   unsigned source_set;
   // The same formula made of recorded ops. Takes the result's gradient, then the sources.
   Tensor (*compose)(const Tensor* inputs);
@@ -29,7 +29,7 @@ struct GradientRule {
 
 // A functor's properties as data, so that one copy of the logic serves all functors.
 struct ElementwiseRule {
-  MapKernel kernel;
+  ElementwiseKernel kernel;
   functors::Domain domain;
   bool is_piecewise_linear;
   GradientRule gradients[kMaxGradients];
@@ -45,7 +45,7 @@ template <class Functor, int kOperand>
 constexpr GradientRule gradient_rule() {
   using Formula = functors::Formula<Functor, 1 + kOperand>;
   using Rule = typename Formula::Rule;
-  GradientRule rule{Rule::kGradient, kMapKernel<Functor, 1 + kOperand>, {}, 0, nullptr};
+  GradientRule rule{Rule::kGradient, kElementwiseKernel<Functor, 1 + kOperand>, {}, 0, nullptr};
   for (int i = 0; i < Rule::kSourceCount; ++i) {
     rule.sources[i] = Rule::source(i);
     rule.source_set |= 1U << Rule::source(i);
@@ -56,7 +56,7 @@ constexpr GradientRule gradient_rule() {
 
 template <class Functor>
 inline constexpr ElementwiseRule kRule = {
-    kMapKernel<Functor>,
+    kElementwiseKernel<Functor>,
     Functor::kDomain,
     Functor::kIsPiecewiseLinear,
     {gradient_rule<Functor, 0>(), gradient_rule<Functor, 1>(), gradient_rule<Functor, 2>()}};

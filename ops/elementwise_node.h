@@ -30,7 +30,7 @@ class ElementwiseNode final : public Node {
     Needs needs;
     for (size_t i = 0; i < kGradients && tape.recording; ++i) {
       const GradientRule& gradient = rule.gradients[i];
-      if (gradient.kind == Gradient::None || !arguments[i].tensor || !history_of(impl(*arguments[i].tensor))) continue;
+      if (gradient.kind == Gradient::None || !arguments[i].tensor || !grad_fn_of(impl(*arguments[i].tensor))) continue;
       needs = {true, needs.sources | gradient.source_set};
     }
     return needs;
@@ -56,7 +56,7 @@ class ElementwiseNode final : public Node {
       const TensorImpl& tensor = impl(*arguments[i].tensor);
       const bool is_input = i < kGradients && rule.gradients[i].kind != Gradient::None;
       if (is_input)
-        std::construct_at(edges + i, Edge{Ref<Node>::share(static_cast<Node*>(tensor.history.get())), tensor.output});
+        std::construct_at(edges + i, Edge{Ref<Node>::share(static_cast<Node*>(tensor.grad_fn.get())), tensor.output});
       if (!contains(needs.sources, i)) continue;
       const bool outdated =
           target != nullptr && (tensor.storage.get() == target->storage.get() || may_overlap(tensor, *target));
@@ -75,7 +75,7 @@ class ElementwiseNode final : public Node {
       save(places_[kResult], result.base ? impl(raw::clone(result)) : result, SavedRole::output());
   }
 
-  void backward(Backward& pass) override {
+  void backward(BackwardContext& pass) override {
     unsigned needed = 0;
     for (size_t i = 0; i < kGradients; ++i) needed |= pass.needs(i) ? 1U << i : 0;
 #pragma GCC unroll 4
@@ -97,15 +97,15 @@ class ElementwiseNode final : public Node {
 
  private:
   // The last gradient may overwrite the result's.
-  static Tensor output_for(Backward& pass, bool is_last) {
+  static Tensor output_for(BackwardContext& pass, bool is_last) {
     const TensorImpl& g = impl(pass.grad());
     return is_last && g.contiguous && is_sole_owner(g) ? pass.take_grad() : allocate_like(g, g.dtype);
   }
 
-  [[gnu::always_inline]] Tensor by_formula(Backward& pass, const GradientRule& gradient, bool is_last) {
+  [[gnu::always_inline]] Tensor by_formula(BackwardContext& pass, const GradientRule& gradient, bool is_last) {
     const TensorImpl& g = impl(pass.grad());
     if (!dense_ || !g.contiguous || tape.recording) return by_formula_on_tensors(pass, gradient, is_last);
-    raw::DenseMap map(gradient.kernel, g.dtype);
+    raw::DenseElementwise map(gradient.kernel, g.dtype);
     map.set_array(0, g.data());
     for (size_t input = 1; input < gradient.kernel.arity; ++input) {
       const int8_t place = places_[gradient.sources[input - 1]];
@@ -116,10 +116,10 @@ class ElementwiseNode final : public Node {
     return result;
   }
 
-  [[gnu::noinline]] Tensor by_formula_on_tensors(Backward& pass, const GradientRule& gradient, bool is_last) {
+  [[gnu::noinline]] Tensor by_formula_on_tensors(BackwardContext& pass, const GradientRule& gradient, bool is_last) {
     const TensorImpl& g = impl(pass.grad());
-    Tensor tensors[kMaxMapInputs];
-    raw::Input operands[kMaxMapInputs] = {g};
+    Tensor tensors[kMaxElementwiseInputs];
+    raw::Input operands[kMaxElementwiseInputs] = {g};
     for (size_t input = 1; input < gradient.kernel.arity; ++input) {
       const int8_t place = places_[gradient.sources[input - 1]];
       if (place >= 0) tensors[input] = pass.saved(place);
@@ -131,7 +131,7 @@ class ElementwiseNode final : public Node {
       return rule_.is_piecewise_linear ? constant_in(inputs(), gradient.compose(tensors)) : gradient.compose(tensors);
     }
     Tensor result = output_for(pass, is_last);
-    raw::map(gradient.kernel, g.dtype, impl(result), operands);
+    raw::elementwise(gradient.kernel, g.dtype, impl(result), operands);
     return result;
   }
 

@@ -14,13 +14,13 @@ class ExpandedNode final : public Node {
  public:
   explicit ExpandedNode(std::function<Tensor(TensorList)> op) : op_(std::move(op)) {}
 
-  void backward(Backward& pass) override {
+  void backward(BackwardContext& pass) override {
     if (tape.recording || pass.must_visit_views()) return run_in_full(pass);
     if (pass.needs(0)) pass.set(0, pass.take_grad());
   }
 
  private:
-  void run_in_full(Backward& pass) {
+  void run_in_full(BackwardContext& pass) {
     const bool create_graph = tape.recording;
     std::vector<Tensor> operands, wanted, gradients;
     Tensor result;
@@ -31,7 +31,8 @@ class ExpandedNode final : public Node {
         const Tensor whole = pass.saved(i);
         operands.push_back(whole.defined() ? whole.detach() : whole);
         // With this node in between it is no expand's result, so the op takes all of it.
-        if (records(whole)) record(operands[i], {&whole}, {}, [](Backward& own) { own.set(0, own.take_grad()); });
+        if (records(whole))
+          record(operands[i], {&whole}, {}, [](BackwardContext& own) { own.set(0, own.take_grad()); });
         if (pass.needs(1 + i)) wanted.push_back(operands[i]);
       }
       if (wanted.empty()) return;

@@ -14,7 +14,7 @@ namespace tapewatch::detail {
 // The dims that expand() has added or grown, if the tensor's gradient is summed over them or it needs none.
 inline DimSet expanded_dims(const Tensor& x) {
   const DimSet repeated = impl(x).contiguous ? 0 : impl(x).layout.repeated_dims();
-  Node* const node = repeated != 0 && tape.recording ? history_of(impl(x)) : nullptr;
+  Node* const node = repeated != 0 && tape.recording ? grad_fn_of(impl(x)) : nullptr;
   return node != nullptr ? repeated & summed_dims(*node) : repeated;
 }
 

@@ -41,7 +41,7 @@ ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef size
   }
   for (int d = end; d < x.rank(); ++d) order.push_back(d);
   const Tensor lined_up = raw::contiguous(alias(x, permuted(x.layout, order)));
-  x.backend().extremum({x.dtype, lines_of(lined_up.sizes(), end - std::popcount(dims), end), lined_up.data_ptr(),
+  x.backend().extremum({x.dtype, axis_shape(lined_up.sizes(), end - std::popcount(dims), end), lined_up.data_ptr(),
                         values.data_ptr(), indices.data_ptr<int64_t>()},
                        largest);
   count_work(x.numel, x.bytes());
@@ -59,7 +59,7 @@ Tensor extreme_values(const Tensor& x, IntArrayRef dims, bool keepdim, bool larg
   }
   Tensor out = std::get<0>(find_extrema(impl(x), reduced, sizes, largest));
   if (!records(x)) return out;
-  record(out, {&x}, {&x, &out}, [reduced](Backward& pass) {
+  record(out, {&x}, {&x, &out}, [reduced](BackwardContext& pass) {
     const Tensor input = pass.saved(0);
     const Dims kept = reduced_sizes(input.sizes(), reduced, true);
     const Tensor chosen = (input == pass.saved(1).view(kept)) | input.isnan();

@@ -20,17 +20,17 @@ Tensor filled(IntArrayRef sizes, Scalar value, TensorOptions options, ScalarType
   });
 }
 
-int64_t sequence_length(Scalar start, Scalar end, Scalar step, bool reals) {
+int64_t sequence_length(Scalar start, Scalar end, Scalar step, bool floats) {
   const double low = start.toDouble(), high = end.toDouble(), stride = step.toDouble();
   if (!std::isfinite(low) || !std::isfinite(high) || !std::isfinite(stride) || stride == 0) {
     fail("needs finite bounds and a step that is not 0, got start {}, end {}, step {}", start, end, step);
   }
-  const bool backwards = reals ? (high - low) * stride < 0
-                               : end.toLong() != start.toLong() && (end.toLong() < start.toLong()) != (stride < 0);
+  const bool backwards = floats ? (high - low) * stride < 0
+                                : end.toLong() != start.toLong() && (end.toLong() < start.toLong()) != (stride < 0);
   if (backwards) fail("a step of {} leads away from {} when it starts at {}", step, end, start);
   const double length = std::ceil((high - low) / stride);
   if (!(length < 0x1p62)) fail("the size overflows for start {}, end {}, step {}", start, end, step);
-  if (reals) return static_cast<int64_t>(length);
+  if (floats) return static_cast<int64_t>(length);
   // Exactly, since a double cannot tell large integers apart.
   const auto magnitude = [&](uint64_t difference) { return stride < 0 ? 0 - difference : difference; };
   const uint64_t distance = magnitude(static_cast<uint64_t>(end.toLong()) - static_cast<uint64_t>(start.toLong()));
@@ -133,14 +133,14 @@ Tensor arange(Scalar start, Scalar end, TensorOptions options, CallSite site) {
 
 Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options, CallSite site) {
   const OpCall call("arange", site);
-  const bool reals = start.isFloatingPoint() || end.isFloatingPoint() || step.isFloatingPoint();
-  const int64_t length = sequence_length(start, end, step, reals);
-  return create({length}, options, reals ? default_float() : kInt64, [&](const Tensor& result) {
+  const bool floats = start.isFloatingPoint() || end.isFloatingPoint() || step.isFloatingPoint();
+  const int64_t length = sequence_length(start, end, step, floats);
+  return create({length}, options, floats ? default_float() : kInt64, [&](const Tensor& result) {
     const TensorImpl& out = impl(result);
     if (out.dtype == kBool) fail("cannot count in bool");
     if (length == 0) return;
     check_fits(start, out.dtype);
-    if (out.dtype != kInt64 || reals)
+    if (out.dtype != kInt64 || floats)
       check_fits(start.toDouble() + static_cast<double>(length - 1) * step.toDouble(), out.dtype);
     out.backend().sequence(out.data(), out.dtype, length, start, step);
     count_work(0, out.bytes());

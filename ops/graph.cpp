@@ -32,21 +32,21 @@ Tensor checked_edges(const Tensor& edge_index, int64_t sources, int64_t targets)
        edges[1][edge].item<int64_t>(), at_source ? "source" : "target", count);
 }
 
-SharedLinks links_of(const Tensor& edges, int64_t sources, int64_t targets) {
-  return Links::between(edges[0], sources, edges[1], targets);
+SharedAdjacency adjacency_of(const Tensor& edges, int64_t sources, int64_t targets) {
+  return Adjacency::between(edges[0], sources, edges[1], targets);
 }
 
-SharedLinks moved(const SharedLinks& links, Device device) {
+SharedAdjacency moved(const SharedAdjacency& links, Device device) {
   if (links == nullptr) return nullptr;
-  auto copy = std::make_shared<Links>(*links);
-  for (RowList* list : {&copy->by_source, &copy->by_target}) {
+  auto copy = std::make_shared<Adjacency>(*links);
+  for (Csr* list : {&copy->by_source, &copy->by_target}) {
     for (Tensor* array : {&list->starts, &list->neighbours, &list->edges, &list->row_of_edge})
       *array = array->to(device);
   }
   return copy;
 }
 
-const Links& links_in(const Graph& graph, const char* op, CallSite site) {
+const Adjacency& links_in(const Graph& graph, const char* op, CallSite site) {
   const Frame frame(op, site);
   return *GraphAccess::checked(graph).links;
 }
@@ -75,7 +75,7 @@ Graph::Graph(const Tensor& edge_index, int64_t num_nodes, CallSite site)
 Graph::Graph(const Tensor& edge_index, int64_t num_sources, int64_t num_targets, CallSite site) {
   const OpCall call("Graph", site, edge_index);
   *this = GraphAccess::make(
-      {links_of(checked_edges(edge_index, num_sources, num_targets), num_sources, num_targets), nullptr});
+      {adjacency_of(checked_edges(edge_index, num_sources, num_targets), num_sources, num_targets), nullptr});
 }
 
 int64_t Graph::num_nodes(CallSite site) const {
@@ -92,13 +92,13 @@ Device Graph::device(CallSite site) const { return links_in(*this, "device", sit
 
 int64_t Graph::num_graphs(CallSite site) const {
   const Frame frame("num_graphs", site);
-  const SharedLinks& members = GraphAccess::checked(*this).members;
+  const SharedAdjacency& members = GraphAccess::checked(*this).members;
   return members != nullptr ? members->by_target.rows() : 1;
 }
 
 Tensor Graph::edge_index(CallSite site) const {
   const OpCall call("edge_index", site);
-  const Links& links = *GraphAccess::checked(*this).links;
+  const Adjacency& links = *GraphAccess::checked(*this).links;
   return stack({links.by_source.row_of_edge, links.by_target.row_of_edge});
 }
 
@@ -126,7 +126,7 @@ Graph join_graphs(const std::vector<Graph>& graphs, CallSite site) {
   std::vector<int64_t> source_offsets, target_offsets, graph_of_target;
   int64_t source_count = 0;
   for (size_t i = 0; i < graphs.size(); ++i) {
-    const Links& links = *GraphAccess::checked(graphs[i]).links;
+    const Adjacency& links = *GraphAccess::checked(graphs[i]).links;
     if (graphs[i].device() != device) fail("graph {} is on {}, and graph 0 on {}", i, graphs[i].device(), device);
     sources.push_back(links.by_source.row_of_edge);
     targets.push_back(links.by_target.row_of_edge);
@@ -136,9 +136,9 @@ Graph join_graphs(const std::vector<Graph>& graphs, CallSite site) {
     source_count += links.by_source.rows();
   }
   const int64_t target_count = std::ssize(graph_of_target);
-  return GraphAccess::make({Links::between(cat(sources).add_(copied_to(source_offsets, device)), source_count,
-                                           cat(targets).add_(copied_to(target_offsets, device)), target_count),
-                            Links::from_edges(RowList::grouped(copied_to(graph_of_target, device), std::ssize(graphs),
+  return GraphAccess::make({Adjacency::between(cat(sources).add_(copied_to(source_offsets, device)), source_count,
+                                               cat(targets).add_(copied_to(target_offsets, device)), target_count),
+                            Adjacency::from_edges(Csr::grouped(copied_to(graph_of_target, device), std::ssize(graphs),
                                                                arange(target_count, device)))});
 }
 
@@ -159,7 +159,7 @@ WeightedGraph gcn_norm(const Tensor& edge_index, int64_t num_nodes, const Tensor
     weights = cat({weights.index_select(0, others), loop_weights});
     edges = cat({edges.index_select(1, others), arange(num_nodes, edges.options()).expand({2, num_nodes})}, 1);
   }
-  const SharedLinks links = links_of(edges, num_nodes, num_nodes);
+  const SharedAdjacency links = adjacency_of(edges, num_nodes, num_nodes);
   const Tensor degrees = reduce_over(links, ones({num_nodes, 1}, weights.options()), weights, Reduce::Sum);
   const Tensor is_cut_off = degrees == 0,
                scales = degrees.masked_fill(is_cut_off, 1).rsqrt().masked_fill(is_cut_off, 0);

@@ -46,17 +46,17 @@ class detail::Selection {
 
   Tensor read() const { return picks() ? take(view_, picks_, sizes_) : view_; }
 
-  void write(Tensor values, Combine combine) const {
+  void write(Tensor values, ReduceOp combine) const {
     const IntArrayRef sizes = picks() ? IntArrayRef(sizes_) : view_.sizes();
     while (checked(values, "the source").rank() > rank_of(sizes) && values.size(0) == 1) values = values.squeeze(0);
     if (!broadcasts_to(values.sizes(), sizes))
       fail("a source of shape {} does not broadcast to the indexed shape {}", values.sizes(), sizes);
     if (picks()) return put_in_place(view_, picks_, values.to(view_).expand(sizes), combine);
-    combine == Combine::Add ? view_.add_(values) : view_.copy_(values);
+    combine == ReduceOp::Add ? view_.add_(values) : view_.copy_(values);
   }
 
   void write(Scalar value) const {
-    if (picks()) return write(full({}, value, view_.options()), Combine::Replace);
+    if (picks()) return write(full({}, value, view_.options()), ReduceOp::Replace);
     view_.fill_(value);
   }
 
@@ -149,9 +149,9 @@ class detail::Selection {
     }
     const IntArrayRef sizes = view_.sizes();
     const int first = pickers_.front().dim, end = pickers_.back().dim + pickers_.back().span;
-    picks_ = {raw::full(impl(view_).backend(), kInt64, shape, 0), lines_of(sizes, first, end)};
+    picks_ = {raw::full(impl(view_).backend(), kInt64, shape, 0), axis_shape(sizes, first, end)};
     for (const Picker& picker : pickers_) {
-      const Lines own = lines_of(sizes.slice(0, end), picker.dim, picker.dim + picker.span);
+      const AxisShape own = axis_shape(sizes.slice(0, end), picker.dim, picker.dim + picker.span);
       add_positions(picks_.positions, picker.index, own.extent, own.inner, true);
     }
     sizes_ = sizes.slice(0, first);
@@ -164,7 +164,7 @@ class detail::Selection {
   int skipped_;  // the dims that an Ellipsis stands for
   pool::Vector<Picker> pickers_;
   Tensor view_;
-  Picks picks_;
+  Indices picks_;
   Dims sizes_;
 };
 
@@ -191,7 +191,7 @@ Tensor Tensor::operator[](Operand number) const {
 
 Tensor Tensor::index_put_(ArrayRef<TensorIndex> indices, const Tensor& values, CallSite site) const {
   const OpCall call("index_put_", site, *this, values);
-  Selection(*this, indices).write(values, Combine::Replace);
+  Selection(*this, indices).write(values, ReduceOp::Replace);
   return *this;
 }
 
@@ -206,7 +206,7 @@ Tensor Tensor::index_put_(OptionalTensors indices, const Tensor& values, bool ac
   pool::Vector<TensorIndex> items;
   for (const std::optional<Tensor>& index : indices)
     items.push_back(index && index->defined() ? TensorIndex(*index) : TensorIndex(indexing::Slice()));
-  Selection(*this, items).write(values, accumulate ? Combine::Add : Combine::Replace);
+  Selection(*this, items).write(values, accumulate ? ReduceOp::Add : ReduceOp::Replace);
   return *this;
 }
 

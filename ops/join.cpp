@@ -16,7 +16,7 @@ class ConcatenationNode final : public Node {
   ConcatenationNode(int dim, bool stacked, pool::Vector<int64_t> starts)
       : dim_(dim), stacked_(stacked), starts_(std::move(starts)) {}
 
-  void backward(Backward& pass) override {
+  void backward(BackwardContext& pass) override {
     for (size_t i = 0; i < inputs().size(); ++i) {
       if (!pass.needs(i)) continue;
       if (numel_of(pass.input_spec(i).sizes()) == 0) {

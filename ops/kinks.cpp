@@ -12,7 +12,7 @@ class KinkNode final : public Node {
  public:
   explicit KinkNode(bool is_gradient) : is_gradient_(is_gradient) {}
 
-  void backward(Backward& pass) override {
+  void backward(BackwardContext& pass) override {
     const auto kept_constant = [&](Tensor gradient) {
       if (tape.recording) gradient = constant_in(inputs().subspan(1), gradient);
       return gradient;
@@ -36,7 +36,7 @@ Tensor constant_in(std::span<const Edge> inputs, const Tensor& gradient) {
   node->inputs()[0] = std::move(own);
   std::ranges::copy(inputs, node->inputs().begin() + 1);
   set_result(*node, 0, impl(result));
-  set_history(impl(result), {std::move(node)});
+  set_grad_fn(impl(result), {std::move(node)});
   return result;
 }
 

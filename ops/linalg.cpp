@@ -20,7 +20,7 @@ namespace {
 int64_t order_of(const Tensor& a) {
   if (checked(a).rank() < 2 || a.size(-1) != a.size(-2))
     fail("needs square matrices [..., n, n], got shape {}", a.sizes());
-  check_real(a);
+  check_floating(a);
   return a.size(-1);
 }
 
@@ -30,40 +30,40 @@ struct LuFactors {
 };
 
 // `sides` is [..., k, n] and contiguous, or undefined.
-LuFactors eliminate(const Tensor& a, const Tensor& sides, const Tensor& determinants, bool must_be_regular) {
-  const int64_t batch = numel_of(batch_of(a)), n = a.size(-1), k = sides.defined() ? sides.size(-2) : 0;
+LuFactors lu_solve(const Tensor& a, const Tensor& rhs, const Tensor& determinants, bool must_be_regular) {
+  const int64_t batch = numel_of(batch_of(a)), n = a.size(-1), k = rhs.defined() ? rhs.size(-2) : 0;
   if (a.numel() == 0) return {};
   const LuFactors factors{raw::clone(impl(a)), allocate(impl(a).backend(), kInt32, {batch, n})};
-  impl(a).backend().solve({a.dtype(), batch, n, k, factors.lu.data_ptr(), k > 0 ? sides.data_ptr() : nullptr,
+  impl(a).backend().solve({a.dtype(), batch, n, k, factors.lu.data_ptr(), k > 0 ? rhs.data_ptr() : nullptr,
                            factors.pivots.data_ptr<int32_t>(),
                            determinants.defined() ? determinants.data_ptr() : nullptr, must_be_regular});
   count_work(batch * n * n * (2 * n / 3 + 2 * k), 2 * (impl(a).bytes() + batch * n * k * a.element_size()));
   return n > kMostRefactoredRows ? factors : LuFactors();
 }
 
-void substitute(const LuFactors& factors, const Tensor& sides, bool transposed) {
-  if (sides.numel() == 0) return;
+void substitute(const LuFactors& factors, const Tensor& rhs, bool transposed) {
+  if (rhs.numel() == 0) return;
   const TensorImpl& lu = impl(factors.lu);
-  const int64_t n = sides.size(-1);
-  lu.backend().solve({lu.dtype, numel_of(batch_of(sides)), n, sides.size(-2), lu.data(), sides.data_ptr(),
+  const int64_t n = rhs.size(-1);
+  lu.backend().solve({lu.dtype, numel_of(batch_of(rhs)), n, rhs.size(-2), lu.data(), rhs.data_ptr(),
                       factors.pivots.data_ptr<int32_t>(), nullptr, false, true, transposed});
-  count_work(2 * n * sides.numel(), lu.bytes() + 2 * impl(sides).bytes());
+  count_work(2 * n * rhs.numel(), lu.bytes() + 2 * impl(rhs).bytes());
 }
 
 // a is [..., n, n] and b [..., n, k], with the same batch. To solve with a's transpose, its factors must be given if it
 // has any.
 Tensor solve(const Tensor& a, LuFactors factors, bool transposed, const Tensor& b, bool must_be_regular = false) {
   Tensor x = unrecorded([&] {
-    const Tensor sides = b.mT().clone();
+    const Tensor rhs = b.mT().clone();
     if (factors.lu.defined()) {
-      substitute(factors, sides, transposed);
+      substitute(factors, rhs, transposed);
     } else {
-      factors = eliminate(transposed ? a.mT() : a, sides, {}, must_be_regular);
+      factors = lu_solve(transposed ? a.mT() : a, rhs, {}, must_be_regular);
     }
-    return sides.mT().contiguous();
+    return rhs.mT().contiguous();
   });
   if (!records(a, b)) return x;
-  record(x, {&a, &b}, {&a, if_needed(a, x), &factors.lu, &factors.pivots}, [transposed](Backward& pass) {
+  record(x, {&a, &b}, {&a, if_needed(a, x), &factors.lu, &factors.pivots}, [transposed](BackwardContext& pass) {
     const Tensor of_b = solve(pass.saved(0), {pass.saved(2), pass.saved(3)}, !transposed, pass.grad());
     if (pass.needs(0)) pass.set(0, transposed ? pass.saved(1).matmul(-of_b.mT()) : (-of_b).matmul(pass.saved(1).mT()));
     if (pass.needs(1)) pass.set(1, of_b);
@@ -93,7 +93,7 @@ Tensor inverse_of(const Tensor& a, const LuFactors& factors, bool must_be_regula
   Tensor inverse =
       unrecorded([&] { return solve(a, factors, false, eye(a.size(-1), a.options()).expand_as(a), must_be_regular); });
   if (!records(a)) return inverse;
-  record(inverse, {&a}, {&inverse}, [](Backward& pass) {
+  record(inverse, {&a}, {&inverse}, [](BackwardContext& pass) {
     const Tensor transposed = pass.saved(0).mT();
     pass.set(0, -transposed.matmul(pass.grad()).matmul(transposed));
   });
@@ -146,7 +146,7 @@ Tensor cross_along(const Tensor& a, const Tensor& b, int dim) {
     return stack({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}, dim);
   });
   if (!records(a, b)) return out;
-  record(out, {&a, &b}, {if_needed(b, a), if_needed(a, b)}, [dim](Backward& pass) {
+  record(out, {&a, &b}, {if_needed(b, a), if_needed(a, b)}, [dim](BackwardContext& pass) {
     if (pass.needs(0)) pass.set(0, cross_along(pass.saved(1), pass.grad(), dim));
     if (pass.needs(1)) pass.set(1, cross_along(pass.grad(), pass.saved(0), dim));
   });
@@ -159,11 +159,11 @@ Tensor linalg_solve(const Tensor& a, const Tensor& b, CallSite site) {
   const OpCall call("linalg_solve", site, a, b);
   const int64_t n = order_of(a);
   const bool is_vector = checked(b, "the right-hand side").rank() == 1 || b.sizes() == a.sizes().slice(0, a.dim() - 1);
-  Tensor matrices = a, sides = is_vector ? b.unsqueeze(-1) : b;
-  if (sides.dim() < 2 || sides.size(-2) != n)
+  Tensor matrices = a, rhs = is_vector ? b.unsqueeze(-1) : b;
+  if (rhs.dim() < 2 || rhs.size(-2) != n)
     fail("matrices of shape {} need a right-hand side [{}] or [..., {}, k], got {}", a.sizes(), n, n, b.sizes());
-  unify_operands({&matrices, &sides});
-  const Tensor x = solve_broadcast(matrices, sides);
+  unify_operands({&matrices, &rhs});
+  const Tensor x = solve_broadcast(matrices, rhs);
   return is_vector ? without_base(x.squeeze(-1)) : x;
 }
 
@@ -185,9 +185,9 @@ Tensor linalg_det(const Tensor& a, CallSite site) {
   // Neither the pivots nor the inverse need fit in float32 for the result and its gradient to.
   if (a.dtype() == kFloat32) return linalg_det(a.to(kFloat64)).to(widened(kFloat32));
   Tensor out = raw::full(impl(a).backend(), a.dtype(), batch_of(a), 1);
-  const LuFactors factors = eliminate(a, {}, out, false);
+  const LuFactors factors = lu_solve(a, {}, out, false);
   if (!records(a)) return out;
-  record(out, {&a}, {&a, &out, &factors.lu, &factors.pivots}, [](Backward& pass) {
+  record(out, {&a}, {&a, &out, &factors.lu, &factors.pivots}, [](BackwardContext& pass) {
     const Tensor weights = pass.grad().reshape(with_matrices(pass.grad().sizes(), 1, 1));
     pass.set(0, functors::times(weights,
                                 determinant_gradient(pass.saved(0), pass.saved(1), {pass.saved(2), pass.saved(3)})));
@@ -207,7 +207,7 @@ Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
   count_work(a.numel() * n / 3, 2 * impl(a).bytes());
   if (!records(a)) return factor;
   // For a matrix that is taken to be symmetric, so the gradient is too (Murray, arXiv:1602.07527).
-  record(factor, {&a}, {&factor}, [](Backward& pass) {
+  record(factor, {&a}, {&factor}, [](BackwardContext& pass) {
     const Tensor triangle = pass.saved(0), lower = triangle.mT().matmul(pass.grad()).tril();
     const Tensor middle = 0.5 * (lower + lower.tril(-1).mT());
     const LuFactors factors = factors_of_triangle(triangle);

@@ -10,7 +10,7 @@ using namespace detail;
 namespace {
 
 struct Slices {
-  Picks picks;
+  Indices picks;
   Dims sizes;  // of what is picked
 };
 
@@ -19,7 +19,7 @@ Slices slices_of(const Tensor& x, int64_t dim, const Tensor& index) {
   const Tensor positions = raw::contiguous(checked_index(index, impl(x)));
   if (index.dim() > 1) fail("the index must have at most 1 dim, got shape {}", index.sizes());
   if (x.dim() == 0 && index.numel() != 1) fail("a tensor without dims needs 1 index, got {}", index.numel());
-  Slices slices{{positions, lines_of(x.sizes(), axis, axis + 1)}, x.sizes()};
+  Slices slices{{positions, axis_shape(x.sizes(), axis, axis + 1)}, x.sizes()};
   if (x.dim() > 0) slices.sizes[axis] = index.numel();
   // With nothing to move, no other kernel would look at the indices.
   if (slices.picks.lines.outer * slices.picks.lines.inner == 0)
@@ -54,14 +54,14 @@ Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source,
   const Slices slices = slices_of(*this, dim, index);
   Tensor base = *this;
   const Tensor terms = terms_to_add(base, slices, source, alpha);
-  return put(base, slices.picks, terms, Combine::Add);
+  return put(base, slices.picks, terms, ReduceOp::Add);
 }
 
 Tensor Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha, CallSite site) const {
   const OpCall call("index_add_", site, *this, index, source);
   const Slices slices = slices_of(*this, dim, index);
   Tensor base = *this;
-  put_in_place(*this, slices.picks, terms_to_add(base, slices, source, alpha).to(dtype()), Combine::Add);
+  put_in_place(*this, slices.picks, terms_to_add(base, slices, source, alpha).to(dtype()), ReduceOp::Add);
   return *this;
 }
 

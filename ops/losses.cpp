@@ -34,14 +34,14 @@ Tensor difference(const Tensor& x, const Tensor& target) {
         x.sizes(), target.sizes(), sizes);
   }
   Tensor result = x - target;
-  check_real(result);
+  check_floating(result);
   return result;
 }
 
 // Scores with one dim of classes: the first if it is the only one, and else the second.
 struct Classes {
   Classes(const Tensor& scores, const std::optional<Tensor>& given) : weight(given.value_or(Tensor())) {
-    check_real(scores);
+    check_floating(scores);
     if (scores.dim() == 0) fail("needs an input [classes] or [batch, classes, ...], got one without dims");
     dim = scores.dim() == 1 ? 0 : 1;
     count = scores.size(dim);
@@ -123,7 +123,7 @@ Tensor cross_entropy_loss(const Tensor& x, const Tensor& target, const std::opti
 Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target, const std::optional<Tensor>& weight,
                                         const std::optional<Tensor>& pos_weight, int64_t reduction, CallSite site) {
   const OpCall call("binary_cross_entropy_with_logits", site, x, target);
-  check_real(x);
+  check_floating(x);
   const auto weighted = [&](const Tensor& terms, const std::optional<Tensor>& factor, const char* role) {
     if (!factor || !factor->defined()) return terms;
     if (!broadcasts_to(factor->sizes(), x.sizes()))

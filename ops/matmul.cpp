@@ -81,7 +81,7 @@ Tensor product(Factor a, Factor b, const Tensor& bias, const PartNames& names) {
   if (!records(a.tensor, b.tensor, bias)) return out;
   record(out, {&a.tensor, &b.tensor, &bias}, {if_needed(b.tensor, a.tensor), if_needed(a.tensor, b.tensor)},
          [names = &names, a_used = a.transposed, b_used = b.transposed, a_stored = is_stored_transposed(a.tensor),
-          b_stored = is_stored_transposed(b.tensor)](Backward& pass) {
+          b_stored = is_stored_transposed(b.tensor)](BackwardContext& pass) {
            const Factor g{pass.grad()};
            if (pass.needs(0)) {
              pass.part(0, names->left);

@@ -13,8 +13,8 @@ using namespace detail;
 namespace {
 
 // `count` is that of the `kind` of thing along the second last dim.
-Tensor checked_values(const Tensor& x, const Links& links, int64_t count, const char* kind) {
-  check_real(x);
+Tensor checked_values(const Tensor& x, const Adjacency& links, int64_t count, const char* kind) {
+  check_floating(x);
   if (x.dim() < 2 || x.size(-2) != count)
     fail("the graph has {} {}, so it needs values of shape [..., {}, channels], got {}", count, kind, count, x.sizes());
   if (x.device() != links.by_target.starts.device())
@@ -25,7 +25,7 @@ Tensor checked_values(const Tensor& x, const Links& links, int64_t count, const 
   return values;
 }
 
-Tensor checked_at(const RowList& end, const Tensor& x, const Links& links) {
+Tensor checked_at(const Csr& end, const Tensor& x, const Adjacency& links) {
   const bool is_bipartite = links.by_source.rows() != links.by_target.rows();
   return checked_values(x, links, end.rows(),
                         !is_bipartite              ? "nodes"
@@ -33,7 +33,7 @@ Tensor checked_at(const RowList& end, const Tensor& x, const Links& links) {
                                                    : "targets");
 }
 
-void check_weights(const Tensor& weights, const Tensor& x, const Links& links) {
+void check_weights(const Tensor& weights, const Tensor& x, const Adjacency& links) {
   Dims whole = batch_of(x);
   whole.push_back(links.edge_count());
   if (weights.dim() == 0 || weights.size(-1) != whole.back() || !broadcasts_to(weights.sizes(), whole)) {
@@ -54,7 +54,7 @@ Tensor weights_for(const Tensor& x, const Tensor& weights) {
 }
 
 // reduce_over, for operands that may be expanded along the batch. See Note [Expanded operands].
-Tensor reduce_batch_over(const SharedLinks& links, const Tensor& x, const Tensor& weights, Reduce reduce) {
+Tensor reduce_batch_over(const SharedAdjacency& links, const Tensor& x, const Tensor& weights, Reduce reduce) {
   const auto reduced = [=](TensorList in) { return reduce_over(links, in[0], weights_for(in[0], in[1]), reduce); };
   const DimSet of_weights = weights.defined() ? expanded_in_batch(weights, 1) : 0;
   const DimSet of_values = !weights.defined() || weights.dim() == 1 ? expanded_in_batch(x) : 0;
@@ -66,23 +66,23 @@ Tensor reduce_batch_over(const SharedLinks& links, const Tensor& x, const Tensor
 // A multiply-add along an edge costs about as much as this many in a matrix product.
 constexpr double kEdgeCost = 8;
 
-bool aggregates_first(const Links& links, const Tensor& weight) {
-  const auto cost = [&](const RowList& mapped, int64_t channels) {
+bool aggregates_first(const Adjacency& links, const Tensor& weight) {
+  const auto cost = [&](const Csr& mapped, int64_t channels) {
     return static_cast<double>(mapped.rows()) * static_cast<double>(weight.numel()) +
            kEdgeCost * static_cast<double>(links.edge_count()) * static_cast<double>(channels);
   };
   return cost(links.by_target, weight.size(1)) <= cost(links.by_source, weight.size(0));
 }
 
-Tensor gathered(const RowList& end, const Tensor& x, const Links& links) {
-  return reduce_over(Links::from_edges(end)->reversed(), checked_at(end, x, links), {}, Reduce::Sum);
+Tensor gathered(const Csr& end, const Tensor& x, const Adjacency& links) {
+  return reduce_over(Adjacency::from_edges(end)->reversed(), checked_at(end, x, links), {}, Reduce::Sum);
 }
 
 }  // namespace
 
 Tensor aggregate(const Tensor& x, const Graph& graph, const Tensor& edge_weight, Reduce reduce, CallSite site) {
   const OpCall call("aggregate", site, x);
-  const SharedLinks& links = GraphAccess::checked(graph).links;
+  const SharedAdjacency& links = GraphAccess::checked(graph).links;
   const Tensor values = checked_at(links->by_source, x, *links);
   if (edge_weight.defined()) check_weights(edge_weight, values, *links);
   return reduce_batch_over(links, values, edge_weight, reduce);
@@ -91,7 +91,7 @@ Tensor aggregate(const Tensor& x, const Graph& graph, const Tensor& edge_weight,
 Tensor graph_conv(const Tensor& x, const Graph& graph, const Tensor& edge_weight, const Tensor& weight,
                   const Tensor& bias, CallSite site) {
   const OpCall call("graph_conv", site, x, weight);
-  const Links& links = *GraphAccess::checked(graph).links;
+  const Adjacency& links = *GraphAccess::checked(graph).links;
   Tensor values = checked_at(links.by_source, x, links), matrix = weight, offset = bias;
   if (checked(weight, "the weight").rank() != 2 || weight.size(1) != x.size(-1))
     fail("values of shape {} need a weight of shape [out, {}], got {}", x.sizes(), x.size(-1), weight.sizes());
@@ -112,7 +112,7 @@ Tensor graph_conv(const Tensor& x, const Tensor& edge_index, const Tensor& edge_
 
 Tensor edge_dot(const Tensor& at_sources, const Tensor& at_targets, const Graph& graph, CallSite site) {
   const OpCall call("edge_dot", site, at_sources, at_targets);
-  const SharedLinks& links = GraphAccess::checked(graph).links;
+  const SharedAdjacency& links = GraphAccess::checked(graph).links;
   Tensor a = checked_at(links->by_source, at_sources, *links), b = checked_at(links->by_target, at_targets, *links);
   if (batch_of(a) != batch_of(b) || a.size(-1) != b.size(-1))
     fail("shapes {} and {} may differ only in the nodes", a.sizes(), b.sizes());
@@ -127,12 +127,12 @@ Tensor edge_dot(const Tensor& at_sources, const Tensor& at_targets, const Graph&
 
 Tensor edge_softmax(const Tensor& scores, const Graph& graph, CallSite site) {
   const OpCall call("edge_softmax", site, scores);
-  const Links& links = *GraphAccess::checked(graph).links;
+  const Adjacency& links = *GraphAccess::checked(graph).links;
   if (checked(scores).rank() == 0 || scores.size(-1) != links.edge_count())
     fail("the graph has {0} edges, so it needs scores of shape [..., {0}], got {1}", links.edge_count(),
          scores.sizes());
   const Tensor column = checked_values(scores.unsqueeze(-1), links, links.edge_count(), "edges");
-  const SharedLinks inward = Links::from_edges(links.by_target);
+  const SharedAdjacency inward = Adjacency::from_edges(links.by_target);
   const auto at_each_edge = [&](const Tensor& values, Reduce reduce) {
     return reduce_over(inward->reversed(), reduce_over(inward, values, {}, reduce), {}, Reduce::Sum);
   };
@@ -142,20 +142,20 @@ Tensor edge_softmax(const Tensor& scores, const Graph& graph, CallSite site) {
 
 Tensor gather_sources(const Tensor& x, const Graph& graph, CallSite site) {
   const OpCall call("gather_sources", site, x);
-  const Links& links = *GraphAccess::checked(graph).links;
+  const Adjacency& links = *GraphAccess::checked(graph).links;
   return gathered(links.by_source, x, links);
 }
 
 Tensor gather_targets(const Tensor& x, const Graph& graph, CallSite site) {
   const OpCall call("gather_targets", site, x);
-  const Links& links = *GraphAccess::checked(graph).links;
+  const Adjacency& links = *GraphAccess::checked(graph).links;
   return gathered(links.by_target, x, links);
 }
 
 Tensor aggregate_edges(const Tensor& messages, const Graph& graph, Reduce reduce, CallSite site) {
   const OpCall call("aggregate_edges", site, messages);
-  const Links& links = *GraphAccess::checked(graph).links;
-  return reduce_batch_over(Links::from_edges(links.by_target),
+  const Adjacency& links = *GraphAccess::checked(graph).links;
+  return reduce_batch_over(Adjacency::from_edges(links.by_target),
                            checked_values(messages, links, links.edge_count(), "edges"), {}, reduce);
 }
 
@@ -168,7 +168,7 @@ Tensor pool_graphs(const Tensor& x, const Graph& graph, Reduce reduce, CallSite 
   const TensorOptions indices = dtype(kInt64).device(x.device());
   const Tensor nodes = arange(count, indices);
   return reduce_batch_over(
-      Links::from_edges({arange(2, indices) * count, nodes, nodes, zeros({count}, indices), count}), values, {},
+      Adjacency::from_edges({arange(2, indices) * count, nodes, nodes, zeros({count}, indices), count}), values, {},
       reduce);
 }
 

@@ -25,8 +25,8 @@ struct Scores {
   Tensor standard, scale;
 };
 
-Standardised composed_norm(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps,
-                           Scores& scores) {
+Normalised composed_norm(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps,
+                         Scores& scores) {
   const bool keeps_scores = records(x, gain);
   const Override no_recording(tape.recording, false);
   const Dims dims = group_dims(shape);
@@ -46,10 +46,10 @@ Standardised composed_norm(const Tensor& x, NormShape shape, const Tensor& gain,
   return {result.view(x.sizes()).detach(), mean, shape.across_batch ? spread.square() : Tensor()};
 }
 
-Standardised fused_norm(FusedLines& kernels, const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset,
-                        double eps, Scores& scores) {
+Normalised fused_norm(FusedLines& kernels, const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset,
+                      double eps, Scores& scores) {
   const auto made = [&](IntArrayRef sizes) { return allocate(impl(x).backend(), x.dtype(), sizes); };
-  Standardised out{made(x.sizes()), made(moment_sizes(shape)), made(moment_sizes(shape))};
+  Normalised out{made(x.sizes()), made(moment_sizes(shape)), made(moment_sizes(shape))};
   scores = {records(x, gain) ? made(x.sizes()) : Tensor(), made(moment_sizes(shape))};
   kernels.normalise({x.dtype(), shape, eps, impl(raw::contiguous(x)).data(), data_or_null(dense_or_undefined(gain)),
                      data_or_null(dense_or_undefined(offset)), impl(out.result).data(), impl(out.mean).data(),
@@ -60,19 +60,19 @@ Standardised fused_norm(FusedLines& kernels, const Tensor& x, NormShape shape, c
 
 // Its inputs are x, the gain and the offset. It saves the standard scores, the gain and the scale.
 struct NormFormula {
-  void operator()(Backward& pass) const {
+  void operator()(BackwardContext& pass) const {
     const bool is_fused = kernels != nullptr && !tape.recording && (pass.needs(0) || pass.needs(1));
     if (pass.needs(2) && !(is_fused && shape.across_batch)) set_sum(pass, 2, pass.grad());
     if (is_fused) return fused(pass);
     if (pass.needs(0) || pass.needs(1)) composed(pass);
   }
 
-  void set_sum(Backward& pass, size_t input, const Tensor& terms) const {
+  void set_sum(BackwardContext& pass, size_t input, const Tensor& terms) const {
     const Tensor sums = terms.reshape(sizes_in(shape)).sum_to_size(parameter_sizes(shape));
     pass.set(input, sums.reshape(pass.input_spec(input).sizes()));
   }
 
-  void fused(Backward& pass) const {
+  void fused(BackwardContext& pass) const {
     const Tensor g = raw::contiguous(pass.take_grad()), standard = pass.saved(0),
                  gain = dense_or_undefined(pass.saved(1));
     const auto made = [&](IntArrayRef sizes) { return allocate(impl(g).backend(), g.dtype(), sizes); };
@@ -80,9 +80,9 @@ struct NormFormula {
     if (pass.needs(0)) results[0] = is_sole_owner(impl(g)) ? g : made(g.sizes());
     if (pass.needs(1)) results[1] = made(shape.across_batch ? pass.input_spec(1).sizes() : g.sizes());
     if (pass.needs(2) && shape.across_batch) results[2] = made(pass.input_spec(2).sizes());
-    kernels->differentiate_norm({g.dtype(), shape, impl(g).data(), impl(standard).data(), pass.saved_data(2),
-                                 data_or_null(gain), data_or_null(results[0]), data_or_null(results[1]),
-                                 data_or_null(results[2])});
+    kernels->norm_backward({g.dtype(), shape, impl(g).data(), impl(standard).data(), pass.saved_data(2),
+                            data_or_null(gain), data_or_null(results[0]), data_or_null(results[1]),
+                            data_or_null(results[2])});
     count_work(12 * g.numel(), (results[1].defined() && !shape.across_batch ? 4 : 3) * impl(g).bytes());
     for (size_t input = 0; input < 3; ++input) {
       if (!results[input].defined()) continue;
@@ -94,13 +94,13 @@ struct NormFormula {
   Scores recorded(const Scores& saved) const {
     const Tensor scaled = saved.standard.detach();
     record(scaled, {&saved.standard}, {&saved.scale},
-           [](Backward& pass) { pass.set(0, functors::times(pass.grad(), pass.saved(0))); });
+           [](BackwardContext& pass) { pass.set(0, functors::times(pass.grad(), pass.saved(0))); });
     const Tensor centred = scaled - mean_by_group(scaled, shape);
     const Tensor factor = (mean_by_group(centred.square(), shape) + (saved.scale * std::sqrt(eps)).square()).rsqrt();
     return {centred * factor, saved.scale * factor};
   }
 
-  void composed(Backward& pass) const {
+  void composed(BackwardContext& pass) const {
     using functors::times;
     const Scores saved{pass.saved(0).view(sizes_in(shape)), pass.saved(2)};
     const auto [standard, scale] = records(saved.standard) ? recorded(saved) : saved;
@@ -122,14 +122,14 @@ struct NormFormula {
 
 }  // namespace
 
-Standardised standardise(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps) {
+Normalised norm_forward(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps) {
   FusedLines* const kernels = x.numel() > 0 ? impl(x).backend().fused_lines() : nullptr;
   Scores scores;
-  Standardised out = kernels != nullptr ? fused_norm(*kernels, x, shape, gain, offset, eps, scores)
-                                        : composed_norm(x, shape, gain, offset, eps, scores);
+  Normalised out = kernels != nullptr ? fused_norm(*kernels, x, shape, gain, offset, eps, scores)
+                                      : composed_norm(x, shape, gain, offset, eps, scores);
   if (!records(x, gain, offset)) return out;
   // The scores stand in for x, which may then be changed in place.
-  if (needs_gradient(x)) set_history(impl(scores.standard), edge_of(impl(x)));
+  if (needs_gradient(x)) set_grad_fn(impl(scores.standard), edge_of(impl(x)));
   record(out.result, {&scores.standard, &gain, &offset}, {&scores.standard, if_needed(x, gain), &scores.scale},
          NormFormula{kernels, shape, eps});
   return out;

@@ -6,13 +6,13 @@
 
 namespace tapewatch::detail {
 
-struct Standardised {
+struct Normalised {
   Tensor result;
   Tensor mean, variance;  // not recorded, and only for across the batch
 };
 
 // (x - mean) / sqrt(variance + eps) * gain + offset. The tensors have the elements that the shape says, in any dims,
 // and one dtype and device. The last two may be undefined.
-Standardised standardise(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps);
+Normalised norm_forward(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps);
 
 }  // namespace tapewatch::detail

@@ -33,11 +33,11 @@ Tensor by_channel(const Tensor& values, const Tensor& x) {
 }
 
 Tensor standardised(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps) {
-  return standardise(x.to(widened(x.dtype())), shape, gain, offset, checked_eps(eps)).result;
+  return norm_forward(x.to(widened(x.dtype())), shape, gain, offset, checked_eps(eps)).result;
 }
 
 void check_channels(const Tensor& x) {
-  check_real(x);
+  check_floating(x);
   if (x.dim() < 2) fail("needs an input [batch, channels, ...], got shape {}", x.sizes());
 }
 
@@ -52,7 +52,7 @@ Tensor with_dropout(const Tensor& x, double probability, bool train, bool in_pla
   checked(x);
   if (!(probability >= 0 && probability <= 1)) fail("the probability must be from 0 to 1, got {}", probability);
   if (!train || probability == 0) return x;
-  check_real(x);
+  check_floating(x);
   const Tensor dropped = rand(x.sizes(), x.options().dtype(kFloat32)) < probability;
   return (in_place ? x.masked_fill_(dropped, 0) : x.masked_fill(dropped, 0))
       .mul_(probability < 1 ? 1 / (1 - probability) : 1);
@@ -80,8 +80,8 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& weight, const st
 
   const int64_t count = x.numel() / channels;
   if (count == 1) fail("training needs more than 1 value for each channel, got shape {}", x.sizes());
-  const Standardised out = standardise(x.to(widened(x.dtype())), {x.size(0), channels, 1, count / x.size(0), true},
-                                       gain, offset, checked_eps(eps));
+  const Normalised out = norm_forward(x.to(widened(x.dtype())), {x.size(0), channels, 1, count / x.size(0), true}, gain,
+                                      offset, checked_eps(eps));
   update(running_mean, out.mean, momentum);
   if (variance.defined())
     update(running_var, out.variance * (static_cast<double>(count) / static_cast<double>(count - 1)), momentum);
@@ -91,7 +91,7 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& weight, const st
 Tensor layer_norm(const Tensor& x, IntArrayRef shape, const std::optional<Tensor>& weight,
                   const std::optional<Tensor>& bias, double eps, bool /*cudnn_enable*/, CallSite site) {
   const OpCall call("layer_norm", site, x);
-  check_real(x);
+  check_floating(x);
   const int rank = impl(x).rank(), first = rank - rank_of(shape);
   if (shape.empty() || first < 0 || x.sizes().slice(first) != shape)
     fail("the normalised shape {} must be the last dims of the input's shape {}", shape, x.sizes());

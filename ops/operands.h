@@ -6,7 +6,7 @@
 
 namespace tapewatch::detail {
 
-inline void check_real(const Tensor& x) {
+inline void check_floating(const Tensor& x) {
   if (!is_floating(checked(x).dtype)) fail("needs floating-point tensors, got {}", x.dtype());
 }
 

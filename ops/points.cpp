@@ -114,7 +114,7 @@ class SplatArguments {
     count_work(fragments_in(scene) * (cost.fixed + cost.per_channel * call.channels), bytes);
   }
 
-  SplatCall call;
+  RasterCall call;
 
  private:
   Tensor xs_, ys_;
@@ -122,7 +122,7 @@ class SplatArguments {
 
 // With its fragments selected.
 Scene scene_of(Tensor points, Tensor features, const RasterOptions& options) {
-  check_real(points);
+  check_floating(points);
   if (points.dim() != 3 || points.size(2) != 3)
     fail("the points must have shape [clouds, points, 3], got {}{}", points.sizes(),
          points.dim() == 2 ? "; for one cloud, unsqueeze(0)" : "");
@@ -147,7 +147,7 @@ Scene scene_of(Tensor points, Tensor features, const RasterOptions& options) {
               allocate(backend, kInt32, {points.size(0), options.height, options.width, options.points_per_pixel}),
               options.radius,
               options.blend};
-  points.numel() > 0 ? backend.select_splats(SplatArguments(scene, {}, kSelecting).call) : raw::fill(scene.idx, -1);
+  points.numel() > 0 ? backend.rasterize_points(SplatArguments(scene, {}, kSelecting).call) : raw::fill(scene.idx, -1);
   return scene;
 }
 
@@ -186,7 +186,7 @@ void check_fragments(const Tensor& idx, int64_t points_per_cloud) {
 using Differentiated = std::array<Tensor*, 3>;
 Differentiated inputs_of(Scene& scene) { return {&scene.points, &scene.radii, &scene.features}; }
 
-void set_recorded_gradients(Backward& pass, Scene scene) {
+void set_recorded_gradients(BackwardContext& pass, Scene scene) {
   const Differentiated inputs = inputs_of(scene);
   // Copies, so that one input that depends on another is not counted twice.
   std::vector<Tensor> wanted;
@@ -202,7 +202,7 @@ void set_recorded_gradients(Backward& pass, Scene scene) {
   }
 }
 
-void set_gradients(Backward& pass, Scene scene) {
+void set_gradients(BackwardContext& pass, Scene scene) {
   const Differentiated inputs = inputs_of(scene);
   const bool is_empty = scene.features.numel() == 0;
   std::array<void*, 3> data{};
@@ -218,7 +218,7 @@ void set_gradients(Backward& pass, Scene scene) {
   const Tensor from_image = raw::contiguous(pass.grad());
   impl(from_image)
       .backend()
-      .differentiate_splats(SplatArguments(scene, from_image, kDifferentiating).call, {data[0], data[1], data[2]});
+      .composite_backward(SplatArguments(scene, from_image, kDifferentiating).call, {data[0], data[1], data[2]});
 }
 
 }  // namespace
@@ -230,7 +230,7 @@ Fragments rasterize_points(const Tensor& points, const RasterOptions& options, C
 
 Tensor composite(const Tensor& idx, const Tensor& weights, const Tensor& features, Blend blend, CallSite site) {
   const OpCall call("composite", site, weights, features);
-  check_real(weights);
+  check_floating(weights);
   const Tensor positions = checked_index(idx, impl(weights));
   if (idx.dim() != 4 || weights.sizes() != idx.sizes())
     fail("idx and the weights must have one shape [clouds, height, width, K], got {} and {}", idx.sizes(),
@@ -251,11 +251,11 @@ Tensor render_points(const Tensor& points, const Tensor& features, const RasterO
   Backend& backend = impl(scene.points).backend();
   Tensor image =
       allocate(backend, scene.points.dtype(), {points.size(0), options.height, options.width, features.size(2)});
-  features.numel() > 0 ? backend.blend_splats(SplatArguments(scene, image, kBlending).call) : raw::fill(image, 0);
+  features.numel() > 0 ? backend.composite(SplatArguments(scene, image, kBlending).call) : raw::fill(image, 0);
   if (!records(scene.points, scene.radii, scene.features)) return image;
   record(image, {&scene.points, &scene.radii, &scene.features},
          {&scene.points, &scene.features, &scene.radii, &scene.lengths, &scene.idx},
-         [radius = scene.radius, blend = scene.blend](Backward& pass) {
+         [radius = scene.radius, blend = scene.blend](BackwardContext& pass) {
            const Scene saved{pass.saved(0), pass.saved(1), pass.saved(2), pass.saved(3), pass.saved(4), radius, blend};
            tape.recording ? set_recorded_gradients(pass, saved) : set_gradients(pass, saved);
          });

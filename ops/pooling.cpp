@@ -31,7 +31,7 @@ struct Windows {
           "empty, got shape {}",
           used, x.sizes());
     }
-    check_real(x);
+    check_floating(x);
     planes = numel_of(x.sizes().slice(0, lead));
     for (int d = 0; d < used; ++d) {
       ConvAxis& axis = axes[3 - used + d];
@@ -72,11 +72,11 @@ Tensor maxima(const Tensor& x, const Windows& windows) {
   const Tensor dense = x.contiguous(), positions = allocate(impl(x).backend(), kInt64, windows.sizes);
   if (positions.numel() > 0) {
     const auto& [d, h, w] = windows.axes;
-    impl(x).backend().find_window_maxima(
+    impl(x).backend().max_pool_indices(
         {x.dtype(), windows.planes, {d, h, w}, dense.data_ptr(), positions.data_ptr<int64_t>()});
     count_work(positions.numel() * d.kernel * h.kernel * w.kernel, impl(x).bytes() + impl(positions).bytes());
   }
-  const Picks picks{positions, {windows.planes, numel_of(windows.along_axes(&ConvAxis::in)), 1}, true};
+  const Indices picks{positions, {windows.planes, numel_of(windows.along_axes(&ConvAxis::in)), 1}, true};
   return piecewise_linear(take(dense, picks, windows.sizes), x);
 }
 

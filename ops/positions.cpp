@@ -22,7 +22,7 @@ void add_positions(const Tensor& positions, const Tensor& index, int64_t extent,
 Tensor coordinates_of_true(const Tensor& mask) {
   Tensor coordinates = allocate(impl(mask).backend(), kInt64, {mask.sum().item<int64_t>(), mask.dim()});
   if (coordinates.numel() == 0) return coordinates;
-  impl(mask).backend().list_true(raw::contiguous(mask).data_ptr<bool>(), mask.sizes(), coordinates.data_ptr<int64_t>());
+  impl(mask).backend().nonzero(raw::contiguous(mask).data_ptr<bool>(), mask.sizes(), coordinates.data_ptr<int64_t>());
   count_work(0, impl(mask).bytes() + impl(coordinates).bytes());
   return coordinates;
 }

@@ -64,7 +64,7 @@ Tensor added_up_in_range(const Tensor& x, DimSet dims, IntArrayRef sizes, double
 Tensor divided_sum(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor) {
   Tensor out = added_up_in_range(x, dims, sizes, divisor, SumOf::Values);
   if (records(x)) {
-    record(out, {&x}, {}, [dims, divisor](Backward& pass) {
+    record(out, {&x}, {}, [dims, divisor](BackwardContext& pass) {
       const IntArrayRef whole = pass.input_spec(0).sizes();
       const Tensor share = divisor == 1 ? pass.take_grad() : pass.grad().div(divisor);
       pass.set(0, share.reshape(reduced_sizes(whole, dims, true)).expand(whole));
@@ -125,7 +125,7 @@ Tensor squares_over(const Tensor& x, DimSet dims, IntArrayRef sizes, double divi
   Tensor out = added_up_in_range(x, dims, sizes, divisor, terms);
   if (!records(x)) return out;
   const Tensor roots = terms == SumOf::SquaresThenRoot ? without_zeros(out) : Tensor();
-  record(out, {&x}, {&x, &roots}, [dims, divisor, terms](Backward& pass) {
+  record(out, {&x}, {&x, &roots}, [dims, divisor, terms](BackwardContext& pass) {
     const Tensor input = pass.saved(0);
     const Dims kept = reduced_sizes(input.sizes(), dims, true);
     const Tensor g = pass.grad().reshape(kept);

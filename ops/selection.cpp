@@ -12,7 +12,7 @@ namespace {
 template <class Functor, class... Operands>
 Tensor choose(const Tensor* target, const Operands&... operands) {
   const Arguments<sizeof...(operands)> arguments = {operands...};
-  const ScalarType dtype = promoted_dtype(arguments, kMapKernel<Functor>.mask_inputs);
+  const ScalarType dtype = promoted_dtype(arguments, kElementwiseKernel<Functor>.mask_inputs);
   for (const Argument& argument : arguments) {
     if (argument.tensor == nullptr && !is_floating(dtype)) check_fits(argument.number, dtype);
   }

@@ -20,8 +20,8 @@ namespace {
 // where it would swallow a small rest.
 Tensor log_of_total(const Tensor& shifted, int dim, const Tensor& places) {
   const Tensor weights = shifted.exp();
-  scatter_into(impl(weights), {places, lines_of(weights.sizes(), dim, dim + 1), true},
-               raw::full(impl(weights).backend(), weights.dtype(), places.sizes(), -1), Combine::Add);
+  scatter_into(impl(weights), {places, axis_shape(weights.sizes(), dim, dim + 1), true},
+               raw::full(impl(weights).backend(), weights.dtype(), places.sizes(), -1), ReduceOp::Add);
   return weights.sum(dim, true).log1p_();
 }
 
@@ -31,7 +31,7 @@ Tensor fused_softmax(FusedLines& kernels, const Tensor& x, int dim, bool is_log,
   if (gradient.defined()) gradient = raw::contiguous(gradient);
   const bool is_backward = gradient.defined();
   Tensor out = is_backward && is_sole_owner(impl(gradient)) ? gradient : allocate_like(impl(dense), x.dtype());
-  const auto [outer, extent, inner] = lines_of(x.sizes(), dim, dim + 1);
+  const auto [outer, extent, inner] = axis_shape(x.sizes(), dim, dim + 1);
   kernels.softmax({x.dtype(), is_log, outer, extent, inner, impl(dense).data(),
                    is_backward ? impl(gradient).data() : nullptr, impl(out).data()});
   count_work((is_backward ? 4 : 5) * x.numel(), (is_backward ? 3 : 2) * impl(x).bytes());
@@ -50,12 +50,12 @@ Tensor composed_softmax(const Tensor& x, int dim, bool is_log) {
 Tensor softmax_of(const Tensor& given, int64_t along, std::optional<ScalarType> dtype, bool is_log) {
   const int dim = wrap_dim(along, checked(given).rank());
   const Tensor x = given.to(widened(dtype.value_or(given.dtype())));
-  check_real(x);
+  check_floating(x);
   FusedLines* const kernels = x.numel() > 0 ? impl(x).backend().fused_lines() : nullptr;
   Tensor out = kernels != nullptr ? fused_softmax(*kernels, x, dim, is_log)
                                   : unrecorded([&] { return composed_softmax(x, dim, is_log); });
   if (!records(x)) return out;
-  record(out, {&x}, {&out}, [kernels, dim, is_log](Backward& pass) {
+  record(out, {&x}, {&out}, [kernels, dim, is_log](BackwardContext& pass) {
     const Tensor y = pass.saved(0);
     if (kernels != nullptr && !tape.recording)
       return pass.set(0, fused_softmax(*kernels, y, dim, is_log, pass.take_grad()));
@@ -69,7 +69,7 @@ Tensor softmax_of(const Tensor& given, int64_t along, std::optional<ScalarType> 
 // As [outer, extent, inner], with the dims in the middle.
 Tensor as_lines(const Tensor& x, DimSet dims) {
   if (std::has_single_bit(dims)) {
-    const auto [outer, extent, inner] = lines_of(x.sizes(), std::countr_zero(dims), std::countr_zero(dims) + 1);
+    const auto [outer, extent, inner] = axis_shape(x.sizes(), std::countr_zero(dims), std::countr_zero(dims) + 1);
     return x.reshape({outer, extent, inner});
   }
   Dims order;
@@ -93,7 +93,7 @@ Tensor log_sum_exp(const Tensor& given, IntArrayRef dims, bool keepdim) {
   });
   if (!records(x)) return out;
   // Not exp(x - result), since the result is rounded by as much as x is large.
-  record(out, {&x}, {&x}, [](Backward& pass) {
+  record(out, {&x}, {&x}, [](BackwardContext& pass) {
     const Tensor weights = softmax_of(pass.saved(0), 1, {}, false);
     pass.set(0, functors::times(pass.grad().reshape({weights.size(0), 1, weights.size(2)}), weights));
   });

@@ -19,7 +19,7 @@ Tensor root_of(const Tensor& x, double degree) {
 }
 
 Tensor spread_of(const Tensor& whole, IntArrayRef along, bool unbiased, bool keepdim, SumOf terms) {
-  check_real(whole);
+  check_floating(whole);
   return reduced_once(whole, along, keepdim, [=](const Tensor& x, IntArrayRef dims) {
     const int64_t freedom = std::max<int64_t>(terms_of(x.sizes(), dims_to_reduce(x, dims)) - (unbiased ? 1 : 0), 0);
     const Tensor halves = half_deviations(x, x.detach().mean(dims, true), dims);
@@ -66,7 +66,7 @@ Tensor Tensor::std(OptionalIntArrayRef dims, bool unbiased, bool keepdim, CallSi
 
 Tensor linalg_vector_norm(const Tensor& x, Scalar order, OptionalIntArrayRef dims, bool keepdim, CallSite site) {
   const OpCall call("linalg_vector_norm", site, x);
-  check_real(x);
+  check_floating(x);
   const double p = order.toDouble();
   if (std::isnan(p)) fail("the order must be a number, got {}", p);
   return reduced_once(x, dims.values(), keepdim,

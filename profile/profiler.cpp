@@ -17,7 +17,7 @@ class Profiler::Impl final : StepListener {
  public:
   Impl() : timer_(Timer::of_this_thread()) {
     const std::lock_guard lock(timer_->mutex());
-    timer_->settle();
+    timer_->flush();
     history_.emplace(*timer_);
     timer_->attach(*this);
     timer_->begin_step();
@@ -38,8 +38,9 @@ class Profiler::Impl final : StepListener {
     std::unique_lock lock(timer_->mutex());
     // A program that only calls grad(), or only runs forward, has ended no step.
     const bool ends_one = history_->steps_seen() == 0 &&
-                          (timer_->runs_on_this_thread() || timer_->thread_has_ended()) && !timer_->tallies().empty();
-    if (ends_one) timer_->settle();
+                          (timer_->runs_on_this_thread() || timer_->thread_has_ended()) &&
+                          !timer_->all_counters().empty();
+    if (ends_one) timer_->flush();
     StepHistory history = *history_;
     lock.unlock();
     if (ends_one) history.end_step(*timer_);
@@ -57,7 +58,7 @@ class Profiler::Impl final : StepListener {
 
  private:
   void end_step(bool completed) {
-    timer_->settle();
+    timer_->flush();
     completed ? history_->end_step(*timer_) : history_->drop_step(*timer_);
     if (reports_at_exit && timer_->device() != measured_) measure(*timer_->device());
     timer_->begin_step();
@@ -65,7 +66,7 @@ class Profiler::Impl final : StepListener {
   void measure(Accelerator& device) {
     constexpr double kBeyondCaches = 256 << 20;
     measured_ = &device;
-    const Interlude between_steps;
+    const UntimedScope between_steps;
     ceilings_of(device, kBeyondCaches);
   }
   void on_backward_end(bool completed) override {

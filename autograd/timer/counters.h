@@ -14,11 +14,11 @@ class Accelerator;
 
 enum class Count : uint8_t {
   Ticks,  // of the host, without its waits for a device
-  Runs,
+  Calls,
   Flops,
   Bytes,
   WaitTicks,
-  DeviceNanoseconds,  // up to the last Timer::settle()
+  DeviceNanoseconds,  // up to the last Timer::flush()
   Syncs,
   IdleNanoseconds,  // of the device, after those
   // Of nodes.
@@ -50,7 +50,7 @@ enum class CostModel : uint8_t {
 inline constexpr char kEngineOp[] = "engine", kSumsOp[] = "grad_sum", kIdleOp[] = "idle", kSetupOp[] = "setup",
                       kAllocatorOp[] = "allocator";
 
-struct Tally {
+struct Counters {
   enum class Role : uint8_t {
     Forward,
     Backward,
@@ -61,8 +61,8 @@ struct Tally {
   struct Key {
     bool operator==(const Key&) const = default;
     Origin origin;
-    const char* part;   // null for the op as a whole
-    const Tally* pass;  // in which it runs
+    const char* part;      // null for the op as a whole
+    const Counters* pass;  // in which it runs
     Role role;
   };
   // As of the latest call.
@@ -76,7 +76,7 @@ struct Tally {
   Key key{};
   uint32_t index = 0;  // among the timer's
   bool is_traced = false;
-  bool is_touched = false;  // since the last Timer::settle()
+  bool is_touched = false;  // since the last Timer::flush()
   Traits traits;
   uint64_t shapes_hash = 0;
   uint64_t latest_node = 0;  // its sequence number

@@ -34,10 +34,10 @@ void DeviceTimeline::open(Accelerator& device, uint64_t* gap, const char* name) 
   open_ = true;
 }
 
-void DeviceTimeline::close(Tally& tally) noexcept {
+void DeviceTimeline::close(Counters& counters) noexcept {
   open_ = false;
   device_->end_range();
-  add_mark({.total = &tally.counts[Count::DeviceNanoseconds], .span = &tally});
+  add_mark({.total = &counters.counts[Count::DeviceNanoseconds], .span = &counters});
   closed_at_ = Clock::nanoseconds();
 }
 
@@ -56,7 +56,7 @@ bool DeviceTimeline::needs_room(Accelerator& device) noexcept {
   if (++calls_in_batch_ < kBatchSize) return false;
   calls_in_batch_ = 0;
   if (older_.device != nullptr) older_.device->release(older_.mark);
-  older_ = std::exchange(newer_, {&device, device.mark()});
+  older_ = std::exchange(newer_, {&device, device.record_event()});
   return older_.device != nullptr && !older_.device->has_reached(older_.mark);
 }
 
@@ -67,7 +67,7 @@ void DeviceTimeline::add_mark(Entry entry) noexcept {
   if (entries_.size() >= kMostEntries) read_until(kMostEntries - 1);
   entry.idle_after_wait = idle_after_wait_;
   entry.device = device_;
-  entry.mark = device_->mark();
+  entry.mark = device_->record_event();
   entry.host_time = Clock::nanoseconds();
   entry.queue_was_empty = std::exchange(queue_is_empty_, false);
   if (!if_memory_allows([&] { entries_.push_back(entry); })) device_->release(entry.mark);

@@ -31,7 +31,7 @@ class DeviceTimeline {
 
   // Totals are in nanoseconds, and grow when the marks are read. `gap` gets the time since the last mark, if not null.
   void open(Accelerator& device, uint64_t* gap, const char* name);
-  void close(Tally& tally) noexcept;
+  void close(Counters& counters) noexcept;
   // Outside a span: a mark on the latest device, which the next span does not share. `lag`, if not null, gets how long
   // the device took to reach it.
   void divide(uint64_t* gap, uint64_t* lag) noexcept;
@@ -49,16 +49,16 @@ class DeviceTimeline {
   struct Entry {
     // For the interval that ends here; any may be null.
     uint64_t* total = nullptr;
-    const Tally* span = nullptr;
+    const Counters* span = nullptr;
     uint64_t *lag = nullptr, *idle_after_wait = nullptr;
     Accelerator* device = nullptr;
-    Accelerator::Mark mark = nullptr;
+    Accelerator::Event mark = nullptr;
     uint64_t host_time = 0;
     bool queue_was_empty = false;
   };
   struct Milestone {
     Accelerator* device = nullptr;
-    Accelerator::Mark mark = nullptr;
+    Accelerator::Event mark = nullptr;
   };
   void add_mark(Entry entry) noexcept;
   void read_until(size_t entries_left) noexcept;

@@ -9,10 +9,10 @@ namespace {
 constexpr size_t kMostCompared = 4096;
 constexpr uint64_t kRunsOfALoop = 8;
 
-bool is_influenced(const Tensor& tensor) { return tensor.defined() && impl(tensor).storage->has(Storage::kInfluenced); }
+bool is_tainted(const Tensor& tensor) { return tensor.defined() && impl(tensor).storage->has(Storage::kTainted); }
 
-void mark_influenced(const Tensor& tensor) {
-  if (tensor.defined()) impl(tensor).storage->set(Storage::kInfluenced);
+void mark_tainted(const Tensor& tensor) {
+  if (tensor.defined()) impl(tensor).storage->set(Storage::kTainted);
 }
 
 // The user holds those anyway.
@@ -27,23 +27,23 @@ bool is_leaf_or_its_view(Node& node, SavedRole role) {
 
 }  // namespace
 
-void PassWatch::begin_pass(Tally& pass, Tally& line) {
+void PassWatch::begin_pass(Counters& pass, Counters& line) {
   pass_ = &pass;
   line_ = &line;
   unread_ = &unread_by_line_[&line];
   ++passes_;
   pass_start_ = Node::coming_sequence();
-  keeps_graph_ = is_influenced_ = has_crossed_ = false;
+  keeps_graph_ = is_tainted_ = has_crossed_ = false;
   visited_.clear();
   next_of_last_pass_ = shared_ = light_ = 0;
 }
 
 void PassWatch::on_seeds(std::span<const Tensor> seeds, bool keeps_graph) {
   keeps_graph_ = keeps_graph;
-  is_influenced_ = std::ranges::any_of(seeds, is_influenced);
+  is_tainted_ = std::ranges::any_of(seeds, is_tainted);
 }
 
-uint64_t PassWatch::on_node(Node& node, Tally& row, uint64_t loops) {
+uint64_t PassWatch::on_node(Node& node, Counters& row, uint64_t loops) {
   Counts& counts = row.counts;
   for (const SavedTensor& entry : node.saved()) {
     if (!entry.storage || entry.storage->has(Storage::kCountedAsSaved)) continue;
@@ -74,21 +74,21 @@ void PassWatch::compare_with_last_pass(Node& node) {
   }
   if (node.saved().empty()) ++light_;
   for (const SavedTensor& entry : node.saved())
-    is_influenced_ = is_influenced_ || (entry.storage && entry.storage->has(Storage::kInfluenced));
+    is_tainted_ = is_tainted_ || (entry.storage && entry.storage->has(Storage::kTainted));
 }
 
 void PassWatch::on_gradient(LeafNode& leaf) const {
-  if (keeps_graph_) leaf.mark_gradient(Storage::kInfluenced);
+  if (keeps_graph_) leaf.mark_gradient(Storage::kTainted);
 }
 
 void PassWatch::on_results(std::span<const Tensor> gradients) const {
-  if (keeps_graph_) std::ranges::for_each(gradients, mark_influenced);
+  if (keeps_graph_) std::ranges::for_each(gradients, mark_tainted);
 }
 
 void PassWatch::end_pass() noexcept {
   // New nodes that save nothing, such as those of y[i].sum(), only pick the output.
   const bool shares_most = shared_ > 0 && 5 * shared_ >= 4 * (visited_.size() - std::min(light_, shared_));
-  if (shares_most && !is_influenced_ && !tape.passes_are_batched) ++pass_->counts[Count::Repeats];
+  if (shares_most && !is_tainted_ && !tape.passes_are_batched) ++pass_->counts[Count::Repeats];
   pass_->counts[Count::RecordedNodes] += Node::coming_sequence() - pass_start_;
   if (!keeps_graph_) visited_.clear();
   line_->visited_nodes.swap(visited_);
@@ -105,12 +105,11 @@ std::vector<Ref<LeafNode>> PassWatch::suspect_leaves() const {
   return all;
 }
 
-void pass_on_influence(const char* op, std::span<const Tensor* const> operands) {
-  if (std::ranges::none_of(operands,
-                           [](const Tensor* operand) { return operand != nullptr && is_influenced(*operand); }))
+void propagate_taint(const char* op, std::span<const Tensor* const> operands) {
+  if (std::ranges::none_of(operands, [](const Tensor* operand) { return operand != nullptr && is_tainted(*operand); }))
     return;
-  thread_state.storage_marks = Storage::kInfluenced;
-  if (std::string_view(op).ends_with('_') && operands[0] != nullptr) mark_influenced(*operands[0]);
+  thread_state.storage_flags = Storage::kTainted;
+  if (std::string_view(op).ends_with('_') && operands[0] != nullptr) mark_tainted(*operands[0]);
 }
 
 }  // namespace tapewatch::detail

@@ -24,10 +24,10 @@ class PassWatch {
   void begin_step() { step_start_ = Node::coming_sequence(); }
 
   // `line` stands for the passes from the same line in all scopes.
-  void begin_pass(Tally& pass, Tally& line);
+  void begin_pass(Counters& pass, Counters& line);
   void on_seeds(std::span<const Tensor> seeds, bool keeps_graph);
   // After begin_run(). Takes the bits of the looping rows that it feeds, and adds that of its own.
-  uint64_t on_node(Node& node, Tally& row, uint64_t loops);
+  uint64_t on_node(Node& node, Counters& row, uint64_t loops);
   // Once it has its gradient.
   void on_gradient(LeafNode& leaf) const;
   void on_results(std::span<const Tensor> gradients) const;
@@ -40,17 +40,17 @@ class PassWatch {
  private:
   void compare_with_last_pass(Node& node);
 
-  Tally *pass_ = nullptr, *line_ = nullptr;
+  Counters *pass_ = nullptr, *line_ = nullptr;
   uint64_t passes_ = 0, step_start_ = 0, pass_start_ = 0;
   unsigned looping_rows_ = 0;
-  bool keeps_graph_ = false, is_influenced_ = false, has_crossed_ = false;
+  bool keeps_graph_ = false, is_tainted_ = false, has_crossed_ = false;
   std::vector<uint64_t> visited_;
   size_t next_of_last_pass_ = 0, shared_ = 0, light_ = 0;
-  std::map<const Tally*, UnreadLeaves> unread_by_line_;
+  std::map<const Counters*, UnreadLeaves> unread_by_line_;
   UnreadLeaves* unread_ = nullptr;
 };
 
 // Before a timed op: what it makes or writes to is influenced if one of its operands is.
-void pass_on_influence(const char* op, std::span<const Tensor* const> operands);
+void propagate_taint(const char* op, std::span<const Tensor* const> operands);
 
 }  // namespace tapewatch::detail

@@ -66,7 +66,7 @@ Timer* current_timer() {
   return tape.timer;
 }
 
-Interlude::Interlude(Timer* timer) : tape_((current_timer(), tape), {}), thread_state_(thread_state, {}) {
+UntimedScope::UntimedScope(Timer* timer) : tape_((current_timer(), tape), {}), thread_state_(thread_state, {}) {
   tape.timer = timer;
   thread_state.watcher = timer;
   tape.may_be_timed = timer != nullptr;
@@ -96,14 +96,14 @@ void Timer::detach(StepListener& listener) {
 
 bool Timer::runs_on_this_thread() const { return tape.timer == this; }
 
-void Timer::settle() {
+void Timer::flush() {
   timeline_.read_all();
   const TimerNotes notes{touched_, trace_, std::exchange(thread_state.peak_host_bytes, 0),
                          std::exchange(thread_state.peak_device_bytes, 0)};
   for (StepListener* listener : listeners_) listener->on_notes(notes);
   trace_.clear();
   if (pass_ != nullptr) return;  // it holds tallies that it will not ask for again
-  for (const uint32_t index : touched_) tallies_[index].is_touched = false;
+  for (const uint32_t index : touched_) all_counters_[index].is_touched = false;
   touched_.clear();
 }
 
@@ -116,11 +116,11 @@ void Timer::begin_step() {
 
 void Timer::name_pass() {
   const Frame& call = *users_frame();
-  Tally& pass = tally({Origin(call.op(), call.site(), tape.scope), nullptr, nullptr, Tally::Role::Pass});
+  Counters& pass = counters({Origin(call.op(), call.site(), tape.scope), nullptr, nullptr, Counters::Role::Pass});
   Origin line = pass.key.origin;
   line.scope = 0;
-  pass_watch_.begin_pass(pass, tally({line, nullptr, nullptr, Tally::Role::Pass}));
-  ++pass.counts[Count::Runs];
+  pass_watch_.begin_pass(pass, counters({line, nullptr, nullptr, Counters::Role::Pass}));
+  ++pass.counts[Count::Calls];
   pass_ = &pass;
 }
 
@@ -156,28 +156,28 @@ void Timer::trace(const TraceEvent& event) noexcept {
   if (is_tracing_) trace_.add(event);
 }
 
-Tally& Timer::add_tally(const Tally::Key& key) {
-  if (4 * tallies_.size() >= index_.size()) {
-    index_ = std::vector<Tally*>(4 * index_.size());
-    for (Tally& known : tallies_) enter_in_index(known);
+Counters& Timer::add_counters(const Counters::Key& key) {
+  if (4 * all_counters_.size() >= index_.size()) {
+    index_ = std::vector<Counters*>(4 * index_.size());
+    for (Counters& known : all_counters_) enter_in_index(known);
   }
-  Tally& added = tallies_.emplace_back();
+  Counters& added = all_counters_.emplace_back();
   added.key = key;
-  added.index = static_cast<uint32_t>(tallies_.size() - 1);
+  added.index = static_cast<uint32_t>(all_counters_.size() - 1);
   added.is_traced = key.origin.op != kEngineOp;
   enter_in_index(added);
   return added;
 }
 
-void Timer::enter_in_index(Tally& tally) {
-  size_t slot = hash(tally.key);
+void Timer::enter_in_index(Counters& counters) {
+  size_t slot = hash(counters.key);
   while (index_[slot & (index_.size() - 1)] != nullptr) ++slot;
-  index_[slot & (index_.size() - 1)] = &tally;
+  index_[slot & (index_.size() - 1)] = &counters;
 }
 
-Tally& Timer::forward_tally(Origin& origin, std::span<const Tensor* const> operands) {
+Counters& Timer::forward_counters(Origin& origin, std::span<const Tensor* const> operands) {
   const uint64_t shapes = hash_of(operands);
-  Tally& first = tally({origin, nullptr, nullptr, Tally::Role::Forward});
+  Counters& first = counters({origin, nullptr, nullptr, Counters::Role::Forward});
   if (first.shapes_hash == shapes) [[likely]]
     return first;
   if (first.shapes_hash == 0) {
@@ -188,7 +188,7 @@ Tally& Timer::forward_tally(Origin& origin, std::span<const Tensor* const> opera
   std::vector<uint64_t>& known = first.other_shapes;
   origin.shapes = static_cast<uint8_t>(1 + (std::ranges::find(known, shapes) - known.begin()));
   if (origin.shapes > known.size() && origin.shapes < kOtherShapes) known.push_back(shapes);
-  Tally& other = tally({origin, nullptr, nullptr, Tally::Role::Forward});
+  Counters& other = counters({origin, nullptr, nullptr, Counters::Role::Forward});
   // The tally for all the rest renews its example ever more seldom: after backward() 1, 2, 4 and so on.
   const uint64_t era = origin.shapes == kOtherShapes ? std::bit_width(backward_count_) : 0;
   if (std::exchange(other.shapes_era, era) != era) other.shapes = shapes_of(operands);
@@ -198,11 +198,11 @@ Tally& Timer::forward_tally(Origin& origin, std::span<const Tensor* const> opera
 void OpCall::start_timing(std::span<const Tensor* const> operands) {
   Timer* timer = current_timer();
   if (timer == nullptr) return;
-  Tally& tally = timer->forward_tally(origin_, operands);
-  ++tally.counts[Count::Runs];
-  pass_on_influence(origin_.op, operands);
+  Counters& counters = timer->forward_counters(origin_, operands);
+  ++counters.counts[Count::Calls];
+  propagate_taint(origin_.op, operands);
   timer_ = timer;
-  interrupted_ = timer->switch_to(&tally);
+  interrupted_ = timer->switch_to(&counters);
 }
 
 void OpCall::name_operands(std::span<const Tensor> operands) {
@@ -210,16 +210,16 @@ void OpCall::name_operands(std::span<const Tensor> operands) {
   std::vector<const Tensor*> listed;
   for (const Tensor& operand : operands) listed.push_back(&operand);
   origin_.shapes = 0;
-  Tally& tally = timer_->forward_tally(origin_, listed);
-  --timer_->running().counts[Count::Runs];
-  ++tally.counts[Count::Runs];
-  pass_on_influence(origin_.op, listed);
-  timer_->rebill(&tally);
+  Counters& counters = timer_->forward_counters(origin_, listed);
+  --timer_->running().counts[Count::Calls];
+  ++counters.counts[Count::Calls];
+  propagate_taint(origin_.op, listed);
+  timer_->recharge(&counters);
 }
 
 void OpCall::stop_timing() noexcept {
   timer_->switch_to(interrupted_);
-  thread_state.storage_marks = 0;
+  thread_state.storage_flags = 0;
 }
 
 void note_algorithm(const char* name) {

@@ -23,7 +23,7 @@
 
 namespace tapewatch::detail {
 
-// What has happened since the last settle().
+// What has happened since the last flush().
 struct TimerNotes {
   std::span<const uint32_t> touched;  // the tallies that may have grown
   const TraceLog& trace;
@@ -59,26 +59,27 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
   std::mutex& mutex() { return mutex_; }
 
   // Both with the mutex held. The first waits for a device's queued work, and brings tallies and listeners up to date.
-  void settle();
+  void flush();
   void begin_step();
 
-  Tally& tally(const Tally::Key& key) {
+  Counters& counters(const Counters::Key& key) {
     for (size_t slot = hash(key);; ++slot) {
-      Tally* found = index_[slot & (index_.size() - 1)];
+      Counters* found = index_[slot & (index_.size() - 1)];
       if (found == nullptr) [[unlikely]]
-        return touch(add_tally(key));
+        return touch(add_counters(key));
       if (found->key == key) return touch(*found);
     }
   }
   // In the running pass.
-  Tally& backward_tally(const Origin& origin, const char* part = nullptr, Tally::Role role = Tally::Role::Backward) {
-    return tally({origin, part, pass_, role});
+  Counters& backward_counters(const Origin& origin, const char* part = nullptr,
+                              Counters::Role role = Counters::Role::Backward) {
+    return counters({origin, part, pass_, role});
   }
   // Also numbers the operands' shapes in `origin`.
-  Tally& forward_tally(Origin& origin, std::span<const Tensor* const> operands);
+  Counters& forward_counters(Origin& origin, std::span<const Tensor* const> operands);
 
   // Returns the tally that was running.
-  Tally* switch_to(Tally* next) {
+  Counters* switch_to(Counters* next) {
     if (timeline_.is_open()) [[unlikely]]
       close_span();
     const uint64_t now = clock_.ticks();
@@ -94,8 +95,8 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
     return std::exchange(running_, next);
   }
   // Hands the running interval to another tally, without reading the clock.
-  void rebill(Tally* tally) { running_ = tally; }
-  Tally& running() { return *running_; }
+  void recharge(Counters* counters) { running_ = counters; }
+  Counters& running() { return *running_; }
 
   // Around an outermost pass: before its first tally is asked for, and right after its first and last switches.
   void name_pass();
@@ -105,7 +106,7 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
   void end_backward(bool completed) noexcept;
   PassWatch& pass_watch() { return pass_watch_; }
 
-  const std::deque<Tally>& tallies() const { return tallies_; }
+  const std::deque<Counters>& all_counters() const { return all_counters_; }
   // Wall time of the outermost passes, without waits for a device.
   uint64_t pass_ticks() const { return pass_ticks_; }
   // The one that was last given work, or null.
@@ -113,7 +114,7 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
   const Clock& clock() const { return clock_; }
 
  private:
-  static size_t hash(const Tally::Key& key) {
+  static size_t hash(const Counters::Key& key) {
     const auto bits = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
     const Origin& origin = key.origin;
     const uint64_t names = bits(origin.op) + (bits(key.part) << 8) + bits(key.pass);
@@ -126,44 +127,44 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
   void end_wait() noexcept override;
   void begin_setup() override;
   void begin_allocating(size_t fresh_bytes) noexcept override;
-  void end_aside() noexcept override;
+  void end_overhead() noexcept override;
 
   // Counts the time since begin_wait() as a wait. Returns the tally that waited.
-  Tally& bill_wait() noexcept;
-  void begin_aside(const char* op, size_t bytes);
+  Counters& charge_wait() noexcept;
+  void begin_overhead(const char* op, size_t bytes);
   void resume_users_work() noexcept;
   void close_span() noexcept;
   void trace_interval(uint64_t passed) noexcept;
   void trace(const TraceEvent& event) noexcept;
 
-  Tally& touch(Tally& tally) {
-    if (!tally.is_touched) [[unlikely]] {
-      touched_.push_back(tally.index);
-      tally.is_touched = true;
+  Counters& touch(Counters& counters) {
+    if (!counters.is_touched) [[unlikely]] {
+      touched_.push_back(counters.index);
+      counters.is_touched = true;
     }
-    return tally;
+    return counters;
   }
-  Tally& add_tally(const Tally::Key& key);
-  void enter_in_index(Tally& tally);
+  Counters& add_counters(const Counters::Key& key);
+  void enter_in_index(Counters& counters);
 
   Clock clock_;
-  Tally idle_;
-  Tally* running_ = &idle_;
+  Counters idle_;
+  Counters* running_ = &idle_;
   uint64_t last_switch_ = 0, last_flops_ = 0, last_bytes_ = 0;
   uint64_t pass_ticks_ = 0, backward_count_ = 0;
   uint64_t pass_start_ = 0, wait_ticks_ = 0, waits_before_pass_ = 0;
-  Tally* pass_ = nullptr;
+  Counters* pass_ = nullptr;
   PassWatch pass_watch_;
-  Tally* device_idle_ = nullptr;  // once this pass has queued work
-  Tally* before_aside_ = nullptr;
-  int aside_depth_ = 0;
+  Counters* device_idle_ = nullptr;  // once this pass has queued work
+  Counters* before_overhead_ = nullptr;
+  int overhead_depth_ = 0;
   bool is_tracing_ = false;
   uint64_t next_record_ = 0;  // at the last switch, while tracing
   TraceLog trace_;
   DeviceTimeline timeline_;
-  std::deque<Tally> tallies_;
+  std::deque<Counters> all_counters_;
   std::vector<uint32_t> touched_;
-  std::vector<Tally*> index_ = std::vector<Tally*>(64);
+  std::vector<Counters*> index_ = std::vector<Counters*>(64);
   std::atomic<bool> thread_has_ended_{false};
   std::mutex mutex_;
   std::vector<StepListener*> listeners_;
@@ -173,9 +174,9 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
 Timer* current_timer();
 
 // Until the end of the block the thread seems to be in no call, and is timed by `timer` alone, which may be null.
-class Interlude {
+class UntimedScope {
  public:
-  explicit Interlude(Timer* timer = nullptr);
+  explicit UntimedScope(Timer* timer = nullptr);
 
  private:
   Override<TapeState> tape_;

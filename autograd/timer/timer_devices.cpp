@@ -5,11 +5,12 @@ namespace tapewatch::detail {
 namespace {
 
 // Such as "conv3d weight backward model.cpp:25 encoder".
-std::string range_name_of(const Tally::Key& key) {
+std::string range_name_of(const Counters::Key& key) {
   // The engine queues nothing but sums, which it hands to their row afterwards.
-  std::string name = key.origin.op == kEngineOp || key.role == Tally::Role::SumsInto ? kSumsOp : key.origin.op;
+  std::string name = key.origin.op == kEngineOp || key.role == Counters::Role::SumsInto ? kSumsOp : key.origin.op;
   if (key.part != nullptr) name += fmt::format(" {}", key.part);
-  name += fmt::format(" {} {}", key.role == Tally::Role::Forward ? "forward" : "backward", to_text(key.origin.site()));
+  name +=
+      fmt::format(" {} {}", key.role == Counters::Role::Forward ? "forward" : "backward", to_text(key.origin.site()));
   if (key.origin.scope != 0) name += " " + scope_path(key.origin.scope);
   return printable(name);
 }
@@ -21,13 +22,13 @@ void Timer::on_work(Accelerator& device) {
   if (timeline_.needs_room(device)) {
     begin_wait();
     timeline_.wait_for_room();
-    bill_wait();  // the device has work left, so this is no synchronisation
+    charge_wait();  // the device has work left, so this is no synchronisation
   }
   if (timeline_.is_open() && timeline_.device() == &device) return;
   if (timeline_.is_open()) close_span();
   if (pass_ != nullptr && device_idle_ == nullptr) {
-    device_idle_ = &backward_tally(Origin(kIdleOp, pass_->key.origin.site(), pass_->key.origin.scope));
-    ++device_idle_->counts[Count::Runs];
+    device_idle_ = &backward_counters(Origin(kIdleOp, pass_->key.origin.site(), pass_->key.origin.scope));
+    ++device_idle_->counts[Count::Calls];
   }
   if (running_->range_name.empty()) running_->range_name = range_name_of(running_->key);
   timeline_.open(device, pass_ != nullptr ? &device_idle_->counts[Count::DeviceNanoseconds] : nullptr,
@@ -49,21 +50,21 @@ void Timer::resume_users_work() noexcept {
 void Timer::begin_wait() noexcept { switch_to(running_); }
 
 void Timer::end_wait() noexcept {
-  Tally& waiter = bill_wait();
+  Counters& waiter = charge_wait();
   if (&waiter != &idle_ && timeline_.note_wait(waiter.counts[Count::IdleNanoseconds])) ++waiter.counts[Count::Syncs];
   resume_users_work();
 }
 
-Tally& Timer::bill_wait() noexcept {
-  Tally waiting;
-  Tally* waiter = std::exchange(running_, &waiting);
+Counters& Timer::charge_wait() noexcept {
+  Counters waiting;
+  Counters* waiter = std::exchange(running_, &waiting);
   switch_to(waiter);
   const uint64_t ticks = waiting.counts[Count::Ticks];
   wait_ticks_ += ticks;
   // item() and synchronize() are no ops, and are not timed.
   if (const Frame* call = users_frame(); waiter == &idle_ && call != nullptr) {
     if_memory_allows([&] {
-      waiter = &tally({Origin(call->op(), call->site(), tape.scope), nullptr, nullptr, Tally::Role::Forward});
+      waiter = &counters({Origin(call->op(), call->site(), tape.scope), nullptr, nullptr, Counters::Role::Forward});
     });
   }
   waiter->counts[Count::WaitTicks] += ticks;
@@ -71,29 +72,29 @@ Tally& Timer::bill_wait() noexcept {
   return *waiter;
 }
 
-void Timer::begin_setup() { begin_aside(kSetupOp, 0); }
+void Timer::begin_setup() { begin_overhead(kSetupOp, 0); }
 
 void Timer::begin_allocating(size_t fresh_bytes) noexcept {
   // The span would close, and the rest of the row's work on the device would seem to come after a gap.
-  if (timeline_.is_open() || !if_memory_allows([&] { begin_aside(kAllocatorOp, fresh_bytes); })) ++aside_depth_;
+  if (timeline_.is_open() || !if_memory_allows([&] { begin_overhead(kAllocatorOp, fresh_bytes); })) ++overhead_depth_;
 }
 
-void Timer::begin_aside(const char* op, size_t bytes) {
+void Timer::begin_overhead(const char* op, size_t bytes) {
   // In forward, an op's time includes its allocations.
-  if (aside_depth_ == 0 && running_ != &idle_ && (pass_ != nullptr || op == kSetupOp)) {
+  if (overhead_depth_ == 0 && running_ != &idle_ && (pass_ != nullptr || op == kSetupOp)) {
     const Origin& cause = (op == kSetupOp ? running_ : pass_)->key.origin;
-    Tally& aside = tally({Origin(op, cause.site(), cause.scope), nullptr, pass_,
-                          pass_ != nullptr ? Tally::Role::Backward : Tally::Role::Forward});
-    ++aside.counts[Count::Runs];
-    aside.counts[Count::Bytes] += bytes;
-    before_aside_ = switch_to(&aside);
+    Counters& overhead = counters({Origin(op, cause.site(), cause.scope), nullptr, pass_,
+                                   pass_ != nullptr ? Counters::Role::Backward : Counters::Role::Forward});
+    ++overhead.counts[Count::Calls];
+    overhead.counts[Count::Bytes] += bytes;
+    before_overhead_ = switch_to(&overhead);
   }
-  ++aside_depth_;
+  ++overhead_depth_;
 }
 
-void Timer::end_aside() noexcept {
-  if (--aside_depth_ > 0 || before_aside_ == nullptr) return;
-  switch_to(std::exchange(before_aside_, nullptr));
+void Timer::end_overhead() noexcept {
+  if (--overhead_depth_ > 0 || before_overhead_ == nullptr) return;
+  switch_to(std::exchange(before_overhead_, nullptr));
   resume_users_work();
 }
 

@@ -13,15 +13,15 @@ struct TraceEvent {
   enum class Kind : uint8_t { Forward, Backward, Pass, Wait };
   Kind kind;
   bool on_device;
-  uint32_t tally;
+  uint32_t counters;
   uint64_t begin, end;        // the timer's ticks; on a device, the steady clock's nanoseconds
   uint64_t node = 0;          // the sequence number of the one that ran
   uint64_t first_record = 0;  // and of those that were recorded, from this one
   uint64_t end_record = 0;    // up to this one
 };
 
-inline TraceEvent::Kind trace_kind_of(const Tally& tally) {
-  return tally.key.role == Tally::Role::Forward ? TraceEvent::Kind::Forward : TraceEvent::Kind::Backward;
+inline TraceEvent::Kind trace_kind_of(const Counters& counters) {
+  return counters.key.role == Counters::Role::Forward ? TraceEvent::Kind::Forward : TraceEvent::Kind::Backward;
 }
 
 // Of a long step it keeps the end of forward and the start of backward, because those belong together.

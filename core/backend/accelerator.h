@@ -24,13 +24,13 @@ class Accelerator : public Backend {
   virtual void copy_from_peer(void* to, Accelerator& peer, const void* from, size_t bytes) = 0;
 
   // A point in the queue, which notes the time when the device reaches it. Null if the device has failed.
-  using Mark = void*;
-  virtual Mark mark() noexcept = 0;
-  virtual bool has_reached(Mark mark) noexcept = 0;
-  virtual void wait_for(Mark mark) noexcept = 0;
+  using Event = void*;
+  virtual Event record_event() noexcept = 0;
+  virtual bool has_reached(Event event) noexcept = 0;
+  virtual void wait_for(Event event) noexcept = 0;
   // Waits until the device has reached `to`.
-  virtual double milliseconds_between(Mark from, Mark to) noexcept = 0;
-  virtual void release(Mark mark) noexcept = 0;
+  virtual double milliseconds_between(Event from, Event to) noexcept = 0;
+  virtual void release(Event event) noexcept = 0;
   // Name this thread's launches for the vendor's profiler.
   virtual void begin_range(const char* name) noexcept = 0;
   virtual void end_range() noexcept = 0;

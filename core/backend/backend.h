@@ -19,22 +19,22 @@
 namespace tapewatch::detail {
 
 // out[i] = formula(inputs[0][i], ...). The output may be one of the inputs, but overlaps none in any other way.
-struct MapCall {
-  MapKernel kernel;
+struct ElementwiseCall {
+  ElementwiseKernel kernel;
   ScalarType dtype;  // of the inputs that are not masks
   int64_t numel;
   void* out;
-  const void* inputs[kMaxMapInputs];
+  const void* inputs[kMaxElementwiseInputs];
   unsigned numbers;  // bit i: input i is one Element on the host, valid during the call
   // Null if all the arrays are contiguous.
-  const struct MapLayout* layout;
+  const struct ElementwiseLayout* layout;
 };
 
-struct MapLayout {
+struct ElementwiseLayout {
   IntArrayRef sizes;
   // Null for an array that is contiguous.
   const int64_t* out_strides;
-  const int64_t* input_strides[kMaxMapInputs];
+  const int64_t* input_strides[kMaxElementwiseInputs];
 };
 
 struct StridedArray {
@@ -64,7 +64,7 @@ struct MatrixBatch {
 };
 
 // out[batch, m, n] = a[batch, m, k] b[batch, k, n] + bias[n], with k > 0. The output and the bias are contiguous.
-struct ProductCall {
+struct GemmCall {
   ScalarType dtype;
   int64_t batch, m, n, k;
   MatrixBatch a, b;
@@ -98,13 +98,13 @@ struct ConvCall {
 };
 
 // A contiguous array, seen as [outer, extent, inner]. A line runs along the middle dim.
-struct Lines {
+struct AxisShape {
   int64_t outer, extent, inner;
 };
 
-struct LinesCall {
+struct AxisCall {
   ScalarType dtype;
-  Lines lines;
+  AxisShape lines;
   const void* in;
   void* out;
   int64_t* indices;
@@ -116,25 +116,25 @@ struct LinesCall {
 
 // Ties picked[block, i, c] to table[block, index[i], c], or `per_element` to table[block, index[block, i, c], c].
 // All are contiguous, and the table has these lines.
-struct LookupCall {
+struct IndexCall {
   int64_t indices() const { return per_element ? lines.outer * count * lines.inner : count; }
   // The same picks, with the table as one line.
-  LookupCall flattened(const int64_t* positions) const {
+  IndexCall flattened(const int64_t* positions) const {
     return {dtype, {1, lines.outer * lines.extent * lines.inner, 1}, indices(), positions, table, picked, false};
   }
 
   ScalarType dtype;
-  Lines lines;
+  AxisShape lines;
   int64_t count;
   const int64_t* index;
   void *table, *picked;
   bool per_element;
 };
 
-enum class Combine : uint8_t { Add, Replace, Max, Min };
+enum class ReduceOp : uint8_t { Add, Replace, Max, Min };
 
 // positions[i] += index[i] * stride. An index that is out of range leaves a position that is.
-struct LocateCall {
+struct RavelIndexCall {
   int64_t count;
   const int64_t* index;
   int64_t extent, stride;
@@ -143,7 +143,7 @@ struct LocateCall {
 };
 
 // For contiguous reals [planes, D, H, W]. Each window has an element, and gets its first maximum's place in the plane.
-struct WindowCall {
+struct MaxPoolIndicesCall {
   ScalarType dtype;
   int64_t planes;
   ConvAxis axes[3];
@@ -160,7 +160,7 @@ inline constexpr int64_t kMostRefactoredRows = 24;
 struct SolveCall {
   ScalarType dtype;
   int64_t batch, n, k;
-  void *a, *sides;
+  void *a, *rhs;
   int32_t* pivots;  // [batch, n], in the back end's own form
   void* determinants = nullptr;
   bool must_be_regular = false;  // if not, a singular matrix gives solutions that are not finite
@@ -186,11 +186,11 @@ struct RandomCall {
 
 // See core/backend/fused_calls.h, core/backend/graph_calls.h, core/kernels/splats.h and core/kernels/optimizer_step.h.
 class FusedLines;
-struct GroupCall;
+struct CooToCsrCall;
 struct EdgeCall;
-struct SplatCall;
-struct SplatGradients;
-struct UpdateCall;
+struct RasterCall;
+struct RasterGradients;
+struct OptimizerStepCall;
 
 class Backend {
  public:
@@ -214,53 +214,53 @@ class Backend {
   virtual void synchronize() = 0;
   virtual void wait_quietly() noexcept = 0;
 
-  virtual void map(const MapCall& call) = 0;
+  virtual void map(const ElementwiseCall& call) = 0;
   virtual void convert(IntArrayRef sizes, StridedArray out, StridedArray in) = 0;
   // out[i] = start + i * step, in double if either is a real.
   virtual void sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) = 0;
   virtual void random(const RandomCall& call) = 0;
   virtual void sum(const SumCall& call) = 0;
   // The values and indices [outer, inner] of each line's first maximum or minimum. NaN counts as both.
-  virtual void extremum(const LinesCall& call, bool largest) = 0;
+  virtual void extremum(const AxisCall& call, bool largest) = 0;
   // The products [outer, inner] of lines of reals. Given the products' gradient, it writes that of the input instead.
-  virtual void multiply(const LinesCall& call, const void* gradient) = 0;
+  virtual void multiply(const AxisCall& call, const void* gradient) = 0;
   // These two take reals and int64. The second sorts stably, with NaN as the largest, where inner is 1. It gives only
   // indices, the first `kept` of each line.
-  virtual void running_sum(const LinesCall& call, bool backwards) = 0;
-  virtual void sort(const LinesCall& call, bool descending, int64_t kept) = 0;
-  virtual void find_window_maxima(const WindowCall& call) = 0;
+  virtual void cumsum(const AxisCall& call, bool backwards) = 0;
+  virtual void sort(const AxisCall& call, bool descending, int64_t kept) = 0;
+  virtual void max_pool_indices(const MaxPoolIndicesCall& call) = 0;
   // The coordinates of the true elements of a contiguous mask with at least one dim, in order: [count, rank].
-  virtual void list_true(const bool* mask, IntArrayRef sizes, int64_t* out) = 0;
+  virtual void nonzero(const bool* mask, IntArrayRef sizes, int64_t* out) = 0;
 
   // Null if this back end has none. Those ops are then composed of others.
   virtual FusedLines* fused_lines() { return nullptr; }
 
   // See Note [Errors in data].
-  virtual void locate(const LocateCall& call) = 0;
+  virtual void locate(const RavelIndexCall& call) = 0;
   // Where each picked element lies if the table has this layout. It reads only the indices.
-  virtual void find_offsets(const LookupCall& call, const Layout& table, int64_t* offsets) = 0;
-  virtual void gather(const LookupCall& call) = 0;
+  virtual void find_offsets(const IndexCall& call, const Layout& table, int64_t* offsets) = 0;
+  virtual void gather(const IndexCall& call) = 0;
   // Into the table, in the order of the indices. `is_last`, unless null, learns which have no later equal.
-  virtual void scatter(const LookupCall& call, Combine combine, bool* is_last) = 0;
+  virtual void scatter(const IndexCall& call, ReduceOp combine, bool* is_last) = 0;
   virtual void solve(const SolveCall& call) = 0;
   // Replaces the lower triangles of contiguous matrices with their factors. The rest is zero, and stays so.
   virtual void cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) = 0;
 
-  virtual void group(const GroupCall& call) = 0;
+  virtual void group(const CooToCsrCall& call) = 0;
   // at_rows = weight * at_neighbours, combined over each row's edges by Add, Max or Min; 0 without any.
-  virtual void fold_edges(const EdgeCall& call, Combine combine) = 0;
+  virtual void spmm(const EdgeCall& call, ReduceOp combine) = 0;
   // weights = at_rows * at_neighbours, summed over the channels.
-  virtual void dot_edges(const EdgeCall& call) = 0;
+  virtual void sddmm(const EdgeCall& call) = 0;
 
   // In turn they write idx, the image, and the gradients. The first waits on a device.
-  virtual void select_splats(const SplatCall& call) = 0;
-  virtual void blend_splats(const SplatCall& call) = 0;
-  virtual void differentiate_splats(const SplatCall& call, const SplatGradients& gradients) = 0;
+  virtual void rasterize_points(const RasterCall& call) = 0;
+  virtual void composite(const RasterCall& call) = 0;
+  virtual void composite_backward(const RasterCall& call, const RasterGradients& gradients) = 0;
 
-  virtual void update(const UpdateCall& call) = 0;
+  virtual void update(const OptimizerStepCall& call) = 0;
 
   // These return the name of the algorithm that they chose.
-  virtual const char* product(const ProductCall& call) = 0;
+  virtual const char* product(const GemmCall& call) = 0;
   virtual const char* convolve(const ConvCall& call) = 0;
 
  private:

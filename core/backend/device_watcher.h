@@ -16,7 +16,7 @@ class DeviceWatcher {
   // The last ends either of the others. They may nest.
   virtual void begin_setup() = 0;
   virtual void begin_allocating(size_t fresh_bytes) noexcept = 0;
-  virtual void end_aside() noexcept = 0;
+  virtual void end_overhead() noexcept = 0;
 
  protected:
   ~DeviceWatcher() = default;
@@ -54,8 +54,8 @@ class Watched {
 // The host waits for a device, which is nobody's cost.
 using Waiting = Watched<&DeviceWatcher::begin_wait, &DeviceWatcher::end_wait>;
 // Work that is done once, such as loading code or choosing an algorithm. It gets a row of its own.
-using SettingUp = Watched<&DeviceWatcher::begin_setup, &DeviceWatcher::end_aside>;
+using SettingUp = Watched<&DeviceWatcher::begin_setup, &DeviceWatcher::end_overhead>;
 // The system maps or unmaps memory that the cache could not serve or keep. That gets a row too.
-using Allocating = Watched<&DeviceWatcher::begin_allocating, &DeviceWatcher::end_aside>;
+using Allocating = Watched<&DeviceWatcher::begin_allocating, &DeviceWatcher::end_overhead>;
 
 }  // namespace tapewatch::detail

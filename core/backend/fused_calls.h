@@ -35,21 +35,21 @@ struct NormCall {
   void* standard;  // the result before the gain and the offset; or null
 };
 
-struct NormGradientCall {
+struct NormBackwardCall {
   ScalarType dtype;
   NormShape shape;
   const void *gradient, *standard, *scale;
   const void* gain;  // or null
-  // Each may be null. The first may be the array of `gradient`. `of_gain` is the gain's gradient across the batch,
-  // and else its terms, in the input's shape. `of_offset` is for across the batch only.
-  void *of_input, *of_gain, *of_offset;
+  // Each may be null. The first may be the array of `gradient`. `grad_weight` is the gain's gradient across the batch,
+  // and else its terms, in the input's shape. `grad_bias` is for across the batch only.
+  void *grad_input, *grad_weight, *grad_bias;
 };
 
 class FusedLines {
  public:
   virtual void softmax(const SoftmaxCall& call) = 0;
   virtual void normalise(const NormCall& call) = 0;
-  virtual void differentiate_norm(const NormGradientCall& call) = 0;
+  virtual void norm_backward(const NormBackwardCall& call) = 0;
 
  protected:
   ~FusedLines() = default;

@@ -6,14 +6,14 @@
 namespace tapewatch::detail {
 
 // Sorts stably: order[starts[key]] up to order[starts[key + 1]] are the places of that key. Keys are below `extent`.
-struct GroupCall {
+struct CooToCsrCall {
   const int64_t* keys;
   int64_t count, extent;
   int64_t *starts, *order;
 };
 
 // The edges, grouped by one of their ends, which is called the row. The other is the neighbour.
-struct EdgeRows {
+struct CsrView {
   int64_t rows, neighbour_count, edge_count;
   int64_t longest;                    // the most edges of a row
   const int64_t *neighbours, *edges;  // at the positions from starts[row] to starts[row + 1]
@@ -31,7 +31,7 @@ struct EdgeArrays {
 // winners count. That is how the gradient of a maximum needs no array of edges by channels.
 struct EdgeCall {
   ScalarType dtype;
-  EdgeRows list;
+  CsrView list;
   int64_t batch, channels;
   EdgeArrays arrays, winners;
   bool rows_are_targets;

@@ -8,7 +8,7 @@ namespace {
 void copy_on_one_device(const TensorImpl& out, const TensorImpl& in) {
   if (out.dtype == in.dtype) {
     const Input input(in);
-    return map(kMapKernel<functors::Identity>, out.dtype, out, &input);
+    return elementwise(kElementwiseKernel<functors::Identity>, out.dtype, out, &input);
   }
   const Dims strides = broadcast_strides(in.layout, out.sizes());
   out.backend().convert(out.sizes(), {out.data(), out.dtype, out.layout.strides.data()},
@@ -31,12 +31,12 @@ void transfer(const TensorImpl& out, const TensorImpl& in) {
 
 }  // namespace
 
-void map(MapKernel kernel, ScalarType dtype, const TensorImpl& out, const Input* inputs) {
+void elementwise(ElementwiseKernel kernel, ScalarType dtype, const TensorImpl& out, const Input* inputs) {
   if (out.numel == 0) return;
-  MapLayout layout{out.sizes(), out.contiguous ? nullptr : out.layout.strides.data(), {}};
-  MapCall call{kernel, dtype, out.numel, out.data(), {}, 0, out.contiguous ? nullptr : &layout};
-  Element numbers[kMaxMapInputs];
-  Dims strides[kMaxMapInputs];
+  ElementwiseLayout layout{out.sizes(), out.contiguous ? nullptr : out.layout.strides.data(), {}};
+  ElementwiseCall call{kernel, dtype, out.numel, out.data(), {}, 0, out.contiguous ? nullptr : &layout};
+  Element numbers[kMaxElementwiseInputs];
+  Dims strides[kMaxElementwiseInputs];
   int64_t bytes = out.bytes();
   for (int i = 0; i < kernel.arity; ++i) {
     const TensorImpl* tensor = inputs[i].tensor;

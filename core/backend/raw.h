@@ -21,18 +21,18 @@ struct Input {
 };
 
 // `dtype` is that of the inputs which are not masks.
-void map(MapKernel kernel, ScalarType dtype, const TensorImpl& out, const Input* inputs);
+void elementwise(ElementwiseKernel kernel, ScalarType dtype, const TensorImpl& out, const Input* inputs);
 
 template <class Functor>
-void map(const Tensor& out, std::initializer_list<Input> inputs) {
-  map(kMapKernel<Functor>, impl(out).dtype, impl(out), inputs.begin());
+void elementwise(const Tensor& out, std::initializer_list<Input> inputs) {
+  elementwise(kElementwiseKernel<Functor>, impl(out).dtype, impl(out), inputs.begin());
 }
 
 // The short way to the same, which is most of what a small op costs: for reals, with every array contiguous and of the
 // output's size.
-class DenseMap {
+class DenseElementwise {
  public:
-  DenseMap(MapKernel kernel, ScalarType dtype) {
+  DenseElementwise(ElementwiseKernel kernel, ScalarType dtype) {
     call_.kernel = kernel;
     call_.dtype = dtype;
     call_.numbers = 0;
@@ -59,8 +59,8 @@ class DenseMap {
   }
 
  private:
-  MapCall call_;
-  Element numbers_[kMaxMapInputs];
+  ElementwiseCall call_;
+  Element numbers_[kMaxElementwiseInputs];
   int64_t arrays_ = 1;
 };
 
@@ -72,7 +72,7 @@ Tensor converted(const TensorImpl& in, Backend& backend, ScalarType dtype);
 inline Tensor clone(const TensorImpl& in) { return converted(in, in.backend(), in.dtype); }
 inline Tensor contiguous(const Tensor& in) { return impl(in).contiguous ? in : clone(impl(in)); }
 
-inline void fill(const Tensor& out, Scalar value) { map<functors::Identity>(out, {value}); }
+inline void fill(const Tensor& out, Scalar value) { elementwise<functors::Identity>(out, {value}); }
 Tensor full(Backend& backend, ScalarType dtype, IntArrayRef sizes, Scalar value);
 
 }  // namespace tapewatch::detail::raw

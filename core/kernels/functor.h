@@ -23,11 +23,11 @@
 
 namespace tapewatch::detail {
 
-inline constexpr int kMaxMapInputs = 5;
+inline constexpr int kMaxElementwiseInputs = 5;
 inline constexpr int kMaxGradients = 3;
 
 // Formula 0 of a functor is its value; formula 1 + i is the gradient of operand i.
-struct MapKernel {
+struct ElementwiseKernel {
   uint8_t functor;
   uint8_t formula;
   uint8_t arity;
@@ -44,10 +44,10 @@ struct TypeList {
 namespace functors {
 
 enum class Domain : uint8_t {
-  Any,       // every dtype; bool computes as uint8
-  Numeric,   // refuses bool
-  Real,      // converts bool and integers to reals
-  RealOnly,  // refuses them
+  Any,        // every dtype; bool computes as uint8
+  Numeric,    // refuses bool
+  Real,       // converts bool and integers to reals
+  FloatOnly,  // refuses them
 };
 
 // What an operand's gradient is.
@@ -59,7 +59,7 @@ enum class Gradient : uint8_t {
 };
 
 // Among the sources, after the operands' numbers.
-inline constexpr int kResult = kMaxMapInputs;
+inline constexpr int kResult = kMaxElementwiseInputs;
 
 template <Gradient kKind, int... kRead>
 struct OperandRule {
@@ -108,7 +108,7 @@ using Numeric = Signature<Domain::Numeric, false, Rules...>;
 template <class... Rules>
 using Real = Signature<Domain::Real, false, Rules...>;
 template <class... Rules>
-using RealOnly = Signature<Domain::RealOnly, false, Rules...>;
+using FloatOnly = Signature<Domain::FloatOnly, false, Rules...>;
 template <class... Rules>
 using Predicate = Signature<Domain::Any, true, Rules...>;
 

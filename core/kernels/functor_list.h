@@ -26,7 +26,7 @@ constexpr uint8_t number_in(TypeList<Listed...> /*unused*/) {
 }  // namespace functors
 
 template <class Functor, int kFormula = 0>
-inline constexpr MapKernel kMapKernel = {
+inline constexpr ElementwiseKernel kElementwiseKernel = {
     functors::number_in<Functor>(functors::All{}),     kFormula,
     functors::Formula<Functor, kFormula>::kArity,      Functor::kFlops,
     functors::Formula<Functor, kFormula>::kMaskInputs, functors::Formula<Functor, kFormula>::kMaskOutput};

@@ -11,11 +11,11 @@
 namespace tapewatch::detail {
 
 // The value is the number of arrays of state.
-enum class UpdateRule : uint8_t { Sgd, Momentum, Adam, AmsGrad };
+enum class StepRule : uint8_t { Sgd, Momentum, Adam, AmsGrad };
 inline constexpr int kMostStates = 3;
 
 template <class T>
-struct UpdateConstants {
+struct StepConstants {
   T rate, weight_decay;
   T shrink;       // of the parameter itself: AdamW's decay
   T decay, gain;  // of the running gradient
@@ -24,48 +24,48 @@ struct UpdateConstants {
 };
 
 // The arrays are contiguous and do not overlap.
-struct UpdateCall {
+struct OptimizerStepCall {
   template <class T>
-  UpdateConstants<T> constants_as() const {
-    const UpdateConstants<double>& c = constants;
+  StepConstants<T> constants_as() const {
+    const StepConstants<double>& c = constants;
     return {T(c.rate),         T(c.weight_decay), T(c.shrink), T(c.decay), T(c.gain),
             T(c.square_decay), T(c.square_gain),  T(c.eps),    c.nesterov};
   }
 
-  UpdateRule rule;
+  StepRule rule;
   ScalarType dtype;
   int64_t numel;
   void* parameter;
   const void* gradient;
   void* states[kMostStates];
-  UpdateConstants<double> constants;
+  StepConstants<double> constants;
 };
 
 // Returns the new value. States that the rule does not have are left alone.
-template <UpdateRule kRule, class T>
-TW_PORTABLE T updated(const UpdateConstants<T>& c, T value, T gradient, T& running, T& square, T& peak) {
+template <StepRule kRule, class T>
+TW_PORTABLE T updated(const StepConstants<T>& c, T value, T gradient, T& running, T& square, T& peak) {
   const T g = c.weight_decay != 0 ? gradient + c.weight_decay * value : gradient;
-  if constexpr (kRule == UpdateRule::Sgd) {
+  if constexpr (kRule == StepRule::Sgd) {
     return value - c.rate * g;
-  } else if constexpr (kRule == UpdateRule::Momentum) {
+  } else if constexpr (kRule == StepRule::Momentum) {
     running = running * c.decay + g * c.gain;
     return value - c.rate * (c.nesterov ? g + c.decay * running : running);
   } else {
     running = running * c.decay + g * c.gain;
     square = square * c.square_decay + c.square_gain * g * g;
-    if constexpr (kRule == UpdateRule::AmsGrad) peak = square <= peak ? peak : square;
-    return value * c.shrink - c.rate * running / (std::sqrt(kRule == UpdateRule::AmsGrad ? peak : square) + c.eps);
+    if constexpr (kRule == StepRule::AmsGrad) peak = square <= peak ? peak : square;
+    return value * c.shrink - c.rate * running / (std::sqrt(kRule == StepRule::AmsGrad ? peak : square) + c.eps);
   }
 }
 
 // Calls `visit` with the rule as a std::integral_constant.
 template <class Visitor>
-void visit_rule(UpdateRule rule, const Visitor& visit) {
+void visit_rule(StepRule rule, const Visitor& visit) {
   switch (rule) {
-    case UpdateRule::Sgd: return visit(std::integral_constant<UpdateRule, UpdateRule::Sgd>());
-    case UpdateRule::Momentum: return visit(std::integral_constant<UpdateRule, UpdateRule::Momentum>());
-    case UpdateRule::Adam: return visit(std::integral_constant<UpdateRule, UpdateRule::Adam>());
-    case UpdateRule::AmsGrad: return visit(std::integral_constant<UpdateRule, UpdateRule::AmsGrad>());
+    case StepRule::Sgd: return visit(std::integral_constant<StepRule, StepRule::Sgd>());
+    case StepRule::Momentum: return visit(std::integral_constant<StepRule, StepRule::Momentum>());
+    case StepRule::Adam: return visit(std::integral_constant<StepRule, StepRule::Adam>());
+    case StepRule::AmsGrad: return visit(std::integral_constant<StepRule, StepRule::AmsGrad>());
   }
 }
 

@@ -21,8 +21,8 @@ TW_PORTABLE bool beats(T challenger, T holder, bool largest) {
 
 // For every Combine but Add.
 template <class T>
-TW_PORTABLE T chosen(Combine combine, T holder, T challenger) {
-  return combine == Combine::Replace || beats(challenger, holder, combine == Combine::Max) ? challenger : holder;
+TW_PORTABLE T chosen(ReduceOp combine, T holder, T challenger) {
+  return combine == ReduceOp::Replace || beats(challenger, holder, combine == ReduceOp::Max) ? challenger : holder;
 }
 
 // The positions along one axis that a window covers, without the padding: from `first` to before `end`.

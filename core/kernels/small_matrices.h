@@ -26,7 +26,7 @@ TW_PORTABLE void swap_elements(T& a, T& b) {
 // Gaussian elimination with partial pivoting. It destroys `a`, and replaces each of the `k` rows of `sides` with its
 // solution. Returns the number of the first pivot that is zero, counted from 1, or else 0.
 template <class T>
-TW_PORTABLE int64_t eliminate(T* a, int64_t n, T* sides, int64_t k, T& determinant) {
+TW_PORTABLE int64_t lu_solve(T* a, int64_t n, T* rhs, int64_t k, T& determinant) {
   constexpr auto kLeastNormal = static_cast<T>(sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022);
   int64_t zero_pivot = 0;
   ScaledProduct pivots;
@@ -36,7 +36,7 @@ TW_PORTABLE int64_t eliminate(T* a, int64_t n, T* sides, int64_t k, T& determina
       if (!(std::fabs(a[row * n + step]) <= std::fabs(a[best * n + step]))) best = row;
     }
     for (int64_t column = step; column < n; ++column) swap_elements(a[step * n + column], a[best * n + column]);
-    for (int64_t side = 0; side < k; ++side) swap_elements(sides[side * n + step], sides[side * n + best]);
+    for (int64_t side = 0; side < k; ++side) swap_elements(rhs[side * n + step], rhs[side * n + best]);
     const T pivot = a[step * n + step];
     pivots.multiply(best == step ? pivot : -pivot);
     if (pivot == 0 && zero_pivot == 0) zero_pivot = step + 1;
@@ -46,11 +46,11 @@ TW_PORTABLE int64_t eliminate(T* a, int64_t n, T* sides, int64_t k, T& determina
       const bool underflows = std::fabs(factor) < kLeastNormal && a[row * n + step] != 0;
       const auto part_of = [&](T value) { return underflows ? a[row * n + step] * (value / pivot) : factor * value; };
       for (int64_t column = step + 1; column < n; ++column) a[row * n + column] -= part_of(a[step * n + column]);
-      for (int64_t side = 0; side < k; ++side) sides[side * n + row] -= part_of(sides[side * n + step]);
+      for (int64_t side = 0; side < k; ++side) rhs[side * n + row] -= part_of(rhs[side * n + step]);
     }
   }
   determinant = static_cast<T>(pivots.value());
-  for (T* x = sides; x != sides + k * n; x += n) {
+  for (T* x = rhs; x != rhs + k * n; x += n) {
     for (int64_t row = n - 1; row >= 0; --row) {
       T rest = x[row];
       for (int64_t column = row + 1; column < n; ++column) rest -= a[row * n + column] * x[column];

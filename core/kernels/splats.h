@@ -15,7 +15,7 @@
 namespace tapewatch::detail {
 
 // All arrays are contiguous, and none is empty.
-struct SplatCall {
+struct RasterCall {
   ScalarType dtype;
   int64_t clouds, points_per_cloud, slots;
   int height, width;
@@ -33,7 +33,7 @@ struct SplatCall {
 };
 
 // Each is null if it is not wanted.
-struct SplatGradients {
+struct RasterGradients {
   void *points, *radii, *features;
 };
 
@@ -73,7 +73,7 @@ struct Splat {
 };
 
 template <class T>
-struct Splats : SplatCall {
+struct Splats : RasterCall {
   // Its order is that of depths that are not negative.
   using DepthKey = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
 

@@ -167,22 +167,22 @@ struct Relu : PiecewiseLinear<Numeric<Reads<kResult>>> {
   TW_FORMULA value(auto x) { return where(x <= 0, 0, x); }
   TW_FORMULA grad0(auto g, auto y) { return where(y <= 0, 0, g); }
 };
-struct LeakyRelu : PiecewiseLinear<RealOnly<Reads<0, 1>, Fixed>> {
+struct LeakyRelu : PiecewiseLinear<FloatOnly<Reads<0, 1>, Fixed>> {
   TW_FORMULA value(auto x, auto slope) { return where(x > 0, x, times(x, slope)); }
   TW_FORMULA grad0(auto g, auto x, auto slope) { return where(x > 0, g, times(g, slope)); }
 };
-struct Elu : RealOnly<Reads<0, 1>, Fixed> {
+struct Elu : FloatOnly<Reads<0, 1>, Fixed> {
   TW_FORMULA value(auto x, auto alpha) { return where(x > 0, x, alpha * expm1(x)); }
   TW_FORMULA grad0(auto g, auto x, auto alpha) { return where(x > 0, g, times(g, alpha * exp(where(x > 0, 0, x)))); }
 };
-struct Silu : RealOnly<Reads<0>> {
+struct Silu : FloatOnly<Reads<0>> {
   TW_FORMULA value(auto x) { return gated(x, x); }
   TW_FORMULA grad0(auto g, auto x) {
     const auto gate = sigmoid(x);
     return times(g, times(gate, 1 + times(x, 1 - gate)));
   }
 };
-struct Softplus : RealOnly<Reads<0, 1, 2>, Fixed, Fixed> {
+struct Softplus : FloatOnly<Reads<0, 1, 2>, Fixed, Fixed> {
   TW_FORMULA value(auto x, auto beta, auto threshold) {
     const auto z = x * beta;
     return where(z > threshold, x, where(z > 0, x, 0) + log1p(exp(-abs(z))) / beta);
@@ -192,14 +192,14 @@ struct Softplus : RealOnly<Reads<0, 1, 2>, Fixed, Fixed> {
   }
 };
 // Both avoid 1 + erf and 1 + tanh, which lose the negative tail.
-struct Gelu : RealOnly<Reads<0>> {
+struct Gelu : FloatOnly<Reads<0>> {
   TW_FORMULA value(auto x) { return 0.5 * x * erfc(x * -kRootHalf); }
   TW_FORMULA grad0(auto g, auto x) {
     const auto density = (0.5 * kTwoOverRootPi * kRootHalf) * exp(-0.5 * x * x);
     return times(g, 0.5 * erfc(x * -kRootHalf) + times(x, density));
   }
 };
-struct GeluTanh : RealOnly<Reads<0>> {
+struct GeluTanh : FloatOnly<Reads<0>> {
   static constexpr double kLinear = 2 * kTwoOverRootPi * kRootHalf, kCubic = 0.044715 * kLinear;
   TW_FORMULA value(auto x) { return gated(x, x * (kLinear + kCubic * x * x)); }
   TW_FORMULA grad0(auto g, auto x) {
@@ -208,7 +208,7 @@ struct GeluTanh : RealOnly<Reads<0>> {
   }
 };
 
-struct NanToNum : PiecewiseLinear<RealOnly<Reads<0>, Fixed, Fixed, Fixed>> {
+struct NanToNum : PiecewiseLinear<FloatOnly<Reads<0>, Fixed, Fixed, Fixed>> {
   TW_FORMULA value(auto x, auto nan, auto high, auto low) {
     return where(isfinite(x), x, where(x > 0, high, where(x < 0, low, nan)));
   }

@@ -51,15 +51,15 @@ class alignas(16) Storage : public RefCounted {
   static uint32_t version_in(uint32_t stamp) { return stamp >> 1; }
   static bool is_shared_in(uint32_t stamp) { return (stamp & 1) != 0; }
 
-  enum Mark : uint8_t {
+  enum Flag : uint8_t {
     // The timer's. Two threads that set one each may lose one, which only blurs their reports.
     kCountedAsSaved = 4,
-    kInfluenced = 8,  // see Note [Loops]
+    kTainted = 8,  // see Note [Loops]
     kWasSaved = 16,
     kReadOnly = 32,  // borrowed as const
   };
-  bool has(Mark mark) const { return (packed() & mark) != 0; }
-  void set(Mark mark) { bytes_and_flags_.store(packed() | mark, std::memory_order_relaxed); }
+  bool has(Flag flag) const { return (packed() & flag) != 0; }
+  void set(Flag flag) { bytes_and_flags_.store(packed() | flag, std::memory_order_relaxed); }
 
  private:
   enum class Kind : uint8_t { Inline, Apart, Borrowed };
@@ -70,7 +70,7 @@ class alignas(16) Storage : public RefCounted {
   Storage(Backend& backend, void* data, size_t bytes, Kind kind)
       : backend_(&backend),
         data_(static_cast<std::byte*>(data)),
-        bytes_and_flags_(bytes << kFlagBits | thread_state.storage_marks | static_cast<size_t>(kind)) {}
+        bytes_and_flags_(bytes << kFlagBits | thread_state.storage_flags | static_cast<size_t>(kind)) {}
   size_t packed() const { return bytes_and_flags_.load(std::memory_order_relaxed); }
   Kind kind() const { return static_cast<Kind>(packed() % (1U << kKindBits)); }
   static Ref<Storage> allocate_apart(Backend& backend, size_t bytes);

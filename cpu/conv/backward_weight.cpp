@@ -29,14 +29,14 @@ class BlockSums {
     std::fill_n(sums_.data(), sum_count(), T{0});
   }
 
-  void add_band(const Band& band) {
+  void add_band(const OutputTile& band) {
     const int64_t first_in = block_.group * arrays_.group_in;
-    BandInput<T> input(arrays_.axes, band, arrays_.x, {first_in + block_.in.begin, first_in + block_.in.end},
-                       reals_.lanes);
-    const int64_t stride = (input.positions() / reals_.lanes | 1) * reals_.lanes;
+    HaloBuffer<T> input(arrays_.axes, band, arrays_.x, {first_in + block_.in.begin, first_in + block_.in.end},
+                        floats_.lanes);
+    const int64_t stride = (input.positions() / floats_.lanes | 1) * floats_.lanes;
     const Scratch<T> gradient(kTileRows * stride);
     std::fill_n(gradient.data(), kTileRows * stride, T{0});
-    const int64_t vectors = input.positions() / reals_.lanes;
+    const int64_t vectors = input.positions() / floats_.lanes;
     const int64_t pieces = ceil_div(input.positions() * sizeof(T), kPieceBytes);
 
     Lookahead lookahead;
@@ -58,11 +58,11 @@ class BlockSums {
         if (strip + 1 == strips_) input.look_past(depth, lookahead);
         LinesAhead ahead = lookahead.lines();
         for (int64_t piece = 0; piece < pieces; ++piece) {
-          const Range part = share_of(vectors, pieces, piece);
-          const int64_t start = part.begin * reals_.lanes;
-          reals_.tap_sums[channels.size() - 1]({&gradient[start], stride, input.data() + start, input.offsets(),
-                                                taps.size(), part.size() * reals_.lanes, sums_of(strip, taps.begin)},
-                                               ahead);
+          const Range part = partition(vectors, pieces, piece);
+          const int64_t start = part.begin * floats_.lanes;
+          floats_.tap_sums[channels.size() - 1]({&gradient[start], stride, input.data() + start, input.offsets(),
+                                                 taps.size(), part.size() * floats_.lanes, sums_of(strip, taps.begin)},
+                                                ahead);
         }
       }
       pieces_in_float_ += pieces;
@@ -78,28 +78,28 @@ class BlockSums {
  private:
   void flush() {
     for (int64_t strip = 0; strip < strips_; ++strip) {
-      const Range channels = share_of(block_.out.size(), strips_, strip);
+      const Range channels = partition(block_.out.size(), strips_, strip);
       for (int64_t tap = 0; tap < taps_; ++tap) {
         const T* lanes = sums_of(strip, tap);
-        for (int64_t out = channels.begin; out < channels.end; ++out, lanes += reals_.lanes)
-          totals_[out * taps_ + tap] += reals_.sum(lanes, reals_.lanes);
+        for (int64_t out = channels.begin; out < channels.end; ++out, lanes += floats_.lanes)
+          totals_[out * taps_ + tap] += floats_.sum(lanes, floats_.lanes);
       }
     }
     std::fill_n(sums_.data(), sum_count(), T{0});
     pieces_in_float_ = 0;
   }
 
-  int64_t sum_count() const { return strips_ * taps_ * kTileRows * reals_.lanes; }
+  int64_t sum_count() const { return strips_ * taps_ * kTileRows * floats_.lanes; }
   T* sums_of(int64_t strip, int64_t tap) const {
-    return sums_.data() + (strip * taps_ + tap) * kTileRows * reals_.lanes;
+    return sums_.data() + (strip * taps_ + tap) * kTileRows * floats_.lanes;
   }
   Range channels_of(int64_t strip) const {
-    const Range part = share_of(block_.out.size(), strips_, strip);
+    const Range part = partition(block_.out.size(), strips_, strip);
     const int64_t first = block_.group * arrays_.group_out + block_.out.begin;
     return {first + part.begin, first + part.end};
   }
 
-  const RealKernels<T>& reals_ = kernels().reals->of<T>();
+  const FloatKernels<T>& floats_ = kernels().floats->of<T>();
   const ConvArrays<T>& arrays_;
   WeightBlock block_;
   int64_t taps_, strips_;
@@ -111,12 +111,12 @@ class BlockSums {
 }  // namespace
 
 template <class T>
-void find_weight_gradient_directly(const ConvArrays<T>& arrays) {
+void conv_backward_weight_direct(const ConvArrays<T>& arrays) {
   const int64_t out_cuts = ceil_div(arrays.group_out, kMostChannels);
   sum_in_blocks<BlockSums<T>>(arrays, {kMostTaps, out_cuts, 1, kWantedTasks});
 }
 
-template void find_weight_gradient_directly(const ConvArrays<float>&);
-template void find_weight_gradient_directly(const ConvArrays<double>&);
+template void conv_backward_weight_direct(const ConvArrays<float>&);
+template void conv_backward_weight_direct(const ConvArrays<double>&);
 
 }  // namespace tapewatch::detail::cpu

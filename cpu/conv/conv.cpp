@@ -103,11 +103,11 @@ const char* convolve_as(const ConvCall& call) {
     return "product";
   }
   const bool packs = (call.pass == ConvPass::InputGradient ? arrays.group_in : arrays.group_out) >= kFewestForPacking;
-  const Correlate<T> correlate = packs ? correlate_packed<T> : correlate_directly<T>;
+  const Correlate<T> correlate = packs ? conv_implicit_gemm<T> : conv_direct<T>;
   if (call.pass == ConvPass::Forward) conv_forward(arrays, bias, correlate);
   if (call.pass == ConvPass::InputGradient) conv_input_gradient(arrays, correlate);
   if (call.pass == ConvPass::WeightGradient)
-    packs ? find_weight_gradient_packed(arrays) : find_weight_gradient_directly(arrays);
+    packs ? conv_backward_weight_implicit_gemm(arrays) : conv_backward_weight_direct(arrays);
   return packs ? "packed" : "direct";
 }
 

@@ -30,7 +30,7 @@ Range inside(int64_t first, int64_t step, int64_t count, int64_t size) {
 
 }  // namespace
 
-Bands::Bands(const Axes& axes, int64_t batch, int64_t channels, int64_t element_bytes, int64_t repeats)
+OutputTiles::OutputTiles(const Axes& axes, int64_t batch, int64_t channels, int64_t element_bytes, int64_t repeats)
     : axes_(axes), batch_(batch) {
   const auto& [depth, height, width] = axes;
   const int64_t planes = channels * depth.kernel * phases(height) * phases(width);
@@ -43,10 +43,10 @@ Bands::Bands(const Axes& axes, int64_t batch, int64_t channels, int64_t element_
   cuts_[0] = std::min(ceil_div(depth.out, depth.kernel), ceil_div(kWantedTasks, batch * repeats * cuts_[1] * cuts_[2]));
 }
 
-Band Bands::operator[](int64_t index) const {
+OutputTile OutputTiles::operator[](int64_t index) const {
   std::array<Range, 3> ranges;
   for (int axis = 2; axis >= 0; index /= cuts_[axis--])
-    ranges[axis] = share_of(axes_[axis].out, cuts_[axis], index % cuts_[axis]);
+    ranges[axis] = partition(axes_[axis].out, cuts_[axis], index % cuts_[axis]);
   return {index, ranges[0], ranges[1], ranges[2]};
 }
 
@@ -58,7 +58,7 @@ void Lookahead::add(const void* first, int64_t bytes) {
 }
 
 template <class T>
-BandInput<T>::BandInput(const Axes& axes, const Band& band, Volume<T> in, Range channels, int lanes)
+HaloBuffer<T>::HaloBuffer(const Axes& axes, const OutputTile& band, View5d<T> in, Range channels, int lanes)
     : axes_(axes),
       band_(band),
       in_(in),
@@ -87,7 +87,7 @@ BandInput<T>::BandInput(const Axes& axes, const Band& band, Volume<T> in, Range 
 }
 
 template <class T>
-Range BandInput<T>::move_to(int64_t depth) {
+Range HaloBuffer<T>::move_to(int64_t depth) {
   const ConvAxis& axis = axes_[0];
   const int64_t first = depth * axis.stride - axis.padding;
   const Range taps = inside(first, axis.dilation, axis.kernel, axis.in);
@@ -104,13 +104,13 @@ Range BandInput<T>::move_to(int64_t depth) {
     if (!is_loaded) load_plane(*slot = wanted, buffer_.data() + start);
     for (const int64_t offset : plane_offsets_) offsets_.push_back(start + offset);
   }
-  const int64_t tile = kernels().reals->of<T>().tile_vectors * kernels().reals->of<T>().lanes;
+  const int64_t tile = kernels().floats->of<T>().tile_vectors * kernels().floats->of<T>().lanes;
   for (int64_t tap = 0; tap < kTapsAhead && taps.size() > 0; ++tap) offsets_.push_back(offsets_[tap] + tile);
   return {taps.begin * std::ssize(plane_offsets_), taps.end * std::ssize(plane_offsets_)};
 }
 
 template <class T>
-void BandInput<T>::look_past(int64_t depth, Lookahead& lookahead) const {
+void HaloBuffer<T>::look_past(int64_t depth, Lookahead& lookahead) const {
   const auto last_read = [](const ConvAxis& axis, int64_t out) {
     return out * axis.stride + (axis.kernel - 1) * axis.dilation - axis.padding;
   };
@@ -125,7 +125,7 @@ void BandInput<T>::look_past(int64_t depth, Lookahead& lookahead) const {
 
 // The padding lies in the same places for every depth, and stays zero from the start.
 template <class T>
-void BandInput<T>::load_plane(int64_t depth, T* slot) const {
+void HaloBuffer<T>::load_plane(int64_t depth, T* slot) const {
   const ConvAxis &height = axes_[1], &width = axes_[2];
   const int64_t down = phases(height), across = phases(width), held_rows = band_.rows.size() + halo(height);
   for (int64_t phase = 0; phase < down * across; ++phase) {
@@ -144,7 +144,7 @@ void BandInput<T>::load_plane(int64_t depth, T* slot) const {
   }
 }
 
-template class BandInput<float>;
-template class BandInput<double>;
+template class HaloBuffer<float>;
+template class HaloBuffer<double>;
 
 }  // namespace tapewatch::detail::cpu

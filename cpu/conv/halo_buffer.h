@@ -22,11 +22,11 @@ using Axes = std::array<ConvAxis, 3>;
 
 // [batch, channels, D, H, W], with any strides.
 template <class T>
-struct Volume {
+struct View5d {
   T* data;
   std::array<int64_t, 5> strides;
 
-  static Volume contiguous(void* data, int64_t channels, int64_t depth, int64_t height, int64_t width) {
+  static View5d contiguous(void* data, int64_t channels, int64_t depth, int64_t height, int64_t width) {
     return {static_cast<T*>(data),
             {channels * depth * height * width, depth * height * width, height * width, width, 1}};
   }
@@ -35,19 +35,19 @@ struct Volume {
   }
 };
 
-struct Band {
+struct OutputTile {
   int64_t item;
   Range depths, rows, columns;
 };
 
 // Cuts the output into bands, by the shapes alone.
-class Bands {
+class OutputTiles {
  public:
   // `channels` are buffered together. `repeats` counts the tasks that each band gives rise to.
-  Bands(const Axes& axes, int64_t batch, int64_t channels, int64_t element_bytes, int64_t repeats);
+  OutputTiles(const Axes& axes, int64_t batch, int64_t channels, int64_t element_bytes, int64_t repeats);
 
   int64_t count() const { return batch_ * cuts_[0] * cuts_[1] * cuts_[2]; }
-  Band operator[](int64_t index) const;
+  OutputTile operator[](int64_t index) const;
 
  private:
   Axes axes_;
@@ -66,7 +66,7 @@ class Lookahead {
 
   // A band that has only a part of each row is left to the processor's own prefetching.
   template <class T>
-  void add(Volume<T> volume, int64_t item, Range channels, int64_t depth, Range rows, int64_t columns) {
+  void add(View5d<T> volume, int64_t item, Range channels, int64_t depth, Range rows, int64_t columns) {
     if (volume.strides[4] != 1 || volume.strides[3] > 2 * columns || rows.size() <= 0) return;
     for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
       add(volume.at(item, channel, depth, rows.begin), rows.size() * volume.strides[3] * sizeof(T));
@@ -84,9 +84,9 @@ class Lookahead {
 
 // The buffer of input under one band.
 template <class T>
-class BandInput {
+class HaloBuffer {
  public:
-  BandInput(const Axes& axes, const Band& band, Volume<T> in, Range channels, int lanes);
+  HaloBuffer(const Axes& axes, const OutputTile& band, View5d<T> in, Range channels, int lanes);
 
   // Distance between the band's rows, and their positions in all, rounded up to whole vectors.
   int64_t pitch() const { return pitch_; }
@@ -105,8 +105,8 @@ class BandInput {
   void load_plane(int64_t depth, T* slot) const;
 
   const Axes& axes_;
-  Band band_;
-  Volume<T> in_;
+  OutputTile band_;
+  View5d<T> in_;
   Range channels_;
   int64_t pitch_, positions_;
   int64_t phase_elements_, slot_elements_;

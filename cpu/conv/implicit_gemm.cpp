@@ -17,11 +17,11 @@ constexpr int64_t kMostPlanesInFloat = 64;
 
 template <class T>
 int64_t blocks_of(int64_t channels) {
-  const RealKernels<T>& reals = kernels().reals->of<T>();
-  return ceil_div(channels, reals.tile_vectors * reals.lanes);
+  const FloatKernels<T>& floats = kernels().floats->of<T>();
+  return ceil_div(channels, floats.tile_vectors * floats.lanes);
 }
 
-pool::Vector<int64_t> positions_in(const Band& band, int64_t pitch) {
+pool::Vector<int64_t> positions_in(const OutputTile& band, int64_t pitch) {
   pool::Vector<int64_t> positions;
   positions.reserve(band.rows.size() * band.columns.size());
   for (int64_t row = 0; row < band.rows.size(); ++row) {
@@ -33,12 +33,12 @@ pool::Vector<int64_t> positions_in(const Band& band, int64_t pitch) {
 // As one strip, for any number of rows and any depth. Each panel fetches the next, but nothing past `end`: that may be
 // an unmapped page, where a prefetch takes many times as long as the arithmetic.
 template <class T>
-void multiply(const RealKernels<T>& reals, const IndirectStrip<T>& whole, int64_t rows, const T* end) {
-  const int64_t width = whole.vectors * reals.lanes, strips = ceil_div(rows, kTileRows);
+void multiply(const FloatKernels<T>& floats, const IndirectMicrokernel<T>& whole, int64_t rows, const T* end) {
+  const int64_t width = whole.vectors * floats.lanes, strips = ceil_div(rows, kTileRows);
   const int64_t panels = ceil_div(whole.depth * width * sizeof(T), kPanelBytes);
-  IndirectStrip<T> strip = whole;
+  IndirectMicrokernel<T> strip = whole;
   for (int64_t panel = 0; panel < panels; ++panel) {
-    const Range depths = share_of(whole.depth, panels, panel);
+    const Range depths = partition(whole.depth, panels, panel);
     strip.depth_offsets = whole.depth_offsets + depths.begin;
     strip.depth = depths.size();
     strip.b = whole.b + depths.begin * width;
@@ -52,7 +52,7 @@ void multiply(const RealKernels<T>& reals, const IndirectStrip<T>& whole, int64_
       }
       strip.row_offsets = whole.row_offsets + row;
       strip.out = whole.out + row * width;
-      reals.indirect_strip[count - 1](strip);
+      floats.indirect_microkernel[count - 1](strip);
       row += count;
     }
   }
@@ -60,7 +60,7 @@ void multiply(const RealKernels<T>& reals, const IndirectStrip<T>& whole, int64_
 
 // Calls `visit(first, count, element)` for the band's runs of positions that are evenly spaced in the volume.
 template <class T, class Visitor>
-void for_each_row(Volume<T> volume, const Band& band, int64_t channel, int64_t depth, const Visitor& visit) {
+void for_each_row(View5d<T> volume, const OutputTile& band, int64_t channel, int64_t depth, const Visitor& visit) {
   const int64_t rows = volume.strides[3] == band.columns.size() * volume.strides[4] ? band.rows.size() : 1;
   for (int64_t row = 0; row < band.rows.size(); row += rows)
     visit(row * band.columns.size(), rows * band.columns.size(),
@@ -74,28 +74,28 @@ class PackedCorrelator {
       : job_(job),
         taps_(job.group_in * job.axes[0].kernel * job.axes[1].kernel * job.axes[2].kernel),
         blocks_(blocks_of<T>(job.group_out)),
-        padded_out_(round_up(job.group_out, reals_.lanes)),
+        padded_out_(round_up(job.group_out, floats_.lanes)),
         packed_(job.groups * padded_out_ * taps_) {
     const int64_t cuts = std::min(job.group_in, ceil_div(kWantedTasks, job.groups * blocks_));
     parallel_for(job.groups * blocks_ * cuts, padded_out_ * taps_ > kParallelElements, [&](int64_t task) {
-      pack(task / cuts / blocks_, channels_of(task / cuts % blocks_), share_of(job.group_in, cuts, task % cuts));
+      pack(task / cuts / blocks_, channels_of(task / cuts % blocks_), partition(job.group_in, cuts, task % cuts));
     });
   }
 
   void run() const {
-    const Bands bands(job_.axes, job_.batch, job_.group_in, sizeof(T), job_.groups);
+    const OutputTiles bands(job_.axes, job_.batch, job_.group_in, sizeof(T), job_.groups);
     const int64_t cuts = std::min(blocks_, ceil_div(kWantedTasks, job_.groups * bands.count()));
     parallel_for(job_.groups * bands.count() * cuts, job_.is_worth_threads, [&](int64_t task) {
-      run_band(task / cuts / bands.count(), bands[task / cuts % bands.count()], share_of(blocks_, cuts, task % cuts));
+      run_band(task / cuts / bands.count(), bands[task / cuts % bands.count()], partition(blocks_, cuts, task % cuts));
     });
   }
 
  private:
-  Range channels_of(int64_t block) const { return share_in_units(job_.group_out, reals_.lanes, blocks_, block); }
+  Range channels_of(int64_t block) const { return partition_in_units(job_.group_out, floats_.lanes, blocks_, block); }
   T* panel_of(int64_t group, Range channels) const { return &packed_[(group * padded_out_ + channels.begin) * taps_]; }
 
   void pack(int64_t group, Range out, Range in) {
-    const int64_t width = round_up(out.size(), reals_.lanes);
+    const int64_t width = round_up(out.size(), floats_.lanes);
     const int64_t rows = job_.axes[1].kernel, columns = job_.axes[2].kernel;
     for (int64_t channel = in.begin; channel < in.end; ++channel) {
       for_each_tap(job_.axes, {channel, channel + 1}, [&](int64_t, int64_t d, int64_t h, int64_t w) {
@@ -107,27 +107,27 @@ class PackedCorrelator {
     }
   }
 
-  void run_band(int64_t group, const Band& band, Range blocks) const {
-    BandInput<T> input(job_.axes, band, job_.in, {group * job_.group_in, (group + 1) * job_.group_in}, reals_.lanes);
+  void run_band(int64_t group, const OutputTile& band, Range blocks) const {
+    HaloBuffer<T> input(job_.axes, band, job_.in, {group * job_.group_in, (group + 1) * job_.group_in}, floats_.lanes);
     const pool::Vector<int64_t> positions = positions_in(band, input.pitch());
-    const int64_t count = std::ssize(positions), most = reals_.tile_vectors * reals_.lanes;
+    const int64_t count = std::ssize(positions), most = floats_.tile_vectors * floats_.lanes;
     const Scratch<T> results(count * most);
     for (int64_t depth = band.depths.begin; depth < band.depths.end; ++depth) {
       const Range taps = input.move_to(depth);
       for (int64_t block = blocks.begin; block < blocks.end; ++block) {
         const Range channels = channels_of(block);
-        const int64_t first = group * job_.group_out + channels.begin, width = round_up(channels.size(), reals_.lanes);
+        const int64_t first = group * job_.group_out + channels.begin, width = round_up(channels.size(), floats_.lanes);
         std::fill_n(results.data(), count * width, T{0});
         for (int64_t i = 0; i < count && job_.bias != nullptr; ++i)
           std::copy_n(job_.bias + first, channels.size(), &results[i * width]);
-        multiply<T>(reals_,
+        multiply<T>(floats_,
                     {input.data(), positions.data(), input.offsets(), panel_of(group, channels) + taps.begin * width,
-                     taps.size(), width / reals_.lanes, results.data(), nullptr, 0},
+                     taps.size(), width / floats_.lanes, results.data(), nullptr, 0},
                     count, packed_.data() + job_.groups * padded_out_ * taps_);
         const auto& strides = job_.out.strides;
         for_each_row(job_.out, band, first, depth, [&](int64_t start, int64_t length, T* out) {
           if (strides[4] == 1)
-            return reals_.transpose(&results[start * width], width, length, channels.size(), out, strides[1]);
+            return floats_.transpose(&results[start * width], width, length, channels.size(), out, strides[1]);
           for (int64_t i = 0; i < channels.size(); ++i)
             copy_run(out + i * strides[1], strides[4], &results[start * width + i], width, length);
         });
@@ -135,7 +135,7 @@ class PackedCorrelator {
     }
   }
 
-  const RealKernels<T>& reals_ = kernels().reals->of<T>();
+  const FloatKernels<T>& floats_ = kernels().floats->of<T>();
   const Correlation<T>& job_;
   int64_t taps_, blocks_, padded_out_;
   Scratch<T> packed_;  // [group, block, tap, channel of the block]
@@ -147,7 +147,7 @@ class PackedSums {
   PackedSums(const ConvArrays<T>& arrays, const WeightBlock& block)
       : arrays_(arrays),
         block_(block),
-        width_(round_up(block.out.size(), reals_.lanes)),
+        width_(round_up(block.out.size(), floats_.lanes)),
         count_(block.in.size() * arrays.w.strides[1] * width_),
         sums_(count_),
         totals_(count_) {
@@ -155,11 +155,11 @@ class PackedSums {
     std::fill_n(totals_.data(), count_, 0.0);
   }
 
-  void add_band(const Band& band) {
+  void add_band(const OutputTile& band) {
     const int64_t first_in = block_.group * arrays_.group_in,
                   first_out = block_.group * arrays_.group_out + block_.out.begin;
-    BandInput<T> input(arrays_.axes, band, arrays_.x, {first_in + block_.in.begin, first_in + block_.in.end},
-                       reals_.lanes);
+    HaloBuffer<T> input(arrays_.axes, band, arrays_.x, {first_in + block_.in.begin, first_in + block_.in.end},
+                        floats_.lanes);
     const pool::Vector<int64_t> positions = positions_in(band, input.pitch());
     const Scratch<T> gradient(std::ssize(positions) * width_);
     if (block_.out.size() < width_) std::fill_n(gradient.data(), std::ssize(positions) * width_, T{0});
@@ -167,25 +167,25 @@ class PackedSums {
       const Range taps = input.move_to(depth);
       if (taps.size() == 0) continue;
       for_each_row(arrays_.y, band, first_out, depth, [&](int64_t start, int64_t length, const T* from) {
-        reals_.transpose(from, arrays_.y.strides[1], block_.out.size(), length, &gradient[start * width_], width_);
+        floats_.transpose(from, arrays_.y.strides[1], block_.out.size(), length, &gradient[start * width_], width_);
       });
-      multiply<T>(reals_,
+      multiply<T>(floats_,
                   {input.data(), input.offsets(), positions.data(), gradient.data(), std::ssize(positions),
-                   width_ / reals_.lanes, &sums_[taps.begin * width_], nullptr, 0},
+                   width_ / floats_.lanes, &sums_[taps.begin * width_], nullptr, 0},
                   taps.size(), gradient.data() + std::ssize(positions) * width_);
       if (++planes_in_float_ % kMostPlanesInFloat != 0) continue;
-      reals_.add_to_sums(totals_.data(), sums_.data(), count_);
+      floats_.add_to_sums(totals_.data(), sums_.data(), count_);
       std::fill_n(sums_.data(), count_, T{0});
     }
   }
 
   Totals finish() {
-    reals_.add_to_sums(totals_.data(), sums_.data(), count_);
+    floats_.add_to_sums(totals_.data(), sums_.data(), count_);
     return {totals_.data(), 1, width_};
   }
 
  private:
-  const RealKernels<T>& reals_ = kernels().reals->of<T>();
+  const FloatKernels<T>& floats_ = kernels().floats->of<T>();
   const ConvArrays<T>& arrays_;
   WeightBlock block_;
   int64_t width_, count_, planes_in_float_ = 0;
@@ -196,19 +196,19 @@ class PackedSums {
 }  // namespace
 
 template <class T>
-void correlate_packed(const Correlation<T>& job) {
+void conv_implicit_gemm(const Correlation<T>& job) {
   PackedCorrelator<T>(job).run();
 }
 
 template <class T>
-void find_weight_gradient_packed(const ConvArrays<T>& arrays) {
+void conv_backward_weight_implicit_gemm(const ConvArrays<T>& arrays) {
   sum_in_blocks<PackedSums<T>>(
-      arrays, {kMostTaps, blocks_of<T>(arrays.group_out), kernels().reals->of<T>().lanes, kWantedTasks});
+      arrays, {kMostTaps, blocks_of<T>(arrays.group_out), kernels().floats->of<T>().lanes, kWantedTasks});
 }
 
-template void correlate_packed(const Correlation<float>&);
-template void correlate_packed(const Correlation<double>&);
-template void find_weight_gradient_packed(const ConvArrays<float>&);
-template void find_weight_gradient_packed(const ConvArrays<double>&);
+template void conv_implicit_gemm(const Correlation<float>&);
+template void conv_implicit_gemm(const Correlation<double>&);
+template void conv_backward_weight_implicit_gemm(const ConvArrays<float>&);
+template void conv_backward_weight_implicit_gemm(const ConvArrays<double>&);
 
 }  // namespace tapewatch::detail::cpu

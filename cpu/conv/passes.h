@@ -13,9 +13,9 @@ struct ConvArrays {
         axes{shape.axes[0], shape.axes[1], shape.axes[2]},
         group_in(shape.in_channels / shape.groups),
         group_out(shape.out_channels / shape.groups),
-        x(Volume<T>::contiguous(call.x, shape.in_channels, axes[0].in, axes[1].in, axes[2].in)),
-        w(Volume<T>::contiguous(call.w, group_in, axes[0].kernel, axes[1].kernel, axes[2].kernel)),
-        y(Volume<T>::contiguous(call.y, shape.out_channels, axes[0].out, axes[1].out, axes[2].out)) {}
+        x(View5d<T>::contiguous(call.x, shape.in_channels, axes[0].in, axes[1].in, axes[2].in)),
+        w(View5d<T>::contiguous(call.w, group_in, axes[0].kernel, axes[1].kernel, axes[2].kernel)),
+        y(View5d<T>::contiguous(call.y, shape.out_channels, axes[0].out, axes[1].out, axes[2].out)) {}
 
   bool is_worth_threads() const {
     return 2 * static_cast<double>(shape.batch * y.strides[0]) * static_cast<double>(w.strides[0]) >= kParallelFlops;
@@ -24,10 +24,10 @@ struct ConvArrays {
   const ConvShape& shape;
   Axes axes;
   int64_t group_in, group_out;
-  Volume<T> x, w, y;
+  View5d<T> x, w, y;
 };
 
-// Calls `visit(channel, d, h, w)` for the taps of a filter, in the order of BandInput.
+// Calls `visit(channel, d, h, w)` for the taps of a filter, in the order of HaloBuffer.
 template <class Visitor>
 void for_each_tap(const Axes& axes, Range channels, const Visitor& visit) {
   for (int64_t d = 0; d < axes[0].kernel; ++d) {
@@ -46,22 +46,22 @@ template <class T>
 struct Correlation {
   Axes axes;
   int64_t batch, groups, group_in, group_out;
-  Volume<T> in, out;
-  Volume<T> weights;  // of the first group: [group_out, group_in, KD, KH, KW]
+  View5d<T> in, out;
+  View5d<T> weights;  // of the first group: [group_out, group_in, KD, KH, KW]
   int64_t weights_per_group;
   const T* bias;
   bool is_worth_threads;
 };
 
 template <class T>
-void correlate_directly(const Correlation<T>& job);
+void conv_direct(const Correlation<T>& job);
 template <class T>
-void find_weight_gradient_directly(const ConvArrays<T>& arrays);
+void conv_backward_weight_direct(const ConvArrays<T>& arrays);
 
 template <class T>
-void correlate_packed(const Correlation<T>& job);
+void conv_implicit_gemm(const Correlation<T>& job);
 template <class T>
-void find_weight_gradient_packed(const ConvArrays<T>& arrays);
+void conv_backward_weight_implicit_gemm(const ConvArrays<T>& arrays);
 
 bool has_depthwise_kernel(const ConvShape& shape);
 template <class T>
@@ -69,9 +69,9 @@ void convolve_depthwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bia
 
 // The same for small planes, and for filters of 3x3x3. Each is false if it does not suit the shapes.
 template <class T>
-bool convolve_in_lanes(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
+bool depthwise_interleaved(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
 template <class T>
-bool convolve_cubes(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
+bool depthwise_3x3x3(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
 
 // Where all three axes are pointwise.
 template <class T>

@@ -12,7 +12,7 @@ constexpr int64_t kPiece = 1024, kMostPiecesInFloat = 64;  // of the positions t
 // out[channels, positions] = weights[channels, depth] in[depth, positions]
 template <class T>
 void mix_channels(const ConvArrays<T>& arrays, bool forward, const T* bias) {
-  const Volume<T> in = forward ? arrays.x : arrays.y, out = forward ? arrays.y : arrays.x;
+  const View5d<T> in = forward ? arrays.x : arrays.y, out = forward ? arrays.y : arrays.x;
   const int64_t channels = forward ? arrays.group_out : arrays.group_in,
                 depth = forward ? arrays.group_in : arrays.group_out;
   const int64_t positions = in.strides[1], down = ceil_div(channels, kBlockRows),
@@ -21,9 +21,9 @@ void mix_channels(const ConvArrays<T>& arrays, bool forward, const T* bias) {
                 tasks = std::min(blocks, 2 * kWantedTasks);
   const int64_t row_stride = forward ? arrays.group_in : 1, depth_stride = forward ? 1 : arrays.group_in;
   parallel_for(tasks, arrays.is_worth_threads(), [&](int64_t task) {
-    const Range mine = share_of(blocks, tasks, task);
+    const Range mine = partition(blocks, tasks, task);
     for (int64_t block = mine.begin; block < mine.end; ++block) {
-      const Range rows = share_of(channels, down, block % down);
+      const Range rows = partition(channels, down, block % down);
       const int64_t first = block / down % across * kBlockColumns, length = std::min(kBlockColumns, positions - first);
       const int64_t item = block / down / across / arrays.shape.groups,
                     group = block / down / across % arrays.shape.groups;
@@ -31,15 +31,14 @@ void mix_channels(const ConvArrays<T>& arrays, bool forward, const T* bias) {
       T* corner = out.at(item, channel) + first;
       for (int64_t row = 0; row < rows.size() && bias != nullptr; ++row)
         std::fill_n(corner + row * positions, length, bias[channel + row]);
-      multiply_in_tiles<T>(
-          {rows.size(),
-           length,
-           depth,
-           {arrays.w.at(group * arrays.group_out, 0) + rows.begin * row_stride, row_stride, depth_stride},
-           {in.at(item, group * depth) + first, positions, 1},
-           corner,
-           positions},
-          nullptr, bias != nullptr);
+      gemm_tiled<T>({rows.size(),
+                     length,
+                     depth,
+                     {arrays.w.at(group * arrays.group_out, 0) + rows.begin * row_stride, row_stride, depth_stride},
+                     {in.at(item, group * depth) + first, positions, 1},
+                     corner,
+                     positions},
+                    nullptr, bias != nullptr);
     }
   });
 }
@@ -52,21 +51,21 @@ void correlate_channels(const ConvArrays<T>& arrays) {
   const int64_t blocks = arrays.shape.groups * down * across;
   const int64_t shares = std::min(
       pieces, std::max(ceil_div(kWantedTasks, blocks), arrays.shape.batch * positions / (kPiece * kMostPiecesInFloat)));
-  const WeightShares<T> results(arrays, shares);
+  const SplitK<T> results(arrays, shares);
   parallel_for(blocks * shares, arrays.is_worth_threads(), [&](int64_t task) {
     const int64_t group = task % blocks / down / across, share = task / blocks;
-    const Range rows = share_of(arrays.group_out, down, task % down), mine = share_of(pieces, shares, share);
+    const Range rows = partition(arrays.group_out, down, task % down), mine = partition(pieces, shares, share);
     const int64_t first_in = task / down % across * kBlockColumns, first_out = group * arrays.group_out + rows.begin;
     for (int64_t piece = mine.begin; piece < mine.end; ++piece) {
       const int64_t item = piece / cuts, first = piece % cuts * kPiece;
-      multiply_in_tiles<T>({rows.size(),
-                            std::min(kBlockColumns, arrays.group_in - first_in),
-                            std::min(kPiece, positions - first),
-                            {arrays.y.at(item, first_out) + first, positions, 1},
-                            {arrays.x.at(item, group * arrays.group_in + first_in) + first, 1, positions},
-                            results.of(share) + first_out * arrays.group_in + first_in,
-                            arrays.group_in},
-                           nullptr, piece > mine.begin);
+      gemm_tiled<T>({rows.size(),
+                     std::min(kBlockColumns, arrays.group_in - first_in),
+                     std::min(kPiece, positions - first),
+                     {arrays.y.at(item, first_out) + first, positions, 1},
+                     {arrays.x.at(item, group * arrays.group_in + first_in) + first, 1, positions},
+                     results.of(share) + first_out * arrays.group_in + first_in,
+                     arrays.group_in},
+                    nullptr, piece > mine.begin);
     }
   });
   results.add_up();

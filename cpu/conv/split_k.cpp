@@ -33,7 +33,7 @@ T exact_weight_gradient(const ConvArrays<T>& arrays, int64_t out, int64_t in, st
 
 template <class T>
 void repair_nans(const ConvArrays<T>& arrays) {
-  const auto sum = kernels().reals->of<T>().sum;
+  const auto sum = kernels().floats->of<T>().sum;
   if (!std::isnan(sum(arrays.w.data, arrays.shape.out_channels * arrays.w.strides[0]))) return;
   if (std::isfinite(sum(arrays.x.data, arrays.shape.batch * arrays.x.strides[0]))) return;
   parallel_for(arrays.shape.out_channels, arrays.is_worth_threads(), [&](int64_t out) {
@@ -47,9 +47,9 @@ void repair_nans(const ConvArrays<T>& arrays) {
 }  // namespace
 
 template <class T>
-void WeightShares<T>::add_up() const {
+void SplitK<T>::add_up() const {
   constexpr int64_t kPiece = 1024;
-  const auto add_to_sums = kernels().reals->of<T>().add_to_sums;
+  const auto add_to_sums = kernels().floats->of<T>().add_to_sums;
   parallel_for(count_ > 1 ? ceil_div(weights_, kPiece) : 0, count_ > 1 && count_ * weights_ > 8 * kParallelElements,
                [&](int64_t piece) {
                  const int64_t first = piece * kPiece, length = std::min(kPiece, weights_ - first);
@@ -60,7 +60,7 @@ void WeightShares<T>::add_up() const {
   repair_nans(arrays_);
 }
 
-template class WeightShares<float>;
-template class WeightShares<double>;
+template class SplitK<float>;
+template class SplitK<double>;
 
 }  // namespace tapewatch::detail::cpu

@@ -7,9 +7,9 @@
 namespace tapewatch::detail::cpu {
 
 template <class T>
-class WeightShares {
+class SplitK {
  public:
-  WeightShares(const ConvArrays<T>& arrays, int64_t count)
+  SplitK(const ConvArrays<T>& arrays, int64_t count)
       : arrays_(arrays),
         count_(count),
         weights_(arrays.shape.out_channels * arrays.w.strides[0]),
@@ -31,7 +31,7 @@ struct WeightBlock {
   Range in, out;  // channels within the group
 };
 
-// A block's results, with the taps in the order of BandInput.
+// A block's results, with the taps in the order of HaloBuffer.
 struct Totals {
   const double* data;
   int64_t channel_stride, tap_stride;
@@ -48,16 +48,16 @@ template <class Sums, class T>
 void sum_in_blocks(const ConvArrays<T>& arrays, Blocking blocking) {
   const int64_t in_cuts = ceil_div(arrays.group_in, std::max<int64_t>(blocking.most_taps / arrays.w.strides[1], 1));
   const int64_t out_cuts = blocking.out_cuts, blocks = arrays.shape.groups * in_cuts * out_cuts;
-  const Bands bands(arrays.axes, arrays.shape.batch, ceil_div(arrays.group_in, in_cuts), sizeof(T), blocks);
+  const OutputTiles bands(arrays.axes, arrays.shape.batch, ceil_div(arrays.group_in, in_cuts), sizeof(T), blocks);
   const int64_t shares = ceil_div(bands.count(), std::max<int64_t>(bands.count() * blocks / blocking.wanted_tasks, 1));
-  const WeightShares<T> results(arrays, shares);
+  const SplitK<T> results(arrays, shares);
 
   parallel_for(blocks * shares, arrays.is_worth_threads(), [&](int64_t task) {
     const int64_t index = task / shares, share = task % shares;
-    const WeightBlock block{index / out_cuts / in_cuts, share_of(arrays.group_in, in_cuts, index / out_cuts % in_cuts),
-                            share_in_units(arrays.group_out, blocking.out_unit, out_cuts, index % out_cuts)};
+    const WeightBlock block{index / out_cuts / in_cuts, partition(arrays.group_in, in_cuts, index / out_cuts % in_cuts),
+                            partition_in_units(arrays.group_out, blocking.out_unit, out_cuts, index % out_cuts)};
     Sums sums(arrays, block);
-    const Range mine = share_of(bands.count(), shares, share);
+    const Range mine = partition(bands.count(), shares, share);
     for (int64_t band = mine.begin; band < mine.end; ++band) sums.add_band(bands[band]);
 
     const Totals totals = sums.finish();

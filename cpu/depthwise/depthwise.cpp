@@ -31,7 +31,7 @@ struct Arranged : ConvArrays<T> {
       return;
     if (is_unused(axes[0])) {
       axes[0].in = axes[0].out = std::exchange(batch, 1);
-      for (Volume<T>* array : {&this->x, &this->y}) array->strides[2] = array->strides[0];
+      for (View5d<T>* array : {&this->x, &this->y}) array->strides[2] = array->strides[0];
     }
     swap_axes(0, 1);
   }
@@ -48,7 +48,7 @@ struct Arranged : ConvArrays<T> {
   }
   void swap_axes(int a, int b) {
     std::swap(axes[a], axes[b]);
-    for (Volume<T>* array : {&this->x, &this->w, &this->y}) std::swap(array->strides[2 + a], array->strides[2 + b]);
+    for (View5d<T>* array : {&this->x, &this->w, &this->y}) std::swap(array->strides[2 + a], array->strides[2 + b]);
   }
 };
 
@@ -63,16 +63,16 @@ struct Pass {
              sizeof(T), lanes, planes.most_partners) {}
 
   const PlaneKernels<T>& planes = kernels().planes->of<T>();
-  const int lanes = kernels().reals->of<T>().lanes;
+  const int lanes = kernels().floats->of<T>().lanes;
   Arranged<T> arrays;
-  Volume<T> held, ring;
+  View5d<T> held, ring;
   DepthwisePlan plan;
 };
 
 // One band of one channel of the ring's array, through all planes.
 template <class T>
 struct Column {
-  const DepthwisePlan::Band* band;
+  const DepthwisePlan::OutputTile* band;
   const T* held;
   T* ring;
   int64_t channel;
@@ -100,8 +100,10 @@ class Slider {
         for (const pool::Vector<PlaneTap>& taps : plan_.taps) {
           job.taps = taps.data();
           job.tap_count = std::ssize(taps);
-          for (const Partners& partners : part_of(plan_.partners, taps.empty() ? Range{} : step.partners))
-            pass_.planes.spread[partners.count - 1](job, partners, filter, source == 0 ? partners.fresh : 0, start);
+          for (const OutputPlanes& output_planes :
+               part_of(plan_.output_planes, taps.empty() ? Range{} : step.output_planes))
+            pass_.planes.spread[output_planes.count - 1](job, output_planes, filter,
+                                                         source == 0 ? output_planes.fresh : 0, start);
           job.ring += layout.phase_elements;
         }
       }
@@ -125,8 +127,8 @@ class Slider {
         pass_.planes.pack(column.ring + plane * pass_.ring.strides[2], column.band->ring.layout, &ring_[place],
                           job.upcoming);
       hold(job, column, column.held, step);
-      for (const Partners& partners : part_of(plan_.partners, step.partners))
-        pass_.planes.correlate[partners.count - 1](job, partners, sums);
+      for (const OutputPlanes& output_planes : part_of(plan_.output_planes, step.output_planes))
+        pass_.planes.correlate[output_planes.count - 1](job, output_planes, sums);
       if (++planes_in_float_ == kMostPlanesInFloat) flush(sums, totals);
     }
   }
@@ -168,13 +170,13 @@ class Slider {
   const Pass<T>& pass_;
   const DepthwisePlan& plan_;
   Scratch<T> held_, ring_;
-  const DepthwisePlan::Band* band_ = nullptr;
+  const DepthwisePlan::OutputTile* band_ = nullptr;
   int64_t planes_in_float_ = 0;
 };
 
 template <class T>
 Column<T> column_of(const Pass<T>& pass, int64_t item, int64_t channel, int64_t held_channel, int64_t band) {
-  const DepthwisePlan::Band& found = pass.plan.bands[band];
+  const DepthwisePlan::OutputTile& found = pass.plan.bands[band];
   return {&found, pass.held.at(item, held_channel) + found.held.in_array,
           pass.ring.at(item, channel) + found.ring.in_array, channel};
 }
@@ -205,7 +207,7 @@ void spread_all(const ConvArrays<T>& arrays, const T* bias, bool holds_y) {
   parallel_for(tasks, true, [&](int64_t task) {
     Slider<T> slider(pass);
     const int64_t sources = holds_y ? multiplier : 1;
-    for_each_column(share_of(columns, tasks, task), locate,
+    for_each_column(partition(columns, tasks, task), locate,
                     [&](int64_t, const Column<T>& column, const Column<T>& next) {
                       slider.spread(column, next, arrays.w.at(column.channel * sources, 0), sources,
                                     bias != nullptr ? bias[column.channel] : 0);
@@ -224,7 +226,7 @@ void correlate_all(const ConvArrays<T>& arrays) {
   };
   const int64_t shares = arrays.is_worth_threads() ? std::min(each, ceil_div(kWantedTasks, channels)) : 1;
   const int64_t cuts = arrays.is_worth_threads() ? std::min(channels, kWantedTasks) : 1;
-  const WeightShares<T> results(arrays, shares);
+  const SplitK<T> results(arrays, shares);
   parallel_for(cuts * shares, true, [&](int64_t task) {
     Slider<T> slider(pass);
     const Scratch<T> sums(filter * pass.lanes);
@@ -232,7 +234,7 @@ void correlate_all(const ConvArrays<T>& arrays) {
     const Scratch<double> totals(filter);
     std::fill_n(totals.data(), filter, 0.0);
     // With several shares there is one channel in a cut.
-    const Range mine = share_of(channels, cuts, task / shares), part = share_of(each, shares, task % shares);
+    const Range mine = partition(channels, cuts, task / shares), part = partition(each, shares, task % shares);
     const Range columns{mine.begin * each + part.begin, (mine.end - 1) * each + part.end};
     for_each_column(columns, locate, [&](int64_t index, const Column<T>& column, const Column<T>& next) {
       slider.correlate(column, next, sums.data(), totals.data());
@@ -253,7 +255,7 @@ bool has_depthwise_kernel(const ConvShape& shape) {
 
 template <class T>
 void convolve_depthwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias) {
-  if (convolve_cubes(arrays, pass, bias) || convolve_in_lanes(arrays, pass, bias)) return;
+  if (depthwise_3x3x3(arrays, pass, bias) || depthwise_interleaved(arrays, pass, bias)) return;
   pass == ConvPass::WeightGradient ? correlate_all(arrays) : spread_all(arrays, bias, pass == ConvPass::InputGradient);
 }
 

@@ -22,9 +22,9 @@ bool suits(const ConvShape& shape, int64_t lanes) {
 }  // namespace
 
 template <class T>
-bool convolve_cubes(const ConvArrays<T>& arrays, ConvPass pass, const T* bias) {
+bool depthwise_3x3x3(const ConvArrays<T>& arrays, ConvPass pass, const T* bias) {
   const ConvAxis &depth = arrays.axes[0], &height = arrays.axes[1], &width = arrays.axes[2];
-  const int64_t lanes = kernels().reals->of<T>().lanes;
+  const int64_t lanes = kernels().floats->of<T>().lanes;
   // Planes that are this far apart collide in the cache, between those that are read and those that are written.
   constexpr int64_t kCollidingBytes = 8 << 10;
   if (pass != ConvPass::WeightGradient && arrays.y.strides[2] * sizeof(T) % kCollidingBytes == 0) return false;
@@ -38,10 +38,10 @@ bool convolve_cubes(const ConvArrays<T>& arrays, ConvPass pass, const T* bias) {
   const bool has_totals = pass == ConvPass::WeightGradient;
   const host_cache::Scratch<double> totals(has_totals ? jobs * kCubeTaps : 1);
   parallel_for(tasks, arrays.is_worth_threads(), [&](int64_t task) {
-    const Range mine = share_of(jobs, tasks, task);
+    const Range mine = partition(jobs, tasks, task);
     for (int64_t job = mine.begin; job < mine.end; ++job) {
       const int64_t volume = job / cuts, channel = volume % channels;
-      const Range rows = share_of(height.out, cuts, job % cuts);
+      const Range rows = partition(height.out, cuts, job % cuts);
       kernel({arrays.x.at(0, volume), arrays.y.at(0, volume), depth.in, height.in, width.in, rows.begin, rows.end,
               arrays.w.at(channel, 0), bias != nullptr && pass == ConvPass::Forward ? bias[channel] : 0,
               has_totals ? &totals[job * kCubeTaps] : nullptr});
@@ -58,7 +58,7 @@ bool convolve_cubes(const ConvArrays<T>& arrays, ConvPass pass, const T* bias) {
   return true;
 }
 
-template bool convolve_cubes(const ConvArrays<float>&, ConvPass, const float*);
-template bool convolve_cubes(const ConvArrays<double>&, ConvPass, const double*);
+template bool depthwise_3x3x3(const ConvArrays<float>&, ConvPass, const float*);
+template bool depthwise_3x3x3(const ConvArrays<double>&, ConvPass, const double*);
 
 }  // namespace tapewatch::detail::cpu

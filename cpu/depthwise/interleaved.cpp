@@ -77,7 +77,7 @@ class LanePlan {
       groups.push_back({part.places.data(), part.taps.data(), std::ssize(part.places), std::ssize(part.taps)});
   }
 
-  pool::Vector<LaneGroup> groups;
+  pool::Vector<InterleavedVolumes> groups;
 
  private:
   pool::Vector<AxisGroup> parts_;
@@ -113,12 +113,12 @@ class LanePass {
       const int64_t count = std::min<int64_t>(lanes_, volumes_ - first);
       if (count < lanes_) std::fill(read, bias, T{0});
       const auto load = [&](const T* array, int64_t length, T* to) {
-        reals_.transpose(array, length, count, length, to, lanes_);
+        floats_.transpose(array, length, count, length, to, lanes_);
       };
       const auto store = [&](const T* from, int64_t length, T* array) {
-        reals_.transpose(from, lanes_, length, count, array, length);
+        floats_.transpose(from, lanes_, length, count, array, length);
       };
-      const auto next = [&](const Volume<T>& array) { return reinterpret_cast<uintptr_t>(array.at(0, first + count)); };
+      const auto next = [&](const View5d<T>& array) { return reinterpret_cast<uintptr_t>(array.at(0, first + count)); };
       const uintptr_t bytes = lanes_ * sizeof(T);
       LaneJob<T> job{plan_.groups.data(),
                      plan_.groups.data() + plan_.groups.size(),
@@ -147,19 +147,19 @@ class LanePass {
       const Scratch<double> totals(mine.size());
       std::fill_n(totals.data(), mine.size(), 0.0);
       for (int64_t item = 0; item < arrays_.shape.batch; ++item)
-        reals_.add_to_sums(totals.data(), &filters_[item * channels_ * taps_ + mine.begin], mine.size());
+        floats_.add_to_sums(totals.data(), &filters_[item * channels_ * taps_ + mine.begin], mine.size());
       std::transform(totals.data(), totals.data() + mine.size(), arrays_.w.data + mine.begin,
                      [](double total) { return static_cast<T>(total); });
     });
   }
 
-  const RealKernels<T>& reals_ = kernels().reals->of<T>();
+  const FloatKernels<T>& floats_ = kernels().floats->of<T>();
   const PlaneKernels<T>& planes_ = kernels().planes->of<T>();
   const ConvArrays<T>& arrays_;
-  int lanes_ = reals_.lanes;
+  int lanes_ = floats_.lanes;
   int64_t channels_ = arrays_.shape.in_channels, volumes_ = arrays_.shape.batch * channels_,
           taps_ = arrays_.w.strides[0];
-  Volume<T> read_, result_;
+  View5d<T> read_, result_;
   const T* bias_;
   bool finds_filters_;
   LanePlan plan_;
@@ -170,18 +170,18 @@ class LanePass {
 }  // namespace
 
 template <class T>
-bool convolve_in_lanes(const ConvArrays<T>& arrays, ConvPass pass, const T* bias) {
+bool depthwise_interleaved(const ConvArrays<T>& arrays, ConvPass pass, const T* bias) {
   const int64_t x_places = arrays.x.strides[1], y_places = arrays.y.strides[1], taps = arrays.w.strides[0];
   if (arrays.x.strides[2] > kSmallPlane && x_places > kSmallVolume) return false;
   if (arrays.group_out > 1 || x_places == 0 || x_places + y_places > kMostPlaces ||
       taps > std::min(kMostTaps, 4 * x_places) ||
-      arrays.shape.batch * arrays.shape.in_channels < 2 * kernels().reals->of<T>().lanes)
+      arrays.shape.batch * arrays.shape.in_channels < 2 * kernels().floats->of<T>().lanes)
     return false;
   LanePass<T>(arrays, pass, bias).run();
   return true;
 }
 
-template bool convolve_in_lanes(const ConvArrays<float>&, ConvPass, const float*);
-template bool convolve_in_lanes(const ConvArrays<double>&, ConvPass, const double*);
+template bool depthwise_interleaved(const ConvArrays<float>&, ConvPass, const float*);
+template bool depthwise_interleaved(const ConvArrays<double>&, ConvPass, const double*);
 
 }  // namespace tapewatch::detail::cpu

@@ -116,7 +116,7 @@ class RowsAhead {
   }
 
   TW_PORTABLE void fetch() {
-    TW_UNROLLED (line, kLines) fetch_line(next_ + line * kLineBytes);
+    TW_UNROLLED (line, kLines) prefetch_line(next_ + line * kLineBytes);
     next_ += step_;
   }
 

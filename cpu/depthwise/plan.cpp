@@ -81,23 +81,23 @@ int64_t schedule(DepthwisePlan& plan, const ConvAxis& axis, bool holds_y, int64_
     if (count == 0) continue;
     const int64_t together = ceil_div(count, ceil_div(count, most_partners));
     DepthwisePlan::Step step{
-        held, {std::ssize(plan.opened), 0}, {std::ssize(plan.partners), 0}, {std::ssize(plan.closed), 0}};
+        held, {std::ssize(plan.opened), 0}, {std::ssize(plan.output_planes), 0}, {std::ssize(plan.closed), 0}};
     for_each_meeting(axis, holds_y, held, [&](int64_t tap, int64_t plane) {
-      if (met++ % together == 0) plan.partners.emplace_back();
-      Partners& partners = plan.partners.back();
+      if (met++ % together == 0) plan.output_planes.emplace_back();
+      OutputPlanes& output_planes = plan.output_planes.back();
       if (place_of[plane] == kNone) {
         if (spare.empty()) spare.push_back(places++);
         place_of[plane] = spare.back();
         spare.pop_back();
         plan.opened.push_back({plane, place_of[plane]});
-        partners.fresh |= 1U << partners.count;
+        output_planes.fresh |= 1U << output_planes.count;
       }
       if (last_met[plane] == held) plan.closed.push_back({plane, place_of[plane]});
-      partners.places[partners.count] = place_of[plane];
-      partners.weights[partners.count++] = tap * filter_stride;
+      output_planes.places[output_planes.count] = place_of[plane];
+      output_planes.weights[output_planes.count++] = tap * filter_stride;
     });
     step.opened.end = std::ssize(plan.opened);
-    step.partners.end = std::ssize(plan.partners);
+    step.output_planes.end = std::ssize(plan.output_planes);
     step.closed.end = std::ssize(plan.closed);
     for (const DepthwisePlan::Visit& visit : part_of(plan.closed, step.closed)) spare.push_back(visit.place);
     plan.steps.push_back(step);
@@ -105,7 +105,7 @@ int64_t schedule(DepthwisePlan& plan, const ConvAxis& axis, bool holds_y, int64_
   return places;
 }
 
-void pace_fetches(DepthwisePlan::Band& band, int64_t taps, int64_t element_bytes, int lanes) {
+void pace_fetches(DepthwisePlan::OutputTile& band, int64_t taps, int64_t element_bytes, int lanes) {
   const int64_t sums_in_a_tile = lanes * element_bytes == 64 ? 24 : 12;
   int64_t beats = 2 * ceil_div(band.vectors * taps, sums_in_a_tile);
   for (const PlaneLayout& layout : {band.held.layout, band.ring.layout})
@@ -156,7 +156,7 @@ DepthwisePlan::DepthwisePlan(const Axes& axes, bool holds_y, const Strides& stri
   held_elements = checked_mul(held_phases, held_phase);
   ring_elements = checked_mul(places * ring_phases, ring_phase);
 
-  for (Partners& group : partners) {
+  for (OutputPlanes& group : output_planes) {
     for (int i = 0; i < group.count; ++i) group.places[i] *= ring_phases * ring_phase;
   }
   for (auto* visits : {&opened, &closed}) {
@@ -173,8 +173,8 @@ DepthwisePlan::DepthwisePlan(const Axes& axes, bool holds_y, const Strides& stri
   }
 
   for (int64_t cut = 0; cut < row_cuts * column_cuts; ++cut) {
-    const Range rows = share_of(height, row_cuts, cut / column_cuts),
-                columns = share_of(width, column_cuts, cut % column_cuts);
+    const Range rows = partition(height, row_cuts, cut / column_cuts),
+                columns = partition(width, column_cuts, cut % column_cuts);
     const int64_t vectors = ceil_div((rows.size() - 1) * pitch + columns.size(), lanes);
     const auto rectangle = [&](Reach::Part tall, Reach::Part wide, int64_t row_stride, bool is_x,
                                int64_t phase_elements) {

@@ -33,7 +33,7 @@ struct DepthwisePlan {
     int64_t in_array, in_buffer;  // the offsets of its first element
     int64_t bytes_per_beat;       // to fetch it in one step; 0 if the rows are too far apart for one run
   };
-  struct Band {
+  struct OutputTile {
     Rectangle held, ring;
     int64_t vectors;
   };
@@ -43,13 +43,13 @@ struct DepthwisePlan {
   // The ranges are those in the lists of the same names.
   struct Step {
     int64_t plane;
-    Range opened, partners, closed;
+    Range opened, output_planes, closed;
   };
 
-  pool::Vector<Band> bands;
+  pool::Vector<OutputTile> bands;
   pool::Vector<Step> steps;
   pool::Vector<Visit> opened, closed;
-  pool::Vector<Partners> partners;
+  pool::Vector<OutputPlanes> output_planes;
   pool::Vector<int64_t> unmet;                // planes of the ring's array that no step opens
   pool::Vector<pool::Vector<PlaneTap>> taps;  // by the ring's phase
   int64_t held_elements, ring_elements;

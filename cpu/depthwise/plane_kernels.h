@@ -20,7 +20,7 @@ struct PlaneTap {
 
 // Planes of the ring that the held plane meets, each through one slice of the filter.
 inline constexpr int kMostPartners = 7;
-struct Partners {
+struct OutputPlanes {
   int count = 0;
   unsigned fresh = 0;  // bit i: this is the first plane that meets partner i
   int64_t places[kMostPartners], weights[kMostPartners];
@@ -60,14 +60,14 @@ struct CubeJob {
 struct LanePlace {
   int32_t read, result;
 };
-struct LaneGroup {
+struct InterleavedVolumes {
   const LanePlace* places;
   const PlaneTap* taps;
   int64_t place_count, tap_count;
 };
 template <class T>
 struct LaneJob {
-  const LaneGroup *groups, *end;
+  const InterleavedVolumes *groups, *end;
   const T *read, *bias;
   T *result, *filter;
   Upcoming upcoming;  // a beat is a place here
@@ -81,9 +81,9 @@ struct PlaneKernels {
   void (*unpack)(const T* buffer, const PlaneLayout&, T* array, Upcoming&);
   // By the count of partners, less one.
   // partner[p] += filter[its weight + tap's weight] * held[tap's offset + p]. Those in `fresh` begin at `start`.
-  void (*spread[kMostPartners])(PlaneJob<T>&, const Partners&, const T* filter, unsigned fresh, T start);
+  void (*spread[kMostPartners])(PlaneJob<T>&, const OutputPlanes&, const T* filter, unsigned fresh, T start);
   // sums[its weight + tap's weight] += partner[p] * held[tap's offset + p], where each sum is a vector.
-  void (*correlate[kMostPartners])(PlaneJob<T>&, const Partners&, T* sums);
+  void (*correlate[kMostPartners])(PlaneJob<T>&, const OutputPlanes&, T* sums);
   // Adds each of `count` vectors up into its total, and clears it.
   void (*flush)(T* sums, int64_t count, double* totals);
   // result[place] = bias + the sum of filter[tap] * read[place + tap]

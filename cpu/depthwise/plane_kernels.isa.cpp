@@ -9,8 +9,8 @@ namespace {
 constexpr int kPartners = kRegisters == 32 ? kMostPartners : 5;
 
 // What fits in the registers beside one operand for each partner, and a spare.
-constexpr int tile_length(int partners, int most) {
-  const int fitting = (kRegisters - 1) / partners - 1;
+constexpr int tile_length(int output_planes, int most) {
+  const int fitting = (kRegisters - 1) / output_planes - 1;
   return fitting < most ? fitting : most;
 }
 
@@ -35,14 +35,14 @@ class Fetcher {
   template <int kBeats>
   TW_PORTABLE void advance() {
     TW_UNROLLED (i, 2 * kBeats) {
-      fetch_line(own_.next[i % 2]);
+      prefetch_line(own_.next[i % 2]);
       own_.next[i % 2] += own_.bytes_per_beat[i % 2];
     }
   }
   // For a beat that may be longer than a line.
   TW_PORTABLE void advance_lines() {
     TW_UNROLLED (i, 2) {
-      for (uintptr_t byte = 0; byte < own_.bytes_per_beat[i]; byte += kLineBytes) fetch_line(own_.next[i] + byte);
+      for (uintptr_t byte = 0; byte < own_.bytes_per_beat[i]; byte += kLineBytes) prefetch_line(own_.next[i] + byte);
       own_.next[i] += own_.bytes_per_beat[i];
     }
   }
@@ -124,15 +124,15 @@ void unpack(const T* buffer, const PlaneLayout& given, T* array, Upcoming& upcom
 }
 
 template <class T, int kCount>
-void spread(PlaneJob<T>& given, const Partners& partners, const T* filter, unsigned fresh, T start) {
+void spread(PlaneJob<T>& given, const OutputPlanes& output_planes, const T* filter, unsigned fresh, T start) {
   constexpr int kLanes = Vec<T>::kLanes;
   const PlaneJob<T> job = given;
   Fetcher fetcher(given.upcoming);
   T* planes[kCount];
   const T* slices[kCount];
   TW_UNROLLED (i, kCount) {
-    planes[i] = job.ring + partners.places[i];
-    slices[i] = filter + partners.weights[i];
+    planes[i] = job.ring + output_planes.places[i];
+    slices[i] = filter + output_planes.weights[i];
   }
   in_runs<tile_length(kCount, 8)>(0, job.vectors, [&]<int kVectors>(int64_t first) TW_INLINED {
     Tile<T, kVectors, kCount> tile;
@@ -155,13 +155,13 @@ void spread(PlaneJob<T>& given, const Partners& partners, const T* filter, unsig
 }
 
 template <class T, int kCount>
-void correlate(PlaneJob<T>& job, const Partners& partners, T* sums) {
+void correlate(PlaneJob<T>& job, const OutputPlanes& output_planes, T* sums) {
   constexpr int kLanes = Vec<T>::kLanes;
   in_runs<tile_length(kCount, 9)>(0, job.tap_count, [&]<int kTaps>(int64_t first) {
     Fetcher fetcher(job.upcoming);
     const PlaneTap* const taps = job.taps + first;
     const T *planes[kCount], *shifted[kTaps];
-    TW_UNROLLED (i, kCount) planes[i] = job.ring + partners.places[i];
+    TW_UNROLLED (i, kCount) planes[i] = job.ring + output_planes.places[i];
     TW_UNROLLED (t, kTaps) shifted[t] = job.held + taps[t].offset;
     Tile<T, kTaps, kCount> tile;
     tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
@@ -171,7 +171,7 @@ void correlate(PlaneJob<T>& job, const Partners& partners, T* sums) {
                        [&](int i) { return Vec<T>::load(planes[i] + place); });
     }
     tile.for_each([&](int t, int i, Vec<T>& sum) {
-      T* total = sums + (partners.weights[i] + taps[t].weight) * kLanes;
+      T* total = sums + (output_planes.weights[i] + taps[t].weight) * kLanes;
       (Vec<T>::load(total) + sum).store(total);
     });
   });
@@ -190,7 +190,7 @@ template <class T>
 void gather_lanes(LaneJob<T>& given) {
   const LaneJob<T> job = given;
   Fetcher fetcher(given.upcoming);
-  for (const LaneGroup* group = job.groups; group != job.end; ++group) {
+  for (const InterleavedVolumes* group = job.groups; group != job.end; ++group) {
     in_runs<8>(0, group->place_count, [&]<int kPlaces>(int64_t first) TW_INLINED {
       const LanePlace* const places = group->places + first;
       const T* read[kPlaces];
@@ -213,7 +213,7 @@ template <class T>
 void correlate_lanes(LaneJob<T>& given) {
   const LaneJob<T> job = given;
   Fetcher fetcher(given.upcoming);
-  for (const LaneGroup* group = job.groups; group != job.end; ++group) {
+  for (const InterleavedVolumes* group = job.groups; group != job.end; ++group) {
     in_runs<9>(0, group->tap_count, [&]<int kTaps>(int64_t first) TW_INLINED {
       const PlaneTap* const taps = group->taps + first;
       int64_t offsets[kTaps];
@@ -255,7 +255,7 @@ constexpr auto kAllCounts = std::make_integer_sequence<int, kPartners>();
 
 }  // namespace
 
-constinit const ForReals<PlaneKernels> kPlaneKernels = {kernels_with<float>(kAllCounts),
-                                                        kernels_with<double>(kAllCounts)};
+constinit const PerFloatType<PlaneKernels> kPlaneKernels = {kernels_with<float>(kAllCounts),
+                                                            kernels_with<double>(kAllCounts)};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

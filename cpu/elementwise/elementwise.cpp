@@ -8,21 +8,22 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-MapFunction kernel_for(const InstructionSet& set, const MapCall& call) {
+ElementwiseFunction kernel_for(const InstructionSet& set, const ElementwiseCall& call) {
   return set.functors[call.kernel.functor].formulas[call.kernel.formula][static_cast<int>(call.dtype)];
 }
 
-[[gnu::noinline]] void map_in_pieces(const MapCall& call) {
+[[gnu::noinline]] void loop_in_chunks(const ElementwiseCall& call) {
   constexpr int64_t kStandsStill[kMaxRank] = {};
-  const MapLayout layout = call.layout != nullptr ? *call.layout : MapLayout{call.numel, nullptr, {}};
+  const ElementwiseLayout layout = call.layout != nullptr ? *call.layout : ElementwiseLayout{call.numel, nullptr, {}};
   const int64_t bytes = size_of(call.dtype);
-  MapOperand operands[1 + kMaxMapInputs] = {{call.out, call.kernel.mask_output ? 1 : bytes, layout.out_strides}};
+  LoopOperand operands[1 + kMaxElementwiseInputs] = {
+      {call.out, call.kernel.mask_output ? 1 : bytes, layout.out_strides}};
   for (int i = 0; i < call.kernel.arity; ++i) {
     operands[1 + i] = {call.inputs[i], contains(call.kernel.mask_inputs, i) ? 1 : bytes,
                        contains(call.numbers, i) ? kStandsStill : layout.input_strides[i]};
   }
-  map_strided(layout.sizes, {operands, 1U + call.kernel.arity}, kernel_for(kernels(), call),
-              call.kernel.functor == kMapKernel<functors::Identity>.functor);
+  strided_loop(layout.sizes, {operands, 1U + call.kernel.arity}, kernel_for(kernels(), call),
+               call.kernel.functor == kElementwiseKernel<functors::Identity>.functor);
 }
 
 template <class To, class From>
@@ -38,21 +39,21 @@ void convert_kernel(int64_t count, void* out, const void* const* inputs, unsigne
 
 }  // namespace
 
-void CpuBackend::map(const MapCall& call) {
+void CpuBackend::map(const ElementwiseCall& call) {
   const InstructionSet* set = chosen_instruction_set.load(std::memory_order_relaxed);
-  if (set == nullptr || call.layout != nullptr || call.numel >= kParallelElements) return map_in_pieces(call);
+  if (set == nullptr || call.layout != nullptr || call.numel >= kParallelElements) return loop_in_chunks(call);
   kernel_for(*set, call)(call.numel, call.out, call.inputs, call.numbers);
 }
 
 void CpuBackend::convert(IntArrayRef sizes, StridedArray out, StridedArray in) {
-  const MapFunction kernel = visit_dtype(out.dtype, [&]<class To>(To) {
+  const ElementwiseFunction kernel = visit_dtype(out.dtype, [&]<class To>(To) {
     // As bytes, bools convert without a branch.
-    return visit_dtype(in.dtype, []<class From>(From) -> MapFunction {
+    return visit_dtype(in.dtype, []<class From>(From) -> ElementwiseFunction {
       return convert_kernel<To, std::conditional_t<std::is_same_v<From, bool>, uint8_t, From>>;
     });
   });
-  map_strided(sizes, {{out.data, size_of(out.dtype), out.strides}, {in.data, size_of(in.dtype), in.strides}}, kernel,
-              false);
+  strided_loop(sizes, {{out.data, size_of(out.dtype), out.strides}, {in.data, size_of(in.dtype), in.strides}}, kernel,
+               false);
 }
 
 }  // namespace tapewatch::detail::cpu

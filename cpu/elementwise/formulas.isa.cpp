@@ -51,7 +51,7 @@ constexpr bool kIsWorthUnrolling<functors::Formula<Functor, kFormula>> =
 template <class Formula, class T, class Out, class... Readers>
 TW_PORTABLE void apply_all(int64_t count, Out* out, Readers... readers) {
   constexpr int kLanes = Vec<T>::kLanes;
-  if constexpr (kIsReal<T> && kIsWorthUnrolling<Formula>) {
+  if constexpr (kIsFloat<T> && kIsWorthUnrolling<Formula>) {
     constexpr int kAtOnce = 4;
     for (; count >= kAtOnce * kLanes; count -= kAtOnce * kLanes, out += kAtOnce * kLanes) {
       TW_UNROLLED (i, kAtOnce) Formula::apply(readers.take(kLanes)...).store(out + i * kLanes, kLanes);
@@ -62,7 +62,7 @@ TW_PORTABLE void apply_all(int64_t count, Out* out, Readers... readers) {
 }
 
 template <class Formula, class T, size_t... kIndex>
-void map_kernel(int64_t count, void* out, const void* const* inputs, unsigned repeated) {
+void elementwise_kernel(int64_t count, void* out, const void* const* inputs, unsigned repeated) {
   union alignas(kVectorBytes) Spread {
     T numbers[Vec<T>::kLanes];
     bool flags[Vec<T>::kLanes];
@@ -80,9 +80,9 @@ void map_kernel(int64_t count, void* out, const void* const* inputs, unsigned re
 }
 
 template <class Formula, class T>
-constexpr MapFunction kernel_for() {
-  if constexpr (Formula::kExists && (kIsReal<T> || Formula::kTakesIntegers)) {
-    return []<size_t... kIndex>(std::index_sequence<kIndex...>) { return &map_kernel<Formula, T, kIndex...>; }
+constexpr ElementwiseFunction kernel_for() {
+  if constexpr (Formula::kExists && (kIsFloat<T> || Formula::kTakesIntegers)) {
+    return []<size_t... kIndex>(std::index_sequence<kIndex...>) { return &elementwise_kernel<Formula, T, kIndex...>; }
     (std::make_index_sequence<Formula::kArity>());
   } else {
     return nullptr;
@@ -106,7 +106,7 @@ struct Table<TypeList<Functors...>> {
 }  // namespace
 
 constinit const InstructionSet kInstructionSet = {TW_ISA_NAME,     Table<functors::All>::kEntries,
-                                                  &kRealKernels,   &kPlaneKernels,
+                                                  &kFloatKernels,  &kPlaneKernels,
                                                   &kEdgeKernels,   &kEigenKernels,
                                                   &kFactorKernels, &kReductionKernels,
                                                   &kNormKernels};

@@ -7,10 +7,10 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-template <UpdateRule kRule, class T>
-void update_range(const UpdateCall& call, Range range) {
+template <StepRule kRule, class T>
+void step_range(const OptimizerStepCall& call, Range range) {
   constexpr int kStates = static_cast<int>(kRule);
-  const UpdateConstants<T> constants = call.constants_as<T>();
+  const StepConstants<T> constants = call.constants_as<T>();
   T* __restrict const values = static_cast<T*>(call.parameter);
   const T* __restrict const gradients = static_cast<const T*>(call.gradient);
   T* __restrict const runnings = static_cast<T*>(call.states[0]);
@@ -28,10 +28,10 @@ void update_range(const UpdateCall& call, Range range) {
 
 }  // namespace
 
-void CpuBackend::update(const UpdateCall& call) {
+void CpuBackend::update(const OptimizerStepCall& call) {
   visit_rule(call.rule, [&](auto rule) {
-    constexpr UpdateRule kRule = decltype(rule)::value;
-    const auto run = call.dtype == kFloat32 ? update_range<kRule, float> : update_range<kRule, double>;
+    constexpr StepRule kRule = decltype(rule)::value;
+    const auto run = call.dtype == kFloat32 ? step_range<kRule, float> : step_range<kRule, double>;
     parallel_ranges(call.numel, 1 + static_cast<int>(kRule), [&](Range range) { run(call, range); });
   });
 }

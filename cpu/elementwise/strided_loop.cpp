@@ -9,7 +9,7 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-constexpr size_t kMostOperands = 1 + kMaxMapInputs;
+constexpr size_t kMostOperands = 1 + kMaxElementwiseInputs;
 constexpr int64_t kLongRow = 32;       // worth a kernel call of its own
 constexpr int64_t kBufferedTiles = 3;  // of full size, on a stack that may be small
 constexpr int64_t kTileBytes = 16 << 10, kTransposedRows = 32, kTableElements = 512;
@@ -34,7 +34,7 @@ struct Walked {
 // The operands in as few dims as they allow, but at least two, and in the order of the output's memory.
 class Nest {
  public:
-  Nest(IntArrayRef whole, ArrayRef<MapOperand> given) : count(given.size()) {
+  Nest(IntArrayRef whole, ArrayRef<LoopOperand> given) : count(given.size()) {
     const Dims dense = Layout::contiguous(whole).strides;
     const auto strides_of = [&](size_t i) { return given[i].strides != nullptr ? given[i].strides : dense.data(); };
     for (size_t i = 0; i < count; ++i)
@@ -60,7 +60,7 @@ class Nest {
   void for_each_tile(const Dims& tile, int64_t parts, int64_t part, const Visitor& visit) const {
     Dims across = sizes, first = sizes, extents = sizes;
     for (int d = 0; d < sizes.size(); ++d) across[d] = ceil_div(sizes[d], tile[d]);
-    const Range mine = share_of(numel_of(across), parts, part);
+    const Range mine = partition(numel_of(across), parts, part);
     for (int64_t d = sizes.size() - 1, rest = mine.begin; d >= 0; rest /= across[d--])
       first[d] = rest % across[d] * tile[d];
     for (int64_t left = mine.size(); left > 0; --left) {
@@ -95,8 +95,8 @@ struct Rows {
 void copy_rows(Rows to, Rows from, int64_t rows, int64_t columns, int64_t element_bytes) {
   constexpr int64_t kFewestToTranspose = 8;
   const auto transpose = [&]<class T>(T) {
-    kernels().reals->of<T>().transpose(reinterpret_cast<const T*>(from.first), from.column_stride, columns, rows,
-                                       reinterpret_cast<T*>(to.first), to.row_stride);
+    kernels().floats->of<T>().transpose(reinterpret_cast<const T*>(from.first), from.column_stride, columns, rows,
+                                        reinterpret_cast<T*>(to.first), to.row_stride);
   };
   if (from.row_stride == 1 && to.column_stride == 1 && rows >= kFewestToTranspose && element_bytes > 1)
     return element_bytes == sizeof(float) ? transpose(float{}) : transpose(double{});
@@ -130,7 +130,8 @@ Dims tile_of_long_rows(Nest& nest) {
   return tile;
 }
 
-void map_long_rows(const Nest& nest, const Dims& tile, int64_t parts, int64_t part, MapFunction kernel, bool copies) {
+void loop_over_long_rows(const Nest& nest, const Dims& tile, int64_t parts, int64_t part, ElementwiseFunction kernel,
+                         bool copies) {
   const int down = tile.size() - 2;
   alignas(64) std::byte buffers[kBufferedTiles * kTileBytes];
   nest.for_each_tile(tile, parts, part, [&](std::byte* const* corners, const Dims& extents) {
@@ -222,7 +223,8 @@ class Gatherer {
   bool is_dense_ = true, repeats_ = true;
 };
 
-void map_short_rows(const Nest& nest, const Dims& tile, int64_t parts, int64_t part, MapFunction kernel, bool copies) {
+void loop_over_short_rows(const Nest& nest, const Dims& tile, int64_t parts, int64_t part, ElementwiseFunction kernel,
+                          bool copies) {
   Gatherer operands[kMostOperands];
   for (size_t i = 0; i < nest.count; ++i) operands[i].prepare(nest.operands[i], tile);
   nest.for_each_tile(tile, parts, part, [&](std::byte* const* corners, const Dims& extents) {
@@ -231,7 +233,7 @@ void map_short_rows(const Nest& nest, const Dims& tile, int64_t parts, int64_t p
     if (copies && operands[1].is_spread()) {
       operands[1].gather(out, corners[1], count);
     } else {
-      const void* inputs[kMaxMapInputs];
+      const void* inputs[kMaxElementwiseInputs];
       unsigned repeated = 0;
       for (size_t i = 1; i < nest.count; ++i) {
         inputs[i - 1] = operands[i].read(corners[i], count);
@@ -245,13 +247,13 @@ void map_short_rows(const Nest& nest, const Dims& tile, int64_t parts, int64_t p
 
 }  // namespace
 
-void map_strided(IntArrayRef sizes, ArrayRef<MapOperand> operands, MapFunction kernel, bool copies) {
+void strided_loop(IntArrayRef sizes, ArrayRef<LoopOperand> operands, ElementwiseFunction kernel, bool copies) {
   Nest nest(sizes, operands);
   const bool has_long_rows = nest.sizes.back() >= kLongRow || nest.sizes[0] == 1;
   const Dims tile = has_long_rows ? tile_of_long_rows(nest) : tile_of_short_rows(nest);
   const int64_t parts = parts_for(numel_of(sizes));
   parallel_for(parts, true, [&](int64_t part) {
-    (has_long_rows ? map_long_rows : map_short_rows)(nest, tile, parts, part, kernel, copies);
+    (has_long_rows ? loop_over_long_rows : loop_over_short_rows)(nest, tile, parts, part, kernel, copies);
   });
 }
 

@@ -6,13 +6,13 @@
 
 namespace tapewatch::detail::cpu {
 
-struct MapOperand {
+struct LoopOperand {
   const void* data;
   int64_t element_bytes;
   const int64_t* strides;  // null if it is contiguous
 };
 
 // The first operand is the output. `copies`: the kernel gives its one input unchanged, so it may be left out.
-void map_strided(IntArrayRef sizes, ArrayRef<MapOperand> operands, MapFunction kernel, bool copies);
+void strided_loop(IntArrayRef sizes, ArrayRef<LoopOperand> operands, ElementwiseFunction kernel, bool copies);
 
 }  // namespace tapewatch::detail::cpu

@@ -24,7 +24,7 @@ struct Blocking : Eigen::internal::level3_blocking<T, T> {
 
 // Eigen's kernel writes columns, so it computes the transpose: b' a'.
 template <class T, int kOrderOfB, int kOrderOfA>
-void transposed_product(const BlockProduct<T>& job, T* workspace) {
+void transposed_gemm(const GemmBlock<T>& job, T* workspace) {
   Blocking<T> blocking(job.n, job.m, workspace);
   const Index b_stride = kOrderOfB == ColMajor ? job.b.row_stride : job.b.column_stride;
   const Index a_stride = kOrderOfA == ColMajor ? job.a.row_stride : job.a.column_stride;
@@ -34,18 +34,18 @@ void transposed_product(const BlockProduct<T>& job, T* workspace) {
 }
 
 template <class T>
-void product(const BlockProduct<T>& job, T* workspace) {
+void product(const GemmBlock<T>& job, T* workspace) {
   const bool a_by_rows = job.a.column_stride == 1;
   if (job.b.column_stride == 1) {
-    return a_by_rows ? transposed_product<T, ColMajor, ColMajor>(job, workspace)
-                     : transposed_product<T, ColMajor, RowMajor>(job, workspace);
+    return a_by_rows ? transposed_gemm<T, ColMajor, ColMajor>(job, workspace)
+                     : transposed_gemm<T, ColMajor, RowMajor>(job, workspace);
   }
-  return a_by_rows ? transposed_product<T, RowMajor, ColMajor>(job, workspace)
-                   : transposed_product<T, RowMajor, RowMajor>(job, workspace);
+  return a_by_rows ? transposed_gemm<T, RowMajor, ColMajor>(job, workspace)
+                   : transposed_gemm<T, RowMajor, RowMajor>(job, workspace);
 }
 
 template <class T, int kOrder>
-void times_vector(const BlockProduct<T>& job, Index stride) {
+void times_vector(const GemmBlock<T>& job, Index stride) {
   using Column = Eigen::Matrix<T, Eigen::Dynamic, 1>;
   using Stored = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, kOrder>;
   const Eigen::Map<const Stored, 0, Eigen::OuterStride<>> a(job.a.data, job.m, job.k, Eigen::OuterStride<>(stride));
@@ -53,14 +53,14 @@ void times_vector(const BlockProduct<T>& job, Index stride) {
 }
 
 template <class T>
-void matrix_times_vector(const BlockProduct<T>& job) {
+void matrix_times_vector(const GemmBlock<T>& job) {
   if (job.a.column_stride == 1) return times_vector<T, RowMajor>(job, job.a.row_stride);
   times_vector<T, ColMajor>(job, job.a.column_stride);
 }
 
 }  // namespace
 
-constinit const ForReals<EigenKernels> kEigenKernels = {{product<float>, matrix_times_vector<float>},
-                                                        {product<double>, matrix_times_vector<double>}};
+constinit const PerFloatType<EigenKernels> kEigenKernels = {{product<float>, matrix_times_vector<float>},
+                                                            {product<double>, matrix_times_vector<double>}};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

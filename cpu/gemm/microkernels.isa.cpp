@@ -12,14 +12,14 @@ constexpr int kTileVectors = kRegisters / 8;
 
 // Tiles of vectors as wide as a line read the second-level cache faster than the processor fetches from it by itself.
 template <int kVectors, class T>
-TW_PORTABLE void fetch_vectors(const T* base, int64_t offset) {
+TW_PORTABLE void prefetch_vectors(const T* base, int64_t offset) {
   if constexpr (kVectorBytes == kLineBytes) {
-    TW_UNROLLED (v, kVectors) fetch_line<3>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(T) + v * kLineBytes);
+    TW_UNROLLED (v, kVectors) prefetch_line<3>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(T) + v * kLineBytes);
   }
 }
 
 template <class T, int kRows, int kVectors, bool kCutShort>
-void product_tile(const ProductStrip<T>& strip, int64_t column) {
+void gemm_tile(const GemmMicrokernel<T>& strip, int64_t column) {
   constexpr int kLanes = Vec<T>::kLanes;
   const int64_t last_lanes = kCutShort ? strip.columns - column - (kVectors - 1) * kLanes : kLanes;
   const auto lanes = [&](int v) { return v == kVectors - 1 ? last_lanes : kLanes; };
@@ -42,13 +42,13 @@ void product_tile(const ProductStrip<T>& strip, int64_t column) {
   if (kRows >= kTileRows - 1 && strip.coming[0].step != 0) {
     uintptr_t first = strip.coming[0].address, second = strip.coming[1].address;
     for (int64_t k = strip.depth; k > 0; --k, first += strip.coming[0].step, second += strip.coming[1].step) {
-      fetch_line(first);
-      fetch_line(second);
+      prefetch_line(first);
+      prefetch_line(second);
       add_term();
     }
   } else {
     for (int64_t k = strip.depth; k > 0; --k) {
-      if (kRows == kTileRows) fetch_vectors<kVectors>(b, 4 * kVectors * kLanes);
+      if (kRows == kTileRows) prefetch_vectors<kVectors>(b, 4 * kVectors * kLanes);
       add_term();
     }
   }
@@ -63,17 +63,17 @@ void product_tile(const ProductStrip<T>& strip, int64_t column) {
 }
 
 template <class T, int kRows>
-void product_strip(const ProductStrip<T>& strip) {
+void gemm_microkernel(const GemmMicrokernel<T>& strip) {
   constexpr int kLanes = Vec<T>::kLanes;
   in_runs<kTileVectors>(0, (strip.columns + kLanes - 1) / kLanes, [&]<int kVectors>(int64_t vector) {
     if ((vector + kVectors) * kLanes <= strip.columns)
-      return product_tile<T, kRows, kVectors, false>(strip, vector * kLanes);
-    product_tile<T, kRows, kVectors, true>(strip, vector * kLanes);
+      return gemm_tile<T, kRows, kVectors, false>(strip, vector * kLanes);
+    gemm_tile<T, kRows, kVectors, true>(strip, vector * kLanes);
   });
 }
 
 template <class T, int kRows>
-void indirect_strip(const IndirectStrip<T>& strip) {
+void indirect_microkernel(const IndirectMicrokernel<T>& strip) {
   constexpr int kLanes = Vec<T>::kLanes;
   in_runs<kTileVectors>(0, strip.vectors, [&]<int kVectors>(int64_t /*first*/) {
     const T* rows[kRows];
@@ -110,7 +110,7 @@ TW_PORTABLE void fetching_ahead(int64_t count, LinesAhead& ahead, const Step& st
 }
 
 template <class T, int kRows>
-void correlation_strip(const CorrelationStrip<T>& strip, LinesAhead& ahead) {
+void conv_microkernel(const ConvMicrokernel<T>& strip, LinesAhead& ahead) {
   constexpr int kLanes = Vec<T>::kLanes;
   in_runs<kTileVectors>(0, strip.positions / kLanes, [strip, &ahead]<int kVectors>(int64_t vector) {
     Tile<T, kRows, kVectors> tile;
@@ -118,7 +118,7 @@ void correlation_strip(const CorrelationStrip<T>& strip, LinesAhead& ahead) {
     const T* const in = strip.in + vector * kLanes;
     fetching_ahead(strip.taps, ahead, [&](int64_t tap) TW_INLINED {
       const T* shifted = in + strip.offsets[tap];
-      if (kRows > 3) fetch_vectors<kVectors>(in, strip.offsets[tap + kTapsAhead] + kLanes - 1);
+      if (kRows > 3) prefetch_vectors<kVectors>(in, strip.offsets[tap + kTapsAhead] + kLanes - 1);
       tile.add_product([&](int r) { return Vec<T>(strip.weights[tap * kTileRows + r]); },
                        [&](int v) { return Vec<T>::load(shifted + v * kLanes); });
     });
@@ -137,8 +137,8 @@ void tap_sums(const TapSums<T>& job, LinesAhead& ahead) {
     tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
     fetching_ahead(job.positions / kLanes, ahead, [&](int64_t vector) TW_INLINED {
       // The taps between these two are neighbours of one or the other.
-      fetch_vectors<1>(shifted[0], (vector + 4) * kLanes);
-      fetch_vectors<1>(shifted[kTaps - 1], (vector + 4) * kLanes);
+      prefetch_vectors<1>(shifted[0], (vector + 4) * kLanes);
+      prefetch_vectors<1>(shifted[kTaps - 1], (vector + 4) * kLanes);
       tile.add_product([&](int r) { return Vec<T>::load(job.rows + r * job.row_stride + vector * kLanes); },
                        [&](int t) { return Vec<T>::load(shifted[t] + vector * kLanes); });
     });
@@ -224,12 +224,12 @@ int64_t spin(int64_t rounds) {
 }
 
 template <class T, int... kRows>
-constexpr RealKernels<T> kernels_with(std::integer_sequence<int, kRows...> /*unused*/) {
+constexpr FloatKernels<T> kernels_with(std::integer_sequence<int, kRows...> /*unused*/) {
   return {Vec<T>::kLanes,
           kTileVectors,
-          {product_strip<T, kRows + 1>...},
-          {indirect_strip<T, kRows + 1>...},
-          {correlation_strip<T, kRows + 1>...},
+          {gemm_microkernel<T, kRows + 1>...},
+          {indirect_microkernel<T, kRows + 1>...},
+          {conv_microkernel<T, kRows + 1>...},
           {tap_sums<T, kRows + 1>...},
           transpose<T>,
           sum<T>,
@@ -241,6 +241,7 @@ constexpr auto kAllRows = std::make_integer_sequence<int, kTileRows>();
 
 }  // namespace
 
-constinit const ForReals<RealKernels> kRealKernels = {kernels_with<float>(kAllRows), kernels_with<double>(kAllRows)};
+constinit const PerFloatType<FloatKernels> kFloatKernels = {kernels_with<float>(kAllRows),
+                                                            kernels_with<double>(kAllRows)};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

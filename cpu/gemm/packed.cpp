@@ -9,18 +9,18 @@ namespace tapewatch::detail::cpu {
 namespace {
 
 template <class T>
-class PanelProduct {
+class PackedGemm {
  public:
-  explicit PanelProduct(const BlockProduct<T>& block)
+  explicit PackedGemm(const GemmBlock<T>& block)
       : block_(block),
-        width_(reals_.tile_vectors * reals_.lanes),
+        width_(floats_.tile_vectors * floats_.lanes),
         panels_(round_up(block.n, width_) * kMostDepth),
         turned_(kTurnedRows * kTurnedStride) {}
 
   void run(const T* bias) const {
     const int64_t cuts = ceil_div(block_.k, kMostDepth);
     for (int64_t cut = 0; cut < cuts; ++cut) {
-      const Range terms = share_of(block_.k, cuts, cut);
+      const Range terms = partition(block_.k, cuts, cut);
       pack(terms);
       for (int64_t row = 0; row < block_.m; row += kTurnedRows)
         multiply_rows({row, std::min(row + kTurnedRows, block_.m)}, terms, bias);
@@ -36,12 +36,12 @@ class PanelProduct {
     const Matrix<T>& b = block_.b;
     const T* const first = b.data + terms.begin * b.row_stride;
     if (b.column_stride != 1) {
-      const int64_t lanes = reals_.lanes;
+      const int64_t lanes = floats_.lanes;
       for (int64_t column = 0; column < block_.n; column += lanes) {
         for (int64_t next = column + lanes; next < std::min(column + 2 * lanes, block_.n); ++next)
           fetch(first + next * b.column_stride, terms.size());
-        reals_.transpose(first + column * b.column_stride, b.column_stride, std::min(lanes, block_.n - column),
-                         terms.size(), &panels_[column / width_ * width_ * terms.size() + column % width_], width_);
+        floats_.transpose(first + column * b.column_stride, b.column_stride, std::min(lanes, block_.n - column),
+                          terms.size(), &panels_[column / width_ * width_ * terms.size() + column % width_], width_);
       }
       return;
     }
@@ -60,7 +60,7 @@ class PanelProduct {
     const T* const corner = a.data + rows.begin * a.row_stride + terms.begin * a.column_stride;
     const bool is_transposed = a.column_stride != 1;
     if (is_transposed)
-      reals_.transpose(corner, a.column_stride, terms.size(), rows.size(), turned_.data(), kTurnedStride);
+      floats_.transpose(corner, a.column_stride, terms.size(), rows.size(), turned_.data(), kTurnedStride);
     const int64_t stride = is_transposed ? kTurnedStride : a.row_stride;
 
     // Between tiles, the part of a that comes next is fetched a little at a time.
@@ -75,7 +75,7 @@ class PanelProduct {
           fetch(corner + rows.size() * a.row_stride + run * (is_transposed ? a.column_stride : a.row_stride),
                 is_transposed ? next_rows : terms.size());
         }
-        reals_.product_strip[std::min<int64_t>(kTileRows, rows.size() - row) - 1](
+        floats_.gemm_microkernel[std::min<int64_t>(kTileRows, rows.size() - row) - 1](
             {(is_transposed ? turned_.data() : corner) + row * stride, stride, 1, &panels_[column * terms.size()],
              width_, terms.size(), std::min(width_, block_.n - column), bias != nullptr ? bias + column : nullptr,
              terms.begin > 0, block_.out + (rows.begin + row) * block_.out_stride + column, block_.out_stride});
@@ -87,8 +87,8 @@ class PanelProduct {
     for (int64_t i = 0; i < count; i += kPerLine) __builtin_prefetch(first + i, 0, 2);
   }
 
-  const RealKernels<T>& reals_ = kernels().reals->of<T>();
-  const BlockProduct<T>& block_;
+  const FloatKernels<T>& floats_ = kernels().floats->of<T>();
+  const GemmBlock<T>& block_;
   int64_t width_;
   host_cache::Scratch<T> panels_, turned_;
 };
@@ -96,11 +96,11 @@ class PanelProduct {
 }  // namespace
 
 template <class T>
-void multiply_in_panels(const BlockProduct<T>& block, const T* bias) {
-  PanelProduct<T>(block).run(bias);
+void gemm_packed(const GemmBlock<T>& block, const T* bias) {
+  PackedGemm<T>(block).run(bias);
 }
 
-template void multiply_in_panels(const BlockProduct<float>&, const float*);
-template void multiply_in_panels(const BlockProduct<double>&, const double*);
+template void gemm_packed(const GemmBlock<float>&, const float*);
+template void gemm_packed(const GemmBlock<double>&, const double*);
 
 }  // namespace tapewatch::detail::cpu

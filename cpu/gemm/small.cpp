@@ -11,8 +11,8 @@ namespace {
 
 // `rows` count through the whole batch.
 template <class T, int kDepth, int kColumns>
-void multiply_tiny_rows(const ProductCall& given, Range rows) {
-  const ProductCall call = given;  // so that no store can change it
+void gemm_small_rows(const GemmCall& given, Range rows) {
+  const GemmCall call = given;  // so that no store can change it
   T start[kColumns] = {};
   if (call.bias != nullptr) std::copy_n(static_cast<const T*>(call.bias), kColumns, start);
   T* out = static_cast<T*>(call.out) + rows.begin * kColumns;
@@ -35,19 +35,19 @@ void multiply_tiny_rows(const ProductCall& given, Range rows) {
 
 template <class T, size_t... kShape>
 constexpr auto tiny_kernels(std::index_sequence<kShape...> /*unused*/) {
-  return std::array{multiply_tiny_rows<T, kShape / kTinyFactor + 1, kShape % kTinyFactor + 1>...};
+  return std::array{gemm_small_rows<T, kShape / kTinyFactor + 1, kShape % kTinyFactor + 1>...};
 }
 
 }  // namespace
 
 template <class T>
-void multiply_tiny(const ProductCall& call) {
+void gemm_small(const GemmCall& call) {
   static constexpr auto kKernels = tiny_kernels<T>(std::make_index_sequence<kTinyFactor * kTinyFactor>());
   const auto kernel = kKernels[(call.k - 1) * kTinyFactor + call.n - 1];
   parallel_ranges(call.batch * call.m, call.k * call.n, [&](Range rows) { kernel(call, rows); });
 }
 
-template void multiply_tiny<float>(const ProductCall&);
-template void multiply_tiny<double>(const ProductCall&);
+template void gemm_small<float>(const GemmCall&);
+template void gemm_small<double>(const GemmCall&);
 
 }  // namespace tapewatch::detail::cpu

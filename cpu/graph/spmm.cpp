@@ -17,7 +17,7 @@ constexpr int64_t kCachedBytes = 512 << 10;
 
 template <class T>
 EdgeJob<T> job_for(const EdgeCall& call, int64_t item, Range rows, Range positions) {
-  const EdgeRows& list = call.list;
+  const CsrView& list = call.list;
   const auto arrays = [&](const EdgeArrays& whole) -> typename EdgeJob<T>::Arrays {
     if (whole.at_rows == nullptr) return {};
     return {static_cast<T*>(whole.at_rows) + (item * list.rows + rows.begin) * call.channels,
@@ -38,7 +38,7 @@ EdgeJob<T> job_for(const EdgeCall& call, int64_t item, Range rows, Range positio
           call.rows_are_targets};
 }
 
-int64_t row_at(const EdgeRows& list, int64_t position) { return list.row_of_edge[list.edges[position]]; }
+int64_t row_at(const CsrView& list, int64_t position) { return list.row_of_edge[list.edges[position]]; }
 
 // Calls `visit(item, share)` for shares of `steps`, each of which is a pass over the channels, in every item.
 template <class Visitor>
@@ -48,23 +48,23 @@ void for_each_share(const EdgeCall& call, int64_t steps, const Visitor& visit) {
   const int64_t wanted = std::clamp<int64_t>(work / (2 * kParallelElements), 1, kMostTasks);
   const int64_t cuts = ceil_div(wanted, call.batch), tasks = std::min(wanted, call.batch * cuts);
   parallel_for(tasks, true, [&](int64_t task) {
-    const Range mine = share_of(call.batch * cuts, tasks, task);
-    for (int64_t i = mine.begin; i < mine.end; ++i) visit(i / cuts, share_of(steps, cuts, i % cuts));
+    const Range mine = partition(call.batch * cuts, tasks, task);
+    for (int64_t i = mine.begin; i < mine.end; ++i) visit(i / cuts, partition(steps, cuts, i % cuts));
   });
 }
 
 template <class T>
 class RowFolder {
  public:
-  RowFolder(const EdgeCall& call, Combine combine)
+  RowFolder(const EdgeCall& call, ReduceOp combine)
       : call_(call),
         list_(call.list),
         combine_(combine),
         windows_(list_.longest >= kFewestForHub ? list_.edge_count / kWindow : 0),
         partial_(call.batch * windows_ * call.channels + 1) {
     const EdgeKernels<T>& all = kernels().edges->of<T>();
-    kernel_ = combine == Combine::Max           ? all.max
-              : combine == Combine::Min         ? all.min
+    kernel_ = combine == ReduceOp::Max          ? all.max
+              : combine == ReduceOp::Min        ? all.min
               : call.winners.at_rows != nullptr ? all.sum_of_winners
                                                 : all.sum;
   }
@@ -96,7 +96,7 @@ class RowFolder {
   // Few channels would leave the vectors empty. Transposed, several items are one with more channels.
   void fold_joined_items() const {
     const int64_t read = list_.neighbour_count * call_.channels, written = list_.rows * call_.channels;
-    const auto transpose = kernels().reals->of<T>().transpose;
+    const auto transpose = kernels().floats->of<T>().transpose;
     const int64_t cost = (list_.edge_count + list_.rows) * call_.channels * kJoinedItems;
     parallel_ranges(ceil_div(call_.batch, kJoinedItems), cost, [&](Range groups) {
       const host_cache::Scratch<T> joined((read + written) * kJoinedItems);
@@ -154,7 +154,7 @@ class RowFolder {
     const host_cache::Scratch<double> totals(call_.channels);
     std::copy_n(window_at(item, low), call_.channels, totals.data());
     const auto add = [&](const T* terms) {
-      if (combine_ == Combine::Add) return kernels().reals->of<T>().add_to_sums(totals.data(), terms, call_.channels);
+      if (combine_ == ReduceOp::Add) return kernels().floats->of<T>().add_to_sums(totals.data(), terms, call_.channels);
       for (int64_t c = 0; c < call_.channels; ++c) totals[c] = chosen<double>(combine_, totals[c], terms[c]);
     };
     for (int64_t first = low + kWindow; first < high; first += kWindow) add(window_at(item, first));
@@ -169,8 +169,8 @@ class RowFolder {
   }
 
   const EdgeCall& call_;
-  const EdgeRows& list_;
-  Combine combine_;
+  const CsrView& list_;
+  ReduceOp combine_;
   typename EdgeKernels<T>::Kernel kernel_;
   int64_t windows_;
   host_cache::Scratch<T> partial_;  // [batch, windows, channels]; only hubs touch it
@@ -178,11 +178,11 @@ class RowFolder {
 
 }  // namespace
 
-void CpuBackend::fold_edges(const EdgeCall& call, Combine combine) {
+void CpuBackend::spmm(const EdgeCall& call, ReduceOp combine) {
   visit_floating(call.dtype, [&]<class T>(T) { RowFolder<T>(call, combine).run(); });
 }
 
-void CpuBackend::dot_edges(const EdgeCall& call) {
+void CpuBackend::sddmm(const EdgeCall& call) {
   visit_floating(call.dtype, [&]<class T>(T) {
     const EdgeKernels<T>& all = kernels().edges->of<T>();
     for_each_share(call, call.list.edge_count, [&](int64_t item, Range positions) {

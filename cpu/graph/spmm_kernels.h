@@ -14,8 +14,8 @@ struct EdgeJob {
 
   const int64_t *starts, *neighbours, *edges;
   int64_t rows, channels;
-  int64_t begin, end;  // edges at other positions are left out
-  int64_t fetch_end;   // up to this position, coming neighbours are fetched ahead
+  int64_t begin, end;    // edges at other positions are left out
+  int64_t prefetch_end;  // up to this position, coming neighbours are fetched ahead
   Arrays arrays, winners;
   bool rows_are_targets;
   // If not 0, each row fetches its like in a later item, which lies this many bytes on.

@@ -31,17 +31,17 @@ TW_PORTABLE Vec<T> without_losers(Vec<T> terms, const EdgeJob<T>& job, int64_t i
 // Into the second-level cache, which can wait for more lines at once than the first.
 // The last line is asked for apart, since the values need not begin at a line.
 template <class T>
-TW_PORTABLE void fetch_ahead(const EdgeJob<T>& job, const T* values, int64_t i, int64_t count) {
+TW_PORTABLE void prefetch_ahead(const EdgeJob<T>& job, const T* values, int64_t i, int64_t count) {
   const T* coming = values + job.neighbours[i + kEdgesAhead] * job.channels;
   for (int64_t c = 0; c < count; c += kLineBytes / sizeof(T)) __builtin_prefetch(coming + c, 0, 2);
   __builtin_prefetch(coming + count - 1, 0, 2);
 }
 
 template <class T>
-TW_PORTABLE void fetch_later_item(const EdgeJob<T>& job, int64_t row) {
+TW_PORTABLE void prefetch_later_item(const EdgeJob<T>& job, int64_t row) {
   for (uintptr_t at = row * sizeof(T); at < (row + job.channels) * sizeof(T); at += kLineBytes) {
-    fetch_line(reinterpret_cast<uintptr_t>(job.arrays.at_neighbours) + job.later_neighbours + at);
-    fetch_line(reinterpret_cast<uintptr_t>(job.arrays.at_rows) + job.later_rows + at);
+    prefetch_line(reinterpret_cast<uintptr_t>(job.arrays.at_neighbours) + job.later_neighbours + at);
+    prefetch_line(reinterpret_cast<uintptr_t>(job.arrays.at_rows) + job.later_rows + at);
   }
 }
 
@@ -63,9 +63,9 @@ TW_PORTABLE bool fold_row(const EdgeJob<T>& job, int64_t row, int64_t begin, int
   Vec<T> totals[kVectors];
   TW_UNROLLED (v, kVectors) totals[v] = begin < end ? kStart : 0;
   for (int64_t i = begin; i < end; ++i) {
-    if (i < job.fetch_end) {
-      fetch_ahead(job, job.arrays.at_neighbours + channel, i, (kVectors - 1) * kLanes + lanes(kVectors - 1));
-      if (kFold == Fold::SumOfWinners) fetch_ahead(job, job.winners.at_neighbours + channel, i, kVectors * kLanes);
+    if (i < job.prefetch_end) {
+      prefetch_ahead(job, job.arrays.at_neighbours + channel, i, (kVectors - 1) * kLanes + lanes(kVectors - 1));
+      if (kFold == Fold::SumOfWinners) prefetch_ahead(job, job.winners.at_neighbours + channel, i, kVectors * kLanes);
       if (job.arrays.weights != nullptr) __builtin_prefetch(job.arrays.weights + job.edges[i + kEdgesAhead], 0, 2);
     }
     const int64_t other = job.neighbours[i] * job.channels + channel;
@@ -100,7 +100,7 @@ void fold(const EdgeJob<T>& given) {
   constexpr int kLanes = Vec<T>::kLanes;
   const EdgeJob<T> job = given;  // which no store can change
   for_each_row(job, [&](int64_t row, int64_t begin, int64_t end) TW_INLINED {
-    if (job.later_rows != 0) fetch_later_item(job, row);
+    if (job.later_rows != 0) prefetch_later_item(job, row);
     bool has_nan = false;
     in_runs<kFold == Fold::Sum ? 8 : 4>(0, (job.channels + kLanes - 1) / kLanes,
                                         [&]<int kVectors>(int64_t first) TW_INLINED {
@@ -117,9 +117,9 @@ void dot(const EdgeJob<T>& given) {
   const EdgeJob<T> job = given;
   for_each_row(job, [&](int64_t row, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      if (i < job.fetch_end) {
-        fetch_ahead(job, job.arrays.at_neighbours, i, job.channels);
-        if (kOnlyWinners) fetch_ahead(job, job.winners.at_neighbours, i, job.channels);
+      if (i < job.prefetch_end) {
+        prefetch_ahead(job, job.arrays.at_neighbours, i, job.channels);
+        if (kOnlyWinners) prefetch_ahead(job, job.winners.at_neighbours, i, job.channels);
         __builtin_prefetch(job.arrays.weights + job.edges[i + kEdgesAhead], 1);
       }
       const int64_t other = job.neighbours[i] * job.channels;
@@ -148,6 +148,6 @@ constexpr EdgeKernels<T> kKernels = {fold<T, Fold::Sum>, fold<T, Fold::SumOfWinn
 
 }  // namespace
 
-constinit const ForReals<EdgeKernels> kEdgeKernels = {kKernels<float>, kKernels<double>};
+constinit const PerFloatType<EdgeKernels> kEdgeKernels = {kKernels<float>, kKernels<double>};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

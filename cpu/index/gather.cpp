@@ -8,14 +8,14 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-[[noreturn, gnu::noinline]] void fail_on_first_bad_index(const LookupCall& call) {
+[[noreturn, gnu::noinline]] void fail_on_first_bad_index(const IndexCall& call) {
   const int64_t* index = call.index;
   while (!is_outside(*index, call.lines.extent)) ++index;
   fail(kIndexOutOfRange, *index, call.lines.extent);
 }
 
 template <class T>
-void gather_elements(const LookupCall& call) {
+void gather_elements(const IndexCall& call) {
   Strip<T>::share_out(call, true, [&](const auto& visit_all) {
     visit_all([&, extent = call.lines.extent](const Strip<T> strip) {
       strip.for_each_pick([&](T& picked, Cell cell) {
@@ -29,7 +29,7 @@ void gather_elements(const LookupCall& call) {
 
 }  // namespace
 
-void check_indices(const LookupCall& call) {
+void check_indices(const IndexCall& call) {
   std::atomic<bool> has_bad_index{false};
   parallel_ranges(call.indices(), 1, [&](Range mine) {
     const auto last = static_cast<uint64_t>(call.lines.extent - 1);
@@ -41,21 +41,21 @@ void check_indices(const LookupCall& call) {
   if (has_bad_index) fail_on_first_bad_index(call);
 }
 
-void CpuBackend::gather(const LookupCall& call) {
+void CpuBackend::gather(const IndexCall& call) {
   const int64_t extent = call.lines.extent, inner = call.lines.inner;
   visit_dtype(call.dtype, [&]<class T>(T) {
     if (picks_elements(call)) return gather_elements<T>(call);
     check_indices(call);
     for_each_slice(call, [&](int64_t block, int64_t i) {
       const T* const table = static_cast<const T*>(call.table) + block * extent * inner;
-      if (i + kSlicesAhead < call.count) fetch_slice(table + call.index[i + kSlicesAhead] * inner, inner);
+      if (i + kSlicesAhead < call.count) prefetch_slice(table + call.index[i + kSlicesAhead] * inner, inner);
       std::copy_n(table + call.index[i] * inner, inner,
                   static_cast<T*>(call.picked) + (block * call.count + i) * inner);
     });
   });
 }
 
-void CpuBackend::find_offsets(const LookupCall& call, const Layout& table, int64_t* offsets) {
+void CpuBackend::find_offsets(const IndexCall& call, const Layout& table, int64_t* offsets) {
   check_indices(call);
   const Layout walked = walkable(table.sizes, table.strides.data());
   const int64_t extent = call.lines.extent, inner = call.lines.inner;
@@ -74,7 +74,7 @@ void CpuBackend::find_offsets(const LookupCall& call, const Layout& table, int64
   });
 }
 
-void CpuBackend::locate(const LocateCall& call) {
+void CpuBackend::locate(const RavelIndexCall& call) {
   for (int64_t i = 0; i < call.count; ++i) {
     const int64_t given = call.index[i], index = given < 0 && call.wraps ? given + call.extent : given;
     if (index < 0 || index >= call.extent) fail(kIndexOutOfRange, given, call.extent);
@@ -82,7 +82,7 @@ void CpuBackend::locate(const LocateCall& call) {
   }
 }
 
-void CpuBackend::list_true(const bool* mask, IntArrayRef sizes, int64_t* out) {
+void CpuBackend::nonzero(const bool* mask, IntArrayRef sizes, int64_t* out) {
   const int rank = rank_of(sizes);
   for (int64_t i = 0, count = numel_of(sizes); i < count; ++i) {
     if (!mask[i]) continue;

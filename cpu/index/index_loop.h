@@ -1,4 +1,4 @@
-// Walks the picks of a LookupCall.
+// Walks the picks of a IndexCall.
 #pragma once
 
 #include <algorithm>
@@ -17,10 +17,10 @@ inline bool is_outside(int64_t index, int64_t extent) {
 }
 
 // Throws for the first that is out of range.
-void check_indices(const LookupCall& call);
+void check_indices(const IndexCall& call);
 
 template <class T>
-void fetch_slice(const T* first, int64_t count) {
+void prefetch_slice(const T* first, int64_t count) {
   constexpr int64_t kPerLine = 64 / sizeof(T), kMostLines = 4;
   for (int64_t i = 0; i < std::min(count, kMostLines * kPerLine); i += kPerLine) __builtin_prefetch(first + i);
 }
@@ -36,7 +36,7 @@ struct Cell {
 template <class T>
 class Strip {
  public:
-  static int64_t most_columns(const LookupCall& call) {
+  static int64_t most_columns(const IndexCall& call) {
     constexpr int64_t kCachedElements = 1 << 13;
     return std::min(
         call.lines.inner,
@@ -46,7 +46,7 @@ class Strip {
   // Calls `task(visit_all)` on each thread, where `visit_all(visit)` calls `visit(strip)` for that thread's strips.
   // If the indices may be `cut`, so are long strips.
   template <class Task>
-  static void share_out(const LookupCall& call, bool cut, const Task& task) {
+  static void share_out(const IndexCall& call, bool cut, const Task& task) {
     const int64_t most = most_columns(call), across = ceil_div(call.lines.inner, most);
     const int64_t length = cut ? std::min(call.count, ceil_div(kParallelElements / 8, most)) : call.count;
     const int64_t cuts = ceil_div(call.count, length);
@@ -75,8 +75,8 @@ class Strip {
     }
     for (int64_t i = 0; i < count_; ++i) {
       if (width < inner && i + kSlicesAhead < count_) {
-        fetch_slice(picked_ + (i + kSlicesAhead) * inner, width);
-        fetch_slice(index_ + (i + kSlicesAhead) * inner, width);
+        prefetch_slice(picked_ + (i + kSlicesAhead) * inner, width);
+        prefetch_slice(index_ + (i + kSlicesAhead) * inner, width);
       }
       for (int64_t column = 0; column < width; ++column)
         visit(picked_[i * inner + column], Cell{index_[per_element_ ? i * inner + column : i], column, inner, width});
@@ -87,7 +87,7 @@ class Strip {
   int64_t inner, width;
 
  private:
-  Strip(const LookupCall& call, int64_t block, Range columns, Range indices)
+  Strip(const IndexCall& call, int64_t block, Range columns, Range indices)
       : table(static_cast<T*>(call.table) + block * call.lines.extent * call.lines.inner + columns.begin),
         inner(call.lines.inner),
         width(columns.size()),
@@ -104,11 +104,11 @@ class Strip {
   bool per_element_;
 };
 
-inline bool picks_elements(const LookupCall& call) { return call.per_element || call.lines.inner < kWideSlice; }
+inline bool picks_elements(const IndexCall& call) { return call.per_element || call.lines.inner < kWideSlice; }
 
 // Calls `visit(block, i)` for each of the outer blocks and each i below the count of indices.
 template <class Visitor>
-void for_each_slice(const LookupCall& call, const Visitor& visit) {
+void for_each_slice(const IndexCall& call, const Visitor& visit) {
   parallel_ranges(call.lines.outer * call.count, call.lines.inner, [&](Range mine) {
     for (int64_t done = mine.begin, block = done / call.count, i = done % call.count; done < mine.end; ++done) {
       visit(block, i);

@@ -13,14 +13,14 @@ namespace tapewatch::detail::cpu {
 namespace {
 
 // The totals of a strip need an array of its size. That must not be out of proportion to the picks.
-bool has_room_for_totals(const LookupCall& call) {
+bool has_room_for_totals(const IndexCall& call) {
   constexpr int64_t kAlwaysAffordable = 1 << 12;
   return call.lines.extent <= std::max(16 * call.count, kAlwaysAffordable);
 }
 
 // In the order of the indices, with no sorting. Where picks are sparse, only their own totals are read and written.
 template <class T, class Total, class Fold>
-void scatter_elements(const LookupCall& call, const Fold& fold) {
+void scatter_elements(const IndexCall& call, const Fold& fold) {
   const int64_t extent = call.lines.extent, count = call.count;
   Strip<T>::share_out(call, false, [&](const auto& visit_all) {
     const host_cache::Scratch<Total> scratch(extent * Strip<T>::most_columns(call));
@@ -45,7 +45,7 @@ void scatter_elements(const LookupCall& call, const Fold& fold) {
 }
 
 // The numbers of the indices, ordered by index and else as they come.
-void order_by_index(Backend& backend, const LookupCall& call, int64_t* order) {
+void order_by_index(Backend& backend, const IndexCall& call, int64_t* order) {
   const int64_t *const first = call.index, extent = call.lines.extent;
   const bool is_in_order = std::is_sorted(first, first + call.count);
   if (!is_in_order && extent / 16 <= call.count)
@@ -60,7 +60,7 @@ void order_by_index(Backend& backend, const LookupCall& call, int64_t* order) {
 template <class T, class Total, class Fold>
 class RunFolder {
  public:
-  RunFolder(const LookupCall& call, const int64_t* order, const Fold& fold)
+  RunFolder(const IndexCall& call, const int64_t* order, const Fold& fold)
       : call_(call),
         order_(order),
         fold_(fold),
@@ -75,8 +75,8 @@ class RunFolder {
     });
     for_each_slice(call_, [&](int64_t block, int64_t first) {
       if (const int64_t ahead = first + kSlicesAhead; ahead < call_.count) {
-        fetch_slice(slice(block, ahead), inner_);
-        fetch_slice(target_of(block, index_at(ahead)), inner_);
+        prefetch_slice(slice(block, ahead), inner_);
+        prefetch_slice(target_of(block, index_at(ahead)), inner_);
       }
       if (first == 0 || index_at(first - 1) != index_at(first)) fold_run(block, first);
     });
@@ -132,7 +132,7 @@ class RunFolder {
     }
   }
 
-  const LookupCall& call_;
+  const IndexCall& call_;
   const int64_t* order_;
   Fold fold_;
   int64_t inner_, windows_;
@@ -141,7 +141,7 @@ class RunFolder {
 
 }  // namespace
 
-void CpuBackend::group(const GroupCall& call) {
+void CpuBackend::group(const CooToCsrCall& call) {
   // Each count stands one place late, where filling turns its start into the next one's.
   int64_t* const next = call.starts + 1;
   std::fill_n(call.starts, call.extent + 1, 0);
@@ -150,12 +150,12 @@ void CpuBackend::group(const GroupCall& call) {
   for (int64_t i = 0; i < call.count; ++i) call.order[next[call.keys[i]]++] = i;
 }
 
-void CpuBackend::scatter(const LookupCall& call, Combine combine, bool* is_last) {
+void CpuBackend::scatter(const IndexCall& call, ReduceOp combine, bool* is_last) {
   check_indices(call);
   // Calls `run<T, Total>(fold)`.
   const auto with_fold = [&](const auto& run) {
     visit_dtype(call.dtype, [&]<class T>(T) {
-      if (combine == Combine::Add) return run.template operator()<T, TotalOf<T>>(std::plus<>());
+      if (combine == ReduceOp::Add) return run.template operator()<T, TotalOf<T>>(std::plus<>());
       run.template operator()<T, T>([=](T a, T b) { return chosen(combine, a, b); });
     });
   };

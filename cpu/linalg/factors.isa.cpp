@@ -41,12 +41,12 @@ int64_t factor_lu(T* a, int64_t n, int32_t* pivots, T& determinant) {
 }
 
 template <class T>
-void solve_lu(const T* factors, int64_t n, const int32_t* pivots, T* sides, int64_t k, bool transposed) {
+void solve_lu(const T* factors, int64_t n, const int32_t* pivots, T* rhs, int64_t k, bool transposed) {
   const Eigen::Map<const Columns<T>> lu(factors, n, n);
-  Eigen::Map<Columns<T>> x(sides, n, k);
+  Eigen::Map<Columns<T>> x(rhs, n, k);
   Eigen::Matrix<T, Eigen::Dynamic, 1> before(n);
   const auto permute = [&] {
-    for (T* side = sides; side != sides + k * n; side += n) {
+    for (T* side = rhs; side != rhs + k * n; side += n) {
       for (int64_t i = 0; i < n; ++i) before[i] = side[i];
       for (int64_t i = 0; i < n; ++i) side[transposed ? pivots[i] - 1 : i] = before[transposed ? i : pivots[i] - 1];
     }
@@ -77,7 +77,7 @@ int64_t factor_cholesky(T* a, int64_t n) {
 
 }  // namespace
 
-constinit const ForReals<FactorKernels> kFactorKernels = {
+constinit const PerFloatType<FactorKernels> kFactorKernels = {
     {factor_lu<float>, solve_lu<float>, factor_cholesky<float>},
     {factor_lu<double>, solve_lu<double>, factor_cholesky<double>}};
 

@@ -29,13 +29,13 @@ void CpuBackend::solve(const SolveCall& call) {
   visit_floating(call.dtype, [&]<class T>(T) {
     const FactorKernels<T>& eigen = kernels().factors->of<T>();
     for_each_matrix(call.batch, n * n * (n + k), call.must_be_regular ? kSingular : nullptr, [&](int64_t matrix) {
-      T *a = static_cast<T*>(call.a) + matrix * n * n, *sides = static_cast<T*>(call.sides) + matrix * k * n;
+      T *a = static_cast<T*>(call.a) + matrix * n * n, *rhs = static_cast<T*>(call.rhs) + matrix * k * n;
       T unwanted;
       T& determinant = call.determinants != nullptr ? static_cast<T*>(call.determinants)[matrix] : unwanted;
-      if (n <= kMostRefactoredRows) return eliminate(a, n, sides, k, determinant);
+      if (n <= kMostRefactoredRows) return lu_solve(a, n, rhs, k, determinant);
       int32_t* const pivots = call.pivots + matrix * n;
       const int64_t zero_pivot = call.is_factored ? 0 : eigen.factor_lu(a, n, pivots, determinant);
-      if (k > 0) eigen.solve_lu(a, n, pivots, sides, k, call.is_transposed);
+      if (k > 0) eigen.solve_lu(a, n, pivots, rhs, k, call.is_transposed);
       return zero_pivot;
     });
   });

@@ -12,7 +12,7 @@ namespace {
 
 using host_cache::Scratch;
 
-bool is_worth_threads(const SplatCall& call) {
+bool is_worth_threads(const RasterCall& call) {
   return call.clouds * call.height * call.width * call.slots >= kParallelElements / 4;
 }
 
@@ -34,8 +34,8 @@ bool outgrows_cache(const Splats<T>& splats) {
 // What a pixel a little further on will need. A cloud's order is unrelated to the image's, so the processor cannot
 // foresee it. It must be inlined, or g++ drops the call as one without effect.
 template <class T>
-TW_PORTABLE void fetch_ahead(const Splats<T>& splats, int64_t pixel, const void* sums = nullptr,
-                             int64_t sum_bytes = 0) {
+TW_PORTABLE void prefetch_ahead(const Splats<T>& splats, int64_t pixel, const void* sums = nullptr,
+                                int64_t sum_bytes = 0) {
   constexpr int64_t kPixelsAhead = 4;
   const int64_t coming = std::min(pixel + kPixelsAhead, splats.clouds * splats.height * splats.width - 1);
   const int32_t* const kept = splats.idx + coming * splats.slots;
@@ -55,7 +55,7 @@ void blend_row(const Splats<T>& given, int64_t row, int64_t first) {
   for (; splats.channels - first >= kCount; first += kCount) {
     const bool fetches = first == 0 && outgrows_cache(splats);
     for_each_pixel(splats, {row, row + 1}, [&](int64_t pixel, T x, T y) {
-      if (fetches) fetch_ahead(splats, pixel);
+      if (fetches) prefetch_ahead(splats, pixel);
       splats.template blend<kCount>(pixel, x, y, first);
     });
   }
@@ -83,7 +83,7 @@ void add_band(const Splats<T>& given, Range rows, Total* sums) {
   const int64_t channels = kChannels > 0 ? kChannels : splats.channels;
   const Scratch<T> weights(splats.slots), gradients(splats.slots);
   for_each_pixel(splats, rows, [&](int64_t pixel, T x, T y) {
-    fetch_ahead(splats, pixel, sums, (kBeforeFeatures + channels) * sizeof(Total));
+    prefetch_ahead(splats, pixel, sums, (kBeforeFeatures + channels) * sizeof(Total));
     const int64_t count = splats.template differentiate<kChannels>(pixel, x, y, weights.data(), gradients.data());
     const T* __restrict const from_image = splats.pixel_at(pixel);
     for (int64_t k = 0; k < count; ++k) {
@@ -99,7 +99,7 @@ void add_band(const Splats<T>& given, Range rows, Total* sums) {
 // The image is cut into bands that are as tall as any splat. First the even ones run and then the odd ones, so no two
 // threads meet at a point, and the order of its terms does not depend on them.
 template <class T, class Total>
-void sum_gradients(const Splats<T>& splats, const SplatGradients& out, int64_t band) {
+void sum_gradients(const Splats<T>& splats, const RasterGradients& out, int64_t band) {
   const int64_t count = splats.clouds * splats.points_per_cloud, stride = kBeforeFeatures + splats.channels;
   const Scratch<Total> sums(count * stride);
   parallel_ranges(count, stride, [&](Range mine) { std::fill_n(&sums[mine.begin * stride], mine.size() * stride, 0); });
@@ -128,18 +128,18 @@ void sum_gradients(const Splats<T>& splats, const SplatGradients& out, int64_t b
 
 }  // namespace
 
-void CpuBackend::blend_splats(const SplatCall& call) {
+void CpuBackend::composite(const RasterCall& call) {
   constexpr int64_t kWantedTasks = 32;
   const int64_t rows = call.clouds * call.height, tasks = std::min(rows, kWantedTasks);
   visit_floating(call.dtype, [&]<class T>(T) {
     parallel_for(tasks, is_worth_threads(call), [&](int64_t task) {
-      const Range mine = share_of(rows, tasks, task);
+      const Range mine = partition(rows, tasks, task);
       for (int64_t row = mine.begin; row < mine.end; ++row) blend_row<16>(Splats<T>{call}, row, 0);
     });
   });
 }
 
-void CpuBackend::differentiate_splats(const SplatCall& call, const SplatGradients& gradients) {
+void CpuBackend::composite_backward(const RasterCall& call, const RasterGradients& gradients) {
   constexpr int64_t kFewestRows = 8, kTallestInFloat = 32;
   visit_floating(call.dtype, [&]<class T>(T) {
     const Splats<T> splats{call};

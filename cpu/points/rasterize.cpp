@@ -97,7 +97,7 @@ class Selector {
   void for_each_entry(Range chunk, const Visitor& visit) const {
     parallel_for(shares_, true, [&](int64_t share) {
       const Splats<T> splats = splats_;  // which no store can change
-      const Range mine = share_of(count_, shares_, share);
+      const Range mine = partition(count_, shares_, share);
       const int64_t first = cloud_ * splats.points_per_cloud, across = across_;
       const Range rows{chunk.begin / across, ceil_div(chunk.end, across)};
       int64_t* const places = &places_[share * share_stride()];
@@ -161,7 +161,7 @@ class Selector {
 
 }  // namespace
 
-void CpuBackend::select_splats(const SplatCall& call) {
+void CpuBackend::rasterize_points(const RasterCall& call) {
   const bool by_clouds = call.clouds >= 4 * threads();
   visit_floating(call.dtype, [&]<class T>(T) {
     const Splats<T> splats{call};

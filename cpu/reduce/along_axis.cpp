@@ -15,7 +15,7 @@ constexpr int64_t kMostLinesAbreast = 256;
 
 // Calls `visit(block, columns)` for groups of lines that lie side by side.
 template <class Visitor>
-void for_each_group(Lines lines, const Visitor& visit) {
+void for_each_group(AxisShape lines, const Visitor& visit) {
   const int64_t per_block = ceil_div(lines.inner, kMostLinesAbreast);
   parallel_ranges(lines.outer * per_block, lines.extent * std::min(lines.inner, kMostLinesAbreast), [&](Range groups) {
     for (int64_t group = groups.begin; group < groups.end; ++group) {
@@ -26,12 +26,12 @@ void for_each_group(Lines lines, const Visitor& visit) {
 }
 
 template <bool kLargest, class T>
-void find_extrema(const LinesCall& call) {
+void find_extrema(const AxisCall& call) {
   const int64_t extent = call.lines.extent, inner = call.lines.inner;
   if constexpr (std::is_floating_point_v<T>) {
     const ExtremaJob<T> job{extent,      inner, kLargest, static_cast<const T*>(call.in), static_cast<T*>(call.out),
                             call.indices};
-    if (extent <= INT32_MAX) return run_bundles<T>(kernels().reductions->of<T>().find_extrema, job, call.lines, 2);
+    if (extent <= INT32_MAX) return run_lane_groups<T>(kernels().reductions->of<T>().find_extrema, job, call.lines, 2);
   }
   for_each_group(call.lines, [&](int64_t block, Range columns) {
     const T* in = static_cast<const T*>(call.in) + block * extent * inner + columns.begin;
@@ -91,7 +91,7 @@ void multiply_short_line(const T* in, int64_t extent, int64_t stride, const T* g
 }
 
 template <class T>
-void multiply_along(const LinesCall& call, const T* gradient) {
+void multiply_along(const AxisCall& call, const T* gradient) {
   constexpr int64_t kCostPerElement = 8;
   parallel_ranges(call.lines.outer * call.lines.inner, kCostPerElement * call.lines.extent, [&](Range lines) {
     const int64_t extent = call.lines.extent, inner = call.lines.inner;
@@ -107,7 +107,7 @@ void multiply_along(const LinesCall& call, const T* gradient) {
 }
 
 template <class T>
-void add_along(const LinesCall& call, bool backwards) {
+void add_along(const AxisCall& call, bool backwards) {
   const int64_t extent = call.lines.extent, inner = call.lines.inner;
   if (inner == 1) {
     return parallel_ranges(call.lines.outer, 4 * extent, [&](Range rows) {
@@ -134,7 +134,7 @@ void add_along(const LinesCall& call, bool backwards) {
 }
 
 template <class T>
-void sort_rows(const LinesCall& call, bool descending, int64_t kept) {
+void sort_rows(const AxisCall& call, bool descending, int64_t kept) {
   struct Entry {
     T value;
     int64_t place;
@@ -158,7 +158,8 @@ void sort_rows(const LinesCall& call, bool descending, int64_t kept) {
 
 // One row of windows. Which element wins cannot be predicted, so there is no branch on it. NaN takes the slow way.
 template <class T>
-void find_maxima_in_row(const WindowCall& call, const T* plane, int64_t depth, int64_t row, int64_t* positions) {
+void find_maxima_in_row(const MaxPoolIndicesCall& call, const T* plane, int64_t depth, int64_t row,
+                        int64_t* positions) {
   const auto [d, h, w] = call.axes;
   const Covered depths(d, depth), rows(h, row);
   for (int64_t column = 0; column < w.out; ++column) {
@@ -183,23 +184,23 @@ void find_maxima_in_row(const WindowCall& call, const T* plane, int64_t depth, i
 
 }  // namespace
 
-void CpuBackend::extremum(const LinesCall& call, bool largest) {
+void CpuBackend::extremum(const AxisCall& call, bool largest) {
   visit_dtype(call.dtype, [&]<class T>(T) { largest ? find_extrema<true, T>(call) : find_extrema<false, T>(call); });
 }
 
-void CpuBackend::multiply(const LinesCall& call, const void* gradient) {
+void CpuBackend::multiply(const AxisCall& call, const void* gradient) {
   visit_floating(call.dtype, [&]<class T>(T) { multiply_along(call, static_cast<const T*>(gradient)); });
 }
 
-void CpuBackend::running_sum(const LinesCall& call, bool backwards) {
+void CpuBackend::cumsum(const AxisCall& call, bool backwards) {
   visit_summable(call.dtype, [&]<class T>(T) { add_along<T>(call, backwards); });
 }
 
-void CpuBackend::sort(const LinesCall& call, bool descending, int64_t kept) {
+void CpuBackend::sort(const AxisCall& call, bool descending, int64_t kept) {
   visit_summable(call.dtype, [&]<class T>(T) { sort_rows<T>(call, descending, kept); });
 }
 
-void CpuBackend::find_window_maxima(const WindowCall& call) {
+void CpuBackend::max_pool_indices(const MaxPoolIndicesCall& call) {
   const ConvAxis &d = call.axes[0], &h = call.axes[1], &w = call.axes[2];
   const int64_t volume = d.in * h.in * w.in;
   visit_floating(call.dtype, [&]<class T>(T) {

@@ -39,7 +39,7 @@ template <class T>
 struct NormKernels {
   void (*softmax)(const SoftmaxCall&, int64_t begin, int64_t end);
   void (*normalise)(const NormCall&, int64_t begin, int64_t end);
-  void (*differentiate_norm)(const NormGradientCall&, int64_t begin, int64_t end);
+  void (*norm_backward)(const NormBackwardCall&, int64_t begin, int64_t end);
 };
 
 }  // namespace tapewatch::detail::cpu

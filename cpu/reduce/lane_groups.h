@@ -9,10 +9,10 @@ namespace tapewatch::detail::cpu {
 
 // `passes` over the lines are as much work as the kernel.
 template <class T, class Job>
-void run_bundles(void (*kernel)(const Job&, int64_t, int64_t), const Job& job, Lines lines, int64_t passes) {
-  const int64_t lanes = kernels().reals->of<T>().lanes;
+void run_lane_groups(void (*kernel)(const Job&, int64_t, int64_t), const Job& job, AxisShape lines, int64_t passes) {
+  const int64_t lanes = kernels().floats->of<T>().lanes;
   parallel_ranges(lines.outer * ceil_div(lines.inner, lanes), passes * lines.extent * std::min(lines.inner, lanes),
-                  [&](Range bundles) { kernel(job, bundles.begin, bundles.end); });
+                  [&](Range lane_groups) { kernel(job, lane_groups.begin, lane_groups.end); });
 }
 
 }  // namespace tapewatch::detail::cpu

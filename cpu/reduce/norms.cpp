@@ -7,26 +7,27 @@ namespace tapewatch::detail::cpu {
 namespace {
 
 // As far as their count and size go.
-Lines lines_in(NormShape shape) {
+AxisShape lines_in(NormShape shape) {
   if (!shape.across_batch) return {shape.batch * shape.groups, shape.channels * shape.length, 1};
-  return shape.length == 1 ? Lines{1, shape.batch, shape.groups} : Lines{shape.groups, shape.batch * shape.length, 1};
+  return shape.length == 1 ? AxisShape{1, shape.batch, shape.groups}
+                           : AxisShape{shape.groups, shape.batch * shape.length, 1};
 }
 
 class CpuFusedLines final : public FusedLines {
  public:
   void softmax(const SoftmaxCall& call) override {
     visit_floating(call.dtype, [&]<class T>(T) {
-      run_bundles<T>(kernels().norms->of<T>().softmax, call, {call.outer, call.extent, call.inner}, kPasses);
+      run_lane_groups<T>(kernels().norms->of<T>().softmax, call, {call.outer, call.extent, call.inner}, kPasses);
     });
   }
   void normalise(const NormCall& call) override {
     visit_floating(call.dtype, [&]<class T>(T) {
-      run_bundles<T>(kernels().norms->of<T>().normalise, call, lines_in(call.shape), kPasses);
+      run_lane_groups<T>(kernels().norms->of<T>().normalise, call, lines_in(call.shape), kPasses);
     });
   }
-  void differentiate_norm(const NormGradientCall& call) override {
+  void norm_backward(const NormBackwardCall& call) override {
     visit_floating(call.dtype, [&]<class T>(T) {
-      run_bundles<T>(kernels().norms->of<T>().differentiate_norm, call, lines_in(call.shape), kPasses);
+      run_lane_groups<T>(kernels().norms->of<T>().norm_backward, call, lines_in(call.shape), kPasses);
     });
   }
 

@@ -9,61 +9,61 @@ namespace {
 
 using functors::times;
 
-template <class T, class Lines>
-TW_PORTABLE void softmax_of(const Lines& bundle, bool is_log, const T* in, T* out) {
+template <class T, class Group>
+TW_PORTABLE void softmax_of(const Group& lane_group, bool is_log, const T* in, T* out) {
   // A NaN need not win here: it reaches every result through the sum.
   const auto larger = [](Vec<T> a, Vec<T> b) TW_INLINED { return where(a > b, a, b); };
   constexpr T kLowest = -__builtin_huge_valf();
   Vec<T> shift = kLowest;
-  bundle.for_each([&](Place place) TW_INLINED {
-    bundle.fetch_ahead(place, in);
-    bundle.fetch_ahead(place, out);
-    shift = larger(bundle.only(place, place.load(in), kLowest), shift);
+  lane_group.for_each([&](Place place) TW_INLINED {
+    lane_group.prefetch_ahead(place, in);
+    lane_group.prefetch_ahead(place, out);
+    shift = larger(lane_group.only(place, place.load(in), kLowest), shift);
   });
-  if (!Lines::kIsSideBySide) shift = fold_lanes(shift, larger, kEachLane<T>);
+  if (!Group::kIsSideBySide) shift = fold_lanes(shift, larger, kEachLane<T>);
   LaneSums<T> sums;
   if (!is_log) {
-    bundle.for_each([&](Place place) TW_INLINED {
-      const Vec<T> weight = exp(bundle.only(place, place.load(in) - shift, 0));
+    lane_group.for_each([&](Place place) TW_INLINED {
+      const Vec<T> weight = exp(lane_group.only(place, place.load(in) - shift, 0));
       place.store(out, weight);
-      sums.add(bundle.only(place, weight, 0));
+      sums.add(lane_group.only(place, weight, 0));
     });
-    const Vec<T> factor = 1 / bundle.over(sums, 1);
-    return bundle.for_each([&](Place place) TW_INLINED { place.store(out, place.load(out) * factor); });
+    const Vec<T> factor = 1 / lane_group.over(sums, 1);
+    return lane_group.for_each([&](Place place) TW_INLINED { place.store(out, place.load(out) * factor); });
   }
   // The first maximum's weight of 1 stays out of the sum, where it would swallow a small rest.
   Mask<T> has_maximum{};
-  bundle.for_each([&](Place place) TW_INLINED {
-    const Vec<T> shifted = bundle.only(place, place.load(in) - shift, -1);
+  lane_group.for_each([&](Place place) TW_INLINED {
+    const Vec<T> shifted = lane_group.only(place, place.load(in) - shift, -1);
     const Mask<T> is_maximum = shifted == 0;
-    sums.add(bundle.only(place, where(is_maximum & ~has_maximum, 0, exp(shifted)), 0));
+    sums.add(lane_group.only(place, where(is_maximum & ~has_maximum, 0, exp(shifted)), 0));
     has_maximum = has_maximum | is_maximum;
   });
-  Vec<T> rest = bundle.over(sums, 1);
-  if (!Lines::kIsSideBySide) {
+  Vec<T> rest = lane_group.over(sums, 1);
+  if (!Group::kIsSideBySide) {
     // Each lane has left out a maximum of its own.
     const auto plus = [](Vec<T> a, Vec<T> b) TW_INLINED { return a + b; };
     rest = rest + (fold_lanes(where(has_maximum, 1, 0), plus, kEachLane<T>) - 1);
   }
   const Vec<T> log_total = log1p(rest);
-  bundle.for_each([&](Place place) TW_INLINED { place.store(out, place.load(in) - shift - log_total); });
+  lane_group.for_each([&](Place place) TW_INLINED { place.store(out, place.load(in) - shift - log_total); });
 }
 
-template <class T, class Lines>
-TW_PORTABLE void softmax_gradient(const Lines& bundle, bool is_log, const T* result, const T* gradient, T* out) {
+template <class T, class Group>
+TW_PORTABLE void softmax_gradient(const Group& lane_group, bool is_log, const T* result, const T* gradient, T* out) {
   LaneSums<T> sums;
-  bundle.for_each([&](Place place) TW_INLINED {
-    bundle.fetch_ahead(place, result);
-    bundle.fetch_ahead(place, gradient);
-    bundle.fetch_ahead(place, out);
+  lane_group.for_each([&](Place place) TW_INLINED {
+    lane_group.prefetch_ahead(place, result);
+    lane_group.prefetch_ahead(place, gradient);
+    lane_group.prefetch_ahead(place, out);
     sums.add(is_log ? place.load(gradient) : times(place.load(gradient), place.load(result)));
   });
-  const Vec<T> total = bundle.over(sums, 1);
-  bundle.for_each([&](Place place) TW_INLINED {
+  const Vec<T> total = lane_group.over(sums, 1);
+  lane_group.for_each([&](Place place) TW_INLINED {
     const Vec<T> g = place.load(gradient), y = place.load(result);
     using OfLog = functors::LogSoftmaxGradient;
     if (!is_log) return place.store(out, times(y, g - total));
-    const bool has_likely = (bundle.only(place, y, -1) > OfLog::kLikely).any();
+    const bool has_likely = (lane_group.only(place, y, -1) > OfLog::kLikely).any();
     place.store(out, has_likely ? OfLog::value(g, y, total) : OfLog::of_unlikely(g, y, total));
   });
 }
@@ -73,8 +73,9 @@ void softmax(const SoftmaxCall& call, int64_t begin, int64_t end) {
   const auto *in = static_cast<const T*>(call.in), *gradient = static_cast<const T*>(call.gradient);
   T* const out = static_cast<T*>(call.out);
   const bool is_log = call.is_log;
-  for_each_bundle<T>(call.extent, call.inner, begin, end, [=](const auto& bundle) TW_INLINED {
-    gradient == nullptr ? softmax_of(bundle, is_log, in, out) : softmax_gradient(bundle, is_log, in, gradient, out);
+  for_each_lane_group<T>(call.extent, call.inner, begin, end, [=](const auto& lane_group) TW_INLINED {
+    gradient == nullptr ? softmax_of(lane_group, is_log, in, out)
+                        : softmax_gradient(lane_group, is_log, in, gradient, out);
   });
 }
 
@@ -98,16 +99,16 @@ TW_PORTABLE void for_each_group(NormShape shape, int64_t begin, int64_t end, con
   const auto [batch, groups, channels, length, across_batch] = shape;
   if (across_batch && length == 1) {
     for (int64_t first = begin * kLanes; first < end * kLanes; first += kLanes) {
-      visit(Bundle<T, true>{first, batch, groups, groups - first < kLanes ? groups - first : kLanes, first},
+      visit(LaneGroup<T, true>{first, batch, groups, groups - first < kLanes ? groups - first : kLanes, first},
             Parameters<T>{first, 0, true});
     }
     return;
   }
   for (int64_t line = begin, group = begin % groups; line < end; ++line, group = group + 1 < groups ? group + 1 : 0) {
-    Bundle<T, false> bundle{line * channels * length, channels, length, length, line};
-    if (across_batch) bundle = {line * length, batch, groups * length, length, line};
-    if (length == 1) bundle = {line * channels, 1, 0, channels, line};
-    visit(bundle, Parameters<T>{group * channels, across_batch ? 0 : 1, length == 1});
+    LaneGroup<T, false> lane_group{line * channels * length, channels, length, length, line};
+    if (across_batch) lane_group = {line * length, batch, groups * length, length, line};
+    if (length == 1) lane_group = {line * channels, 1, 0, channels, line};
+    visit(lane_group, Parameters<T>{group * channels, across_batch ? 0 : 1, length == 1});
   }
 }
 
@@ -115,28 +116,29 @@ TW_PORTABLE void for_each_group(NormShape shape, int64_t begin, int64_t end, con
 // deviations.
 template <class T>
 struct Moments {
-  template <class Lines>
-  TW_PORTABLE Moments(const Lines& bundle, const NormCall& call, Vec<T> given_unit, Mask<T> is_offset)
+  template <class Group>
+  TW_PORTABLE Moments(const Group& lane_group, const NormCall& call, Vec<T> given_unit, Mask<T> is_offset)
       : unit(given_unit), rest_of_mean(0) {
     const auto* const in = static_cast<const T*>(call.in);
     LaneSums<T> sums, squares;
-    bundle.for_each([&](Place place) TW_INLINED {
-      bundle.fetch_ahead(place, in);
+    lane_group.for_each([&](Place place) TW_INLINED {
+      lane_group.prefetch_ahead(place, in);
       sums.add(place.load(in) * unit);
     });
-    mean = bundle.over(sums, bundle.size());
+    mean = lane_group.over(sums, lane_group.size());
     if (is_offset.any()) {
       sums = {};
-      bundle.for_each([&](Place place) TW_INLINED { sums.add(bundle.only(place, place.load(in) * unit - mean, 0)); });
-      rest_of_mean = where(is_offset, bundle.over(sums, bundle.size()), 0);
+      lane_group.for_each([&](Place place)
+                              TW_INLINED { sums.add(lane_group.only(place, place.load(in) * unit - mean, 0)); });
+      rest_of_mean = where(is_offset, lane_group.over(sums, lane_group.size()), 0);
     }
-    bundle.for_each([&](Place place) TW_INLINED {
-      const Vec<T> deviation = bundle.only(place, deviation_of(place.load(in)), 0);
+    lane_group.for_each([&](Place place) TW_INLINED {
+      const Vec<T> deviation = lane_group.only(place, deviation_of(place.load(in)), 0);
       squares.add(deviation * deviation);
-      bundle.fetch_ahead(place, static_cast<const T*>(call.out));
-      if (call.standard != nullptr) bundle.fetch_ahead(place, static_cast<const T*>(call.standard));
+      lane_group.prefetch_ahead(place, static_cast<const T*>(call.out));
+      if (call.standard != nullptr) lane_group.prefetch_ahead(place, static_cast<const T*>(call.standard));
     });
-    variance = bundle.over(squares, bundle.size());
+    variance = lane_group.over(squares, lane_group.size());
   }
 
   TW_PORTABLE Vec<T> deviation_of(Vec<T> x) const { return x * unit - mean - rest_of_mean; }
@@ -145,34 +147,34 @@ struct Moments {
 };
 
 // Unusual lines are measured again: with a finer mean, and times a power of two if their squares leave the range.
-template <class T, class Lines>
-[[gnu::noinline]] Moments<T> measured_again(Lines bundle, const NormCall& call, Mask<T> is_large, Mask<T> is_small,
+template <class T, class Group>
+[[gnu::noinline]] Moments<T> measured_again(Group lane_group, const NormCall& call, Mask<T> is_large, Mask<T> is_small,
                                             Mask<T> is_unusual) {
-  constexpr double kStep = kIsFloat<T> ? 0x1p90 : 0x1p600;
-  return {bundle, call, where(is_large, 1 / kStep, where(is_small, kStep, 1)), is_unusual};
+  constexpr double kStep = kIsFloat32<T> ? 0x1p90 : 0x1p600;
+  return {lane_group, call, where(is_large, 1 / kStep, where(is_small, kStep, 1)), is_unusual};
 }
 
 template <class T>
 void normalise(const NormCall& given, int64_t begin, int64_t end) {
-  constexpr double kLeastVariance = kIsFloat<T> ? 0x1p-100 : 0x1p-900;
+  constexpr double kLeastVariance = kIsFloat32<T> ? 0x1p-100 : 0x1p-900;
   const NormCall call = given;  // so that no store can change it
   const auto* const in = static_cast<const T*>(call.in);
   T *const out = static_cast<T*>(call.out), *const standard = static_cast<T*>(call.standard);
-  for_each_group<T>(call.shape, begin, end, [&](const auto& bundle, Parameters<T> parameters) TW_INLINED {
-    Moments<T> moments(bundle, call, 1, Mask<T>{});
+  for_each_group<T>(call.shape, begin, end, [&](const auto& lane_group, Parameters<T> parameters) TW_INLINED {
+    Moments<T> moments(lane_group, call, 1, Mask<T>{});
     const Mask<T> is_large = ~functors::isfinite(moments.variance);
     const Mask<T> is_small = (moments.variance + call.eps < kLeastVariance) & (abs(moments.mean) < 1);
     // Within 16 deviations of zero, the mean's rounding moves a score by no more than 8 units in the last place of 1.
     const Mask<T> is_unusual = is_large | is_small | (abs(moments.mean) > 16 * sqrt(moments.variance + call.eps));
     if (is_unusual.any()) [[unlikely]]
-      moments = measured_again(bundle, given, is_large, is_small, is_unusual);
+      moments = measured_again(lane_group, given, is_large, is_small, is_unusual);
     // Without any variance, eps must not underflow.
     const Vec<T> unit = where(moments.variance == 0, 1, moments.unit);
     const Vec<T> scale = 1 / sqrt(moments.variance + call.eps * unit * unit);
-    bundle.store_result(static_cast<T*>(call.mean), moments.mean / moments.unit);
-    bundle.store_result(static_cast<T*>(call.variance), moments.variance / unit / unit);
-    bundle.store_result(static_cast<T*>(call.scale), scale * unit);
-    bundle.for_each([&](Place place) TW_INLINED {
+    lane_group.store_result(static_cast<T*>(call.mean), moments.mean / moments.unit);
+    lane_group.store_result(static_cast<T*>(call.variance), moments.variance / unit / unit);
+    lane_group.store_result(static_cast<T*>(call.scale), scale * unit);
+    lane_group.for_each([&](Place place) TW_INLINED {
       const Vec<T> score = moments.deviation_of(place.load(in)) * scale;
       if (standard != nullptr) place.store(standard, score);
       place.store(out, multiply_add(score, parameters.at(place, call.gain, 1), parameters.at(place, call.offset, 0)));
@@ -181,54 +183,54 @@ void normalise(const NormCall& given, int64_t begin, int64_t end) {
 }
 
 // Across the batch, a line has one gain. It stays out of the sums, which makes them the parameters' gradients.
-template <bool kIsFinite, class T, class Lines>
-TW_PORTABLE void differentiate_lines(const NormGradientCall& call, const Lines& bundle, Parameters<T> parameters,
+template <bool kIsFinite, class T, class Group>
+TW_PORTABLE void differentiate_lines(const NormBackwardCall& call, const Group& lane_group, Parameters<T> parameters,
                                      Vec<T> scale) {
   const auto multiply = [](Vec<T> a, Vec<T> b) TW_INLINED { return kIsFinite ? a * b : times(a, b); };
   const auto* const gradient = static_cast<const T*>(call.gradient);
   const auto* const standard = static_cast<const T*>(call.standard);
-  T *const of_input = static_cast<T*>(call.of_input), *const of_gain = static_cast<T*>(call.of_gain);
+  T *const grad_input = static_cast<T*>(call.grad_input), *const grad_weight = static_cast<T*>(call.grad_weight);
   const bool across_batch = call.shape.across_batch;
   const void* const varying_gain = across_batch ? nullptr : call.gain;
   LaneSums<T> sums, products;
-  bundle.for_each([&](Place place) TW_INLINED {
-    bundle.fetch_ahead(place, gradient);
-    bundle.fetch_ahead(place, standard);
+  lane_group.for_each([&](Place place) TW_INLINED {
+    lane_group.prefetch_ahead(place, gradient);
+    lane_group.prefetch_ahead(place, standard);
     const Vec<T> g = place.load(gradient), product = multiply(g, place.load(standard));
     const Vec<T> gain = parameters.at(place, varying_gain, 1);
-    if (!across_batch && of_gain != nullptr) place.store(of_gain, product);
-    sums.add(bundle.only(place, g * gain, 0));
-    products.add(bundle.only(place, multiply(product, gain), 0));
+    if (!across_batch && grad_weight != nullptr) place.store(grad_weight, product);
+    sums.add(lane_group.only(place, g * gain, 0));
+    products.add(lane_group.only(place, multiply(product, gain), 0));
   });
-  if (across_batch && of_gain != nullptr) bundle.store_result(of_gain, bundle.over(products, 1));
-  if (call.of_offset != nullptr) bundle.store_result(static_cast<T*>(call.of_offset), bundle.over(sums, 1));
-  if (of_input == nullptr) return;
-  const Vec<T> shift = bundle.over(sums, bundle.size()), slope = bundle.over(products, bundle.size());
+  if (across_batch && grad_weight != nullptr) lane_group.store_result(grad_weight, lane_group.over(products, 1));
+  if (call.grad_bias != nullptr) lane_group.store_result(static_cast<T*>(call.grad_bias), lane_group.over(sums, 1));
+  if (grad_input == nullptr) return;
+  const Vec<T> shift = lane_group.over(sums, lane_group.size()), slope = lane_group.over(products, lane_group.size());
   const Vec<T> factor = across_batch && call.gain != nullptr
-                            ? multiply(scale, bundle.load_result(static_cast<const T*>(call.gain)))
+                            ? multiply(scale, lane_group.load_result(static_cast<const T*>(call.gain)))
                             : scale;
-  bundle.for_each([&](Place place) TW_INLINED {
-    bundle.fetch_ahead(place, of_input);
+  lane_group.for_each([&](Place place) TW_INLINED {
+    lane_group.prefetch_ahead(place, grad_input);
     const Vec<T> g = place.load(gradient) * parameters.at(place, varying_gain, 1);
-    place.store(of_input, multiply(factor, g - shift - multiply(place.load(standard), slope)));
+    place.store(grad_input, multiply(factor, g - shift - multiply(place.load(standard), slope)));
   });
 }
 
 template <class T>
-void differentiate_norm(const NormGradientCall& given, int64_t begin, int64_t end) {
-  const NormGradientCall call = given;
-  for_each_group<T>(call.shape, begin, end, [&](const auto& bundle, Parameters<T> parameters) TW_INLINED {
-    const Vec<T> scale = bundle.load_result(static_cast<const T*>(call.scale));
-    (~functors::isfinite(scale)).any() ? differentiate_lines<false>(call, bundle, parameters, scale)
-                                       : differentiate_lines<true>(call, bundle, parameters, scale);
+void norm_backward(const NormBackwardCall& given, int64_t begin, int64_t end) {
+  const NormBackwardCall call = given;
+  for_each_group<T>(call.shape, begin, end, [&](const auto& lane_group, Parameters<T> parameters) TW_INLINED {
+    const Vec<T> scale = lane_group.load_result(static_cast<const T*>(call.scale));
+    (~functors::isfinite(scale)).any() ? differentiate_lines<false>(call, lane_group, parameters, scale)
+                                       : differentiate_lines<true>(call, lane_group, parameters, scale);
   });
 }
 
 template <class T>
-constexpr NormKernels<T> kKernels = {softmax<T>, normalise<T>, differentiate_norm<T>};
+constexpr NormKernels<T> kKernels = {softmax<T>, normalise<T>, norm_backward<T>};
 
 }  // namespace
 
-constinit const ForReals<NormKernels> kNormKernels = {kKernels<float>, kKernels<double>};
+constinit const PerFloatType<NormKernels> kNormKernels = {kKernels<float>, kKernels<double>};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

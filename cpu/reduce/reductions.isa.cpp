@@ -5,11 +5,11 @@
 namespace tapewatch::detail::cpu::TW_ISA {
 namespace {
 
-template <bool kSquared, class T, class Lines>
-TW_PORTABLE LaneSums<T> sums_of(const Lines& bundle, const T* array) {
+template <bool kSquared, class T, class Group>
+TW_PORTABLE LaneSums<T> sums_of(const Group& lane_group, const T* array) {
   LaneSums<T> sums;
-  bundle.for_each([&](Place place)
-                      TW_INLINED { kSquared ? sums.add_squares(place.load(array)) : sums.add(place.load(array)); });
+  lane_group.for_each([&](Place place)
+                          TW_INLINED { kSquared ? sums.add_squares(place.load(array)) : sums.add(place.load(array)); });
   return sums;
 }
 
@@ -27,7 +27,7 @@ void sum_rows_of(const SummedRows<T>& rows, double* totals) {
     totals[row] = total;
   }
   for (int64_t row = 0; row < count && length >= kFewestForVectors; ++row)
-    totals[row] = sums_of<kSquared>(Bundle<T, false>{row * stride, 1, 0, length, row}, first).total();
+    totals[row] = sums_of<kSquared>(LaneGroup<T, false>{row * stride, 1, 0, length, row}, first).total();
 }
 
 template <class T>
@@ -43,8 +43,8 @@ void add_columns(const SummedRows<T>& rows, double* totals) {
     const int64_t runs = rows.count - row < kRowsAtOnce ? rows.count - row : kRowsAtOnce;
     for (int64_t column = 0; column < rows.length; column += kLanes) {
       const int64_t width = rows.length - column < kLanes ? rows.length - column : kLanes;
-      const Bundle<T, true> bundle{row * rows.stride + column, runs, rows.stride, width, column};
-      (rows.squared ? sums_of<true>(bundle, rows.first) : sums_of<false>(bundle, rows.first))
+      const LaneGroup<T, true> lane_group{row * rows.stride + column, runs, rows.stride, width, column};
+      (rows.squared ? sums_of<true>(lane_group, rows.first) : sums_of<false>(lane_group, rows.first))
           .add_to(totals + column, width);
     }
   }
@@ -61,29 +61,29 @@ void find_extrema(const ExtremaJob<T>& job, int64_t begin, int64_t end) {
   };
   const auto choose = [](Mask<T> mask, Vec<Index> a, Vec<Index> b)
                           TW_INLINED { return Vec<Index>(mask.raw ? a.raw : b.raw); };
-  for_each_bundle<T>(job.extent, job.inner, begin, end, [&]<class Lines>(const Lines& bundle) TW_INLINED {
-    Vec<Index> position = Lines::kIsSideBySide ? 0 : lane_numbers<Index>(kEachLane<T>), found = position;
+  for_each_lane_group<T>(job.extent, job.inner, begin, end, [&]<class Group>(const Group& lane_group) TW_INLINED {
+    Vec<Index> position = Group::kIsSideBySide ? 0 : lane_numbers<Index>(kEachLane<T>), found = position;
     Vec<T> best = kLowest;
-    bundle.for_each([&](Place place) TW_INLINED {
-      bundle.fetch_ahead(place, job.in);
-      const Vec<T> next = bundle.only(place, sign * place.load(job.in), kLowest);
+    lane_group.for_each([&](Place place) TW_INLINED {
+      lane_group.prefetch_ahead(place, job.in);
+      const Vec<T> next = lane_group.only(place, sign * place.load(job.in), kLowest);
       const Mask<T> wins = beats(next, best);
       best = where(wins, next, best);
       found = choose(wins, position, found);
-      position = position + (Lines::kIsSideBySide ? 1 : Lines::kLanes);
+      position = position + (Group::kIsSideBySide ? 1 : Group::kLanes);
     });
-    if constexpr (!Lines::kIsSideBySide) {
+    if constexpr (!Group::kIsSideBySide) {
       const Vec<T> winner = fold_lanes(
           best, [&](Vec<T> a, Vec<T> b) TW_INLINED { return where(beats(a, b), a, b); }, kEachLane<T>);
       found = fold_lanes(
           choose(beats(winner, best), job.extent, found),
           [](Vec<Index> a, Vec<Index> b) TW_INLINED { return where(a < b, a, b); }, kEachLane<T>);
     }
-    Index places[Lines::kLanes];
+    Index places[Group::kLanes];
     found.store(places);
-    for (int64_t line = 0; line < (Lines::kIsSideBySide ? bundle.length : 1); ++line) {
-      job.indices[bundle.number + line] = places[line];
-      job.values[bundle.number + line] = job.in[bundle.first + places[line] * job.inner + line];
+    for (int64_t line = 0; line < (Group::kIsSideBySide ? lane_group.length : 1); ++line) {
+      job.indices[lane_group.number + line] = places[line];
+      job.values[lane_group.number + line] = job.in[lane_group.first + places[line] * job.inner + line];
     }
   });
 }
@@ -93,6 +93,6 @@ constexpr ReductionKernels<T> kKernels = {sum_rows<T>, add_columns<T>, find_extr
 
 }  // namespace
 
-constinit const ForReals<ReductionKernels> kReductionKernels = {kKernels<float>, kKernels<double>};
+constinit const PerFloatType<ReductionKernels> kReductionKernels = {kKernels<float>, kKernels<double>};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

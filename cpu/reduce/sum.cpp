@@ -50,7 +50,7 @@ class Summation {
     if (cuts == 1) {
       const int64_t parts = std::min(groups, parts_for(results * terms));
       return parallel_for(parts, true, [&](int64_t part) {
-        const Range mine = share_of(groups, parts, part);
+        const Range mine = partition(groups, parts, part);
         if constexpr (kReal) {
           if (sums_short_rows()) return sum_rows(mine);
         }
@@ -66,7 +66,7 @@ class Summation {
     parallel_for(groups * cuts, true, [&](int64_t task) {
       const Range columns = results_in(task / cuts);
       Total totals[kMostColumns];
-      add_up(columns, share_of(terms, cuts, task % cuts), totals);
+      add_up(columns, partition(terms, cuts, task % cuts), totals);
       std::copy_n(totals, columns.size(), &partial[task % cuts * results + columns.begin]);
     });
     for (int64_t result = 0; result < results; ++result) {
@@ -153,7 +153,7 @@ class Summation {
       if constexpr (kReal) {
         if (width > 1) return add_columns({run, count, stride, width, squared_}, totals);
         if (stride == 1 && count >= kShortRun) {
-          totals[0] += squared_ ? sum_of_squares(run, count) : set_.reals->of<T>().sum(run, count);
+          totals[0] += squared_ ? sum_of_squares(run, count) : set_.floats->of<T>().sum(run, count);
           return;
         }
       }

@@ -17,11 +17,11 @@
 namespace tapewatch::detail::cpu {
 
 // On contiguous arrays. Bit i of `repeated`: input i is a single element that stands for all.
-using MapFunction = void (*)(int64_t count, void* out, const void* const* inputs, unsigned repeated);
+using ElementwiseFunction = void (*)(int64_t count, void* out, const void* const* inputs, unsigned repeated);
 
 // By formula, then by ScalarType. Null where a formula does not exist for a dtype.
 struct FunctorKernels {
-  MapFunction formulas[1 + kMaxGradients][6];
+  ElementwiseFunction formulas[1 + kMaxGradients][6];
 };
 
 // A register tile is up to kTileRows rows of up to `tile_vectors` vectors.
@@ -31,7 +31,7 @@ inline constexpr int kMostTileVectors = 4;
 // out[r][c] = start + sum over k of a[r][k] * b[k][c], for one tile's rows and all `columns`.
 // `start` is what out holds if `accumulate`, else bias[c], else 0.
 template <class T>
-struct ProductStrip {
+struct GemmMicrokernel {
   const T* a;
   int64_t a_row_stride, a_depth_stride;
   const T* b;
@@ -50,7 +50,7 @@ struct ProductStrip {
 // out[r][c] += sum over k of a[row_offsets[r] + depth_offsets[k]] * b[k][c], for one tile. The rows of b and out are
 // `vectors` long, with no gaps.
 template <class T>
-struct IndirectStrip {
+struct IndirectMicrokernel {
   const T* a;
   const int64_t *row_offsets, *depth_offsets;
   const T* b;
@@ -75,7 +75,7 @@ struct LinesAhead {
 // This many more offsets follow those of the taps, for fetching ahead.
 inline constexpr int64_t kTapsAhead = 6;
 template <class T>
-struct CorrelationStrip {
+struct ConvMicrokernel {
   const T* weights;  // kTileRows per tap
   const T* bias;
   const T* in;
@@ -105,7 +105,7 @@ struct Matrix {
 
 // out[m, n] += a[m, k] b[k, n]
 template <class T>
-struct BlockProduct {
+struct GemmBlock {
   int64_t m, n, k;
   Matrix<T> a, b;
   T* out;
@@ -113,13 +113,13 @@ struct BlockProduct {
 };
 
 template <class T>
-struct RealKernels {
+struct FloatKernels {
   int lanes;
   int tile_vectors;
   // By the tile's rows, less one.
-  void (*product_strip[kTileRows])(const ProductStrip<T>&);
-  void (*indirect_strip[kTileRows])(const IndirectStrip<T>&);
-  void (*correlation_strip[kTileRows])(const CorrelationStrip<T>&, LinesAhead&);
+  void (*gemm_microkernel[kTileRows])(const GemmMicrokernel<T>&);
+  void (*indirect_microkernel[kTileRows])(const IndirectMicrokernel<T>&);
+  void (*conv_microkernel[kTileRows])(const ConvMicrokernel<T>&, LinesAhead&);
   void (*tap_sums[kTileRows])(const TapSums<T>&, LinesAhead&);
   // out[c][r] = in[r][c]
   void (*transpose)(const T* in, int64_t in_stride, int64_t rows, int64_t columns, T* out, int64_t out_stride);
@@ -132,9 +132,9 @@ struct RealKernels {
 template <class T>
 struct EigenKernels {
   // `workspace` is aligned and holds (m + n + 64) * kEigenDepth elements.
-  void (*product)(const BlockProduct<T>&, T* workspace);
+  void (*product)(const GemmBlock<T>&, T* workspace);
   // For n = 1 and contiguous b and out.
-  void (*matrix_times_vector)(const BlockProduct<T>&);
+  void (*matrix_times_vector)(const GemmBlock<T>&);
 };
 inline constexpr int64_t kEigenDepth = 256;
 
@@ -142,12 +142,12 @@ inline constexpr int64_t kEigenDepth = 256;
 template <class T>
 struct FactorKernels {
   int64_t (*factor_lu)(T* a, int64_t n, int32_t* pivots, T& determinant);
-  void (*solve_lu)(const T* lu, int64_t n, const int32_t* pivots, T* sides, int64_t k, bool transposed);
+  void (*solve_lu)(const T* lu, int64_t n, const int32_t* pivots, T* rhs, int64_t k, bool transposed);
   int64_t (*factor_cholesky)(T* a, int64_t n);
 };
 
 template <template <class> class Kernels>
-struct ForReals {
+struct PerFloatType {
   Kernels<float> float32;
   Kernels<double> float64;
 
@@ -164,13 +164,13 @@ struct ForReals {
 struct InstructionSet {
   const char* name;
   const FunctorKernels* functors;  // in the order of functors::All
-  const ForReals<RealKernels>* reals;
-  const ForReals<PlaneKernels>* planes;
-  const ForReals<EdgeKernels>* edges;
-  const ForReals<EigenKernels>* eigen;
-  const ForReals<FactorKernels>* factors;
-  const ForReals<ReductionKernels>* reductions;
-  const ForReals<NormKernels>* norms;
+  const PerFloatType<FloatKernels>* floats;
+  const PerFloatType<PlaneKernels>* planes;
+  const PerFloatType<EdgeKernels>* edges;
+  const PerFloatType<EigenKernels>* eigen;
+  const PerFloatType<FactorKernels>* factors;
+  const PerFloatType<ReductionKernels>* reductions;
+  const PerFloatType<NormKernels>* norms;
 };
 
 }  // namespace tapewatch::detail::cpu

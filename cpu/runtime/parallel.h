@@ -28,7 +28,7 @@ struct Range {
   int64_t size() const { return end - begin; }
 };
 
-inline Range share_of(int64_t total, int64_t parts, int64_t part) {
+inline Range partition(int64_t total, int64_t parts, int64_t part) {
   const auto start = [&](int64_t index) {
     return total / parts * index + (index < total % parts ? index : total % parts);
   };
@@ -36,8 +36,8 @@ inline Range share_of(int64_t total, int64_t parts, int64_t part) {
 }
 
 // The same, but cut only at multiples of `unit`.
-inline Range share_in_units(int64_t total, int64_t unit, int64_t parts, int64_t part) {
-  const Range units = share_of((total + unit - 1) / unit, parts, part);
+inline Range partition_in_units(int64_t total, int64_t unit, int64_t parts, int64_t part) {
+  const Range units = partition((total + unit - 1) / unit, parts, part);
   return {units.begin * unit, std::min(units.end * unit, total)};
 }
 
@@ -48,7 +48,7 @@ int64_t parts_for(int64_t elements);
 template <class Task>
 void parallel_ranges(int64_t count, int64_t cost, const Task& task) {
   const int64_t parts = std::min(count, parts_for(count * cost));
-  parallel_for(parts, true, [&](int64_t part) { task(share_of(count, parts, part)); });
+  parallel_for(parts, true, [&](int64_t part) { task(partition(count, parts, part)); });
 }
 
 }  // namespace tapewatch::detail::cpu

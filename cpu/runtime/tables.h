@@ -6,12 +6,12 @@
 namespace tapewatch::detail::cpu::TW_ISA {
 
 extern const InstructionSet kInstructionSet;
-extern const ForReals<RealKernels> kRealKernels;
-extern const ForReals<PlaneKernels> kPlaneKernels;
-extern const ForReals<EdgeKernels> kEdgeKernels;
-extern const ForReals<EigenKernels> kEigenKernels;
-extern const ForReals<FactorKernels> kFactorKernels;
-extern const ForReals<ReductionKernels> kReductionKernels;
-extern const ForReals<NormKernels> kNormKernels;
+extern const PerFloatType<FloatKernels> kFloatKernels;
+extern const PerFloatType<PlaneKernels> kPlaneKernels;
+extern const PerFloatType<EdgeKernels> kEdgeKernels;
+extern const PerFloatType<EigenKernels> kEigenKernels;
+extern const PerFloatType<FactorKernels> kFactorKernels;
+extern const PerFloatType<ReductionKernels> kReductionKernels;
+extern const PerFloatType<NormKernels> kNormKernels;
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

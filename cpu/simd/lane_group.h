@@ -101,7 +101,7 @@ struct Place {
 // Runs of contiguous elements. They make one line; or side by side, each lane has a line with an element in each run.
 // A reduction gives each lane the result for its line.
 template <class T, bool kSideBySide>
-struct Bundle {
+struct LaneGroup {
   static constexpr int kLanes = Vec<T>::kLanes;
   static constexpr bool kIsSideBySide = kSideBySide;
 
@@ -123,8 +123,8 @@ struct Bundle {
   }
 
   // The processor does not foresee steps this long, so the bundle after next is fetched meanwhile.
-  TW_PORTABLE static void fetch_ahead(Place place, const T* array) {
-    if constexpr (kSideBySide) fetch_line(reinterpret_cast<uintptr_t>(array + place.offset) + 2 * kVectorBytes);
+  TW_PORTABLE static void prefetch_ahead(Place place, const T* array) {
+    if constexpr (kSideBySide) prefetch_line(reinterpret_cast<uintptr_t>(array + place.offset) + 2 * kVectorBytes);
   }
 
   TW_PORTABLE Vec<T> over(const LaneSums<T>& sums, double divisor) const {
@@ -147,16 +147,16 @@ struct Bundle {
 
 // Calls `visit(bundle)` for some of the bundles along the middle dim of [outer, extent, inner].
 template <class T, class Visitor>
-TW_PORTABLE void for_each_bundle(int64_t extent, int64_t inner, int64_t begin, int64_t end, const Visitor& visit) {
+TW_PORTABLE void for_each_lane_group(int64_t extent, int64_t inner, int64_t begin, int64_t end, const Visitor& visit) {
   constexpr int kLanes = Vec<T>::kLanes;
   if (inner == 1) {
-    for (int64_t line = begin; line < end; ++line) visit(Bundle<T, false>{line * extent, 1, 0, extent, line});
+    for (int64_t line = begin; line < end; ++line) visit(LaneGroup<T, false>{line * extent, 1, 0, extent, line});
     return;
   }
   const int64_t per_block = (inner + kLanes - 1) / kLanes;
   for (int64_t block = begin / per_block, column = begin % per_block * kLanes; begin < end; ++begin) {
     const int64_t width = inner - column < kLanes ? inner - column : kLanes;
-    visit(Bundle<T, true>{block * extent * inner + column, extent, inner, width, block * inner + column});
+    visit(LaneGroup<T, true>{block * extent * inner + column, extent, inner, width, block * inner + column});
     column += kLanes;
     if (column < inner) continue;
     column = 0;

@@ -52,7 +52,7 @@ struct Tile {
 
 // Into the second-level cache, or with 3 into the first. The address is a number because it may lie past any array.
 template <int kLocality = 2>
-TW_PORTABLE void fetch_line(uintptr_t address) {
+TW_PORTABLE void prefetch_line(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);  // NOLINT(performance-no-int-to-ptr)
 }
 

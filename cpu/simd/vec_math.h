@@ -14,9 +14,9 @@
 namespace tapewatch::detail::cpu::TW_ISA {
 
 template <class T>
-inline constexpr bool kIsReal = std::is_floating_point_v<T>;
+inline constexpr bool kIsFloat = std::is_floating_point_v<T>;
 template <class T>
-inline constexpr bool kIsFloat = std::is_same_v<T, float>;
+inline constexpr bool kIsFloat32 = std::is_same_v<T, float>;
 
 template <class T, class Function>
 TW_PORTABLE Vec<T> by_eigen(Vec<T> x, Function function) {
@@ -39,7 +39,7 @@ TW_PORTABLE Mask<T> isnan(Vec<T> x) {
 
 template <class T>
 TW_PORTABLE Vec<T> abs(Vec<T> x) {
-  if constexpr (kIsReal<T>)
+  if constexpr (kIsFloat<T>)
     return TW_BY_EIGEN(pabs, x);
   else
     return where(x < 0, -x, x);
@@ -49,7 +49,7 @@ TW_PORTABLE Vec<T> abs(Vec<T> x) {
 #define TW_ROUNDING(name, function)    \
   template <class T>                   \
   TW_PORTABLE Vec<T> name(Vec<T> x) {  \
-    if constexpr (kIsReal<T>)          \
+    if constexpr (kIsFloat<T>)         \
       return TW_BY_EIGEN(function, x); \
     else                               \
       return x;                        \
@@ -65,7 +65,7 @@ TW_PORTABLE Vec<T> sqrt(Vec<T> x) {
 
 template <class T>
 [[gnu::noinline]] Vec<T> extreme_exp(Vec<T> x, Mask<T> wanted) {
-  const Mask<T> saturated = abs(x) > (kIsFloat<T> ? 105 : 750);
+  const Mask<T> saturated = abs(x) > (kIsFloat32<T> ? 105 : 750);
   const Vec<T> limit = where(x < 0, 0, std::numeric_limits<T>::infinity());
   return (wanted & ~saturated).any() ? where(saturated, limit, TW_BY_LANE(exp, x)) : limit;
 }
@@ -103,7 +103,7 @@ struct SplitExp {
 
 template <class T>
 TW_PORTABLE Mask<T> is_safe_for_exp(Vec<T> x) {
-  return abs(x) < (kIsFloat<T> ? 86 : 700);
+  return abs(x) < (kIsFloat32<T> ? 86 : 700);
 }
 
 // The C library does the few lanes near overflow and subnormal results.
@@ -111,7 +111,7 @@ template <class T>
 TW_PORTABLE Vec<T> exp(Vec<T> x) {
   const Mask<T> safe = is_safe_for_exp(x);
   Vec<T> usual = where(safe, x, 0);
-  if constexpr (kIsFloat<T>) {
+  if constexpr (kIsFloat32<T>) {
     usual = SplitExp(usual).whole();
   } else {
     usual = TW_BY_EIGEN(pexp, usual);
@@ -156,7 +156,7 @@ template <class T>
 TW_PORTABLE Vec<T> tanh(Vec<T> x) {
   Vec<T> grown = 2 * abs(x);
   grown = where(grown > 40, 40, grown);
-  if constexpr (kIsFloat<T>) {
+  if constexpr (kIsFloat32<T>) {
     grown = SplitExp(grown).less_one();
   } else {
     grown = expm1(grown);
@@ -168,7 +168,7 @@ TW_PORTABLE Vec<T> tanh(Vec<T> x) {
 #define TW_EIGEN_FOR_FLOAT(name, function)                 \
   template <class T>                                       \
   Vec<T> name(Vec<T> x) {                                  \
-    if constexpr (kIsFloat<T>)                             \
+    if constexpr (kIsFloat32<T>)                           \
       return where(isnan(x), x, TW_BY_EIGEN(function, x)); \
     else                                                   \
       return TW_BY_LANE(name, x);                          \
@@ -218,10 +218,10 @@ Vec<T> erfc(Vec<T> x) {
       -0.00028095894235236437, 0.0061120555603100951,   -0.026370053335044292,  0.076381514918143212,
       -0.17401093724007291,    0.33085158787759567,     -0.54085383131323583,   0.77320870226524474,
       -0.97654872908088197,    1.0959956610004911};
-  constexpr double kCentre = kIsFloat<T> ? 2.5 : 4, kUnderflows = kIsFloat<T> ? 10.25 : 27.5;
+  constexpr double kCentre = kIsFloat32<T> ? 2.5 : 4, kUnderflows = kIsFloat32<T> ? 10.25 : 27.5;
   const Vec<T> size = where(abs(x) > kUnderflows, kUnderflows, abs(x));
   const Vec<T> inverse = 1 / (size + kCentre), place = (size - kCentre) * inverse;
-  const Vec<T> scaled = inverse * (kIsFloat<T> ? polynomial(kForFloat, place) : polynomial(kForDouble, place));
+  const Vec<T> scaled = inverse * (kIsFloat32<T> ? polynomial(kForFloat, place) : polynomial(kForDouble, place));
   // The exponential would magnify the rounding of the square.
   const Vec<T> square = size * size, rounding = multiply_add(size, -size, square);
   const Vec<T> tail = exp(-square) * multiply_add(scaled, rounding, scaled);
@@ -243,7 +243,7 @@ TW_LIBRARY_FUNCTION(cosh)
 
 template <class T>
 Vec<T> pow(Vec<T> base, Vec<T> power) {
-  if constexpr (kIsReal<T>)
+  if constexpr (kIsFloat<T>)
     return TW_BY_LANE(pow, base, power);
   else
     return by_lane([](T a, T b) { return integer_power(a, b); }, base, power);

@@ -40,8 +40,8 @@ struct WeightGradient {
 
   __device__ void add_strip(Sums& sums, const Tile& tile, int64_t strip) const {
     int64_t sample = strip;
-    const int64_t column = columns.take_digit(sample), first_row = strips.take_digit(sample) * kRows;
-    const int64_t plane = planes.take_digit(sample);
+    const int64_t column = columns.divmod(sample), first_row = strips.divmod(sample) * kRows;
+    const int64_t plane = planes.divmod(sample);
     const uint64_t z = d.position(plane, tile.tap_d), y = h.position(first_row, tile.tap_h);
     if (sample >= batch || z >= d.size) return;
 
@@ -79,12 +79,12 @@ struct WeightGradient {
   __device__ void operator()() const {
     int64_t piece = thread_number() / kWarp;
     Tile tile;
-    tile.tap_w = runs_w.take_digit(piece) * kRun;
-    tile.tap_h = runs_h.take_digit(piece) * kRun;
-    tile.tap_d = taps_d.take_digit(piece);
-    tile.in_channel = in_channels.take_digit(piece);
-    tile.out_channel = tiles.take_digit(piece) * kChannels;
-    tile.group = groups.take_digit(piece);
+    tile.tap_w = runs_w.divmod(piece) * kRun;
+    tile.tap_h = runs_h.divmod(piece) * kRun;
+    tile.tap_d = taps_d.divmod(piece);
+    tile.in_channel = in_channels.divmod(piece);
+    tile.out_channel = tiles.divmod(piece) * kChannels;
+    tile.group = groups.divmod(piece);
     if (piece >= pieces) return;
     tile.channels = static_cast<int>(std::min(out_channels - tile.out_channel, int64_t{kChannels}));
 
@@ -110,15 +110,15 @@ struct WeightGradient {
   Window d, h, w;
   uint64_t in_row_step;
   int64_t batch, rows, out_channels;
-  Divisor columns, strips, planes;
-  Divisor runs_w, runs_h, taps_d, in_channels, tiles, groups;
+  FastDivmod columns, strips, planes;
+  FastDivmod runs_w, runs_h, taps_d, in_channels, tiles, groups;
   int64_t pieces, strips_per_lane;
   const T *in, *out_gradient;
   T* partial;  // [pieces, weights]
 };
 
 template <class T, int kChannels, int kRun>
-void sum_in_tiles(const Submission& work, const ConvCall& call) {
+void sum_in_tiles(const StreamGuard& work, const ConvCall& call) {
   using Kernel = WeightGradient<T, kChannels, kRun>;
   const ConvShape& shape = call.shape;
   const auto& [d, h, w] = shape.axes;
@@ -160,7 +160,7 @@ void sum_in_tiles(const Submission& work, const ConvCall& call) {
 
 }  // namespace
 
-void find_weight_gradient_directly(const Submission& work, const ConvCall& call) {
+void conv_backward_weight_direct(const StreamGuard& work, const ConvCall& call) {
   const ConvShape& shape = call.shape;
   const int run = Window::of(shape.axes[1]).run();
   visit_floating(call.dtype, [&]<class T>(T) {

@@ -28,7 +28,7 @@ struct ConvCandidate {
 using ConvKey = std::pair<std::vector<int64_t>, std::string>;
 
 struct Convolutions {
-  explicit Convolutions(const Submission& work) : cudnn(work) {}
+  explicit Convolutions(const StreamGuard& work) : cudnn(work) {}
 
   Cudnn cudnn;
   std::map<ConvKey, ConvCandidate> choices;
@@ -54,23 +54,23 @@ const char* own_choice(const ConvCall& call, const cuda::Settings& settings, con
   return forced == kDirect || (by_rule && suits_direct_kernels(call)) ? kDirect : nullptr;
 }
 
-void run_own(const Submission& work, const char* name, const ConvCall& call) {
+void run_own(const StreamGuard& work, const char* name, const ConvCall& call) {
   const bool sums_weights = call.pass == ConvPass::WeightGradient;
-  if (name == kDepthwise)
-    return sums_weights ? find_weight_gradient_depthwise(work, call) : correlate_depthwise(work, call);
-  sums_weights ? find_weight_gradient_directly(work, call) : correlate_directly(work, call);
+  if (name == kDepthwise) return sums_weights ? conv_backward_weight_depthwise(work, call) : conv_depthwise(work, call);
+  sums_weights ? conv_backward_weight_direct(work, call) : conv_direct(work, call);
 }
 
-void add_bias(const Submission& work, const ConvCall& call) {
+void add_bias(const StreamGuard& work, const ConvCall& call) {
   const ConvShape& shape = call.shape;
   const std::array<int64_t, 3> sizes = {shape.batch, shape.out_channels,
                                         shape.axes[0].out * shape.axes[1].out * shape.axes[2].out};
   const std::array<int64_t, 3> by_channel = {0, 1, 0};
-  const MapLayout layout{sizes, nullptr, {nullptr, by_channel.data()}};
-  work.backend().map({kMapKernel<functors::Add>, call.dtype, numel_of(sizes), call.y, {call.y, call.bias}, 0, &layout});
+  const ElementwiseLayout layout{sizes, nullptr, {nullptr, by_channel.data()}};
+  work.backend().map(
+      {kElementwiseKernel<functors::Add>, call.dtype, numel_of(sizes), call.y, {call.y, call.bias}, 0, &layout});
 }
 
-SplitPlan::Outcome try_to_run(const Submission& work, Cudnn& cudnn, const ConvCandidate& candidate,
+SplitPlan::Outcome try_to_run(const StreamGuard& work, Cudnn& cudnn, const ConvCandidate& candidate,
                               const ConvCall& call) {
   if (!candidate.plan) {
     run_own(work, candidate.name, call);
@@ -83,7 +83,7 @@ SplitPlan::Outcome try_to_run(const Submission& work, Cudnn& cudnn, const ConvCa
 
 class Choice {
  public:
-  Choice(const Submission& work, Convolutions& state, const ConvCall& call, const cuda::Settings& settings)
+  Choice(const StreamGuard& work, Convolutions& state, const ConvCall& call, const cuda::Settings& settings)
       : work_(work), state_(state), call_(call), search_(work, state.cudnn, call, settings) {}
 
   // Our own kernels do any convolution too, and unlike the catch-all engine they reuse what they load.
@@ -99,7 +99,7 @@ class Choice {
     candidates.emplace_back();
     if (has_depthwise_kernel(call_)) candidates.push_back({kDepthwise, {}});
     std::vector<float> times;
-    const Event start = make_event(cudaEventDefault), end = make_event(cudaEventDefault);
+    const UniqueEvent start = make_event(cudaEventDefault), end = make_event(cudaEventDefault);
     for (const ConvCandidate& candidate : candidates) {
       // The untimed run loads the code, and keeps the device busy while the timed one is queued.
       try_to_run(work_, state_.cudnn, candidate, call_);
@@ -128,7 +128,7 @@ class Choice {
  private:
   ConvCandidate candidate_of(const SplitPlan& plan) { return {state_.names.insert(plan.name).first->c_str(), plan}; }
 
-  const Submission& work_;
+  const StreamGuard& work_;
   Convolutions& state_;
   const ConvCall& call_;
   PlanSearch search_;
@@ -149,7 +149,7 @@ ConvKey key_of(const ConvCall& call, const cuda::Settings& settings, const std::
 }  // namespace
 
 const char* CudaBackend::convolve(const ConvCall& call) {
-  const Submission work(*this);
+  const StreamGuard work(*this);
   const cuda::Settings settings = cuda::settings();
   const std::string& forced = call.pass == ConvPass::Forward         ? settings.conv_forward
                               : call.pass == ConvPass::InputGradient ? settings.conv_input_gradient

@@ -28,7 +28,7 @@ ConvSplit coarsest_split(const ConvProblem& whole) {
 
 }  // namespace
 
-SplitPlan::Outcome SplitPlan::run(const Submission& work, Cudnn& cudnn, const ConvCall& call) const {
+SplitPlan::Outcome SplitPlan::run(const StreamGuard& work, Cudnn& cudnn, const ConvCall& call) const {
   std::optional<Scratch<std::byte>> memory;
   try {
     memory.emplace(work, memory_bytes());
@@ -40,7 +40,7 @@ SplitPlan::Outcome SplitPlan::run(const Submission& work, Cudnn& cudnn, const Co
           })};
 }
 
-PlanSearch::PlanSearch(const Submission& work, Cudnn& cudnn, const ConvCall& call, const cuda::Settings& settings)
+PlanSearch::PlanSearch(const StreamGuard& work, Cudnn& cudnn, const ConvCall& call, const cuda::Settings& settings)
     : work_(work),
       cudnn_(cudnn),
       call_(call),

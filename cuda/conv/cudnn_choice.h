@@ -20,7 +20,7 @@ struct SplitPlan {
 
   int64_t memory_bytes() const { return split.scratch_bytes() + std::max(usual.workspace_bytes, last.workspace_bytes); }
   // Without the bias.
-  Outcome run(const Submission& work, Cudnn& cudnn, const ConvCall& call) const;
+  Outcome run(const StreamGuard& work, Cudnn& cudnn, const ConvCall& call) const;
 
   std::string name;  // the proposal's, and "/" and the count of parts if there are several
   ConvSplit split;
@@ -29,7 +29,7 @@ struct SplitPlan {
 
 class PlanSearch {
  public:
-  PlanSearch(const Submission& work, Cudnn& cudnn, const ConvCall& call, const cuda::Settings& settings);
+  PlanSearch(const StreamGuard& work, Cudnn& cudnn, const ConvCall& call, const cuda::Settings& settings);
 
   // In cuDNN's order, but with the catch-all engine last or not at all. Each has been run once, because cuDNN refuses
   // some plans only then. A pass overwrites its result, so that is safe. `only`, unless empty, names one proposal.
@@ -41,7 +41,7 @@ class PlanSearch {
   std::optional<SplitPlan> plan_split(const Proposal& proposal, const ConvSplit& split);
   std::optional<SplitPlan> working_plan(const Proposal& proposal);
 
-  const Submission& work_;
+  const StreamGuard& work_;
   Cudnn& cudnn_;
   const ConvCall& call_;
   const cuda::Settings& settings_;

@@ -224,7 +224,7 @@ bool ConvProblem::is_too_large() const {
   return std::max({inputs, outputs, weights}) > INT32_MAX;
 }
 
-Cudnn::Cudnn(const Submission& work) {
+Cudnn::Cudnn(const StreamGuard& work) {
   if (api().cudnnCreate(&handle_) == CUDNN_STATUS_SUCCESS) return;
   work.backend().empty_cache();  // it allocates beside our pool
   check_cudnn(api().cudnnCreate(&handle_), "start");
@@ -274,7 +274,7 @@ Plan Cudnn::plan(const Proposal& proposal) const {
   return made;
 }
 
-std::string Cudnn::run(const Submission& work, const Plan& plan, const ConvCall& call, void* workspace) {
+std::string Cudnn::run(const StreamGuard& work, const Plan& plan, const ConvCall& call, void* workspace) {
   const std::array arrays = {call.x, call.w, call.y};
   const Descriptor pointers = describe(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
                                        {{CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, kArrayIds},

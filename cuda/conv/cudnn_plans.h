@@ -46,13 +46,13 @@ struct Plan {
 
 class Cudnn {
  public:
-  explicit Cudnn(const Submission& work);
+  explicit Cudnn(const StreamGuard& work);
 
   // Best first, and then those that cuDNN falls back on. Empty if it cannot do the problem.
   std::vector<Proposal> propose(const ConvProblem& problem) const;
   Plan plan(const Proposal& proposal) const;
   // Without the bias. Returns why cuDNN refused, or nothing.
-  std::string run(const Submission& work, const Plan& plan, const ConvCall& call, void* workspace);
+  std::string run(const StreamGuard& work, const Plan& plan, const ConvCall& call, void* workspace);
 
   // Why propose() leaves out the tensor cores for this shape, or nothing.
   static std::string known_fault(const ConvShape& shape);

@@ -84,8 +84,8 @@ struct Correlate {
 
   __device__ void operator()() const {
     int64_t sample = thread_number();
-    const int64_t column = columns.take_digit(sample), first_row = strips.take_digit(sample) * kRows;
-    const int64_t plane = planes.take_digit(sample), tile = tiles.take_digit(sample), group = groups.take_digit(sample);
+    const int64_t column = columns.divmod(sample), first_row = strips.divmod(sample) * kRows;
+    const int64_t plane = planes.divmod(sample), tile = tiles.divmod(sample), group = groups.divmod(sample);
     if (sample >= c.batch) return;
     const Window &d = c.d.window, &h = c.h.window, &w = c.w.window;
 
@@ -126,7 +126,7 @@ struct Correlate {
   }
 
   Correlation c;
-  Divisor columns, strips, planes, tiles, groups;
+  FastDivmod columns, strips, planes, tiles, groups;
   uint64_t row_step;
   const T* in;
   const Pack<T>* weights;
@@ -135,7 +135,7 @@ struct Correlate {
 };
 
 template <class T, int kChannels, int kRun>
-void correlate_in_tiles(const Submission& work, const Correlation& c, const ConvCall& call) {
+void correlate_in_tiles(const StreamGuard& work, const Correlation& c, const ConvCall& call) {
   using Kernel = Correlate<T, kChannels, kRun>;
   const int64_t tiles = ceil_div(c.out_channels, kChannels), strips = ceil_div(c.h.results.count, Kernel::kRows);
   const int64_t slots = Kernel::kPacks * Kernel::kPackSize;
@@ -169,7 +169,7 @@ Axis gradient_axis(const ConvAxis& axis, int64_t phase) {
 }
 
 // Turns the axes' places from indices into offsets, and launches.
-void correlate(const Submission& work, const ConvCall& call, const Axis& d, const Axis& h, const Axis& w) {
+void correlate(const StreamGuard& work, const ConvCall& call, const Axis& d, const Axis& h, const Axis& w) {
   const ConvShape& shape = call.shape;
   const bool forward = call.pass == ConvPass::Forward;
   const int64_t inputs = shape.in_channels / shape.groups, outputs = shape.out_channels / shape.groups;
@@ -197,7 +197,7 @@ void correlate(const Submission& work, const ConvCall& call, const Axis& d, cons
 
 }  // namespace
 
-void correlate_directly(const Submission& work, const ConvCall& call) {
+void conv_direct(const StreamGuard& work, const ConvCall& call) {
   const auto& [d, h, w] = call.shape.axes;
   if (call.pass == ConvPass::Forward) return correlate(work, call, forward_axis(d), forward_axis(h), forward_axis(w));
   for (int64_t z = 0; z < std::min(d.stride, d.in); ++z) {

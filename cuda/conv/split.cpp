@@ -28,7 +28,7 @@ void* advanced(void* array, int64_t elements, ScalarType dtype) {
   return static_cast<std::byte*>(array) + elements * size_of(dtype);
 }
 
-void clear_bytes(const Submission& work, void* array, int64_t bytes) {
+void clear_bytes(const StreamGuard& work, void* array, int64_t bytes) {
   check(cudaMemsetAsync(array, 0, bytes, work.stream()), "clear memory");
 }
 
@@ -39,16 +39,22 @@ struct Overlap {
     std::array<int64_t, 2> strides;
   };
 
-  void copy(const Submission& work, const Side& to, const Side& from) const {
-    const MapLayout layout{sizes, to.strides.data(), {from.strides.data()}};
+  void copy(const StreamGuard& work, const Side& to, const Side& from) const {
+    const ElementwiseLayout layout{sizes, to.strides.data(), {from.strides.data()}};
     if (sizes[1] > 0)
-      work.backend().map({kMapKernel<functors::Identity>, dtype, numel_of(sizes), to.data, {from.data}, 0, &layout});
-  }
-  void add_to_sample(const Submission& work) const {
-    const MapLayout layout{sizes, sample.strides.data(), {sample.strides.data(), slab.strides.data()}};
-    if (sizes[1] > 0) {
       work.backend().map(
-          {kMapKernel<functors::Add>, dtype, numel_of(sizes), sample.data, {sample.data, slab.data}, 0, &layout});
+          {kElementwiseKernel<functors::Identity>, dtype, numel_of(sizes), to.data, {from.data}, 0, &layout});
+  }
+  void add_to_sample(const StreamGuard& work) const {
+    const ElementwiseLayout layout{sizes, sample.strides.data(), {sample.strides.data(), slab.strides.data()}};
+    if (sizes[1] > 0) {
+      work.backend().map({kElementwiseKernel<functors::Add>,
+                          dtype,
+                          numel_of(sizes),
+                          sample.data,
+                          {sample.data, slab.data},
+                          0,
+                          &layout});
     }
   }
 
@@ -58,7 +64,7 @@ struct Overlap {
 };
 
 // The slab has `length` of the sample's lines' elements, from `start` on. That may reach into the padding.
-Overlap overlap_of(ScalarType dtype, Lines lines, void* sample, void* slab, int64_t start, int64_t length) {
+Overlap overlap_of(ScalarType dtype, AxisShape lines, void* sample, void* slab, int64_t start, int64_t length) {
   const int64_t begin = std::clamp<int64_t>(start, 0, lines.extent),
                 end = std::clamp<int64_t>(start + length, 0, lines.extent);
   return {dtype,
@@ -112,7 +118,7 @@ int64_t ConvSplit::w_bytes() const {
   return sums_parts ? round_up(weights_of(whole_.shape) * size_of(whole_.dtype), kScratchAlignment) : 0;
 }
 
-std::string ConvSplit::run(const Submission& work, const ConvCall& call, std::byte* scratch,
+std::string ConvSplit::run(const StreamGuard& work, const ConvCall& call, std::byte* scratch,
                            const RunPart& run_part) const {
   const ConvShape& shape = call.shape;
   const bool in_slabs = axis_ != kSamples;
@@ -134,18 +140,18 @@ std::string ConvSplit::run(const Submission& work, const ConvCall& call, std::by
     if (!failure.empty()) return failure;
     if (adds_weights)
       work.backend().map(
-          {kMapKernel<functors::Add>, call.dtype, weights_of(shape), call.w, {call.w, part.w}, 0, nullptr});
+          {kElementwiseKernel<functors::Add>, call.dtype, weights_of(shape), call.w, {call.w, part.w}, 0, nullptr});
   }
   return "";
 }
 
 // `slab` comes with the pointers to its whole sample.
-std::string ConvSplit::run_slab(const Submission& work, ConvCall slab, int64_t first, std::byte* scratch,
+std::string ConvSplit::run_slab(const StreamGuard& work, ConvCall slab, int64_t first, std::byte* scratch,
                                 const RunPart& run_part) const {
   const ConvShape& shape = whole_.shape;
   const ConvAxis &axis = shape.axes[axis_], &own = slab.shape.axes[axis_];
   const auto lines = [&](int64_t channels, int64_t ConvAxis::*size) {
-    return Lines{channels * volume_of(shape, size, 0, axis_), axis.*size, volume_of(shape, size, axis_ + 1)};
+    return AxisShape{channels * volume_of(shape, size, 0, axis_), axis.*size, volume_of(shape, size, axis_ + 1)};
   };
   const int64_t start = first * axis.stride - axis.padding;
   const Overlap x = overlap_of(slab.dtype, lines(shape.in_channels, &ConvAxis::in), slab.x, scratch, start, own.in);

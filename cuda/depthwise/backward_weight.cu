@@ -21,11 +21,11 @@ struct AllTaps {
 
   __device__ void add_tile(Sums& sums, int64_t channel, int64_t tile) const {
     int64_t sample = tile, in_channel = channel;
-    const auto column = static_cast<int>(columns.take_digit(sample));
-    const int row = static_cast<int>(strips.take_digit(sample)) * kRows;
-    const int64_t first_plane = chunks.take_digit(sample) * chunk;
+    const auto column = static_cast<int>(columns.divmod(sample));
+    const int row = static_cast<int>(strips.divmod(sample)) * kRows;
+    const int64_t first_plane = chunks.divmod(sample) * chunk;
     if (sample >= y.samples) return;
-    multiplier.take_digit(in_channel);
+    multiplier.divmod(in_channel);
     const int in_row = row * kStride - padding[1], in_column = column * kStride - padding[2];
     const TileMask<kInRows, F::kWidth> in_x(x, in_row, in_column);
     const TileMask<kRows, 1> in_y(y, row, column);
@@ -62,7 +62,7 @@ struct AllTaps {
 
   __device__ void operator()() const {
     int64_t channel = thread_number() / kWarp;
-    const int64_t piece = pieces.take_digit(channel);
+    const int64_t piece = pieces.divmod(channel);
     if (channel >= y.channels) return;
     Sums sums = {};
 #pragma unroll 1
@@ -79,13 +79,13 @@ struct AllTaps {
   Planes x, y;
   int padding[3];
   int64_t chunk, tiles_per_lane;
-  Divisor columns, strips, chunks, multiplier, pieces;
+  FastDivmod columns, strips, chunks, multiplier, pieces;
   const T *input, *out_gradient;
   T* partial;  // [pieces, weights]
 };
 
 template <class T, class F, int kStride>
-void sum_all_taps(const Submission& work, const ConvCall& call) {
+void sum_all_taps(const StreamGuard& work, const ConvCall& call) {
   using Kernel = AllTaps<T, F, kStride>;
   // A lane's sums are in the tensors' dtype, so they should be short.
   constexpr int64_t kMostPlanesPerLane = 32;
@@ -118,7 +118,7 @@ void sum_all_taps(const Submission& work, const ConvCall& call) {
 
 }  // namespace
 
-void find_weight_gradient_depthwise(const Submission& work, const ConvCall& call) {
+void conv_backward_weight_depthwise(const StreamGuard& work, const ConvCall& call) {
   visit_depthwise(
       call, [&]<class T, class F, int kStride>(T, F, Constant<kStride>) { sum_all_taps<T, F, kStride>(work, call); });
 }

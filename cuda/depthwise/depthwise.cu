@@ -41,12 +41,11 @@ struct Slide {
 
   __device__ void operator()() const {
     int64_t sample = thread_number();
-    const auto column = static_cast<int>(columns.take_digit(sample)),
-               strip = static_cast<int>(strips.take_digit(sample));
-    const int64_t first_plane = chunks.take_digit(sample) * chunk, channel = channels.take_digit(sample);
+    const auto column = static_cast<int>(columns.divmod(sample)), strip = static_cast<int>(strips.divmod(sample));
+    const int64_t first_plane = chunks.divmod(sample) * chunk, channel = channels.divmod(sample);
     if (sample >= out.samples) return;
     int64_t first_source = channel;
-    outputs_per_input.take_digit(first_source);
+    outputs_per_input.divmod(first_source);
     const int in_row = strip * (kRows * kUp / kDown) + h.in_start, in_column = column * kUp + w.in_start;
     const int out_row = strip * kRows + h.out_start, out_column = column * kColumns + w.out_start;
     const TileMask<kInRows, kInColumns> reads(in, in_row, in_column);
@@ -94,7 +93,7 @@ struct Slide {
   Planes in, out;
   Starts h, w;
   int64_t first_in_plane, chunk;
-  Divisor columns, strips, chunks, channels, outputs_per_input;
+  FastDivmod columns, strips, chunks, channels, outputs_per_input;
   int64_t sources;  // input channels for each of the output
   bool is_reversed;
   const T *input, *filters, *bias;
@@ -102,7 +101,7 @@ struct Slide {
 };
 
 template <class Kernel, class T>
-void slide(const Submission& work, const ConvCall& call, int stride) {
+void slide(const StreamGuard& work, const ConvCall& call, int stride) {
   const bool backward = call.pass == ConvPass::InputGradient;
   // The gradient's tiles begin at multiples of the stride in the padded input.
   const auto starts = [&](const ConvAxis& axis, int step) {
@@ -144,7 +143,7 @@ bool has_depthwise_kernel(const ConvCall& call) {
   return visit_depthwise(call, [](auto...) {});
 }
 
-void correlate_depthwise(const Submission& work, const ConvCall& call) {
+void conv_depthwise(const StreamGuard& work, const ConvCall& call) {
   visit_depthwise(call, [&]<class T, class F, int kStride>(T, F, Constant<kStride>) {
     call.pass == ConvPass::Forward ? slide<Slide<T, F, kStride, 1>, T>(work, call, kStride)
                                    : slide<Slide<T, F, 1, kStride>, T>(work, call, kStride);

@@ -19,7 +19,7 @@ struct Convert {
     store_pack(converted, out + place.offsets[0], walk.step(0), place.count);
   }
 
-  Walk<2> walk;
+  OffsetCalculator<2> walk;
   To* out;
   const From* in;
 };
@@ -27,12 +27,12 @@ struct Convert {
 }  // namespace
 
 void CudaBackend::convert(IntArrayRef sizes, StridedArray out, StridedArray in) {
-  const Submission work(*this);
+  const StreamGuard work(*this);
   visit_dtype(out.dtype, [&]<class To>(To) {
     visit_dtype(in.dtype, [&]<class From>(From) {
       if constexpr (!std::is_same_v<To, From>) {
         using Kernel = Convert<To, From>;
-        const Walk<2> walk(sizes, {out.strides, in.strides}, Kernel::kSize);
+        const OffsetCalculator<2> walk(sizes, {out.strides, in.strides}, Kernel::kSize);
         launch(work, Kernel{walk, static_cast<To*>(out.data), static_cast<const From*>(in.data)}, walk.packs());
       }
     });

@@ -4,7 +4,7 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-MapLauncher launcher_for(MapKernel kernel, ScalarType dtype) {
+ElementwiseLauncher launcher_for(ElementwiseKernel kernel, ScalarType dtype) {
   switch (dtype) {
     case kFloat32: return float32_launcher(kernel);
     case kFloat64: return float64_launcher(kernel);
@@ -16,15 +16,15 @@ MapLauncher launcher_for(MapKernel kernel, ScalarType dtype) {
 
 }  // namespace
 
-void CudaBackend::map(const MapCall& call) {
+void CudaBackend::map(const ElementwiseCall& call) {
   static constexpr int64_t kStaysPut[kMaxRank] = {};
-  const int64_t* strides[1 + kMaxMapInputs] = {call.layout != nullptr ? call.layout->out_strides : nullptr};
-  for (int i = 0; i < kMaxMapInputs; ++i) {
+  const int64_t* strides[1 + kMaxElementwiseInputs] = {call.layout != nullptr ? call.layout->out_strides : nullptr};
+  for (int i = 0; i < kMaxElementwiseInputs; ++i) {
     const bool is_array = i < call.kernel.arity && !contains(call.numbers, i);
     strides[1 + i] = !is_array ? kStaysPut : call.layout != nullptr ? call.layout->input_strides[i] : nullptr;
   }
   const IntArrayRef sizes = call.layout != nullptr ? call.layout->sizes : IntArrayRef(&call.numel, 1);
-  MapArguments arguments{{sizes, strides, static_cast<int>(16 / size_of(call.dtype))}, call.out, {}, {}};
+  ElementwiseArguments arguments{{sizes, strides, static_cast<int>(16 / size_of(call.dtype))}, call.out, {}, {}};
   for (int i = 0; i < call.kernel.arity; ++i) {
     if (contains(call.numbers, i)) {
       std::memcpy(&arguments.numbers[i], call.inputs[i], size_of(call.dtype));
@@ -32,7 +32,7 @@ void CudaBackend::map(const MapCall& call) {
       arguments.inputs[i] = call.inputs[i];
     }
   }
-  launcher_for(call.kernel, call.dtype)(Submission(*this), arguments);
+  launcher_for(call.kernel, call.dtype)(StreamGuard(*this), arguments);
 }
 
 }  // namespace tapewatch::detail::gpu

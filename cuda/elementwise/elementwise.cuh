@@ -8,18 +8,18 @@
 
 namespace tapewatch::detail::gpu {
 
-struct MapArguments {
-  Walk<1 + kMaxMapInputs> walk;  // the output, then the inputs
+struct ElementwiseArguments {
+  OffsetCalculator<1 + kMaxElementwiseInputs> walk;  // the output, then the inputs
   void* out;
-  const void* inputs[kMaxMapInputs];  // null for a number
-  uint64_t numbers[kMaxMapInputs];    // each in the low bytes
+  const void* inputs[kMaxElementwiseInputs];  // null for a number
+  uint64_t numbers[kMaxElementwiseInputs];    // each in the low bytes
 };
 
 template <class Formula, class T>
-struct MapElements {
+struct ApplyElementwise {
   static constexpr int kThreads = 256;
   static constexpr int kSize = Pack<T>::kSize;
-  using Place = Walk<1 + kMaxMapInputs>::Place;
+  using Place = OffsetCalculator<1 + kMaxElementwiseInputs>::Place;
 
   template <int kInput>
   static constexpr bool kIsMask = (Formula::kMaskInputs >> kInput & 1) != 0;
@@ -41,7 +41,7 @@ struct MapElements {
   template <int kInput, class Element>
   __device__ static auto wrapped(Element value) {
     if constexpr (kIsMask<kInput>) {
-      return Truth<T>{value != 0};
+      return Mask<T>{value != 0};
     } else {
       return Number<T>(value);
     }
@@ -67,35 +67,35 @@ struct MapElements {
           std::make_integer_sequence<int, Formula::kArity>());
   }
 
-  MapArguments arguments;
+  ElementwiseArguments arguments;
 };
 
-using MapLauncher = void (*)(const Submission& work, const MapArguments& arguments);
+using ElementwiseLauncher = void (*)(const StreamGuard& work, const ElementwiseArguments& arguments);
 
 template <class Formula, class T>
-void launch_map(const Submission& work, const MapArguments& arguments) {
-  launch(work, MapElements<Formula, T>{arguments}, arguments.walk.packs());
+void launch_elementwise(const StreamGuard& work, const ElementwiseArguments& arguments) {
+  launch(work, ApplyElementwise<Formula, T>{arguments}, arguments.walk.packs());
 }
 
 template <class Formula, class T>
-constexpr MapLauncher launcher_of() {
+constexpr ElementwiseLauncher launcher_of() {
   if constexpr (Formula::kExists && (std::is_floating_point_v<T> || Formula::kTakesIntegers)) {
-    return &launch_map<Formula, T>;
+    return &launch_elementwise<Formula, T>;
   } else {
     return nullptr;
   }
 }
 
 template <class T, class... Functors>
-MapLauncher find_launcher(MapKernel kernel, TypeList<Functors...> /*unused*/) {
+ElementwiseLauncher find_launcher(ElementwiseKernel kernel, TypeList<Functors...> /*unused*/) {
   using functors::Formula;
-  static constexpr MapLauncher kLaunchers[][1 + kMaxGradients] = {
+  static constexpr ElementwiseLauncher kLaunchers[][1 + kMaxGradients] = {
       {launcher_of<Formula<Functors, 0>, T>(), launcher_of<Formula<Functors, 1>, T>(),
        launcher_of<Formula<Functors, 2>, T>(), launcher_of<Formula<Functors, 3>, T>()}...};
   return kLaunchers[kernel.functor][kernel.formula];
 }
 
-MapLauncher float32_launcher(MapKernel kernel);
-MapLauncher float64_launcher(MapKernel kernel);
+ElementwiseLauncher float32_launcher(ElementwiseKernel kernel);
+ElementwiseLauncher float64_launcher(ElementwiseKernel kernel);
 
 }  // namespace tapewatch::detail::gpu

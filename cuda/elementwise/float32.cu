@@ -2,6 +2,6 @@
 
 namespace tapewatch::detail::gpu {
 
-MapLauncher float32_launcher(MapKernel kernel) { return find_launcher<float>(kernel, functors::All{}); }
+ElementwiseLauncher float32_launcher(ElementwiseKernel kernel) { return find_launcher<float>(kernel, functors::All{}); }
 
 }  // namespace tapewatch::detail::gpu

@@ -2,6 +2,8 @@
 
 namespace tapewatch::detail::gpu {
 
-MapLauncher float64_launcher(MapKernel kernel) { return find_launcher<double>(kernel, functors::All{}); }
+ElementwiseLauncher float64_launcher(ElementwiseKernel kernel) {
+  return find_launcher<double>(kernel, functors::All{});
+}
 
 }  // namespace tapewatch::detail::gpu

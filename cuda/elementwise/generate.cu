@@ -6,7 +6,7 @@ namespace tapewatch::detail::gpu {
 namespace {
 
 template <class T>
-struct Sequence {
+struct Arange {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
@@ -48,16 +48,16 @@ void CudaBackend::sequence(void* out, ScalarType dtype, int64_t count, Scalar st
   const auto whole = [&](Scalar value) { return is_real ? 0 : static_cast<uint64_t>(value.toLong()); };
   visit_dtype(dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>)
-      launch(Submission(*this),
-             Sequence<T>{static_cast<T*>(out), count, is_real, start.toDouble(), step.toDouble(), whole(start),
-                         whole(step)},
-             count);
+      launch(
+          StreamGuard(*this),
+          Arange<T>{static_cast<T*>(out), count, is_real, start.toDouble(), step.toDouble(), whole(start), whole(step)},
+          count);
   });
 }
 
 void CudaBackend::random(const RandomCall& call) {
   visit_summable(call.dtype,
-                 [&]<class T>(T) { launch(Submission(*this), Draw<T>{call}, ceil_div(call.numel, Draw<T>::kCount)); });
+                 [&]<class T>(T) { launch(StreamGuard(*this), Draw<T>{call}, ceil_div(call.numel, Draw<T>::kCount)); });
 }
 
 }  // namespace tapewatch::detail::gpu

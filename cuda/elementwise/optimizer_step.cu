@@ -4,7 +4,7 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-template <UpdateRule kRule, class T>
+template <StepRule kRule, class T>
 struct Update {
   static constexpr int kThreads = 256;
   static constexpr int kSize = Pack<T>::kSize, kStates = static_cast<int>(kRule);
@@ -29,21 +29,21 @@ struct Update {
     for (int s = 0; s < kStates; ++s) store_pack(states[s], static_cast<T*>(call.states[s]) + start, 1, count);
   }
 
-  UpdateCall call;
-  UpdateConstants<T> constants;
+  OptimizerStepCall call;
+  StepConstants<T> constants;
 };
 
-template <UpdateRule kRule, class T>
-void launch_update(CudaBackend& backend, const UpdateCall& call) {
-  launch(Submission(backend), Update<kRule, T>{call, call.constants_as<T>()}, ceil_div(call.numel, Pack<T>::kSize));
+template <StepRule kRule, class T>
+void launch_step(CudaBackend& backend, const OptimizerStepCall& call) {
+  launch(StreamGuard(backend), Update<kRule, T>{call, call.constants_as<T>()}, ceil_div(call.numel, Pack<T>::kSize));
 }
 
 }  // namespace
 
-void CudaBackend::update(const UpdateCall& call) {
+void CudaBackend::update(const OptimizerStepCall& call) {
   visit_rule(call.rule, [&](auto rule) {
-    constexpr UpdateRule kRule = decltype(rule)::value;
-    (call.dtype == kFloat32 ? launch_update<kRule, float> : launch_update<kRule, double>)(*this, call);
+    constexpr StepRule kRule = decltype(rule)::value;
+    (call.dtype == kFloat32 ? launch_step<kRule, float> : launch_step<kRule, double>)(*this, call);
   });
 }
 

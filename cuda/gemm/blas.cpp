@@ -2,7 +2,7 @@
 
 namespace tapewatch::detail::gpu {
 
-Blas& Submission::blas() const {
+Blas& StreamGuard::blas() const {
   if (backend_.blas_ == nullptr) {
     const DeviceSetup setup(*this);
     backend_.blas_ = new Blas(backend_);
@@ -16,7 +16,7 @@ Blas::Blas(CudaBackend& backend) {
   check(cublasCreate_v2(&handle_), "start");
 }
 
-cublasHandle_t Blas::handle(const Submission& work) {
+cublasHandle_t Blas::handle(const StreamGuard& work) {
   if (cudaStream_t stream = work.stream(); stream != stream_) {
     check(cublasSetStream_v2(handle_, stream), "change its stream");
     stream_ = stream;

@@ -23,7 +23,7 @@ struct Blas {
 
   explicit Blas(CudaBackend& backend);
   // Ask for it anew for each call, as for Submission::stream().
-  cublasHandle_t handle(const Submission& work);
+  cublasHandle_t handle(const StreamGuard& work);
   void check(cublasStatus_t status, const char* action) const;
 
  private:

@@ -18,12 +18,12 @@ struct Factor {
 };
 
 template <class T>
-void multiply(const Submission& work, Blas& blas, const ProductCall& call, bool tf32) {
+void multiply(const StreamGuard& work, Blas& blas, const GemmCall& call, bool tf32) {
   if (call.bias != nullptr) {
     const std::array<int64_t, 2> sizes = {call.batch * call.m, call.n}, down_the_rows = {0, 1};
-    const MapLayout layout{sizes, nullptr, {down_the_rows.data()}};
+    const ElementwiseLayout layout{sizes, nullptr, {down_the_rows.data()}};
     work.backend().map(
-        {kMapKernel<functors::Identity>, call.dtype, sizes[0] * sizes[1], call.out, {call.bias}, 0, &layout});
+        {kElementwiseKernel<functors::Identity>, call.dtype, sizes[0] * sizes[1], call.out, {call.bias}, 0, &layout});
   }
   const cudaDataType type = sizeof(T) == 4 ? CUDA_R_32F : CUDA_R_64F;
   const cublasComputeType_t precision = sizeof(T) == 8 ? CUBLAS_COMPUTE_64F
@@ -49,10 +49,10 @@ void multiply(const Submission& work, Blas& blas, const ProductCall& call, bool 
 
 }  // namespace
 
-const char* CudaBackend::product(const ProductCall& call) {
-  const Submission work(*this);
+const char* CudaBackend::product(const GemmCall& call) {
+  const StreamGuard work(*this);
   if (!is_floating(call.dtype)) {
-    multiply_integers(work, call);
+    integer_gemm(work, call);
     return "loops";
   }
   Blas& blas = work.blas();

@@ -5,12 +5,12 @@ namespace tapewatch::detail::gpu {
 namespace {
 
 template <class T>
-struct IntegerProduct {
+struct IntegerGemm {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
     int64_t matrix = thread_number();
-    const int64_t column = columns.take_digit(matrix), row = rows.take_digit(matrix);
+    const int64_t column = columns.divmod(matrix), row = rows.divmod(matrix);
     if (matrix >= call.batch) return;
     const T* a = static_cast<const T*>(call.a.data) + matrix * call.a.batch_stride + row * call.a.row_stride;
     const T* b = static_cast<const T*>(call.b.data) + matrix * call.b.batch_stride + column * call.b.column_stride;
@@ -20,16 +20,16 @@ struct IntegerProduct {
     static_cast<T*>(call.out)[thread_number()] = static_cast<T>(total);
   }
 
-  ProductCall call;
-  Divisor rows, columns;
+  GemmCall call;
+  FastDivmod rows, columns;
 };
 
 }  // namespace
 
-void multiply_integers(const Submission& work, const ProductCall& call) {
+void integer_gemm(const StreamGuard& work, const GemmCall& call) {
   visit_dtype(call.dtype, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>)
-      launch(work, IntegerProduct<T>{call, call.m, call.n}, call.batch * call.m * call.n);
+      launch(work, IntegerGemm<T>{call, call.m, call.n}, call.batch * call.m * call.n);
   });
 }
 

@@ -80,7 +80,7 @@ struct Rows : EdgeReader<T, kWidth, kOnlyWinners> {
     this->at_row(this->call.arrays, run.owner, lane) = total;
   }
 
-  Combine combine;
+  ReduceOp combine;
 };
 
 // A power of two of lanes share an edge.
@@ -91,7 +91,7 @@ struct Dots : EdgeReader<T, kWidth, kOnlyWinners> {
   __device__ void operator()() const {
     const EdgeCall& given = this->call;
     Lane lane{thread_number(), 0};
-    const int64_t first = lanes.take_digit(lane.block), i = edges.take_digit(lane.block);
+    const int64_t first = lanes.divmod(lane.block), i = edges.divmod(lane.block);
     const bool is_real = lane.block < given.batch;
     T total = 0;
     const int64_t row = this->owner_at(i);
@@ -109,7 +109,7 @@ struct Dots : EdgeReader<T, kWidth, kOnlyWinners> {
       static_cast<T*>(given.arrays.weights)[lane.block * edges.value() + given.list.edges[i]] = total;
   }
 
-  Divisor lanes, edges;
+  FastDivmod lanes, edges;
 };
 
 // Calls `visit(reader)` with the widest EdgeReader that suits the call.
@@ -129,19 +129,19 @@ void visit_reader(const EdgeCall& call, const Visitor& visit) {
 
 }  // namespace
 
-void CudaBackend::fold_edges(const EdgeCall& call, Combine combine) {
-  const Submission work(*this);
+void CudaBackend::spmm(const EdgeCall& call, ReduceOp combine) {
+  const StreamGuard work(*this);
   visit_reader(call, [&]<class T, int kWidth, bool kOnlyWinners>(const EdgeReader<T, kWidth, kOnlyWinners>& reader) {
-    const RunShape shape{call.batch, call.list.rows, reader.packs, call.list.edge_count, call.list.longest};
+    const SegmentShape shape{call.batch, call.list.rows, reader.packs, call.list.edge_count, call.list.longest};
     if constexpr (!kOnlyWinners) {
-      if (combine != Combine::Add) return fold_runs(work, Rows<T, kWidth, false, true>{reader, combine}, shape);
+      if (combine != ReduceOp::Add) return segmented_reduce(work, Rows<T, kWidth, false, true>{reader, combine}, shape);
     }
-    fold_runs(work, Rows<T, kWidth, kOnlyWinners, false>{reader, combine}, shape);
+    segmented_reduce(work, Rows<T, kWidth, kOnlyWinners, false>{reader, combine}, shape);
   });
 }
 
-void CudaBackend::dot_edges(const EdgeCall& call) {
-  const Submission work(*this);
+void CudaBackend::sddmm(const EdgeCall& call) {
+  const StreamGuard work(*this);
   visit_reader(call, [&]<class T, int kWidth, bool kOnlyWinners>(const EdgeReader<T, kWidth, kOnlyWinners>& reader) {
     const auto lanes = static_cast<int64_t>(std::bit_floor(std::min<uint64_t>(reader.packs, kWarp)));
     launch(work, Dots<T, kWidth, kOnlyWinners>{reader, lanes, call.list.edge_count},

@@ -18,7 +18,7 @@ struct IndexCheck {
   }
   __device__ bool passes(int64_t index) const { return passes(index, index); }
 
-  FaultReporter reporter;
+  DeviceErrorReporter reporter;
   int64_t extent;
   const char* cause = kIndexOutOfRange;
 };
@@ -30,7 +30,7 @@ struct Gather {
 
   __device__ void operator()() const {
     int64_t block = thread_number();
-    const int64_t column = inner.take_digit(block), slice = count.take_digit(block);
+    const int64_t column = inner.divmod(block), slice = count.divmod(block);
     if (block >= call.lines.outer) return;
     const int64_t index = call.index[call.per_element ? thread_number() : slice];
     static_cast<T*>(call.picked)[thread_number()] =
@@ -39,8 +39,8 @@ struct Gather {
             : T{};
   }
 
-  LookupCall call;
-  Divisor count, inner;
+  IndexCall call;
+  FastDivmod count, inner;
   IndexCheck check;
 };
 
@@ -51,7 +51,7 @@ struct AddOnePerLine {
 
   __device__ void operator()() const {
     int64_t block = thread_number();
-    const int64_t column = inner.take_digit(block);
+    const int64_t column = inner.divmod(block);
     if (block >= call.lines.outer) return;
     const int64_t index = call.index[thread_number()];
     if (!check.passes(index)) return;
@@ -59,8 +59,8 @@ struct AddOnePerLine {
         static_cast<const T*>(call.picked)[thread_number()];
   }
 
-  LookupCall call;
-  Divisor inner;
+  IndexCall call;
+  FastDivmod inner;
   IndexCheck check;
 };
 
@@ -70,7 +70,7 @@ struct FindOffsets {
 
   __device__ void operator()() const {
     int64_t block = thread_number();
-    const int64_t column = inner.take_digit(block), slice = count.take_digit(block);
+    const int64_t column = inner.divmod(block), slice = count.divmod(block);
     if (block >= call.lines.outer) return;
     const int64_t index = call.index[call.per_element ? thread_number() : slice];
     offsets[thread_number()] =
@@ -79,10 +79,10 @@ struct FindOffsets {
             : -1;
   }
 
-  LookupCall call;
-  Divisor count, inner;
+  IndexCall call;
+  FastDivmod count, inner;
   IndexCheck check;
-  Walk<1> table;
+  OffsetCalculator<1> table;
   int64_t first;
   int64_t* offsets;
 };
@@ -98,7 +98,7 @@ struct KeyIndices {
 
   const int64_t* index;
   int64_t count;
-  Keyed* keyed;
+  KeyValue* keyed;
   IndexCheck check;
 };
 
@@ -113,8 +113,8 @@ struct ReadGroups {
           first_where(0, call.count, [&](int64_t at) { return static_cast<int64_t>(sorted[at].key) >= i; });
   }
 
-  GroupCall call;
-  const Keyed* sorted;
+  CooToCsrCall call;
+  const KeyValue* sorted;
 };
 
 // In the order of the sorted indices, the first of each run of equal ones does the run. See Note [Long runs].
@@ -129,7 +129,7 @@ struct EqualIndices {
     const bool ends_here = owner_at(slot + 1) != run.owner;
     if (is_last != nullptr && lane.block == 0 && lane.column == 0) is_last[sorted[slot].value] = ends_here;
     if (run.owner == call.lines.extent) return false;
-    if (combine == Combine::Replace) return ends_here;
+    if (combine == ReduceOp::Replace) return ends_here;
     if (slot > 0 && owner_at(slot - 1) == run.owner) return false;
     int64_t reach = 1;
     while (owner_at(slot + reach) == run.owner) reach *= 2;
@@ -142,10 +142,10 @@ struct EqualIndices {
     return static_cast<Value>(static_cast<const T*>(call.picked)[slice * call.lines.inner + lane.column]);
   }
   __device__ Value neutral(const Run& run, const Lane& lane) const {
-    return combine == Combine::Add ? -Value{} : term(run.begin, lane, 0);
+    return combine == ReduceOp::Add ? -Value{} : term(run.begin, lane, 0);
   }
   __device__ Value join(Value a, Value b) const {
-    return combine == Combine::Add ? a + b : static_cast<Value>(chosen(combine, static_cast<T>(a), static_cast<T>(b)));
+    return combine == ReduceOp::Add ? a + b : static_cast<Value>(chosen(combine, static_cast<T>(a), static_cast<T>(b)));
   }
   __device__ void finish(const Run& run, const Lane& lane, Value total) const {
     T& target =
@@ -153,29 +153,29 @@ struct EqualIndices {
     target = static_cast<T>(join(static_cast<Value>(target), total));
   }
 
-  LookupCall call;
-  const Keyed* sorted;
-  Combine combine;
+  IndexCall call;
+  const KeyValue* sorted;
+  ReduceOp combine;
   bool* is_last;
 };
 
 // Keeps the memory of the result.
 class SortedIndices {
  public:
-  SortedIndices(const Submission& work, const int64_t* index, int64_t count, int64_t extent)
+  SortedIndices(const StreamGuard& work, const int64_t* index, int64_t count, int64_t extent)
       : keyed_(work, count), spare_(work, count) {
-    launch(work, KeyIndices{index, count, keyed_.data(), {work.fault_reporter(), extent}}, count);
+    launch(work, KeyIndices{index, count, keyed_.data(), {work.error_reporter(), extent}}, count);
     const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(extent)));
     sorted_ = sort_by_key(work, keyed_.data(), spare_.data(), count, bits);
   }
-  const Keyed* data() const { return sorted_; }
+  const KeyValue* data() const { return sorted_; }
 
  private:
-  Scratch<Keyed> keyed_, spare_;
-  const Keyed* sorted_;
+  Scratch<KeyValue> keyed_, spare_;
+  const KeyValue* sorted_;
 };
 
-struct Locate {
+struct RavelIndex {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
@@ -186,7 +186,7 @@ struct Locate {
         check.passes(index, given) && call.positions[i] >= 0 ? call.positions[i] + index * call.stride : -1;
   }
 
-  LocateCall call;
+  RavelIndexCall call;
   IndexCheck check;
 };
 
@@ -197,7 +197,7 @@ struct ListTrue {
     int64_t rest = thread_number();
     if (rest >= count || !mask[rest]) return;
     int64_t* coordinates = out + places[rest] * rank;
-    for (int d = rank - 1; d >= 0; --d) coordinates[d] = sizes[d].take_digit(rest);
+    for (int d = rank - 1; d >= 0; --d) coordinates[d] = sizes[d].divmod(rest);
   }
 
   const bool* mask;
@@ -205,40 +205,41 @@ struct ListTrue {
   int64_t count;
   int64_t* out;
   int rank;
-  Divisor sizes[kMaxRank];
+  FastDivmod sizes[kMaxRank];
 };
 
 }  // namespace
 
-void CudaBackend::find_offsets(const LookupCall& call, const Layout& table, int64_t* offsets) {
-  const Submission work(*this);
-  const Walk<1> walk(table.numel() > 0 ? IntArrayRef(table.sizes) : IntArrayRef(), {table.strides.data()}, 1);
+void CudaBackend::find_offsets(const IndexCall& call, const Layout& table, int64_t* offsets) {
+  const StreamGuard work(*this);
+  const OffsetCalculator<1> walk(table.numel() > 0 ? IntArrayRef(table.sizes) : IntArrayRef(), {table.strides.data()},
+                                 1);
   launch(
       work,
       FindOffsets{
-          call, call.count, call.lines.inner, {work.fault_reporter(), call.lines.extent}, walk, table.offset, offsets},
+          call, call.count, call.lines.inner, {work.error_reporter(), call.lines.extent}, walk, table.offset, offsets},
       call.lines.outer * call.count * call.lines.inner);
 }
 
-void CudaBackend::gather(const LookupCall& call) {
-  const Submission work(*this);
+void CudaBackend::gather(const IndexCall& call) {
+  const StreamGuard work(*this);
   visit_dtype(call.dtype, [&]<class T>(T) {
-    launch(work, Gather<T>{call, call.count, call.lines.inner, {work.fault_reporter(), call.lines.extent}},
+    launch(work, Gather<T>{call, call.count, call.lines.inner, {work.error_reporter(), call.lines.extent}},
            call.lines.outer * call.count * call.lines.inner);
   });
 }
 
-void CudaBackend::group(const GroupCall& call) {
-  const Submission work(*this);
+void CudaBackend::group(const CooToCsrCall& call) {
+  const StreamGuard work(*this);
   const SortedIndices sorted(work, call.keys, call.count, call.extent);
   launch(work, ReadGroups{call, sorted.data()}, std::max(call.count, call.extent + 1));
 }
 
-void CudaBackend::scatter(const LookupCall& call, Combine combine, bool* is_last) {
-  const Submission work(*this);
-  if (call.per_element && call.count == 1 && combine == Combine::Add && is_floating(call.dtype)) {
+void CudaBackend::scatter(const IndexCall& call, ReduceOp combine, bool* is_last) {
+  const StreamGuard work(*this);
+  if (call.per_element && call.count == 1 && combine == ReduceOp::Add && is_floating(call.dtype)) {
     return visit_floating(call.dtype, [&]<class T>(T) {
-      launch(work, AddOnePerLine<T>{call, call.lines.inner, {work.fault_reporter(), call.lines.extent}},
+      launch(work, AddOnePerLine<T>{call, call.lines.inner, {work.error_reporter(), call.lines.extent}},
              call.indices());
     });
   }
@@ -248,20 +249,20 @@ void CudaBackend::scatter(const LookupCall& call, Combine combine, bool* is_last
     return scatter(call.flattened(positions.data()), combine, is_last);
   }
   const SortedIndices sorted(work, call.index, call.count, call.lines.extent);
-  const RunShape shape{call.lines.outer, call.count, call.lines.inner, call.count,
-                       combine == Combine::Replace ? 1 : call.count};
+  const SegmentShape shape{call.lines.outer, call.count, call.lines.inner, call.count,
+                           combine == ReduceOp::Replace ? 1 : call.count};
   visit_dtype(call.dtype, [&]<class T>(T) {
-    fold_runs(work, EqualIndices<T>{call, sorted.data(), combine, is_last}, shape);
+    segmented_reduce(work, EqualIndices<T>{call, sorted.data(), combine, is_last}, shape);
   });
 }
 
-void CudaBackend::locate(const LocateCall& call) {
-  const Submission work(*this);
-  launch(work, Locate{call, {work.fault_reporter(), call.extent}}, call.count);
+void CudaBackend::locate(const RavelIndexCall& call) {
+  const StreamGuard work(*this);
+  launch(work, RavelIndex{call, {work.error_reporter(), call.extent}}, call.count);
 }
 
-void CudaBackend::list_true(const bool* mask, IntArrayRef sizes, int64_t* out) {
-  const Submission work(*this);
+void CudaBackend::nonzero(const bool* mask, IntArrayRef sizes, int64_t* out) {
+  const StreamGuard work(*this);
   const int64_t count = numel_of(sizes);
   const Scratch<int64_t> places(work, count);
   convert(count, {places.data(), kInt64, nullptr}, {const_cast<bool*>(mask), kBool, nullptr});

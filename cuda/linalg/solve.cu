@@ -8,7 +8,7 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-constexpr int64_t kMostSidesForOneThread = 32;
+constexpr int64_t kMostRhsForOneThread = 32;
 
 // The batched routines are made for many small matrices; LU takes seconds over one of 4096 rows.
 constexpr int64_t kMostRowsForBatchedLu = 511, kMostRowsForBatchedCholesky = 2047;
@@ -18,7 +18,7 @@ struct Failures {
     if (number != 0 && cause != nullptr) report(reporter, cause, matrix, number);
   }
 
-  FaultReporter reporter;
+  DeviceErrorReporter reporter;
   const char* cause;
 };
 
@@ -30,8 +30,8 @@ struct SolveSmall {
     const int64_t matrix = thread_number(), n = call.n;
     if (matrix >= call.batch) return;
     T determinant;
-    failures.note(matrix, eliminate(static_cast<T*>(call.a) + matrix * n * n, n,
-                                    static_cast<T*>(call.sides) + matrix * call.k * n, call.k, determinant));
+    failures.note(matrix, lu_solve(static_cast<T*>(call.a) + matrix * n * n, n,
+                                   static_cast<T*>(call.rhs) + matrix * call.k * n, call.k, determinant));
     if (call.determinants != nullptr) static_cast<T*>(call.determinants)[matrix] = determinant;
   }
 
@@ -55,7 +55,7 @@ struct ListPointers {
 template <class T>
 class MatrixPointers : public Scratch<T*> {
  public:
-  MatrixPointers(const Submission& work, void* first, int64_t count, int64_t step) : Scratch<T*>(work, count) {
+  MatrixPointers(const StreamGuard& work, void* first, int64_t count, int64_t step) : Scratch<T*>(work, count) {
     if (step > 0) launch(work, ListPointers<T>{static_cast<T*>(first), this->data(), count, step}, count);
   }
 };
@@ -84,14 +84,14 @@ struct ReadFactors {
 };
 
 template <class T, class Factor, class Substitute>
-void solve_batched(const Submission& work, const SolveCall& call, int* zero_pivots, Factor factor,
+void solve_batched(const StreamGuard& work, const SolveCall& call, int* zero_pivots, Factor factor,
                    Substitute substitute) {
-  constexpr int64_t kMostSidesOfOldCublas = 524'280;
-  if (CUDART_VERSION < 12010 && call.k > kMostSidesOfOldCublas)
-    fail("more than {} right-hand sides need CUDA 12.1; solve them in parts", kMostSidesOfOldCublas);
+  constexpr int64_t kMostRhsOfOldCublas = 524'280;
+  if (CUDART_VERSION < 12010 && call.k > kMostRhsOfOldCublas)
+    fail("more than {} right-hand sides need CUDA 12.1; solve them in parts", kMostRhsOfOldCublas);
   Blas& blas = work.blas();
   const auto n = static_cast<int>(call.n), k = static_cast<int>(call.k);
-  const MatrixPointers<T> matrices(work, call.a, call.batch, n * n), sides(work, call.sides, call.batch, k * n);
+  const MatrixPointers<T> matrices(work, call.a, call.batch, n * n), rhs(work, call.rhs, call.batch, k * n);
   for (int64_t first = 0; first < call.batch; first += Blas::kLargestBatch) {
     const auto count = static_cast<int>(std::min(int64_t{Blas::kLargestBatch}, call.batch - first));
     T** const a = matrices.data() + first;
@@ -99,14 +99,14 @@ void solve_batched(const Submission& work, const SolveCall& call, int* zero_pivo
     if (!call.is_factored) blas.check(factor(blas.handle(work), n, a, n, swaps, zero_pivots + first, count), "factor");
     int bad_argument = 0;
     if (k == 0) continue;
-    blas.check(substitute(blas.handle(work), operation_for(call), n, k, a, n, swaps, sides.data() + first, n,
+    blas.check(substitute(blas.handle(work), operation_for(call), n, k, a, n, swaps, rhs.data() + first, n,
                           &bad_argument, count),
                "solve");
   }
 }
 
 template <class T>
-void solve_with_library(const Submission& work, const SolveCall& call, const Failures& failures) {
+void solve_with_library(const StreamGuard& work, const SolveCall& call, const Failures& failures) {
   if (call.n * std::max(call.n, call.k) > INT32_MAX)
     fail("a system of {} by {} is too large for cuBLAS and cuSOLVER", call.n, call.k);
   const Scratch<int> zero_pivots(work, call.batch);
@@ -123,9 +123,10 @@ void solve_with_library(const Submission& work, const SolveCall& call, const Fai
 // For a rehearsal, because factoring destroys its input.
 class MatrixCopy : public Scratch<std::byte> {
  public:
-  MatrixCopy(const Submission& work, ScalarType dtype, const void* from, int64_t count)
+  MatrixCopy(const StreamGuard& work, ScalarType dtype, const void* from, int64_t count)
       : Scratch(work, count * size_of(dtype)) {
-    if (count > 0) work.backend().map({kMapKernel<functors::Identity>, dtype, count, data(), {from}, 0, nullptr});
+    if (count > 0)
+      work.backend().map({kElementwiseKernel<functors::Identity>, dtype, count, data(), {from}, 0, nullptr});
   }
 };
 
@@ -150,7 +151,7 @@ struct FinishCholesky {
 
   __device__ void operator()() const {
     int64_t matrix = thread_number();
-    const int64_t column = order.take_digit(matrix), row = order.take_digit(matrix), n = order.value();
+    const int64_t column = order.divmod(matrix), row = order.divmod(matrix), n = order.value();
     if (matrix >= batch || column < row) return;
     if (column > row) {
       matrices[thread_number()] = 0;
@@ -165,13 +166,13 @@ struct FinishCholesky {
 
   T* matrices;
   int64_t batch;
-  Divisor order;
+  FastDivmod order;
   const int* minors;
   Failures failures;
 };
 
 template <class T>
-void cholesky_with_library(const Submission& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
+void cholesky_with_library(const StreamGuard& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
                            const Failures& failures) {
   const Scratch<int> minors(work, batch);
   if (batch == 1 || n > kMostRowsForBatchedCholesky) {
@@ -189,19 +190,19 @@ void cholesky_with_library(const Submission& work, ScalarType dtype, int64_t bat
 }  // namespace
 
 void CudaBackend::solve(const SolveCall& call) {
-  const Submission work(*this);
-  const Failures failures{work.fault_reporter(), call.must_be_regular ? kSingular : nullptr};
+  const StreamGuard work(*this);
+  const Failures failures{work.error_reporter(), call.must_be_regular ? kSingular : nullptr};
   visit_floating(call.dtype, [&]<class T>(T) {
-    if (call.n <= kSmallMatrix && call.k <= kMostSidesForOneThread)
+    if (call.n <= kSmallMatrix && call.k <= kMostRhsForOneThread)
       return launch(work, SolveSmall<T>{call, failures}, call.batch);
     if (work.needs_rehearsal(
             {sizeof(T), call.batch, call.n, call.k, call.is_factored ? 1 + int{call.is_transposed} : 0})) {
       const DeviceSetup setup(work);
       const MatrixCopy a(work, call.dtype, call.a, call.batch * call.n * call.n),
-          sides(work, call.dtype, call.sides, call.batch * call.k * call.n);
+          rhs(work, call.dtype, call.rhs, call.batch * call.k * call.n);
       solve_with_library<T>(work,
-                            {call.dtype, call.batch, call.n, call.k, a.data(), sides.data(), call.pivots, nullptr,
-                             false, call.is_factored, call.is_transposed},
+                            {call.dtype, call.batch, call.n, call.k, a.data(), rhs.data(), call.pivots, nullptr, false,
+                             call.is_factored, call.is_transposed},
                             {});
     }
     solve_with_library<T>(work, call, failures);
@@ -209,8 +210,8 @@ void CudaBackend::solve(const SolveCall& call) {
 }
 
 void CudaBackend::cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) {
-  const Submission work(*this);
-  const Failures failures{work.fault_reporter(), kNotPositiveDefinite};
+  const StreamGuard work(*this);
+  const Failures failures{work.error_reporter(), kNotPositiveDefinite};
   visit_floating(dtype, [&]<class T>(T) {
     if (n <= kSmallMatrix) return launch(work, CholeskySmall<T>{static_cast<T*>(matrices), batch, n, failures}, batch);
     if (work.needs_rehearsal({sizeof(T), batch, n, -1})) {

@@ -18,7 +18,7 @@ void check_cusolver(cusolverStatus_t status, const char* action) {
 
 }  // namespace
 
-Solver& Submission::solver() const {
+Solver& StreamGuard::solver() const {
   if (backend_.solver_ == nullptr) {
     const DeviceSetup setup(*this);
     backend_.solver_ = new Solver(backend_);
@@ -38,7 +38,7 @@ Solver::Solver(CudaBackend& backend) {
 #endif
 }
 
-cusolverDnHandle_t Solver::handle(const Submission& work) {
+cusolverDnHandle_t Solver::handle(const StreamGuard& work) {
   if (cudaStream_t stream = work.stream(); stream != stream_) {
     check_cusolver(cusolverDnSetStream(handle_, stream), "change its stream");
     stream_ = stream;
@@ -46,7 +46,7 @@ cusolverDnHandle_t Solver::handle(const Submission& work) {
   return handle_;
 }
 
-void Solver::solve_each(const Submission& work, const SolveCall& call, int* zero_pivots) {
+void Solver::solve_each(const StreamGuard& work, const SolveCall& call, int* zero_pivots) {
   const auto n = static_cast<int>(call.n), k = static_cast<int>(call.k);
   const auto solve_with = [&]<class T>(T* matrices, auto measure, auto factor, auto substitute) {
     int count = 0;
@@ -54,14 +54,13 @@ void Solver::solve_each(const Submission& work, const SolveCall& call, int* zero
     const Scratch<T> workspace(work, count);
     const Scratch<int> bad_argument(work, 1);
     for (int64_t matrix = 0; matrix < call.batch; ++matrix) {
-      T *const a = matrices + matrix * n * n, *const sides = static_cast<T*>(call.sides) + matrix * k * n;
+      T *const a = matrices + matrix * n * n, *const rhs = static_cast<T*>(call.rhs) + matrix * k * n;
       int* const its_swaps = call.pivots + matrix * n;
       if (!call.is_factored)
         check_cusolver(factor(handle(work), n, n, a, n, workspace.data(), its_swaps, zero_pivots + matrix), "factor");
       if (k > 0)
         check_cusolver(
-            substitute(handle(work), operation_for(call), n, k, a, n, its_swaps, sides, n, bad_argument.data()),
-            "solve");
+            substitute(handle(work), operation_for(call), n, k, a, n, its_swaps, rhs, n, bad_argument.data()), "solve");
     }
   };
   if (call.dtype == kFloat32) {
@@ -71,7 +70,7 @@ void Solver::solve_each(const Submission& work, const SolveCall& call, int* zero
   }
 }
 
-void Solver::cholesky_each(const Submission& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
+void Solver::cholesky_each(const StreamGuard& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
                            int* failures) {
   const cudaDataType type = dtype == kFloat32 ? CUDA_R_32F : CUDA_R_64F;
   size_t device_bytes = 0, host_bytes = 0;
@@ -89,13 +88,13 @@ void Solver::cholesky_each(const Submission& work, ScalarType dtype, int64_t bat
   if (host_bytes > 0) work.backend().wait_quietly();  // the queued work may use the host's workspace
 }
 
-void Solver::cholesky_batched(const Submission& work, int64_t batch, int64_t n, float** matrices, int* failures) {
+void Solver::cholesky_batched(const StreamGuard& work, int64_t batch, int64_t n, float** matrices, int* failures) {
   const auto order = static_cast<int>(n), count = static_cast<int>(batch);
   check_cusolver(cusolverDnSpotrfBatched(handle(work), CUBLAS_FILL_MODE_UPPER, order, matrices, order, failures, count),
                  "factor");
 }
 
-void Solver::cholesky_batched(const Submission& work, int64_t batch, int64_t n, double** matrices, int* failures) {
+void Solver::cholesky_batched(const StreamGuard& work, int64_t batch, int64_t n, double** matrices, int* failures) {
   const auto order = static_cast<int>(n), count = static_cast<int>(batch);
   check_cusolver(cusolverDnDpotrfBatched(handle(work), CUBLAS_FILL_MODE_UPPER, order, matrices, order, failures, count),
                  "factor");

@@ -16,15 +16,16 @@ class Solver {
   explicit Solver(CudaBackend& backend);
 
   // These two take the matrices in turn, each with the whole device. Pivots and failures are as LAPACK reports them.
-  void solve_each(const Submission& work, const SolveCall& call, int* zero_pivots);
-  void cholesky_each(const Submission& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices, int* failures);
+  void solve_each(const StreamGuard& work, const SolveCall& call, int* zero_pivots);
+  void cholesky_each(const StreamGuard& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
+                     int* failures);
   // It overwrites the upper triangles too.
-  void cholesky_batched(const Submission& work, int64_t batch, int64_t n, float** matrices, int* failures);
-  void cholesky_batched(const Submission& work, int64_t batch, int64_t n, double** matrices, int* failures);
+  void cholesky_batched(const StreamGuard& work, int64_t batch, int64_t n, float** matrices, int* failures);
+  void cholesky_batched(const StreamGuard& work, int64_t batch, int64_t n, double** matrices, int* failures);
 
  private:
   // Ask for it anew for each call, as for Submission::stream().
-  cusolverDnHandle_t handle(const Submission& work);
+  cusolverDnHandle_t handle(const StreamGuard& work);
 
   TW_IMPORT(cusolver_library, cusolverDnCreate);
   TW_IMPORT(cusolver_library, cusolverDnCreateParams);

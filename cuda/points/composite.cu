@@ -10,16 +10,16 @@ constexpr int kChannelsAtOnce = 4;
 
 template <class T>
 struct Pixels {
-  explicit Pixels(const SplatCall& call) : splats{call}, rows(call.height), columns(call.width) {}
+  explicit Pixels(const RasterCall& call) : splats{call}, rows(call.height), columns(call.width) {}
   __host__ __device__ int64_t count() const { return splats.clouds * splats.height * splats.width; }
 
   __device__ void find_centre(int64_t pixel, T& x, T& y) const {
-    x = splats.x_of(columns.take_digit(pixel));
-    y = splats.y_of(rows.take_digit(pixel));
+    x = splats.x_of(columns.divmod(pixel));
+    y = splats.y_of(rows.divmod(pixel));
   }
 
   Splats<T> splats;
-  Divisor rows, columns;
+  FastDivmod rows, columns;
 };
 
 template <class T>
@@ -28,14 +28,14 @@ struct Blend : Pixels<T> {
 
   __device__ void operator()() const {
     int64_t pixel = thread_number();
-    const int64_t channel = channels.take_digit(pixel);
+    const int64_t channel = channels.divmod(pixel);
     if (pixel >= this->count()) return;
     T x, y;
     this->find_centre(pixel, x, y);
     this->splats.template blend<1>(pixel, x, y, channel);
   }
 
-  Divisor channels;
+  FastDivmod channels;
 };
 
 template <class T>
@@ -74,9 +74,9 @@ struct Collect {
   };
 
   __device__ Task task_of(int64_t thread) const {
-    const int64_t channel = channel_groups.take_digit(thread) * kChannelsAtOnce;
+    const int64_t channel = channel_groups.divmod(thread) * kChannelsAtOnce;
     int64_t cloud = thread;
-    points_per_cloud.take_digit(cloud);
+    points_per_cloud.divmod(cloud);
     return {thread, cloud, channel,
             cloud < splats.clouds && owed.is_kept[thread] != 0 ? splats.box(thread) : PixelBox{}};
   }
@@ -138,23 +138,23 @@ struct Collect {
   }
 
   Splats<T> splats;
-  Divisor channel_groups, points_per_cloud;
+  FastDivmod channel_groups, points_per_cloud;
   Owed<T> owed;
-  SplatGradients out;
+  RasterGradients out;
 };
 
 }  // namespace
 
-void CudaBackend::blend_splats(const SplatCall& call) {
-  const Submission work(*this);
+void CudaBackend::composite(const RasterCall& call) {
+  const StreamGuard work(*this);
   visit_floating(call.dtype, [&]<class T>(T) {
     const Pixels<T> pixels(call);
     launch(work, Blend<T>{pixels, call.channels}, pixels.count() * call.channels);
   });
 }
 
-void CudaBackend::differentiate_splats(const SplatCall& call, const SplatGradients& gradients) {
-  const Submission work(*this);
+void CudaBackend::composite_backward(const RasterCall& call, const RasterGradients& gradients) {
+  const StreamGuard work(*this);
   visit_floating(call.dtype, [&]<class T>(T) {
     const Pixels<T> pixels(call);
     const int64_t fragments = pixels.count() * call.slots;

@@ -13,7 +13,7 @@ namespace {
 constexpr int kTileHeight = 4, kTileWidth = 8;  // a warp
 
 // In entries. Its memory is in proportion to that of the points and the fragments, which each chunk visits anyway.
-int64_t chunk_length(const SplatCall& call) {
+int64_t chunk_length(const RasterCall& call) {
   return std::clamp<int64_t>(call.clouds * (8 * call.points_per_cloud + call.slots * call.height * call.width), 1 << 16,
                              1 << 23);
 }
@@ -29,22 +29,22 @@ struct KeyDepths {
 
   Splats<T> splats;
   int64_t count;
-  Keyed* keyed;
+  KeyValue* keyed;
 };
 
 template <class T>
 struct Binning {
   __device__ PixelBox tiles_of(int64_t point, int64_t& cloud) const {
     cloud = point;
-    const int64_t place = points_per_cloud.take_digit(cloud);
+    const int64_t place = points_per_cloud.divmod(cloud);
     const PixelBox box = place < splats.length_of(cloud) ? splats.box(point) : PixelBox{};
     return box.is_empty() ? box : box.in_tiles(kTileHeight, kTileWidth);
   }
 
   Splats<T> splats;
-  Divisor points_per_cloud;
+  FastDivmod points_per_cloud;
   int64_t count, tiles_down, tiles_across;
-  const Keyed* by_depth;
+  const KeyValue* by_depth;
   int64_t* starts;  // of each point's entries, and then their total
 };
 
@@ -77,7 +77,7 @@ struct FillEntries : Binning<T> {
   }
 
   int64_t first, length;
-  Keyed* entries;
+  KeyValue* entries;
 };
 
 // A warp takes a tile's list through shared memory, a lane's worth at a time.
@@ -90,8 +90,8 @@ struct Select {
     TW_SHARED(int32_t, staged_points, kThreads);
     const auto tile = static_cast<uint64_t>(thread_number() / kWarp);
     int64_t cloud = thread_number() / kWarp;
-    const int64_t column = tiles_across.take_digit(cloud) * kTileWidth + lane_number() % kTileWidth;
-    const int64_t row = tiles_down.take_digit(cloud) * kTileHeight + lane_number() / kTileWidth;
+    const int64_t column = tiles_across.divmod(cloud) * kTileWidth + lane_number() % kTileWidth;
+    const int64_t row = tiles_down.divmod(cloud) * kTileHeight + lane_number() / kTileWidth;
     if (cloud >= splats.clouds) return;
     const bool is_inside = row < splats.height && column < splats.width;
     const T x = is_inside ? splats.x_of(column) : 0, y = is_inside ? splats.y_of(row) : 0;
@@ -119,8 +119,8 @@ struct Select {
   }
 
   Splats<T> splats;
-  Divisor tiles_down, tiles_across;
-  const Keyed* entries;
+  FastDivmod tiles_down, tiles_across;
+  const KeyValue* entries;
   int64_t length;
   bool is_first_chunk;
   int* has_room;  // null in the last chunk
@@ -128,11 +128,11 @@ struct Select {
 
 template <class T>
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes to it
-void select(const Submission& work, const Binning<T>& binning, int64_t total, int64_t first, int* has_room) {
+void select(const StreamGuard& work, const Binning<T>& binning, int64_t total, int64_t first, int* has_room) {
   const int64_t length = std::min(total - first, chunk_length(binning.splats)),
                 tiles = binning.splats.clouds * binning.tiles_down * binning.tiles_across;
-  const Scratch<Keyed> entries(work, length), spare(work, length);
-  const Keyed* lists = nullptr;
+  const Scratch<KeyValue> entries(work, length), spare(work, length);
+  const KeyValue* lists = nullptr;
   if (length > 0) {
     launch(work, FillEntries<T>{binning, first, length, entries.data()}, length);
     lists = sort_by_key(work, entries.data(), spare.data(), length,
@@ -145,17 +145,17 @@ void select(const Submission& work, const Binning<T>& binning, int64_t total, in
 }  // namespace
 
 // It holds no Submission while it waits, since copy_to_host takes its own lock first.
-void CudaBackend::select_splats(const SplatCall& call) {
+void CudaBackend::rasterize_points(const RasterCall& call) {
   visit_floating(call.dtype, [&]<class T>(T) {
     const int64_t count = call.clouds * call.points_per_cloud;
-    const Scratch<Keyed> keyed(Submission(*this), count), spare(Submission(*this), count);
-    const Scratch<int64_t> starts(Submission(*this), count + 1);
-    const Scratch<int> has_room(Submission(*this), 1);
+    const Scratch<KeyValue> keyed(StreamGuard(*this), count), spare(StreamGuard(*this), count);
+    const Scratch<int64_t> starts(StreamGuard(*this), count + 1);
+    const Scratch<int> has_room(StreamGuard(*this), 1);
     Binning<T> binning{
         {call},  call.points_per_cloud, count, ceil_div(call.height, kTileHeight), ceil_div(call.width, kTileWidth),
         nullptr, starts.data()};
     {
-      const Submission work(*this);
+      const StreamGuard work(*this);
       launch(work, KeyDepths<T>{binning.splats, count, keyed.data()}, count);
       binning.by_depth = sort_by_key(work, keyed.data(), spare.data(), count, 8 * sizeof(T));
       launch(work, CountEntries<T>{binning}, count + 1);
@@ -164,10 +164,10 @@ void CudaBackend::select_splats(const SplatCall& call) {
     int64_t total = 0;
     copy_to_host(&total, starts.data() + count, sizeof total);
     for (int64_t first = 0; true; first += chunk_length(call)) {
-      if (total - first <= chunk_length(call)) return select(Submission(*this), binning, total, first, nullptr);
+      if (total - first <= chunk_length(call)) return select(StreamGuard(*this), binning, total, first, nullptr);
       int goes_on = 0;
       copy_from_host(has_room.data(), &goes_on, sizeof goes_on);
-      select(Submission(*this), binning, total, first, has_room.data());
+      select(StreamGuard(*this), binning, total, first, has_room.data());
       copy_to_host(&goes_on, has_room.data(), sizeof goes_on);
       if (goes_on == 0) return;
     }

@@ -14,28 +14,28 @@ constexpr int64_t kLeastSteps = 32;  // of a thread
 // Where lines are too few to fill the card, each is cut into pieces, whose results [outer, pieces, inner] are lines in
 // turn. A team of neighbouring lanes takes a piece.
 struct Pieces {
-  Pieces(Lines given, int team_size)
+  Pieces(AxisShape given, int team_size)
       : lines(given),
         length(std::max(kLeastSteps * team_size,
                         ceil_div(given.extent, ceil_div(kWantedThreads, given.outer * given.inner * team_size)))),
         count(ceil_div(given.extent, length)),
         inner(given.inner) {}
-  Lines results() const { return {lines.outer, count.value(), lines.inner}; }
+  AxisShape results() const { return {lines.outer, count.value(), lines.inner}; }
   int64_t teams() const { return lines.outer * count.value() * lines.inner; }
 
   struct Piece {
     int64_t line, begin, end;  // the first is an offset, and the others count steps; empty past the last piece
   };
   __device__ Piece of_team(int64_t team) const {
-    const int64_t column = inner.take_digit(team), begin = count.take_digit(team) * length;
+    const int64_t column = inner.divmod(team), begin = count.divmod(team) * length;
     if (team >= lines.outer) return {0, 0, 0};
     return {team * lines.extent * lines.inner + column, begin,
             begin + length < lines.extent ? begin + length : lines.extent};
   }
 
-  Lines lines;
+  AxisShape lines;
   int64_t length;
-  Divisor count, inner;
+  FastDivmod count, inner;
 };
 
 template <class T>
@@ -76,7 +76,7 @@ struct FindExtrema {
 };
 
 template <class T>
-void find_extrema(const Submission& work, const LinesCall& call, const int64_t* in_indices, bool largest) {
+void find_extrema(const StreamGuard& work, const AxisCall& call, const int64_t* in_indices, bool largest) {
   const int team_size = call.lines.inner == 1 && call.lines.extent >= kWarp ? kWarp : 1;
   const Pieces pieces(call.lines, team_size);
   const bool is_last = pieces.count.value() == 1;
@@ -117,7 +117,7 @@ struct MultiplyAlong {
 
 // Into `whole`, or else as products into `out`.
 template <class In, class T>
-void multiply_along(const Submission& work, Lines lines, const In* in, Factors* whole, T* out) {
+void multiply_along(const StreamGuard& work, AxisShape lines, const In* in, Factors* whole, T* out) {
   const Pieces pieces(lines, 1);
   const bool is_last = pieces.count.value() == 1;
   const Scratch<Factors> partial(work, is_last ? 0 : pieces.teams());
@@ -133,14 +133,14 @@ struct FactorGradients {
     const int64_t i = thread_number();
     if (i >= count) return;
     int64_t block = i;
-    const int64_t column = inner.take_digit(block);
-    extent.take_digit(block);
+    const int64_t column = inner.divmod(block);
+    extent.divmod(block);
     const int64_t line = block * inner.value() + column;
     out[i] = static_cast<T>(factors[line].gradient_of(in[i], gradient[line]));
   }
 
   int64_t count;
-  Divisor extent, inner;
+  FastDivmod extent, inner;
   const Factors* factors;
   const T *in, *gradient;
   T* out;
@@ -153,7 +153,7 @@ struct AddAlong {
 
   __device__ void operator()() const {
     const auto piece = pieces.of_team(thread_number());
-    const Lines& lines = pieces.lines;
+    const AxisShape& lines = pieces.lines;
     TotalOf<T> total = out != nullptr && piece.begin > 0 ? totals[thread_number() - lines.inner] : 0;
     for (int64_t step = piece.begin; step < piece.end; ++step) {
       const int64_t offset = piece.line + (backwards ? lines.extent - 1 - step : step) * lines.inner;
@@ -172,7 +172,7 @@ struct AddAlong {
 };
 
 template <class T>
-void add_along(const Submission& work, Lines lines, bool backwards, const T* in, T* out) {
+void add_along(const StreamGuard& work, AxisShape lines, bool backwards, const T* in, T* out) {
   using Partial = typename AddAlong<T>::Partial;
   const Pieces pieces(lines, 1);
   const Scratch<Partial> totals(work, pieces.count.value() > 1 ? pieces.teams() : 0);
@@ -203,7 +203,7 @@ struct KeyValues {
   const T* values;
   int64_t count;
   bool descending;
-  Keyed* keyed;
+  KeyValue* keyed;
 };
 
 struct KeyRows {
@@ -212,13 +212,13 @@ struct KeyRows {
   __device__ void operator()() const {
     if (thread_number() >= count) return;
     int64_t row = keyed[thread_number()].value;
-    const int64_t column = length.take_digit(row);
+    const int64_t column = length.divmod(row);
     keyed[thread_number()] = {static_cast<uint64_t>(row), column};
   }
 
-  Keyed* keyed;
+  KeyValue* keyed;
   int64_t count;
-  Divisor length;
+  FastDivmod length;
 };
 
 struct KeepColumns {
@@ -226,42 +226,42 @@ struct KeepColumns {
 
   __device__ void operator()() const {
     int64_t row = thread_number();
-    const int64_t place = kept.take_digit(row);
+    const int64_t place = kept.divmod(row);
     if (row < lines.outer) indices[thread_number()] = sorted[row * lines.extent + place].value;
   }
 
-  const Keyed* sorted;
-  Lines lines;
-  Divisor kept;
+  const KeyValue* sorted;
+  AxisShape lines;
+  FastDivmod kept;
   int64_t* indices;
 };
 
 template <class T>
-struct WindowMaxima {
+struct MaxPoolIndices {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
     int64_t plane = thread_number(), out[3];
 #pragma unroll
-    for (int d = 2; d >= 0; --d) out[d] = outs[d].take_digit(plane);
+    for (int d = 2; d >= 0; --d) out[d] = outs[d].divmod(plane);
     if (plane >= call.planes) return;
     const int64_t start = plane * call.axes[0].in * call.axes[1].in * call.axes[2].in;
     call.positions[thread_number()] = window_maximum(static_cast<const T*>(call.in) + start, call.axes, out);
   }
 
-  WindowCall call;
-  Divisor outs[3];
+  MaxPoolIndicesCall call;
+  FastDivmod outs[3];
 };
 
 }  // namespace
 
-void CudaBackend::extremum(const LinesCall& call, bool largest) {
-  visit_dtype(call.dtype, [&]<class T>(T) { find_extrema<T>(Submission(*this), call, nullptr, largest); });
+void CudaBackend::extremum(const AxisCall& call, bool largest) {
+  visit_dtype(call.dtype, [&]<class T>(T) { find_extrema<T>(StreamGuard(*this), call, nullptr, largest); });
 }
 
-void CudaBackend::multiply(const LinesCall& call, const void* gradient) {
-  const Submission work(*this);
-  const Lines lines = call.lines;
+void CudaBackend::multiply(const AxisCall& call, const void* gradient) {
+  const StreamGuard work(*this);
+  const AxisShape lines = call.lines;
   visit_floating(call.dtype, [&]<class T>(T) {
     const auto* const in = static_cast<const T*>(call.in);
     T* const out = static_cast<T*>(call.out);
@@ -276,31 +276,31 @@ void CudaBackend::multiply(const LinesCall& call, const void* gradient) {
   });
 }
 
-void CudaBackend::running_sum(const LinesCall& call, bool backwards) {
+void CudaBackend::cumsum(const AxisCall& call, bool backwards) {
   visit_summable(call.dtype, [&]<class T>(T) {
-    add_along(Submission(*this), call.lines, backwards, static_cast<const T*>(call.in), static_cast<T*>(call.out));
+    add_along(StreamGuard(*this), call.lines, backwards, static_cast<const T*>(call.in), static_cast<T*>(call.out));
   });
 }
 
 // All the rows are sorted together by value, and then by row.
-void CudaBackend::sort(const LinesCall& call, bool descending, int64_t kept) {
-  const Submission work(*this);
+void CudaBackend::sort(const AxisCall& call, bool descending, int64_t kept) {
+  const StreamGuard work(*this);
   const int64_t count = call.lines.outer * call.lines.extent;
-  const Scratch<Keyed> first(work, count), second(work, count);
+  const Scratch<KeyValue> first(work, count), second(work, count);
   visit_summable(call.dtype, [&]<class T>(T) {
     launch(work, KeyValues<T>{static_cast<const T*>(call.in), count, descending, first.data()}, count);
   });
-  Keyed* sorted = sort_by_key(work, first.data(), second.data(), count, static_cast<int>(8 * size_of(call.dtype)));
+  KeyValue* sorted = sort_by_key(work, first.data(), second.data(), count, static_cast<int>(8 * size_of(call.dtype)));
   launch(work, KeyRows{sorted, count, call.lines.extent}, count);
   sorted = sort_by_key(work, sorted, sorted == first.data() ? second.data() : first.data(), count,
                        static_cast<int>(std::bit_width(static_cast<uint64_t>(call.lines.outer - 1))));
   launch(work, KeepColumns{sorted, call.lines, kept, call.indices}, call.lines.outer * kept);
 }
 
-void CudaBackend::find_window_maxima(const WindowCall& call) {
+void CudaBackend::max_pool_indices(const MaxPoolIndicesCall& call) {
   const int64_t depth = call.axes[0].out, height = call.axes[1].out, width = call.axes[2].out;
   visit_floating(call.dtype, [&]<class T>(T) {
-    launch(Submission(*this), WindowMaxima<T>{call, {depth, height, width}}, call.planes * depth * height * width);
+    launch(StreamGuard(*this), MaxPoolIndices<T>{call, {depth, height, width}}, call.planes * depth * height * width);
   });
 }
 

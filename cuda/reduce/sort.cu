@@ -63,7 +63,7 @@ struct SortTile {
     const int64_t begin = int64_t{blockIdx.x} * kTile;
     for (int64_t row = begin; row < begin + kTile && row < count; row += kWarp) {
       const bool present = row + lane < count;
-      const Keyed item = present ? items[row + lane] : Keyed{};
+      const KeyValue item = present ? items[row + lane] : KeyValue{};
       const int digit = present ? static_cast<int>((item.key >> shift) % kDigits) : -1;
       const unsigned alike = __match_any_sync(kAllLanes, digit);
       const int earlier = __popc(alike & ((1U << lane) - 1));
@@ -76,16 +76,16 @@ struct SortTile {
     for (int digit = lane; digit < kDigits; digit += kWarp) place_of(digit) = next[digit];
   }
 
-  const Keyed* items;
+  const KeyValue* items;
   int64_t count;
   int shift;
   int64_t* places;  // [digit, tile]
-  Keyed* sorted;
+  KeyValue* sorted;
 };
 
 }  // namespace
 
-void exclusive_scan(const Submission& work, int64_t* values, int64_t count) {
+void exclusive_scan(const StreamGuard& work, int64_t* values, int64_t count) {
   const int64_t tiles = ceil_div(count, ScanTile::kTile);
   const Scratch<int64_t> starts(work, tiles > 1 ? tiles : 0);
   if (tiles > 1) {
@@ -95,7 +95,7 @@ void exclusive_scan(const Submission& work, int64_t* values, int64_t count) {
   launch_blocks(work, ScanTile{values, count, nullptr, starts.data()}, tiles);
 }
 
-Keyed* sort_by_key(const Submission& work, Keyed* items, Keyed* spare, int64_t count, int bits) {
+KeyValue* sort_by_key(const StreamGuard& work, KeyValue* items, KeyValue* spare, int64_t count, int bits) {
   const int64_t tiles = ceil_div(count, SortTile::kTile);
   const Scratch<int64_t> places(work, tiles * SortTile::kDigits);
   for (int shift = 0; count > 1 && shift < bits; shift += SortTile::kBits) {

@@ -29,7 +29,7 @@ struct SumPieces {
     const int64_t team = thread_number() >> team_shift;
     const int team_size = 1 << team_shift, member = lane_number() & (team_size - 1);
     int64_t piece = team;
-    const int64_t result = result_count.take_digit(piece);
+    const int64_t result = result_count.divmod(piece);
     TotalOf<In> total = 0;
     if (piece < pieces) {
       const In* first = in + results.locate(result).offsets[0];
@@ -52,8 +52,8 @@ struct SumPieces {
     out[team] = static_cast<Out>(total);
   }
 
-  Walk<1> results, terms;
-  Divisor result_count;
+  OffsetCalculator<1> results, terms;
+  FastDivmod result_count;
   int64_t pieces;
   int team_shift;
   Steps steps;
@@ -62,11 +62,11 @@ struct SumPieces {
 };
 
 template <class In, class Out>
-void add_up(const Submission& work, const In* in, const Layout& whole, DimSet reduced, Steps steps, Out* out) {
+void add_up(const StreamGuard& work, const In* in, const Layout& whole, DimSet reduced, Steps steps, Out* out) {
   const Layout kept = dims_of(whole, ~reduced), summed = dims_of(whole, reduced);
   const Layout ordered = permuted(summed, dims_by_stride(summed));
-  const Walk<1> results(kept.sizes, {kept.strides.data()}, 1);
-  const Walk<1> terms(ordered.sizes, {ordered.strides.data()}, Pack<In>::kSize);
+  const OffsetCalculator<1> results(kept.sizes, {kept.strides.data()}, 1);
+  const OffsetCalculator<1> terms(ordered.sizes, {ordered.strides.data()}, Pack<In>::kSize);
   const int64_t count = results.packs();
 
   // Neighbouring lanes should read neighbouring memory: the terms of one result, or else one term of several.
@@ -96,7 +96,7 @@ void CudaBackend::sum(const SumCall& call) {
   const Layout whole{call.sizes, IntArrayRef(call.in.strides, call.sizes.size()), 0};
   const Steps steps{call.terms != SumOf::Values, call.repeats, call.divisor, call.terms == SumOf::SquaresThenRoot};
   visit_summable(call.in.dtype, [&]<class T>(T) {
-    add_up(Submission(*this), static_cast<const T*>(call.in.data), whole, call.reduced, steps,
+    add_up(StreamGuard(*this), static_cast<const T*>(call.in.data), whole, call.reduced, steps,
            static_cast<T*>(call.out));
   });
 }

@@ -31,10 +31,10 @@ CudaBackend::CudaBackend(int index) : Accelerator(Device(kCUDA, index)) {
 void CudaBackend::set_stream(cuda::Stream replacement) {
   if (replacement == cudaStreamPerThread) fail("all threads share the stream, so it cannot be cudaStreamPerThread");
   const std::lock_guard staging(staging_mutex_);
-  const Submission work(*this);
+  const StreamGuard work(*this);
   if (replacement == stream_) return;
   // A stream of another device refuses this device's events.
-  const Event probe = make_event();
+  const UniqueEvent probe = make_event();
   if (!succeeds(cudaEventRecord(probe.get(), replacement))) fail("the stream is not one of {}", device());
   order_after(replacement, stream_, index());
   stream_ = replacement;
@@ -52,15 +52,15 @@ void CudaBackend::wait_quietly() noexcept {
 
 void CudaBackend::synchronize() {
   check(wait(), "finish the queued work");
-  check_faults();
+  check_errors();
 }
 
-void CudaBackend::check_faults() {
-  const Submission work(*this);
-  faults_.throw_if_raised(stream_);
+void CudaBackend::check_errors() {
+  const StreamGuard work(*this);
+  errors_.throw_if_raised(stream_);
 }
 
-bool Submission::needs_rehearsal(const LibraryProblem& problem) const {
+bool StreamGuard::needs_rehearsal(const LibraryProblem& problem) const {
   constexpr size_t kMostRemembered = 4096;
   if (backend_.known_problems_.size() >= kMostRemembered) backend_.known_problems_.clear();
   return backend_.known_problems_.insert(problem).second && is_timed();

@@ -8,15 +8,15 @@
 
 namespace tapewatch::detail::gpu {
 
-FaultReporter FaultLog::reporter(cudaStream_t stream) {
+DeviceErrorReporter DeviceErrorLog::reporter(cudaStream_t stream) {
   if (fault_ == nullptr) {
     const SettingUp setting_up;
     void *flag = nullptr, *pinned = nullptr;
     check(cudaMalloc(&flag, sizeof(int)), "allocate memory");
     check(cudaMemsetAsync(flag, 0, sizeof(int), stream), "clear memory");
-    check(cudaHostAlloc(&pinned, sizeof(Fault), cudaHostAllocMapped), "allocate pinned memory");
+    check(cudaHostAlloc(&pinned, sizeof(DeviceError), cudaHostAllocMapped), "allocate pinned memory");
     claimed_ = static_cast<int*>(flag);
-    fault_ = new (pinned) Fault{};
+    fault_ = new (pinned) DeviceError{};
   }
   const Frame& call = *users_frame();
   return {claimed_,
@@ -24,9 +24,9 @@ FaultReporter FaultLog::reporter(cudaStream_t stream) {
           {call.op(), lasting_name(call.site().file()), call.site().line(), call.kind() == Frame::Kind::Backward}};
 }
 
-void FaultLog::throw_if_raised(cudaStream_t stream) {
+void DeviceErrorLog::throw_if_raised(cudaStream_t stream) {
   if (fault_ == nullptr || std::atomic_ref(fault_->raised).load() == 0) return;
-  const Fault fault = *fault_;
+  const DeviceError fault = *fault_;
   fault_->raised = 0;
   check(cudaMemsetAsync(claimed_, 0, sizeof(int), stream), "clear memory");
 

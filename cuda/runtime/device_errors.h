@@ -9,36 +9,36 @@
 namespace tapewatch::detail::gpu {
 
 // The pointers are the host's, to text that lives as long as the process. Kernels only pass them on.
-struct FaultOrigin {
+struct DeviceErrorOrigin {
   const char *op, *file;
   int line;
   bool in_backward;
 };
 
-struct Fault {
-  FaultOrigin origin;
+struct DeviceError {
+  DeviceErrorOrigin origin;
   const char* cause;  // a format for the two numbers
   int64_t first, second;
   int raised;
 };
 
 // A kernel's argument, for report() in cuda/runtime/kernel.cuh.
-struct FaultReporter {
-  int* claimed;  // in device memory, where atomics are sure to work
-  Fault* fault;  // in pinned memory, which the host reads without a copy
-  FaultOrigin origin;
+struct DeviceErrorReporter {
+  int* claimed;        // in device memory, where atomics are sure to work
+  DeviceError* fault;  // in pinned memory, which the host reads without a copy
+  DeviceErrorOrigin origin;
 };
 
 // The device must be current for both methods.
-class FaultLog {
+class DeviceErrorLog {
  public:
   // For the op in progress.
-  FaultReporter reporter(cudaStream_t stream);
+  DeviceErrorReporter reporter(cudaStream_t stream);
   void throw_if_raised(cudaStream_t stream);
 
  private:
   int* claimed_ = nullptr;
-  Fault* fault_ = nullptr;
+  DeviceError* fault_ = nullptr;
 };
 
 }  // namespace tapewatch::detail::gpu

@@ -6,29 +6,29 @@
 
 namespace tapewatch::detail::gpu {
 
-Accelerator::Mark CudaBackend::mark() noexcept {
-  const std::lock_guard lock(marks_mutex_);
+Accelerator::Event CudaBackend::record_event() noexcept {
+  const std::lock_guard lock(events_mutex_);
   const CurrentDevice current(index());
-  if (spare_marks_.empty()) {
+  if (spare_events_.empty()) {
     cudaEvent_t made = nullptr;
-    if (!if_memory_allows([&] { spare_marks_.reserve(1); }) ||
+    if (!if_memory_allows([&] { spare_events_.reserve(1); }) ||
         !succeeds(cudaEventCreateWithFlags(&made, cudaEventDefault)))
       return nullptr;
-    spare_marks_.push_back(made);
+    spare_events_.push_back(made);
   }
-  cudaEvent_t event = spare_marks_.back();
+  cudaEvent_t event = spare_events_.back();
   if (!succeeds(cudaEventRecord(event, stream_))) return nullptr;
-  spare_marks_.pop_back();
+  spare_events_.pop_back();
   return event;
 }
 
-bool CudaBackend::has_reached(Mark mark) noexcept {
-  return mark == nullptr || succeeds(cudaEventQuery(static_cast<cudaEvent_t>(mark)));
+bool CudaBackend::has_reached(Event event) noexcept {
+  return event == nullptr || succeeds(cudaEventQuery(static_cast<cudaEvent_t>(event)));
 }
 
-void CudaBackend::wait_for(Mark mark) noexcept { succeeds(cudaEventSynchronize(static_cast<cudaEvent_t>(mark))); }
+void CudaBackend::wait_for(Event event) noexcept { succeeds(cudaEventSynchronize(static_cast<cudaEvent_t>(event))); }
 
-double CudaBackend::milliseconds_between(Mark from, Mark to) noexcept {
+double CudaBackend::milliseconds_between(Event from, Event to) noexcept {
   auto *const start = static_cast<cudaEvent_t>(from), *const end = static_cast<cudaEvent_t>(to);
   float elapsed = 0;
   const bool measured = start != nullptr && end != nullptr && succeeds(cudaEventSynchronize(end)) &&
@@ -36,10 +36,10 @@ double CudaBackend::milliseconds_between(Mark from, Mark to) noexcept {
   return measured && elapsed > 0 ? elapsed : 0;
 }
 
-void CudaBackend::release(Mark mark) noexcept {
-  const std::lock_guard lock(marks_mutex_);
-  auto* const event = static_cast<cudaEvent_t>(mark);
-  if (event != nullptr && !if_memory_allows([&] { spare_marks_.push_back(event); })) DestroyEvent()(event);
+void CudaBackend::release(Event event) noexcept {
+  const std::lock_guard lock(events_mutex_);
+  auto* const spare = static_cast<cudaEvent_t>(event);
+  if (spare != nullptr && !if_memory_allows([&] { spare_events_.push_back(spare); })) DestroyEvent()(spare);
 }
 
 void CudaBackend::begin_range(const char* name) noexcept { nvtxRangePushA(name); }

@@ -2,7 +2,7 @@
 
 namespace tapewatch::detail::gpu {
 
-cudaLaunchConfig_t prepare_launch(const Submission& work, const void* entry, int64_t blocks, int threads) {
+cudaLaunchConfig_t prepare_launch(const StreamGuard& work, const void* entry, int64_t blocks, int threads) {
   if (blocks > INT32_MAX) fail("the tensors are too large for one kernel, at {} blocks of threads", blocks);
   if (work.meets_first(entry)) {
     // The driver loads a kernel's code when it is first asked about it.

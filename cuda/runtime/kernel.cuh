@@ -36,10 +36,10 @@ __global__ void __launch_bounds__(Kernel::kThreads, resident_blocks<Kernel>())
 }
 
 // Loads the kernel if need be, and says where it goes.
-cudaLaunchConfig_t prepare_launch(const Submission& work, const void* entry, int64_t blocks, int threads);
+cudaLaunchConfig_t prepare_launch(const StreamGuard& work, const void* entry, int64_t blocks, int threads);
 
 template <class Kernel>
-void launch_blocks(const Submission& work, const Kernel& kernel, int64_t blocks, int threads = Kernel::kThreads) {
+void launch_blocks(const StreamGuard& work, const Kernel& kernel, int64_t blocks, int threads = Kernel::kThreads) {
   static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 4096);
   void (*const entry)(Kernel) = run_kernel<Kernel>;
   const cudaLaunchConfig_t config = prepare_launch(work, reinterpret_cast<const void*>(entry), blocks, threads);
@@ -48,7 +48,7 @@ void launch_blocks(const Submission& work, const Kernel& kernel, int64_t blocks,
 
 // Starts at least `threads`, in whole warps.
 template <class Kernel>
-void launch(const Submission& work, const Kernel& kernel, int64_t threads) {
+void launch(const StreamGuard& work, const Kernel& kernel, int64_t threads) {
   const auto per_block = static_cast<int>(std::min(int64_t{Kernel::kThreads}, round_up(threads, kWarp)));
   launch_blocks(work, kernel, ceil_div(threads, per_block), per_block);
 }
@@ -81,17 +81,17 @@ struct alignas(std::min<size_t>(16, kCount * sizeof(T))) Pack {
 };
 
 // A device has no instruction for dividing integers, so this multiplies (Granlund and Montgomery, PLDI 1994).
-class Divisor {
+class FastDivmod {
  public:
-  Divisor() = default;
-  Divisor(int64_t value) : value_(value) {
+  FastDivmod() = default;
+  FastDivmod(int64_t value) : value_(value) {
     while (uint64_t{1} << shift_ < static_cast<uint64_t>(value)) ++shift_;
     magic_ = static_cast<uint64_t>((__uint128_t{(uint64_t{1} << shift_) - value} << 64) / value + 1);
   }
 
   __host__ __device__ int64_t value() const { return value_; }
   // Takes the last digit off a number that is not negative, with this as the base.
-  __device__ int64_t take_digit(int64_t& number) const {
+  __device__ int64_t divmod(int64_t& number) const {
     const int64_t whole = number;
     number = static_cast<int64_t>((__umul64hi(magic_, whole) + whole) >> shift_);
     return whole - number * value_;
@@ -104,7 +104,7 @@ class Divisor {
 };
 
 // `cause` is the host's pointer to a format for the two numbers.
-__device__ inline void report(const FaultReporter& reporter, const char* cause, int64_t first, int64_t second) {
+__device__ inline void report(const DeviceErrorReporter& reporter, const char* cause, int64_t first, int64_t second) {
   if (atomicExch(reporter.claimed, 1) != 0) return;
   *reporter.fault = {reporter.origin, cause, first, second, 0};
   __threadfence_system();

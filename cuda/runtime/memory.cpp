@@ -11,7 +11,7 @@ double gigabytes(uint64_t bytes) { return static_cast<double>(bytes) / 1e9; }
 }  // namespace
 
 void* CudaBackend::allocate(size_t bytes) {
-  const Submission work(*this);
+  const StreamGuard work(*this);
   void* data = nullptr;
   cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, pool_, stream_);
   if (!succeeds(status) && status == cudaErrorMemoryAllocation) {
@@ -35,13 +35,13 @@ void* CudaBackend::allocate(size_t bytes) {
 
 void CudaBackend::deallocate(void* data, size_t bytes) noexcept {
   if (has_ended()) return;
-  const Submission work(*this);
+  const StreamGuard work(*this);
   succeeds(cudaFreeAsync(data, stream_));
   memory_.allocated -= static_cast<int64_t>(bytes);
 }
 
 cuda::MemoryStats CudaBackend::memory_stats() {
-  const Submission work(*this);
+  const StreamGuard work(*this);
   uint64_t reserved = 0;
   check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &reserved), "measure the memory pool");
   memory_.reserved = static_cast<int64_t>(reserved);
@@ -49,7 +49,7 @@ cuda::MemoryStats CudaBackend::memory_stats() {
 }
 
 void CudaBackend::reset_peak_memory() {
-  const Submission work(*this);
+  const StreamGuard work(*this);
   memory_.peak_allocated = memory_.allocated;
 }
 

@@ -7,7 +7,7 @@
 namespace tapewatch::detail::gpu {
 
 template <int kArrays>
-class Walk {
+class OffsetCalculator {
  public:
   struct Place {
     int64_t offsets[kArrays];  // of the pack's first element
@@ -15,7 +15,7 @@ class Walk {
   };
 
   // Joins dims wherever all arrays allow it. Null strides mean contiguous.
-  Walk(IntArrayRef sizes, const int64_t* const (&strides)[kArrays], int pack_size) : pack_size_(pack_size) {
+  OffsetCalculator(IntArrayRef sizes, const int64_t* const (&strides)[kArrays], int pack_size) : pack_size_(pack_size) {
     int64_t joined[kMaxRank] = {1}, elements = 1;
     for (int d = rank_of(sizes) - 1; d >= 0; elements *= sizes[d--]) {
       if (sizes[d] == 1) continue;
@@ -43,14 +43,14 @@ class Walk {
   // Only the first kUsed offsets are set.
   template <int kUsed = kArrays>
   __device__ Place locate(int64_t pack) const {
-    const int64_t column = (rank_ > 1 ? sizes_[0].take_digit(pack) : pack) * pack_size_;
+    const int64_t column = (rank_ > 1 ? sizes_[0].divmod(pack) : pack) * pack_size_;
     Place place;
     place.count = row_length_ - column < pack_size_ ? static_cast<int>(row_length_ - column) : pack_size_;
 #pragma unroll
     for (int array = 0; array < kUsed; ++array) place.offsets[array] = column * strides_[0][array];
 #pragma unroll 1
     for (int d = 1; d < rank_; ++d) {
-      const int64_t index = d + 1 < rank_ ? sizes_[d].take_digit(pack) : pack;
+      const int64_t index = d + 1 < rank_ ? sizes_[d].divmod(pack) : pack;
 #pragma unroll
       for (int array = 0; array < kUsed; ++array) place.offsets[array] += index * strides_[d][array];
     }
@@ -61,7 +61,7 @@ class Walk {
   // The last dim comes first.
   int rank_ = 0, pack_size_;
   int64_t row_length_, packs_;
-  Divisor sizes_[kMaxRank - 1];
+  FastDivmod sizes_[kMaxRank - 1];
   int64_t strides_[kMaxRank][kArrays] = {};
 };
 

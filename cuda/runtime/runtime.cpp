@@ -44,14 +44,14 @@ void watch_for_exit() {
 
 bool has_ended() noexcept { return is_exiting.load(std::memory_order_relaxed); }
 
-Event make_event(unsigned flags) {
+UniqueEvent make_event(unsigned flags) {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, flags), "create an event");
-  return Event(event);
+  return UniqueEvent(event);
 }
 
 void order_after(cudaStream_t waiting, cudaStream_t earlier, int earlier_index) {
-  Event reached;
+  UniqueEvent reached;
   {
     const CurrentDevice current(earlier_index);
     reached = make_event();

@@ -46,10 +46,10 @@ class CurrentDevice {
 struct DestroyEvent {
   void operator()(cudaEvent_t event) const noexcept { succeeds(cudaEventDestroy(event)); }
 };
-using Event = std::unique_ptr<CUevent_st, DestroyEvent>;
+using UniqueEvent = std::unique_ptr<CUevent_st, DestroyEvent>;
 
 // On the current device.
-Event make_event(unsigned flags = cudaEventDisableTiming);
+UniqueEvent make_event(unsigned flags = cudaEventDisableTiming);
 
 // Work that is queued on `waiting` from now on starts after all that is now on `earlier`, which is on the device
 // `earlier_index`.

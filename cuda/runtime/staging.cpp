@@ -15,7 +15,7 @@ void wait_for_copy(cudaEvent_t event) {
 
 // The runtime finds the direction, since a device tensor from from_blob may lie in pinned host memory.
 void queue_copy(CudaBackend& backend, void* to, const void* from, size_t bytes, cudaEvent_t done) {
-  const Submission work(backend);
+  const StreamGuard work(backend);
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, work.stream()), "queue a copy");
   check(cudaEventRecord(done, work.stream()), "record an event");
 }
@@ -74,20 +74,20 @@ void CudaBackend::copy_to_host(void* to, const void* from, size_t bytes) {
     wait_for_copy(piece.last_use);
     std::memcpy(static_cast<std::byte*>(to) + done, piece.data, size_at(done));
   }
-  check_faults();
+  check_errors();
 }
 
 void CudaBackend::copy_from_peer(void* to, Accelerator& peer, const void* from, size_t bytes) {
   auto& source = static_cast<CudaBackend&>(peer);
   const std::scoped_lock both(mutex_, source.mutex_);
-  const Submission work(*this);
+  const StreamGuard work(*this);
   order_after(stream_, source.stream_, source.index());
   check(is_in_host_memory(from) || is_in_host_memory(to)
             ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, work.stream())
             : cudaMemcpyPeerAsync(to, index(), from, source.index(), bytes, work.stream()),
         "queue a copy");
   // The source must not change or be reused until the copy is done.
-  const Submission source_work(source);
+  const StreamGuard source_work(source);
   order_after(source.stream_, stream_, index());
 }
 

@@ -23,7 +23,7 @@ class Staging {
  private:
   struct Buffer {
     void* data = nullptr;
-    Event last_use;
+    UniqueEvent last_use;
   };
   std::array<Buffer, 4> buffers_;
   size_t current_ = 0, used_ = 0;

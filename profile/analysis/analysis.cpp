@@ -43,9 +43,9 @@ Report totals_of(const Sample& sample) {
   report.first_backward_ms = sample.on_device()
                                  ? sample.first_ms(sample.backward())
                                  : sample.ms_per_tick() * static_cast<double>(history.first().pass_ticks);
-  for (const size_t tally : sample.all()) {
-    if (sample.label(tally).origin.op == kSetupOp)
-      report.first_setup_ms += sample.ms_per_tick() * sample.first({tally}, Count::Ticks);
+  for (const size_t counters : sample.all()) {
+    if (sample.label(counters).origin.op == kSetupOp)
+      report.first_setup_ms += sample.ms_per_tick() * sample.first({counters}, Count::Ticks);
   }
   return report;
 }
@@ -69,16 +69,16 @@ void add_rows(Report& report, const Sample& sample, const RowTable& table) {
 
 Report::Pass summarise(const Sample& sample, const PassGroup& group) {
   const Origin& origin = sample.label(group.own[0]).origin;
-  TallySet nodes;
-  for (const size_t tally : group.inside) {
-    const StepHistory::Label& label = sample.label(tally);
-    if (label.role != Tally::Role::SumsInto && !is_overhead(label.origin.op)) nodes.push_back(tally);
+  CountersSet nodes;
+  for (const size_t counters : group.inside) {
+    const StepHistory::Label& label = sample.label(counters);
+    if (label.role != Counters::Role::SumsInto && !is_overhead(label.origin.op)) nodes.push_back(counters);
   }
   return {origin.op,
           origin.file,
           origin.line,
-          sample.typical_count(group.own, Count::Runs),
-          sample.typical_count(nodes, Count::Runs),
+          sample.typical_count(group.own, Count::Calls),
+          sample.typical_count(nodes, Count::Calls),
           sample.typical(sample.ms(group.inside))};
 }
 
@@ -87,7 +87,7 @@ std::vector<Report::Event> events_of(const Sample& sample, const RowTable& table
   using Kind = Report::Event::Kind;
   std::map<size_t, int64_t> pass_of;
   for (size_t pass = 0; pass < passes.size(); ++pass) {
-    for (const size_t tally : passes[pass].own) pass_of[tally] = static_cast<int64_t>(pass);
+    for (const size_t counters : passes[pass].own) pass_of[counters] = static_cast<int64_t>(pass);
   }
   std::vector<std::pair<Report::Event, const TraceEvent*>> found;
   sample.history().trace().for_each([&](const TraceEvent& raw) {
@@ -96,8 +96,8 @@ std::vector<Report::Event> events_of(const Sample& sample, const RowTable& table
       return static_cast<double>(static_cast<int64_t>(time - zero)) * (raw.on_device ? 1e-6 : sample.ms_per_tick());
     };
     const auto kind = static_cast<Kind>(raw.kind);
-    const auto pass = pass_of.find(raw.tally);
-    const int64_t index = pass != pass_of.end() ? pass->second : table.row_of(raw.tally);
+    const auto pass = pass_of.find(raw.counters);
+    const int64_t index = pass != pass_of.end() ? pass->second : table.row_of(raw.counters);
     if (index >= 0 || kind == Kind::Wait)
       found.push_back({{kind, raw.on_device, index, ms_at(raw.begin), ms_at(raw.end) - ms_at(raw.begin)}, &raw});
   });
@@ -140,7 +140,7 @@ Analysis analyse(const StepHistory& history, const Clock& clock) {
   }
   report.findings = usual.empty() ? findings_in(evidence, report) : findings_in(usual, report);
   std::vector<const char*> files;
-  for (const size_t tally : sample.all()) files.push_back(sample.label(tally).origin.file);
+  for (const size_t counters : sample.all()) files.push_back(sample.label(counters).origin.file);
   for (const Ref<LeafNode>& leaf : history.suspect_leaves()) files.push_back(leaf->origin().file);
   add_sources(report, files);
   return {std::move(report), std::move(evidence)};

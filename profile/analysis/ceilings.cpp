@@ -57,7 +57,7 @@ double seconds_to_stream(Backend& backend, int64_t bytes) {
   const Tensor array = raw::full(backend, kFloat32, {bytes / 8}, 1);
   const int64_t repeats = std::clamp<int64_t>(kLeastDeviceCall / bytes, 1, backend.device().is_cpu() ? 256 : 2);
   const auto stream = [&] {
-    for (int64_t repeat = 0; repeat < repeats; ++repeat) raw::map<functors::Neg>(array, {array});
+    for (int64_t repeat = 0; repeat < repeats; ++repeat) raw::elementwise<functors::Neg>(array, {array});
   };
   return best_seconds(backend, stream) / static_cast<double>(repeats);
 }
@@ -71,7 +71,7 @@ double node_us(Backend& backend, bool timed) {
     for (int node = 0; node < nodes; ++node) chain = chain.mul(0.999);
   }
   const auto run_one = [&] {
-    const Interlude own(timed ? &timer : nullptr);
+    const UntimedScope own(timed ? &timer : nullptr);
     chains.back().backward();
     chains.pop_back();
   };
@@ -141,7 +141,7 @@ Ceilings ceilings_of(Backend& backend, double largest_bytes, bool again) {
   if (tape.origin != nullptr) return machine.ceilings();  // the time would be billed to a row
   if (!measures_devices && !backend.device().is_cpu()) return machine.ceilings();
   try {
-    const Interlude untimed;
+    const UntimedScope untimed;
     machine.measure(backend, largest_bytes, again);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // Out of memory, or a failed device. The times are worth reporting without a roofline.

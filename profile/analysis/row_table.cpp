@@ -18,7 +18,7 @@ using Shares = std::map<uint8_t, RowTable::Share>;
 using CallKey = std::tuple<std::string_view, int, std::string_view, uint16_t, uint8_t>;
 CallKey key_of(const Origin& origin) { return {origin.file, origin.line, origin.op, origin.scope, origin.order}; }
 
-using ByShape = std::map<uint8_t, TallySet>;
+using ByShape = std::map<uint8_t, CountersSet>;
 struct Call {
   Origin origin;
   ByShape forward, backward;
@@ -30,23 +30,24 @@ std::map<CallKey, Call> calls_in(const Sample& sample) {
   const auto call_at = [&](const Origin& origin) -> Call& {
     return calls.try_emplace(key_of(origin), Call{origin, {}, {}, {}}).first->second;
   };
-  for (const size_t tally : sample.forward()) {
-    const Origin& origin = sample.label(tally).origin;
-    call_at(origin).forward[origin.shapes].push_back(tally);
+  for (const size_t counters : sample.forward()) {
+    const Origin& origin = sample.label(counters).origin;
+    call_at(origin).forward[origin.shapes].push_back(counters);
   }
-  for (const size_t tally : sample.backward()) {
-    const StepHistory::Label& label = sample.label(tally);
+  for (const size_t counters : sample.backward()) {
+    const StepHistory::Label& label = sample.label(counters);
     const Origin& pass = sample.label(label.pass).origin;
-    const Origin origin = label.role == Tally::Role::SumsInto ? Origin(kSumsOp, pass.site(), pass.scope) : label.origin;
+    const Origin origin =
+        label.role == Counters::Role::SumsInto ? Origin(kSumsOp, pass.site(), pass.scope) : label.origin;
     Call& call = call_at(origin);
-    call.backward[origin.shapes].push_back(tally);
-    call.parts[label.part != nullptr ? label.part : ""][origin.shapes].push_back(tally);
+    call.backward[origin.shapes].push_back(counters);
+    call.parts[label.part != nullptr ? label.part : ""][origin.shapes].push_back(counters);
   }
   return calls;
 }
 
-TallySet all_of(const Shares& shares, TallySet RowTable::Share::*member) {
-  TallySet all;
+CountersSet all_of(const Shares& shares, CountersSet RowTable::Share::*member) {
+  CountersSet all;
   for (const auto& [shapes, share] : shares) all.insert(all.end(), (share.*member).begin(), (share.*member).end());
   return all;
 }
@@ -62,7 +63,7 @@ bool is_slower(const RowTable::Entry& a, const RowTable::Entry& b) {
 
 }  // namespace
 
-RowTable::RowTable(const Sample& sample) : sample_(sample), row_of_tally_(sample.history().labels().size(), kNoRow) {
+RowTable::RowTable(const Sample& sample) : sample_(sample), row_of_counters_(sample.history().labels().size(), kNoRow) {
   const std::map<CallKey, Call> calls = calls_in(sample);
   for (const auto& [key, call] : calls) {
     // A node of higher order has the shapes of the call that it came from.
@@ -71,8 +72,8 @@ RowTable::RowTable(const Sample& sample) : sample_(sample), row_of_tally_(sample
     const auto source = calls.find(first_order);
     const auto entry_for = [&, &own = call](const char* part, const ByShape& backward) {
       Shares shares;
-      for (const auto& [shapes, tallies] : own.forward) shares[shapes].forward = tallies;
-      for (const auto& [shapes, tallies] : backward) shares[shapes].backward = tallies;
+      for (const auto& [shapes, all_counters] : own.forward) shares[shapes].forward = all_counters;
+      for (const auto& [shapes, all_counters] : backward) shares[shapes].backward = all_counters;
       for (auto& [shapes, share] : shares) {
         if (source != calls.end() && source->second.forward.contains(shapes))
           share.shapes = sample.label(source->second.forward.at(shapes)[0]).shapes;
@@ -89,7 +90,7 @@ RowTable::RowTable(const Sample& sample) : sample_(sample), row_of_tally_(sample
       continue;
     }
     Entry& slowest = *std::min_element(entries_.begin() + first, entries_.end(), is_slower);
-    for (const auto& [shapes, tallies] : call.backward) slowest.shares[shapes].saving = tallies;
+    for (const auto& [shapes, all_counters] : call.backward) slowest.shares[shapes].saving = all_counters;
     slowest.row.saved_bytes = sample.typical(all_of(slowest.shares, &Share::saving), Count::SavedBytes);
   }
 
@@ -97,13 +98,13 @@ RowTable::RowTable(const Sample& sample) : sample_(sample), row_of_tally_(sample
   // From the last, so that an op's forward gets its slowest part.
   for (int64_t row = std::ssize(entries_) - 1; row >= 0; --row) {
     for (const auto member : {&Share::forward, &Share::backward}) {
-      for (const size_t tally : all_of(entries_[row].shares, member)) row_of_tally_[tally] = row;
+      for (const size_t counters : all_of(entries_[row].shares, member)) row_of_counters_[counters] = row;
     }
   }
 }
 
 Row RowTable::summarise(const Origin& origin, const char* part, const Shares& shares) const {
-  const TallySet forward = all_of(shares, &Share::forward), backward = all_of(shares, &Share::backward);
+  const CountersSet forward = all_of(shares, &Share::forward), backward = all_of(shares, &Share::backward);
   Row row;
   row.op = origin.op;
   row.part = part;
@@ -115,8 +116,8 @@ Row RowTable::summarise(const Origin& origin, const char* part, const Shares& sh
     return std::pair(mean(sample_.ms(share.second.backward)), mean(sample_.host_ms(share.second.forward)));
   };
   if (!shares.empty()) describe(row, std::ranges::max_element(shares, {}, time_of)->second);
-  row.nodes = sample_.typical_count(backward, Count::Runs);
-  row.calls = sample_.typical_count(forward, Count::Runs);
+  row.nodes = sample_.typical_count(backward, Count::Calls);
+  row.calls = sample_.typical_count(forward, Count::Calls);
   if (row.calls == 0) row.calls = row.nodes;
   row.host_forward_ms = sample_.typical(sample_.host_ms(forward));
   row.host_backward_ms = sample_.typical(sample_.host_ms(backward));
@@ -132,9 +133,9 @@ Row RowTable::summarise(const Origin& origin, const char* part, const Shares& sh
 }
 
 void RowTable::describe(Row& row, const Share& share) const {
-  const auto algorithm_in = [&](const TallySet& tallies, const std::string& otherwise) -> std::string {
-    for (const size_t tally : tallies) {
-      if (const char* name = sample_.label(tally).traits.algorithm) return name;
+  const auto algorithm_in = [&](const CountersSet& all_counters, const std::string& otherwise) -> std::string {
+    for (const size_t counters : all_counters) {
+      if (const char* name = sample_.label(counters).traits.algorithm) return name;
     }
     return otherwise;
   };
@@ -145,7 +146,7 @@ void RowTable::describe(Row& row, const Share& share) const {
 
 // In proportion to the means: a shape that occurs in few steps would have a median of 0.
 Row RowTable::part_of(const Entry& entry, const Share& share) const {
-  const auto fraction = [&](TallySet Share::*member, Count count) {
+  const auto fraction = [&](CountersSet Share::*member, Count count) {
     const double all = mean(sample_.series(all_of(entry.shares, member), count));
     return all > 0 ? mean(sample_.series(share.*member, count)) / all : 0;
   };
@@ -155,8 +156,8 @@ Row RowTable::part_of(const Entry& entry, const Share& share) const {
   const Count time = sample_.on_device() ? Count::DeviceNanoseconds : Count::Ticks;
   Row row = entry.row;
   describe(row, share);
-  row.nodes = count_of(row.nodes, fraction(&Share::backward, Count::Runs));
-  row.calls = share.forward.empty() ? row.nodes : count_of(row.calls, fraction(&Share::forward, Count::Runs));
+  row.nodes = count_of(row.nodes, fraction(&Share::backward, Count::Calls));
+  row.calls = share.forward.empty() ? row.nodes : count_of(row.calls, fraction(&Share::forward, Count::Calls));
   row.forward_ms *= fraction(&Share::forward, time);
   row.backward_ms *= fraction(&Share::backward, time);
   row.host_forward_ms *= fraction(&Share::forward, Count::Ticks);
@@ -171,14 +172,14 @@ Row RowTable::part_of(const Entry& entry, const Share& share) const {
   return row;
 }
 
-double roof_ms(const Sample& sample, const TallySet& tallies, const Report::Ceilings& ceilings) {
+double roof_ms(const Sample& sample, const CountersSet& all_counters, const Report::Ceilings& ceilings) {
   double total = 0;
-  for (const size_t tally : tallies) {
-    const auto mean_of = [&](Count count) { return mean(sample.series({tally}, count)); };
-    const StepHistory::Label& label = sample.label(tally);
+  for (const size_t counters : all_counters) {
+    const auto mean_of = [&](Count count) { return mean(sample.series({counters}, count)); };
+    const StepHistory::Label& label = sample.label(counters);
     const bool ran_there = !sample.on_device() || mean_of(Count::DeviceNanoseconds) > 0;
     if (!ran_there || (is_overhead(label.origin.op) && label.origin.op != kSumsOp)) continue;
-    const double runs = std::max(mean_of(Count::Runs), 1 / static_cast<double>(sample.steps().size()));
+    const double runs = std::max(mean_of(Count::Calls), 1 / static_cast<double>(sample.steps().size()));
     total +=
         runs * roof_ms(ceilings, mean_of(Count::Flops) / runs, mean_of(Count::Bytes) / runs, label.traits.is_double);
   }
@@ -187,18 +188,19 @@ double roof_ms(const Sample& sample, const TallySet& tallies, const Report::Ceil
 
 double RowTable::largest_bytes() const {
   double largest = 0;
-  for (const size_t tally : sample_.backward()) {
-    const double runs = mean(sample_.series({tally}, Count::Runs));
-    if (runs > 0) largest = std::max(largest, mean(sample_.series({tally}, Count::Bytes)) / runs);
+  for (const size_t counters : sample_.backward()) {
+    const double runs = mean(sample_.series({counters}, Count::Calls));
+    if (runs > 0) largest = std::max(largest, mean(sample_.series({counters}, Count::Bytes)) / runs);
   }
   return largest;
 }
 
 std::vector<Row> RowTable::rows(const Report::Ceilings& ceilings) const {
   // From means to the row's own figures.
-  const auto set_roof = [&](Row& row, const TallySet& tallies) {
-    const double work = mean(sample_.series(tallies, Count::Flops)) + mean(sample_.series(tallies, Count::Bytes));
-    row.roof_ms = work > 0 ? roof_ms(sample_, tallies, ceilings) * (row.flops + row.bytes) / work : 0;
+  const auto set_roof = [&](Row& row, const CountersSet& all_counters) {
+    const double work =
+        mean(sample_.series(all_counters, Count::Flops)) + mean(sample_.series(all_counters, Count::Bytes));
+    row.roof_ms = work > 0 ? roof_ms(sample_, all_counters, ceilings) * (row.flops + row.bytes) / work : 0;
   };
   std::vector<Row> result;
   for (const Entry& entry : entries_) {

@@ -14,8 +14,8 @@ class RowTable {
 
   // The calls of a row that had one shape.
   struct Share {
-    TallySet forward, backward;
-    TallySet saving;  // the op's, if its saved bytes are on this row
+    CountersSet forward, backward;
+    CountersSet saving;  // the op's, if its saved bytes are on this row
     std::string shapes;
   };
   struct Entry {
@@ -28,7 +28,7 @@ class RowTable {
   // Slowest first.
   const std::vector<Entry>& entries() const { return entries_; }
   std::vector<Report::Row> rows(const Report::Ceilings& ceilings) const;
-  int64_t row_of(size_t tally) const { return row_of_tally_[tally]; }
+  int64_t row_of(size_t counters) const { return row_of_counters_[counters]; }
   // That one node read and wrote.
   double largest_bytes() const;
 
@@ -39,10 +39,10 @@ class RowTable {
 
   const Sample& sample_;
   std::vector<Entry> entries_;
-  std::vector<int64_t> row_of_tally_;
+  std::vector<int64_t> row_of_counters_;
 };
 
 // Per step, as a mean.
-double roof_ms(const Sample& sample, const TallySet& tallies, const Report::Ceilings& ceilings);
+double roof_ms(const Sample& sample, const CountersSet& all_counters, const Report::Ceilings& ceilings);
 
 }  // namespace tapewatch::detail

@@ -11,14 +11,14 @@ namespace tapewatch::detail {
 Sample::Sample(const StepHistory& history, double ms_per_tick)
     : history_(history), ms_per_tick_(ms_per_tick), steps_(history.reported_steps()) {
   for (size_t column = 0; column <= steps_.size(); ++column) {
-    for (const auto& [tally, counts] : (column == 0 ? history.first() : *steps_[column - 1]).tallies)
-      counts_.try_emplace(tally, 1 + steps_.size()).first->second[column] = &counts;
+    for (const auto& [counters, counts] : (column == 0 ? history.first() : *steps_[column - 1]).all_counters)
+      counts_.try_emplace(counters, 1 + steps_.size()).first->second[column] = &counts;
   }
-  for (const auto& [tally, columns] : counts_) all_.push_back(tally);
+  for (const auto& [counters, columns] : counts_) all_.push_back(counters);
   std::ranges::sort(all_);
-  for (const size_t tally : all_) {
-    const Tally::Role role = label(tally).role;
-    if (role != Tally::Role::Pass) (role == Tally::Role::Forward ? forward_ : backward_).push_back(tally);
+  for (const size_t counters : all_) {
+    const Counters::Role role = label(counters).role;
+    if (role != Counters::Role::Pass) (role == Counters::Role::Forward ? forward_ : backward_).push_back(counters);
   }
   // Forward decides only where there was no backward.
   const Series in_forward = series(forward_, Count::DeviceNanoseconds),
@@ -29,18 +29,18 @@ Sample::Sample(const StepHistory& history, double ms_per_tick)
 }
 
 void Sample::sort_into_kinds() {
-  std::map<std::tuple<const char*, const char*, int, int, int, const char*, bool>, TallySet> rows;
-  for (const size_t tally : all_) {
-    const auto& [origin, part, role, pass, traits, shapes] = label(tally);
+  std::map<std::tuple<const char*, const char*, int, int, int, const char*, bool>, CountersSet> rows;
+  for (const size_t counters : all_) {
+    const auto& [origin, part, role, pass, traits, shapes] = label(counters);
     // These come and go: an optimizer's kernels load in step 2, which the median should leave out.
-    if (origin.op == kSetupOp || origin.op == kAllocatorOp || origin.op == kSumsOp || role == Tally::Role::SumsInto)
+    if (origin.op == kSetupOp || origin.op == kAllocatorOp || origin.op == kSumsOp || role == Counters::Role::SumsInto)
       continue;
-    rows[{origin.op, origin.file, origin.line, origin.scope, origin.order, part, role == Tally::Role::Forward}]
-        .push_back(tally);
+    rows[{origin.op, origin.file, origin.line, origin.scope, origin.order, part, role == Counters::Role::Forward}]
+        .push_back(counters);
   }
   std::vector<std::vector<bool>> ran(steps_.size());
-  for (const auto& [row, tallies] : rows) {
-    const Series runs = series(tallies, Count::Runs);
+  for (const auto& [row, all_counters] : rows) {
+    const Series runs = series(all_counters, Count::Calls);
     for (size_t step = 0; step < steps_.size(); ++step) ran[step].push_back(runs[step] > 0);
   }
   std::map<std::vector<bool>, std::vector<size_t>> kinds;
@@ -56,16 +56,16 @@ Sample Sample::only(const std::vector<size_t>& kind) const {
     part.kinds_[0].push_back(part.steps_.size());
     part.steps_.push_back(steps_[step]);
   }
-  for (auto& [tally, columns] : part.counts_) {
+  for (auto& [counters, columns] : part.counts_) {
     for (size_t step = 0; step < kind.size(); ++step) columns[1 + step] = columns[1 + kind[step]];
   }
   return part;
 }
 
-Series Sample::series(const TallySet& tallies, Count count, double scale) const {
+Series Sample::series(const CountersSet& all_counters, Count count, double scale) const {
   Series values(steps_.size());
-  for (const size_t tally : tallies) {
-    const std::vector<const Counts*>& columns = counts_.at(tally);
+  for (const size_t counters : all_counters) {
+    const std::vector<const Counts*>& columns = counts_.at(counters);
     for (size_t step = 0; step < values.size(); ++step) {
       if (const Counts* counts = columns[1 + step]) values[step] += static_cast<double>((*counts)[count]);
     }
@@ -80,10 +80,10 @@ Series Sample::host_backward_ms() const {
   return values;
 }
 
-double Sample::first(const TallySet& tallies, Count count) const {
+double Sample::first(const CountersSet& all_counters, Count count) const {
   double total = 0;
-  for (const size_t tally : tallies) {
-    if (const Counts* counts = counts_.at(tally)[0]) total += static_cast<double>((*counts)[count]);
+  for (const size_t counters : all_counters) {
+    if (const Counts* counts = counts_.at(counters)[0]) total += static_cast<double>((*counts)[count]);
   }
   return total;
 }
@@ -98,8 +98,8 @@ double Sample::typical(const Series& values) const {
   return total;
 }
 
-int64_t Sample::typical_count(const TallySet& tallies, Count count) const {
-  const double value = typical(tallies, count);
+int64_t Sample::typical_count(const CountersSet& all_counters, Count count) const {
+  const double value = typical(all_counters, count);
   return std::max<int64_t>(std::llround(value), value > 0 ? 1 : 0);
 }
 

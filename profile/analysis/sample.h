@@ -9,7 +9,7 @@
 
 namespace tapewatch::detail {
 
-using TallySet = std::vector<size_t>;
+using CountersSet = std::vector<size_t>;
 
 class Sample {
  public:
@@ -18,34 +18,34 @@ class Sample {
   Sample only(const std::vector<size_t>& kind) const;
 
   const StepHistory& history() const { return history_; }
-  const StepHistory::Label& label(size_t tally) const { return history_.labels()[tally]; }
+  const StepHistory::Label& label(size_t counters) const { return history_.labels()[counters]; }
   const std::vector<const StepHistory::Step*>& steps() const { return steps_; }
   const std::vector<std::vector<size_t>>& kinds() const { return kinds_; }
   bool on_device() const { return on_device_; }
   double ms_per_tick() const { return ms_per_tick_; }
   // Those that grew in the reported steps or in the first.
-  const TallySet& all() const { return all_; }
-  const TallySet& forward() const { return forward_; }
-  const TallySet& backward() const { return backward_; }
+  const CountersSet& all() const { return all_; }
+  const CountersSet& forward() const { return forward_; }
+  const CountersSet& backward() const { return backward_; }
 
-  Series series(const TallySet& tallies, Count count, double scale = 1) const;
+  Series series(const CountersSet& all_counters, Count count, double scale = 1) const;
   // On the device if backward ran there, else on the host.
-  Series ms(const TallySet& tallies) const { return series(tallies, time_count(), ms_per_unit()); }
-  Series host_ms(const TallySet& tallies, Count count = Count::Ticks) const {
-    return series(tallies, count, ms_per_tick_);
+  Series ms(const CountersSet& all_counters) const { return series(all_counters, time_count(), ms_per_unit()); }
+  Series host_ms(const CountersSet& all_counters, Count count = Count::Ticks) const {
+    return series(all_counters, count, ms_per_tick_);
   }
   // The passes' wall time, or on a device the sum of their rows.
   Series backward_ms() const { return on_device_ ? ms(backward_) : host_backward_ms(); }
   Series host_backward_ms() const;
-  double first(const TallySet& tallies, Count count) const;
-  double first_ms(const TallySet& tallies) const { return ms_per_unit() * first(tallies, time_count()); }
+  double first(const CountersSet& all_counters, Count count) const;
+  double first_ms(const CountersSet& all_counters) const { return ms_per_unit() * first(all_counters, time_count()); }
 
   // Steps in which the same rows ran are of one kind. This is the median within each kind, weighted by how often that
   // kind occurs, so that a line which runs only in some steps is not lost.
   double typical(const Series& values) const;
-  double typical(const TallySet& tallies, Count count) const { return typical(series(tallies, count)); }
+  double typical(const CountersSet& all_counters, Count count) const { return typical(series(all_counters, count)); }
   // At least 1 if it ever happened.
-  int64_t typical_count(const TallySet& tallies, Count count) const;
+  int64_t typical_count(const CountersSet& all_counters, Count count) const;
 
  private:
   Count time_count() const { return on_device_ ? Count::DeviceNanoseconds : Count::Ticks; }
@@ -58,7 +58,7 @@ class Sample {
   std::vector<std::vector<size_t>> kinds_;
   // For each tally that grew: its counts in the first step, and then in each reported one. Null where it did not.
   std::unordered_map<size_t, std::vector<const Counts*>> counts_;
-  TallySet all_, forward_, backward_;
+  CountersSet all_, forward_, backward_;
   bool on_device_ = false;
 };
 

@@ -9,7 +9,7 @@
 namespace tapewatch::detail {
 
 StepHistory::StepHistory(const Timer& timer) {
-  for (const Tally& tally : timer.tallies()) start_.tallies.push_back(tally.counts);
+  for (const Counters& counters : timer.all_counters()) start_.all_counters.push_back(counters.counts);
   start_.pass_ticks = timer.pass_ticks();
   step_start_ = start_;
 }
@@ -22,7 +22,7 @@ bool StepHistory::wants_trace() const {
 void StepHistory::take_notes(const TimerNotes& notes) {
   touched_.insert(touched_.end(), notes.touched.begin(), notes.touched.end());
   // Another profiler's steps can end many times within one of ours.
-  if (touched_.size() > 2 * step_start_.tallies.size() + 1024) {
+  if (touched_.size() > 2 * step_start_.all_counters.size() + 1024) {
     all_are_touched_ = true;
     touched_.clear();
   }
@@ -33,34 +33,34 @@ void StepHistory::take_notes(const TimerNotes& notes) {
 
 // All that may run out of memory, so that a step is taken whole or joins the next.
 void StepHistory::make_room(const Timer& timer, Step& step) {
-  const std::deque<Tally>& tallies = timer.tallies();
-  step_start_.tallies.resize(tallies.size());
-  while (labels_.size() < tallies.size()) {
-    const Tally& tally = tallies[labels_.size()];
-    const Tally::Key& key = tally.key;
-    labels_.push_back({key.origin, key.part, key.role, (key.pass != nullptr ? *key.pass : tally).index, {}, {}});
+  const std::deque<Counters>& all_counters = timer.all_counters();
+  step_start_.all_counters.resize(all_counters.size());
+  while (labels_.size() < all_counters.size()) {
+    const Counters& counters = all_counters[labels_.size()];
+    const Counters::Key& key = counters.key;
+    labels_.push_back({key.origin, key.part, key.role, (key.pass != nullptr ? *key.pass : counters).index, {}, {}});
   }
   if (all_are_touched_) {
-    touched_.resize(tallies.size());
+    touched_.resize(all_counters.size());
     std::iota(touched_.begin(), touched_.end(), 0);
     all_are_touched_ = false;
   }
   for (const uint32_t index : touched_) {
-    if (labels_[index].shapes != tallies[index].shapes) labels_[index].shapes = tallies[index].shapes;
+    if (labels_[index].shapes != all_counters[index].shapes) labels_[index].shapes = all_counters[index].shapes;
   }
-  step.tallies.reserve(std::min(touched_.size(), tallies.size()));
+  step.all_counters.reserve(std::min(touched_.size(), all_counters.size()));
 }
 
 void StepHistory::take_step(const Timer& timer, Step& step) {
-  step.tallies.clear();
+  step.all_counters.clear();
   for (const uint32_t index : touched_) {
-    const Tally& tally = timer.tallies()[index];
-    labels_[index].traits = tally.traits;
-    Counts& before = step_start_.tallies[index];
-    if (before.values == tally.counts.values) continue;
-    Counts& counts = step.tallies.emplace_back(index, Counts()).second;
-    std::ranges::transform(tally.counts.values, before.values, counts.values.begin(), std::minus());
-    before = tally.counts;
+    const Counters& counters = timer.all_counters()[index];
+    labels_[index].traits = counters.traits;
+    Counts& before = step_start_.all_counters[index];
+    if (before.values == counters.counts.values) continue;
+    Counts& counts = step.all_counters.emplace_back(index, Counts()).second;
+    std::ranges::transform(counters.counts.values, before.values, counts.values.begin(), std::minus());
+    before = counters.counts;
   }
   touched_.clear();
   step.pass_ticks = timer.pass_ticks() - std::exchange(step_start_.pass_ticks, timer.pass_ticks());

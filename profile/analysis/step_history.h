@@ -17,14 +17,14 @@ class StepHistory {
   struct Label {
     Origin origin;
     const char* part;
-    Tally::Role role;
+    Counters::Role role;
     size_t pass;  // the index of that tally; its own in forward
-    Tally::Traits traits;
+    Counters::Traits traits;
     std::string shapes;
   };
   // Only the tallies that grew, so that a scope which is named anew in each step costs little.
   struct Step {
-    std::vector<std::pair<uint32_t, Counts>> tallies;
+    std::vector<std::pair<uint32_t, Counts>> all_counters;
     uint64_t pass_ticks = 0;
     uint64_t peak_host_bytes = 0, peak_device_bytes = 0;
   };
@@ -55,7 +55,7 @@ class StepHistory {
 
  private:
   struct Reading {
-    std::vector<Counts> tallies;  // those that came later count as zero
+    std::vector<Counts> all_counters;  // those that came later count as zero
     uint64_t pass_ticks = 0;
   };
   void make_room(const Timer& timer, Step& step);

@@ -17,16 +17,16 @@ Place place_of(const Origin& origin) { return {origin.file, origin.line}; }
 
 Work::Kind kind_of(const Label& label) {
   const char* op = label.origin.op;
-  if (op == kSumsOp || label.role == Tally::Role::SumsInto) return Work::Kind::Sums;
+  if (op == kSumsOp || label.role == Counters::Role::SumsInto) return Work::Kind::Sums;
   if (op == kEngineOp) return Work::Kind::Engine;
   if (op == kAllocatorOp) return Work::Kind::Allocator;
   if (op == kIdleOp) return Work::Kind::Idle;
   return op == kSetupOp ? Work::Kind::Setup : Work::Kind::Node;
 }
 
-Work work_of(const Sample& sample, size_t tally, const RowTable::Share& share) {
-  const Label& label = sample.label(tally);
-  const auto mean_of = [&](Count count) { return mean(sample.series({tally}, count)); };
+Work work_of(const Sample& sample, size_t counters, const RowTable::Share& share) {
+  const Label& label = sample.label(counters);
+  const auto mean_of = [&](Count count) { return mean(sample.series({counters}, count)); };
   Work work;
   work.kind = kind_of(label);
   work.place = place_of(label.origin);
@@ -36,23 +36,23 @@ Work work_of(const Sample& sample, size_t tally, const RowTable::Share& share) {
   // A formula that only uses a product somewhere has its algorithm too.
   if (label.part != nullptr && label.traits.algorithm != nullptr) work.algorithm = label.traits.algorithm;
   work.order = label.origin.order;
-  work.is_unread = label.role == Tally::Role::Unread;
+  work.is_unread = label.role == Counters::Role::Unread;
   work.cost_model = label.traits.cost_model;
   work.fan_in = label.traits.fan_in;
-  work.ms = sample.ms({tally});
-  work.nodes = mean_of(Count::Runs);
+  work.ms = sample.ms({counters});
+  work.nodes = mean_of(Count::Calls);
   work.chained_nodes = mean_of(Count::ChainedRuns);
   work.flops = mean_of(Count::Flops);
   work.bytes = mean_of(Count::Bytes);
-  const double calls = sample.typical(share.forward, Count::Runs);
+  const double calls = sample.typical(share.forward, Count::Calls);
   if (calls > 0) work.forward_call_ms = sample.typical(sample.ms(share.forward)) / calls;
   // A custom backward that ran on the host leaves the device idle for as long.
   if (work.cost_model == CostModel::Missing && mean(work.ms) == 0) {
-    work.ms = sample.host_ms({tally});
+    work.ms = sample.host_ms({counters});
     if (calls > 0) work.forward_call_ms = sample.typical(sample.host_ms(share.forward)) / calls;
   }
   if (work.kind == Work::Kind::Allocator && sample.history().steps_seen() > 1 && median(work.ms) > 0) {
-    const Interlude untimed;
+    const UntimedScope untimed;
     static const double kSeconds = host_cache::seconds_to_touch_a_fresh_byte();
     work.fault_ms = 1e3 * kSeconds * work.bytes / sample.history().threads();
   }
@@ -73,28 +73,28 @@ std::vector<Evidence::Leaf> unread_leaves_in(const StepHistory& history) {
 }
 
 std::vector<Evidence::Waits> waits_in(const Sample& sample) {
-  std::map<Place, TallySet> lines;
-  for (const size_t tally : sample.on_device() ? sample.all() : TallySet()) {
-    const Label& label = sample.label(tally);
-    if (label.origin.op != kSetupOp && mean(sample.series({tally}, Count::Syncs)) > 0)
-      lines[place_of(label.origin)].push_back(tally);
+  std::map<Place, CountersSet> lines;
+  for (const size_t counters : sample.on_device() ? sample.all() : CountersSet()) {
+    const Label& label = sample.label(counters);
+    if (label.origin.op != kSetupOp && mean(sample.series({counters}, Count::Syncs)) > 0)
+      lines[place_of(label.origin)].push_back(counters);
   }
   std::vector<Evidence::Waits> waits;
   waits.reserve(lines.size());
-  for (const auto& [place, tallies] : lines) {
-    waits.push_back({sample.label(tallies[0]).origin.op, place, sample.series(tallies, Count::Syncs),
-                     sample.series(tallies, Count::IdleNanoseconds, 1e-6)});
+  for (const auto& [place, all_counters] : lines) {
+    waits.push_back({sample.label(all_counters[0]).origin.op, place, sample.series(all_counters, Count::Syncs),
+                     sample.series(all_counters, Count::IdleNanoseconds, 1e-6)});
   }
   return waits;
 }
 
 Evidence::Growth growth_in(const Sample& sample, const Series& backward_ms) {
-  TallySet nodes;
-  for (const size_t tally : sample.backward()) {
-    if (kind_of(sample.label(tally)) == Work::Kind::Node) nodes.push_back(tally);
+  CountersSet nodes;
+  for (const size_t counters : sample.backward()) {
+    if (kind_of(sample.label(counters)) == Work::Kind::Node) nodes.push_back(counters);
   }
-  Evidence::Growth growth{sample.first(nodes, Count::Runs),
-                          sample.series(nodes, Count::Runs),
+  Evidence::Growth growth{sample.first(nodes, Count::Calls),
+                          sample.series(nodes, Count::Calls),
                           sample.series(nodes, Count::OldRuns),
                           backward_ms,
                           {}};
@@ -102,7 +102,7 @@ Evidence::Growth growth_in(const Sample& sample, const Series& backward_ms) {
   growth.first_nodes = std::min(growth.first_nodes, growth.nodes.front());
   for (size_t step = 0; step < backward_ms.size(); ++step)
     growth.old_ms[step] *= growth.old_nodes[step] / std::max(growth.nodes[step], 1.0);
-  const auto crossings = [&](size_t tally) { return mean(sample.series({tally}, Count::Crossings)); };
+  const auto crossings = [&](size_t counters) { return mean(sample.series({counters}, Count::Crossings)); };
   if (!nodes.empty()) growth.place = place_of(sample.label(*std::ranges::max_element(nodes, {}, crossings)).origin);
   return growth;
 }
@@ -111,16 +111,16 @@ Evidence::Growth growth_in(const Sample& sample, const Series& backward_ms) {
 
 std::vector<PassGroup> passes_in(const Sample& sample) {
   std::map<std::tuple<std::string_view, int, std::string_view>, PassGroup> lines;
-  for (const size_t tally : sample.all()) {
-    const Label& label = sample.label(tally);
-    if (label.role == Tally::Role::Forward) continue;
+  for (const size_t counters : sample.all()) {
+    const Label& label = sample.label(counters);
+    if (label.role == Counters::Role::Forward) continue;
     const Origin& origin = sample.label(label.pass).origin;
     PassGroup& group = lines[{origin.file, origin.line, origin.op}];
-    (label.role == Tally::Role::Pass ? group.own : group.inside).push_back(tally);
+    (label.role == Counters::Role::Pass ? group.own : group.inside).push_back(counters);
   }
   std::vector<PassGroup> groups;
   for (auto& [line, group] : lines) {
-    if (mean(sample.series(group.own, Count::Runs)) > 0) groups.push_back(std::move(group));
+    if (mean(sample.series(group.own, Count::Calls)) > 0) groups.push_back(std::move(group));
   }
   std::ranges::stable_sort(groups, std::greater(),
                            [&](const PassGroup& group) { return sample.typical(sample.ms(group.inside)); });
@@ -138,10 +138,10 @@ Evidence gather_evidence(const Sample& sample, const RowTable& table, const std:
 
   std::vector<size_t> pass_of(sample.history().labels().size());
   for (size_t pass = 0; pass < passes.size(); ++pass) {
-    const TallySet& own = passes[pass].own;
-    for (const size_t tally : passes[pass].inside) pass_of[tally] = pass;
+    const CountersSet& own = passes[pass].own;
+    for (const size_t counters : passes[pass].inside) pass_of[counters] = pass;
     const Origin& origin = sample.label(own[0]).origin;
-    evidence.passes.push_back({origin.op, place_of(origin), sample.series(own, Count::Runs),
+    evidence.passes.push_back({origin.op, place_of(origin), sample.series(own, Count::Calls),
                                sample.series(own, Count::Repeats), sample.series(own, Count::QueuedNanoseconds, 1e-6),
                                mean(sample.series(own, Count::RecordedNodes))});
   }
@@ -149,22 +149,23 @@ Evidence gather_evidence(const Sample& sample, const RowTable& table, const std:
   memory_alone.float_flops = memory_alone.double_flops = HUGE_VAL;
   for (size_t row = 0; row < table.entries().size(); ++row) {
     for (const auto& [shapes, share] : table.entries()[row].shares) {
-      for (const size_t tally : share.backward) {
-        Work work = work_of(sample, tally, share);
+      for (const size_t counters : share.backward) {
+        Work work = work_of(sample, counters, share);
         work.row = row;
-        work.pass = pass_of[tally];
-        work.roof_ms = roof_ms(sample, {tally}, report.ceilings);
-        work.memory_ms = roof_ms(sample, {tally}, memory_alone);
+        work.pass = pass_of[counters];
+        work.roof_ms = roof_ms(sample, {counters}, report.ceilings);
+        work.memory_ms = roof_ms(sample, {counters}, memory_alone);
         if (mean(work.ms) > 0 || work.nodes > 0) evidence.work.push_back(std::move(work));
       }
     }
   }
   evidence.unread_leaves = unread_leaves_in(sample.history());
   evidence.waits = waits_in(sample);
-  for (const size_t tally : sample.all()) {
-    const Origin& origin = sample.label(tally).origin;
+  for (const size_t counters : sample.all()) {
+    const Origin& origin = sample.label(counters).origin;
     if (origin.op == kSetupOp)
-      evidence.first_setups.push_back({place_of(origin), sample.ms_per_tick() * sample.first({tally}, Count::Ticks)});
+      evidence.first_setups.push_back(
+          {place_of(origin), sample.ms_per_tick() * sample.first({counters}, Count::Ticks)});
   }
   evidence.growth = growth_in(sample, evidence.backward_ms);
   return evidence;

@@ -19,7 +19,7 @@ constexpr size_t kLeastWarmSteps = 3;
 
 struct Rule {
   std::string_view kind;
-  void (*find)(Inquiry&);
+  void (*find)(RuleContext&);
 };
 
 constexpr std::array<Rule, 11> kRules = {{{"grad-loop", find_grad_loops},
@@ -44,7 +44,7 @@ std::vector<Finding> ranked(std::vector<Finding> findings) {
 
 }  // namespace
 
-Series Inquiry::ms_of(const Claims& claims) const {
+Series RuleContext::ms_of(const Claims& claims) const {
   Series total(evidence.backward_ms.size());
   for (const auto& [work, fraction] : claims) {
     for (size_t step = 0; step < total.size(); ++step) total[step] += work->ms[step] * left_of(*work) * fraction;
@@ -52,17 +52,17 @@ Series Inquiry::ms_of(const Claims& claims) const {
   return total;
 }
 
-double Inquiry::backward_ms() const { return median(evidence.backward_ms); }
+double RuleContext::backward_ms() const { return median(evidence.backward_ms); }
 
-bool Inquiry::is_mostly_over(const Series& ms, double share, double least_ms) const {
+bool RuleContext::is_mostly_over(const Series& ms, double share, double least_ms) const {
   double steps = 0;
   for (size_t step = 0; step < ms.size(); ++step)
     steps += ms[step] > 0 && ms[step] >= std::max(share * rest_ms_[step], least_ms) ? 1 : 0;
   return steps > 0 && steps / static_cast<double>(ms.size()) >= kMostSteps;
 }
 
-bool Inquiry::warn(const char* kind, const Place& place, std::string message, std::string fix, const Series& saving,
-                   const Claims& claims) {
+bool RuleContext::warn(const char* kind, const Place& place, std::string message, std::string fix, const Series& saving,
+                       const Claims& claims) {
   if (!is_mostly_over(saving, kLeastShare, kLeastMs)) return false;
   Finding& added = add(kind, Finding::Severity::Warning, place, std::move(message), std::move(fix), median(saving));
   for (size_t step = 0; step < saving.size(); ++step) rest_ms_[step] -= claims.empty() ? 0 : saving[step];
@@ -79,8 +79,8 @@ bool Inquiry::warn(const char* kind, const Place& place, std::string message, st
   return true;
 }
 
-Finding& Inquiry::add(const char* kind, Finding::Severity severity, const Place& place, std::string message,
-                      std::string fix, double stake_ms) {
+Finding& RuleContext::add(const char* kind, Finding::Severity severity, const Place& place, std::string message,
+                          std::string fix, double stake_ms) {
   const bool is_provisional = severity == Finding::Severity::Warning && evidence.backward_ms.size() < kLeastWarmSteps;
   findings.push_back(
       {kind, severity, place.file, place.line, std::move(message), std::move(fix), stake_ms, is_provisional, {}});
@@ -89,9 +89,9 @@ Finding& Inquiry::add(const char* kind, Finding::Severity severity, const Place&
 
 std::vector<Finding> findings_in(const Evidence& evidence, const Report& report) {
   if (mean(evidence.backward_ms) == 0) return {};
-  Inquiry inquiry(evidence, report);
-  for (const Rule& rule : kRules) rule.find(inquiry);
-  return ranked(std::move(inquiry.findings));
+  RuleContext context(evidence, report);
+  for (const Rule& rule : kRules) rule.find(context);
+  return ranked(std::move(context.findings));
 }
 
 std::vector<Finding> findings_in(const std::vector<Evidence>& kinds, const Report& report) {

@@ -17,7 +17,7 @@ std::vector<Report::Finding> findings_in(const std::vector<Evidence>& kinds, con
 void mute(Report& report, std::string_view place);
 
 // What the rules share. They run in a fixed order, and time that one has claimed is not there for the later ones.
-class Inquiry {
+class RuleContext {
  public:
   using Work = Evidence::Work;
   // A part of what is left of a piece of work.
@@ -27,7 +27,7 @@ class Inquiry {
   };
   using Claims = std::vector<Claim>;
 
-  Inquiry(const Evidence& given, const Report& totals)
+  RuleContext(const Evidence& given, const Report& totals)
       : evidence(given), report(totals), left_(given.work.size(), 1), rest_ms_(given.backward_ms) {}
 
   double left_of(const Work& work) const { return left_[&work - evidence.work.data()]; }
@@ -54,17 +54,17 @@ class Inquiry {
 };
 
 // warnings.cpp
-void find_grad_loops(Inquiry& inquiry);
-void find_unused_gradients(Inquiry& inquiry);
-void find_tiny_ops(Inquiry& inquiry);
-void find_slow_kernels(Inquiry& inquiry);
-void find_lopsided_functions(Inquiry& inquiry);
-void find_gradient_sums(Inquiry& inquiry);
-void find_syncs(Inquiry& inquiry);
+void find_grad_loops(RuleContext& context);
+void find_unused_gradients(RuleContext& context);
+void find_tiny_ops(RuleContext& context);
+void find_slow_kernels(RuleContext& context);
+void find_lopsided_functions(RuleContext& context);
+void find_gradient_sums(RuleContext& context);
+void find_syncs(RuleContext& context);
 // notes.cpp
-void find_warm_up(Inquiry& inquiry);
-void find_queued_forward(Inquiry& inquiry);
-void find_forward_bound(Inquiry& inquiry);
-void find_graph_growth(Inquiry& inquiry);
+void find_warm_up(RuleContext& context);
+void find_queued_forward(RuleContext& context);
+void find_forward_bound(RuleContext& context);
+void find_graph_growth(RuleContext& context);
 
 }  // namespace tapewatch::detail

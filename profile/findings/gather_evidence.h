@@ -6,7 +6,7 @@ namespace tapewatch::detail {
 
 // The tallies of outermost passes, joined by their line, slowest first.
 struct PassGroup {
-  TallySet own, inside;
+  CountersSet own, inside;
 };
 std::vector<PassGroup> passes_in(const Sample& sample);
 

@@ -25,8 +25,8 @@ void for_each_row(const Report& report, const Visit& visit) {
   for (const Row& row : report.rows) visit(row, calls.emplace(row.file, row.line, row.op, row.scope, row.order).second);
 }
 
-bool warn_of_recurring_setup(Inquiry& inquiry) {
-  const Report& report = inquiry.report;
+bool warn_of_recurring_setup(RuleContext& context) {
+  const Report& report = context.report;
   const Row* worst = nullptr;
   double ms = 0;
   for (const Row& row : report.rows) {
@@ -35,8 +35,8 @@ bool warn_of_recurring_setup(Inquiry& inquiry) {
     ms += own;
     if (own > 0 && (worst == nullptr || own > worst->host_forward_ms + worst->host_backward_ms)) worst = &row;
   }
-  if (worst == nullptr || report.steps < 3 || ms < std::max(0.1 * inquiry.backward_ms(), 1.0)) return false;
-  inquiry
+  if (worst == nullptr || report.steps < 3 || ms < std::max(0.1 * context.backward_ms(), 1.0)) return false;
+  context
       .add("warm-up", Severity::Warning, {worst->file, worst->line},
            fmt::format("Set-up recurs, at {} ms a step: each new shape is planned anew.", figure(ms)),
            "pad the inputs to a few sizes.", ms)
@@ -46,38 +46,38 @@ bool warn_of_recurring_setup(Inquiry& inquiry) {
 
 }  // namespace
 
-void find_warm_up(Inquiry& inquiry) {
+void find_warm_up(RuleContext& context) {
   constexpr double kLeastRatio = 10, kLeastMs = 5;
-  if (!inquiry.evidence.is_warm || warn_of_recurring_setup(inquiry)) return;
+  if (!context.evidence.is_warm || warn_of_recurring_setup(context)) return;
   struct Times {
     double first = 0, later = 0;
   };
   std::map<Place, Times> lines;
-  for_each_row(inquiry.report, [&](const Row& row, bool is_first) {
+  for_each_row(context.report, [&](const Row& row, bool is_first) {
     if (row.op == kSetupOp) return;
     Times& times = lines[{row.file, row.line}];
     times.first += row.first_backward_ms + (is_first ? row.first_forward_ms : 0);
     times.later += row.backward_ms + (is_first ? row.forward_ms : 0);
   });
-  for (const Evidence::Setup& setup : inquiry.evidence.first_setups) lines[setup.place].first += setup.ms;
+  for (const Evidence::Setup& setup : context.evidence.first_setups) lines[setup.place].first += setup.ms;
   std::erase_if(lines, [](const std::pair<const Place, Times>& line) {
     const auto [first, later] = line.second;
     return later == 0 || first < kLeastRatio * later || first - later < kLeastMs;
   });
   if (lines.empty()) return;
   const auto& [place, times] = *std::ranges::max_element(lines, {}, [](const auto& line) { return line.second.first; });
-  inquiry.add("warm-up", Severity::Note, place,
+  context.add("warm-up", Severity::Note, place,
               fmt::format("This line took {} ms in the first step, then {} ms. The table leaves that step out.",
                           figure(times.first), figure(times.later)),
               "run one step before you time it yourself.", times.first - times.later);
 }
 
-void find_queued_forward(Inquiry& inquiry) {
+void find_queued_forward(RuleContext& context) {
   constexpr double kLeastShare = 0.2;
-  for (const Evidence::Passes& passes : inquiry.evidence.passes) {
+  for (const Evidence::Passes& passes : context.evidence.passes) {
     const double queued = median(passes.queued_ms);
-    if (!inquiry.evidence.on_device || queued < 1 || queued < kLeastShare * (queued + inquiry.backward_ms())) continue;
-    inquiry.add("queued-forward", Severity::Note, passes.place,
+    if (!context.evidence.on_device || queued < 1 || queued < kLeastShare * (queued + context.backward_ms())) continue;
+    context.add("queued-forward", Severity::Note, passes.place,
                 fmt::format("{} ms of earlier work was still queued when {}() began. A stopwatch around that call "
                             "would count it as backward.",
                             figure(queued), printable(passes.call)),
@@ -85,12 +85,12 @@ void find_queued_forward(Inquiry& inquiry) {
   }
 }
 
-void find_forward_bound(Inquiry& inquiry) {
+void find_forward_bound(RuleContext& context) {
   constexpr double kLeastRatio = 3, kLeastMs = 10;
   std::map<Place, double> lines;
   double forward_ms = 0;
   // Only calls with a node count, so a frozen backbone and a validation batch do not.
-  for_each_row(inquiry.report, [&](const Row& row, bool is_first) {
+  for_each_row(context.report, [&](const Row& row, bool is_first) {
     if (!is_first || is_overhead(row) || row.calls == 0) return;
     double ms = 0;
     for (const Row& share : row.by_shape.empty() ? std::span(&row, 1) : std::span(row.by_shape))
@@ -99,27 +99,27 @@ void find_forward_bound(Inquiry& inquiry) {
     lines[{row.file, row.line}] += ms;
     forward_ms += ms;
   });
-  const double backward_ms = inquiry.report.backward_ms;
+  const double backward_ms = context.report.backward_ms;
   if (forward_ms < std::max(kLeastRatio * backward_ms, kLeastMs)) return;
   const auto& [place, ms] = *std::ranges::max_element(lines, {}, [](const auto& line) { return line.second; });
-  inquiry.add("forward-bound", Severity::Note, place,
+  context.add("forward-bound", Severity::Note, place,
               fmt::format("Backward is fine: forward takes {:.1f}x as long, and this line is {} of it.",
                           forward_ms / backward_ms, percent(ms / forward_ms)),
               "look at this line's forward.", ms);
 }
 
-void find_graph_growth(Inquiry& inquiry) {
+void find_graph_growth(RuleContext& context) {
   constexpr size_t kRises = 5;
   constexpr double kLeastGrowth = 1.5;
-  const auto& [first_nodes, nodes, old_nodes, old_ms, place] = inquiry.evidence.growth;
-  if (!inquiry.evidence.is_warm || nodes.size() < kRises) return;
+  const auto& [first_nodes, nodes, old_nodes, old_ms, place] = context.evidence.growth;
+  if (!context.evidence.is_warm || nodes.size() < kRises) return;
   // Before the window comes the first step, if the window is that short. It has no older nodes to speak of.
   const auto rises = [](Series values, double first) {
     values.insert(values.begin(), first);
     return std::adjacent_find(values.end() - kRises - 1, values.end(), std::greater_equal()) == values.end();
   };
   if (!rises(nodes, first_nodes) || !rises(old_nodes, 0) || nodes.back() < kLeastGrowth * first_nodes) return;
-  inquiry.add("graph-growth", Severity::Warning, place,
+  context.add("graph-growth", Severity::Warning, place,
               fmt::format("Backward has grown from {} nodes to {}, of which {} are from earlier steps. It reaches them "
                           "through this line's result.",
                           counted(first_nodes), counted(nodes.back()), counted(old_nodes.back())),

@@ -14,32 +14,32 @@ namespace tapewatch::detail {
 namespace {
 
 using Work = Evidence::Work;
-using Claims = Inquiry::Claims;
+using Claims = RuleContext::Claims;
 using Kind = Work::Kind;
 
 // Of the roofline: what a fix can be expected to reach.
 constexpr double kGoodShare = 0.5;
 
 template <class Test>
-Claims claims_where(const Inquiry& inquiry, const Test& test) {
+Claims claims_where(const RuleContext& context, const Test& test) {
   Claims claims;
-  for (const Work& work : inquiry.evidence.work) {
-    if (inquiry.left_of(work) > 0 && test(work)) claims.push_back({&work});
+  for (const Work& work : context.evidence.work) {
+    if (context.left_of(work) > 0 && test(work)) claims.push_back({&work});
   }
   return claims;
 }
 
 template <class Test, class Key>
-auto claims_by(const Inquiry& inquiry, const Test& test, const Key& key_of) {
+auto claims_by(const RuleContext& context, const Test& test, const Key& key_of) {
   std::map<std::invoke_result_t<Key, const Work&>, Claims> groups;
-  for (const Inquiry::Claim& claim : claims_where(inquiry, test)) groups[key_of(*claim.work)].push_back(claim);
+  for (const RuleContext::Claim& claim : claims_where(context, test)) groups[key_of(*claim.work)].push_back(claim);
   return groups;
 }
 
 // Of what is left of these.
-double total(const Inquiry& inquiry, const Claims& claims, double Work::*member) {
+double total(const RuleContext& context, const Claims& claims, double Work::*member) {
   double sum = 0;
-  for (const auto& [work, fraction] : claims) sum += work->*member * inquiry.left_of(*work) * fraction;
+  for (const auto& [work, fraction] : claims) sum += work->*member * context.left_of(*work) * fraction;
   return sum;
 }
 
@@ -82,7 +82,7 @@ struct Loop {
 };
 
 // Helpers that the body calls twice have more nodes than it has iterations, so the line is one with the fewest.
-Loop loop_in(const Inquiry& inquiry, const Claims& claims) {
+Loop loop_in(const RuleContext& context, const Claims& claims) {
   struct Op {
     double nodes = 0, chained = 0, ms = 0;
     const Work* example = nullptr;
@@ -90,8 +90,8 @@ Loop loop_in(const Inquiry& inquiry, const Claims& claims) {
   std::map<size_t, Op> rows;
   std::map<Place, double> line_ms;
   double all_ms = 0;
-  for (const Inquiry::Claim& claim : claims) {
-    const double ms = mean(inquiry.ms_of({claim}));
+  for (const RuleContext::Claim& claim : claims) {
+    const double ms = mean(context.ms_of({claim}));
     Op& op = rows[claim.work->row];
     op = {op.nodes + claim.work->nodes, op.chained + claim.work->chained_nodes, op.ms + ms, claim.work};
     line_ms[claim.work->place] += ms;
@@ -121,9 +121,9 @@ Loop loop_in(const Inquiry& inquiry, const Claims& claims) {
 
 }  // namespace
 
-void find_grad_loops(Inquiry& inquiry) {
+void find_grad_loops(RuleContext& context) {
   constexpr double kLeastPasses = 8;
-  const std::vector<Evidence::Passes>& all = inquiry.evidence.passes;
+  const std::vector<Evidence::Passes>& all = context.evidence.passes;
   double recorded = 0;
   for (const Evidence::Passes& passes : all) recorded += passes.recorded_nodes;
   for (size_t index = 0; index < all.size(); ++index) {
@@ -137,9 +137,9 @@ void find_grad_loops(Inquiry& inquiry) {
       const auto counts = [&](const Work& work) {
         return work.kind == Kind::Node && work.pass == pass && work.order >= least_order;
       };
-      return total(inquiry, claims_where(inquiry, counts), &Work::nodes);
+      return total(context, claims_where(context, counts), &Work::nodes);
     };
-    Claims claims = claims_where(inquiry, [](const Work& /*work*/) { return true; });
+    Claims claims = claims_where(context, [](const Work& /*work*/) { return true; });
     for (auto& [work, fraction] : claims) {
       if (work->pass == index) {
         fraction = needless;
@@ -150,21 +150,21 @@ void find_grad_loops(Inquiry& inquiry) {
       }
     }
     const bool is_ours = loop.call == "jacobian" || loop.call == "hessian";
-    inquiry.warn("grad-loop", loop.place,
+    context.warn("grad-loop", loop.place,
                  fmt::format("{} passes cross {}.", counted(passes),
                              graphs > 1 ? fmt::format("only {} graphs", counted(graphs)) : "one graph"),
                  fmt::format("if the samples are independent, {} needs only one pass for each output of a sample.",
                              is_ours ? "the option .batch_dim" : "jacobian(output, input, {.batch_dim = 0})"),
-                 inquiry.ms_of(claims), claims);
+                 context.ms_of(claims), claims);
   }
 }
 
-void find_unused_gradients(Inquiry& inquiry) {
+void find_unused_gradients(RuleContext& context) {
   constexpr double kNoteworthyBytes = 1 << 20;
   constexpr size_t kMostListed = 4;
-  const std::vector<Evidence::Leaf>& leaves = inquiry.evidence.unread_leaves;
-  const Claims claims = claims_where(inquiry, [](const Work& work) { return work.is_unread; });
-  const Series saving = inquiry.ms_of(claims);
+  const std::vector<Evidence::Leaf>& leaves = context.evidence.unread_leaves;
+  const Claims claims = claims_where(context, [](const Work& work) { return work.is_unread; });
+  const Series saving = context.ms_of(claims);
   const auto steps = std::ranges::count_if(saving, [](double ms) { return ms > 0; });
   if (leaves.empty() || steps < 2) return;
 
@@ -184,13 +184,13 @@ void find_unused_gradients(Inquiry& inquiry) {
   const std::string fix =
       fmt::format("drop requires_grad there, or give {} to an optimizer. Ignore this if you read {} later.",
                   is_one ? "it" : "them", is_one ? "it" : "them");
-  if (!inquiry.warn("unused-grad", place, message, fix, saving, claims) && bytes >= kNoteworthyBytes)
-    inquiry.add("unused-grad", Report::Finding::Severity::Note, place, message, fix, median(saving));
+  if (!context.warn("unused-grad", place, message, fix, saving, claims) && bytes >= kNoteworthyBytes)
+    context.add("unused-grad", Report::Finding::Severity::Note, place, message, fix, median(saving));
 }
 
-void find_tiny_ops(Inquiry& inquiry) {
+void find_tiny_ops(RuleContext& context) {
   constexpr double kLeastNodes = 500, kLeastRepeats = 32, kLongest = 25, kLongestUncounted = 2;
-  const Evidence& evidence = inquiry.evidence;
+  const Evidence& evidence = context.evidence;
   // A launch on a device. On the CPU a node costs far less, but a call under 2 us cannot use a second thread.
   const double small_ms = 1e-3 * std::max(4 * evidence.node_us, 2.0);
   const auto is_small = [&](const Work& work) { return work.roof_ms < small_ms * work.nodes; };
@@ -198,7 +198,7 @@ void find_tiny_ops(Inquiry& inquiry) {
   for (const Work& work : evidence.work) {
     // A program that never ends a step is one long step, and its passes may be those of its training.
     const double passes = evidence.is_warm || evidence.passes.empty() ? 1 : mean(evidence.passes[work.pass].passes);
-    row_nodes[work.row] += work.nodes * inquiry.left_of(work) / std::max(passes, 1.0);
+    row_nodes[work.row] += work.nodes * context.left_of(work) / std::max(passes, 1.0);
   }
   const auto is_node = [](const Work& work) { return work.kind == Kind::Node; };
   const auto is_tiny = [&](const Work& work) {
@@ -208,29 +208,29 @@ void find_tiny_ops(Inquiry& inquiry) {
            median(work.ms) < longest * small_ms * work.nodes;
   };
   const auto try_within = [&](const auto& is_inside) {
-    const Claims tiny = claims_where(inquiry, [&](const Work& work) { return is_inside(work) && is_tiny(work); });
-    const double nodes = total(inquiry, tiny, &Work::nodes);
+    const Claims tiny = claims_where(context, [&](const Work& work) { return is_inside(work) && is_tiny(work); });
+    const double nodes = total(context, tiny, &Work::nodes);
     if (nodes < kLeastNodes) return;
     // The chores come with the nodes: the engine, idling between launches, and sums as small as the nodes.
-    const double share = nodes / total(inquiry, claims_where(inquiry, is_node), &Work::nodes);
-    Claims chores = claims_where(inquiry, [&](const Work& work) {
+    const double share = nodes / total(context, claims_where(context, is_node), &Work::nodes);
+    Claims chores = claims_where(context, [&](const Work& work) {
       return work.kind == Kind::Engine || work.kind == Kind::Idle || (work.kind == Kind::Sums && is_small(work));
     });
-    for (Inquiry::Claim& chore : chores) chore.fraction = share;
-    Claims claims = tiny, others = claims_where(inquiry, [&](const Work&work) {
+    for (RuleContext::Claim& chore : chores) chore.fraction = share;
+    Claims claims = tiny, others = claims_where(context, [&](const Work&work) {
                             return is_inside(work) && is_node(work) && !is_tiny(work);
                           });
     claims.insert(claims.end(), chores.begin(), chores.end());
-    const Series ms = plus(inquiry.ms_of(claims), -1e-3 * evidence.timer_us * nodes);
-    if (median(ms) < median(inquiry.ms_of(others))) return;
+    const Series ms = plus(context.ms_of(claims), -1e-3 * evidence.timer_us * nodes);
+    if (median(ms) < median(context.ms_of(others))) return;
 
-    const Loop loop = loop_in(inquiry, tiny);
-    const Series saving = plus(ms, -total(inquiry, claims, &Work::roof_ms) / kGoodShare);
+    const Loop loop = loop_in(context, tiny);
+    const Series saving = plus(ms, -total(context, claims, &Work::roof_ms) / kGoodShare);
     const std::string fix =
         loop.is_chained
             ? "the iterations feed each other, so fuse the loop's body into one Function with a kernel of its own"
             : fmt::format("give the {} iterations a batch dim", counted(loop.iterations));
-    inquiry.warn(
+    context.warn(
         "tiny-ops", loop.place,
         fmt::format("{} small nodes of {} take {} us each, and {} of that is fixed cost.", counted(nodes),
                     span_of(loop.lines), figure(1e3 * median(ms) / nodes), percent(median(saving) / median(ms))),
@@ -238,16 +238,16 @@ void find_tiny_ops(Inquiry& inquiry) {
   };
   // A loop may hold most of a scope's time, though not of all backward.
   const auto outermost = [](const Work& work) { return work.scope.substr(0, work.scope.find('/')); };
-  const size_t before = inquiry.findings.size();
+  const size_t before = context.findings.size();
   try_within([](const Work& /*work*/) { return true; });
-  if (inquiry.findings.size() > before) return;
-  for (const auto& group : claims_by(inquiry, is_tiny, outermost))
+  if (context.findings.size() > before) return;
+  for (const auto& group : claims_by(context, is_tiny, outermost))
     try_within([&](const Work& work) { return outermost(work) == group.first; });
-  for (const auto& group : claims_by(inquiry, is_tiny, [](const Work& work) { return work.scope; }))
+  for (const auto& group : claims_by(context, is_tiny, [](const Work& work) { return work.scope; }))
     try_within([&](const Work& work) { return work.scope == group.first; });
 }
 
-void find_slow_kernels(Inquiry& inquiry) {
+void find_slow_kernels(RuleContext& context) {
   constexpr double kLeastCallMs = 0.1, kPoorShare = 0.1;
   // Gathers, scatters and transcendental functions have limits of their own, which the roofline does not know.
   const auto is_judged = [](const Work& work) {
@@ -255,13 +255,13 @@ void find_slow_kernels(Inquiry& inquiry) {
                            (work.cost_model == CostModel::Counted && !work.algorithm.empty() && work.order == 1);
     return work.kind == Kind::Node && has_model && work.flops > 0 && work.bytes > 0 && work.roof_ms > 0;
   };
-  for (const auto& [call, claims] : claims_by(inquiry, is_judged, call_of)) {
+  for (const auto& [call, claims] : claims_by(context, is_judged, call_of)) {
     const Work& work = *claims[0].work;
-    const Series ms = inquiry.ms_of(claims);
-    const double roof = total(inquiry, claims, &Work::roof_ms), calls = total(inquiry, claims, &Work::nodes);
+    const Series ms = context.ms_of(claims);
+    const double roof = total(context, claims, &Work::roof_ms), calls = total(context, claims, &Work::nodes);
     // The CPU's ceiling is for operands that are in the cache, as they seldom are in the middle of a step.
     const double fair_ms =
-        std::max(roof, (inquiry.evidence.on_device ? 1 : 3) * total(inquiry, claims, &Work::memory_ms));
+        std::max(roof, (context.evidence.on_device ? 1 : 3) * total(context, claims, &Work::memory_ms));
     if (median(ms) < kLeastCallMs * calls || fair_ms >= kPoorShare * median(ms)) continue;
     std::string message =
         fmt::format("{} reaches {} of this machine's roofline", name_of(work), percent(roof / median(ms)));
@@ -270,24 +270,24 @@ void find_slow_kernels(Inquiry& inquiry) {
       message += fmt::format(", and takes {:.1f}x its forward", median(ms) / calls / work.forward_call_ms);
     const char* fix =
         work.cost_model == CostModel::Declared ? "look at its kernel, or at the counts that it gives add_cost."
-        : inquiry.evidence.on_device
+        : context.evidence.on_device
             ? "set allow_tf32 or time_candidates in cuda::Settings, or pad the channels to a multiple of 8."
             : "make the operands contiguous, put a long dim last, or pad the channels to a multiple of 16.";
-    inquiry.warn("slow-kernel", work.place, message + ".", fix, plus(ms, -fair_ms / kGoodShare), claims);
+    context.warn("slow-kernel", work.place, message + ".", fix, plus(ms, -fair_ms / kGoodShare), claims);
   }
 }
 
-void find_lopsided_functions(Inquiry& inquiry) {
+void find_lopsided_functions(RuleContext& context) {
   constexpr double kLeastForwardMs = 0.05, kLeastRatio = 5, kUsualRatio = 2;
   const auto is_judged = [](const Work& work) {
     return work.cost_model == CostModel::Missing && work.forward_call_ms >= kLeastForwardMs;
   };
-  for (const auto& [call, claims] : claims_by(inquiry, is_judged, call_of)) {
+  for (const auto& [call, claims] : claims_by(context, is_judged, call_of)) {
     const Work& work = *claims[0].work;
-    const Series ms = inquiry.ms_of(claims);
-    const double forward_ms = work.forward_call_ms * total(inquiry, claims, &Work::nodes);
+    const Series ms = context.ms_of(claims);
+    const double forward_ms = work.forward_call_ms * total(context, claims, &Work::nodes);
     if (median(ms) < kLeastRatio * forward_ms) continue;
-    inquiry.warn("lopsided", work.place,
+    context.warn("lopsided", work.place,
                  fmt::format("The backward of {} takes {:.0f}x its forward; 2x is usual.", name_of(work),
                              median(ms) / forward_ms),
                  "look at its backward, and skip what needs_input_grad() does not ask for. If the work is real, "
@@ -296,46 +296,46 @@ void find_lopsided_functions(Inquiry& inquiry) {
   }
 }
 
-void find_gradient_sums(Inquiry& inquiry) {
+void find_gradient_sums(RuleContext& context) {
   constexpr int64_t kLeastFanIn = 16;
   constexpr double kLeastShare = 0.25;
   const auto is_hub = [](const Work& work) { return work.kind == Kind::Sums && work.fan_in >= kLeastFanIn; };
-  const Claims sums = claims_where(inquiry, is_hub);
-  if (const Series ms = inquiry.ms_of(sums); inquiry.is_mostly_over(ms, kLeastShare)) {
+  const Claims sums = claims_where(context, is_hub);
+  if (const Series ms = context.ms_of(sums); context.is_mostly_over(ms, kLeastShare)) {
     const Work& worst =
-        *std::ranges::max_element(sums, {}, [](const Inquiry::Claim& claim) { return mean(claim.work->ms); })->work;
-    const bool is_recurrent = std::ranges::any_of(inquiry.evidence.work, [](const Work& work) {
+        *std::ranges::max_element(sums, {}, [](const RuleContext::Claim& claim) { return mean(claim.work->ms); })->work;
+    const bool is_recurrent = std::ranges::any_of(context.evidence.work, [](const Work& work) {
       return !only_collects(work) && work.nodes >= kLeastFanIn && work.chained_nodes > 0.9 * work.nodes;
     });
-    inquiry.warn("grad-sums", worst.place,
+    context.warn("grad-sums", worst.place,
                  fmt::format("{} gradients are summed into a tensor from this line. Such sums take {} of backward.",
-                             counted(static_cast<double>(worst.fan_in)), percent(median(ms) / inquiry.backward_ms())),
+                             counted(static_cast<double>(worst.fan_in)), percent(median(ms) / context.backward_ms())),
                  is_recurrent ? "if it is a recurrent weight, use a larger batch or one Function for the whole loop; "
                                 "else stack the inputs, and apply it once."
                               : "hoist its use out of the loop: stack the inputs, and apply it once.",
                  ms, sums);
   }
 
-  const Claims allocations = claims_where(inquiry, [](const Work& work) { return work.kind == Kind::Allocator; });
-  const Series ms = plus(inquiry.ms_of(allocations), total(inquiry, allocations, &Work::fault_ms));
+  const Claims allocations = claims_where(context, [](const Work& work) { return work.kind == Kind::Allocator; });
+  const Series ms = plus(context.ms_of(allocations), total(context, allocations, &Work::fault_ms));
   // In the first step the cache is still filling.
-  if (!inquiry.evidence.is_warm || !inquiry.is_mostly_over(ms, kLeastShare)) return;
-  inquiry.warn(
+  if (!context.evidence.is_warm || !context.is_mostly_over(ms, kLeastShare)) return;
+  context.warn(
       "grad-sums", allocations[0].work->place,
       fmt::format("Each backward takes {} from the system anew, in {} calls. With the page faults that is about {} of "
                   "its time.",
-                  scaled(total(inquiry, allocations, &Work::bytes), " B"),
-                  counted(total(inquiry, allocations, &Work::nodes)),
-                  percent(std::min(median(ms) / inquiry.backward_ms(), 1.0))),
+                  scaled(total(context, allocations, &Work::bytes), " B"),
+                  counted(total(context, allocations, &Work::nodes)),
+                  percent(std::min(median(ms) / context.backward_ms(), 1.0))),
       "let buffers be reused: keep shapes the same from step to step, and do not call empty_cache() in the loop.", ms,
       allocations);
 }
 
-void find_syncs(Inquiry& inquiry) {
+void find_syncs(RuleContext& context) {
   constexpr double kLeastSyncs = 10, kLeastShare = 0.2;
-  for (const Evidence::Waits& waits : inquiry.evidence.waits) {
-    if (median(waits.syncs) < kLeastSyncs || !inquiry.is_mostly_over(waits.idle_ms, kLeastShare)) continue;
-    inquiry.warn("syncs", waits.place,
+  for (const Evidence::Waits& waits : context.evidence.waits) {
+    if (median(waits.syncs) < kLeastSyncs || !context.is_mostly_over(waits.idle_ms, kLeastShare)) continue;
+    context.warn("syncs", waits.place,
                  fmt::format("{} waits for the device {} times a step, and leaves it idle for {} ms.",
                              printable(waits.op), counted(median(waits.syncs)), figure(median(waits.idle_ms))),
                  "move item() and cpu() out of the loop, and use where() in place of indexing with a mask.",

@@ -11,7 +11,7 @@ using namespace tw::detail;
 namespace {
 
 struct Listed {
-  MapKernel kernel;
+  ElementwiseKernel kernel;
   bool takes_integers;
 };
 
@@ -19,7 +19,7 @@ template <class Functor, int... kFormula>
 void list_formulas(std::vector<Listed>& into) {
   const auto add = [&]<int kOne>() {
     using Formula = functors::Formula<Functor, kOne>;
-    if constexpr (Formula::kExists) into.push_back({kMapKernel<Functor, kOne>, Formula::kTakesIntegers});
+    if constexpr (Formula::kExists) into.push_back({kElementwiseKernel<Functor, kOne>, Formula::kTakesIntegers});
   };
   (add.template operator()<kFormula>(), ...);
 }
@@ -43,16 +43,17 @@ Tensor awkward_values(const Index& sizes, tw::ScalarType dtype, unsigned seed) {
 using View = std::function<Tensor(const Tensor&, int operand)>;
 
 // `view` cuts each operand from a [6, 40] array. The output is operand 0, and the whole of its array is returned.
-Tensor run_formula(MapKernel kernel, tw::ScalarType dtype, tw::Device device, const View& view, bool with_number) {
+Tensor run_formula(ElementwiseKernel kernel, tw::ScalarType dtype, tw::Device device, const View& view,
+                   bool with_number) {
   Tensor whole = tw::zeros({6, 40}, tw::dtype(kernel.mask_output ? tw::kBool : dtype).device(device));
   Tensors arrays;
-  raw::Input inputs[kMaxMapInputs];
+  raw::Input inputs[kMaxElementwiseInputs];
   for (int i = 0; i < kernel.arity; ++i) {
     const bool is_mask = contains(kernel.mask_inputs, i);
     arrays.push_back(view(awkward_values({6, 40}, is_mask ? tw::kBool : dtype, i).to(device), 1 + i));
     inputs[i] = with_number && !is_mask && i + 1 == kernel.arity ? raw::Input(2.0) : raw::Input(arrays.back());
   }
-  raw::map(kernel, dtype, impl(view(whole, 0)), inputs);
+  raw::elementwise(kernel, dtype, impl(view(whole, 0)), inputs);
   return whole;
 }
 

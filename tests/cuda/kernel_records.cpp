@@ -16,7 +16,7 @@ namespace testing {
 namespace gpu = tw::detail::gpu;
 
 double empty_event_pair_ms() {
-  const gpu::Event start = gpu::make_event(cudaEventDefault), end = gpu::make_event(cudaEventDefault);
+  const gpu::UniqueEvent start = gpu::make_event(cudaEventDefault), end = gpu::make_event(cudaEventDefault);
   Values times;
   for (int pair = 0; pair < 9; ++pair) {
     spin(tw::cuda::stream(), 1);

@@ -36,7 +36,7 @@ struct Cube : tw::autograd::Function<Cube> {
 #ifdef WITH_KERNELS
 #include "cuda/runtime/kernel.cuh"
 using tw::detail::gpu::thread_number;
-extern tw::detail::gpu::Submission work;
+extern tw::detail::gpu::StreamGuard work;
 extern float* data;
 template <class T>
 T soft_clip_at(const T* input, const T* gradient, int64_t i);

@@ -114,7 +114,7 @@ void multiply(int64_t leading, int64_t columns, cudaStream_t on) {
 
 // With the first plan that needs a workspace.
 void convolve(int64_t missing_workspace, int shift, int64_t out_size) {
-  const Submission work(static_cast<CudaBackend&>(accelerator(0)));
+  const StreamGuard work(static_cast<CudaBackend&>(accelerator(0)));
   const Scratch<float> x(work, 4096), w(work, 8192), y(work, 4096);
   const ConvAxis axis{4, out_size, 3, 1, 1, 1};
   ConvCall call{
@@ -269,7 +269,7 @@ const Case kHostCases[] = {
      }},
     {"timer_read_early", "not ready",
      [] {
-       const Event event = make_event(cudaEventDefault);
+       const UniqueEvent event = make_event(cudaEventDefault);
        ok(cudaEventRecord(event.get(), stream()));
        if (!bug) ok(cudaEventSynchronize(event.get()));
        float elapsed = 0;

@@ -16,7 +16,7 @@ struct Form {
 };
 
 Record elementwise(const std::string& name, const std::vector<Form>& forms, const std::vector<ErrorCase>& errors,
-                   unsigned traits = kReals, double low = -2, int mask = -1) {
+                   unsigned traits = kFloats, double low = -2, int mask = -1) {
   const std::vector<std::vector<Index>> shapes = {{{2, 3}, {2, 3}, {2, 3}}, {{2, 3}, {3}, {}},
                                                   {{2, 1}, {3, 1, 2}, {2}}, {{}, {}, {}},
                                                   {{2, 0}, {1}, {0}},       {{3, 70}, {70}, {3, 1}}};
@@ -76,7 +76,7 @@ Records binary_records() {
                   {{2, RUN(x[0] / x[1]), IS(v[0] / v[1]), RUN(x[0] /= x[1])},
                    {1, RUN(x[0] / 4), IS(v[0] / 4), RUN(x[0] /= 4)},
                    {1, RUN(4 / x[0]), IS(4 / v[0])}},
-                  {ERROR("does not fit in place into int64", counts /= 2)}, kReals, 0.3),
+                  {ERROR("does not fit in place into int64", counts /= 2)}, kFloats, 0.3),
       elementwise("atan2", {{2, RUN(tw::atan2(x[0], x[1])), IS(std::atan2(v[0], v[1])), RUN(x[0].atan2_(x[1]))}},
                   {ERROR("atan2: shapes", two.atan2(three))}),
       elementwise("maximum", {{2, RUN(tw::maximum(x[0], x[1])), IS(std::max(v[0], v[1]))}},
@@ -130,7 +130,7 @@ Records binary_records() {
   Record pow = elementwise("pow",
                            {{2, RUN(tw::pow(x[0], x[1])), IS(std::pow(v[0], v[1])), RUN(x[0].pow_(x[1]))},
                             {1, RUN(tw::pow(1.5, x[0])), IS(std::pow(1.5, v[0]))}},
-                           {ERROR("negative power -1", counts.pow(-1))}, kReals, 0.3);
+                           {ERROR("negative power -1", counts.pow(-1))}, kFloats, 0.3);
   for (const double power : {-1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 2.5, 3.0}) {
     pow.cases.push_back({{{{5}, 0.3, 2}},
                          RUN(x[0].pow(power)),

@@ -35,7 +35,7 @@ struct ErrorCase {
 };
 
 enum Traits : unsigned {
-  kReals = 0,
+  kFloats = 0,
   kIntegersToo = 1,  // it also takes int32 and int64, and the reference holds for them
   kNoGradient = 2,
   kGivesBool = 4 | kNoGradient,
@@ -45,7 +45,7 @@ struct Record {
   std::string name;
   std::vector<Case> cases;  // at least one with an empty input
   std::vector<ErrorCase> errors;
-  unsigned traits = kReals;
+  unsigned traits = kFloats;
 };
 using Records = std::vector<Record>;
 

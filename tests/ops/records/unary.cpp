@@ -11,7 +11,7 @@ struct Domain {
 };
 
 Record unary(const std::string& name, const Op& run, const Op& in_place, const std::function<double(double)>& reference,
-             const ErrorCase& error, Domain domain = {}, unsigned traits = kReals) {
+             const ErrorCase& error, Domain domain = {}, unsigned traits = kFloats) {
   Record record{name, {}, {error}, traits};
   // 70 elements leave a part of a vector over at every width.
   for (const Index& sizes : std::vector<Index>{{}, {2, 3}, {7, 10}, {3, 0}}) {
