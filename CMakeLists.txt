@@ -10,6 +10,7 @@ set(TAPEWATCH_SANITIZE OFF CACHE STRING "ON for ASan and UBSan, ALL to have them
 option(TAPEWATCH_UNITY "Compile the files of a folder together, which is faster for one build from scratch" OFF)
 option(TAPEWATCH_PREFER_BUNDLE "Take packages from .deps even if the system has them" OFF)
 set(TAPEWATCH_CUDA AUTO CACHE STRING "AUTO, ON, OFF, or EMULATED to run the CUDA back end on the CPU for tests")
+set(TAPEWATCH_ISAS all CACHE STRING "all, or native to build the CPU kernels only for this processor's instruction set")
 set(TAPEWATCH_MPI AUTO CACHE STRING "AUTO, ON or OFF: whether there is a target tapewatch::mpi")
 
 include(cmake/compiler.cmake)
@@ -33,23 +34,37 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp cpu/*.cpp profile/*.cpp nn/*.cpp io/*.cpp)
-list(FILTER sources EXCLUDE REGEX "(\\.isa|/profile/command/[a-z_]+)\\.cpp$")  # they have targets of their own
-add_library(tapewatch ${sources} startup.cpp)
+add_library(tapewatch startup.cpp)
 add_library(tapewatch::tapewatch ALIAS tapewatch)
 tapewatch_library_settings(tapewatch)
-tapewatch_join_sources(tapewatch)
 target_include_directories(tapewatch PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(tapewatch PUBLIC cxx_std_20)
-target_link_libraries(tapewatch PRIVATE fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> OpenMP::OpenMP_CXX
-                      Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
+target_link_libraries(tapewatch PRIVATE fmt::fmt OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
-# Outside the kernels, loops run over a few dims. Vectorising those costs more than it saves.
-if(NOT TAPEWATCH_UNITY)  # a file with options of its own is compiled alone
-  file(GLOB_RECURSE bookkeeping CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp)
-  set_source_files_properties(${bookkeeping} PROPERTIES COMPILE_OPTIONS
-    "$<IF:$<CXX_COMPILER_ID:GNU>,-fno-tree-loop-vectorize;-fno-tree-loop-distribute-patterns,-fno-vectorize>")
-endif()
+# usage: tapewatch_folder(FOLDER [OPTIONS compiler option...] [LIBRARIES target...])
+# Each folder is an object library, so that it keeps its own options in a unity build.
+function(tapewatch_folder folder)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "OPTIONS;LIBRARIES")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "(\\.isa|/profile/command/[a-z_]+)\\.cpp$")  # these have targets of their own
+  add_library(tapewatch_${folder} OBJECT ${sources})
+  target_compile_options(tapewatch_${folder} PRIVATE ${arg_OPTIONS})
+  tapewatch_library_settings(tapewatch_${folder})
+  tapewatch_join_sources(tapewatch_${folder})
+  target_link_libraries(tapewatch_${folder} PRIVATE fmt::fmt ${arg_LIBRARIES})
+  target_sources(tapewatch PRIVATE $<TARGET_OBJECTS:tapewatch_${folder}>)
+endfunction()
+
+# Outside the kernels, -O3 mostly adds build time. Loops there run over a few dims, so vectorising them slows them down.
+set(bookkeeping $<$<CONFIG:Release>:-O2>
+    "$<IF:$<CXX_COMPILER_ID:GNU>,-fno-tree-loop-vectorize$<SEMICOLON>-fno-tree-loop-distribute-patterns,-fno-vectorize>")
+tapewatch_folder(ops OPTIONS ${bookkeeping})
+tapewatch_folder(autograd OPTIONS ${bookkeeping})
+tapewatch_folder(core OPTIONS ${bookkeeping})
+tapewatch_folder(cpu LIBRARIES OpenMP::OpenMP_CXX)
+tapewatch_folder(profile OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json)
+tapewatch_folder(io OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB)
+tapewatch_folder(nn OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json)
 
 # Square roots and selects only vectorise without errno and traps. Results are the same on every processor.
 set_source_files_properties(cpu/elementwise/optimizer_step.cpp PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math;-ffp-contract=off")

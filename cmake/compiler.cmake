@@ -58,8 +58,8 @@ function(tapewatch_library_settings target)
   endif()
 endfunction()
 
-# With TAPEWATCH_UNITY, each top-level folder of the target is compiled in two halves, for two cores. Most of a small file's
-# time goes to the standard headers. So names in anonymous namespaces must differ within such a folder.
+# With TAPEWATCH_UNITY, the target is compiled in two halves, for two cores. Most of a small file's
+# time goes to the standard headers. So names in anonymous namespaces must differ within a target.
 function(tapewatch_join_sources target)
   if(NOT TAPEWATCH_UNITY)
     return()
@@ -69,10 +69,8 @@ function(tapewatch_join_sources target)
   list(FILTER sources EXCLUDE REGEX "/cpu/(conv|depthwise)/[a-z0-9_]*\\.cpp$")  # they tune constants of the same names
   foreach(source IN LISTS sources)
     cmake_path(GET source FILENAME name)
-    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE in_project)
-    string(REGEX MATCH "^[a-z]*" group "${in_project}")
     string(COMPARE GREATER ${name} m is_second_half)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP "${group}_${is_second_half}")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP half_${is_second_half})
   endforeach()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 endfunction()

@@ -22,11 +22,18 @@ extern const InstructionSet kInstructionSet;
 constinit std::atomic<const InstructionSet*> chosen_instruction_set{nullptr};
 
 std::vector<const InstructionSet*> usable_instruction_sets() {
-  std::vector<const InstructionSet*> sets = {&baseline::kInstructionSet};
+  std::vector<const InstructionSet*> sets;
+#ifdef TW_HAS_BASELINE
+  sets.push_back(&baseline::kInstructionSet);
+#endif
 #ifdef __x86_64__
   __builtin_cpu_init();  // a static initialiser of the user's may get here before the runtime's own
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
+#endif
+#ifdef TW_HAS_AVX2
   sets.push_back(&avx2::kInstructionSet);
+#endif
+#ifdef TW_HAS_AVX512
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl")) {
     sets.push_back(&avx512::kInstructionSet);
@@ -37,13 +44,14 @@ std::vector<const InstructionSet*> usable_instruction_sets() {
 
 const InstructionSet& find_instruction_set(std::string_view name) {
   const std::vector<const InstructionSet*> sets = usable_instruction_sets();
+  if (sets.empty()) fail("this build has kernels only for another processor; configure it with -DTAPEWATCH_ISAS=all");
   if (name.empty()) return *sets.back();
   std::string names;
   for (const InstructionSet* set : sets) {
     if (name == set->name) return *set;
     names += (names.empty() ? "" : ", ") + std::string(set->name);
   }
-  fail("TAPEWATCH_ISA is \"{}\", but this processor runs only: {}", printable(name), names);
+  fail("TAPEWATCH_ISA is \"{}\", but this build on this processor runs only: {}", printable(name), names);
 }
 
 const InstructionSet& choose_instruction_set() {

@@ -54,7 +54,7 @@ done
 succeeds env TAPEWATCH_ISA=baseline "$program"
 shows 'ran on baseline'
 refuses env TAPEWATCH_ISA=avx9 "$program"
-shows 'TAPEWATCH_ISA is "avx9", but this processor runs only: baseline'
+shows 'TAPEWATCH_ISA is "avx9", but this build on this processor runs only: baseline'
 
 succeeds env -u OMP_NUM_THREADS "$program" threads
 shows 'pinned: 1$'
