@@ -32,9 +32,10 @@ class BackwardContext {
   // Throws if it has been written to since. Undefined if the slot was left empty.
   Tensor saved(size_t slot) const;
   // The same tensor's first element, for a kernel. It costs less, and nothing can be recorded on it.
-  const void* saved_data(size_t slot) const {
+  Buffer<const void> saved_buffer(size_t slot) const {
     const SavedTensor& entry = node_->saved()[slot];
-    return unchanged(entry).data() + entry.layout.offset() * size_of(entry.dtype);
+    Storage& storage = unchanged(entry);
+    return {storage.data() + entry.layout.offset() * size_of(entry.dtype), &storage};
   }
 
   // Undoes broadcasting and conversions, so the gradient may have the shape, dtype and device of the result.

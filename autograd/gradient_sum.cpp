@@ -46,8 +46,8 @@ void GradientSum::add_to_dense(Tensor&& gradient) {
   const TensorImpl &sum = impl(dense_), &term = impl(gradient);
   if (!term.contiguous || sum.numel == 0) return raw::elementwise<functors::Add>(dense_, {sum, term});
   raw::DenseElementwise add(kElementwiseKernel<functors::Add>, sum.dtype);
-  add.set_array(0, sum.data());
-  add.set_array(1, term.data());
+  add.set_array(0, sum.buffer());
+  add.set_array(1, term.buffer());
   add.run(sum);
 }
 

@@ -12,9 +12,8 @@
 namespace tapewatch::detail {
 namespace {
 
-IndexCall index_call(ScalarType dtype, const Indices& picks, void* table, void* picked) {
-  const auto* const index = reinterpret_cast<const int64_t*>(impl(picks.positions).data());
-  return {dtype, picks.lines, picks.picked_sizes()[1], index, table, picked, picks.per_element};
+IndexCall index_call(ScalarType dtype, const Indices& picks, Buffer<void> table, Buffer<void> values) {
+  return {dtype, picks.shape, picks.picked_sizes()[1], buffer_of(picks.positions), table, values, picks.per_element};
 }
 
 // As positions in memory, counted from the tensor's first element.
@@ -27,7 +26,7 @@ Indices in_memory(const TensorImpl& tensor, const Indices& picks) {
 class PutNode final : public Node {
  public:
   PutNode(const Indices& picks, ReduceOp combine)
-      : lines_(picks.lines), per_element_(picks.per_element), combine_(combine) {}
+      : lines_(picks.shape), per_element_(picks.per_element), combine_(combine) {}
 
   void backward(BackwardContext& pass) override {
     const Indices picks{pass.saved(0), lines_, per_element_};
@@ -57,7 +56,7 @@ Edge scatter_and_record(const TensorImpl& target, Edge before, const Indices& pi
   if (source.node && combine == ReduceOp::Replace)
     is_last = raw::full(target.backend(), kBool,
                         picks.per_element ? picks.picked_sizes() : Dims{picks.positions.numel(), 1}, true);
-  scatter_into(target, picks, values, combine, is_last.defined() ? is_last.data_ptr<bool>() : nullptr);
+  scatter_into(target, picks, values, combine, is_last);
   if (!before.node && !source.node) return {};
 
   Ref<PutNode> node =
@@ -75,10 +74,8 @@ Edge scatter_and_record(const TensorImpl& target, Edge before, const Indices& pi
 Indices Indices::flattened(const Layout& where, int64_t count) const {
   Backend& backend = impl(positions).backend();
   const Tensor offsets = allocate(backend, kInt64, {numel_of(picked_sizes())});
-  if (offsets.numel() > 0) {
-    backend.find_offsets(index_call(kInt64, *this, nullptr, nullptr), where, offsets.data_ptr<int64_t>());
-    count_work(0, impl(positions).bytes() + impl(offsets).bytes());
-  }
+  if (offsets.numel() > 0)
+    launch(backend, IndexOffsetsCall{index_call(kInt64, *this, {}, {}), where, buffer_of(offsets)});
   return {offsets, {1, count, 1}};
 }
 
@@ -87,34 +84,33 @@ Indices Indices::through(const Layout& where, int64_t count) const {
   Layout slices = coalesced(where);
   if (per_element || slices.rank() == 0 || slices.strides.back() != 1) return flattened(where, count);
   // The longest slices that all start at a multiple of their length.
-  int64_t length = std::gcd(std::gcd(lines.inner, slices.sizes.back()), std::gcd(slices.offset, count));
+  int64_t length = std::gcd(std::gcd(shape.inner, slices.sizes.back()), std::gcd(slices.offset, count));
   for (int d = 0; d + 1 < slices.rank(); ++d) length = std::gcd(length, slices.strides[d]);
   for (int d = 0; d + 1 < slices.rank(); ++d) slices.strides[d] /= length;
   slices.sizes.back() /= length;
   slices.offset /= length;
-  const Indices whole_slices{positions, {lines.outer, lines.extent, lines.inner / length}};
+  const Indices whole_slices{positions, {shape.outer, shape.extent, shape.inner / length}};
   return {whole_slices.flattened(slices, count / length).positions, {1, count / length, length}};
 }
 
 void scatter_into(const TensorImpl& target, const Indices& picks, const Tensor& values, ReduceOp combine,
-                  bool* is_last) {
+                  const Tensor& is_last) {
   if (impl(values).numel == 0) return;
-  target.backend().scatter(
-      index_call(target.dtype, in_memory(target, picks), target.data(), impl(raw::contiguous(values)).data()), combine,
-      is_last);
-  count_work(impl(values).numel, 3 * impl(values).bytes() + impl(picks.positions).bytes());
+  const Indices placed = in_memory(target, picks);
+  const Tensor dense = raw::contiguous(values);
+  launch(target.backend(),
+         ScatterCall{index_call(target.dtype, placed, target.buffer(), buffer_of(dense)), combine, buffer_of(is_last)});
 }
 
 Tensor take(const Tensor& x, const Indices& picks, IntArrayRef sizes) {
   Tensor out = allocate(impl(x).backend(), impl(x).dtype, sizes);
   if (impl(out).numel > 0) {
     const Tensor table = picks.are_sparse() ? x : raw::contiguous(x);
-    impl(x).backend().gather(
-        index_call(x.dtype(), in_memory(impl(table), picks), impl(table).data(), impl(out).data()));
-    count_work(0, 2 * impl(out).bytes() + impl(picks.positions).bytes());
+    const Indices placed = in_memory(impl(table), picks);
+    launch(impl(x).backend(), GatherCall{index_call(x.dtype(), placed, buffer_of(table), buffer_of(out))});
   }
   if (!records(x)) return out;
-  record(out, {&x}, {&picks.positions}, [lines = picks.lines, per_element = picks.per_element](BackwardContext& pass) {
+  record(out, {&x}, {&picks.positions}, [lines = picks.shape, per_element = picks.per_element](BackwardContext& pass) {
     pass.set_picked(0, {pass.saved(0), lines, per_element}, pass.take_grad());
   });
   return out;

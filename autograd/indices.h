@@ -14,12 +14,12 @@ namespace tapewatch::detail {
 struct Indices {
   // As [outer, count, inner].
   Dims picked_sizes() const {
-    return {lines.outer, positions.numel() / (per_element ? std::max<int64_t>(lines.outer * lines.inner, 1) : 1),
-            lines.inner};
+    return {shape.outer, positions.numel() / (per_element ? std::max<int64_t>(shape.outer * shape.inner, 1) : 1),
+            shape.inner};
   }
 
   // Whether finding where each picked element lies costs less than a pass over the whole tensor.
-  bool are_sparse() const { return 8 * numel_of(picked_sizes()) < lines.outer * lines.extent * lines.inner; }
+  bool are_sparse() const { return 8 * numel_of(picked_sizes()) < shape.outer * shape.extent * shape.inner; }
 
   // The same elements in the same order, as picks from a flat tensor of `count` elements in which the present one lies
   // at `where`. The first gives each element a position; the second keeps slices together where it can.
@@ -27,7 +27,7 @@ struct Indices {
   Indices through(const Layout& where, int64_t count) const;
 
   Tensor positions;  // contiguous int64, of any shape
-  AxisShape lines;
+  AxisShape shape;
   bool per_element = false;
 };
 
@@ -46,6 +46,6 @@ void put_in_place(const Tensor& target, Indices picks, Tensor values, ReduceOp c
 
 // Below the tape, and with any Combine.
 void scatter_into(const TensorImpl& target, const Indices& picks, const Tensor& values, ReduceOp combine,
-                  bool* is_last = nullptr);
+                  const Tensor& is_last = {});
 
 }  // namespace tapewatch::detail

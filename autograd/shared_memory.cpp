@@ -40,6 +40,8 @@ Ref<Storage> reused_copy(const TensorImpl& dense) {
 }  // namespace
 
 void hand_out(const TensorImpl& tensor, Access access) {
+  note_host_access();
+
   if (note_address_in_function(tensor, access != Access::Read) || access == Access::Read) return;
   if (!tensor.storage->is_shared()) {
     const bool is_saved = may_be_saved(tensor);
@@ -75,6 +77,7 @@ void* Tensor::typed_data(ScalarType expected, bool may_write, CallSite site) con
   const Frame frame("data_ptr", site);
   if (checked(*this).dtype != expected) fail("the tensor holds {}, not {}", impl_->dtype, expected);
   if (is_for_user) hand_out(*impl_, may_write ? Access::Write : Access::Read);
+  note_host_access();
   return impl_->data();
 }
 
@@ -83,6 +86,7 @@ Scalar Tensor::item(CallSite site) const {
   const Frame frame("item", site);
   if (checked(*this).numel != 1) fail("needs a tensor of one element, got shape {}", impl_->sizes());
   if (is_for_user) note_item_in_function(*impl_);
+  note_host_access();
   Element element{};
   impl_->backend().copy_to_host(element.bytes, impl_->data(), static_cast<size_t>(impl_->bytes()));
   return to_scalar(element.bytes, impl_->dtype);

@@ -29,7 +29,7 @@ double cpu_flops() {
   return best_rate([] {
     std::atomic<int64_t> total{0};
     tw::detail::cpu::parallel_for(tw::get_num_threads(), true, [&](int64_t /*thread*/) {
-      total += tw::detail::cpu::kernels().reals->float32.spin(2'000'000);
+      total += tw::detail::cpu::kernels().floats->float32.spin(2'000'000);
     });
     return total.load();
   });

@@ -48,6 +48,7 @@ class Dims {
     for (int i = size_ - 1; i > index; --i) values_[i] = values_[i - 1];
     values_[index] = value;
   }
+  void truncate(int size) { size_ = size; }
   void erase(int index) {
     for (int i = index + 1; i < size_; ++i) values_[i - 1] = values_[i];
     --size_;

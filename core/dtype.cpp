@@ -7,6 +7,18 @@ namespace tapewatch {
 namespace detail {
 namespace {
 
+constexpr bool tables_are_complete() {
+  for (int row = 0; row < kDTypeCount; ++row) {
+    const ScalarType a = kDTypes[row].dtype;
+    if (static_cast<int>(a) != row || promote(a, a) != a) return false;
+    for (const DTypeTraits& b : kDTypes) {
+      if (promote(a, b.dtype) != promote(b.dtype, a) || category_of(promote(a, b.dtype)) < b.category) return false;
+    }
+  }
+  return true;
+}
+static_assert(tables_are_complete(), "each dtype needs its row in kDTypes, and its row and column in kPromotions");
+
 bool fits_integer(Scalar value, int bytes, bool is_signed) {
   const int bits = 8 * bytes - (is_signed ? 1 : 0);
   if (value.isFloatingPoint()) {
@@ -21,17 +33,20 @@ bool fits_integer(Scalar value, int bytes, bool is_signed) {
 
 }  // namespace
 
+void fail_on_dtype(ScalarType dtype) { fail("there is no kernel for {}", dtype); }
+
 Scalar to_scalar(const void* element, ScalarType dtype) {
-  return visit_dtype(dtype, [&]<class T>(T value) {
+  return dispatch<AllTypes>(dtype, [&]<class T>(T value) {
     std::memcpy(&value, element, sizeof value);
     return Scalar(value);
   });
 }
 
 bool fits(Scalar value, ScalarType dtype) {
-  if (dtype == kBool || dtype == kFloat64) return true;
-  if (dtype == kFloat32) return !std::isfinite(value.toDouble()) || std::isfinite(value.toFloat());
-  return fits_integer(value, static_cast<int>(size_of(dtype)), dtype != kUInt8);
+  return dispatch<AllTypes>(dtype, [&]<class T>(T) {
+    if constexpr (std::is_floating_point_v<T>) return !std::isfinite(value.toDouble()) || std::isfinite(value.to<T>());
+    return std::is_same_v<T, bool> || fits_integer(value, sizeof(T), std::is_signed_v<T>);
+  });
 }
 
 void check_fits(Scalar value, ScalarType dtype) {

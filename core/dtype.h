@@ -1,4 +1,4 @@
-// Rules for element types: sizes, promotion and conversion.
+// Rules for element types: traits, promotion, dispatch and conversion.
 #pragma once
 
 #include <cstdint>
@@ -11,47 +11,84 @@
 
 namespace tapewatch::detail {
 
-inline constexpr int64_t kElementSizes[] = {1, 1, 4, 8, 4, 8};
-constexpr int64_t size_of(ScalarType dtype) { return kElementSizes[static_cast<int>(dtype)]; }
+// In the order of promotion: an operand of a later category decides the result's dtype, even if it is a scalar.
+enum class Category : uint8_t { Bool, Integer, Float };
 
-constexpr bool is_floating(ScalarType dtype) { return dtype >= kFloat32; }
+struct DTypeTraits {
+  ScalarType dtype;
+  Category category;
+  int64_t size;
+  const char *name, *safetensors_name;
+};
 
-// 0 for bool, 1 for integers, 2 for reals.
-constexpr int category_of(ScalarType dtype) { return is_floating(dtype) ? 2 : dtype == kBool ? 0 : 1; }
+// One row for each ScalarType, in its order. dispatch() gives each row its C++ type.
+inline constexpr DTypeTraits kDTypes[] = {
+    {kBool, Category::Bool, 1, "bool", "BOOL"},       {kUInt8, Category::Integer, 1, "uint8", "U8"},
+    {kInt32, Category::Integer, 4, "int32", "I32"},   {kInt64, Category::Integer, 8, "int64", "I64"},
+    {kFloat32, Category::Float, 4, "float32", "F32"}, {kFloat64, Category::Float, 8, "float64", "F64"}};
+inline constexpr int kDTypeCount = std::extent_v<decltype(kDTypes)>;
 
-constexpr ScalarType promote(ScalarType a, ScalarType b) { return a < b ? b : a; }
+inline constexpr ScalarType kPromotions[kDTypeCount][kDTypeCount] = {
+    {kBool, kU8, kI32, kI64, kF32, kF64}, {kU8, kU8, kI32, kI64, kF32, kF64},   {kI32, kI32, kI32, kI64, kF32, kF64},
+    {kI64, kI64, kI64, kI64, kF32, kF64}, {kF32, kF32, kF32, kF32, kF32, kF64}, {kF64, kF64, kF64, kF64, kF64, kF64}};
+
+constexpr const DTypeTraits& traits_of(ScalarType dtype) { return kDTypes[static_cast<int>(dtype)]; }
+constexpr int64_t size_of(ScalarType dtype) { return traits_of(dtype).size; }
+constexpr Category category_of(ScalarType dtype) { return traits_of(dtype).category; }
+constexpr bool is_floating(ScalarType dtype) { return category_of(dtype) == Category::Float; }
+constexpr ScalarType promote(ScalarType a, ScalarType b) {
+  return kPromotions[static_cast<int>(a)][static_cast<int>(b)];
+}
 
 inline ScalarType default_float() { return thread_state.widen_floats ? kFloat64 : kFloat32; }
 
 // The dtype to compute in, once promotion has chosen `dtype`.
 inline ScalarType widened(ScalarType dtype) { return dtype == kFloat32 ? default_float() : dtype; }
 
-// The dtype of a tensor made from this number alone.
+// The dtype of a tensor made from this scalar alone.
 inline ScalarType default_dtype(Scalar value) { return value.isFloatingPoint() ? default_float() : value.type(); }
 
-// Calls `visit` with a zero of the C++ type.
-template <class Visitor>
-decltype(auto) visit_dtype(ScalarType dtype, Visitor&& visit) {
+// The sets of dtypes that kernels are compiled for.
+struct AllTypes {
+  static constexpr bool has(ScalarType /*dtype*/) { return true; }
+};
+struct Floats {
+  static constexpr bool has(ScalarType dtype) { return dtype == kFloat32 || dtype == kFloat64; }
+};
+struct FloatsAndInt64 {
+  static constexpr bool has(ScalarType dtype) { return Floats::has(dtype) || dtype == kInt64; }
+};
+
+[[noreturn]] void fail_on_dtype(ScalarType dtype);
+
+// Calls `visit` with a zero of the dtype's C++ type, or throws if the dtype is not in the set. A new ScalarType does
+// not compile until it has a case here and a row in kDTypes.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wswitch"
+#define TW_CASE(kDType, Type)                             \
+  case kDType:                                            \
+    static_assert(size_of(kDType) == sizeof(Type));       \
+    if constexpr (Set::has(kDType)) return visit(Type{}); \
+    break
+template <class Set, class Visitor>
+decltype(auto) dispatch(ScalarType dtype, Visitor&& visit) {
   switch (dtype) {
-    case kBool: return visit(bool{});
-    case kUInt8: return visit(uint8_t{});
-    case kInt32: return visit(int32_t{});
-    case kInt64: return visit(int64_t{});
-    case kFloat32: return visit(float{});
-    case kFloat64: break;
+    TW_CASE(kBool, bool);
+    TW_CASE(kUInt8, uint8_t);
+    TW_CASE(kInt32, int32_t);
+    TW_CASE(kInt64, int64_t);
+    TW_CASE(kFloat32, float);
+    TW_CASE(kFloat64, double);
   }
-  return visit(double{});
+  fail_on_dtype(dtype);
 }
+#undef TW_CASE
+#pragma GCC diagnostic pop
 
-template <class Visitor>
-decltype(auto) visit_floating(ScalarType dtype, Visitor&& visit) {
-  return dtype == kFloat32 ? visit(float{}) : visit(double{});
-}
-
-// For reals and int64.
-template <class Visitor>
-decltype(auto) visit_summable(ScalarType dtype, Visitor&& visit) {
-  return dtype == kInt64 ? visit(int64_t{}) : visit_floating(dtype, visit);
+// Picks another library's name for a float dtype, and throws for any other dtype.
+template <class Name>
+Name by_float_type(ScalarType dtype, Name float32, Name float64) {
+  return dispatch<Floats>(dtype, [&]<class T>(T) { return std::is_same_v<T, float> ? float32 : float64; });
 }
 
 // One element of any dtype, in the bytes that it has in a tensor.
@@ -61,7 +98,7 @@ struct Element {
 
 inline Element to_element(Scalar value, ScalarType dtype) {
   Element element{};
-  visit_dtype(dtype, [&]<class T>(T) {
+  dispatch<AllTypes>(dtype, [&]<class T>(T) {
     const T converted = value.isFloatingPoint() ? convert<T>(value.toDouble()) : convert<T>(value.toLong());
     std::memcpy(element.bytes, &converted, sizeof converted);
   });

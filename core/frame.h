@@ -16,16 +16,19 @@ namespace tapewatch::detail {
 
 class DeviceWatcher;
 class Frame;
+class Recorder;
 
 struct ThreadState {
   const Frame* frame = nullptr;
-  // Running totals of the work handed to kernels. The timer bills their growth to the row that is running.
+  // Running totals of the work handed to kernels while the timer runs. It charges their growth to the row that is
+  // running.
   uint64_t flops = 0;
   uint64_t bytes = 0;
   // The most that was in use after one of this thread's allocations, since the timer last looked.
   uint64_t peak_host_bytes = 0, peak_device_bytes = 0;
   size_t storage_flags = 0;          // that new storages get
   DeviceWatcher* watcher = nullptr;  // this thread's timer, while it runs
+  Recorder* recorder = nullptr;      // see core/backend/launch.h
   // Set by gradcheck: ops compute in float64 wherever they would choose float32.
   bool widen_floats = false;
 };

@@ -85,18 +85,25 @@ Dims broadcast_strides(const Layout& layout, IntArrayRef target) {
   return strides;
 }
 
-Layout coalesced(const Layout& layout) {
-  Layout result{{}, {}, layout.offset};
-  for (int d = 0; d < layout.rank(); ++d) {
-    if (layout.sizes[d] == 1) continue;
-    if (result.rank() > 0 && result.strides.back() == layout.sizes[d] * layout.strides[d]) {
-      result.sizes.back() *= layout.sizes[d];
-      result.strides.back() = layout.strides[d];
+void coalesce(Dims& sizes, ArrayRef<int64_t*> strides_of_arrays) {
+  int kept = 0;
+  for (int d = 0; d < sizes.size(); ++d) {
+    if (sizes[d] == 1) continue;
+    const auto continues = [&](const int64_t* strides) { return strides[kept - 1] == sizes[d] * strides[d]; };
+    if (kept > 0 && std::ranges::all_of(strides_of_arrays, continues)) {
+      sizes[kept - 1] *= sizes[d];
     } else {
-      result.add_dim(layout.sizes[d], layout.strides[d]);
+      sizes[kept++] = sizes[d];
     }
+    for (int64_t* strides : strides_of_arrays) strides[kept - 1] = strides[d];
   }
-  return result;
+  sizes.truncate(kept);
+}
+
+Layout coalesced(Layout layout) {
+  coalesce(layout.sizes, {layout.strides.begin()});
+  layout.strides.truncate(layout.rank());
+  return layout;
 }
 
 std::optional<Layout> reshaped(const Layout& layout, IntArrayRef sizes) {

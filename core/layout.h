@@ -47,8 +47,10 @@ Layout first_slice(Layout layout, DimSet dims);
 // Strides that read `layout` as if it had the shape `target`, which it must broadcast to.
 Dims broadcast_strides(const Layout& layout, IntArrayRef target);
 
-// The same elements in the same order, in as few dims as possible.
-Layout coalesced(const Layout& layout);
+// Drops the dims of size 1, and merges neighbouring dims wherever the strides of every array allow it. The elements and
+// their order stay the same.
+void coalesce(Dims& sizes, ArrayRef<int64_t*> strides_of_arrays);
+Layout coalesced(Layout layout);
 
 // The same elements in the same order under new sizes, if strides can express that.
 std::optional<Layout> reshaped(const Layout& layout, IntArrayRef sizes);

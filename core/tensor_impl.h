@@ -44,9 +44,8 @@ struct TensorImpl final : RefCounted, pool::Allocated {
   IntArrayRef sizes() const { return layout.sizes; }
   int rank() const { return layout.rank(); }
   int64_t bytes() const { return numel * size_of(dtype); }
-  // What reading all of it moves, where a repeated element counts once.
-  int64_t distinct_bytes() const { return contiguous ? bytes() : std::min(numel, layout.span()) * size_of(dtype); }
   std::byte* data() const { return first; }
+  Buffer<void> buffer() const { return {first, storage.get()}; }
 
   // Constant, unless a module's to() converts the tensor.
   ScalarType dtype;
@@ -79,6 +78,11 @@ struct TensorAccess {
 
 // For a tensor known to be defined.
 inline TensorImpl& impl(const Tensor& tensor) { return *TensorAccess::get(tensor); }
+
+// For a call. An undefined tensor gives a null buffer.
+inline Buffer<void> buffer_of(const Tensor& tensor) {
+  return tensor.defined() ? impl(tensor).buffer() : Buffer<void>{};
+}
 
 // For a tensor from the user.
 inline TensorImpl& checked(const Tensor& tensor, const char* role = "the tensor") {

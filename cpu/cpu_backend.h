@@ -4,13 +4,14 @@
 
 namespace tapewatch::detail::cpu {
 
-// Runs each call before it returns. The methods are defined by family, in the files beside this one.
+// Runs each call before it returns. The methods are defined by family, in the folders beside this file.
 class CpuBackend final : public Backend {
  public:
   CpuBackend() : Backend(kCPU) {}
 
   int threads() const override;
   int64_t spin(ScalarType dtype) override;
+  bool supports_fused_norms() const override { return true; }
   void* allocate(size_t bytes) override;
   void deallocate(void* data, size_t bytes) noexcept override;
   void copy_from_host(void* to, const void* from, size_t bytes) override;
@@ -18,33 +19,35 @@ class CpuBackend final : public Backend {
   void synchronize() override {}
   void wait_quietly() noexcept override {}
 
-  void map(const ElementwiseCall& call) override;
-  void convert(IntArrayRef sizes, StridedArray out, StridedArray in) override;
-  void sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) override;
-  void random(const RandomCall& call) override;
-  void sum(const SumCall& call) override;
-  void extremum(const AxisCall& call, bool largest) override;
-  void multiply(const AxisCall& call, const void* gradient) override;
-  void cumsum(const AxisCall& call, bool backwards) override;
-  void sort(const AxisCall& call, bool descending, int64_t kept) override;
-  void max_pool_indices(const MaxPoolIndicesCall& call) override;
-  void nonzero(const bool* mask, IntArrayRef sizes, int64_t* out) override;
-  FusedLines* fused_lines() override;
-  void locate(const RavelIndexCall& call) override;
-  void find_offsets(const IndexCall& call, const Layout& table, int64_t* offsets) override;
-  void gather(const IndexCall& call) override;
-  void scatter(const IndexCall& call, ReduceOp combine, bool* is_last) override;
-  void solve(const SolveCall& call) override;
-  void cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) override;
-  void group(const CooToCsrCall& call) override;
-  void spmm(const EdgeCall& call, ReduceOp combine) override;
-  void sddmm(const EdgeCall& call) override;
-  void rasterize_points(const RasterCall& call) override;
-  void composite(const RasterCall& call) override;
-  void composite_backward(const RasterCall& call, const RasterGradients& gradients) override;
-  void update(const OptimizerStepCall& call) override;
-  const char* product(const GemmCall& call) override;
-  const char* convolve(const ConvCall& call) override;
+  void run(const ElementwiseCall& call) override;
+  void run(const ConvertCall& call) override;
+  void run(const ArangeCall& call) override;
+  void run(const RandomCall& call) override;
+  void run(const OptimizerStepCall& call) override;
+  void run(const SumCall& call) override;
+  void run(const ArgReduceCall& call) override;
+  void run(const ProdCall& call) override;
+  void run(const CumsumCall& call) override;
+  void run(const SortCall& call) override;
+  void run(const GatherCall& call) override;
+  void run(const ScatterCall& call) override;
+  void run(const IndexOffsetsCall& call) override;
+  void run(const RavelIndexCall& call) override;
+  void run(const NonzeroCall& call) override;
+  void run(const SolveCall& call) override;
+  void run(const CholeskyCall& call) override;
+  void run(const MaxPoolIndicesCall& call) override;
+  void run(const CooToCsrCall& call) override;
+  void run(const SpmmCall& call) override;
+  void run(const SddmmCall& call) override;
+  void run(const RasterizeCall& call) override;
+  void run(const CompositeCall& call) override;
+  void run(const CompositeBackwardCall& call) override;
+  void run(const SoftmaxCall& call) override;
+  void run(const NormCall& call) override;
+  void run(const NormBackwardCall& call) override;
+  const char* run(const GemmCall& call) override;
+  const char* run(const ConvCall& call) override;
 };
 
 }  // namespace tapewatch::detail::cpu

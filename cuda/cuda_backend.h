@@ -22,7 +22,7 @@ class Solver;
 using LibraryProblem = std::array<int64_t, 8>;
 
 // One device. All threads queue their work on its one stream, so memory that is freed in that order can be reused at
-// once. The methods are defined by family, in the files beside this one. It is never destroyed.
+// once. The methods are defined by family, in the folders beside this file. It is never destroyed.
 class CudaBackend final : public Accelerator {
  public:
   // The device must be current.
@@ -53,32 +53,33 @@ class CudaBackend final : public Accelerator {
   void begin_range(const char* name) noexcept override;
   void end_range() noexcept override;
 
-  void map(const ElementwiseCall& call) override;
-  void convert(IntArrayRef sizes, StridedArray out, StridedArray in) override;
-  void sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) override;
-  void random(const RandomCall& call) override;
-  void sum(const SumCall& call) override;
-  void extremum(const AxisCall& call, bool largest) override;
-  void multiply(const AxisCall& call, const void* gradient) override;
-  void cumsum(const AxisCall& call, bool backwards) override;
-  void sort(const AxisCall& call, bool descending, int64_t kept) override;
-  void max_pool_indices(const MaxPoolIndicesCall& call) override;
-  void nonzero(const bool* mask, IntArrayRef sizes, int64_t* out) override;
-  void locate(const RavelIndexCall& call) override;
-  void find_offsets(const IndexCall& call, const Layout& table, int64_t* offsets) override;
-  void gather(const IndexCall& call) override;
-  void scatter(const IndexCall& call, ReduceOp combine, bool* is_last) override;
-  void solve(const SolveCall& call) override;
-  void cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) override;
-  void group(const CooToCsrCall& call) override;
-  void spmm(const EdgeCall& call, ReduceOp combine) override;
-  void sddmm(const EdgeCall& call) override;
-  void rasterize_points(const RasterCall& call) override;
-  void composite(const RasterCall& call) override;
-  void composite_backward(const RasterCall& call, const RasterGradients& gradients) override;
-  void update(const OptimizerStepCall& call) override;
-  const char* product(const GemmCall& call) override;
-  const char* convolve(const ConvCall& call) override;
+  using Backend::run;
+  void run(const ElementwiseCall& call) override;
+  void run(const ConvertCall& call) override;
+  void run(const ArangeCall& call) override;
+  void run(const RandomCall& call) override;
+  void run(const OptimizerStepCall& call) override;
+  void run(const SumCall& call) override;
+  void run(const ArgReduceCall& call) override;
+  void run(const ProdCall& call) override;
+  void run(const CumsumCall& call) override;
+  void run(const SortCall& call) override;
+  void run(const GatherCall& call) override;
+  void run(const ScatterCall& call) override;
+  void run(const IndexOffsetsCall& call) override;
+  void run(const RavelIndexCall& call) override;
+  void run(const NonzeroCall& call) override;
+  void run(const SolveCall& call) override;
+  void run(const CholeskyCall& call) override;
+  void run(const MaxPoolIndicesCall& call) override;
+  void run(const CooToCsrCall& call) override;
+  void run(const SpmmCall& call) override;
+  void run(const SddmmCall& call) override;
+  void run(const RasterizeCall& call) override;
+  void run(const CompositeCall& call) override;
+  void run(const CompositeBackwardCall& call) override;
+  const char* run(const GemmCall& call) override;
+  const char* run(const ConvCall& call) override;
 
  private:
   friend class StreamGuard;

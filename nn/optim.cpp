@@ -42,15 +42,14 @@ void update(const Tensor& parameter, const OptimizerSettings& settings, int64_t 
     // A module's to() may have converted the parameter.
     if (impl(states[i]).dtype != target.dtype || &impl(states[i]).backend() != &target.backend())
       states[i] = raw::converted(impl(states[i]), target.backend(), target.dtype);
-    call.states[i] = impl(states[i]).data();
+    call.states[i] = buffer_of(states[i]);
   }
   if (target.numel == 0) return;
   const Tensor values = raw::contiguous(parameter);
   const Tensor gradient = given.contiguous && !may_overlap(given, target) ? parameter.grad() : raw::clone(given);
-  call.parameter = impl(values).data();
-  call.gradient = impl(gradient).data();
-  count_work((2 + 4 * arrays) * target.numel, (3 + 2 * arrays) * target.bytes());
-  target.backend().update(call);
+  call.parameter = buffer_of(values);
+  call.gradient = buffer_of(gradient);
+  launch(target.backend(), call);
   if (!target.contiguous) raw::copy(target, impl(values));
 }
 

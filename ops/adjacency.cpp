@@ -18,12 +18,12 @@ enum Role : size_t { kSources, kWeights, kTargets };
 using Arrays = std::array<Tensor, 3>;
 
 // It also makes them contiguous.
-EdgeArrays pointers_to(Arrays& arrays, bool rows_are_targets) {
-  std::array<void*, 3> data{};
+EdgeArrays buffers_of(Arrays& arrays, bool rows_are_targets) {
+  std::array<Buffer<void>, 3> data{};
   for (size_t role = 0; role < arrays.size(); ++role) {
     if (!arrays[role].defined()) continue;
     arrays[role] = raw::contiguous(arrays[role]);
-    data[role] = impl(arrays[role]).data();
+    data[role] = buffer_of(arrays[role]);
   }
   const Tensor& weights = arrays[kWeights];
   return {data[rows_are_targets ? kTargets : kSources], data[rows_are_targets ? kSources : kTargets], data[kWeights],
@@ -32,31 +32,27 @@ EdgeArrays pointers_to(Arrays& arrays, bool rows_are_targets) {
 
 Tensor compute(Role wanted, const Adjacency& links, Arrays arrays, Arrays winners, ReduceOp combine = ReduceOp::Add) {
   const bool rows_are_targets = wanted != kSources;
-  const Csr& list = rows_are_targets ? links.by_target : links.by_source;
+  const Csr& csr = rows_are_targets ? links.by_target : links.by_source;
   const Tensor given = arrays[rows_are_targets ? kSources : kTargets];
   const int64_t channels = given.size(-1), edges = links.edge_count();
   Dims sizes = given.sizes().slice(0, given.dim() - 2);
   const int64_t batch = numel_of(sizes);
-  sizes.push_back(wanted == kWeights ? edges : list.rows());
+  sizes.push_back(wanted == kWeights ? edges : csr.rows());
   if (wanted != kWeights) sizes.push_back(channels);
   Backend& backend = impl(given).backend();
   if (batch == 0 || channels == 0 || edges == 0) return raw::full(backend, given.dtype(), sizes, 0);
 
   arrays[wanted] = allocate(backend, given.dtype(), sizes);
-  const auto data = [](const Tensor& indices) { return indices.data_ptr<int64_t>(); };
+
   const EdgeCall call{given.dtype(),
-                      {list.rows(), given.size(-2), edges, list.longest, data(list.neighbours), data(list.edges),
-                       data(list.starts), data(list.row_of_edge)},
+                      {csr.rows(), given.size(-2), edges, csr.max_degree, buffer_of(csr.neighbours),
+                       buffer_of(csr.edges), buffer_of(csr.row_offsets), buffer_of(csr.row_of_edge)},
                       batch,
                       channels,
-                      pointers_to(arrays, rows_are_targets),
-                      pointers_to(winners, rows_are_targets),
+                      buffers_of(arrays, rows_are_targets),
+                      buffers_of(winners, rows_are_targets),
                       rows_are_targets};
-  wanted == kWeights ? backend.sddmm(call) : backend.spmm(call, combine);
-  // The least that must move, if each neighbour is read from memory once.
-  int64_t bytes = 2 * impl(list.edges).bytes();
-  for (const Tensor& array : arrays) bytes += array.defined() ? impl(array).bytes() : 0;
-  count_work(2 * batch * edges * channels, bytes);
+  wanted == kWeights ? launch(backend, SddmmCall{call}) : launch(backend, SpmmCall{call, combine});
   return arrays[wanted];
 }
 
@@ -131,17 +127,16 @@ Tensor recorded(Role wanted, const SharedAdjacency& links, const Arrays& arrays,
 
 Csr Csr::grouped(const Tensor& rows, int64_t count, const Tensor& neighbours) {
   Backend& backend = impl(rows).backend();
-  Csr list{allocate(backend, kInt64, {checked_add(count, 1)}), {}, allocate(backend, kInt64, rows.sizes()), rows, 0};
+  Csr csr{allocate(backend, kInt64, {checked_add(count, 1)}), {}, allocate(backend, kInt64, rows.sizes()), rows, 0};
   if (rows.numel() == 0) {
-    raw::fill(list.starts, 0);
+    raw::fill(csr.row_offsets, 0);
   } else {
-    backend.group({rows.data_ptr<int64_t>(), rows.numel(), count, list.starts.data_ptr<int64_t>(),
-                   list.edges.data_ptr<int64_t>()});
-    count_work(0, 3 * impl(rows).bytes() + impl(list.starts).bytes());
-    list.longest = list.degrees().max().item<int64_t>();
+    launch(backend,
+           CooToCsrCall{buffer_of(rows), rows.numel(), count, buffer_of(csr.row_offsets), buffer_of(csr.edges)});
+    csr.max_degree = csr.degrees().max().item<int64_t>();
   }
-  list.neighbours = neighbours.index_select(0, list.edges);
-  return list;
+  csr.neighbours = neighbours.index_select(0, csr.edges);
+  return csr;
 }
 
 Csr Csr::by_edge(const Tensor& neighbours) {
@@ -155,9 +150,9 @@ SharedAdjacency Adjacency::between(const Tensor& sources, int64_t source_count, 
       Adjacency{Csr::grouped(sources, source_count, targets), Csr::grouped(targets, target_count, sources)});
 }
 
-SharedAdjacency Adjacency::from_edges(const Csr& list) {
-  return std::make_shared<Adjacency>(
-      Adjacency{Csr::by_edge(list.row_of_edge), {list.starts, list.edges, list.edges, list.row_of_edge, list.longest}});
+SharedAdjacency Adjacency::from_edges(const Csr& csr) {
+  return std::make_shared<Adjacency>(Adjacency{
+      Csr::by_edge(csr.row_of_edge), {csr.row_offsets, csr.edges, csr.edges, csr.row_of_edge, csr.max_degree}});
 }
 
 Tensor reduce_over(const SharedAdjacency& links, const Tensor& x, const Tensor& weights, Reduce reduce) {

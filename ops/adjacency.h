@@ -16,18 +16,18 @@ struct Csr {
   // Each edge is a row of its own.
   static Csr by_edge(const Tensor& neighbours);
 
-  int64_t rows() const { return starts.numel() - 1; }
-  Tensor degrees() const { return starts.slice(0, 1) - starts.slice(0, 0, -1); }
+  int64_t rows() const { return row_offsets.numel() - 1; }
+  Tensor degrees() const { return row_offsets.slice(0, 1) - row_offsets.slice(0, 0, -1); }
 
-  Tensor starts, neighbours, edges, row_of_edge;
-  int64_t longest;
+  Tensor row_offsets, neighbours, edges, row_of_edge;
+  int64_t max_degree;
 };
 
 struct Adjacency {
   static std::shared_ptr<const Adjacency> between(const Tensor& sources, int64_t source_count, const Tensor& targets,
                                                   int64_t target_count);
   // From the edges of `list`, as sources, to its rows.
-  static std::shared_ptr<const Adjacency> from_edges(const Csr& list);
+  static std::shared_ptr<const Adjacency> from_edges(const Csr& csr);
 
   std::shared_ptr<const Adjacency> reversed() const {
     return std::make_shared<Adjacency>(Adjacency{by_target, by_source});

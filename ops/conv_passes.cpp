@@ -90,16 +90,15 @@ void find_input_with_roles_swapped(const Geometry& geometry, const Arrays& array
             impl(result.view({channels, shape.groups, shape.batch, -1}).transpose(0, 2)));
 }
 
-void launch(Role wanted, const Geometry& geometry, Arrays arrays, const Tensor& bias) {
+void run_pass(Role wanted, const Geometry& geometry, Arrays arrays, const Tensor& bias) {
   const ConvShape& shape = geometry.shape;
-  int64_t bytes = 0;
+
   for (Tensor& array : arrays) {
     if (impl(array).numel == 0) {
       if (!bias.defined()) return raw::fill(arrays[wanted], 0);
       return raw::copy(impl(arrays[wanted]), impl(bias.detach().view(by_channel(shape.out_channels, geometry.axes))));
     }
     array = raw::contiguous(array);
-    bytes += impl(array).bytes();
   }
   const Tensor dense_bias = bias.defined() ? raw::contiguous(bias) : bias;
   if (may_rewrite(arrays[wanted])) {
@@ -110,10 +109,9 @@ void launch(Role wanted, const Geometry& geometry, Arrays arrays, const Tensor& 
     if (wanted == kInput && has_few_outputs(shape)) return find_input_with_roles_swapped(geometry, arrays);
   }
   constexpr std::array kPasses = {ConvPass::InputGradient, ConvPass::WeightGradient, ConvPass::Forward};
-  const TensorImpl &x = impl(arrays[kInput]), &w = impl(arrays[kWeight]), &y = impl(arrays[kOutput]);
-  note_algorithm(x.backend().convolve({kPasses[wanted], x.dtype, shape, x.data(), w.data(), y.data(),
-                                       bias.defined() ? impl(dense_bias).data() : nullptr}));
-  count_work(2 * y.numel * (w.numel / shape.out_channels), bytes);
+  const auto& [x, w, y] = arrays;
+  note_algorithm(launch(impl(x).backend(), ConvCall{kPasses[wanted], x.dtype(), shape, buffer_of(x), buffer_of(w),
+                                                    buffer_of(y), buffer_of(dense_bias)}));
 }
 
 }  // namespace
@@ -143,7 +141,7 @@ Tensor convolve(Role wanted, const Geometry& geometry, Arrays arrays, const Tens
   const Role first = wanted == kInput ? kWeight : kInput, second = wanted == kOutput ? kWeight : kOutput;
   const Tensor &a = arrays[first], &b = arrays[second];
   arrays[wanted] = allocate(impl(a).backend(), impl(a).dtype, sizes_of(wanted, geometry));
-  launch(wanted, geometry, arrays, bias);
+  run_pass(wanted, geometry, arrays, bias);
 
   if (!records(a, b, bias)) return arrays[wanted];
   record(arrays[wanted], {&a, &b, &bias}, {if_needed(b, a), if_needed(a, b)}, [=](BackwardContext& pass) {

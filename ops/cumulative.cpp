@@ -16,11 +16,9 @@ Tensor scan(const Tensor& x, int dim, bool backwards) {
   const Tensor dense = raw::contiguous(x);
   const TensorImpl& in = impl(dense);
   Tensor out = allocate_like(in, in.dtype);
-  if (in.numel > 0) {
-    in.backend().cumsum({in.dtype, axis_shape(in.sizes(), dim, dim + 1), in.data(), impl(out).data(), nullptr},
-                        backwards);
-    count_work(in.numel, 2 * in.bytes());
-  }
+  if (in.numel > 0)
+    launch(in.backend(),
+           CumsumCall{{in.dtype, axis_shape(in.sizes(), dim, dim + 1), in.buffer(), buffer_of(out)}, backwards});
   if (records(x))
     record(out, {&x}, {}, [=](BackwardContext& pass) { pass.set(0, scan(pass.grad(), dim, !backwards)); });
   return out;
@@ -31,9 +29,8 @@ Tensor multiplied_lines(const Tensor& x, int dim, IntArrayRef sizes, const Tenso
   const Tensor dense = raw::contiguous(x), seeds = gradient.defined() ? raw::contiguous(gradient) : gradient;
   const TensorImpl& in = impl(dense);
   Tensor out = allocate(in.backend(), in.dtype, sizes);
-  in.backend().multiply({in.dtype, axis_shape(in.sizes(), dim, dim + 1), in.data(), impl(out).data(), nullptr},
-                        seeds.defined() ? impl(seeds).data() : nullptr);
-  count_work((seeds.defined() ? 3 : 1) * in.numel, in.bytes() + impl(out).bytes());
+  launch(in.backend(),
+         ProdCall{{in.dtype, axis_shape(in.sizes(), dim, dim + 1), in.buffer(), buffer_of(out)}, buffer_of(seeds)});
   return out;
 }
 

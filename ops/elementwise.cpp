@@ -155,7 +155,7 @@ Tensor run_elementwise(const ElementwiseRule& rule, const Arguments<kCount>& arg
   raw::DenseElementwise map(rule.kernel, like->dtype);
   for (size_t i = 0; i < kCount; ++i) {
     const Tensor* tensor = arguments[i].tensor;
-    tensor != nullptr ? map.set_array(i, impl(*tensor).data()) : map.set_number(i, arguments[i].number.toDouble());
+    tensor != nullptr ? map.set_array(i, impl(*tensor).buffer()) : map.set_scalar(i, arguments[i].number.toDouble());
   }
   map.run(impl(out));
   if (const Needs needs = ElementwiseNode<kCount>::needs_of(rule, arguments); needs.node) {

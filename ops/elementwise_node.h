@@ -106,10 +106,10 @@ class ElementwiseNode final : public Node {
     const TensorImpl& g = impl(pass.grad());
     if (!dense_ || !g.contiguous || tape.recording) return by_formula_on_tensors(pass, gradient, is_last);
     raw::DenseElementwise map(gradient.kernel, g.dtype);
-    map.set_array(0, g.data());
+    map.set_array(0, g.buffer());
     for (size_t input = 1; input < gradient.kernel.arity; ++input) {
       const int8_t place = places_[gradient.sources[input - 1]];
-      place >= 0 ? map.set_array(input, pass.saved_data(place)) : map.set_number(input, constants_[~place]);
+      place >= 0 ? map.set_array(input, pass.saved_buffer(place)) : map.set_scalar(input, constants_[~place]);
     }
     Tensor result = output_for(pass, is_last);
     map.run(impl(result));

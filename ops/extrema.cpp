@@ -41,10 +41,9 @@ ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef size
   }
   for (int d = end; d < x.rank(); ++d) order.push_back(d);
   const Tensor lined_up = raw::contiguous(alias(x, permuted(x.layout, order)));
-  x.backend().extremum({x.dtype, axis_shape(lined_up.sizes(), end - std::popcount(dims), end), lined_up.data_ptr(),
-                        values.data_ptr(), indices.data_ptr<int64_t>()},
-                       largest);
-  count_work(x.numel, x.bytes());
+  const AxisShape shape = axis_shape(lined_up.sizes(), end - std::popcount(dims), end);
+  launch(x.backend(),
+         ArgReduceCall{{x.dtype, shape, buffer_of(lined_up), buffer_of(values), buffer_of(indices)}, largest});
   return {values, indices};
 }
 

@@ -142,8 +142,7 @@ Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options, Call
     check_fits(start, out.dtype);
     if (out.dtype != kInt64 || floats)
       check_fits(start.toDouble() + static_cast<double>(length - 1) * step.toDouble(), out.dtype);
-    out.backend().sequence(out.data(), out.dtype, length, start, step);
-    count_work(0, out.bytes());
+    launch(out.backend(), ArangeCall{out.dtype, length, start, step, out.buffer()});
   });
 }
 

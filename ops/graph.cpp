@@ -39,8 +39,8 @@ SharedAdjacency adjacency_of(const Tensor& edges, int64_t sources, int64_t targe
 SharedAdjacency moved(const SharedAdjacency& links, Device device) {
   if (links == nullptr) return nullptr;
   auto copy = std::make_shared<Adjacency>(*links);
-  for (Csr* list : {&copy->by_source, &copy->by_target}) {
-    for (Tensor* array : {&list->starts, &list->neighbours, &list->edges, &list->row_of_edge})
+  for (Csr* csr : {&copy->by_source, &copy->by_target}) {
+    for (Tensor* array : {&csr->row_offsets, &csr->neighbours, &csr->edges, &csr->row_of_edge})
       *array = array->to(device);
   }
   return copy;
@@ -88,7 +88,7 @@ int64_t Graph::num_nodes(CallSite site) const {
 int64_t Graph::num_sources(CallSite site) const { return links_in(*this, "num_sources", site).by_source.rows(); }
 int64_t Graph::num_targets(CallSite site) const { return links_in(*this, "num_targets", site).by_target.rows(); }
 int64_t Graph::num_edges(CallSite site) const { return links_in(*this, "num_edges", site).edge_count(); }
-Device Graph::device(CallSite site) const { return links_in(*this, "device", site).by_target.starts.device(); }
+Device Graph::device(CallSite site) const { return links_in(*this, "device", site).by_target.row_offsets.device(); }
 
 int64_t Graph::num_graphs(CallSite site) const {
   const Frame frame("num_graphs", site);

@@ -24,6 +24,12 @@ int64_t order_of(const Tensor& a) {
   return a.size(-1);
 }
 
+// As in libtorch, a singular matrix throws in the call that gets it, and not at some later wait.
+void wait_for_errors(const Tensor& a) {
+  note_host_access();
+  impl(a).backend().synchronize();
+}
+
 // As a SolveCall leaves them. They are undefined for small matrices, and have no history.
 struct LuFactors {
   Tensor lu, pivots;
@@ -34,10 +40,8 @@ LuFactors lu_solve(const Tensor& a, const Tensor& rhs, const Tensor& determinant
   const int64_t batch = numel_of(batch_of(a)), n = a.size(-1), k = rhs.defined() ? rhs.size(-2) : 0;
   if (a.numel() == 0) return {};
   const LuFactors factors{raw::clone(impl(a)), allocate(impl(a).backend(), kInt32, {batch, n})};
-  impl(a).backend().solve({a.dtype(), batch, n, k, factors.lu.data_ptr(), k > 0 ? rhs.data_ptr() : nullptr,
-                           factors.pivots.data_ptr<int32_t>(),
-                           determinants.defined() ? determinants.data_ptr() : nullptr, must_be_regular});
-  count_work(batch * n * n * (2 * n / 3 + 2 * k), 2 * (impl(a).bytes() + batch * n * k * a.element_size()));
+  launch(impl(a).backend(), SolveCall{a.dtype(), batch, n, k, buffer_of(factors.lu), buffer_of(rhs),
+                                      buffer_of(factors.pivots), buffer_of(determinants), must_be_regular});
   return n > kMostRefactoredRows ? factors : LuFactors();
 }
 
@@ -45,9 +49,17 @@ void substitute(const LuFactors& factors, const Tensor& rhs, bool transposed) {
   if (rhs.numel() == 0) return;
   const TensorImpl& lu = impl(factors.lu);
   const int64_t n = rhs.size(-1);
-  lu.backend().solve({lu.dtype, numel_of(batch_of(rhs)), n, rhs.size(-2), lu.data(), rhs.data_ptr(),
-                      factors.pivots.data_ptr<int32_t>(), nullptr, false, true, transposed});
-  count_work(2 * n * rhs.numel(), lu.bytes() + 2 * impl(rhs).bytes());
+  launch(lu.backend(), SolveCall{lu.dtype,
+                                 numel_of(batch_of(rhs)),
+                                 n,
+                                 rhs.size(-2),
+                                 lu.buffer(),
+                                 buffer_of(rhs),
+                                 buffer_of(factors.pivots),
+                                 {},
+                                 false,
+                                 true,
+                                 transposed});
 }
 
 // a is [..., n, n] and b [..., n, k], with the same batch. To solve with a's transpose, its factors must be given if it
@@ -173,7 +185,7 @@ Tensor linalg_inv(const Tensor& a, CallSite site) {
   if (const DimSet dims = expanded_in_batch(a); dims != 0)
     return on_first_slice(a, dims, a.sizes(), [](const Tensor& part) { return linalg_inv(part); });
   Tensor inverse = inverse_of(a, {}, true);
-  impl(a).backend().synchronize();  // as in libtorch, the call itself throws
+  wait_for_errors(a);
   return inverse;
 }
 
@@ -202,9 +214,8 @@ Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
   if (const DimSet dims = expanded_in_batch(a); dims != 0)
     return on_first_slice(a, dims, a.sizes(), [](const Tensor& part) { return linalg_cholesky(part); });
   Tensor factor = unrecorded([&] { return a.tril().to(a.dtype()); });
-  if (a.numel() > 0) impl(a).backend().cholesky(a.dtype(), numel_of(batch_of(a)), n, factor.data_ptr());
-  impl(a).backend().synchronize();  // as in libtorch, the call itself throws
-  count_work(a.numel() * n / 3, 2 * impl(a).bytes());
+  if (a.numel() > 0) launch(impl(a).backend(), CholeskyCall{a.dtype(), numel_of(batch_of(a)), n, buffer_of(factor)});
+  wait_for_errors(a);
   if (!records(a)) return factor;
   // For a matrix that is taken to be symmetric, so the gradient is too (Murray, arXiv:1602.07527).
   record(factor, {&a}, {&factor}, [](BackwardContext& pass) {

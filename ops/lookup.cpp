@@ -22,8 +22,8 @@ Slices slices_of(const Tensor& x, int64_t dim, const Tensor& index) {
   Slices slices{{positions, axis_shape(x.sizes(), axis, axis + 1)}, x.sizes()};
   if (x.dim() > 0) slices.sizes[axis] = index.numel();
   // With nothing to move, no other kernel would look at the indices.
-  if (slices.picks.lines.outer * slices.picks.lines.inner == 0)
-    add_positions(raw::clone(impl(positions)), positions, slices.picks.lines.extent, 0, false);
+  if (slices.picks.shape.outer * slices.picks.shape.inner == 0)
+    add_positions(raw::clone(impl(positions)), positions, slices.picks.shape.extent, 0, false);
   return slices;
 }
 

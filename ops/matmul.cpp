@@ -33,10 +33,10 @@ MatrixBatch as_matrices(Factor factor, Tensor& copy) {
   const int64_t down = strides[factor.row_dim()], across = strides[factor.column_dim()];
   const int64_t batch_stride = tensor.rank() == 3 ? strides[0] : 0;
   if ((across == 1 || columns == 1) && (down >= columns || rows == 1)) {
-    return {tensor.data(), batch_stride, rows == 1 ? columns : down, 1};
+    return {tensor.buffer(), batch_stride, rows == 1 ? columns : down, 1};
   }
   if ((down == 1 || rows == 1) && (across >= rows || columns == 1)) {
-    return {tensor.data(), batch_stride, 1, columns == 1 ? rows : across};
+    return {tensor.buffer(), batch_stride, 1, columns == 1 ? rows : across};
   }
   copy = raw::clone(tensor);
   return as_matrices({copy, factor.transposed}, copy);
@@ -73,9 +73,8 @@ Tensor product(Factor a, Factor b, const Tensor& bias, const PartNames& names) {
   } else if (impl(out).numel > 0) {
     Tensor a_copy, b_copy;
     const Tensor dense_bias = bias.defined() ? raw::contiguous(bias) : bias;
-    note_algorithm(left.backend().product({left.dtype, batch, m, n, k, as_matrices(a, a_copy), as_matrices(b, b_copy),
-                                           bias.defined() ? impl(dense_bias).data() : nullptr, impl(out).data()}));
-    count_work(2 * impl(out).numel * k, left.distinct_bytes() + impl(b.tensor).distinct_bytes() + impl(out).bytes());
+    note_algorithm(launch(left.backend(), GemmCall{left.dtype, batch, m, n, k, as_matrices(a, a_copy),
+                                                   as_matrices(b, b_copy), buffer_of(dense_bias), buffer_of(out)}));
   }
 
   if (!records(a.tensor, b.tensor, bias)) return out;

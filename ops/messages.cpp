@@ -17,9 +17,9 @@ Tensor checked_values(const Tensor& x, const Adjacency& links, int64_t count, co
   check_floating(x);
   if (x.dim() < 2 || x.size(-2) != count)
     fail("the graph has {} {}, so it needs values of shape [..., {}, channels], got {}", count, kind, count, x.sizes());
-  if (x.device() != links.by_target.starts.device())
+  if (x.device() != links.by_target.row_offsets.device())
     fail("the values are on {} and the graph is on {}; move one with to()", x.device(),
-         links.by_target.starts.device());
+         links.by_target.row_offsets.device());
   Tensor values = x;
   unify_operands({&values});
   return values;

@@ -17,17 +17,16 @@ Dims moment_sizes(NormShape shape) { return {shape.across_batch ? 1 : shape.batc
 Dims group_dims(NormShape shape) { return {shape.across_batch ? 0 : 2, 3}; }
 Tensor mean_by_group(const Tensor& x, NormShape shape) { return x.mean(IntArrayRef(group_dims(shape)), true); }
 
-void* data_or_null(const Tensor& tensor) { return tensor.defined() ? impl(tensor).data() : nullptr; }
 Tensor dense_or_undefined(const Tensor& tensor) { return tensor.defined() ? raw::contiguous(tensor) : tensor; }
 
 // What backward needs. See NormCall.
 struct Scores {
-  Tensor standard, scale;
+  Tensor normalised, scale;
 };
 
-Normalised composed_norm(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps,
+Normalised composed_norm(const Tensor& x, NormShape shape, const Tensor& weight, const Tensor& bias, double eps,
                          Scores& scores) {
-  const bool keeps_scores = records(x, gain);
+  const bool keeps_scores = records(x, weight);
   const Override no_recording(tape.recording, false);
   const Dims dims = group_dims(shape);
   const Tensor groups = x.reshape(sizes_in(shape)), mean = mean_by_group(groups, shape);
@@ -37,31 +36,31 @@ Normalised composed_norm(const Tensor& x, NormShape shape, const Tensor& gain, c
   const Tensor scale = apply<functors::InverseHypot>(nullptr, spread, Scalar(std::sqrt(eps)));
   Tensor result = halves.mul_(2 * scale);
   if (keeps_scores) scores = {result.view(x.sizes()).detach(), scale};
-  if (gain.defined()) {
-    result = result * gain.reshape(parameter_sizes(shape));
+  if (weight.defined()) {
+    result = result * weight.reshape(parameter_sizes(shape));
   } else if (keeps_scores) {
     result = result.clone();
   }
-  if (offset.defined()) result.add_(offset.reshape(parameter_sizes(shape)));
+  if (bias.defined()) result.add_(bias.reshape(parameter_sizes(shape)));
   return {result.view(x.sizes()).detach(), mean, shape.across_batch ? spread.square() : Tensor()};
 }
 
-Normalised fused_norm(FusedLines& kernels, const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset,
-                      double eps, Scores& scores) {
+Normalised fused_norm(const Tensor& x, NormShape shape, const Tensor& weight, const Tensor& bias, double eps,
+                      Scores& scores) {
   const auto made = [&](IntArrayRef sizes) { return allocate(impl(x).backend(), x.dtype(), sizes); };
   Normalised out{made(x.sizes()), made(moment_sizes(shape)), made(moment_sizes(shape))};
-  scores = {records(x, gain) ? made(x.sizes()) : Tensor(), made(moment_sizes(shape))};
-  kernels.normalise({x.dtype(), shape, eps, impl(raw::contiguous(x)).data(), data_or_null(dense_or_undefined(gain)),
-                     data_or_null(dense_or_undefined(offset)), impl(out.result).data(), impl(out.mean).data(),
-                     impl(out.variance).data(), impl(scores.scale).data(), data_or_null(scores.standard)});
-  count_work(8 * x.numel(), (scores.standard.defined() ? 3 : 2) * impl(x).bytes());
+  scores = {records(x, weight) ? made(x.sizes()) : Tensor(), made(moment_sizes(shape))};
+  launch(impl(x).backend(),
+         NormCall{x.dtype(), shape, eps, buffer_of(raw::contiguous(x)), buffer_of(dense_or_undefined(weight)),
+                  buffer_of(dense_or_undefined(bias)), buffer_of(out.result), buffer_of(out.mean),
+                  buffer_of(out.variance), buffer_of(scores.scale), buffer_of(scores.normalised)});
   return out;
 }
 
 // Its inputs are x, the gain and the offset. It saves the standard scores, the gain and the scale.
 struct NormFormula {
   void operator()(BackwardContext& pass) const {
-    const bool is_fused = kernels != nullptr && !tape.recording && (pass.needs(0) || pass.needs(1));
+    const bool is_fused = has_kernels && !tape.recording && (pass.needs(0) || pass.needs(1));
     if (pass.needs(2) && !(is_fused && shape.across_batch)) set_sum(pass, 2, pass.grad());
     if (is_fused) return fused(pass);
     if (pass.needs(0) || pass.needs(1)) composed(pass);
@@ -73,17 +72,16 @@ struct NormFormula {
   }
 
   void fused(BackwardContext& pass) const {
-    const Tensor g = raw::contiguous(pass.take_grad()), standard = pass.saved(0),
-                 gain = dense_or_undefined(pass.saved(1));
+    const Tensor g = raw::contiguous(pass.take_grad()), normalised = pass.saved(0),
+                 weight = dense_or_undefined(pass.saved(1));
     const auto made = [&](IntArrayRef sizes) { return allocate(impl(g).backend(), g.dtype(), sizes); };
     Tensor results[3];
     if (pass.needs(0)) results[0] = is_sole_owner(impl(g)) ? g : made(g.sizes());
     if (pass.needs(1)) results[1] = made(shape.across_batch ? pass.input_spec(1).sizes() : g.sizes());
     if (pass.needs(2) && shape.across_batch) results[2] = made(pass.input_spec(2).sizes());
-    kernels->norm_backward({g.dtype(), shape, impl(g).data(), impl(standard).data(), pass.saved_data(2),
-                            data_or_null(gain), data_or_null(results[0]), data_or_null(results[1]),
-                            data_or_null(results[2])});
-    count_work(12 * g.numel(), (results[1].defined() && !shape.across_batch ? 4 : 3) * impl(g).bytes());
+    launch(impl(g).backend(),
+           NormBackwardCall{g.dtype(), shape, buffer_of(g), buffer_of(normalised), pass.saved_buffer(2),
+                            buffer_of(weight), buffer_of(results[0]), buffer_of(results[1]), buffer_of(results[2])});
     for (size_t input = 0; input < 3; ++input) {
       if (!results[input].defined()) continue;
       input == 1 && !shape.across_batch ? set_sum(pass, 1, results[1]) : pass.set(input, std::move(results[input]));
@@ -92,8 +90,8 @@ struct NormFormula {
 
   // The saved scores are x, shifted and scaled by constants. To be differentiated again, they are standardised anew.
   Scores recorded(const Scores& saved) const {
-    const Tensor scaled = saved.standard.detach();
-    record(scaled, {&saved.standard}, {&saved.scale},
+    const Tensor scaled = saved.normalised.detach();
+    record(scaled, {&saved.normalised}, {&saved.scale},
            [](BackwardContext& pass) { pass.set(0, functors::times(pass.grad(), pass.saved(0))); });
     const Tensor centred = scaled - mean_by_group(scaled, shape);
     const Tensor factor = (mean_by_group(centred.square(), shape) + (saved.scale * std::sqrt(eps)).square()).rsqrt();
@@ -103,35 +101,36 @@ struct NormFormula {
   void composed(BackwardContext& pass) const {
     using functors::times;
     const Scores saved{pass.saved(0).view(sizes_in(shape)), pass.saved(2)};
-    const auto [standard, scale] = records(saved.standard) ? recorded(saved) : saved;
-    Tensor g = pass.grad().reshape(sizes_in(shape)), products = times(g, standard);
+    const auto [normalised, scale] = records(saved.normalised) ? recorded(saved) : saved;
+    Tensor g = pass.grad().reshape(sizes_in(shape)), products = times(g, normalised);
     if (pass.needs(1)) set_sum(pass, 1, products);
     if (!pass.needs(0)) return;
-    if (const Tensor gain = pass.saved(1); gain.defined()) {
-      g = g * gain.reshape(parameter_sizes(shape));
-      products = times(products, gain.reshape(parameter_sizes(shape)));
+    if (const Tensor weight = pass.saved(1); weight.defined()) {
+      g = g * weight.reshape(parameter_sizes(shape));
+      products = times(products, weight.reshape(parameter_sizes(shape)));
     }
-    const Tensor gradient = times(scale, g - mean_by_group(g, shape) - times(standard, mean_by_group(products, shape)));
+    const Tensor gradient =
+        times(scale, g - mean_by_group(g, shape) - times(normalised, mean_by_group(products, shape)));
     pass.set(0, gradient.view(pass.input_spec(0).sizes()));
   }
 
-  FusedLines* kernels;
+  bool has_kernels;
   NormShape shape;
   double eps;
 };
 
 }  // namespace
 
-Normalised norm_forward(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps) {
-  FusedLines* const kernels = x.numel() > 0 ? impl(x).backend().fused_lines() : nullptr;
+Normalised norm_forward(const Tensor& x, NormShape shape, const Tensor& weight, const Tensor& bias, double eps) {
+  const bool has_kernels = x.numel() > 0 && impl(x).backend().supports_fused_norms();
   Scores scores;
-  Normalised out = kernels != nullptr ? fused_norm(*kernels, x, shape, gain, offset, eps, scores)
-                                      : composed_norm(x, shape, gain, offset, eps, scores);
-  if (!records(x, gain, offset)) return out;
+  Normalised out = has_kernels ? fused_norm(x, shape, weight, bias, eps, scores)
+                               : composed_norm(x, shape, weight, bias, eps, scores);
+  if (!records(x, weight, bias)) return out;
   // The scores stand in for x, which may then be changed in place.
-  if (needs_gradient(x)) set_grad_fn(impl(scores.standard), edge_of(impl(x)));
-  record(out.result, {&scores.standard, &gain, &offset}, {&scores.standard, if_needed(x, gain), &scores.scale},
-         NormFormula{kernels, shape, eps});
+  if (needs_gradient(x)) set_grad_fn(impl(scores.normalised), edge_of(impl(x)));
+  record(out.result, {&scores.normalised, &weight, &bias}, {&scores.normalised, if_needed(x, weight), &scores.scale},
+         NormFormula{has_kernels, shape, eps});
   return out;
 }
 

@@ -67,58 +67,30 @@ Tensor pixel_centres(int64_t count, const Scene& scene) {
   return arange(count - 1, -count, -2, dtype(scene.points.dtype()).device(scene.points.device())).div_(shorter);
 }
 
-// At most, since counting them would take a pass and a wait.
-int64_t fragments_in(const Scene& scene) {
-  if (scene.radii.defined()) return scene.idx.numel();
-  const double reach = scene.radius * static_cast<double>(std::min(scene.idx.size(1), scene.idx.size(2))) + 1;
-  const double in_boxes = static_cast<double>(scene.points.size(0) * scene.points.size(1)) * reach * reach;
-  return in_boxes < static_cast<double>(scene.idx.numel()) ? static_cast<int64_t>(in_boxes) : scene.idx.numel();
+// Launches a call of type C, whose members after those of RasterCall are `rest`.
+template <class C>
+void launch_on(const Scene& scene, const Tensor& image, const auto&... rest) {
+  const IntArrayRef sizes = scene.idx.sizes();
+  const Tensor xs = pixel_centres(sizes[2], scene), ys = pixel_centres(sizes[1], scene);
+  const RasterCall call{.dtype = scene.points.dtype(),
+                        .clouds = sizes[0],
+                        .points_per_cloud = scene.points.size(1),
+                        .slots = sizes[3],
+                        .height = static_cast<int>(sizes[1]),
+                        .width = static_cast<int>(sizes[2]),
+                        .radius = scene.radius,
+                        .points = buffer_of(scene.points),
+                        .radii = buffer_of(scene.radii),
+                        .lengths = buffer_of(scene.lengths),
+                        .xs = buffer_of(xs),
+                        .ys = buffer_of(ys),
+                        .idx = buffer_of(scene.idx),
+                        .is_weighted = scene.blend == Blend::Weighted,
+                        .channels = image.defined() ? image.size(3) : 0,
+                        .features = buffer_of(scene.features),
+                        .image = buffer_of(image)};
+  launch(impl(scene.points).backend(), C{call, rest...});
 }
-
-// FLOPs of a kernel.
-struct FragmentCost {
-  int64_t fixed, per_channel;
-};
-constexpr FragmentCost kSelecting = {6, 0}, kBlending = {12, 2}, kDifferentiating = {32, 4};
-
-// It keeps alive what the call points to.
-class SplatArguments {
- public:
-  SplatArguments(const Scene& scene, const Tensor& image, FragmentCost cost)
-      : xs_(pixel_centres(scene.idx.size(2), scene)), ys_(pixel_centres(scene.idx.size(1), scene)) {
-    const auto data = [](const Tensor& tensor) {
-      return tensor.defined() ? static_cast<void*>(impl(tensor).data()) : nullptr;
-    };
-    const IntArrayRef sizes = scene.idx.sizes();
-    call = {scene.points.dtype(),
-            sizes[0],
-            scene.points.size(1),
-            sizes[3],
-            static_cast<int>(sizes[1]),
-            static_cast<int>(sizes[2]),
-            scene.radius,
-            data(scene.points),
-            data(scene.radii),
-            static_cast<int64_t*>(data(scene.lengths)),
-            data(xs_),
-            data(ys_),
-            static_cast<int32_t*>(data(scene.idx)),
-            scene.blend == Blend::Weighted,
-            image.defined() ? image.size(3) : 0,
-            data(scene.features),
-            data(image)};
-    int64_t bytes = 0;
-    for (const Tensor* array :
-         {&scene.points, &scene.radii, &scene.idx, &image, image.defined() ? &scene.features : &image})
-      bytes += array->defined() ? impl(*array).bytes() : 0;
-    count_work(fragments_in(scene) * (cost.fixed + cost.per_channel * call.channels), bytes);
-  }
-
-  RasterCall call;
-
- private:
-  Tensor xs_, ys_;
-};
 
 // With its fragments selected.
 Scene scene_of(Tensor points, Tensor features, const RasterOptions& options) {
@@ -147,7 +119,8 @@ Scene scene_of(Tensor points, Tensor features, const RasterOptions& options) {
               allocate(backend, kInt32, {points.size(0), options.height, options.width, options.points_per_pixel}),
               options.radius,
               options.blend};
-  points.numel() > 0 ? backend.rasterize_points(SplatArguments(scene, {}, kSelecting).call) : raw::fill(scene.idx, -1);
+  if (!points.is_cpu()) note_host_access();
+  points.numel() > 0 ? launch_on<RasterizeCall>(scene, {}) : raw::fill(scene.idx, -1);
   return scene;
 }
 
@@ -205,20 +178,16 @@ void set_recorded_gradients(BackwardContext& pass, Scene scene) {
 void set_gradients(BackwardContext& pass, Scene scene) {
   const Differentiated inputs = inputs_of(scene);
   const bool is_empty = scene.features.numel() == 0;
-  std::array<void*, 3> data{};
+  std::array<Buffer<void>, 3> data{};
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!pass.needs(i)) continue;
     Tensor gradient = allocate_like(impl(*inputs[i]), inputs[i]->dtype());
     if (is_empty) raw::fill(gradient, 0);
-    data[i] = impl(gradient).data();
-    count_work(0, impl(gradient).bytes());
+    data[i] = buffer_of(gradient);
     pass.set_exact(i, std::move(gradient));
   }
   if (is_empty) return;
-  const Tensor from_image = raw::contiguous(pass.grad());
-  impl(from_image)
-      .backend()
-      .composite_backward(SplatArguments(scene, from_image, kDifferentiating).call, {data[0], data[1], data[2]});
+  launch_on<CompositeBackwardCall>(scene, raw::contiguous(pass.grad()), RasterGradients{data[0], data[1], data[2]});
 }
 
 }  // namespace
@@ -251,7 +220,7 @@ Tensor render_points(const Tensor& points, const Tensor& features, const RasterO
   Backend& backend = impl(scene.points).backend();
   Tensor image =
       allocate(backend, scene.points.dtype(), {points.size(0), options.height, options.width, features.size(2)});
-  features.numel() > 0 ? backend.composite(SplatArguments(scene, image, kBlending).call) : raw::fill(image, 0);
+  features.numel() > 0 ? launch_on<CompositeCall>(scene, image) : raw::fill(image, 0);
   if (!records(scene.points, scene.radii, scene.features)) return image;
   record(image, {&scene.points, &scene.radii, &scene.features},
          {&scene.points, &scene.features, &scene.radii, &scene.lengths, &scene.idx},

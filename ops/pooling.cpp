@@ -72,9 +72,8 @@ Tensor maxima(const Tensor& x, const Windows& windows) {
   const Tensor dense = x.contiguous(), positions = allocate(impl(x).backend(), kInt64, windows.sizes);
   if (positions.numel() > 0) {
     const auto& [d, h, w] = windows.axes;
-    impl(x).backend().max_pool_indices(
-        {x.dtype(), windows.planes, {d, h, w}, dense.data_ptr(), positions.data_ptr<int64_t>()});
-    count_work(positions.numel() * d.kernel * h.kernel * w.kernel, impl(x).bytes() + impl(positions).bytes());
+    launch(impl(x).backend(),
+           MaxPoolIndicesCall{x.dtype(), windows.planes, {d, h, w}, buffer_of(dense), buffer_of(positions)});
   }
   const Indices picks{positions, {windows.planes, numel_of(windows.along_axes(&ConvAxis::in)), 1}, true};
   return piecewise_linear(take(dense, picks, windows.sizes), x);

@@ -14,16 +14,15 @@ Tensor checked_index(const Tensor& index, const TensorImpl& table) {
 void add_positions(const Tensor& positions, const Tensor& index, int64_t extent, int64_t stride, bool wraps) {
   if (positions.numel() == 0) return;
   const Tensor dense = raw::contiguous(index.numel() == positions.numel() ? index : index.expand_as(positions));
-  impl(positions).backend().locate(
-      {positions.numel(), dense.data_ptr<int64_t>(), extent, stride, wraps, positions.data_ptr<int64_t>()});
-  count_work(0, 3 * impl(positions).bytes());
+  launch(impl(positions).backend(),
+         RavelIndexCall{positions.numel(), buffer_of(dense), extent, stride, wraps, buffer_of(positions)});
 }
 
 Tensor coordinates_of_true(const Tensor& mask) {
   Tensor coordinates = allocate(impl(mask).backend(), kInt64, {mask.sum().item<int64_t>(), mask.dim()});
   if (coordinates.numel() == 0) return coordinates;
-  impl(mask).backend().nonzero(raw::contiguous(mask).data_ptr<bool>(), mask.sizes(), coordinates.data_ptr<int64_t>());
-  count_work(0, impl(mask).bytes() + impl(coordinates).bytes());
+  launch(impl(mask).backend(),
+         NonzeroCall{buffer_of(raw::contiguous(mask)), mask.sizes(), coordinates.size(0), buffer_of(coordinates)});
   return coordinates;
 }
 

@@ -16,14 +16,11 @@ namespace {
 // Into a contiguous tensor that is not empty.
 void fill_randomly(const TensorImpl& to, RandomCall call) {
   constexpr int64_t kBlockBytes = 16;
-  const RandomPosition first = reserve_random_blocks(ceil_div(to.bytes(), kBlockBytes));
-  call.seed = first.seed;
-  call.first_block = first.block;
+  call.position = reserve_random_blocks(ceil_div(to.bytes(), kBlockBytes));
   call.dtype = to.dtype;
   call.numel = to.numel;
-  call.out = to.data();
-  to.backend().random(call);
-  count_work(0, to.bytes());
+  call.out = to.buffer();
+  launch(to.backend(), call);
 }
 
 void draw(const Tensor& target, Distribution distribution, double first, double second) {

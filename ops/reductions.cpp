@@ -31,15 +31,8 @@ Tensor added_up(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor,
               impl(added_up(part, dims, reduced_sizes(part.sizes(), dims, true), divisor, terms)));
     return out;
   }
-  const int64_t count = read.numel();
-  in.backend().sum({read.sizes,
-                    {in.data(), in.dtype, read.strides.data()},
-                    dims,
-                    divisor,
-                    impl(out).data(),
-                    terms,
-                    in.numel / count});
-  count_work((terms == SumOf::Values ? 1 : 2) * count, count * size_of(in.dtype) + impl(out).bytes());
+  launch(in.backend(),
+         SumCall{in.dtype, in.buffer(), read, dims, divisor, buffer_of(out), terms, in.numel / read.numel()});
   return out;
 }
 

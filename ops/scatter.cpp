@@ -121,7 +121,7 @@ Tensor extremes(const Tensor& x, const Indices& picks, const Tensor& values, Red
   const Tensor chosen = (values == take(out, picks, values.sizes())) | values.isnan();
   const Tensor shares = put(own.to(x.dtype()), picks, chosen.to(x.dtype()), ReduceOp::Add);
   record(out, {&x, &values}, {&own, &chosen, &shares, &picks.positions},
-         [lines = picks.lines, per_element = picks.per_element](BackwardContext& pass) {
+         [lines = picks.shape, per_element = picks.per_element](BackwardContext& pass) {
            const Tensor share = pass.grad() / pass.saved(2);
            if (pass.needs(0)) pass.set(0, where(pass.saved(0), share, 0));
            if (pass.needs(1))
@@ -149,7 +149,7 @@ void reduce_picked_only(const Tensor& x, const Indices& given, const Tensor& val
   const Dims sizes = picks.picked_sizes();
   const auto [positions, order] = picks.positions.view(-1).sort();
   const Tensor is_new = constant_pad_nd(positions.slice(0, 1) != positions.slice(0, 0, -1), {1, 0});
-  const Indices sorted{positions, picks.lines},
+  const Indices sorted{positions, picks.shape},
       rows{is_new.narrow(0, 0, sizes[1]).cumsum(0), {sizes[0], sizes[1], sizes[2]}};
   const Tensor table =
       put(zeros(sizes, values.options()), rows, take(x, sorted, sizes).to(values.dtype()), ReduceOp::Replace);

@@ -4,8 +4,8 @@
 
 #include "autograd/indices.h"
 #include "autograd/record.h"
-#include "core/backend/fused_calls.h"
 #include "core/backend/raw.h"
+#include "core/backend/reduce_calls.h"
 #include "ops/elementwise.h"
 #include "ops/operands.h"
 #include "ops/reducing.h"
@@ -26,15 +26,15 @@ Tensor log_of_total(const Tensor& shifted, int dim, const Tensor& places) {
 }
 
 // With a gradient, which is used up, `x` is the earlier result.
-Tensor fused_softmax(FusedLines& kernels, const Tensor& x, int dim, bool is_log, Tensor gradient = {}) {
+Tensor fused_softmax(const Tensor& x, int dim, bool is_log, Tensor gradient = {}) {
   const Tensor dense = raw::contiguous(x);
   if (gradient.defined()) gradient = raw::contiguous(gradient);
   const bool is_backward = gradient.defined();
   Tensor out = is_backward && is_sole_owner(impl(gradient)) ? gradient : allocate_like(impl(dense), x.dtype());
-  const auto [outer, extent, inner] = axis_shape(x.sizes(), dim, dim + 1);
-  kernels.softmax({x.dtype(), is_log, outer, extent, inner, impl(dense).data(),
-                   is_backward ? impl(gradient).data() : nullptr, impl(out).data()});
-  count_work((is_backward ? 4 : 5) * x.numel(), (is_backward ? 3 : 2) * impl(x).bytes());
+  launch(impl(x).backend(),
+         SoftmaxCall{{x.dtype(), axis_shape(x.sizes(), dim, dim + 1), buffer_of(dense), buffer_of(out)},
+                     is_log,
+                     buffer_of(gradient)});
   return out;
 }
 
@@ -51,14 +51,12 @@ Tensor softmax_of(const Tensor& given, int64_t along, std::optional<ScalarType> 
   const int dim = wrap_dim(along, checked(given).rank());
   const Tensor x = given.to(widened(dtype.value_or(given.dtype())));
   check_floating(x);
-  FusedLines* const kernels = x.numel() > 0 ? impl(x).backend().fused_lines() : nullptr;
-  Tensor out = kernels != nullptr ? fused_softmax(*kernels, x, dim, is_log)
-                                  : unrecorded([&] { return composed_softmax(x, dim, is_log); });
+  const bool is_fused = x.numel() > 0 && impl(x).backend().supports_fused_norms();
+  Tensor out = is_fused ? fused_softmax(x, dim, is_log) : unrecorded([&] { return composed_softmax(x, dim, is_log); });
   if (!records(x)) return out;
-  record(out, {&x}, {&out}, [kernels, dim, is_log](BackwardContext& pass) {
+  record(out, {&x}, {&out}, [is_fused, dim, is_log](BackwardContext& pass) {
     const Tensor y = pass.saved(0);
-    if (kernels != nullptr && !tape.recording)
-      return pass.set(0, fused_softmax(*kernels, y, dim, is_log, pass.take_grad()));
+    if (is_fused && !tape.recording) return pass.set(0, fused_softmax(y, dim, is_log, pass.take_grad()));
     const Tensor& g = pass.grad();
     pass.set(0, is_log ? apply<functors::LogSoftmaxGradient>(nullptr, g, y, g.sum(dim, true))
                        : functors::times(y, g - functors::times(g, y).sum(dim, true)));

@@ -21,10 +21,10 @@ Tensor order_of(const Tensor& x, int64_t dim, bool descending, std::optional<int
   sizes.back() = count;
   const Tensor indices = allocate(impl(x).backend(), kInt64, sizes);
   if (indices.numel() > 0) {
-    impl(x).backend().sort(
-        {rows.dtype(), {rows.numel() / length, length, 1}, rows.data_ptr(), nullptr, indices.data_ptr<int64_t>()},
-        descending, count);
-    count_work(0, impl(rows).bytes() + impl(indices).bytes());
+    launch(impl(x).backend(),
+           SortCall{{rows.dtype(), {rows.numel() / length, length, 1}, buffer_of(rows), {}, buffer_of(indices)},
+                    descending,
+                    count});
   }
   sizes = x.sizes();
   sizes[axis] = count;

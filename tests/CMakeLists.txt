@@ -32,6 +32,9 @@ endif()
 set_tests_properties(ops engine PROPERTIES ENVIRONMENT "ASAN_OPTIONS=allocator_may_return_null=1" TIMEOUT 1200)
 
 add_test(NAME includes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/includes.sh ${PROJECT_SOURCE_DIR})
+add_test(NAME new_dtype COMMAND_EXPAND_LISTS
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/core/new_dtype.sh ${PROJECT_SOURCE_DIR} ${CMAKE_CXX_COMPILER}
+                 "-idirafter;$<JOIN:$<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>,;-idirafter;>")
 add_subdirectory(docs)
 add_subdirectory(programs)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT BUILD_SHARED_LIBS)

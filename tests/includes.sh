@@ -17,4 +17,11 @@ while IFS='|' read -r _ name _ allowed _; do
   folders=$((folders + 1))
 done < <(sed -n '/^## Layout/,/^## The path/p' docs/architecture.md | grep '^| `')
 ((folders >= 10)) || { echo "FAILED: the table has only $folders folders." && exit 1; }
+
+# Work is counted where it is launched. The exceptions are copies between devices and a custom function's own count.
+if grep -rn 'count_work(' core autograd ops nn io mpi profile cpu cuda |
+  grep -vE '^(core/(frame\.h|backend/(launch\.h|raw\.cpp))|autograd/function\.cpp):'; then
+  echo "FAILED: give the call a cost() instead."
+  status=1
+fi
 exit $status

@@ -1,40 +1,68 @@
-// What Backend's calls on graphs take.
+// The calls on graphs, which are sparse matrices in compressed sparse row (CSR) form. See Note [Calls].
 #pragma once
 
-#include "core/backend/backend.h"
+#include "core/backend/index_calls.h"
 
 namespace tapewatch::detail {
 
-// Sorts stably: order[starts[key]] up to order[starts[key + 1]] are the places of that key. Keys are below `extent`.
+// A stable counting sort. Afterwards order[row_offsets[key]] up to order[row_offsets[key + 1]] are the positions in
+// `keys` that hold `key`. All keys are below `extent`.
 struct CooToCsrCall {
-  const int64_t* keys;
+  Cost cost() const { return {0, (3 * count + extent + 1) * size_of(kInt64)}; }
+  void for_each_buffer(auto& visit) const { visit.reads(keys), visit.writes(row_offsets, order); }
+
+  Buffer<const int64_t> keys;
   int64_t count, extent;
-  int64_t *starts, *order;
+  Buffer<int64_t> row_offsets, order;
 };
 
-// The edges, grouped by one of their ends, which is called the row. The other is the neighbour.
+// The edges, grouped by one of their ends, the row. The other end is the neighbour.
 struct CsrView {
   int64_t rows, neighbour_count, edge_count;
-  int64_t longest;                    // the most edges of a row
-  const int64_t *neighbours, *edges;  // at the positions from starts[row] to starts[row + 1]
-  const int64_t *starts, *row_of_edge;
+  int64_t max_degree;
+  // From row_offsets[row] to row_offsets[row + 1], these hold a row's neighbours and the ids of its edges.
+  Buffer<const int64_t> neighbours, edges;
+  Buffer<const int64_t> row_offsets, row_of_edge;
 };
 
-// Contiguous reals: [batch, rows, channels], [batch, neighbour_count, channels] and [batch, edge_count].
+// Contiguous floats: [batch, rows, channels], [batch, neighbour_count, channels] and [batch, edge_count].
 struct EdgeArrays {
-  void *at_rows = nullptr, *at_neighbours = nullptr;
-  void* weights = nullptr;    // null for ones
-  int64_t weight_stride = 0;  // 0 if the batch shares them
+  Buffer<void> at_rows{}, at_neighbours{};
+  Buffer<void> weights{};     // null stands for ones
+  int64_t weight_stride = 0;  // 0 if the batch shares the weights
 };
 
-// An edge wins in a channel if weight * source is NaN or equals the target, in `winners`. If those are given, only the
-// winners count. That is how the gradient of a maximum needs no array of edges by channels.
+// What SpMM and SDDMM have in common. `winners`, if given, holds the operands and the result of a forward max or min.
+// An edge then counts in a channel only if its weight times its source is NaN or equals its target there. So the
+// gradient of a maximum needs no array of edges by channels.
 struct EdgeCall {
+  Cost cost() const;
+  void read_graph(auto& visit) const {
+    visit.reads(csr.neighbours, csr.edges, csr.row_offsets, csr.row_of_edge, winners.at_rows, winners.at_neighbours,
+                winners.weights);
+  }
+
   ScalarType dtype;
-  CsrView list;
+  CsrView csr;
   int64_t batch, channels;
   EdgeArrays arrays, winners;
   bool rows_are_targets;
+};
+
+// Sparse times dense: at_rows = weights * at_neighbours, reduced over each row's edges. A row without edges gets 0.
+struct SpmmCall : EdgeCall {
+  void for_each_buffer(auto& visit) const {
+    read_graph(visit), visit.reads(arrays.at_neighbours, arrays.weights), visit.writes(arrays.at_rows);
+  }
+
+  ReduceOp op;  // Add, Max or Min
+};
+
+// Sampled dense times dense: each edge's weight is the dot product of at_rows and at_neighbours over the channels.
+struct SddmmCall : EdgeCall {
+  void for_each_buffer(auto& visit) const {
+    read_graph(visit), visit.reads(arrays.at_rows, arrays.at_neighbours), visit.writes(arrays.weights);
+  }
 };
 
 }  // namespace tapewatch::detail

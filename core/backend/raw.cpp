@@ -2,7 +2,11 @@
 
 #include "core/backend/accelerator.h"
 
-namespace tapewatch::detail::raw {
+namespace tapewatch::detail {
+
+template void record_call(Backend& backend, const ElementwiseCall& call);
+
+namespace raw {
 namespace {
 
 void copy_on_one_device(const TensorImpl& out, const TensorImpl& in) {
@@ -11,14 +15,16 @@ void copy_on_one_device(const TensorImpl& out, const TensorImpl& in) {
     return elementwise(kElementwiseKernel<functors::Identity>, out.dtype, out, &input);
   }
   const Dims strides = broadcast_strides(in.layout, out.sizes());
-  out.backend().convert(out.sizes(), {out.data(), out.dtype, out.layout.strides.data()},
-                        {in.data(), in.dtype, strides.data()});
-  count_work(0, out.bytes() + in.distinct_bytes());
+  launch(
+      out.backend(),
+      ConvertCall{
+          out.dtype, in.dtype, out.buffer(), in.buffer(), {out.sizes(), {out.layout.strides.data(), strides.data()}}});
 }
 
-// Both are contiguous and alike.
+// Copies between devices. Both tensors are contiguous, and have one dtype and size.
 void transfer(const TensorImpl& out, const TensorImpl& in) {
   const auto bytes = static_cast<size_t>(in.bytes());
+  note_host_access();
   if (in.backend().device().is_cpu()) {
     out.backend().copy_from_host(out.data(), in.data(), bytes);
   } else if (out.backend().device().is_cpu()) {
@@ -33,31 +39,28 @@ void transfer(const TensorImpl& out, const TensorImpl& in) {
 
 void elementwise(ElementwiseKernel kernel, ScalarType dtype, const TensorImpl& out, const Input* inputs) {
   if (out.numel == 0) return;
-  ElementwiseLayout layout{out.sizes(), out.contiguous ? nullptr : out.layout.strides.data(), {}};
-  ElementwiseCall call{kernel, dtype, out.numel, out.data(), {}, 0, out.contiguous ? nullptr : &layout};
-  Element numbers[kMaxElementwiseInputs];
-  Dims strides[kMaxElementwiseInputs];
-  int64_t bytes = out.bytes();
+  ElementwiseCall call(kernel, dtype);
+  call.numel = out.numel;
+  call.out = out.buffer();
+  bool is_dense = out.contiguous;
+  Dims broadcast[kMaxElementwiseInputs];
+  const int64_t* strides[1 + kMaxElementwiseInputs] = {out.contiguous ? nullptr : out.layout.strides.data()};
   for (int i = 0; i < kernel.arity; ++i) {
     const TensorImpl* tensor = inputs[i].tensor;
     if (tensor == nullptr) {
-      numbers[i] = to_element(inputs[i].number, dtype);
-      call.inputs[i] = numbers[i].bytes;
-      call.numbers |= 1U << i;
+      call.scalars[i] = to_element(inputs[i].scalar, dtype);
+      call.scalar_inputs |= 1U << i;
+      strides[1 + i] = strides[0];  // so that a scalar keeps no dims apart
       continue;
     }
-    call.inputs[i] = tensor->data();
-    if (tensor->contiguous && tensor->numel == out.numel) {
-      bytes += tensor->bytes();
-      continue;
-    }
-    strides[i] = broadcast_strides(tensor->layout, out.sizes());
-    layout.input_strides[i] = strides[i].data();
-    call.layout = &layout;
-    bytes += tensor->distinct_bytes();
+    call.inputs[i] = tensor->buffer();
+    if (tensor->contiguous && tensor->numel == out.numel) continue;
+    broadcast[i] = broadcast_strides(tensor->layout, out.sizes());
+    strides[1 + i] = broadcast[i].data();
+    is_dense = false;
   }
-  count_work(kernel.flops * out.numel, bytes);
-  out.backend().map(call);
+  if (!is_dense) call.shape = {out.sizes(), {strides, 1U + kernel.arity}};
+  launch(out.backend(), call);
 }
 
 void copy(const TensorImpl& out, const TensorImpl& in) {
@@ -83,4 +86,5 @@ Tensor full(Backend& backend, ScalarType dtype, IntArrayRef sizes, Scalar value)
   return out;
 }
 
-}  // namespace tapewatch::detail::raw
+}  // namespace raw
+}  // namespace tapewatch::detail

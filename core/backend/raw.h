@@ -1,23 +1,24 @@
-// Kernel launches on tensors, below the tape: nothing is recorded, no version moves, and arguments are trusted.
+// Elementwise calls on tensors, below the tape: no node is recorded, no version changes, and nothing is checked.
 #pragma once
 
 #include <initializer_list>
 
+#include "core/backend/launch.h"
 #include "core/kernels/functor_list.h"
 #include "core/tensor_impl.h"
 
 namespace tapewatch::detail::raw {
 
-// An input of a formula: a tensor that broadcasts to the output, or a number.
+// An input of a formula: a tensor that broadcasts to the output, or a scalar.
 struct Input {
   Input() = default;
   Input(const TensorImpl& value) : tensor(&value) {}
   Input(const Tensor& value) : tensor(&impl(value)) {}
-  Input(Scalar value) : number(value) {}
-  Input(double value) : number(value) {}
+  Input(Scalar value) : scalar(value) {}
+  Input(double value) : scalar(value) {}
 
   const TensorImpl* tensor = nullptr;
-  Scalar number;
+  Scalar scalar;
 };
 
 // `dtype` is that of the inputs which are not masks.
@@ -28,40 +29,28 @@ void elementwise(const Tensor& out, std::initializer_list<Input> inputs) {
   elementwise(kElementwiseKernel<Functor>, impl(out).dtype, impl(out), inputs.begin());
 }
 
-// The short way to the same, which is most of what a small op costs: for reals, with every array contiguous and of the
-// output's size.
+// The fast path of elementwise(), for floats where every array is contiguous and has the output's size.
 class DenseElementwise {
  public:
-  DenseElementwise(ElementwiseKernel kernel, ScalarType dtype) {
-    call_.kernel = kernel;
-    call_.dtype = dtype;
-    call_.numbers = 0;
-    call_.layout = nullptr;
-  }
+  DenseElementwise(ElementwiseKernel kernel, ScalarType dtype) : call_(kernel, dtype) {}
 
-  void set_array(size_t input, const void* data) {
-    call_.inputs[input] = data;
-    ++arrays_;
-  }
-  void set_number(size_t input, double value) {
-    const auto narrow = static_cast<float>(value);
-    call_.dtype == kFloat32 ? std::memcpy(numbers_[input].bytes, &narrow, sizeof narrow)
-                            : std::memcpy(numbers_[input].bytes, &value, sizeof value);
-    call_.inputs[input] = numbers_[input].bytes;
-    call_.numbers |= 1U << input;
+  void set_array(size_t input, Buffer<const void> array) { call_.inputs[input] = array; }
+  void set_scalar(size_t input, double value) {
+    dispatch<Floats>(call_.dtype, [&]<class T>(T) {
+      const auto converted = static_cast<T>(value);
+      std::memcpy(call_.scalars[input].bytes, &converted, sizeof converted);
+    });
+    call_.scalar_inputs |= 1U << input;
   }
   // The output is not empty, and has the inputs' dtype.
   void run(const TensorImpl& out) {
     call_.numel = out.numel;
-    call_.out = out.data();
-    count_work(call_.kernel.flops * out.numel, arrays_ * out.bytes());
-    out.backend().map(call_);
+    call_.out = out.buffer();
+    launch(out.backend(), call_);
   }
 
  private:
   ElementwiseCall call_;
-  Element numbers_[kMaxElementwiseInputs];
-  int64_t arrays_ = 1;
 };
 
 // Broadcasts, converts and crosses devices. The two must not overlap.

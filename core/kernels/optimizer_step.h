@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "core/backend/buffer.h"
+#include "core/dtype.h"
 #include "core/kernels/portable.h"
 #include "tapewatch/dtype.h"
 
@@ -32,13 +34,22 @@ struct OptimizerStepCall {
             T(c.square_decay), T(c.square_gain),  T(c.eps),    c.nesterov};
   }
 
+  Cost cost() const {
+    const int arrays = static_cast<int>(rule);
+    return {(2 + 4 * arrays) * numel, (3 + 2 * arrays) * numel * size_of(dtype)};
+  }
+  void for_each_buffer(auto& visit) const {
+    visit.reads(parameter, gradient), visit.writes(parameter);
+    for (const Buffer<void>& state : states) visit.reads(state), visit.writes(state);
+  }
+
   StepRule rule;
   ScalarType dtype;
   int64_t numel;
-  void* parameter;
-  const void* gradient;
-  void* states[kMostStates];
-  StepConstants<double> constants;
+  Buffer<void> parameter;
+  Buffer<const void> gradient;
+  Buffer<void> states[kMostStates];
+  StepConstants<double> constants;  // the only member that changes from one training step to the next
 };
 
 // Returns the new value. States that the rule does not have are left alone.

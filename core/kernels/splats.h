@@ -1,5 +1,5 @@
 // Note [Splats]
-// What Backend's calls on point clouds take, and the arithmetic that every back end does alike.
+// The arithmetic of point rendering, which every back end does alike. A splat is a point drawn as a disc.
 // Each tile of the image gets an exact list of the points whose bounding boxes meet it, in the order of depth. A pixel
 // then keeps the first K that cover it, so no K costs more than an append. Blending and its gradient need only those
 // numbers, and work the weights out anew.
@@ -10,32 +10,10 @@
 #include <type_traits>
 
 #include "core/backend/backend.h"
+#include "core/backend/point_calls.h"
 #include "core/kernels/portable.h"
 
 namespace tapewatch::detail {
-
-// All arrays are contiguous, and none is empty.
-struct RasterCall {
-  ScalarType dtype;
-  int64_t clouds, points_per_cloud, slots;
-  int height, width;
-  double radius;
-  const void *points, *radii;  // the second may be null
-  const int64_t* lengths;      // or null
-  const void *xs, *ys;         // the centres of the columns and the rows
-  int32_t* idx;
-
-  // For blending.
-  bool is_weighted;
-  int64_t channels;
-  const void* features;
-  void* image;  // or its gradient
-};
-
-// Each is null if it is not wanted.
-struct RasterGradients {
-  void *points, *radii, *features;
-};
 
 // The pixels from `top` to before `bottom`, and from `left` to before `right`.
 struct PixelBox {

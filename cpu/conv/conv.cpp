@@ -113,8 +113,8 @@ const char* convolve_as(const ConvCall& call) {
 
 }  // namespace
 
-const char* CpuBackend::convolve(const ConvCall& call) {
-  return visit_floating(call.dtype, [&]<class T>(T) { return convolve_as<T>(call); });
+const char* CpuBackend::run(const ConvCall& call) {
+  return dispatch<Floats>(call.dtype, [&]<class T>(T) { return convolve_as<T>(call); });
 }
 
 }  // namespace tapewatch::detail::cpu

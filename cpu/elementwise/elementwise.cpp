@@ -9,20 +9,22 @@ namespace tapewatch::detail::cpu {
 namespace {
 
 ElementwiseFunction kernel_for(const InstructionSet& set, const ElementwiseCall& call) {
-  return set.functors[call.kernel.functor].formulas[call.kernel.formula][static_cast<int>(call.dtype)];
+  const ElementwiseFunction kernel =
+      set.functors[call.kernel.functor].formulas[call.kernel.formula][static_cast<int>(call.dtype)];
+  if (kernel == nullptr) fail_on_dtype(call.dtype);
+  return kernel;
+}
+
+const void* input_of(const ElementwiseCall& call, int input) {
+  return call.is_scalar(input) ? call.scalars[input].bytes : call.inputs[input].data;
 }
 
 [[gnu::noinline]] void loop_in_chunks(const ElementwiseCall& call) {
-  constexpr int64_t kStandsStill[kMaxRank] = {};
-  const ElementwiseLayout layout = call.layout != nullptr ? *call.layout : ElementwiseLayout{call.numel, nullptr, {}};
   const int64_t bytes = size_of(call.dtype);
-  LoopOperand operands[1 + kMaxElementwiseInputs] = {
-      {call.out, call.kernel.mask_output ? 1 : bytes, layout.out_strides}};
-  for (int i = 0; i < call.kernel.arity; ++i) {
-    operands[1 + i] = {call.inputs[i], contains(call.kernel.mask_inputs, i) ? 1 : bytes,
-                       contains(call.numbers, i) ? kStandsStill : layout.input_strides[i]};
-  }
-  strided_loop(layout.sizes, {operands, 1U + call.kernel.arity}, kernel_for(kernels(), call),
+  LoopOperand operands[1 + kMaxElementwiseInputs] = {{call.out, call.kernel.mask_output ? 1 : bytes}};
+  for (int i = 0; i < call.kernel.arity; ++i)
+    operands[1 + i] = {input_of(call, i), contains(call.kernel.mask_inputs, i) ? 1 : bytes};
+  strided_loop(call.loop_shape(), {operands, 1U + call.kernel.arity}, kernel_for(kernels(), call),
                call.kernel.functor == kElementwiseKernel<functors::Identity>.functor);
 }
 
@@ -39,21 +41,22 @@ void convert_kernel(int64_t count, void* out, const void* const* inputs, unsigne
 
 }  // namespace
 
-void CpuBackend::map(const ElementwiseCall& call) {
+void CpuBackend::run(const ElementwiseCall& call) {
   const InstructionSet* set = chosen_instruction_set.load(std::memory_order_relaxed);
-  if (set == nullptr || call.layout != nullptr || call.numel >= kParallelElements) return loop_in_chunks(call);
-  kernel_for(*set, call)(call.numel, call.out, call.inputs, call.numbers);
+  if (set == nullptr || !call.is_dense() || call.numel >= kParallelElements) return loop_in_chunks(call);
+  const void* inputs[kMaxElementwiseInputs];
+  for (int i = 0; i < call.kernel.arity; ++i) inputs[i] = input_of(call, i);
+  kernel_for(*set, call)(call.numel, call.out, inputs, call.scalar_inputs);
 }
 
-void CpuBackend::convert(IntArrayRef sizes, StridedArray out, StridedArray in) {
-  const ElementwiseFunction kernel = visit_dtype(out.dtype, [&]<class To>(To) {
+void CpuBackend::run(const ConvertCall& call) {
+  const ElementwiseFunction kernel = dispatch<AllTypes>(call.out_dtype, [&]<class To>(To) {
     // As bytes, bools convert without a branch.
-    return visit_dtype(in.dtype, []<class From>(From) -> ElementwiseFunction {
+    return dispatch<AllTypes>(call.in_dtype, []<class From>(From) -> ElementwiseFunction {
       return convert_kernel<To, std::conditional_t<std::is_same_v<From, bool>, uint8_t, From>>;
     });
   });
-  strided_loop(sizes, {{out.data, size_of(out.dtype), out.strides}, {in.data, size_of(in.dtype), in.strides}}, kernel,
-               false);
+  strided_loop(call.shape, {{call.out, size_of(call.out_dtype)}, {call.in, size_of(call.in_dtype)}}, kernel, false);
 }
 
 }  // namespace tapewatch::detail::cpu

@@ -7,22 +7,24 @@
 
 namespace tapewatch::detail::cpu {
 
-void CpuBackend::sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) {
-  visit_dtype(dtype, [&]<class T>(T) {
+void CpuBackend::run(const ArangeCall& call) {
+  dispatch<AllTypes>(call.dtype, [&]<class T>(T) {
     const auto fill = [&]<class Number>(Number first, Number stride) {
-      for (int64_t i = 0; i < count; ++i) {
+      for (int64_t i = 0; i < call.count; ++i) {
         const Number value = first + static_cast<Number>(i) * stride;
-        static_cast<T*>(out)[i] =
+        static_cast<T*>(call.out)[i] =
             detail::convert<T>(static_cast<std::conditional_t<std::is_integral_v<Number>, int64_t, double>>(value));
       }
     };
-    if (start.isFloatingPoint() || step.isFloatingPoint()) return fill(start.toDouble(), step.toDouble());
-    fill(static_cast<uint64_t>(start.toLong()), static_cast<uint64_t>(step.toLong()));  // the products may wrap
+    if (call.start.isFloatingPoint() || call.step.isFloatingPoint())
+      return fill(call.start.toDouble(), call.step.toDouble());
+    fill(static_cast<uint64_t>(call.start.toLong()),
+         static_cast<uint64_t>(call.step.toLong()));  // the products may wrap
   });
 }
 
-void CpuBackend::random(const RandomCall& call) {
-  visit_summable(call.dtype, [&]<class T>(T) {
+void CpuBackend::run(const RandomCall& call) {
+  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) {
     constexpr int64_t kCount = RandomBlock<T>::kCount;
     parallel_ranges(ceil_div(call.numel, kCount), kCount, [&](Range blocks) {
       for (int64_t i = blocks.begin; i < blocks.end; ++i) {

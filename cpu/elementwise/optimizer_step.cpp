@@ -28,11 +28,12 @@ void step_range(const OptimizerStepCall& call, Range range) {
 
 }  // namespace
 
-void CpuBackend::update(const OptimizerStepCall& call) {
+void CpuBackend::run(const OptimizerStepCall& call) {
   visit_rule(call.rule, [&](auto rule) {
     constexpr StepRule kRule = decltype(rule)::value;
-    const auto run = call.dtype == kFloat32 ? step_range<kRule, float> : step_range<kRule, double>;
-    parallel_ranges(call.numel, 1 + static_cast<int>(kRule), [&](Range range) { run(call, range); });
+    dispatch<Floats>(call.dtype, [&]<class T>(T) {
+      parallel_ranges(call.numel, 1 + static_cast<int>(kRule), [&](Range range) { step_range<kRule, T>(call, range); });
+    });
   });
 }
 

@@ -31,23 +31,15 @@ struct Walked {
   Dims strides;
 };
 
-// The operands in as few dims as they allow, but at least two, and in the order of the output's memory.
+// The loop nest, with at least two dims.
 class Nest {
  public:
-  Nest(IntArrayRef whole, ArrayRef<LoopOperand> given) : count(given.size()) {
-    const Dims dense = Layout::contiguous(whole).strides;
-    const auto strides_of = [&](size_t i) { return given[i].strides != nullptr ? given[i].strides : dense.data(); };
-    for (size_t i = 0; i < count; ++i)
-      operands[i] = {static_cast<std::byte*>(const_cast<void*>(given[i].data)), given[i].element_bytes, {}};
-    for (const int64_t d : dims_by_stride({whole, IntArrayRef(strides_of(0), whole.size()), 0})) {
-      if (whole[d] == 1) continue;
-      bool merges = !sizes.empty();
-      for (size_t i = 0; i < count && merges; ++i) merges = operands[i].strides.back() == whole[d] * strides_of(i)[d];
-      if (!merges) add_dim(sizes.size());
-      sizes.back() *= whole[d];
-      for (size_t i = 0; i < count; ++i) operands[i].strides.back() = strides_of(i)[d];
+  Nest(const LoopShape& shape, ArrayRef<LoopOperand> given) : sizes(shape.sizes), count(given.size()) {
+    for (size_t i = 0; i < count; ++i) {
+      operands[i] = {static_cast<std::byte*>(const_cast<void*>(given[i].data)), given[i].element_bytes,
+                     IntArrayRef(shape.strides[i], sizes.size())};
     }
-    while (sizes.size() < 2) add_dim(0);
+    if (sizes.size() < 2) add_leading_dim();
   }
 
   void swap_dims(int a, int b) {
@@ -81,9 +73,9 @@ class Nest {
   Walked operands[kMostOperands];
 
  private:
-  void add_dim(int place) {
-    sizes.insert(place, 1);
-    for (size_t i = 0; i < count; ++i) operands[i].strides.insert(place, 1);
+  void add_leading_dim() {
+    sizes.insert(0, 1);
+    for (size_t i = 0; i < count; ++i) operands[i].strides.insert(0, 1);
   }
 };
 
@@ -247,11 +239,11 @@ void loop_over_short_rows(const Nest& nest, const Dims& tile, int64_t parts, int
 
 }  // namespace
 
-void strided_loop(IntArrayRef sizes, ArrayRef<LoopOperand> operands, ElementwiseFunction kernel, bool copies) {
-  Nest nest(sizes, operands);
+void strided_loop(const LoopShape& shape, ArrayRef<LoopOperand> operands, ElementwiseFunction kernel, bool copies) {
+  Nest nest(shape, operands);
   const bool has_long_rows = nest.sizes.back() >= kLongRow || nest.sizes[0] == 1;
   const Dims tile = has_long_rows ? tile_of_long_rows(nest) : tile_of_short_rows(nest);
-  const int64_t parts = parts_for(numel_of(sizes));
+  const int64_t parts = parts_for(numel_of(shape.sizes));
   parallel_for(parts, true, [&](int64_t part) {
     (has_long_rows ? loop_over_long_rows : loop_over_short_rows)(nest, tile, parts, part, kernel, copies);
   });

@@ -256,8 +256,8 @@ void gemm_tiled(const GemmBlock<T>& block, const T* bias, bool accumulate, bool 
 template void gemm_tiled(const GemmBlock<float>&, const float*, bool, bool);
 template void gemm_tiled(const GemmBlock<double>&, const double*, bool, bool);
 
-const char* CpuBackend::product(const GemmCall& call) {
-  return visit_dtype(call.dtype, [&]<class T>(T) {
+const char* CpuBackend::run(const GemmCall& call) {
+  return dispatch<AllTypes>(call.dtype, [&]<class T>(T) {
     if constexpr (std::is_floating_point_v<T>) {
       return float_gemm<T>(call);
     } else {

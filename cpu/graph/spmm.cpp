@@ -17,28 +17,28 @@ constexpr int64_t kCachedBytes = 512 << 10;
 
 template <class T>
 EdgeJob<T> job_for(const EdgeCall& call, int64_t item, Range rows, Range positions) {
-  const CsrView& list = call.list;
+  const CsrView& csr = call.csr;
   const auto arrays = [&](const EdgeArrays& whole) -> typename EdgeJob<T>::Arrays {
     if (whole.at_rows == nullptr) return {};
-    return {static_cast<T*>(whole.at_rows) + (item * list.rows + rows.begin) * call.channels,
-            static_cast<T*>(whole.at_neighbours) + item * list.neighbour_count * call.channels,
+    return {static_cast<T*>(whole.at_rows) + (item * csr.rows + rows.begin) * call.channels,
+            static_cast<T*>(whole.at_neighbours) + item * csr.neighbour_count * call.channels,
             static_cast<T*>(whole.weights) + item * whole.weight_stride};
   };
-  const bool is_cached = list.neighbour_count * call.channels * static_cast<int64_t>(sizeof(T)) <= kCachedBytes;
-  return {list.starts + rows.begin,
-          list.neighbours,
-          list.edges,
+  const bool is_cached = csr.neighbour_count * call.channels * static_cast<int64_t>(sizeof(T)) <= kCachedBytes;
+  return {csr.row_offsets + rows.begin,
+          csr.neighbours,
+          csr.edges,
           rows.size(),
           call.channels,
           positions.begin,
           positions.end,
-          is_cached ? 0 : list.edge_count - kEdgesAhead,
+          is_cached ? 0 : csr.edge_count - kEdgesAhead,
           arrays(call.arrays),
           arrays(call.winners),
           call.rows_are_targets};
 }
 
-int64_t row_at(const CsrView& list, int64_t position) { return list.row_of_edge[list.edges[position]]; }
+int64_t row_at(const CsrView& csr, int64_t position) { return csr.row_of_edge[csr.edges[position]]; }
 
 // Calls `visit(item, share)` for shares of `steps`, each of which is a pass over the channels, in every item.
 template <class Visitor>
@@ -58,9 +58,9 @@ class RowFolder {
  public:
   RowFolder(const EdgeCall& call, ReduceOp combine)
       : call_(call),
-        list_(call.list),
+        csr_(call.csr),
         combine_(combine),
-        windows_(list_.longest >= kFewestForHub ? list_.edge_count / kWindow : 0),
+        windows_(csr_.max_degree >= kFewestForHub ? csr_.edge_count / kWindow : 0),
         partial_(call.batch * windows_ * call.channels + 1) {
     const EdgeKernels<T>& all = kernels().edges->of<T>();
     kernel_ = combine == ReduceOp::Max          ? all.max
@@ -73,12 +73,12 @@ class RowFolder {
     if (gains_by_joining_items()) return fold_joined_items();
     for_each_share(call_, windows_ * kWindow, [&](int64_t item, Range positions) {
       for (int64_t first = round_up(positions.begin, kWindow); first < positions.end; first += kWindow) {
-        const int64_t row = row_at(list_, first);
-        if (is_hub(row) && first + kWindow <= list_.starts[row + 1])
+        const int64_t row = row_at(csr_, first);
+        if (is_hub(row) && first + kWindow <= csr_.row_offsets[row + 1])
           fold_part(item, row, {first, first + kWindow}, window_at(item, first));
       }
     });
-    for_each_share(call_, list_.edge_count + list_.rows, [&](int64_t item, Range steps) {
+    for_each_share(call_, csr_.edge_count + csr_.rows, [&](int64_t item, Range steps) {
       fold_rows(item, {row_from_step(steps.begin), row_from_step(steps.end)});
     });
   }
@@ -88,21 +88,21 @@ class RowFolder {
 
   bool gains_by_joining_items() const {
     constexpr int64_t kMostChannels = 8;
-    const int64_t bytes = (list_.rows + list_.neighbour_count) * call_.channels * kJoinedItems * sizeof(T);
+    const int64_t bytes = (csr_.rows + csr_.neighbour_count) * call_.channels * kJoinedItems * sizeof(T);
     return call_.channels <= kMostChannels && call_.batch >= kJoinedItems && bytes <= kCachedBytes && windows_ == 0 &&
            call_.arrays.weight_stride == 0 && call_.winners.at_rows == nullptr;
   }
 
   // Few channels would leave the vectors empty. Transposed, several items are one with more channels.
   void fold_joined_items() const {
-    const int64_t read = list_.neighbour_count * call_.channels, written = list_.rows * call_.channels;
+    const int64_t read = csr_.neighbour_count * call_.channels, written = csr_.rows * call_.channels;
     const auto transpose = kernels().floats->of<T>().transpose;
-    const int64_t cost = (list_.edge_count + list_.rows) * call_.channels * kJoinedItems;
+    const int64_t cost = (csr_.edge_count + csr_.rows) * call_.channels * kJoinedItems;
     parallel_ranges(ceil_div(call_.batch, kJoinedItems), cost, [&](Range groups) {
       const host_cache::Scratch<T> joined((read + written) * kJoinedItems);
       for (int64_t item = groups.begin * kJoinedItems; item < groups.end * kJoinedItems; item += kJoinedItems) {
         const int64_t count = std::min(kJoinedItems, call_.batch - item);
-        const EdgeJob<T> stored = job_for<T>(call_, item, {0, list_.rows}, {0, list_.edge_count});
+        const EdgeJob<T> stored = job_for<T>(call_, item, {0, csr_.rows}, {0, csr_.edge_count});
         EdgeJob<T> job = stored;
         job.channels *= count;
         job.arrays.at_neighbours = joined.data();
@@ -114,15 +114,15 @@ class RowFolder {
     });
   }
 
-  bool is_hub(int64_t row) const { return list_.starts[row + 1] - list_.starts[row] >= kFewestForHub; }
+  bool is_hub(int64_t row) const { return csr_.row_offsets[row + 1] - csr_.row_offsets[row] >= kFewestForHub; }
   T* window_at(int64_t item, int64_t position) const {
     return &partial_[(item * windows_ + position / kWindow) * call_.channels];
   }
 
   // A row is a step, and so is each of its edges.
   int64_t row_from_step(int64_t step) const {
-    const auto is_earlier = [&](const int64_t& start) { return start + (&start - list_.starts) < step; };
-    return std::partition_point(list_.starts, list_.starts + list_.rows, is_earlier) - list_.starts;
+    const auto is_earlier = [&](const int64_t& start) { return start + (&start - csr_.row_offsets) < step; };
+    return std::partition_point(csr_.row_offsets.data, csr_.row_offsets + csr_.rows, is_earlier) - csr_.row_offsets;
   }
 
   void fold_part(int64_t item, int64_t row, Range positions, T* out) const {
@@ -135,11 +135,11 @@ class RowFolder {
     while (rows.size() > 0) {
       int64_t hub = windows_ > 0 ? rows.begin : rows.end;
       while (hub < rows.end && !is_hub(hub)) ++hub;
-      EdgeJob<T> job = job_for<T>(call_, item, {rows.begin, hub}, {0, list_.edge_count});
+      EdgeJob<T> job = job_for<T>(call_, item, {rows.begin, hub}, {0, csr_.edge_count});
       // Within a small graph the reads jump about, so the processor cannot see that the batch is read in order.
-      const int64_t row_bytes = call_.channels * sizeof(T), item_bytes = list_.neighbour_count * row_bytes;
+      const int64_t row_bytes = call_.channels * sizeof(T), item_bytes = csr_.neighbour_count * row_bytes;
       if (item_bytes <= kCachedBytes / 4 && call_.batch * item_bytes > 4 * kCachedBytes) {
-        job.later_rows = list_.rows * row_bytes;
+        job.later_rows = csr_.rows * row_bytes;
         job.later_neighbours = item_bytes;
       }
       kernel_(job);
@@ -149,7 +149,7 @@ class RowFolder {
   }
 
   void fold_hub(int64_t item, int64_t row) const {
-    const int64_t begin = list_.starts[row], end = list_.starts[row + 1];
+    const int64_t begin = csr_.row_offsets[row], end = csr_.row_offsets[row + 1];
     const int64_t low = round_up(begin, kWindow), high = end / kWindow * kWindow;
     const host_cache::Scratch<double> totals(call_.channels);
     std::copy_n(window_at(item, low), call_.channels, totals.data());
@@ -158,7 +158,7 @@ class RowFolder {
       for (int64_t c = 0; c < call_.channels; ++c) totals[c] = chosen<double>(combine_, totals[c], terms[c]);
     };
     for (int64_t first = low + kWindow; first < high; first += kWindow) add(window_at(item, first));
-    T* const out = static_cast<T*>(call_.arrays.at_rows) + (item * list_.rows + row) * call_.channels;
+    T* const out = static_cast<T*>(call_.arrays.at_rows) + (item * csr_.rows + row) * call_.channels;
     for (const Range rest : {Range{begin, low}, Range{high, end}}) {
       if (rest.size() == 0) continue;
       fold_part(item, row, rest, out);
@@ -169,7 +169,7 @@ class RowFolder {
   }
 
   const EdgeCall& call_;
-  const CsrView& list_;
+  const CsrView& csr_;
   ReduceOp combine_;
   typename EdgeKernels<T>::Kernel kernel_;
   int64_t windows_;
@@ -178,16 +178,16 @@ class RowFolder {
 
 }  // namespace
 
-void CpuBackend::spmm(const EdgeCall& call, ReduceOp combine) {
-  visit_floating(call.dtype, [&]<class T>(T) { RowFolder<T>(call, combine).run(); });
+void CpuBackend::run(const SpmmCall& call) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) { RowFolder<T>(call, call.op).run(); });
 }
 
-void CpuBackend::sddmm(const EdgeCall& call) {
-  visit_floating(call.dtype, [&]<class T>(T) {
+void CpuBackend::run(const SddmmCall& call) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const EdgeKernels<T>& all = kernels().edges->of<T>();
-    for_each_share(call, call.list.edge_count, [&](int64_t item, Range positions) {
+    for_each_share(call, call.csr.edge_count, [&](int64_t item, Range positions) {
       if (positions.size() == 0) return;
-      const Range rows{row_at(call.list, positions.begin), row_at(call.list, positions.end - 1) + 1};
+      const Range rows{row_at(call.csr, positions.begin), row_at(call.csr, positions.end - 1) + 1};
       (call.winners.at_rows != nullptr ? all.dot_of_winners : all.dot)(job_for<T>(call, item, rows, positions));
     });
   });

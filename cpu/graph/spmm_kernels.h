@@ -12,7 +12,7 @@ struct EdgeJob {
     T *at_rows, *at_neighbours, *weights;
   };
 
-  const int64_t *starts, *neighbours, *edges;
+  const int64_t *row_offsets, *neighbours, *edges;
   int64_t rows, channels;
   int64_t begin, end;    // edges at other positions are left out
   int64_t prefetch_end;  // up to this position, coming neighbours are fetched ahead

@@ -48,7 +48,7 @@ TW_PORTABLE void prefetch_later_item(const EdgeJob<T>& job, int64_t row) {
 template <class T, class Visitor>
 TW_PORTABLE void for_each_row(const EdgeJob<T>& job, const Visitor& visit) {
   for (int64_t row = 0; row < job.rows; ++row) {
-    const int64_t begin = job.starts[row], end = job.starts[row + 1];
+    const int64_t begin = job.row_offsets[row], end = job.row_offsets[row + 1];
     visit(row * job.channels, begin < job.begin ? job.begin : begin, end > job.end ? job.end : end);
   }
 }

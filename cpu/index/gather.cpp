@@ -10,14 +10,14 @@ namespace {
 
 [[noreturn, gnu::noinline]] void fail_on_first_bad_index(const IndexCall& call) {
   const int64_t* index = call.index;
-  while (!is_outside(*index, call.lines.extent)) ++index;
-  fail(kIndexOutOfRange, *index, call.lines.extent);
+  while (!is_outside(*index, call.shape.extent)) ++index;
+  fail(kIndexOutOfRange, *index, call.shape.extent);
 }
 
 template <class T>
 void gather_elements(const IndexCall& call) {
   Strip<T>::share_out(call, true, [&](const auto& visit_all) {
-    visit_all([&, extent = call.lines.extent](const Strip<T> strip) {
+    visit_all([&, extent = call.shape.extent](const Strip<T> strip) {
       strip.for_each_pick([&](T& picked, Cell cell) {
         if (is_outside(cell.index, extent)) [[unlikely]]
           fail_on_first_bad_index(call);
@@ -31,8 +31,8 @@ void gather_elements(const IndexCall& call) {
 
 void check_indices(const IndexCall& call) {
   std::atomic<bool> has_bad_index{false};
-  parallel_ranges(call.indices(), 1, [&](Range mine) {
-    const auto last = static_cast<uint64_t>(call.lines.extent - 1);
+  parallel_ranges(call.index_count(), 1, [&](Range mine) {
+    const auto last = static_cast<uint64_t>(call.shape.extent - 1);
     uint64_t signs = 0;  // by arithmetic, which the baseline has vectors for
     for (int64_t i = mine.begin; i < mine.end; ++i)
       signs |= static_cast<uint64_t>(call.index[i]) | (last - static_cast<uint64_t>(call.index[i]));
@@ -41,40 +41,41 @@ void check_indices(const IndexCall& call) {
   if (has_bad_index) fail_on_first_bad_index(call);
 }
 
-void CpuBackend::gather(const IndexCall& call) {
-  const int64_t extent = call.lines.extent, inner = call.lines.inner;
-  visit_dtype(call.dtype, [&]<class T>(T) {
+void CpuBackend::run(const GatherCall& call) {
+  const int64_t extent = call.shape.extent, inner = call.shape.inner;
+  dispatch<AllTypes>(call.dtype, [&]<class T>(T) {
     if (picks_elements(call)) return gather_elements<T>(call);
     check_indices(call);
     for_each_slice(call, [&](int64_t block, int64_t i) {
       const T* const table = static_cast<const T*>(call.table) + block * extent * inner;
       if (i + kSlicesAhead < call.count) prefetch_slice(table + call.index[i + kSlicesAhead] * inner, inner);
       std::copy_n(table + call.index[i] * inner, inner,
-                  static_cast<T*>(call.picked) + (block * call.count + i) * inner);
+                  static_cast<T*>(call.values) + (block * call.count + i) * inner);
     });
   });
 }
 
-void CpuBackend::find_offsets(const IndexCall& call, const Layout& table, int64_t* offsets) {
+void CpuBackend::run(const IndexOffsetsCall& call) {
   check_indices(call);
-  const Layout walked = walkable(table.sizes, table.strides.data());
-  const int64_t extent = call.lines.extent, inner = call.lines.inner;
+  const Layout walked = walkable(call.layout.sizes, call.layout.strides.data());
+  const int64_t extent = call.shape.extent, inner = call.shape.inner;
   for_each_slice(call, [&](int64_t block, int64_t i) {
     int64_t next = (block * call.count + i) * inner;
     if (call.per_element) {
       for (int64_t column = 0; column < inner; ++column, ++next)
-        offsets[next] = table.offset + offset_of(walked, (block * extent + call.index[next]) * inner + column);
+        call.offsets[next] =
+            call.layout.offset + offset_of(walked, (block * extent + call.index[next]) * inner + column);
       return;
     }
     const int64_t start = (block * extent + call.index[i]) * inner;
     for_each_run(walked, {start, start + inner}, [&](int64_t offset, int64_t count) {
       for (int64_t step = 0; step < count; ++step)
-        offsets[next++] = table.offset + offset + step * walked.strides.back();
+        call.offsets[next++] = call.layout.offset + offset + step * walked.strides.back();
     });
   });
 }
 
-void CpuBackend::locate(const RavelIndexCall& call) {
+void CpuBackend::run(const RavelIndexCall& call) {
   for (int64_t i = 0; i < call.count; ++i) {
     const int64_t given = call.index[i], index = given < 0 && call.wraps ? given + call.extent : given;
     if (index < 0 || index >= call.extent) fail(kIndexOutOfRange, given, call.extent);
@@ -82,12 +83,13 @@ void CpuBackend::locate(const RavelIndexCall& call) {
   }
 }
 
-void CpuBackend::nonzero(const bool* mask, IntArrayRef sizes, int64_t* out) {
-  const int rank = rank_of(sizes);
-  for (int64_t i = 0, count = numel_of(sizes); i < count; ++i) {
-    if (!mask[i]) continue;
+void CpuBackend::run(const NonzeroCall& call) {
+  const int rank = call.sizes.size();
+  int64_t* out = call.out;
+  for (int64_t i = 0, count = numel_of(call.sizes); i < count; ++i) {
+    if (!call.mask[i]) continue;
     int64_t rest = i;
-    for (int d = rank - 1; d > 0; rest /= sizes[d--]) out[d] = rest % sizes[d];
+    for (int d = rank - 1; d > 0; rest /= call.sizes[d--]) out[d] = rest % call.sizes[d];
     out[0] = rest;
     out += rank;
   }

@@ -39,26 +39,26 @@ class Strip {
   static int64_t most_columns(const IndexCall& call) {
     constexpr int64_t kCachedElements = 1 << 13;
     return std::min(
-        call.lines.inner,
-        std::max(kCachedElements / std::max<int64_t>(call.lines.extent, 1) / kWideSlice, int64_t{1}) * kWideSlice);
+        call.shape.inner,
+        std::max(kCachedElements / std::max<int64_t>(call.shape.extent, 1) / kWideSlice, int64_t{1}) * kWideSlice);
   }
 
   // Calls `task(visit_all)` on each thread, where `visit_all(visit)` calls `visit(strip)` for that thread's strips.
   // If the indices may be `cut`, so are long strips.
   template <class Task>
   static void share_out(const IndexCall& call, bool cut, const Task& task) {
-    const int64_t most = most_columns(call), across = ceil_div(call.lines.inner, most);
+    const int64_t most = most_columns(call), across = ceil_div(call.shape.inner, most);
     const int64_t length = cut ? std::min(call.count, ceil_div(kParallelElements / 8, most)) : call.count;
     const int64_t cuts = ceil_div(call.count, length);
-    parallel_ranges(call.lines.outer * across * cuts, length * most + 32, [&](Range mine) {
+    parallel_ranges(call.shape.outer * across * cuts, length * most + 32, [&](Range mine) {
       task([&](const auto& visit) {
         int64_t block = mine.begin / cuts / across, column = mine.begin / cuts % across * most,
                 part = mine.begin % cuts;
         for (int64_t left = mine.size(); left > 0; --left) {
-          visit(Strip(call, block, {column, std::min(column + most, call.lines.inner)},
+          visit(Strip(call, block, {column, std::min(column + most, call.shape.inner)},
                       {part * length, std::min((part + 1) * length, call.count)}));
           part = part + 1 < cuts ? part + 1 : 0;
-          if (part == 0) column = column + most < call.lines.inner ? column + most : 0;
+          if (part == 0) column = column + most < call.shape.inner ? column + most : 0;
           if (part == 0 && column == 0) ++block;
         }
       });
@@ -88,13 +88,13 @@ class Strip {
 
  private:
   Strip(const IndexCall& call, int64_t block, Range columns, Range indices)
-      : table(static_cast<T*>(call.table) + block * call.lines.extent * call.lines.inner + columns.begin),
-        inner(call.lines.inner),
+      : table(static_cast<T*>(call.table) + block * call.shape.extent * call.shape.inner + columns.begin),
+        inner(call.shape.inner),
         width(columns.size()),
         count_(indices.size()),
         per_element_(call.per_element) {
     const int64_t first = (block * call.count + indices.begin) * inner + columns.begin;
-    picked_ = static_cast<T*>(call.picked) + first;
+    picked_ = static_cast<T*>(call.values) + first;
     index_ = call.index + (per_element_ ? first : indices.begin);
   }
 
@@ -104,12 +104,12 @@ class Strip {
   bool per_element_;
 };
 
-inline bool picks_elements(const IndexCall& call) { return call.per_element || call.lines.inner < kWideSlice; }
+inline bool picks_elements(const IndexCall& call) { return call.per_element || call.shape.inner < kWideSlice; }
 
 // Calls `visit(block, i)` for each of the outer blocks and each i below the count of indices.
 template <class Visitor>
 void for_each_slice(const IndexCall& call, const Visitor& visit) {
-  parallel_ranges(call.lines.outer * call.count, call.lines.inner, [&](Range mine) {
+  parallel_ranges(call.shape.outer * call.count, call.shape.inner, [&](Range mine) {
     for (int64_t done = mine.begin, block = done / call.count, i = done % call.count; done < mine.end; ++done) {
       visit(block, i);
       if (++i < call.count) continue;

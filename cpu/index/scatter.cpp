@@ -15,13 +15,13 @@ namespace {
 // The totals of a strip need an array of its size. That must not be out of proportion to the picks.
 bool has_room_for_totals(const IndexCall& call) {
   constexpr int64_t kAlwaysAffordable = 1 << 12;
-  return call.lines.extent <= std::max(16 * call.count, kAlwaysAffordable);
+  return call.shape.extent <= std::max(16 * call.count, kAlwaysAffordable);
 }
 
 // In the order of the indices, with no sorting. Where picks are sparse, only their own totals are read and written.
 template <class T, class Total, class Fold>
 void scatter_elements(const IndexCall& call, const Fold& fold) {
-  const int64_t extent = call.lines.extent, count = call.count;
+  const int64_t extent = call.shape.extent, count = call.count;
   Strip<T>::share_out(call, false, [&](const auto& visit_all) {
     const host_cache::Scratch<Total> scratch(extent * Strip<T>::most_columns(call));
     visit_all([&, totals = scratch.data()](const Strip<T> strip) {
@@ -45,11 +45,11 @@ void scatter_elements(const IndexCall& call, const Fold& fold) {
 }
 
 // The numbers of the indices, ordered by index and else as they come.
-void order_by_index(Backend& backend, const IndexCall& call, int64_t* order) {
-  const int64_t *const first = call.index, extent = call.lines.extent;
+void order_by_index(CpuBackend& backend, const IndexCall& call, int64_t* order) {
+  const int64_t *const first = call.index, extent = call.shape.extent;
   const bool is_in_order = std::is_sorted(first, first + call.count);
   if (!is_in_order && extent / 16 <= call.count)
-    return backend.group({first, call.count, extent, host_cache::Scratch<int64_t>(extent + 1).data(), order});
+    return backend.run(CooToCsrCall{first, call.count, extent, host_cache::Scratch<int64_t>(extent + 1).data(), order});
   std::iota(order, order + call.count, 0);
   if (!is_in_order)
     std::stable_sort(order, order + call.count, [&](int64_t a, int64_t b) { return first[a] < first[b]; });
@@ -64,12 +64,12 @@ class RunFolder {
       : call_(call),
         order_(order),
         fold_(fold),
-        inner_(call.lines.inner),
+        inner_(call.shape.inner),
         windows_(call.count / kWindow),
-        partial_(call.lines.outer * windows_ * inner_ + 1) {}
+        partial_(call.shape.outer * windows_ * inner_ + 1) {}
 
   void run() const {
-    parallel_ranges(call_.lines.outer * windows_, kWindow * inner_, [&](Range mine) {
+    parallel_ranges(call_.shape.outer * windows_, kWindow * inner_, [&](Range mine) {
       for (int64_t window = mine.begin; window < mine.end; ++window)
         fold_window(window / windows_, window % windows_ * kWindow);
     });
@@ -90,10 +90,10 @@ class RunFolder {
     return i % kWindow == 0 && i + kWindow <= call_.count && index_at(i) == index_at(i + kWindow - 1);
   }
   const T* slice(int64_t block, int64_t i) const {
-    return static_cast<const T*>(call_.picked) + (block * call_.count + order_[i]) * inner_;
+    return static_cast<const T*>(call_.values) + (block * call_.count + order_[i]) * inner_;
   }
   T* target_of(int64_t block, int64_t index) const {
-    return static_cast<T*>(call_.table) + (block * call_.lines.extent + index) * inner_;
+    return static_cast<T*>(call_.table) + (block * call_.shape.extent + index) * inner_;
   }
   Total* window_at(int64_t block, int64_t i) const { return &partial_[(block * windows_ + i / kWindow) * inner_]; }
 
@@ -141,35 +141,35 @@ class RunFolder {
 
 }  // namespace
 
-void CpuBackend::group(const CooToCsrCall& call) {
+void CpuBackend::run(const CooToCsrCall& call) {
   // Each count stands one place late, where filling turns its start into the next one's.
-  int64_t* const next = call.starts + 1;
-  std::fill_n(call.starts, call.extent + 1, 0);
+  int64_t* const next = call.row_offsets + 1;
+  std::fill_n(call.row_offsets.data, call.extent + 1, 0);
   for (int64_t i = 0; i < call.count; ++i) ++next[call.keys[i]];
   for (int64_t key = 0, start = 0; key < call.extent; ++key) start += std::exchange(next[key], start);
   for (int64_t i = 0; i < call.count; ++i) call.order[next[call.keys[i]]++] = i;
 }
 
-void CpuBackend::scatter(const IndexCall& call, ReduceOp combine, bool* is_last) {
+void CpuBackend::run(const ScatterCall& call) {
   check_indices(call);
   // Calls `run<T, Total>(fold)`.
-  const auto with_fold = [&](const auto& run) {
-    visit_dtype(call.dtype, [&]<class T>(T) {
-      if (combine == ReduceOp::Add) return run.template operator()<T, TotalOf<T>>(std::plus<>());
-      run.template operator()<T, T>([=](T a, T b) { return chosen(combine, a, b); });
+  const auto with_fold = [&](const auto& apply) {
+    dispatch<AllTypes>(call.dtype, [&]<class T>(T) {
+      if (call.op == ReduceOp::Add) return apply.template operator()<T, TotalOf<T>>(std::plus<>());
+      apply.template operator()<T, T>([op = call.op](T a, T b) { return chosen(op, a, b); });
     });
   };
-  if (picks_elements(call) && has_room_for_totals(call) && is_last == nullptr)
+  if (picks_elements(call) && has_room_for_totals(call) && call.is_last == nullptr)
     return with_fold([&]<class T, class Total>(const auto& fold) { scatter_elements<T, Total>(call, fold); });
 
-  const host_cache::Scratch<int64_t> order(call.indices());
+  const host_cache::Scratch<int64_t> order(call.index_count());
   if (call.per_element) {
-    find_offsets(call, Layout::contiguous({call.lines.outer, call.lines.extent, call.lines.inner}), order.data());
-    return scatter(call.flattened(order.data()), combine, is_last);
+    run(IndexOffsetsCall{{call}, Layout::contiguous({call.shape.numel()}), order.data()});
+    return run(ScatterCall{call.flattened(order.data()), call.op, call.is_last});
   }
   order_by_index(*this, call, order.data());
-  for (int64_t i = 0; i < call.count && is_last != nullptr; ++i)
-    is_last[order[i]] = i + 1 == call.count || call.index[order[i + 1]] != call.index[order[i]];
+  for (int64_t i = 0; i < call.count && call.is_last != nullptr; ++i)
+    call.is_last[order[i]] = i + 1 == call.count || call.index[order[i + 1]] != call.index[order[i]];
   with_fold([&]<class T, class Total, class Fold>(const Fold& fold) {
     RunFolder<T, Total, Fold>(call, order.data(), fold).run();
   });

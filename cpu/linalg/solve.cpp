@@ -24,9 +24,9 @@ void for_each_matrix(int64_t batch, int64_t cost, const char* cause, const Work&
 
 }  // namespace
 
-void CpuBackend::solve(const SolveCall& call) {
+void CpuBackend::run(const SolveCall& call) {
   const int64_t n = call.n, k = call.k;
-  visit_floating(call.dtype, [&]<class T>(T) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const FactorKernels<T>& eigen = kernels().factors->of<T>();
     for_each_matrix(call.batch, n * n * (n + k), call.must_be_regular ? kSingular : nullptr, [&](int64_t matrix) {
       T *a = static_cast<T*>(call.a) + matrix * n * n, *rhs = static_cast<T*>(call.rhs) + matrix * k * n;
@@ -41,12 +41,12 @@ void CpuBackend::solve(const SolveCall& call) {
   });
 }
 
-void CpuBackend::cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) {
-  visit_floating(dtype, [&]<class T>(T) {
+void CpuBackend::run(const CholeskyCall& call) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const auto by_eigen = kernels().factors->of<T>().factor_cholesky;
-    for_each_matrix(batch, n * n * n, kNotPositiveDefinite, [&](int64_t matrix) {
-      T* a = static_cast<T*>(matrices) + matrix * n * n;
-      return n <= kSmallMatrix ? factor_cholesky(a, n) : by_eigen(a, n);
+    for_each_matrix(call.batch, call.n * call.n * call.n, kNotPositiveDefinite, [&](int64_t matrix) {
+      T* a = static_cast<T*>(call.matrices) + matrix * call.n * call.n;
+      return call.n <= kSmallMatrix ? factor_cholesky(a, call.n) : by_eigen(a, call.n);
     });
   });
 }

@@ -128,10 +128,10 @@ void sum_gradients(const Splats<T>& splats, const RasterGradients& out, int64_t 
 
 }  // namespace
 
-void CpuBackend::composite(const RasterCall& call) {
+void CpuBackend::run(const CompositeCall& call) {
   constexpr int64_t kWantedTasks = 32;
   const int64_t rows = call.clouds * call.height, tasks = std::min(rows, kWantedTasks);
-  visit_floating(call.dtype, [&]<class T>(T) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     parallel_for(tasks, is_worth_threads(call), [&](int64_t task) {
       const Range mine = partition(rows, tasks, task);
       for (int64_t row = mine.begin; row < mine.end; ++row) blend_row<16>(Splats<T>{call}, row, 0);
@@ -139,14 +139,15 @@ void CpuBackend::composite(const RasterCall& call) {
   });
 }
 
-void CpuBackend::composite_backward(const RasterCall& call, const RasterGradients& gradients) {
+void CpuBackend::run(const CompositeBackwardCall& call) {
   constexpr int64_t kFewestRows = 8, kTallestInFloat = 32;
-  visit_floating(call.dtype, [&]<class T>(T) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const Splats<T> splats{call};
     const int64_t tallest = tallest_splat(splats),
                   band = std::min<int64_t>(std::max(tallest, kFewestRows), call.height);
     const bool has_short_sums = tallest <= kTallestInFloat && tallest < call.height;
-    has_short_sums ? sum_gradients<T, T>(splats, gradients, band) : sum_gradients<T, double>(splats, gradients, band);
+    has_short_sums ? sum_gradients<T, T>(splats, call.gradients, band)
+                   : sum_gradients<T, double>(splats, call.gradients, band);
   });
 }
 

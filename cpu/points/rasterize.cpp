@@ -161,9 +161,9 @@ class Selector {
 
 }  // namespace
 
-void CpuBackend::rasterize_points(const RasterCall& call) {
+void CpuBackend::run(const RasterizeCall& call) {
   const bool by_clouds = call.clouds >= 4 * threads();
-  visit_floating(call.dtype, [&]<class T>(T) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const Splats<T> splats{call};
     parallel_for(call.clouds, by_clouds, [&](int64_t cloud) { Selector<T>(splats, cloud, !by_clouds).run(); });
   });

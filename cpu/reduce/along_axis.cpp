@@ -27,13 +27,13 @@ void for_each_group(AxisShape lines, const Visitor& visit) {
 
 template <bool kLargest, class T>
 void find_extrema(const AxisCall& call) {
-  const int64_t extent = call.lines.extent, inner = call.lines.inner;
+  const int64_t extent = call.shape.extent, inner = call.shape.inner;
   if constexpr (std::is_floating_point_v<T>) {
     const ExtremaJob<T> job{extent,      inner, kLargest, static_cast<const T*>(call.in), static_cast<T*>(call.out),
                             call.indices};
-    if (extent <= INT32_MAX) return run_lane_groups<T>(kernels().reductions->of<T>().find_extrema, job, call.lines, 2);
+    if (extent <= INT32_MAX) return run_lane_groups<T>(kernels().reductions->of<T>().find_extrema, job, call.shape, 2);
   }
-  for_each_group(call.lines, [&](int64_t block, Range columns) {
+  for_each_group(call.shape, [&](int64_t block, Range columns) {
     const T* in = static_cast<const T*>(call.in) + block * extent * inner + columns.begin;
     T* best = static_cast<T*>(call.out) + block * inner + columns.begin;
     int64_t* places = call.indices + block * inner + columns.begin;
@@ -93,8 +93,8 @@ void multiply_short_line(const T* in, int64_t extent, int64_t stride, const T* g
 template <class T>
 void multiply_along(const AxisCall& call, const T* gradient) {
   constexpr int64_t kCostPerElement = 8;
-  parallel_ranges(call.lines.outer * call.lines.inner, kCostPerElement * call.lines.extent, [&](Range lines) {
-    const int64_t extent = call.lines.extent, inner = call.lines.inner;
+  parallel_ranges(call.shape.outer * call.shape.inner, kCostPerElement * call.shape.extent, [&](Range lines) {
+    const int64_t extent = call.shape.extent, inner = call.shape.inner;
     for (int64_t line = lines.begin; line < lines.end; ++line) {
       const int64_t first = inner == 1 ? line * extent : line / inner * extent * inner + line % inner;
       const T *const in = static_cast<const T*>(call.in) + first, *const own =
@@ -108,9 +108,9 @@ void multiply_along(const AxisCall& call, const T* gradient) {
 
 template <class T>
 void add_along(const AxisCall& call, bool backwards) {
-  const int64_t extent = call.lines.extent, inner = call.lines.inner;
+  const int64_t extent = call.shape.extent, inner = call.shape.inner;
   if (inner == 1) {
-    return parallel_ranges(call.lines.outer, 4 * extent, [&](Range rows) {
+    return parallel_ranges(call.shape.outer, 4 * extent, [&](Range rows) {
       const auto* const in = static_cast<const T*>(call.in);
       const int64_t step = backwards ? -1 : 1;
       for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -120,7 +120,7 @@ void add_along(const AxisCall& call, bool backwards) {
       }
     });
   }
-  for_each_group(call.lines, [&](int64_t block, Range columns) {
+  for_each_group(call.shape, [&](int64_t block, Range columns) {
     TotalOf<T> totals[kMostLinesAbreast];
     std::fill_n(totals, columns.size(), 0);
     for (int64_t step = 0; step < extent; ++step) {
@@ -143,9 +143,9 @@ void sort_rows(const AxisCall& call, bool descending, int64_t kept) {
     if (beats(a.value, b.value, true)) return descending;
     return beats(b.value, a.value, true) ? !descending : a.place < b.place;
   };
-  const int64_t extent = call.lines.extent;
+  const int64_t extent = call.shape.extent;
   constexpr int64_t kCostPerElement = 16;
-  parallel_ranges(call.lines.outer, kCostPerElement * extent, [&](Range rows) {
+  parallel_ranges(call.shape.outer, kCostPerElement * extent, [&](Range rows) {
     const host_cache::Scratch<Entry> entries(extent);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       for (int64_t i = 0; i < extent; ++i) entries[i] = {static_cast<const T*>(call.in)[row * extent + i], i};
@@ -184,26 +184,27 @@ void find_maxima_in_row(const MaxPoolIndicesCall& call, const T* plane, int64_t 
 
 }  // namespace
 
-void CpuBackend::extremum(const AxisCall& call, bool largest) {
-  visit_dtype(call.dtype, [&]<class T>(T) { largest ? find_extrema<true, T>(call) : find_extrema<false, T>(call); });
+void CpuBackend::run(const ArgReduceCall& call) {
+  dispatch<AllTypes>(call.dtype,
+                     [&]<class T>(T) { call.largest ? find_extrema<true, T>(call) : find_extrema<false, T>(call); });
 }
 
-void CpuBackend::multiply(const AxisCall& call, const void* gradient) {
-  visit_floating(call.dtype, [&]<class T>(T) { multiply_along(call, static_cast<const T*>(gradient)); });
+void CpuBackend::run(const ProdCall& call) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) { multiply_along(call, static_cast<const T*>(call.gradient)); });
 }
 
-void CpuBackend::cumsum(const AxisCall& call, bool backwards) {
-  visit_summable(call.dtype, [&]<class T>(T) { add_along<T>(call, backwards); });
+void CpuBackend::run(const CumsumCall& call) {
+  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) { add_along<T>(call, call.backwards); });
 }
 
-void CpuBackend::sort(const AxisCall& call, bool descending, int64_t kept) {
-  visit_summable(call.dtype, [&]<class T>(T) { sort_rows<T>(call, descending, kept); });
+void CpuBackend::run(const SortCall& call) {
+  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) { sort_rows<T>(call, call.descending, call.kept); });
 }
 
-void CpuBackend::max_pool_indices(const MaxPoolIndicesCall& call) {
+void CpuBackend::run(const MaxPoolIndicesCall& call) {
   const ConvAxis &d = call.axes[0], &h = call.axes[1], &w = call.axes[2];
   const int64_t volume = d.in * h.in * w.in;
-  visit_floating(call.dtype, [&]<class T>(T) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     parallel_ranges(call.planes * d.out * h.out, 4 * w.out * std::min(w.kernel, w.in), [&](Range rows) {
       int64_t plane = rows.begin / h.out / d.out, depth = rows.begin / h.out % d.out, row = rows.begin % h.out;
       for (int64_t done = rows.begin; done < rows.end; ++done) {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "core/backend/fused_calls.h"
+#include "core/backend/reduce_calls.h"
 
 namespace tapewatch::detail::cpu {
 

@@ -1,5 +1,5 @@
 // Softmax and the norms.
-#include "core/backend/fused_calls.h"
+#include "core/backend/reduce_calls.h"
 #include "cpu/cpu_backend.h"
 #include "cpu/reduce/lane_groups.h"
 
@@ -13,33 +13,26 @@ AxisShape lines_in(NormShape shape) {
                            : AxisShape{shape.groups, shape.batch * shape.length, 1};
 }
 
-class CpuFusedLines final : public FusedLines {
- public:
-  void softmax(const SoftmaxCall& call) override {
-    visit_floating(call.dtype, [&]<class T>(T) {
-      run_lane_groups<T>(kernels().norms->of<T>().softmax, call, {call.outer, call.extent, call.inner}, kPasses);
-    });
-  }
-  void normalise(const NormCall& call) override {
-    visit_floating(call.dtype, [&]<class T>(T) {
-      run_lane_groups<T>(kernels().norms->of<T>().normalise, call, lines_in(call.shape), kPasses);
-    });
-  }
-  void norm_backward(const NormBackwardCall& call) override {
-    visit_floating(call.dtype, [&]<class T>(T) {
-      run_lane_groups<T>(kernels().norms->of<T>().norm_backward, call, lines_in(call.shape), kPasses);
-    });
-  }
-
- private:
-  static constexpr int64_t kPasses = 2;
-};
+constexpr int64_t kNormPasses = 2;
 
 }  // namespace
 
-FusedLines* CpuBackend::fused_lines() {
-  static constinit CpuFusedLines kernels;
-  return &kernels;
+void CpuBackend::run(const SoftmaxCall& call) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
+    run_lane_groups<T>(kernels().norms->of<T>().softmax, call, call.shape, kNormPasses);
+  });
+}
+
+void CpuBackend::run(const NormCall& call) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
+    run_lane_groups<T>(kernels().norms->of<T>().normalise, call, lines_in(call.shape), kNormPasses);
+  });
+}
+
+void CpuBackend::run(const NormBackwardCall& call) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
+    run_lane_groups<T>(kernels().norms->of<T>().norm_backward, call, lines_in(call.shape), kNormPasses);
+  });
 }
 
 }  // namespace tapewatch::detail::cpu

@@ -73,7 +73,7 @@ void softmax(const SoftmaxCall& call, int64_t begin, int64_t end) {
   const auto *in = static_cast<const T*>(call.in), *gradient = static_cast<const T*>(call.gradient);
   T* const out = static_cast<T*>(call.out);
   const bool is_log = call.is_log;
-  for_each_lane_group<T>(call.extent, call.inner, begin, end, [=](const auto& lane_group) TW_INLINED {
+  for_each_lane_group<T>(call.shape.extent, call.shape.inner, begin, end, [=](const auto& lane_group) TW_INLINED {
     gradient == nullptr ? softmax_of(lane_group, is_log, in, out)
                         : softmax_gradient(lane_group, is_log, in, gradient, out);
   });
@@ -136,7 +136,7 @@ struct Moments {
       const Vec<T> deviation = lane_group.only(place, deviation_of(place.load(in)), 0);
       squares.add(deviation * deviation);
       lane_group.prefetch_ahead(place, static_cast<const T*>(call.out));
-      if (call.standard != nullptr) lane_group.prefetch_ahead(place, static_cast<const T*>(call.standard));
+      if (call.normalised != nullptr) lane_group.prefetch_ahead(place, static_cast<const T*>(call.normalised));
     });
     variance = lane_group.over(squares, lane_group.size());
   }
@@ -159,7 +159,7 @@ void normalise(const NormCall& given, int64_t begin, int64_t end) {
   constexpr double kLeastVariance = kIsFloat32<T> ? 0x1p-100 : 0x1p-900;
   const NormCall call = given;  // so that no store can change it
   const auto* const in = static_cast<const T*>(call.in);
-  T *const out = static_cast<T*>(call.out), *const standard = static_cast<T*>(call.standard);
+  T *const out = static_cast<T*>(call.out), *const normalised = static_cast<T*>(call.normalised);
   for_each_group<T>(call.shape, begin, end, [&](const auto& lane_group, Parameters<T> parameters) TW_INLINED {
     Moments<T> moments(lane_group, call, 1, Mask<T>{});
     const Mask<T> is_large = ~functors::isfinite(moments.variance);
@@ -176,8 +176,8 @@ void normalise(const NormCall& given, int64_t begin, int64_t end) {
     lane_group.store_result(static_cast<T*>(call.scale), scale * unit);
     lane_group.for_each([&](Place place) TW_INLINED {
       const Vec<T> score = moments.deviation_of(place.load(in)) * scale;
-      if (standard != nullptr) place.store(standard, score);
-      place.store(out, multiply_add(score, parameters.at(place, call.gain, 1), parameters.at(place, call.offset, 0)));
+      if (normalised != nullptr) place.store(normalised, score);
+      place.store(out, multiply_add(score, parameters.at(place, call.weight, 1), parameters.at(place, call.bias, 0)));
     });
   });
 }
@@ -188,31 +188,31 @@ TW_PORTABLE void differentiate_lines(const NormBackwardCall& call, const Group& 
                                      Vec<T> scale) {
   const auto multiply = [](Vec<T> a, Vec<T> b) TW_INLINED { return kIsFinite ? a * b : times(a, b); };
   const auto* const gradient = static_cast<const T*>(call.gradient);
-  const auto* const standard = static_cast<const T*>(call.standard);
+  const auto* const normalised = static_cast<const T*>(call.normalised);
   T *const grad_input = static_cast<T*>(call.grad_input), *const grad_weight = static_cast<T*>(call.grad_weight);
   const bool across_batch = call.shape.across_batch;
-  const void* const varying_gain = across_batch ? nullptr : call.gain;
+  const void* const varying_weight = across_batch ? nullptr : call.weight.data;
   LaneSums<T> sums, products;
   lane_group.for_each([&](Place place) TW_INLINED {
     lane_group.prefetch_ahead(place, gradient);
-    lane_group.prefetch_ahead(place, standard);
-    const Vec<T> g = place.load(gradient), product = multiply(g, place.load(standard));
-    const Vec<T> gain = parameters.at(place, varying_gain, 1);
+    lane_group.prefetch_ahead(place, normalised);
+    const Vec<T> g = place.load(gradient), product = multiply(g, place.load(normalised));
+    const Vec<T> weight = parameters.at(place, varying_weight, 1);
     if (!across_batch && grad_weight != nullptr) place.store(grad_weight, product);
-    sums.add(lane_group.only(place, g * gain, 0));
-    products.add(lane_group.only(place, multiply(product, gain), 0));
+    sums.add(lane_group.only(place, g * weight, 0));
+    products.add(lane_group.only(place, multiply(product, weight), 0));
   });
   if (across_batch && grad_weight != nullptr) lane_group.store_result(grad_weight, lane_group.over(products, 1));
   if (call.grad_bias != nullptr) lane_group.store_result(static_cast<T*>(call.grad_bias), lane_group.over(sums, 1));
   if (grad_input == nullptr) return;
   const Vec<T> shift = lane_group.over(sums, lane_group.size()), slope = lane_group.over(products, lane_group.size());
-  const Vec<T> factor = across_batch && call.gain != nullptr
-                            ? multiply(scale, lane_group.load_result(static_cast<const T*>(call.gain)))
+  const Vec<T> factor = across_batch && call.weight != nullptr
+                            ? multiply(scale, lane_group.load_result(static_cast<const T*>(call.weight)))
                             : scale;
   lane_group.for_each([&](Place place) TW_INLINED {
     lane_group.prefetch_ahead(place, grad_input);
-    const Vec<T> g = place.load(gradient) * parameters.at(place, varying_gain, 1);
-    place.store(grad_input, multiply(factor, g - shift - multiply(place.load(standard), slope)));
+    const Vec<T> g = place.load(gradient) * parameters.at(place, varying_weight, 1);
+    place.store(grad_input, multiply(factor, g - shift - multiply(place.load(normalised), slope)));
   });
 }
 

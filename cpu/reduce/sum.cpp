@@ -23,14 +23,13 @@ class Summation {
 
  public:
   explicit Summation(const SumCall& call)
-      : in_(static_cast<const T*>(call.in.data)),
+      : in_(static_cast<const T*>(call.in)),
         out_(static_cast<T*>(call.out)),
         repeats_(static_cast<Total>(call.repeats)),
         divisor_(call.divisor),
         squared_(call.terms != SumOf::Values),
         takes_root_(call.terms == SumOf::SquaresThenRoot) {
-    const Layout whole{call.sizes, IntArrayRef(call.in.strides, call.sizes.size()), 0};
-    const Layout kept = dims_of(whole, ~call.reduced), reduced = dims_of(whole, call.reduced);
+    const Layout kept = dims_of(call.layout, ~call.reduced), reduced = dims_of(call.layout, call.reduced);
     const Layout ordered = permuted(reduced, dims_by_stride(reduced));
     results_ = walkable(kept.sizes, kept.strides.data());
     terms_ = walkable(ordered.sizes, ordered.strides.data());
@@ -189,8 +188,8 @@ class Summation {
 
 }  // namespace
 
-void CpuBackend::sum(const SumCall& call) {
-  visit_summable(call.in.dtype, [&]<class T>(T) { Summation<T>(call).run(); });
+void CpuBackend::run(const SumCall& call) {
+  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) { Summation<T>(call).run(); });
 }
 
 }  // namespace tapewatch::detail::cpu

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 
+#include "core/dtype.h"
 #include "core/kernels/functor.h"
 #include "cpu/depthwise/plane_kernels.h"
 #include "cpu/graph/spmm_kernels.h"
@@ -21,7 +22,7 @@ using ElementwiseFunction = void (*)(int64_t count, void* out, const void* const
 
 // By formula, then by ScalarType. Null where a formula does not exist for a dtype.
 struct FunctorKernels {
-  ElementwiseFunction formulas[1 + kMaxGradients][6];
+  ElementwiseFunction formulas[1 + kMaxGradients][kDTypeCount];
 };
 
 // A register tile is up to kTileRows rows of up to `tile_vectors` vectors.
@@ -153,7 +154,7 @@ struct PerFloatType {
 
   template <class T>
   const Kernels<T>& of() const {
-    if constexpr (sizeof(T) == sizeof(float)) {
+    if constexpr (std::is_same_v<T, float>) {
       return float32;
     } else {
       return float64;

@@ -53,7 +53,7 @@ int CpuBackend::threads() const { return get_num_threads(); }
 
 int64_t CpuBackend::spin(ScalarType dtype) {
   constexpr int64_t kRounds = 200'000;
-  const auto run = dtype == kFloat64 ? kernels().floats->float64.spin : kernels().floats->float32.spin;
+  const auto run = dispatch<Floats>(dtype, []<class T>(T) { return kernels().floats->of<T>().spin; });
   std::atomic<int64_t> total{0};
   parallel_for(threads(), true, [&](int64_t /*thread*/) { total += run(kRounds); });
   return total;

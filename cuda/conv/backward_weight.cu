@@ -163,7 +163,7 @@ void sum_in_tiles(const StreamGuard& work, const ConvCall& call) {
 void conv_backward_weight_direct(const StreamGuard& work, const ConvCall& call) {
   const ConvShape& shape = call.shape;
   const int run = Window::of(shape.axes[1]).run();
-  visit_floating(call.dtype, [&]<class T>(T) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     visit_run(shape.axes[2].kernel % run == 0 && shape.axes[2].dilation == 1 ? run : 1, [&]<int kRun>(Constant<kRun>) {
       // More channels would not fit in the registers.
       visit_tile_channels<(kRun < 5         ? 6

@@ -65,9 +65,8 @@ void add_bias(const StreamGuard& work, const ConvCall& call) {
   const std::array<int64_t, 3> sizes = {shape.batch, shape.out_channels,
                                         shape.axes[0].out * shape.axes[1].out * shape.axes[2].out};
   const std::array<int64_t, 3> by_channel = {0, 1, 0};
-  const ElementwiseLayout layout{sizes, nullptr, {nullptr, by_channel.data()}};
-  work.backend().map(
-      {kElementwiseKernel<functors::Add>, call.dtype, numel_of(sizes), call.y, {call.y, call.bias}, 0, &layout});
+  work.backend().run(ElementwiseCall(kElementwiseKernel<functors::Add>, call.dtype, call.y, {call.y, call.bias}, sizes,
+                                     {nullptr, nullptr, by_channel.data()}));
 }
 
 SplitPlan::Outcome try_to_run(const StreamGuard& work, Cudnn& cudnn, const ConvCandidate& candidate,
@@ -148,7 +147,7 @@ ConvKey key_of(const ConvCall& call, const cuda::Settings& settings, const std::
 
 }  // namespace
 
-const char* CudaBackend::convolve(const ConvCall& call) {
+const char* CudaBackend::run(const ConvCall& call) {
   const StreamGuard work(*this);
   const cuda::Settings settings = cuda::settings();
   const std::string& forced = call.pass == ConvPass::Forward         ? settings.conv_forward

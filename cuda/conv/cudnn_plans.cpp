@@ -120,7 +120,7 @@ std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvProblem
     for (const ConvAxis& axis : axes) leading.push_back(axis.*field);
     return leading;
   };
-  const cudnnDataType_t dtype = problem.dtype == kFloat32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
+  const cudnnDataType_t dtype = by_float_type(problem.dtype, CUDNN_DATA_FLOAT, CUDNN_DATA_DOUBLE);
   const auto array = [&](int64_t id, const Dims& sizes) {
     return describe(CUDNN_BACKEND_TENSOR_DESCRIPTOR,
                     {{CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, &dtype},
@@ -146,7 +146,7 @@ std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvProblem
 
   const OperationNames& names = kOperations[static_cast<size_t>(problem.pass)];
   const Element one = to_element(1, problem.dtype), zero = to_element(0, problem.dtype);
-  const cudnnBackendAttributeType_t real = problem.dtype == kFloat32 ? CUDNN_TYPE_FLOAT : CUDNN_TYPE_DOUBLE;
+  const cudnnBackendAttributeType_t real = by_float_type(problem.dtype, CUDNN_TYPE_FLOAT, CUDNN_TYPE_DOUBLE);
   const Descriptor operation = describe(names.type, {{names.x, x},
                                                      {names.w, w},
                                                      {names.y, y},
@@ -275,7 +275,7 @@ Plan Cudnn::plan(const Proposal& proposal) const {
 }
 
 std::string Cudnn::run(const StreamGuard& work, const Plan& plan, const ConvCall& call, void* workspace) {
-  const std::array arrays = {call.x, call.w, call.y};
+  const std::array<void*, 3> arrays = {call.x, call.w, call.y};
   const Descriptor pointers = describe(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
                                        {{CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, kArrayIds},
                                         {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, arrays.data(), 3},

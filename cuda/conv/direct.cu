@@ -186,7 +186,7 @@ void correlate(const StreamGuard& work, const ConvCall& call, const Axis& d, con
   c.in_filter_step = forward ? c.filter_size : inputs * c.filter_size;
   c.out_filter_step = forward ? inputs * c.filter_size : c.filter_size;
 
-  visit_floating(call.dtype, [&]<class T>(T) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     visit_run(c.h.window.run(), [&]<int kRun>(Constant<kRun>) {
       visit_tile_channels<6>(c.out_channels, [&]<int kChannels>(Constant<kChannels>) {
         correlate_in_tiles<T, kChannels, kRun>(work, c, call);

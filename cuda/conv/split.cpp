@@ -40,22 +40,14 @@ struct Overlap {
   };
 
   void copy(const StreamGuard& work, const Side& to, const Side& from) const {
-    const ElementwiseLayout layout{sizes, to.strides.data(), {from.strides.data()}};
-    if (sizes[1] > 0)
-      work.backend().map(
-          {kElementwiseKernel<functors::Identity>, dtype, numel_of(sizes), to.data, {from.data}, 0, &layout});
+    if (sizes[1] == 0) return;
+    work.backend().run(ElementwiseCall(kElementwiseKernel<functors::Identity>, dtype, to.data, {from.data}, sizes,
+                                       {to.strides.data(), from.strides.data()}));
   }
   void add_to_sample(const StreamGuard& work) const {
-    const ElementwiseLayout layout{sizes, sample.strides.data(), {sample.strides.data(), slab.strides.data()}};
-    if (sizes[1] > 0) {
-      work.backend().map({kElementwiseKernel<functors::Add>,
-                          dtype,
-                          numel_of(sizes),
-                          sample.data,
-                          {sample.data, slab.data},
-                          0,
-                          &layout});
-    }
+    if (sizes[1] == 0) return;
+    work.backend().run(ElementwiseCall(kElementwiseKernel<functors::Add>, dtype, sample.data, {sample.data, slab.data},
+                                       sizes, {sample.strides.data(), sample.strides.data(), slab.strides.data()}));
   }
 
   ScalarType dtype;
@@ -133,14 +125,14 @@ std::string ConvSplit::run(const StreamGuard& work, const ConvCall& call, std::b
                         call.dtype,
                         part_of(count).shape,
                         advanced(call.x, sample * x_per_sample(shape), call.dtype),
-                        adds_weights ? scratch + x_bytes() + y_bytes() : call.w,
+                        adds_weights ? scratch + x_bytes() + y_bytes() : call.w.data,
                         advanced(call.y, sample * y_per_sample(shape), call.dtype),
                         nullptr};
     std::string failure = in_slabs ? run_slab(work, part, first, scratch, run_part) : run_part(part, count == step_);
     if (!failure.empty()) return failure;
     if (adds_weights)
-      work.backend().map(
-          {kElementwiseKernel<functors::Add>, call.dtype, weights_of(shape), call.w, {call.w, part.w}, 0, nullptr});
+      work.backend().run(
+          ElementwiseCall(kElementwiseKernel<functors::Add>, call.dtype, call.w, {call.w, part.w}, weights_of(shape)));
   }
   return "";
 }

@@ -53,8 +53,7 @@ class Cursor {
 // The second stage of a weight gradient.
 inline void add_up_pieces(const StreamGuard& work, const ConvCall& call, void* partial, int64_t pieces,
                           int64_t weights) {
-  const int64_t strides[] = {weights, 1};
-  work.backend().sum({{pieces, weights}, {partial, call.dtype, strides}, 1, 1, call.w});
+  work.backend().run(SumCall{call.dtype, partial, Layout::contiguous({pieces, weights}), 1, 1, call.w});
 }
 
 template <class T>

@@ -28,7 +28,7 @@ bool visit_depthwise(const ConvCall& call, const Visitor& visit) {
   };
   if (!call.shape.is_depthwise() || stride > 2 || !fits(d, 1) || !fits(h, stride) || !fits(w, stride)) return false;
   if (std::max(h.in * w.in, h.out * w.out) > kLargestPlane) return false;
-  return visit_floating(call.dtype, [&]<class T>(T) {
+  return dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const auto offer = [&]<class F>(F filter) {
       // A larger filter would not fit in the registers.
       if constexpr (F::kTaps * sizeof(T) <= 512) {

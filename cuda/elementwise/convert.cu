@@ -26,14 +26,14 @@ struct Convert {
 
 }  // namespace
 
-void CudaBackend::convert(IntArrayRef sizes, StridedArray out, StridedArray in) {
+void CudaBackend::run(const ConvertCall& call) {
   const StreamGuard work(*this);
-  visit_dtype(out.dtype, [&]<class To>(To) {
-    visit_dtype(in.dtype, [&]<class From>(From) {
+  dispatch<AllTypes>(call.out_dtype, [&]<class To>(To) {
+    dispatch<AllTypes>(call.in_dtype, [&]<class From>(From) {
       if constexpr (!std::is_same_v<To, From>) {
         using Kernel = Convert<To, From>;
-        const OffsetCalculator<2> walk(sizes, {out.strides, in.strides}, Kernel::kSize);
-        launch(work, Kernel{walk, static_cast<To*>(out.data), static_cast<const From*>(in.data)}, walk.packs());
+        const OffsetCalculator<2> walk(call.shape, Kernel::kSize);
+        launch(work, Kernel{walk, static_cast<To*>(call.out), static_cast<const From*>(call.in)}, walk.packs());
       }
     });
   });

@@ -43,21 +43,22 @@ struct Draw {
 
 }  // namespace
 
-void CudaBackend::sequence(void* out, ScalarType dtype, int64_t count, Scalar start, Scalar step) {
-  const bool is_real = start.isFloatingPoint() || step.isFloatingPoint();
+void CudaBackend::run(const ArangeCall& call) {
+  const bool is_real = call.start.isFloatingPoint() || call.step.isFloatingPoint();
   const auto whole = [&](Scalar value) { return is_real ? 0 : static_cast<uint64_t>(value.toLong()); };
-  visit_dtype(dtype, [&]<class T>(T) {
+  dispatch<AllTypes>(call.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>)
-      launch(
-          StreamGuard(*this),
-          Arange<T>{static_cast<T*>(out), count, is_real, start.toDouble(), step.toDouble(), whole(start), whole(step)},
-          count);
+      launch(StreamGuard(*this),
+             Arange<T>{static_cast<T*>(call.out), call.count, is_real, call.start.toDouble(), call.step.toDouble(),
+                       whole(call.start), whole(call.step)},
+             call.count);
   });
 }
 
-void CudaBackend::random(const RandomCall& call) {
-  visit_summable(call.dtype,
-                 [&]<class T>(T) { launch(StreamGuard(*this), Draw<T>{call}, ceil_div(call.numel, Draw<T>::kCount)); });
+void CudaBackend::run(const RandomCall& call) {
+  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) {
+    launch(StreamGuard(*this), Draw<T>{call}, ceil_div(call.numel, Draw<T>::kCount));
+  });
 }
 
 }  // namespace tapewatch::detail::gpu

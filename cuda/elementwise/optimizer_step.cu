@@ -40,10 +40,10 @@ void launch_step(CudaBackend& backend, const OptimizerStepCall& call) {
 
 }  // namespace
 
-void CudaBackend::update(const OptimizerStepCall& call) {
+void CudaBackend::run(const OptimizerStepCall& call) {
   visit_rule(call.rule, [&](auto rule) {
     constexpr StepRule kRule = decltype(rule)::value;
-    (call.dtype == kFloat32 ? launch_step<kRule, float> : launch_step<kRule, double>)(*this, call);
+    dispatch<Floats>(call.dtype, [&]<class T>(T) { launch_step<kRule, T>(*this, call); });
   });
 }
 

@@ -21,11 +21,10 @@ template <class T>
 void multiply(const StreamGuard& work, Blas& blas, const GemmCall& call, bool tf32) {
   if (call.bias != nullptr) {
     const std::array<int64_t, 2> sizes = {call.batch * call.m, call.n}, down_the_rows = {0, 1};
-    const ElementwiseLayout layout{sizes, nullptr, {down_the_rows.data()}};
-    work.backend().map(
-        {kElementwiseKernel<functors::Identity>, call.dtype, sizes[0] * sizes[1], call.out, {call.bias}, 0, &layout});
+    work.backend().run(ElementwiseCall(kElementwiseKernel<functors::Identity>, call.dtype, call.out, {call.bias}, sizes,
+                                       {nullptr, down_the_rows.data()}));
   }
-  const cudaDataType type = sizeof(T) == 4 ? CUDA_R_32F : CUDA_R_64F;
+  const cudaDataType type = std::is_same_v<T, float> ? CUDA_R_32F : CUDA_R_64F;
   const cublasComputeType_t precision = sizeof(T) == 8 ? CUBLAS_COMPUTE_64F
                                         : tf32         ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                        : CUBLAS_COMPUTE_32F;
@@ -49,7 +48,7 @@ void multiply(const StreamGuard& work, Blas& blas, const GemmCall& call, bool tf
 
 }  // namespace
 
-const char* CudaBackend::product(const GemmCall& call) {
+const char* CudaBackend::run(const GemmCall& call) {
   const StreamGuard work(*this);
   if (!is_floating(call.dtype)) {
     integer_gemm(work, call);
@@ -57,13 +56,15 @@ const char* CudaBackend::product(const GemmCall& call) {
   }
   Blas& blas = work.blas();
   const bool tf32 = call.dtype == kFloat32 && cuda::settings().allow_tf32;
-  const auto run = [&] { visit_floating(call.dtype, [&]<class T>(T) { gpu::multiply<T>(work, blas, call, tf32); }); };
+  const auto multiply_all = [&] {
+    dispatch<Floats>(call.dtype, [&]<class T>(T) { multiply<T>(work, blas, call, tf32); });
+  };
   if (work.needs_rehearsal({size_of(call.dtype), tf32 ? 1 : 0, call.batch, call.m, call.n, call.k, call.a.column_stride,
                             call.b.column_stride})) {
     const DeviceSetup setup(work);
-    run();
+    multiply_all();
   }
-  run();
+  multiply_all();
   return tf32 ? "cublas-tf32" : "cublas";
 }
 

@@ -27,7 +27,7 @@ struct IntegerGemm {
 }  // namespace
 
 void integer_gemm(const StreamGuard& work, const GemmCall& call) {
-  visit_dtype(call.dtype, [&]<class T>(T) {
+  dispatch<AllTypes>(call.dtype, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>)
       launch(work, IntegerGemm<T>{call, call.m, call.n}, call.batch * call.m * call.n);
   });

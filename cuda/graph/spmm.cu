@@ -21,17 +21,17 @@ struct EdgeReader {
   using Value = Pack<T, kWidth>;
 
   __device__ Value& at_row(const EdgeArrays& arrays, int64_t row, const Lane& lane) const {
-    return static_cast<Value*>(arrays.at_rows)[(lane.block * call.list.rows + row) * packs + lane.column];
+    return static_cast<Value*>(arrays.at_rows)[(lane.block * call.csr.rows + row) * packs + lane.column];
   }
   __device__ Value at_neighbour(const EdgeArrays& arrays, int64_t i, const Lane& lane) const {
-    const int64_t node = lane.block * call.list.neighbour_count + call.list.neighbours[i];
+    const int64_t node = lane.block * call.csr.neighbour_count + call.csr.neighbours[i];
     return static_cast<const Value*>(arrays.at_neighbours)[node * packs + lane.column];
   }
   __device__ T weight(const EdgeArrays& arrays, int64_t i, const Lane& lane) const {
     if (arrays.weights == nullptr) return 1;
-    return static_cast<const T*>(arrays.weights)[lane.block * arrays.weight_stride + call.list.edges[i]];
+    return static_cast<const T*>(arrays.weights)[lane.block * arrays.weight_stride + call.csr.edges[i]];
   }
-  __device__ int64_t owner_at(int64_t i) const { return call.list.row_of_edge[call.list.edges[i]]; }
+  __device__ int64_t owner_at(int64_t i) const { return call.csr.row_of_edge[call.csr.edges[i]]; }
 
   __device__ Value without_losers(Value terms, int64_t i, const Lane& lane, int64_t row) const {
     if constexpr (kOnlyWinners) {
@@ -57,7 +57,7 @@ struct Rows : EdgeReader<T, kWidth, kOnlyWinners> {
   using Value = Pack<T, kWidth>;
 
   __device__ bool find(int64_t row, const Lane& /*lane*/, Run& run) const {
-    run = {row, this->call.list.starts[row], this->call.list.starts[row + 1]};
+    run = {row, this->call.csr.row_offsets[row], this->call.csr.row_offsets[row + 1]};
     return true;
   }
   __device__ Value term(int64_t i, const Lane& lane, int64_t row) const {
@@ -106,7 +106,7 @@ struct Dots : EdgeReader<T, kWidth, kOnlyWinners> {
     }
     total = sum_over_lanes(total, static_cast<int>(lanes.value()));
     if (is_real && first == 0)
-      static_cast<T*>(given.arrays.weights)[lane.block * edges.value() + given.list.edges[i]] = total;
+      static_cast<T*>(given.arrays.weights)[lane.block * edges.value() + given.csr.edges[i]] = total;
   }
 
   FastDivmod lanes, edges;
@@ -117,8 +117,8 @@ template <class Visitor>
 void visit_reader(const EdgeCall& call, const Visitor& visit) {
   auto bits = static_cast<uintptr_t>(call.channels * size_of(call.dtype));
   for (const EdgeArrays& arrays : {call.arrays, call.winners})
-    bits |= reinterpret_cast<uintptr_t>(arrays.at_rows) | reinterpret_cast<uintptr_t>(arrays.at_neighbours);
-  visit_floating(call.dtype, [&]<class T>(T) {
+    bits |= reinterpret_cast<uintptr_t>(arrays.at_rows.data) | reinterpret_cast<uintptr_t>(arrays.at_neighbours.data);
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const auto with_width = [&]<int kWidth>(Pack<T, kWidth>) {
       if (call.winners.at_rows != nullptr) return visit(EdgeReader<T, kWidth, true>{call, call.channels / kWidth});
       visit(EdgeReader<T, kWidth, false>{call, call.channels / kWidth});
@@ -129,23 +129,23 @@ void visit_reader(const EdgeCall& call, const Visitor& visit) {
 
 }  // namespace
 
-void CudaBackend::spmm(const EdgeCall& call, ReduceOp combine) {
+void CudaBackend::run(const SpmmCall& call) {
   const StreamGuard work(*this);
   visit_reader(call, [&]<class T, int kWidth, bool kOnlyWinners>(const EdgeReader<T, kWidth, kOnlyWinners>& reader) {
-    const SegmentShape shape{call.batch, call.list.rows, reader.packs, call.list.edge_count, call.list.longest};
+    const SegmentShape shape{call.batch, call.csr.rows, reader.packs, call.csr.edge_count, call.csr.max_degree};
     if constexpr (!kOnlyWinners) {
-      if (combine != ReduceOp::Add) return segmented_reduce(work, Rows<T, kWidth, false, true>{reader, combine}, shape);
+      if (call.op != ReduceOp::Add) return segmented_reduce(work, Rows<T, kWidth, false, true>{reader, call.op}, shape);
     }
-    segmented_reduce(work, Rows<T, kWidth, kOnlyWinners, false>{reader, combine}, shape);
+    segmented_reduce(work, Rows<T, kWidth, kOnlyWinners, false>{reader, call.op}, shape);
   });
 }
 
-void CudaBackend::sddmm(const EdgeCall& call) {
+void CudaBackend::run(const SddmmCall& call) {
   const StreamGuard work(*this);
   visit_reader(call, [&]<class T, int kWidth, bool kOnlyWinners>(const EdgeReader<T, kWidth, kOnlyWinners>& reader) {
     const auto lanes = static_cast<int64_t>(std::bit_floor(std::min<uint64_t>(reader.packs, kWarp)));
-    launch(work, Dots<T, kWidth, kOnlyWinners>{reader, lanes, call.list.edge_count},
-           call.batch * call.list.edge_count * lanes);
+    launch(work, Dots<T, kWidth, kOnlyWinners>{reader, lanes, call.csr.edge_count},
+           call.batch * call.csr.edge_count * lanes);
   });
 }
 

@@ -31,11 +31,11 @@ struct Gather {
   __device__ void operator()() const {
     int64_t block = thread_number();
     const int64_t column = inner.divmod(block), slice = count.divmod(block);
-    if (block >= call.lines.outer) return;
+    if (block >= call.shape.outer) return;
     const int64_t index = call.index[call.per_element ? thread_number() : slice];
-    static_cast<T*>(call.picked)[thread_number()] =
+    static_cast<T*>(call.values)[thread_number()] =
         check.passes(index)
-            ? static_cast<const T*>(call.table)[(block * call.lines.extent + index) * inner.value() + column]
+            ? static_cast<const T*>(call.table)[(block * call.shape.extent + index) * inner.value() + column]
             : T{};
   }
 
@@ -52,11 +52,11 @@ struct AddOnePerLine {
   __device__ void operator()() const {
     int64_t block = thread_number();
     const int64_t column = inner.divmod(block);
-    if (block >= call.lines.outer) return;
+    if (block >= call.shape.outer) return;
     const int64_t index = call.index[thread_number()];
     if (!check.passes(index)) return;
-    static_cast<T*>(call.table)[(block * call.lines.extent + index) * inner.value() + column] +=
-        static_cast<const T*>(call.picked)[thread_number()];
+    static_cast<T*>(call.table)[(block * call.shape.extent + index) * inner.value() + column] +=
+        static_cast<const T*>(call.values)[thread_number()];
   }
 
   IndexCall call;
@@ -71,11 +71,11 @@ struct FindOffsets {
   __device__ void operator()() const {
     int64_t block = thread_number();
     const int64_t column = inner.divmod(block), slice = count.divmod(block);
-    if (block >= call.lines.outer) return;
+    if (block >= call.shape.outer) return;
     const int64_t index = call.index[call.per_element ? thread_number() : slice];
     offsets[thread_number()] =
         check.passes(index)
-            ? first + table.locate((block * call.lines.extent + index) * inner.value() + column).offsets[0]
+            ? first + table.locate((block * call.shape.extent + index) * inner.value() + column).offsets[0]
             : -1;
   }
 
@@ -109,7 +109,7 @@ struct ReadGroups {
     const int64_t i = thread_number();
     if (i < call.count) call.order[i] = sorted[i].value;
     if (i <= call.extent)
-      call.starts[i] =
+      call.row_offsets[i] =
           first_where(0, call.count, [&](int64_t at) { return static_cast<int64_t>(sorted[at].key) >= i; });
   }
 
@@ -128,7 +128,7 @@ struct EqualIndices {
     run = {owner_at(slot), slot, slot + 1};
     const bool ends_here = owner_at(slot + 1) != run.owner;
     if (is_last != nullptr && lane.block == 0 && lane.column == 0) is_last[sorted[slot].value] = ends_here;
-    if (run.owner == call.lines.extent) return false;
+    if (run.owner == call.shape.extent) return false;
     if (combine == ReduceOp::Replace) return ends_here;
     if (slot > 0 && owner_at(slot - 1) == run.owner) return false;
     int64_t reach = 1;
@@ -139,7 +139,7 @@ struct EqualIndices {
 
   __device__ Value term(int64_t i, const Lane& lane, int64_t /*owner*/) const {
     const int64_t slice = lane.block * call.count + sorted[i].value;
-    return static_cast<Value>(static_cast<const T*>(call.picked)[slice * call.lines.inner + lane.column]);
+    return static_cast<Value>(static_cast<const T*>(call.values)[slice * call.shape.inner + lane.column]);
   }
   __device__ Value neutral(const Run& run, const Lane& lane) const {
     return combine == ReduceOp::Add ? -Value{} : term(run.begin, lane, 0);
@@ -149,7 +149,7 @@ struct EqualIndices {
   }
   __device__ void finish(const Run& run, const Lane& lane, Value total) const {
     T& target =
-        static_cast<T*>(call.table)[(lane.block * call.lines.extent + run.owner) * call.lines.inner + lane.column];
+        static_cast<T*>(call.table)[(lane.block * call.shape.extent + run.owner) * call.shape.inner + lane.column];
     target = static_cast<T>(join(static_cast<Value>(target), total));
   }
 
@@ -210,65 +210,69 @@ struct ListTrue {
 
 }  // namespace
 
-void CudaBackend::find_offsets(const IndexCall& call, const Layout& table, int64_t* offsets) {
+void CudaBackend::run(const IndexOffsetsCall& call) {
   const StreamGuard work(*this);
-  const OffsetCalculator<1> walk(table.numel() > 0 ? IntArrayRef(table.sizes) : IntArrayRef(), {table.strides.data()},
-                                 1);
-  launch(
-      work,
-      FindOffsets{
-          call, call.count, call.lines.inner, {work.error_reporter(), call.lines.extent}, walk, table.offset, offsets},
-      call.lines.outer * call.count * call.lines.inner);
+  const OffsetCalculator<1> walk(call.layout.numel() > 0 ? call.layout : Layout(), 1);
+  launch(work,
+         FindOffsets{call,
+                     call.count,
+                     call.shape.inner,
+                     {work.error_reporter(), call.shape.extent},
+                     walk,
+                     call.layout.offset,
+                     call.offsets},
+         call.shape.outer * call.count * call.shape.inner);
 }
 
-void CudaBackend::gather(const IndexCall& call) {
+void CudaBackend::run(const GatherCall& call) {
   const StreamGuard work(*this);
-  visit_dtype(call.dtype, [&]<class T>(T) {
-    launch(work, Gather<T>{call, call.count, call.lines.inner, {work.error_reporter(), call.lines.extent}},
-           call.lines.outer * call.count * call.lines.inner);
+  dispatch<AllTypes>(call.dtype, [&]<class T>(T) {
+    launch(work, Gather<T>{call, call.count, call.shape.inner, {work.error_reporter(), call.shape.extent}},
+           call.shape.outer * call.count * call.shape.inner);
   });
 }
 
-void CudaBackend::group(const CooToCsrCall& call) {
+void CudaBackend::run(const CooToCsrCall& call) {
   const StreamGuard work(*this);
   const SortedIndices sorted(work, call.keys, call.count, call.extent);
   launch(work, ReadGroups{call, sorted.data()}, std::max(call.count, call.extent + 1));
 }
 
-void CudaBackend::scatter(const IndexCall& call, ReduceOp combine, bool* is_last) {
+void CudaBackend::run(const ScatterCall& call) {
   const StreamGuard work(*this);
-  if (call.per_element && call.count == 1 && combine == ReduceOp::Add && is_floating(call.dtype)) {
-    return visit_floating(call.dtype, [&]<class T>(T) {
-      launch(work, AddOnePerLine<T>{call, call.lines.inner, {work.error_reporter(), call.lines.extent}},
-             call.indices());
+  if (call.per_element && call.count == 1 && call.op == ReduceOp::Add && is_floating(call.dtype)) {
+    return dispatch<Floats>(call.dtype, [&]<class T>(T) {
+      launch(work, AddOnePerLine<T>{call, call.shape.inner, {work.error_reporter(), call.shape.extent}},
+             call.index_count());
     });
   }
   if (call.per_element) {
-    const Scratch<int64_t> positions(work, call.indices());
-    find_offsets(call, Layout::contiguous({call.lines.outer, call.lines.extent, call.lines.inner}), positions.data());
-    return scatter(call.flattened(positions.data()), combine, is_last);
+    const Scratch<int64_t> positions(work, call.index_count());
+    run(IndexOffsetsCall{{call}, Layout::contiguous({call.shape.numel()}), positions.data()});
+    return run(ScatterCall{call.flattened(positions.data()), call.op, call.is_last});
   }
-  const SortedIndices sorted(work, call.index, call.count, call.lines.extent);
-  const SegmentShape shape{call.lines.outer, call.count, call.lines.inner, call.count,
-                           combine == ReduceOp::Replace ? 1 : call.count};
-  visit_dtype(call.dtype, [&]<class T>(T) {
-    segmented_reduce(work, EqualIndices<T>{call, sorted.data(), combine, is_last}, shape);
+  const SortedIndices sorted(work, call.index, call.count, call.shape.extent);
+  const SegmentShape shape{call.shape.outer, call.count, call.shape.inner, call.count,
+                           call.op == ReduceOp::Replace ? 1 : call.count};
+  dispatch<AllTypes>(call.dtype, [&]<class T>(T) {
+    segmented_reduce(work, EqualIndices<T>{call, sorted.data(), call.op, call.is_last}, shape);
   });
 }
 
-void CudaBackend::locate(const RavelIndexCall& call) {
+void CudaBackend::run(const RavelIndexCall& call) {
   const StreamGuard work(*this);
   launch(work, RavelIndex{call, {work.error_reporter(), call.extent}}, call.count);
 }
 
-void CudaBackend::nonzero(const bool* mask, IntArrayRef sizes, int64_t* out) {
+void CudaBackend::run(const NonzeroCall& call) {
   const StreamGuard work(*this);
-  const int64_t count = numel_of(sizes);
+  const int64_t count = numel_of(call.sizes);
   const Scratch<int64_t> places(work, count);
-  convert(count, {places.data(), kInt64, nullptr}, {const_cast<bool*>(mask), kBool, nullptr});
+  run(ConvertCall{kInt64, kBool, places.data(), call.mask, {count, {nullptr, nullptr}}});
+
   exclusive_scan(work, places.data(), count);
-  ListTrue kernel{mask, places.data(), count, out, rank_of(sizes), {}};
-  std::copy(sizes.begin(), sizes.end(), kernel.sizes);
+  ListTrue kernel{call.mask, places.data(), count, call.out, rank_of(call.sizes), {}};
+  std::copy(call.sizes.begin(), call.sizes.end(), kernel.sizes);
   launch(work, kernel, count);
 }
 

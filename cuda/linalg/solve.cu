@@ -126,7 +126,7 @@ class MatrixCopy : public Scratch<std::byte> {
   MatrixCopy(const StreamGuard& work, ScalarType dtype, const void* from, int64_t count)
       : Scratch(work, count * size_of(dtype)) {
     if (count > 0)
-      work.backend().map({kElementwiseKernel<functors::Identity>, dtype, count, data(), {from}, 0, nullptr});
+      work.backend().run(ElementwiseCall(kElementwiseKernel<functors::Identity>, dtype, data(), {from}, count));
   }
 };
 
@@ -189,10 +189,10 @@ void cholesky_with_library(const StreamGuard& work, ScalarType dtype, int64_t ba
 
 }  // namespace
 
-void CudaBackend::solve(const SolveCall& call) {
+void CudaBackend::run(const SolveCall& call) {
   const StreamGuard work(*this);
   const Failures failures{work.error_reporter(), call.must_be_regular ? kSingular : nullptr};
-  visit_floating(call.dtype, [&]<class T>(T) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     if (call.n <= kSmallMatrix && call.k <= kMostRhsForOneThread)
       return launch(work, SolveSmall<T>{call, failures}, call.batch);
     if (work.needs_rehearsal(
@@ -209,16 +209,18 @@ void CudaBackend::solve(const SolveCall& call) {
   });
 }
 
-void CudaBackend::cholesky(ScalarType dtype, int64_t batch, int64_t n, void* matrices) {
+void CudaBackend::run(const CholeskyCall& call) {
   const StreamGuard work(*this);
   const Failures failures{work.error_reporter(), kNotPositiveDefinite};
-  visit_floating(dtype, [&]<class T>(T) {
-    if (n <= kSmallMatrix) return launch(work, CholeskySmall<T>{static_cast<T*>(matrices), batch, n, failures}, batch);
-    if (work.needs_rehearsal({sizeof(T), batch, n, -1})) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
+    if (call.n <= kSmallMatrix)
+      return launch(work, CholeskySmall<T>{static_cast<T*>(call.matrices), call.batch, call.n, failures}, call.batch);
+    if (work.needs_rehearsal({sizeof(T), call.batch, call.n, -1})) {
       const DeviceSetup setup(work);
-      cholesky_with_library<T>(work, dtype, batch, n, MatrixCopy(work, dtype, matrices, batch * n * n).data(), {});
+      cholesky_with_library<T>(work, call.dtype, call.batch, call.n,
+                               MatrixCopy(work, call.dtype, call.matrices, call.batch * call.n * call.n).data(), {});
     }
-    cholesky_with_library<T>(work, dtype, batch, n, matrices, failures);
+    cholesky_with_library<T>(work, call.dtype, call.batch, call.n, call.matrices, failures);
   });
 }
 

@@ -63,16 +63,18 @@ void Solver::solve_each(const StreamGuard& work, const SolveCall& call, int* zer
             substitute(handle(work), operation_for(call), n, k, a, n, its_swaps, rhs, n, bad_argument.data()), "solve");
     }
   };
-  if (call.dtype == kFloat32) {
-    solve_with(static_cast<float*>(call.a), cusolverDnSgetrf_bufferSize, cusolverDnSgetrf, cusolverDnSgetrs);
-  } else {
-    solve_with(static_cast<double*>(call.a), cusolverDnDgetrf_bufferSize, cusolverDnDgetrf, cusolverDnDgetrs);
-  }
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
+    if constexpr (std::is_same_v<T, float>) {
+      solve_with(static_cast<T*>(call.a), cusolverDnSgetrf_bufferSize, cusolverDnSgetrf, cusolverDnSgetrs);
+    } else {
+      solve_with(static_cast<T*>(call.a), cusolverDnDgetrf_bufferSize, cusolverDnDgetrf, cusolverDnDgetrs);
+    }
+  });
 }
 
 void Solver::cholesky_each(const StreamGuard& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
                            int* failures) {
-  const cudaDataType type = dtype == kFloat32 ? CUDA_R_32F : CUDA_R_64F;
+  const cudaDataType type = by_float_type(dtype, CUDA_R_32F, CUDA_R_64F);
   size_t device_bytes = 0, host_bytes = 0;
   check_cusolver(cusolverDnXpotrf_bufferSize(handle(work), defaults_, CUBLAS_FILL_MODE_UPPER, n, type, matrices, n,
                                              type, &device_bytes, &host_bytes),

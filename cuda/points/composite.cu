@@ -145,27 +145,27 @@ struct Collect {
 
 }  // namespace
 
-void CudaBackend::composite(const RasterCall& call) {
+void CudaBackend::run(const CompositeCall& call) {
   const StreamGuard work(*this);
-  visit_floating(call.dtype, [&]<class T>(T) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const Pixels<T> pixels(call);
     launch(work, Blend<T>{pixels, call.channels}, pixels.count() * call.channels);
   });
 }
 
-void CudaBackend::composite_backward(const RasterCall& call, const RasterGradients& gradients) {
+void CudaBackend::run(const CompositeBackwardCall& call) {
   const StreamGuard work(*this);
-  visit_floating(call.dtype, [&]<class T>(T) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const Pixels<T> pixels(call);
     const int64_t fragments = pixels.count() * call.slots;
-    const int64_t groups = gradients.features != nullptr ? ceil_div(call.channels, kChannelsAtOnce) : 1;
+    const int64_t groups = call.gradients.features != nullptr ? ceil_div(call.channels, kChannelsAtOnce) : 1;
     const Scratch<T> memory(work, 2 * fragments);
     const int64_t points = call.clouds * call.points_per_cloud;
     const Scratch<int> is_kept(work, points);
     check(cudaMemsetAsync(is_kept.data(), 0, points * sizeof(int), work.stream()), "clear memory");
     const Owed<T> owed{memory.data(), memory.data() + fragments, is_kept.data()};
     launch(work, Differentiate<T>{pixels, owed}, pixels.count());
-    launch(work, Collect<T>{{call}, groups, call.points_per_cloud, owed, gradients}, points * groups);
+    launch(work, Collect<T>{{call}, groups, call.points_per_cloud, owed, call.gradients}, points * groups);
   });
 }
 

@@ -145,8 +145,8 @@ void select(const StreamGuard& work, const Binning<T>& binning, int64_t total, i
 }  // namespace
 
 // It holds no Submission while it waits, since copy_to_host takes its own lock first.
-void CudaBackend::rasterize_points(const RasterCall& call) {
-  visit_floating(call.dtype, [&]<class T>(T) {
+void CudaBackend::run(const RasterizeCall& call) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const int64_t count = call.clouds * call.points_per_cloud;
     const Scratch<KeyValue> keyed(StreamGuard(*this), count), spare(StreamGuard(*this), count);
     const Scratch<int64_t> starts(StreamGuard(*this), count + 1);

@@ -77,15 +77,16 @@ struct FindExtrema {
 
 template <class T>
 void find_extrema(const StreamGuard& work, const AxisCall& call, const int64_t* in_indices, bool largest) {
-  const int team_size = call.lines.inner == 1 && call.lines.extent >= kWarp ? kWarp : 1;
-  const Pieces pieces(call.lines, team_size);
+  const int team_size = call.shape.inner == 1 && call.shape.extent >= kWarp ? kWarp : 1;
+  const Pieces pieces(call.shape, team_size);
   const bool is_last = pieces.count.value() == 1;
   const Scratch<T> values(work, is_last ? 0 : pieces.teams());
   const Scratch<int64_t> indices(work, is_last ? 0 : pieces.teams());
-  launch(work,
-         FindExtrema<T>{pieces, team_size, largest, static_cast<const T*>(call.in), in_indices,
-                        is_last ? static_cast<T*>(call.out) : values.data(), is_last ? call.indices : indices.data()},
-         pieces.teams() * team_size);
+  launch(
+      work,
+      FindExtrema<T>{pieces, team_size, largest, static_cast<const T*>(call.in), in_indices,
+                     is_last ? static_cast<T*>(call.out) : values.data(), is_last ? call.indices.data : indices.data()},
+      pieces.teams() * team_size);
   if (!is_last)
     find_extrema<T>(work, {call.dtype, pieces.results(), values.data(), call.out, call.indices}, indices.data(),
                     largest);
@@ -255,51 +256,52 @@ struct MaxPoolIndices {
 
 }  // namespace
 
-void CudaBackend::extremum(const AxisCall& call, bool largest) {
-  visit_dtype(call.dtype, [&]<class T>(T) { find_extrema<T>(StreamGuard(*this), call, nullptr, largest); });
+void CudaBackend::run(const ArgReduceCall& call) {
+  dispatch<AllTypes>(call.dtype, [&]<class T>(T) { find_extrema<T>(StreamGuard(*this), call, nullptr, call.largest); });
 }
 
-void CudaBackend::multiply(const AxisCall& call, const void* gradient) {
+void CudaBackend::run(const ProdCall& call) {
   const StreamGuard work(*this);
-  const AxisShape lines = call.lines;
-  visit_floating(call.dtype, [&]<class T>(T) {
+  const AxisShape lines = call.shape;
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const auto* const in = static_cast<const T*>(call.in);
     T* const out = static_cast<T*>(call.out);
-    if (gradient == nullptr) return multiply_along(work, lines, in, nullptr, out);
+    if (call.gradient == nullptr) return multiply_along(work, lines, in, nullptr, out);
     const Scratch<Factors> factors(work, lines.outer * lines.inner);
     multiply_along(work, lines, in, factors.data(), out);
     const int64_t count = lines.outer * lines.extent * lines.inner;
-    launch(
-        work,
-        FactorGradients<T>{count, lines.extent, lines.inner, factors.data(), in, static_cast<const T*>(gradient), out},
-        count);
+    launch(work,
+           FactorGradients<T>{count, lines.extent, lines.inner, factors.data(), in,
+                              static_cast<const T*>(call.gradient), out},
+           count);
   });
 }
 
-void CudaBackend::cumsum(const AxisCall& call, bool backwards) {
-  visit_summable(call.dtype, [&]<class T>(T) {
-    add_along(StreamGuard(*this), call.lines, backwards, static_cast<const T*>(call.in), static_cast<T*>(call.out));
+void CudaBackend::run(const CumsumCall& call) {
+  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) {
+    add_along(StreamGuard(*this), call.shape, call.backwards, static_cast<const T*>(call.in),
+              static_cast<T*>(call.out));
   });
 }
 
 // All the rows are sorted together by value, and then by row.
-void CudaBackend::sort(const AxisCall& call, bool descending, int64_t kept) {
+void CudaBackend::run(const SortCall& call) {
   const StreamGuard work(*this);
-  const int64_t count = call.lines.outer * call.lines.extent;
+  const int64_t count = call.shape.outer * call.shape.extent;
   const Scratch<KeyValue> first(work, count), second(work, count);
-  visit_summable(call.dtype, [&]<class T>(T) {
-    launch(work, KeyValues<T>{static_cast<const T*>(call.in), count, descending, first.data()}, count);
+  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) {
+    launch(work, KeyValues<T>{static_cast<const T*>(call.in), count, call.descending, first.data()}, count);
   });
   KeyValue* sorted = sort_by_key(work, first.data(), second.data(), count, static_cast<int>(8 * size_of(call.dtype)));
-  launch(work, KeyRows{sorted, count, call.lines.extent}, count);
+  launch(work, KeyRows{sorted, count, call.shape.extent}, count);
   sorted = sort_by_key(work, sorted, sorted == first.data() ? second.data() : first.data(), count,
-                       static_cast<int>(std::bit_width(static_cast<uint64_t>(call.lines.outer - 1))));
-  launch(work, KeepColumns{sorted, call.lines, kept, call.indices}, call.lines.outer * kept);
+                       static_cast<int>(std::bit_width(static_cast<uint64_t>(call.shape.outer - 1))));
+  launch(work, KeepColumns{sorted, call.shape, call.kept, call.indices}, call.shape.outer * call.kept);
 }
 
-void CudaBackend::max_pool_indices(const MaxPoolIndicesCall& call) {
+void CudaBackend::run(const MaxPoolIndicesCall& call) {
   const int64_t depth = call.axes[0].out, height = call.axes[1].out, width = call.axes[2].out;
-  visit_floating(call.dtype, [&]<class T>(T) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
     launch(StreamGuard(*this), MaxPoolIndices<T>{call, {depth, height, width}}, call.planes * depth * height * width);
   });
 }

@@ -65,8 +65,8 @@ template <class In, class Out>
 void add_up(const StreamGuard& work, const In* in, const Layout& whole, DimSet reduced, Steps steps, Out* out) {
   const Layout kept = dims_of(whole, ~reduced), summed = dims_of(whole, reduced);
   const Layout ordered = permuted(summed, dims_by_stride(summed));
-  const OffsetCalculator<1> results(kept.sizes, {kept.strides.data()}, 1);
-  const OffsetCalculator<1> terms(ordered.sizes, {ordered.strides.data()}, Pack<In>::kSize);
+  const OffsetCalculator<1> results(kept, 1);
+  const OffsetCalculator<1> terms(ordered, Pack<In>::kSize);
   const int64_t count = results.packs();
 
   // Neighbouring lanes should read neighbouring memory: the terms of one result, or else one term of several.
@@ -92,11 +92,10 @@ void add_up(const StreamGuard& work, const In* in, const Layout& whole, DimSet r
 
 }  // namespace
 
-void CudaBackend::sum(const SumCall& call) {
-  const Layout whole{call.sizes, IntArrayRef(call.in.strides, call.sizes.size()), 0};
+void CudaBackend::run(const SumCall& call) {
   const Steps steps{call.terms != SumOf::Values, call.repeats, call.divisor, call.terms == SumOf::SquaresThenRoot};
-  visit_summable(call.in.dtype, [&]<class T>(T) {
-    add_up(StreamGuard(*this), static_cast<const T*>(call.in.data), whole, call.reduced, steps,
+  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) {
+    add_up(StreamGuard(*this), static_cast<const T*>(call.in), call.layout, call.reduced, steps,
            static_cast<T*>(call.out));
   });
 }

@@ -14,27 +14,18 @@ class OffsetCalculator {
     int count;                 // of its elements
   };
 
-  // Joins dims wherever all arrays allow it. Null strides mean contiguous.
-  OffsetCalculator(IntArrayRef sizes, const int64_t* const (&strides)[kArrays], int pack_size) : pack_size_(pack_size) {
-    int64_t joined[kMaxRank] = {1}, elements = 1;
-    for (int d = rank_of(sizes) - 1; d >= 0; elements *= sizes[d--]) {
-      if (sizes[d] == 1) continue;
-      const auto stride_of = [&](int array) { return strides[array] != nullptr ? strides[array][d] : elements; };
-      bool continues = rank_ > 0;
-      for (int array = 0; array < kArrays && continues; ++array)
-        continues = stride_of(array) == strides_[rank_ - 1][array] * joined[rank_ - 1];
-      if (continues) {
-        joined[rank_ - 1] *= sizes[d];
-        continue;
-      }
-      for (int array = 0; array < kArrays; ++array) strides_[rank_][array] = stride_of(array);
-      joined[rank_++] = sizes[d];
+  // The dims are coalesced already.
+  OffsetCalculator(const LoopShape& shape, int pack_size) : rank_(shape.sizes.size()), pack_size_(pack_size) {
+    row_length_ = shape.sizes.back();
+    packs_ = numel_of(shape.sizes) / row_length_ * ceil_div(row_length_, pack_size);
+    for (int d = 0; d < rank_; ++d) {
+      const int dim = rank_ - 1 - d;
+      if (dim > 0) sizes_[d] = d == 0 ? ceil_div(row_length_, pack_size) : shape.sizes[dim];
+      for (int array = 0; array < kArrays; ++array) strides_[d][array] = shape.strides[array][dim];
     }
-    row_length_ = joined[0];
-    joined[0] = ceil_div(row_length_, pack_size);
-    packs_ = elements / row_length_ * joined[0];
-    for (int d = 0; d + 1 < rank_; ++d) sizes_[d] = joined[d];
   }
+  // For one array, in row-major order.
+  OffsetCalculator(const Layout& layout, int pack_size) : OffsetCalculator(shape_of(coalesced(layout)), pack_size) {}
 
   __host__ __device__ int64_t packs() const { return packs_; }
   // From one element of a pack to the next.
@@ -58,8 +49,17 @@ class OffsetCalculator {
   }
 
  private:
+  static LoopShape shape_of(Layout layout) {
+    static_assert(kArrays == 1);
+    if (layout.rank() == 0) layout.add_dim(1, 0);
+    LoopShape shape;
+    shape.sizes = layout.sizes;
+    std::ranges::copy(layout.strides, shape.strides[0]);
+    return shape;
+  }
+
   // The last dim comes first.
-  int rank_ = 0, pack_size_;
+  int rank_, pack_size_;
   int64_t row_length_, packs_;
   FastDivmod sizes_[kMaxRank - 1];
   int64_t strides_[kMaxRank][kArrays] = {};

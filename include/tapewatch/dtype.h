@@ -1,4 +1,4 @@
-// The six element types, and a single number of any of them.
+// The six element types, and a scalar of any of them.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,6 @@
 
 namespace tapewatch {
 
-// In order of promotion: two types promote to the later one.
 enum class ScalarType : uint8_t { Bool, Byte, Int, Long, Float, Double };
 using Dtype = ScalarType;
 
@@ -43,7 +42,7 @@ constexpr ScalarType dtype_of() {
 
 }  // namespace detail
 
-// A number that remembers whether it is a truth value, an integer or a real, which decides type promotion.
+// A number that remembers whether it is a bool, an integer or a float, which decides type promotion.
 class Scalar {
  public:
   constexpr Scalar() : Scalar(0) {}

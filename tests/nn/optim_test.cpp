@@ -2,6 +2,7 @@
 
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
+#include "tests/support/recording.h"
 
 using namespace testing;
 using tw::optim::Adam;
@@ -97,7 +98,10 @@ TEST_CASE("an update is one pass over memory, for any strides") {
   strided.mutable_grad() = gradient.t().contiguous().t();
   tw::optim::AdamW first({dense}), second({strided});
   first.step();
-  CHECK(bytes_touched([&] { first.step(); }) == 7 * 8 * 301 * 203);
+  // It reads the parameter, the gradient and two moments, and writes all but the gradient.
+  const Recording recording([&] { first.step(); });
+  CHECK(recording.size() == 1);
+  CHECK(recording.bytes_in_buffers() == 7 * 8 * 301 * 203);
   second.step();
   second.step();
   CHECK(matches(strided, dense));

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/dtype.h"
+#include "tests/support/costs.h"
 
 namespace testing {
 
@@ -34,7 +35,7 @@ double Array::at(const Index& index) const {
 Array to_array(const Tensor& tensor) {
   const Tensor host = tensor.detach().cpu();
   const tw::IntArrayRef strides = host.strides();
-  return tw::detail::visit_dtype(host.dtype(), [&]<class T>(T) {
+  return tw::detail::dispatch<tw::detail::AllTypes>(host.dtype(), [&]<class T>(T) {
     const T* data = host.data_ptr<T>();
     return Array::generate(host.sizes().vec(), [&](const Index& index) {
       return static_cast<double>(data[std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0})]);
@@ -44,7 +45,7 @@ Array to_array(const Tensor& tensor) {
 
 Tensor to_tensor(const Array& array, tw::TensorOptions options) {
   const Tensor host = tw::empty(array.sizes, options.dtype());
-  tw::detail::visit_dtype(host.dtype(), [&]<class T>(T) {
+  tw::detail::dispatch<tw::detail::AllTypes>(host.dtype(), [&]<class T>(T) {
     T* next = host.data_ptr<T>();
     for (const double value : array.values) *next++ = static_cast<T>(value);
   });
@@ -101,10 +102,6 @@ Verdict differentiates(const tw::GradcheckFunction& function, const Tensors& inp
   return {};
 }
 
-uint64_t bytes_touched(const std::function<void()>& action) {
-  const uint64_t before = tw::detail::thread_state.bytes;
-  action();
-  return tw::detail::thread_state.bytes - before;
-}
+uint64_t bytes_touched(const std::function<void()>& action) { return static_cast<uint64_t>(cost_of(action).touched); }
 
 }  // namespace testing

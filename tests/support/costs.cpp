@@ -3,6 +3,7 @@
 #include "core/frame.h"
 #include "core/memory/host_cache.h"
 #include "tapewatch/runtime.h"
+#include "tests/support/recording.h"
 
 namespace testing {
 
@@ -11,12 +12,17 @@ Cost cost_of(const std::function<void()>& action) {
   // The peak is kept for each thread.
   const int threads = tapewatch::get_num_threads();
   tapewatch::set_num_threads(1);
-  const uint64_t flops = state.flops, bytes = state.bytes, in_use = tapewatch::detail::host_cache::statistics().in_use;
+  const uint64_t in_use = tapewatch::detail::host_cache::statistics().in_use;
   state.peak_host_bytes = in_use;
-  action();
+  Cost total{};
+  listen_to_calls(action, [&](tapewatch::detail::Backend& /*backend*/, const tapewatch::detail::Call& call) {
+    const tapewatch::detail::Cost cost = std::visit([](const auto& alternative) { return alternative.cost(); }, call);
+    total.flops += cost.flops;
+    total.touched += cost.bytes;
+  });
   tapewatch::set_num_threads(threads);
-  return {static_cast<int64_t>(state.flops - flops), static_cast<int64_t>(state.bytes - bytes),
-          static_cast<int64_t>(state.peak_host_bytes - in_use)};
+  total.allocated = static_cast<int64_t>(state.peak_host_bytes - in_use);
+  return total;
 }
 
 }  // namespace testing

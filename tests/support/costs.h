@@ -7,7 +7,7 @@
 namespace testing {
 
 struct Cost {
-  int64_t flops, touched;  // as the ops count them
+  int64_t flops, touched;  // summed over the kernel calls
   int64_t allocated;       // the most host memory in use at once, kernels' working memory included
 };
 

@@ -1,0 +1,105 @@
+// The FLOPs and bytes of the calls whose formulas take more than a line.
+#include <algorithm>
+#include <cmath>
+
+#include "core/backend/backend.h"
+
+namespace tapewatch::detail {
+namespace {
+
+int64_t volume_over(const ConvAxis (&axes)[3], int64_t ConvAxis::*size) {
+  return axes[0].*size * axes[1].*size * axes[2].*size;
+}
+
+}  // namespace
+
+Cost ElementwiseCall::cost() const {
+  int64_t bytes = numel * (kernel.mask_output ? 1 : size_of(dtype));
+  for (int i = 0; i < kernel.arity; ++i) {
+    if (is_scalar(i)) continue;
+    bytes +=
+        (is_dense() ? numel : shape.distinct_elements(1 + i)) * (contains(kernel.mask_inputs, i) ? 1 : size_of(dtype));
+  }
+  return {kernel.flops * numel, bytes};
+}
+
+Cost ConvertCall::cost() const {
+  return {0, numel_of(shape.sizes) * size_of(out_dtype) + shape.distinct_elements(1) * size_of(in_dtype)};
+}
+
+Cost SumCall::cost() const {
+  const int64_t count = layout.numel();
+  return {(terms == SumOf::Values ? 1 : 2) * count, (count + dims_of(layout, ~reduced).numel()) * size_of(dtype)};
+}
+
+Cost ProdCall::cost() const {
+  if (gradient != nullptr) return {3 * shape.numel(), 2 * input_bytes()};
+  return {shape.numel(), input_bytes() + shape.outer * shape.inner * size_of(dtype)};
+}
+
+Cost SoftmaxCall::cost() const {
+  return gradient != nullptr ? Cost{4 * shape.numel(), 3 * input_bytes()} : Cost{5 * shape.numel(), 2 * input_bytes()};
+}
+
+Cost NormCall::cost() const {
+  return {8 * shape.numel(), (normalised != nullptr ? 3 : 2) * shape.numel() * size_of(dtype)};
+}
+
+Cost NormBackwardCall::cost() const {
+  return {12 * shape.numel(), (grad_weight != nullptr && !shape.across_batch ? 4 : 3) * shape.numel() * size_of(dtype)};
+}
+
+Cost GatherCall::cost() const { return {0, 2 * value_count() * size_of(dtype) + index_count() * size_of(kInt64)}; }
+
+Cost ScatterCall::cost() const {
+  return {value_count(), 3 * value_count() * size_of(dtype) + index_count() * size_of(kInt64)};
+}
+
+Cost GemmCall::cost() const {
+  const auto count = [&](const MatrixBatch& matrices) { return matrices.batch_stride != 0 ? batch : 1; };
+  return {2 * batch * m * n * k, (count(a) * m * k + count(b) * k * n + batch * m * n) * size_of(dtype)};
+}
+
+Cost SolveCall::cost() const {
+  return {batch * n * n * ((is_factored ? 0 : 2 * n / 3) + 2 * k),
+          batch * n * ((is_factored ? 1 : 2) * n + 2 * k) * size_of(dtype)};
+}
+
+Cost ConvCall::cost() const {
+  const int64_t inputs = shape.batch * shape.in_channels * volume_over(shape.axes, &ConvAxis::in);
+  const int64_t outputs = shape.batch * shape.out_channels * volume_over(shape.axes, &ConvAxis::out);
+  const int64_t filter = shape.in_channels / shape.groups * volume_over(shape.axes, &ConvAxis::kernel);
+  return {2 * outputs * filter, (inputs + shape.out_channels * filter + outputs) * size_of(dtype)};
+}
+
+Cost MaxPoolIndicesCall::cost() const {
+  const int64_t windows = planes * volume_over(axes, &ConvAxis::out);
+  return {windows * volume_over(axes, &ConvAxis::kernel),
+          planes * volume_over(axes, &ConvAxis::in) * size_of(dtype) + windows * size_of(kInt64)};
+}
+
+Cost EdgeCall::cost() const {
+  const int64_t weights = arrays.weights == nullptr ? 0 : (arrays.weight_stride != 0 ? batch : 1) * csr.edge_count;
+  const int64_t elements = batch * (csr.rows + csr.neighbour_count) * channels + weights;
+  return {2 * batch * csr.edge_count * channels, elements * size_of(dtype) + 2 * csr.edge_count * size_of(kInt64)};
+}
+
+// The number of fragments is an upper bound, because counting them would take a pass and a wait.
+Cost RasterCall::cost_with(int64_t flops_per_fragment) const {
+  const int64_t count = clouds * points_per_cloud, pixels = clouds * height * width;
+  const double diameter = radii != nullptr ? HUGE_VAL : radius * std::min(height, width) + 1;
+  const double fragments =
+      std::min(static_cast<double>(pixels * slots), static_cast<double>(count) * diameter * diameter);
+  const int64_t elements = count * (radii != nullptr ? 4 : 3) + (count + pixels) * channels;
+  return {static_cast<int64_t>(fragments) * flops_per_fragment,
+          elements * size_of(dtype) + pixels * slots * size_of(kInt32)};
+}
+
+Cost CompositeBackwardCall::cost() const {
+  const int64_t per_point = (gradients.points != nullptr ? 3 : 0) + (gradients.radii != nullptr ? 1 : 0) +
+                            (gradients.features != nullptr ? channels : 0);
+  const Cost reading = cost_with(32 + 4 * channels);
+  return {reading.flops, reading.bytes + clouds * points_per_cloud * per_point * size_of(dtype)};
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,108 @@
+// The calls for matrix products, linear systems and windows. See Note [Calls].
+#pragma once
+
+#include "core/backend/buffer.h"
+#include "core/dtype.h"
+
+namespace tapewatch::detail {
+
+// Row-major or column-major with a leading dimension, as in BLAS.
+struct MatrixBatch {
+  Buffer<const void> data;
+  int64_t batch_stride, row_stride, column_stride;
+};
+
+// out[batch, m, n] = a[batch, m, k] b[batch, k, n] + bias[n], with k > 0. The output and the bias are contiguous.
+struct GemmCall {
+  Cost cost() const;
+  void for_each_buffer(auto& visit) const { visit.reads(a.data, b.data, bias), visit.writes(out); }
+
+  ScalarType dtype;
+  int64_t batch, m, n, k;
+  MatrixBatch a, b;
+  Buffer<const void> bias;  // may be null
+  Buffer<void> out;
+};
+
+// Up to this many rows, factoring a matrix again costs little more than reading its factors back.
+inline constexpr int64_t kMostRefactoredRows = 24;
+
+// Solves a [batch, n, n] for each row of rhs [batch, k, n], in place; k may be 0. `a` is overwritten. Above
+// kMostRefactoredRows it then holds the LU factors of each transpose, column-major, so a lower triangular matrix with
+// the pivots 1 to n counts as factored. See Note [Errors in data].
+struct SolveCall {
+  Cost cost() const;
+  void for_each_buffer(auto& visit) const {
+    visit.reads(a, rhs), visit.writes(rhs, determinants);
+    is_factored ? visit.reads(pivots) : visit.writes(a, pivots);
+  }
+
+  ScalarType dtype;
+  int64_t batch, n, k;
+  Buffer<void> a, rhs;
+  Buffer<int32_t> pivots;  // [batch, n], in the back end's own form
+  Buffer<void> determinants{};
+  bool must_be_regular = false;  // if false, a singular matrix gives solutions that are not finite
+  bool is_factored = false;      // `a` and `pivots` come from an earlier call, and are only read
+  bool is_transposed = false;    // solves with the transposes; needs `is_factored`
+};
+
+// Replaces the lower triangles of contiguous matrices with their Cholesky factors. The upper triangles must be zero.
+struct CholeskyCall {
+  Cost cost() const { return {batch * n * n * n / 3, 2 * batch * n * n * size_of(dtype)}; }
+  void for_each_buffer(auto& visit) const { visit.reads(matrices), visit.writes(matrices); }
+
+  ScalarType dtype;
+  int64_t batch, n;
+  Buffer<void> matrices;
+};
+
+// One spatial axis of a convolution or a pool, with the sizes of the input and the output.
+struct ConvAxis {
+  int64_t in, out, kernel, stride, padding, dilation;
+};
+
+// The arrays are contiguous and not empty: x [batch, in_channels, D, H, W], w [out_channels, in_channels / groups, KD,
+// KH, KW] and y [batch, out_channels, D', H', W'].
+struct ConvShape {
+  // A single input channel with many output channels does not count, because the dense kernels are faster for it.
+  bool is_depthwise() const { return groups == in_channels && (groups > 1 || out_channels == 1); }
+
+  int64_t batch, in_channels, out_channels, groups;
+  ConvAxis axes[3];
+};
+
+// Each pass reads two of x, w and y, and writes the third.
+enum class ConvPass : uint8_t { Forward, InputGradient, WeightGradient };
+
+struct ConvCall {
+  Cost cost() const;
+  void for_each_buffer(auto& visit) const {
+    switch (pass) {
+      case ConvPass::Forward: return visit.reads(x, w, bias), visit.writes(y);
+      case ConvPass::InputGradient: return visit.reads(y, w), visit.writes(x);
+      case ConvPass::WeightGradient: return visit.reads(x, y), visit.writes(w);
+    }
+  }
+
+  ConvPass pass;
+  ScalarType dtype;
+  ConvShape shape;
+  Buffer<void> x, w, y;
+  Buffer<const void> bias;  // may be null; only Forward reads it
+};
+
+// Finds the position, within its plane, of the first maximum of each window. The input is contiguous floats
+// [planes, D, H, W], and no window holds only padding.
+struct MaxPoolIndicesCall {
+  Cost cost() const;
+  void for_each_buffer(auto& visit) const { visit.reads(in), visit.writes(positions); }
+
+  ScalarType dtype;
+  int64_t planes;
+  ConvAxis axes[3];
+  Buffer<const void> in;
+  Buffer<int64_t> positions;
+};
+
+}  // namespace tapewatch::detail

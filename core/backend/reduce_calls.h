@@ -1,0 +1,126 @@
+// The calls that reduce, scan or normalise. See Note [Calls]. Arrays are contiguous unless they come with a layout.
+#pragma once
+
+#include "core/backend/buffer.h"
+#include "core/dtype.h"
+#include "core/layout.h"
+
+namespace tapewatch::detail {
+
+// Squares are formed in double. The root is taken after the division.
+enum class SumOf : uint8_t { Values, Squares, SquaresThenRoot };
+
+// Sums floats or int64 over the dims in `reduced`.
+struct SumCall {
+  Cost cost() const;
+  void for_each_buffer(auto& visit) const { visit.reads(in), visit.writes(out); }
+
+  ScalarType dtype;
+  Buffer<const void> in;
+  Layout layout;  // of the input; its offset is not used
+  DimSet reduced;
+  double divisor;  // of each sum of floats
+  Buffer<void> out;
+  SumOf terms = SumOf::Values;  // int64 takes only Values
+  int64_t repeats = 1;          // how often each term counts
+};
+
+// An array seen as [outer, extent, inner], for an op along the middle axis.
+struct AxisShape {
+  TW_PORTABLE int64_t numel() const { return outer * extent * inner; }
+
+  int64_t outer, extent, inner;
+};
+
+// What the calls along an axis have in common.
+struct AxisCall {
+  int64_t input_bytes() const { return shape.numel() * size_of(dtype); }
+  void for_each_buffer(auto& visit) const { visit.reads(in), visit.writes(out, indices); }
+
+  ScalarType dtype;
+  AxisShape shape;
+  Buffer<const void> in;
+  Buffer<void> out;
+  Buffer<int64_t> indices{};
+};
+
+// Finds the value and the index [outer, inner] of the first maximum or minimum along the axis. NaN counts as both.
+struct ArgReduceCall : AxisCall {
+  Cost cost() const { return {shape.numel(), input_bytes()}; }
+
+  bool largest;
+};
+
+// Multiplies floats along the axis. If `gradient`, that of the products, is given, `out` gets the input's gradient.
+struct ProdCall : AxisCall {
+  Cost cost() const;
+  void for_each_buffer(auto& visit) const { visit.reads(in, gradient), visit.writes(out); }
+
+  Buffer<const void> gradient;
+};
+
+// For floats and int64.
+struct CumsumCall : AxisCall {
+  Cost cost() const { return {shape.numel(), 2 * input_bytes()}; }
+
+  bool backwards;
+};
+
+// A stable argsort of floats or int64, where `inner` is 1. NaN is the largest. Only the first `kept` indices of each
+// row are written.
+struct SortCall : AxisCall {
+  Cost cost() const { return {0, input_bytes() + shape.outer * kept * size_of(kInt64)}; }
+
+  bool descending;
+  int64_t kept;
+};
+
+// Softmax of floats along the axis. If `gradient` is given, `in` is the forward result, and `out` gets the input's
+// gradient; `out` may then be the same array as `gradient`.
+struct SoftmaxCall : AxisCall {
+  Cost cost() const;
+  void for_each_buffer(auto& visit) const { visit.reads(in, gradient), visit.writes(out); }
+
+  bool is_log;
+  Buffer<const void> gradient;
+};
+
+// An array [batch, groups, channels, length] with parameters [groups, channels]. Layer norm and group norm have a mean
+// and a variance for each group of each sample. Batch norm has them `across_batch`, and a group is one channel.
+struct NormShape {
+  TW_PORTABLE int64_t numel() const { return batch * groups * channels * length; }
+
+  int64_t batch, groups, channels, length;
+  bool across_batch;
+};
+
+struct NormCall {
+  Cost cost() const;
+  void for_each_buffer(auto& visit) const {
+    visit.reads(in, weight, bias), visit.writes(out, mean, variance, scale, normalised);
+  }
+
+  ScalarType dtype;
+  NormShape shape;
+  double eps;
+  Buffer<const void> in, weight, bias;  // the last two may be null
+  Buffer<void> out, mean, variance;
+  Buffer<void> scale;       // 1 / sqrt(variance + eps), which stays in range even where the variance overflows
+  Buffer<void> normalised;  // the result before the weight and the bias; may be null
+};
+
+struct NormBackwardCall {
+  Cost cost() const;
+  void for_each_buffer(auto& visit) const {
+    visit.reads(gradient, normalised, scale, weight), visit.writes(grad_input, grad_weight, grad_bias);
+  }
+
+  ScalarType dtype;
+  NormShape shape;
+  Buffer<const void> gradient, normalised, scale, weight;  // the weight may be null
+  // Each may be null, and `grad_input` may be the same array as `gradient`. Unless the shape is `across_batch`,
+  // `grad_weight` gets the unsummed terms in the input's shape, and `grad_bias` must be null.
+  Buffer<void> grad_input, grad_weight, grad_bias;
+};
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,43 @@
+// Recorders of kernel calls. See core/backend/launch.h.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "core/backend/launch.h"
+#include "core/tensor_impl.h"
+
+namespace testing {
+
+using CallListener = std::function<void(tapewatch::detail::Backend&, const tapewatch::detail::Call&)>;
+
+// Runs `action`, and shows each call to `listener` before it runs. Returns how often the host accessed values.
+int listen_to_calls(const std::function<void()>& action, const CallListener& listener);
+
+// A buffer of a call that is not null.
+struct UsedBuffer {
+  tapewatch::detail::Buffer<const void> buffer;
+  bool is_written;
+};
+std::vector<UsedBuffer> buffers_of(const tapewatch::detail::Call& call);
+
+void run_call(tapewatch::detail::Backend& backend, const tapewatch::detail::Call& call);
+
+// The calls of an action, with the storages that they use.
+class Recording {
+ public:
+  explicit Recording(const std::function<void()>& action);
+
+  void replay() const;
+  size_t size() const { return calls_.size(); }
+  int host_accesses() const { return host_accesses_; }
+  // The sizes of the storages that the calls read, plus those of the storages that they write.
+  int64_t bytes_in_buffers() const;
+
+ private:
+  std::vector<std::pair<tapewatch::detail::Backend*, tapewatch::detail::Call>> calls_;
+  std::vector<tapewatch::detail::Ref<tapewatch::detail::Storage>> storages_;
+  int host_accesses_;
+};
+
+}  // namespace testing
