@@ -32,6 +32,9 @@ add_test(NAME cuda COMMAND cuda_tests)
 set_tests_properties(cuda PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200 RUN_SERIAL ON 
                      ENVIRONMENT "TAPEWATCH_TEST_NEEDS_CUDA=1;TAPEWATCH_EMULATOR_COVERAGE=1")
 
+add_test(NAME second_device COMMAND cuda_tests "[second_device]")
+set_tests_properties(second_device PROPERTIES SKIP_RETURN_CODE 77 SKIP_REGULAR_EXPRESSION "SKIPPED:")
+
 add_executable(describe_device describe_device.cpp)
 tapewatch_cuda_settings(describe_device)
 target_link_libraries(describe_device PRIVATE tapewatch::tapewatch)

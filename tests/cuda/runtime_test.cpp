@@ -159,34 +159,44 @@ TEST_CASE("threads train on one device at the same time") {
   CHECK(holds(w.grad(), Values(16, 100)));
 }
 
-TEST_CASE("a second device works beside the first, and the user's current device stays") {
+TEST_CASE("a second device works beside the first, and the user's current device stays", "[second_device]") {
   if (tw::cuda::device_count() < 2) {
-    WARN("There is only one device.");
+    WARN("SKIPPED: there is only one device.");
     return;
   }
   const tw::Device second(tw::kCUDA, 1);
+  const auto loss_of = [](const Tensor& y) {
+    return tw::conv3d(y.view({16, 1, 1, 16}), y.view({16, 16, 1, 1, 1})).view({16, 16}).mm(y.detach()).sin().sum();
+  };
+  const Tensor on_host = (tw::randn({16, 16}, tw::kFloat64) / 8).requires_grad_();
+  loss_of(on_host * 3).backward();
+
+  // The library must put back the current device after work on the other one.
+  const auto stays_current = [](int device) {
+    int current = -1;
+    return cudaGetDevice(&current) == cudaSuccess && current == device;
+  };
   const tw::Profiler profiler;
-  const Tensor x = tw::ones({16, 16}, tw::device(kDevice).requires_grad(true));
-  Tensor there;
-  {
-    const Tensor source = x * 3;
-    there = source.to(second);
-    source.detach().zero_();
+  Tensor x, there;
+  for (const int current : {1, 0}) {
+    REQUIRE(cudaSetDevice(current) == cudaSuccess);
+    x = on_host.detach().to(tw::Device(tw::kCUDA, 0)).requires_grad_();
+    {
+      const Tensor source = x * 3;
+      CHECK(stays_current(current));
+      there = source.to(second);
+      source.detach().zero_();
+    }
+    const Tensor loss = loss_of(there);
+    CHECK(stays_current(current));
+    loss.backward();
+    CHECK(stays_current(current));
+    CHECK(matches(there, on_host * 3, 0));
+    CHECK(matches(x.grad(), on_host.grad(), 1e-12));
   }
-  tw::cuda::synchronize(0);
-  tw::conv3d(there.view({16, 1, 1, 16}), there.view({16, 16, 1, 1, 1}))
-      .view({16, 16})
-      .mm(there.detach())
-      .sum()
-      .backward();
-  CHECK(holds(there[3][4], {3}));
-  CHECK(holds(x.grad()[0][0], {3 * 2 * 16 * 3 * 48}));
   CHECK(FAILS("different devices, cuda:0 and cuda:1", x + there));
   CHECK(FAILS("memory of cuda:1, not of cuda:0", tw::from_blob(there.data_ptr(), {1}, kDevice)));
   CHECK(FAILS("the stream is not one of cuda:0", tw::cuda::set_stream(tw::cuda::stream(1), 0)));
-  int current = -1;
-  CHECK(cudaGetDevice(&current) == cudaSuccess);
-  CHECK(current == 0);
 }
 
 // Too slow for the emulator.

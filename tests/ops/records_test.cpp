@@ -16,7 +16,7 @@ namespace testing {
 
 namespace {
 
-constexpr size_t kMostForGradcheck = 64;  // elements in all the inputs
+constexpr size_t kMostForGradcheck = 64;  // elements in all the inputs, to check each of them on its own
 
 size_t element_count(const Arrays& arrays) {
   return std::accumulate(arrays.begin(), arrays.end(), size_t{0},
@@ -34,6 +34,39 @@ void for_each_setting(tw::ScalarType dtype, const std::function<void(tw::TensorO
   });
 }
 
+// For large inputs. It checks the function from a few steps along random directions to a few random projections.
+Verdict differentiates_along_directions(const Op& op, const Tensors& inputs) {
+  constexpr int64_t kDirections = 2;
+  tw::manual_seed(1);
+  const auto directions_for = [](const Tensor& like) {
+    return tw::randn({kDirections, like.numel()}, like.options()) / std::sqrt(like.numel() + 1);
+  };
+  Tensors directions, steps;
+  for (const Tensor& input : inputs) {
+    if (!input.is_floating_point()) continue;
+    directions.push_back(directions_for(input));
+    steps.push_back(tw::zeros({kDirections}, input.options()));
+  }
+  const Tensor projections = directions_for(op(inputs));
+  const auto projected = [&](const Tensors& given) {
+    Tensors moved = inputs;
+    size_t next = 0;
+    for (Tensor& input : moved) {
+      if (!input.is_floating_point()) continue;
+      input = input + given[next].matmul(directions[next]).view(input.sizes());
+      ++next;
+    }
+    return projections.matmul(op(moved).flatten());
+  };
+  return differentiates(projected, steps);
+}
+
+Verdict has_right_gradients(const Op& op, const Tensors& inputs) {
+  size_t elements = 0;
+  for (const Tensor& input : inputs) elements += input.numel();
+  return elements <= kMostForGradcheck ? differentiates(op, inputs) : differentiates_along_directions(op, inputs);
+}
+
 Tensors gradients_of(const Case& entry, const Tensors& inputs, bool create_graph) {
   Tensors leaves;
   for (const Tensor& input : inputs) {
@@ -49,7 +82,7 @@ Tensors gradients_of(const Case& entry, const Tensors& inputs, bool create_graph
 TEST_CASE("ops give their reference's values", "[records]") {
   for_each_case([](const Record& record, const Case& entry) {
     for (const tw::ScalarType dtype : {tw::kFloat64, tw::kFloat32, tw::kInt64, tw::kInt32}) {
-      const bool integers = dtype < tw::kFloat32;
+      const bool integers = !tw::detail::is_floating(dtype);
       if (integers && !has(record, kIntegersToo)) continue;
       const Arrays arrays = sample(entry, integers);
       const Array expected = entry.reference(arrays);
@@ -71,10 +104,10 @@ TEST_CASE("ops give their reference's values", "[records]") {
 TEST_CASE("ops have the gradients of finite differences, to second order", "[records]") {
   for_each_case([](const Record& record, const Case& entry) {
     const Arrays arrays = sample(entry);
-    if (has(record, kNoGradient) || element_count(arrays) > kMostForGradcheck) return;
+    if (has(record, kNoGradient)) return;
     if (entry.reference(arrays).values.empty() || element_count(arrays) == 0) return;
-    REQUIRE(differentiates(entry.run, tensors_for(entry, arrays, tw::kFloat64, Storing::Contiguous)));
-    REQUIRE(differentiates(
+    REQUIRE(has_right_gradients(entry.run, tensors_for(entry, arrays, tw::kFloat64, Storing::Contiguous)));
+    REQUIRE(has_right_gradients(
         entry.run, tensors_for(entry, arrays, tw::dtype(tw::kFloat64).device(best_device()), Storing::Reversed)));
     if (!entry.in_place) return;
     const auto on_a_copy = [&](Tensors x) {
@@ -87,8 +120,8 @@ TEST_CASE("ops have the gradients of finite differences, to second order", "[rec
       entry.in_place(x);
       return base.square();
     };
-    REQUIRE(differentiates(on_a_copy, tensors_for(entry, arrays, tw::kFloat64, Storing::Contiguous)));
-    REQUIRE(differentiates(through_a_view, tensors_for(entry, arrays, tw::kFloat64, Storing::Contiguous)));
+    REQUIRE(has_right_gradients(on_a_copy, tensors_for(entry, arrays, tw::kFloat64, Storing::Contiguous)));
+    REQUIRE(has_right_gradients(through_a_view, tensors_for(entry, arrays, tw::kFloat64, Storing::Contiguous)));
   });
 }
 
