@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <array>
 #include <ostream>
 
@@ -50,24 +49,6 @@ std::string to_text(Scalar value) {
 std::string to_text(Device device) { return device.str(); }
 
 std::string to_text(CallSite site) { return fmt::format("{}:{}", printable(site.file()), site.line()); }
-
-// The parser's own callback could tell too, but takes quadratic time.
-JsonOutline outline_of_json(std::string_view json) {
-  JsonOutline outline{.values = 1, .has_nul = json.find('\0') != std::string_view::npos};
-  int64_t depth = 0;
-  bool is_quoted = false;
-  for (size_t i = 0; i < json.size(); ++i) {
-    const char mark = json[i];
-    if (mark == '\\') ++i;
-    if (mark == '"') is_quoted = !is_quoted;
-    if (is_quoted) continue;
-    if (mark == '[' || mark == '{') outline.depth = std::max(outline.depth, ++depth);
-    if (mark == ']' || mark == '}') --depth;
-    if (mark == '[' || mark == '{' || mark == ',') ++outline.values;
-    if (mark == ':') ++outline.keys;
-  }
-  return outline;
-}
 
 std::string replaced(std::string_view text, std::string_view part, std::string_view other) {
   std::string result;

@@ -22,15 +22,4 @@ std::string printable(std::string_view text);
 
 std::string replaced(std::string_view text, std::string_view part, std::string_view other);
 
-// What a look at JSON text shows, so that a hostile file can be refused before a tree is built of it.
-struct JsonOutline {
-  static constexpr int64_t kMostValues = 1 << 24;  // a tree takes up to 100 bytes for each
-
-  int64_t depth = 0;
-  int64_t values = 0;  // at most this many
-  int64_t keys = 0;
-  bool has_nul = false;  // where the parser would stop without a word
-};
-JsonOutline outline_of_json(std::string_view json);
-
 }  // namespace tapewatch::detail

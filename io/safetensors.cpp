@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "io/json_outline.h"
 #include "io/readers.h"
 
 namespace tapewatch::detail {

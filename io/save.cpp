@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/backend/raw.h"
+#include "io/json_outline.h"
 #include "io/npy_header.h"
 #include "io/writers.h"
 #include "io/zip_writer.h"

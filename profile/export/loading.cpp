@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "io/json_outline.h"
 #include "profile/analysis/rows.h"
 #include "profile/export/json.h"
 
