@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "io/formats.h"
 #include "io/json_outline.h"
-#include "io/readers.h"
 
 namespace tapewatch::detail {
 namespace {

@@ -5,10 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/backend/raw.h"
+#include "io/formats.h"
 #include "io/json_outline.h"
-#include "io/npy_header.h"
-#include "io/writers.h"
-#include "io/zip_writer.h"
+#include "io/zip.h"
 #include "tapewatch/io.h"
 
 namespace tapewatch {

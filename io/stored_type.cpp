@@ -1,11 +1,11 @@
-#include "io/stored_type.h"
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
 #include <vector>
+
+#include "io/formats.h"
 
 namespace tapewatch::detail {
 namespace {

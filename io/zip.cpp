@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "io/readers.h"
+#include "io/formats.h"
 
 namespace tapewatch::detail {
 namespace {

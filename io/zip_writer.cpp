@@ -1,10 +1,9 @@
-#include "io/zip_writer.h"
-
 #include <zlib.h>
 
 #include <algorithm>
 
-#include "io/readers.h"
+#include "io/formats.h"
+#include "io/zip.h"
 
 namespace tapewatch::detail {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "autograd/leaf.h"
 #include "core/backend/raw.h"
-#include "io/readers.h"
+#include "io/formats.h"
 #include "nn/module_tree.h"
 #include "nn/state_loader.h"
 

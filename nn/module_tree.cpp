@@ -1,7 +1,7 @@
 #include "nn/module_tree.h"
 
 #include "autograd/leaf.h"
-#include "io/readers.h"
+#include "io/formats.h"
 
 namespace tapewatch {
 namespace detail {

@@ -8,7 +8,7 @@
 #include "autograd/checksum.h"
 #include "autograd/views.h"
 #include "core/backend/raw.h"
-#include "io/readers.h"
+#include "io/formats.h"
 #include "nn/module_tree.h"
 
 namespace tapewatch::detail {

@@ -5,8 +5,7 @@
 
 #include "core/backend/raw.h"
 #include "core/generator.h"
-#include "io/readers.h"
-#include "io/writers.h"
+#include "io/formats.h"
 #include "nn/state_loader.h"
 
 namespace tapewatch {
