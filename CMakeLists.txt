@@ -33,13 +33,17 @@ find_package(nlohmann_json 3.9 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
+list(PREPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+find_package(libzip MODULE REQUIRED)
+find_package(SLEEF MODULE REQUIRED)
 
 add_library(tapewatch startup.cpp)
 add_library(tapewatch::tapewatch ALIAS tapewatch)
 tapewatch_library_settings(tapewatch)
 target_include_directories(tapewatch PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(tapewatch PUBLIC cxx_std_20)
-target_link_libraries(tapewatch PRIVATE fmt::fmt OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
+target_link_libraries(tapewatch PRIVATE fmt::fmt OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB libzip::zip SLEEF::sleef
+                      ${CMAKE_DL_LIBS})
 
 # usage: tapewatch_folder(FOLDER [OPTIONS compiler option...] [LIBRARIES target...])
 # Each folder is an object library, so that it keeps its own options in a unity build.
@@ -63,7 +67,7 @@ tapewatch_folder(autograd OPTIONS ${bookkeeping})
 tapewatch_folder(core OPTIONS ${bookkeeping})
 tapewatch_folder(cpu LIBRARIES OpenMP::OpenMP_CXX)
 tapewatch_folder(profile OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json)
-tapewatch_folder(io OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB)
+tapewatch_folder(io OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB libzip::zip)
 tapewatch_folder(nn OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json)
 
 # Square roots and selects only vectorise without errno and traps. Results are the same on every processor.

@@ -31,7 +31,7 @@ configure_package_config_file(cmake/tapewatchConfig.cmake.in ${PROJECT_BINARY_DI
 # A program that was written for one release works with every later one.
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/tapewatchConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/package/tapewatchConfig.cmake ${PROJECT_BINARY_DIR}/package/tapewatchConfigVersion.cmake
-        DESTINATION ${config_folder})
+        cmake/Findlibzip.cmake cmake/FindSLEEF.cmake DESTINATION ${config_folder})
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

@@ -34,6 +34,8 @@ is_present() {
     libfmt-dev) has_header fmt/core.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     zlib1g-dev) has_header zlib.h ;;
+    libzip-dev) has_header zip.h ;;
+    libsleef-dev) has_header sleef.h ;;
     libpng-dev) has_header png.h ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     libdlpack-dev) has_header dlpack/dlpack.h ;;
@@ -67,7 +69,8 @@ require() {
 is_older() { [[ $(printf '%s\n' "$1" "$2" | sort -V | head -n 1) != "$2" ]]; }
 
 require_build_tools() {
-  require g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libcli11-dev libpng-dev
+  require g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libzip-dev libsleef-dev \
+    libcli11-dev libpng-dev
   # ccache only saves time, so it is not worth a password or a failure.
   if ((EUID == 0)) && command -v apt-get >/dev/null; then require ccache || say "Going on without ccache."; fi
   local version

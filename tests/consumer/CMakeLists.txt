@@ -7,7 +7,8 @@ function(settings_into result)
   get_directory_property(options COMPILE_OPTIONS)
   get_directory_property(definitions COMPILE_DEFINITIONS)
   get_directory_property(includes INCLUDE_DIRECTORIES)
-  set(${result} "${CMAKE_CXX_FLAGS}|${CMAKE_BUILD_TYPE}|${CMAKE_CXX_STANDARD}|${options}|${definitions}|${includes}" PARENT_SCOPE)
+  set(${result} "${CMAKE_CXX_FLAGS}|${CMAKE_BUILD_TYPE}|${CMAKE_CXX_STANDARD}|${CMAKE_MODULE_PATH}|${options}|${definitions}|${includes}"
+      PARENT_SCOPE)
 endfunction()
 settings_into(before)
 
