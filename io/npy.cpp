@@ -174,7 +174,8 @@ Tensor read_npy(Input& input, LoadBudget& budget) {
 
 NamedTensors read_npz(InputFile& file) {
   constexpr std::string_view kEnding = ".npy";
-  std::vector<ZipEntry> entries = list_zip(file);
+  ZipReader archive(file);
+  std::vector<ZipEntry> entries = archive.entries();
   // What tools add when people repack an archive.
   std::erase_if(entries, [](const ZipEntry& entry) {
     return entry.name.ends_with('/') || entry.name.starts_with("__MACOSX/") || entry.name.ends_with(".DS_Store");
@@ -192,7 +193,7 @@ NamedTensors read_npz(InputFile& file) {
   for (const ZipEntry& entry : entries) {
     Tensor& tensor = tensors[entry.name.substr(0, entry.name.size() - kEnding.size())];
     if (tensor.defined()) file.refuse("it holds {} twice", quoted_name(entry.name));
-    tensor = read_npy(*open_member(file, entry), widened);
+    tensor = read_npy(*archive.open(entry), widened);
   }
   return tensors;
 }

@@ -1,194 +1,203 @@
+// Reads zip archives with libzip, and adds the checks that libzip lacks.
 #include "io/zip.h"
 
-#include <zlib.h>
-
 #include <algorithm>
+#include <cstring>
 
 #include "io/formats.h"
 
 namespace tapewatch::detail {
 namespace {
 
-constexpr int kStored = 0, kDeflated = 8;
-constexpr int64_t kWideField = 0xFFFFFFFF;  // stands for a 64-bit field
+constexpr const char* kDamagedDirectory = "the zip archive's directory is damaged";
 
-// Takes fields off the front of a record.
-class Record {
- public:
-  Record(const Input& input, std::string_view bytes) : input_(input), rest_(bytes) {}
+std::string_view bytes_from(std::string_view record, size_t offset) {
+  return record.substr(std::min(offset, record.size()));
+}
 
-  int64_t remaining() const { return std::ssize(rest_); }
-  std::string_view text(int64_t bytes) {
-    require(bytes <= std::ssize(rest_));
-    return std::exchange(rest_, rest_.substr(bytes)).substr(0, bytes);
-  }
-  int64_t number(int bytes) {
-    const uint64_t value = little_endian(text(bytes));
-    require(value <= INT64_MAX);
-    return static_cast<int64_t>(value);
-  }
-  // After the signature and `skipped` bytes.
-  int64_t first_number(std::string_view signature, int skipped, int bytes) {
-    require(text(4) == signature);
-    text(skipped);
-    return number(bytes);
-  }
-  void require(bool holds) const {
-    if (!holds) input_.refuse("the zip archive's directory is damaged");
-  }
-
- private:
-  const Input& input_;
-  std::string_view rest_;
-};
+// A record's integer field. Missing bytes read as 0, and the cap keeps sums of two fields from overflowing.
+int64_t field_at(std::string_view record, size_t offset, size_t bytes) {
+  return static_cast<int64_t>(std::min(little_endian(bytes_from(record, offset).substr(0, bytes)), uint64_t{1} << 61));
+}
 
 std::string read_at(InputFile& file, int64_t offset, int64_t bytes) {
   file.seek(offset);
   return file.read_text(bytes, "the zip archive's directory");
 }
 
-struct Directory {
-  int64_t entries, bytes, offset;
-  int64_t end;  // where the record that describes it starts
-  bool is_wide;
+struct CentralDirectory {
+  int64_t offset, bytes, entries;
+  bool is_zip64;
 };
 
-// From the end record at `at` in the file's tail, or from the 64-bit one that precedes it.
-Directory directory_described_at(InputFile& file, std::string_view tail, size_t at) {
-  constexpr size_t kLocatorBytes = 20;
-  if (at >= kLocatorBytes && tail.substr(at - kLocatorBytes, 4) == "PK\x06\x07") {
-    const int64_t start = Record(file, tail.substr(at - kLocatorBytes + 8)).number(8);
-    const std::string wide_end = read_at(file, start, 56);
-    Record record(file, wide_end);
-    const int64_t length = record.first_number("PK\x06\x06", 0, 8);
-    record.text(20);
-    const int64_t locator = file.size() - std::ssize(tail) + static_cast<int64_t>(at - kLocatorBytes);
-    return {record.number(8), record.number(8), record.number(8), locator - 12 - length, true};
-  }
-  Record record(file, tail.substr(at));
-  return {record.first_number("PK\x05\x06", 6, 2), record.number(4), record.number(4),
-          file.size() - std::ssize(tail) + static_cast<int64_t>(at), false};
-}
-
-Directory find_directory(InputFile& file) {
-  constexpr int64_t kEndBytes = 22, kLongestTail = 20 + kEndBytes + 0xFFFF, kLargestDirectory = 256 << 20;
-  const int64_t length = std::min(file.size(), kLongestTail);
+// Reads the end records. libzip would load the first of two joined archives, and has no limit on the size.
+CentralDirectory find_directory(InputFile& file) {
+  constexpr int64_t kEndBytes = 22, kLocatorBytes = 20, kLongestComment = 0xFFFF, kLargestDirectory = 256 << 20;
+  const int64_t length = std::min(file.size(), kLocatorBytes + kEndBytes + kLongestComment);
   const std::string tail = read_at(file, file.size() - length, length);
   const size_t at = length < kEndBytes ? std::string::npos : tail.rfind("PK\x05\x06", length - kEndBytes);
   if (at == std::string::npos) file.refuse("the file is truncated: it is a zip archive without its directory");
-  const Directory directory = directory_described_at(file, tail, at);
-  if (directory.end < directory.offset || directory.end - directory.offset != directory.bytes)
+  int64_t end = file.size() - length + static_cast<int64_t>(at);
+  CentralDirectory found{field_at(tail, at + 16, 4), field_at(tail, at + 12, 4), field_at(tail, at + 10, 2), false};
+  if (at >= kLocatorBytes && tail.substr(at - kLocatorBytes, 4) == "PK\x06\x07") {
+    const std::string record = read_at(file, field_at(tail, at - kLocatorBytes + 8, 8), 56);
+    if (!record.starts_with("PK\x06\x06")) file.refuse(kDamagedDirectory);
+    end -= kLocatorBytes + 12 + field_at(record, 4, 8);
+    found = {field_at(record, 48, 8), field_at(record, 40, 8), field_at(record, 32, 8), true};
+  }
+  if (found.offset + found.bytes != end)
     file.refuse("the zip archive's directory is not where it should be: it is truncated, or two were joined");
-  if (directory.bytes > kLargestDirectory)
-    file.refuse("the zip archive's directory has {} bytes, and the limit is {}", directory.bytes, kLargestDirectory);
-  return directory;
+  if (found.bytes > kLargestDirectory)
+    file.refuse("the zip archive's directory has {} bytes, and the limit is {}", found.bytes, kLargestDirectory);
+  return found;
 }
 
-ZipEntry next_entry(const Input& file, Record& directory) {
-  ZipEntry entry;
-  entry.flags = static_cast<int>(directory.first_number("PK\x01\x02", 4, 2));
-  entry.method = static_cast<int>(directory.number(2));
-  directory.text(4);
-  entry.checksum = static_cast<uint32_t>(directory.number(4));
-  entry.packed_bytes = directory.number(4);
-  entry.bytes = directory.number(4);
-  const int64_t name_bytes = directory.number(2), extra_bytes = directory.number(2),
-                comment_bytes = directory.number(2);
-  directory.text(8);
-  entry.offset = directory.number(4);
-  entry.name = directory.text(name_bytes);
-  for (Record extras(file, directory.text(extra_bytes)); extras.remaining() >= 4;) {  // fewer are padding
-    const bool has_wide_fields = extras.number(2) == 1;
-    Record extra(file, extras.text(extras.number(2)));
-    for (int64_t* field : {&entry.bytes, &entry.packed_bytes, &entry.offset}) {
-      if (has_wide_fields && *field == kWideField) *field = extra.number(8);
-    }
-  }
-  directory.text(comment_bytes);
-  return entry;
+// The offset of the local header that a directory record points to. libzip has no function for it.
+int64_t header_offset_in(std::string_view record) {
+  const auto is_zip64 = [&](size_t offset) { return field_at(record, offset, 4) == 0xFFFFFFFF; };
+  if (!is_zip64(42)) return field_at(record, 42, 4);
+  std::string_view extra = bytes_from(record, 46 + field_at(record, 28, 2)).substr(0, field_at(record, 30, 2));
+  while (!extra.empty() && field_at(extra, 0, 2) != 1) extra = bytes_from(extra, 4 + field_at(extra, 2, 2));
+  return field_at(extra, 4 + (is_zip64(20) ? 8 : 0) + (is_zip64(24) ? 8 : 0), 8);  // after the sizes
 }
-
-class Member final : public Input {
- public:
-  Member(InputFile& file, const ZipEntry& entry)
-      : Input(quoted_name(entry.name) + " in " + file.shown(), entry.bytes),
-        file_(file),
-        entry_(entry),
-        packed_left_(entry.packed_bytes) {
-    constexpr int64_t kBestRatio = 1032;  // that deflate can reach
-    if ((entry.flags & 1) != 0) refuse("it is encrypted");
-    if (entry.method != kStored && entry.method != kDeflated)
-      refuse("it is packed by method {}, and only deflate can be read", entry.method);
-    if (entry.method == kStored ? entry.bytes != packed_left_ : entry.bytes / kBestRatio > packed_left_)
-      refuse("the archive is damaged: {} bytes cannot hold {}", packed_left_, entry.bytes);
-    const std::string header = read_at(file, entry.offset, 30);
-    Record record(file, header);
-    const int64_t name_bytes = record.first_number("PK\x03\x04", 22, 2);
-    // No checksum covers the names, but each is there twice.
-    record.require(file.read_text(name_bytes, "a member's header") == entry.name);
-    file.read_text(record.number(2), "a member's header");
-    file.expect(packed_left_, "a member");
-    if (inflateInit2(&stream_, -MAX_WBITS) != Z_OK) refuse("zlib is out of memory");
-  }
-  ~Member() override { inflateEnd(&stream_); }
-  Member(const Member&) = delete;
-  Member& operator=(const Member&) = delete;
-
- private:
-  static constexpr int64_t kChunk = 1 << 16, kMostPerCall = 1 << 30;
-
-  void fetch(void* to, int64_t bytes) override {
-    auto* const first = static_cast<Bytef*>(to);
-    entry_.method == kStored ? file_.read(to, bytes, "a member") : unpack(first, first + bytes);
-    checksum_ = crc32_z(checksum_, first, bytes);
-    if (bytes == remaining() && checksum_ != entry_.checksum) refuse("it is damaged: its checksum is wrong");
-  }
-
-  void unpack(Bytef* first, const Bytef* end) {
-    for (stream_.next_out = first; stream_.next_out < end;) {
-      if (stream_.avail_in == 0) {
-        packed_ = file_.read_text(std::min(packed_left_, kChunk), "a member");
-        packed_left_ -= std::ssize(packed_);
-        stream_.next_in = reinterpret_cast<Bytef*>(packed_.data());
-        stream_.avail_in = static_cast<uInt>(packed_.size());
-      }
-      stream_.avail_out = static_cast<uInt>(std::min<int64_t>(end - stream_.next_out, kMostPerCall));
-      const int status = inflate(&stream_, Z_NO_FLUSH);
-      if (status != Z_OK && (status != Z_STREAM_END || stream_.next_out < end))
-        refuse("it is damaged: it does not unpack");
-    }
-  }
-
-  InputFile& file_;
-  ZipEntry entry_;
-  int64_t packed_left_;
-  std::string packed_;
-  z_stream stream_{};
-  uLong checksum_ = 0;
-};
 
 }  // namespace
 
-std::vector<ZipEntry> list_zip(InputFile& file) {
-  const Directory found = find_directory(file);
-  const std::string bytes = read_at(file, found.offset, found.bytes);
-  std::vector<ZipEntry> entries;
-  int64_t room = file.size();
-  Record directory(file, bytes);
-  while (directory.remaining() > 0) {
-    entries.push_back(next_entry(file, directory));
-    // Members that share their bytes could unpack to any size.
-    room -= entries.back().packed_bytes;
-    directory.require(room >= 0);
+class ZipReader::Member final : public Input {
+ public:
+  Member(ZipReader& reader, const ZipEntry& entry)
+      : Input(quoted_name(entry.name) + " in " + reader.file_.shown(), entry.bytes), reader_(reader) {
+    constexpr int64_t kBestRatio = 1032;  // that deflate can reach
+    zip_t* const archive = reader.archive_.get();
+    zip_stat_t info{};
+    zip_stat_index(archive, entry.index, 0, &info);
+    if (info.encryption_method != ZIP_EM_NONE) refuse("it is encrypted");
+    if (info.comp_method != ZIP_CM_STORE && info.comp_method != ZIP_CM_DEFLATE)
+      refuse("it is packed by method {}, and only deflate can be read", info.comp_method);
+    if (info.comp_method == ZIP_CM_STORE ? info.size != info.comp_size : info.size / kBestRatio > info.comp_size)
+      refuse("the archive is damaged: {} bytes cannot hold {}", info.comp_size, info.size);
+    // No checksum covers a name, but the local header repeats it.
+    InputFile& file = reader.file_;
+    const std::string header = read_at(file, entry.header_offset, 30);
+    if (!header.starts_with("PK\x03\x04") || file.read_text(field_at(header, 26, 2), "a member's header") != entry.name)
+      file.refuse(kDamagedDirectory);
+    file.expect(field_at(header, 28, 2) + static_cast<int64_t>(info.comp_size), "a member");
+    stream_.reset(zip_fopen_index(archive, entry.index, 0));
+    if (!stream_) reader.refuse(*this, "it does not open", *zip_get_error(archive));
   }
-  // Without the 64-bit record, some writers let the count wrap.
-  directory.require(found.entries == std::ssize(entries) ||
-                    (!found.is_wide && found.entries == std::ssize(entries) % 0x10000));
-  return entries;
+
+ private:
+  void fetch(void* to, int64_t bytes) override {
+    constexpr int64_t kMostPerRead = 1 << 30;  // zlib counts in 32 bits
+    for (int64_t done = 0; done < bytes;) {
+      const int64_t got = read_some(static_cast<char*>(to) + done, std::min(bytes - done, kMostPerRead));
+      if (got == 0) refuse("it is damaged: it does not unpack");
+      done += got;
+    }
+    // libzip compares the CRC only when a read finds the end of the member.
+    if (char surplus = 0; bytes == remaining() && read_some(&surplus, 1) != 0)
+      refuse("it is damaged: it is longer than the directory says");
+  }
+
+  int64_t read_some(char* to, int64_t bytes) {
+    const int64_t got = zip_fread(stream_.get(), to, bytes);
+    if (got >= 0) return got;
+    const zip_error_t& error = *zip_file_get_error(stream_.get());
+    const bool is_crc = zip_error_code_zip(&error) == ZIP_ER_CRC;
+    reader_.refuse(*this, is_crc ? "it is damaged: its checksum is wrong" : "it is damaged: it does not unpack", error);
+  }
+
+  const ZipReader& reader_;
+  std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> stream_{nullptr, zip_fclose};
+};
+
+ZipReader::ZipReader(InputFile& file) : file_(file) {
+  list_entries();
+  const auto callback = [](void* reader, void* data, zip_uint64_t length, zip_source_cmd_t command) {
+    return static_cast<ZipReader*>(reader)->serve(data, length, command);
+  };
+  zip_error_t error{};
+  zip_source_t* const source = zip_source_function_create(callback, this, &error);
+  if (source != nullptr) archive_.reset(zip_open_from_source(source, ZIP_RDONLY, &error));
+  if (!archive_) {
+    zip_source_free(source);  // on success the archive owns it
+    refuse(file, kDamagedDirectory, error);
+  }
+  // Members that overlap could unpack to any size, so together they must fit in the file.
+  auto room = static_cast<uint64_t>(file.size());
+  for (ZipEntry& entry : entries_) {
+    zip_stat_t info{};
+    if (zip_stat_index(archive_.get(), entry.index, 0, &info) != 0 || info.comp_size > room || info.size > INT64_MAX)
+      file.refuse(kDamagedDirectory);
+    room -= info.comp_size;
+    entry.bytes = static_cast<int64_t>(info.size);
+  }
 }
 
-std::unique_ptr<Input> open_member(InputFile& file, const ZipEntry& entry) {
-  return std::make_unique<Member>(file, entry);
+// Takes each name and offset from the central directory, whose records libzip validates afterwards.
+void ZipReader::list_entries() {
+  const CentralDirectory found = find_directory(file_);
+  directory_offset_ = found.offset;
+  directory_ = read_at(file_, found.offset, found.bytes);
+  for (int64_t at = 0; at + 46 <= found.bytes;) {
+    // With bit 11 of the flags, which declares UTF-8, libzip refuses a name that has a control character.
+    directory_[at + 9] &= ~0x08;
+    const std::string_view record = bytes_from(directory_, at);
+    const int64_t name_bytes = field_at(record, 28, 2);
+    entries_.push_back({std::string(record.substr(46, name_bytes)), header_offset_in(record), 0, entries_.size()});
+    at += 46 + name_bytes + field_at(record, 30, 2) + field_at(record, 32, 2);
+  }
+  // Without zip64, some writers let the count wrap around.
+  const int64_t count = std::ssize(entries_);
+  if (found.entries != count && (found.is_zip64 || found.entries != count % 0x10000)) file_.refuse(kDamagedDirectory);
+  // libzip's versions refuse various values in the end records that do not matter here, such as disk numbers.
+  directory_ += zip_end_records(count, found.offset, found.bytes);
 }
+
+// The zip_source callback. libzip sees the file up to the central directory, and then `directory_`.
+zip_int64_t ZipReader::serve(void* data, zip_uint64_t length, zip_source_cmd_t command) try {
+  const int64_t size = directory_offset_ + std::ssize(directory_);
+  switch (command) {
+    case ZIP_SOURCE_READ: {
+      int64_t bytes = std::min(static_cast<int64_t>(length), directory_offset_ - position_);
+      if (position_ >= directory_offset_) {
+        bytes = static_cast<int64_t>(directory_.copy(static_cast<char*>(data), length, position_ - directory_offset_));
+      } else if (archive_) {
+        file_.seek(position_);
+        file_.read(data, bytes, "a member");
+      } else {
+        std::memset(data, 0, bytes);  // while it opens the archive, libzip could take a member's data for an end record
+      }
+      position_ += bytes;
+      return bytes;
+    }
+    case ZIP_SOURCE_SEEK: {
+      const int64_t target = zip_source_seek_compute_offset(position_, size, data, length, &source_error_);
+      if (target < 0) return -1;
+      position_ = target;
+      return 0;
+    }
+    case ZIP_SOURCE_TELL: return position_;
+    case ZIP_SOURCE_STAT:
+      static_cast<zip_stat_t*>(data)->size = size;
+      static_cast<zip_stat_t*>(data)->valid = ZIP_STAT_SIZE;
+      return sizeof(zip_stat_t);
+    case ZIP_SOURCE_ERROR: return zip_error_to_data(&source_error_, data, length);
+    case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+    default: return 0;  // opening, closing and freeing need nothing
+  }
+} catch (...) {
+  read_failure_ = std::current_exception();
+  zip_error_set(&source_error_, ZIP_ER_READ, 0);
+  return -1;
+}
+
+void ZipReader::refuse(const Input& input, const char* cause, const zip_error_t& error) const {
+  if (read_failure_) std::rethrow_exception(read_failure_);
+  if (zip_error_code_zip(&error) == ZIP_ER_MEMORY) input.refuse("libzip is out of memory");
+  input.refuse(cause);
+}
+
+std::unique_ptr<Input> ZipReader::open(const ZipEntry& entry) { return std::make_unique<Member>(*this, entry); }
 
 }  // namespace tapewatch::detail

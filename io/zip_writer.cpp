@@ -25,13 +25,13 @@ std::string packed(std::initializer_list<Field> fields) {
 
 }  // namespace
 
-void ZipWriter::add(const std::string& name, std::initializer_list<std::string_view> pieces) {
+void ZipWriter::add(const std::string& name, std::initializer_list<std::string_view> chunks) {
   if (name.size() > kMostShort) fail("the name {} is too long for a zip archive", quoted_name(name));
   uint64_t size = 0, checksum = 0;
-  for (const std::string_view piece : pieces) {
+  for (const std::string_view chunk : chunks) {
     // zlib takes a null pointer as a request for the initial value.
-    if (!piece.empty()) checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(piece.data()), piece.size());
-    size += piece.size();
+    if (!chunk.empty()) checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(chunk.data()), chunk.size());
+    size += chunk.size();
   }
   // The version needed, flags, method, time, date, checksum, both sizes, and the name's length.
   const std::string common = packed({{kZip64Version, 2},
@@ -50,32 +50,40 @@ void ZipWriter::add(const std::string& name, std::initializer_list<std::string_v
                 packed({{28, 2}, {0, 2}, {0, 2}, {0, 2}, {0, 4}, {kWide, 4}}) + name +
                 packed({{kZip64Tag, 2}, {24, 2}, {size, 8}, {size, 8}, {offset_, 8}});
   file_.append(header);
-  for (const std::string_view piece : pieces) file_.append(piece);
+  for (const std::string_view chunk : chunks) file_.append(chunk);
   offset_ += header.size() + size;
   ++members_;
 }
 
 void ZipWriter::commit() {
-  const uint64_t size = directory_.size(), count = std::min(members_, kMostShort);
-  // NumPy knows an archive by its first record, and an empty one must start with the plain end.
-  if (members_ > 0) {
-    directory_ += "PK\x06\x06" + packed({{44, 8},
-                                         {kZip64Version, 2},
-                                         {kZip64Version, 2},
-                                         {0, 4},
-                                         {0, 4},
-                                         {members_, 8},
-                                         {members_, 8},
-                                         {size, 8},
-                                         {offset_, 8}});
-    directory_ += "PK\x06\x07" + packed({{0, 4}, {offset_ + size, 8}, {1, 4}});
-  }
-  directory_ +=
-      "PK\x05\x06" +
-      packed(
-          {{0, 2}, {0, 2}, {count, 2}, {count, 2}, {std::min(size, kWide), 4}, {std::min(offset_, kWide), 4}, {0, 2}});
-  file_.append(directory_);
+  file_.append(directory_ + zip_end_records(members_, offset_, directory_.size()));
   file_.commit();
+}
+
+std::string zip_end_records(uint64_t members, uint64_t offset, uint64_t size) {
+  const uint64_t count = std::min(members, kMostShort);
+  std::string records;
+  // NumPy recognises an archive by its first record, so an empty archive must start with the plain end record.
+  if (members > 0) {
+    records += "PK\x06\x06" + packed({{44, 8},
+                                      {kZip64Version, 2},
+                                      {kZip64Version, 2},
+                                      {0, 4},
+                                      {0, 4},
+                                      {members, 8},
+                                      {members, 8},
+                                      {size, 8},
+                                      {offset, 8}});
+    records += "PK\x06\x07" + packed({{0, 4}, {offset + size, 8}, {1, 4}});
+  }
+  return records + "PK\x05\x06" +
+         packed({{0, 2},
+                 {0, 2},
+                 {count, 2},
+                 {count, 2},
+                 {std::min(size, kWide), 4},
+                 {std::min(offset, kWide), 4},
+                 {0, 2}});
 }
 
 }  // namespace tapewatch::detail

@@ -1,10 +1,13 @@
 // Files with several arrays.
+#include "io/formats.h"
+
 #include "core/text.h"
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
 #include "tests/support/scratch_folder.h"
 
 using namespace testing;
+using tapewatch::detail::little_endian_bytes;
 using tapewatch::detail::replaced;
 using namespace std::string_literals;
 
@@ -105,6 +108,43 @@ TEST_CASE("padding after an archive's extra fields is passed over") {
     for (const size_t length : {entry + 30, end + 12}) bytes[length] = static_cast<char>(bytes[length] + padding);
     CHECK(tw::load_tensors(folder.write("x", bytes.insert(end, padding, '\0'))).size() == 2);
   }
+}
+
+TEST_CASE("archives load that libzip alone would refuse or misread") {
+  const ScratchFolder folder;
+  // The data is an empty archive's end record, and the name has a control character.
+  Tensor data = tw::zeros({22}, tw::kUInt8);
+  std::copy_n("PK\5\6", 4, data.data_ptr<uint8_t>());
+  tw::save_tensors({{"\xc3\xa9\x1b", data}}, folder / "saved.npz");
+  const std::string whole = contents_of(folder / "saved.npz");
+  std::string other_time = whole, no_disks = whole, cut_comment = whole;
+  other_time[10] = 1;  // in the local header only
+  no_disks[whole.rfind("PK\6\7") + 16] = 0;
+  cut_comment[whole.size() - 2] = 9;
+  for (const std::string& bytes : {whole, other_time, no_disks, cut_comment})
+    CHECK(tw::load_tensors(folder.write("x", bytes)).at("\xc3\xa9\x1b").equal(data));
+}
+
+TEST_CASE("an archive's member is refused for its flags, its sizes or its checksum") {
+  // Overwrites a field of the first record in the central directory.
+  const auto changed = [](const char* name, size_t offset, const std::string& value) {
+    std::string bytes = contents_of(kData / name);
+    return bytes.replace(bytes.find("PK\1\2") + offset, value.size(), value);
+  };
+  // Nine records that all point to the first member.
+  const std::string whole = contents_of(kData / "arrays.npz");
+  const size_t first = whole.find("PK\1\2"), record_bytes = whole.rfind("PK\1\2") - first;
+  std::string overlapping = whole.substr(0, first);
+  for (int i = 0; i < 9; ++i) overlapping += whole.substr(first, record_bytes);
+  overlapping += "PK\5\6\0\0\0\0\x09\0\x09\0"s + little_endian_bytes(9 * record_bytes, 4) +
+                 little_endian_bytes(first, 4) + "\0\0"s;
+  check_refusals({{changed("arrays.npz", 8, "\1"), "it is encrypted"},
+                  {changed("arrays.npz", 10, "\x0c"), "method 12, and only deflate"},
+                  {changed("arrays.npz", 16, "1234"), "its checksum is wrong"},
+                  {changed("arrays_deflated.npz", 16, "1234"), "its checksum is wrong"},
+                  {changed("arrays.npz", 24, "\1\0"s), "bytes cannot hold 1"},
+                  {changed("arrays_deflated.npz", 24, "\0\0\0\1"s), "bytes cannot hold 16777216"},
+                  {overlapping, "directory is damaged"}});
 }
 
 TEST_CASE("a file that would not fit in memory is refused before it is unpacked") {
