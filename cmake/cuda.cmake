@@ -76,6 +76,9 @@ list(FILTER cuda_sources EXCLUDE REGEX "/absent\\.cpp$")
 add_library(tapewatch_cuda OBJECT ${cuda_sources})
 tapewatch_cuda_settings(tapewatch_cuda)
 tapewatch_join_sources(tapewatch_cuda)
+if(tapewatch_cuda_mode STREQUAL "EMULATED")  # for the stand-ins of CUB's headers
+  set_source_files_properties(cuda/reduce/sort.cu PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/tests/emulator)
+endif()
 tapewatch_library_files(files CUBLAS CUSOLVER CUDNN)
 set_source_files_properties(cuda/runtime/shared_library.cpp PROPERTIES COMPILE_DEFINITIONS "${files}")
 # As on the CPU, formulas, updates, random numbers, pivots and the edges of splats round after each operation.

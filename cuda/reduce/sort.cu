@@ -1,110 +1,116 @@
-// Prefix sums and a radix sort, which turn a scatter into a gather.
-#include <utility>
+// CUB's radix sort and prefix sum, which turn a scatter into a gather. No other file uses CUB.
+// The emulator compiles this file against the stand-ins in tests/emulator/cub.
+
+// A namespace of our own keeps these kernels apart from those of a CUB that the program uses itself.
+#define THRUST_CUB_WRAPPED_NAMESPACE tapewatch_cub
+
+#include <bit>
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
 
 #include "cuda/runtime/kernel.cuh"
 
 namespace tapewatch::detail::gpu {
 namespace {
 
-// A block scans one tile. It writes the tile's total if `totals` is given, and else the sums, begun at `starts`.
-struct ScanTile {
+namespace cub = tapewatch_cub::cub;
+
+// Runs `algorithm(temporary, bytes, stream)` as CUB expects: once with null, to ask how much temporary storage it
+// needs.
+template <class Algorithm>
+void run_cub(const StreamGuard& work, const char* action, const Algorithm& algorithm) {
+  cudaGetLastError();  // CUB would return an earlier error of the user's as its own
+  size_t bytes = 0;
+  check(algorithm(nullptr, bytes, nullptr), action);
+  const Scratch<std::byte> temporary(work, static_cast<int64_t>(bytes));
+  cudaError_t status = algorithm(temporary.data(), bytes, work.stream());
+  // Loading a kernel needs memory beside our pool. All kernels are loaded before the first one changes the input.
+  if (!succeeds(status) && status == cudaErrorMemoryAllocation) {
+    work.backend().empty_cache();
+    status = algorithm(temporary.data(), bytes, work.stream());
+  }
+  check(status, action);
+}
+
+// CUB chooses kernels by size. Counts such as the rasterizer's differ in each step, so each power of two is one
+// problem.
+enum class CubAlgorithm : int8_t { Scan = -1, Sort = -2 };  // negative, to differ from the other libraries' problems
+bool needs_rehearsal(const StreamGuard& work, CubAlgorithm algorithm, int64_t count) {
+  return work.needs_rehearsal(
+      {static_cast<int64_t>(algorithm), static_cast<int>(std::bit_width(static_cast<uint64_t>(count)))});
+}
+
+void scan_with_cub(const StreamGuard& work, int64_t* in, int64_t* out, int64_t count) {
+  run_cub(work, "compute a prefix sum", [&](void* temporary, size_t& bytes, cudaStream_t stream) {
+#if CUB_VERSION >= 200700
+    return cub::DeviceScan::ExclusiveSum(temporary, bytes, in, out, count, stream);
+#else
+    // Before CUDA 12.8, DeviceScan narrows the count to an int. This is its implementation with 64-bit offsets.
+    using Initial = cub::detail::InputValue<int64_t>;
+    return cub::DispatchScan<int64_t*, int64_t*, cub::Sum, Initial, int64_t>::Dispatch(temporary, bytes, in, out, cub::Sum(), Initial(0), count, stream);
+#endif
+  });
+}
+
+// CUB sorts structs only from CUDA 12.3 on. So the memory of `count` pairs is used as all keys and then all values.
+uint64_t* keys_in(KeyValue* memory) { return reinterpret_cast<uint64_t*>(memory); }
+int64_t* values_in(KeyValue* memory, int64_t count) { return reinterpret_cast<int64_t*>(memory) + count; }
+
+struct SplitPairs {
   static constexpr int kThreads = 256;
-  static constexpr int kPerThread = 4;
-  static constexpr int kTile = kThreads * kPerThread;
 
   __device__ void operator()() const {
-    TW_SHARED(int64_t, warp_totals, kThreads / kWarp);
-    const int64_t first = thread_number() * kPerThread;
-    int64_t own[kPerThread], own_total = 0;
-#pragma unroll
-    for (int i = 0; i < kPerThread; ++i) own_total += own[i] = first + i < count ? values[first + i] : 0;
-
-    int64_t through_own = own_total;
-    for (int distance = 1; distance < kWarp; distance *= 2) {
-      const int64_t before = __shfl_up_sync(kAllLanes, through_own, distance);
-      if (lane_number() >= distance) through_own += before;
-    }
-    const unsigned warp = threadIdx.x / kWarp;
-    if (lane_number() == kWarp - 1) warp_totals[warp] = through_own;
-    __syncthreads();
-    for (unsigned earlier = 0; earlier < warp; ++earlier) through_own += warp_totals[earlier];
-
-    if (totals != nullptr) {
-      if (threadIdx.x == kThreads - 1) totals[blockIdx.x] = through_own;
-      return;
-    }
-    int64_t sum = through_own - own_total + (starts != nullptr ? starts[blockIdx.x] : 0);
-#pragma unroll
-    for (int i = 0; i < kPerThread; sum += own[i++]) {
-      if (first + i < count) values[first + i] = sum;
-    }
+    const int64_t i = thread_number();
+    if (i >= count) return;
+    keys[i] = pairs[i].key;
+    values[i] = pairs[i].value;
   }
 
-  int64_t* values;
+  const KeyValue* pairs;
   int64_t count;
-  int64_t* totals;
-  const int64_t* starts;
+  uint64_t* keys;
+  int64_t* values;
 };
 
-// A warp goes through one tile in order, and numbers the items of each digit. Without `sorted` it counts from 0 and
-// leaves the counts in `places`. With it, it counts on from `places`, and moves each item to its number.
-struct SortTile {
-  static constexpr int kThreads = kWarp;
-  static constexpr int kBits = 8, kDigits = 1 << kBits;
-  static constexpr int kTile = 1024;
-
-  __device__ int64_t& place_of(int digit) const { return places[int64_t{digit} * gridDim.x + blockIdx.x]; }
+struct JoinPairs {
+  static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
-    TW_SHARED(int64_t, next, kDigits);
-    const int lane = lane_number();
-    for (int digit = lane; digit < kDigits; digit += kWarp) next[digit] = sorted != nullptr ? place_of(digit) : 0;
-    __syncwarp();
-    const int64_t begin = int64_t{blockIdx.x} * kTile;
-    for (int64_t row = begin; row < begin + kTile && row < count; row += kWarp) {
-      const bool present = row + lane < count;
-      const KeyValue item = present ? items[row + lane] : KeyValue{};
-      const int digit = present ? static_cast<int>((item.key >> shift) % kDigits) : -1;
-      const unsigned alike = __match_any_sync(kAllLanes, digit);
-      const int earlier = __popc(alike & ((1U << lane) - 1));
-      if (present && sorted != nullptr) sorted[next[digit] + earlier] = item;
-      __syncwarp();
-      if (present && earlier == 0) next[digit] += __popc(alike);
-      __syncwarp();
-    }
-    if (sorted != nullptr) return;
-    for (int digit = lane; digit < kDigits; digit += kWarp) place_of(digit) = next[digit];
+    if (const int64_t i = thread_number(); i < count) pairs[i] = {keys[i], values[i]};
   }
 
-  const KeyValue* items;
+  const uint64_t* keys;
+  const int64_t* values;
   int64_t count;
-  int shift;
-  int64_t* places;  // [digit, tile]
-  KeyValue* sorted;
+  KeyValue* pairs;
 };
 
 }  // namespace
 
 void exclusive_scan(const StreamGuard& work, int64_t* values, int64_t count) {
-  const int64_t tiles = ceil_div(count, ScanTile::kTile);
-  const Scratch<int64_t> starts(work, tiles > 1 ? tiles : 0);
-  if (tiles > 1) {
-    launch_blocks(work, ScanTile{values, count, starts.data(), nullptr}, tiles);
-    exclusive_scan(work, starts.data(), tiles);
+  if (needs_rehearsal(work, CubAlgorithm::Scan, count)) {
+    const DeviceSetup setup(work);
+    scan_with_cub(work, values, Scratch<int64_t>(work, count).data(), count);
   }
-  launch_blocks(work, ScanTile{values, count, nullptr, starts.data()}, tiles);
+  scan_with_cub(work, values, values, count);
 }
 
 KeyValue* sort_by_key(const StreamGuard& work, KeyValue* items, KeyValue* spare, int64_t count, int bits) {
-  const int64_t tiles = ceil_div(count, SortTile::kTile);
-  const Scratch<int64_t> places(work, tiles * SortTile::kDigits);
-  for (int shift = 0; count > 1 && shift < bits; shift += SortTile::kBits) {
-    launch_blocks(work, SortTile{items, count, shift, places.data(), nullptr}, tiles);
-    exclusive_scan(work, places.data(), tiles * SortTile::kDigits);
-    launch_blocks(work, SortTile{items, count, shift, places.data(), spare}, tiles);
-    std::swap(items, spare);
+  if (count < 2 || bits == 0) return items;
+  cub::DoubleBuffer<uint64_t> keys(keys_in(spare), keys_in(items));
+  cub::DoubleBuffer<int64_t> values(values_in(spare, count), values_in(items, count));
+  launch(work, SplitPairs{items, count, keys.Current(), values.Current()}, count);
+  const auto sort = [&](void* temporary, size_t& bytes, cudaStream_t stream) {
+    return cub::DeviceRadixSort::SortPairs(temporary, bytes, keys, values, count, 0, bits, stream);
+  };
+  if (needs_rehearsal(work, CubAlgorithm::Sort, count)) {
+    const DeviceSetup setup(work);
+    run_cub(work, "sort", sort);  // harmless, because a second stable sort changes nothing
   }
-  return items;
+  run_cub(work, "sort", sort);
+  KeyValue* const sorted = keys.Current() == keys_in(spare) ? items : spare;
+  launch(work, JoinPairs{keys.Current(), values.Current(), count, sorted}, count);
+  return sorted;
 }
 
 }  // namespace tapewatch::detail::gpu

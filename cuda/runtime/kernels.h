@@ -1,4 +1,4 @@
-// The kernels that are not a whole call of Backend. Each function queues its work and returns.
+// Kernels that the back end's calls are built from. Each function queues its work and returns.
 #pragma once
 
 #include "core/kernels/functor_list.h"
@@ -8,22 +8,22 @@ namespace tapewatch::detail::gpu {
 
 void integer_gemm(const StreamGuard& work, const GemmCall& call);
 
-// Our own convolutions, for any geometry. The first does the forward pass and the input's gradient.
+// Direct convolution, for any geometry. conv_direct computes the forward pass or the input's gradient.
 void conv_direct(const StreamGuard& work, const ConvCall& call);
 void conv_backward_weight_direct(const StreamGuard& work, const ConvCall& call);
-// The same for the usual shapes of depthwise convolution.
+// Depthwise convolution, for the common filter shapes that has_depthwise_kernel accepts.
 bool has_depthwise_kernel(const ConvCall& call);
 void conv_depthwise(const StreamGuard& work, const ConvCall& call);
 void conv_backward_weight_depthwise(const StreamGuard& work, const ConvCall& call);
 
-// Replaces each value with the sum of those before it.
+// Exclusive prefix sum, in place: each value becomes the sum of the values before it.
 void exclusive_scan(const StreamGuard& work, int64_t* values, int64_t count);
 
 struct KeyValue {
   uint64_t key;
   int64_t value;
 };
-// Stable, for keys of that many bits. It uses both arrays, and returns the one that holds the result.
+// Stable radix sort of keys below 2^bits. Overwrites `items` and `spare`, and returns the one that holds the result.
 KeyValue* sort_by_key(const StreamGuard& work, KeyValue* items, KeyValue* spare, int64_t count, int bits);
 
 }  // namespace tapewatch::detail::gpu

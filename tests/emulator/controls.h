@@ -23,7 +23,7 @@ int64_t stop_refusing_allocations();
 void refuse_cudnn_executions(int count);
 // As cudnnGetVersion() gives it; 0 for the real one.
 void fake_cudnn_version(size_t version);
-// How often each of cuBLAS's and cuSOLVER's solvers, and "tensor cores" of cuDNN, were called since the last call.
+// Returns and resets the call counts of the solvers and of CUB, by name. "tensor cores" counts cuDNN's plans with those.
 std::map<std::string, int> take_routines();
 // While on, calls are checked and planned but not carried out, so that problems of any size take no time.
 void skip_work(bool skips);

@@ -76,10 +76,6 @@ T __shfl_xor_sync(unsigned mask, T value, int flipped) {
   return emulator::shuffle(mask, value, emulator::lane() ^ flipped);
 }
 template <class T>
-T __shfl_up_sync(unsigned mask, T value, unsigned distance) {
-  return emulator::shuffle(mask, value, emulator::lane() - static_cast<int>(distance));
-}
-template <class T>
 unsigned __match_any_sync(unsigned mask, T value) {
   return static_cast<unsigned>(emulator::meet_warp(emulator::WarpOp::Match, mask, emulator::bits_of(value), 0));
 }
