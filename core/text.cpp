@@ -1,3 +1,4 @@
+// Formats values for messages, and escapes users' text.
 #include "core/text.h"
 
 #include <fmt/format.h>
@@ -9,7 +10,7 @@ namespace tapewatch {
 namespace detail {
 namespace {
 
-// The length of the printable character that `text` starts with, or 0.
+// The bytes of the UTF-8 character at the start of `text`, or 0 if it is invalid or not printable.
 size_t printable_length(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   if (lead < 0x80) return lead >= 0x20 && lead != 0x7F ? 1 : 0;
@@ -21,7 +22,7 @@ size_t printable_length(std::string_view text) {
     if ((next & 0xC0) != 0x80) return 0;
     code = code << 6 | (next & 0x3FU);
   }
-  // The least code of two bytes also rules out the C1 controls, which some terminals obey.
+  // The lowest code point of each length. Lower ones are overlong encodings or C1 controls, which some terminals obey.
   constexpr std::array<uint32_t, 5> kLeast = {0, 0, 0xA0, 0x800, 0x10000};
   const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
   const bool reorders_line = (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);

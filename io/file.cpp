@@ -1,3 +1,4 @@
+// Reads files, and replaces them atomically, with POSIX calls.
 #include "io/file.h"
 
 #include <fcntl.h>
@@ -16,16 +17,16 @@ namespace {
 
 constexpr size_t kMostPerCall = size_t{1} << 30;
 
-// The system would end the name there, and take another file.
+// The system would end the name at the NUL, and open a different file.
 constexpr const char* kNulInName = "the name has a NUL in it";
 bool has_nul(const std::string& path) { return path.find('\0') != std::string::npos; }
 
 std::string system_reason() { return std::generic_category().message(errno); }
 
-std::string link_to(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+std::string proc_path(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
 
-// Renaming over a link would cut it, so the file behind it is replaced, or made if it does not exist yet.
-std::string behind_links(std::filesystem::path path) {
+// Follows symbolic links, also to a file that does not exist yet. Renaming over a link would replace the link itself.
+std::string resolve_symlinks(std::filesystem::path path) {
   constexpr int kMostLinks = 40;  // the system's own limit, past which stat() fails
   for (int links = 0; links < kMostLinks; ++links) {
     std::error_code no_link;
@@ -36,11 +37,11 @@ std::string behind_links(std::filesystem::path path) {
   return path.string();
 }
 
-// It can be given a name later, through /proc.
-int open_nameless([[maybe_unused]] const std::string& folder) {
+// Opens an O_TMPFILE, or returns -1. Linking it into the folder later needs /proc, so that is checked here.
+int open_tmpfile([[maybe_unused]] const std::string& folder) {
 #ifdef O_TMPFILE
   const int descriptor = open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
-  if (descriptor < 0 || access(link_to(descriptor).c_str(), F_OK) == 0) return descriptor;
+  if (descriptor < 0 || access(proc_path(descriptor).c_str(), F_OK) == 0) return descriptor;
   close(descriptor);
 #endif
   return -1;
@@ -49,7 +50,7 @@ int open_nameless([[maybe_unused]] const std::string& folder) {
 }  // namespace
 
 template <class Create>
-bool OutputFile::take_free_name(const Create& create) {
+bool OutputFile::create_temporary(const Create& create) {
   static std::atomic<int> count{0};
   do {
     temporary_ = fmt::format("{}/.tapewatch-{}-{}.tmp", folder_, getpid(), ++count);
@@ -60,7 +61,7 @@ bool OutputFile::take_free_name(const Create& create) {
 }
 
 OutputFile::OutputFile(const std::string& path) : shown_(printable(path)) {
-  target_ = behind_links(path);
+  target_ = resolve_symlinks(path);
   folder_ = std::filesystem::path(target_).parent_path().string();
   if (folder_.empty()) folder_ = ".";
   struct stat existing {};
@@ -75,8 +76,8 @@ OutputFile::OutputFile(const std::string& path) : shown_(printable(path)) {
     descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     return descriptor_ >= 0;
   };
-  descriptor_ = open_nameless(folder_);
-  if (descriptor_ < 0 && !take_free_name(create)) refuse(system_reason());
+  descriptor_ = open_tmpfile(folder_);
+  if (descriptor_ < 0 && !create_temporary(create)) refuse(system_reason());
   if (exists) fchmod(descriptor_, existing.st_mode & 0777);
 }
 
@@ -94,16 +95,16 @@ void OutputFile::append(std::string_view bytes) const {
 }
 
 void OutputFile::commit() {
-  const std::string nameless = link_to(descriptor_);
+  const std::string tmpfile_path = proc_path(descriptor_);
   const auto link = [&](const char* name) {
-    return linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+    return linkat(AT_FDCWD, tmpfile_path.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
   };
-  const bool is_in_place = fsync(descriptor_) == 0 && (!temporary_.empty() || take_free_name(link)) &&
+  const bool is_in_place = fsync(descriptor_) == 0 && (!temporary_.empty() || create_temporary(link)) &&
                            close(std::exchange(descriptor_, -1)) == 0 &&
                            rename(temporary_.c_str(), target_.c_str()) == 0;
   if (!is_in_place) refuse(system_reason());
   temporary_.clear();
-  // So that the new name outlasts a power cut too. Some file systems cannot do this, and the file is whole either way.
+  // Syncing the folder makes the rename survive a power cut. Some file systems cannot, so a failure is ignored.
   if (const int folder = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); folder >= 0) {
     fsync(folder);
     close(folder);
@@ -112,7 +113,7 @@ void OutputFile::commit() {
 
 void OutputFile::refuse(const std::string& reason) const { fail("cannot write \"{}\": {}", shown_, reason); }
 
-// Not blocking, or opening a pipe would hang before it can be refused.
+// Without O_NONBLOCK, opening a named pipe would hang before the pipe can be refused.
 InputFile::InputFile(const std::string& path)
     : Input(fmt::format("\"{}\"", printable(path)), 0),
       descriptor_(has_nul(path) ? -1 : open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
@@ -156,9 +157,9 @@ std::string Input::read_text(int64_t bytes, const char* what) {
   return text;
 }
 
-void write_file(const std::string& path, std::initializer_list<std::string_view> pieces) {
+void write_file(const std::string& path, std::initializer_list<std::string_view> chunks) {
   OutputFile file(path);
-  for (const std::string_view piece : pieces) file.append(piece);
+  for (const std::string_view chunk : chunks) file.append(chunk);
   file.commit();
 }
 

@@ -1,4 +1,4 @@
-// Files whose errors name the path and the system's reason.
+// Input and output files, whose errors name the path and the system's reason.
 #pragma once
 
 #include <cstdint>
@@ -18,14 +18,15 @@ class Input {
   Input(const Input&) = delete;
   Input& operator=(const Input&) = delete;
 
-  // Its name in messages.
+  // The input's name as messages show it, quoted and escaped.
   const std::string& shown() const { return shown_; }
   int64_t remaining() const { return remaining_; }
-  // Throws, before anything is allocated for them, if fewer bytes are left. `what` names them.
+  // Throws if fewer than `bytes` are left. Call it before allocating for them. `what` names the data in the message.
   void expect(int64_t bytes, const char* what) const;
   void read(void* to, int64_t bytes, const char* what);
   std::string read_text(int64_t bytes, const char* what);
 
+  // Throws "cannot read <name>: <cause>". `cause` is a format string.
   template <class... Arguments>
   [[noreturn]] void refuse(const char* cause, const Arguments&... arguments) const {
     fail("cannot read {}: {}", shown_, fmt::format(fmt::runtime(cause), formattable(arguments)...));
@@ -60,7 +61,7 @@ class InputFile final : public Input {
 };
 
 // A new file that takes the place of `path` when it is complete and synced, so `path` is never seen half written.
-// Without commit() nothing is left of it; where the file system allows, not even if the process is killed.
+// Without commit() no file is left behind. With O_TMPFILE that holds even if the process is killed.
 class OutputFile {
  public:
   explicit OutputFile(const std::string& path);
@@ -72,18 +73,19 @@ class OutputFile {
   void commit();
 
  private:
+  // Calls `create(name)` with new temporary names until one does not exist yet. Returns whether `create` succeeded.
   template <class Create>
-  bool take_free_name(const Create& create);
+  bool create_temporary(const Create& create);
   [[noreturn]] void refuse(const std::string& reason) const;
 
   std::string shown_, target_, folder_;
-  std::string temporary_;  // empty while it has no name
+  std::string temporary_;  // the path before commit(); empty for an O_TMPFILE, which has none
   int descriptor_ = -1;
 };
 
-void write_file(const std::string& path, std::initializer_list<std::string_view> pieces);
+void write_file(const std::string& path, std::initializer_list<std::string_view> chunks);
 
-// Throws what write_file would, short of a full disk.
+// Throws if write_file could not create `path`. A full disk is not detected.
 void check_writable(const std::string& path);
 
 std::string absolute_path(const std::string& path);

@@ -11,8 +11,10 @@
 
 namespace tapewatch::detail {
 
+// A `kind` for bfloat16, for which NumPy has no letter.
 inline constexpr char kBrainFloat = '\x01';
 
+// An element type as a file stores it.
 struct StoredType {
   // `kind` is NumPy's b, i, u or f, or kBrainFloat for bfloat16.
   static std::optional<StoredType> find(char kind, int bytes, bool swapped);
@@ -20,18 +22,18 @@ struct StoredType {
   char kind;
   int bytes;
   bool swapped;      // the byte order is not this machine's
-  ScalarType dtype;  // the narrowest that holds every value
+  ScalarType dtype;  // the narrowest tensor dtype that holds every value
 };
 
-// Fills a contiguous host tensor of `type.dtype`.
+// Reads and widens the elements of `out`, a contiguous host tensor of `type.dtype`.
 void read_elements(Input& file, StoredType type, const TensorImpl& out);
 
-// The memory that one file may unpack to: the machine's, or TAPEWATCH_LOAD_LIMIT bytes. The system would grant more,
-// and kill the process when it is filled.
+// Limits the memory that one file may unpack to: the machine's RAM, or TAPEWATCH_LOAD_LIMIT bytes. Linux overcommits,
+// so a larger allocation would succeed and the process would be killed while filling it.
 class LoadBudget {
  public:
   LoadBudget();
-  // Throws if they do not fit.
+  // Counts `count` elements against the limit, and throws if they exceed it.
   void take(const Input& input, int64_t count, int64_t bytes_each = 1);
 
  private:
@@ -40,15 +42,15 @@ class LoadBudget {
 
 using NamedTensors = std::map<std::string, Tensor>;
 
-// A safetensors file's own notes.
+// The free-form strings that a safetensors header has under kMetadataKey.
 using Metadata = std::map<std::string, std::string>;
 inline constexpr const char* kMetadataKey = "__metadata__";
 inline constexpr int64_t kLongestSafetensorsHeader = 100'000'000;  // the format's own limit
 
-// Called before the arrays are looked at, and only for a safetensors file.
+// Called with a safetensors file's metadata before its arrays are read. Other formats do not call it.
 using MetadataCheck = std::function<void(const Metadata&)>;
 
-// Tells the format from the first bytes.
+// Each reader expects its input at the first byte. read_any detects the format from the first bytes.
 NamedTensors read_any(InputFile& file, const MetadataCheck& check = nullptr);
 Tensor read_npy(Input& input, LoadBudget& budget);
 NamedTensors read_npz(InputFile& file);
@@ -63,10 +65,10 @@ void write_safetensors(const std::string& path, const NamedTensors& tensors, con
 // The header of a .npy file of version 1.0, for a C-order array in this machine's byte order.
 std::string npy_header_for(ScalarType dtype, IntArrayRef shape);
 
-// The bytes that an array takes, if a tensor can have its shape. `what` names it.
+// The size of an array in the file. Throws if no tensor can have the shape. `what` names the array in the message.
 int64_t stored_bytes(const Input& input, IntArrayRef shape, StoredType type, const std::string& what);
 
-// A name from a file, as a message shows it.
+// Quotes, escapes and shortens an untrusted name for a message.
 std::string quoted_name(std::string_view name);
 
 inline uint64_t little_endian(std::string_view bytes) {

@@ -1,4 +1,4 @@
-// Tells a file's format from its first bytes.
+// load_tensor and load_tensors: detects a file's format, and holds the limits that all readers share.
 #include <unistd.h>
 
 #include <charconv>
@@ -33,11 +33,11 @@ NamedTensors detail::read_any(InputFile& file, const MetadataCheck& check) {
   if (file.remaining() == 0) file.refuse("the file is empty");
   const std::string start = file.read_text(std::min<int64_t>(file.remaining(), 32), "the start");
   file.seek(0);
-  // A file that ends within the signature is one that was cut short.
+  // A file that ends within a signature goes to that reader too, which reports it as truncated.
   const auto may_start_with = [&](std::string_view signature) {
     return start.starts_with(signature) || signature.starts_with(start);
   };
-  // First, because its header's length can look like any other signature.
+  // Safetensors is tested first, because its leading length field can look like any other signature.
   if (start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv) return read_safetensors(file, check);
   if (LoadBudget budget; may_start_with("\x93NUMPY")) return {{"arr_0", read_npy(file, budget)}};
   if (may_start_with("PK\x03\x04") || may_start_with("PK\x05\x06")) return read_npz(file);
@@ -62,7 +62,7 @@ int64_t detail::stored_bytes(const Input& input, IntArrayRef shape, StoredType t
 std::string detail::quoted_name(std::string_view name) {
   constexpr size_t kLongest = 100;
   size_t length = std::min(name.size(), kLongest);
-  // Not within a character of UTF-8.
+  // Do not cut within a UTF-8 character.
   while (length < name.size() && length + 3 > kLongest && (name[length] & 0xc0) == 0x80) --length;
   return fmt::format("\"{}{}\"", printable(name.substr(0, length)), length < name.size() ? "..." : "");
 }

@@ -25,7 +25,7 @@ struct NpyHeader {
   std::vector<int64_t> shape;
 };
 
-// Reads the small part of Python's syntax that these headers use.
+// Parses the header's dict, in the small subset of Python's syntax that NumPy writes.
 class DictReader {
  public:
   DictReader(std::string_view text, const Input& file) : rest_(text), file_(file) {}
@@ -79,7 +79,7 @@ class DictReader {
   }
 
   std::string_view quoted() {
-    accept("u");  // Python 2's mark for Unicode
+    accept("u");  // Python 2's prefix for Unicode
     const char quote = accept("'") ? '\'' : accept("\"") ? '"' : '\0';
     const size_t end = quote != '\0' ? rest_.find(quote) : std::string_view::npos;
     if (end == std::string_view::npos) unexpected("a string");
@@ -92,11 +92,11 @@ class DictReader {
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
     if (error != std::errc() || value < 0) unexpected("a size from 0 to 2^63");
     rest_.remove_prefix(static_cast<size_t>(end - rest_.data()));
-    accept("L");  // Python 2's mark for a long
+    accept("L");  // Python 2's suffix for a long
     return value;
   }
 
-  // Such as "<f4": the byte order, the kind and the bytes of an element.
+  // Parses a descr such as "<f4": the byte order, the kind and the bytes of an element.
   StoredType stored_type(std::string_view descr) const {
     const std::string shown = printable(descr.substr(0, kExcerpt));
     const bool swapped = descr.starts_with(kBigEndian ? '<' : '>');
@@ -160,7 +160,7 @@ Tensor read_npy(Input& input, LoadBudget& budget) {
   }
   budget.take(input, checked_numel(header.shape), size_of(header.type.dtype));
   if (header.fortran_order) {
-    LoadBudget(budget).take(input, checked_numel(header.shape), size_of(header.type.dtype));  // for a moment
+    LoadBudget(budget).take(input, checked_numel(header.shape), size_of(header.type.dtype));  // the transposed copy
     std::ranges::reverse(header.shape);
   }
   Tensor stored = allocate(host_backend(), header.type.dtype, header.shape);
@@ -176,7 +176,7 @@ NamedTensors read_npz(InputFile& file) {
   constexpr std::string_view kEnding = ".npy";
   ZipReader archive(file);
   std::vector<ZipEntry> entries = archive.entries();
-  // What tools add when people repack an archive.
+  // Skip the folders and the macOS metadata that appear when people repack an archive.
   std::erase_if(entries, [](const ZipEntry& entry) {
     return entry.name.ends_with('/') || entry.name.starts_with("__MACOSX/") || entry.name.ends_with(".DS_Store");
   });

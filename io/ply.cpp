@@ -1,4 +1,5 @@
-// The vertices of a PLY file. The other elements are only checked.
+// Reads the vertices of a PLY file. The header lists elements, each with a row count and typed properties.
+// Elements other than the vertices, such as faces, are checked and skipped.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -15,7 +16,7 @@ namespace {
 struct PlyProperty {
   std::string_view name;
   StoredType type;
-  std::optional<StoredType> length_type;  // for a list
+  std::optional<StoredType> length_type;  // set if the property is a list
 };
 
 struct PlyElement {
@@ -24,7 +25,7 @@ struct PlyElement {
   std::vector<PlyProperty> properties;
 };
 
-// It points into the file's bytes.
+// The views point into the bytes that were parsed. `body` is the part of them after the header.
 struct PlyHeader {
   bool is_text;
   std::vector<PlyElement> elements;
@@ -33,9 +34,9 @@ struct PlyHeader {
 
 inline constexpr int64_t kLongestPlyHeader = 1 << 20;
 
-// Takes the next word off `text`, and any of `spaces` before it. Empty at the end of a line.
-std::string_view take_word(std::string_view& text, std::string_view spaces = " \t\r") {
-  text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
+// Removes and returns the next word of `text`. The result is empty at the end of a line.
+std::string_view take_word(std::string_view& text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t\r"), text.size()));
   const size_t length = std::min(text.find_first_of(" \t\r\n"), text.size());
   return std::exchange(text, text.substr(length)).substr(0, length);
 }
@@ -140,12 +141,13 @@ double value_in(const char* bytes) {
   return value;
 }
 
-constexpr double kFloatOverflow = 0x1p128 - 0x1p103;  // the least that rounds to infinity
+constexpr double kFloatOverflow = 0x1p128 - 0x1p103;  // the smallest double that rounds to float infinity
 
-// Every type of the format fits in a double.
+// Parses the rows after the header. Values pass as doubles, which hold every PLY type exactly.
 class Body {
  public:
-  // It reads the rest of the file, unless that is too short even for empty lists and single digits.
+  // Reads the rest of the file. First refuses a file that is too short for the header's counts, even with empty lists
+  // and one-digit values.
   Body(Input& input, const PlyHeader& header, LoadBudget& budget) : input_(input), is_text_(header.is_text) {
     int64_t left = std::ssize(header.body) + input.remaining() + (is_text_ ? 1 : 0);
     for (const PlyElement& element : header.elements) {
@@ -164,13 +166,13 @@ class Body {
   }
 
   void expect_end() const {
-    // After a blank line, binary data would have been read too early, and its last bytes can look like space.
+    // A blank line after the header shifts binary data, and the bytes then left over can look like white space.
     const bool may_be_shifted = !is_text_ && !rest_.empty() && bytes_.find_first_of("\r\n") == 0;
     if (may_be_shifted || rest_.find_first_not_of(" \t\r\n") != std::string_view::npos)
       input_.refuse("{} bytes follow the last element: the file is damaged, or its header is wrong", rest_.size());
   }
 
-  // Calls `visit(row, column, value)` for the properties that are no lists.
+  // Calls `visit(row, column, value)` for each property that is not a list.
   template <class Visitor>
   void read(const PlyElement& element, const Visitor& visit) {
     element_ = element.name;
@@ -207,7 +209,7 @@ class Body {
     double value = 0;
     const char* const digits = word.data() + (word[0] == '+' && !word.starts_with("+-") ? 1 : 0);
     const auto [end, error] = std::from_chars(digits, word.data() + word.size(), value);
-    // By way of a double it would be rounded twice.
+    // Parse a float32 directly, since converting the double would round twice.
     if (float narrow = 0; type.kind == 'f' && type.bytes == 4 && std::from_chars(digits, end, narrow).ec == std::errc())
       value = narrow;
     const double count = std::ldexp(1, 8 * type.bytes), lowest = type.kind == 'i' ? -count / 2 : 0;
@@ -241,6 +243,7 @@ class Body {
   int64_t row_ = 0;
 };
 
+// Three properties that load as one tensor of [N, 3].
 struct Triple {
   const char* name;
   std::array<std::string_view, 3> parts;
@@ -248,7 +251,7 @@ struct Triple {
 constexpr Triple kTriples[] = {
     {"points", {"x", "y", "z"}}, {"normals", {"nx", "ny", "nz"}}, {"colors", {"red", "green", "blue"}}};
 
-// Where a property's values go.
+// The tensor that receives a property's values, and their position in it.
 struct Column {
   const TensorImpl* tensor = nullptr;
   int64_t stride = 1, offset = 0;
@@ -265,18 +268,18 @@ std::vector<Column> allocate_columns(const Input& input, const PlyElement& verti
   };
   std::vector<Column> columns(properties.size());
   for (const Triple& triple : kTriples) {
-    std::vector<size_t> places;
+    std::vector<size_t> indices;
     for (const std::string_view part : triple.parts) {
       const auto found = std::ranges::find(properties, part, &PlyProperty::name);
-      if (found != properties.end() && !found->length_type) places.push_back(found - properties.begin());
+      if (found != properties.end() && !found->length_type) indices.push_back(found - properties.begin());
     }
-    if (places.size() < triple.parts.size() || std::ranges::count(properties, triple.name, &PlyProperty::name) > 0)
+    if (indices.size() < triple.parts.size() || std::ranges::count(properties, triple.name, &PlyProperty::name) > 0)
       continue;
-    const ScalarType first = properties[places[0]].type.dtype;
+    const ScalarType first = properties[indices[0]].type.dtype;
     const bool are_alike =
-        std::ranges::all_of(places, [&](size_t place) { return properties[place].type.dtype == first; });
+        std::ranges::all_of(indices, [&](size_t index) { return properties[index].type.dtype == first; });
     const TensorImpl* tensor = add(triple.name, are_alike ? first : kFloat64, {vertices.count, 3});
-    for (int64_t i = 0; i < 3; ++i) columns[places[i]] = {tensor, 3, i};
+    for (int64_t i = 0; i < 3; ++i) columns[indices[i]] = {tensor, 3, i};
   }
   for (size_t i = 0; i < properties.size(); ++i) {
     if (columns[i].tensor == nullptr && !properties[i].length_type)

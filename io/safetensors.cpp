@@ -1,4 +1,4 @@
-// The safetensors format: a length, a JSON table of that length, and the arrays without gaps.
+// Reads safetensors files: a length, a JSON header of that length, and the arrays without gaps.
 #include <algorithm>
 #include <bit>
 #include <nlohmann/json.hpp>
@@ -19,7 +19,7 @@ struct Entry {
   int64_t begin, end;
 };
 
-// Such as F32: a letter and the bits.
+// Parses a dtype name such as F32: a letter and a number of bits.
 std::optional<StoredType> type_named(const std::string& name) {
   constexpr bool kSwapped = std::endian::native == std::endian::big;
   if (name == "BOOL") return StoredType::find('b', 1, false);
@@ -57,6 +57,7 @@ Entry entry_for(const Input& input, const std::string& name, const Json& fields)
   return {name, *type, shape, offsets[0], offsets[1]};
 }
 
+// The parser keeps one of two equal keys, so a count below that of the text reveals a duplicate.
 int64_t keys_in(const Json& tree) {
   int64_t keys = tree.is_object() ? std::ssize(tree) : 0;
   if (tree.is_structured()) {
@@ -85,8 +86,8 @@ Json read_table(Input& input) {
 Metadata metadata_in(const Json& table) {
   Metadata metadata;
   if (!table.contains(kMetadataKey)) return metadata;
-  for (const auto& note : table[kMetadataKey].items())
-    metadata[note.key()] = note.value().is_string() ? note.value().get<std::string>() : note.value().dump();
+  for (const auto& item : table[kMetadataKey].items())
+    metadata[item.key()] = item.value().is_string() ? item.value().get<std::string>() : item.value().dump();
   return metadata;
 }
 

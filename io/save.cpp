@@ -1,3 +1,4 @@
+// save_tensor and save_tensors, and the writers of .npy, .npz and safetensors files.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -14,7 +15,7 @@ namespace tapewatch {
 namespace detail {
 namespace {
 
-// A tensor's elements in row-major order.
+// A tensor's elements on the host, in row-major order. Copies them only if necessary.
 class HostBytes {
  public:
   explicit HostBytes(const Tensor& tensor)
@@ -29,7 +30,7 @@ class HostBytes {
   Tensor tensor_;
 };
 
-// Both formats hold names as UTF-8, and NumPy ends one at a NUL.
+// .npz and safetensors store names as UTF-8, and NumPy cuts a name at a NUL.
 void check_entries(const NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors) {
     if (!tensor.defined()) fail("the tensor {} is undefined", quoted_name(name));

@@ -1,3 +1,4 @@
+// Reads the element types of files, and widens them to a tensor's dtype.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -14,10 +15,10 @@ constexpr int64_t kChunkElements = 1 << 16;
 
 float from_float16(uint16_t bits) {
   const int exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
-  float size = fraction == 0 ? std::numeric_limits<float>::infinity() : std::numeric_limits<float>::quiet_NaN();
+  float magnitude = fraction == 0 ? std::numeric_limits<float>::infinity() : std::numeric_limits<float>::quiet_NaN();
   if (exponent < 0x1F)
-    size = std::ldexp(static_cast<float>(exponent == 0 ? 2 * fraction : fraction + 0x400), exponent - 25);
-  return (bits & 0x8000) != 0 ? -size : size;
+    magnitude = std::ldexp(static_cast<float>(exponent == 0 ? 2 * fraction : fraction + 0x400), exponent - 25);
+  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 
 template <class Stored, class To, class Widen>
@@ -42,7 +43,7 @@ void read_as(Input& file, bool swapped, const TensorImpl& out) {
     if constexpr (std::is_same_v<Stored, uint64_t>) {
       if (value > INT64_MAX) file.refuse("the uint64 value {} does not fit in int64", value);
     }
-    return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): int8 is a number here
+    return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): int8 is an integer here
   });
 }
 

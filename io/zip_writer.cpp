@@ -1,3 +1,4 @@
+// Writes uncompressed zip archives.
 #include <zlib.h>
 
 #include <algorithm>
@@ -8,7 +9,8 @@
 namespace tapewatch::detail {
 namespace {
 
-constexpr uint64_t kWide = 0xFFFFFFFF, kMostShort = 0xFFFF;  // the first stands for a 64-bit field
+constexpr uint64_t kMax16 = 0xFFFF;
+constexpr uint64_t kMax32 = 0xFFFFFFFF;  // in a 32-bit field, this means that the value is in a zip64 field
 constexpr uint64_t kZip64Version = 45, kNamesAreUtf8 = 1 << 11, kZip64Tag = 1;
 constexpr uint64_t kFirstDay = 1 << 5 | 1;  // 1 January 1980, so that equal tensors give equal files
 
@@ -26,28 +28,28 @@ std::string packed(std::initializer_list<Field> fields) {
 }  // namespace
 
 void ZipWriter::add(const std::string& name, std::initializer_list<std::string_view> chunks) {
-  if (name.size() > kMostShort) fail("the name {} is too long for a zip archive", quoted_name(name));
+  if (name.size() > kMax16) fail("the name {} is too long for a zip archive", quoted_name(name));
   uint64_t size = 0, checksum = 0;
   for (const std::string_view chunk : chunks) {
     // zlib takes a null pointer as a request for the initial value.
     if (!chunk.empty()) checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(chunk.data()), chunk.size());
     size += chunk.size();
   }
-  // The version needed, flags, method, time, date, checksum, both sizes, and the name's length.
+  // In both headers: the version needed, flags, method, time, date, checksum, both sizes, and the name's length.
   const std::string common = packed({{kZip64Version, 2},
                                      {kNamesAreUtf8, 2},
                                      {0, 2},
                                      {0, 2},
                                      {kFirstDay, 2},
                                      {checksum, 4},
-                                     {kWide, 4},
-                                     {kWide, 4},
+                                     {kMax32, 4},
+                                     {kMax32, 4},
                                      {name.size(), 2}});
   const std::string header =
       "PK\x03\x04" + common + packed({{20, 2}}) + name + packed({{kZip64Tag, 2}, {16, 2}, {size, 8}, {size, 8}});
-  // Then the lengths of the extra field and the comment, the disk, both attributes, and the offset.
+  // The directory adds the lengths of the extra field and the comment, the disk, both attributes, and the offset.
   directory_ += "PK\x01\x02" + packed({{kZip64Version, 2}}) + common +
-                packed({{28, 2}, {0, 2}, {0, 2}, {0, 2}, {0, 4}, {kWide, 4}}) + name +
+                packed({{28, 2}, {0, 2}, {0, 2}, {0, 2}, {0, 4}, {kMax32, 4}}) + name +
                 packed({{kZip64Tag, 2}, {24, 2}, {size, 8}, {size, 8}, {offset_, 8}});
   file_.append(header);
   for (const std::string_view chunk : chunks) file_.append(chunk);
@@ -61,7 +63,7 @@ void ZipWriter::commit() {
 }
 
 std::string zip_end_records(uint64_t members, uint64_t offset, uint64_t size) {
-  const uint64_t count = std::min(members, kMostShort);
+  const uint64_t count = std::min(members, kMax16);
   std::string records;
   // NumPy recognises an archive by its first record, so an empty archive must start with the plain end record.
   if (members > 0) {
@@ -81,8 +83,8 @@ std::string zip_end_records(uint64_t members, uint64_t offset, uint64_t size) {
                  {0, 2},
                  {count, 2},
                  {count, 2},
-                 {std::min(size, kWide), 4},
-                 {std::min(offset, kWide), 4},
+                 {std::min(size, kMax32), 4},
+                 {std::min(offset, kMax32), 4},
                  {0, 2}});
 }
 
