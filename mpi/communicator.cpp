@@ -1,3 +1,4 @@
+// The collectives on raw memory, and the exchange that precedes each call. See Note [Agreement].
 #include "mpi/communicator.h"
 
 #include <algorithm>
@@ -13,12 +14,12 @@
 namespace tapewatch::detail {
 namespace {
 
-constexpr int64_t kMostPerMessage = 1 << 28;  // counts are ints
+constexpr int64_t kMostPerMessage = 1 << 28;  // MPI's counts are ints
 constexpr const char* kLeaving = "leaving";
 
 constinit std::atomic<bool> given_up{false};
 
-// FNV-1a, which is the same in every build.
+// FNV-1a. Unlike std::hash, it gives the same value in every build.
 uint64_t hash_of(const std::string& text) {
   uint64_t hash = 0xCBF29CE484222325;
   for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001B3;
@@ -81,9 +82,9 @@ Communicator::~Communicator() {
   int has_ended = 0;
   if (handle_ == MPI_COMM_NULL || MPI_Finalized(&has_ended) != MPI_SUCCESS || has_ended != 0) return;
   try {
-    // Each round answers one more call of a rank that has stayed, and that call throws.
-    // After an error the others may be in a call of the program's own, and this rank has a message to get out.
-    while (!texts_unless_same(text_of({kLeaving, {}, ""}), std::uncaught_exceptions() == 0).empty()) continue;
+    // Until all ranks are leaving, each round answers one call of the remaining ranks, and makes that call throw.
+    // During an exception the wait is limited: the others may be stuck elsewhere, and the error must still be printed.
+    while (!gather_if_different(text_of({kLeaving, {}, ""}), std::uncaught_exceptions() == 0).empty()) continue;
   } catch (const std::exception&) {
     given_up = true;
     return;
@@ -91,8 +92,8 @@ Communicator::~Communicator() {
   MPI_Comm_free(&handle_);
 }
 
-std::vector<std::string> Communicator::texts_unless_same(const std::string& own, bool is_patient) const {
-  // The maximum of a complement is that of the minimum.
+std::vector<std::string> Communicator::gather_if_different(const std::string& own, bool waits_forever) const {
+  // One MPI_MAX gives the largest hash and, through the complement, the smallest. If they are equal, all are.
   const uint64_t hash = hash_of(own);
   using Summary = std::array<uint64_t, 3>;
   auto buffer = std::make_unique<Summary>(Summary{hash, ~hash, own.size()});
@@ -101,7 +102,7 @@ std::vector<std::string> Communicator::texts_unless_same(const std::string& own,
   check_mpi(MPI_Iallreduce(MPI_IN_PLACE, buffer->data(), buffer->size(), MPI_UINT64_T, MPI_MAX, handle_, &request),
             action);
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
-  for (int is_done = 0; !is_patient && is_done == 0; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+  for (int is_done = 0; !waits_forever && is_done == 0; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
     check_mpi(MPI_Test(&request, &is_done, MPI_STATUS_IGNORE), action);
     if (is_done != 0 || std::chrono::steady_clock::now() < deadline) continue;
     static_cast<void>(buffer.release());  // NOLINT(bugprone-unused-return-value): MPI may still write to it
@@ -123,7 +124,7 @@ std::vector<std::string> Communicator::texts_unless_same(const std::string& own,
 }
 
 void Communicator::agree(const Request& request) const {
-  const std::vector<std::string> texts = size_ > 1 ? texts_unless_same(text_of(request)) : std::vector<std::string>();
+  const std::vector<std::string> texts = size_ > 1 ? gather_if_different(text_of(request)) : std::vector<std::string>();
   if (!texts.empty()) fail_on_difference(texts);
   if (!request.problem.empty()) throw_error(request.problem);
 }

@@ -17,7 +17,7 @@ namespace tapewatch::detail {
 
 class Communicator {
  public:
-  // With MPI_COMM_NULL it has one rank, and sends nothing.
+  // With MPI_COMM_NULL there is one rank, and nothing is sent.
   explicit Communicator(MPI_Comm parent);
   ~Communicator();
   Communicator(const Communicator&) = delete;
@@ -28,29 +28,29 @@ class Communicator {
 
   struct Request {
     std::string call;
-    std::vector<std::string> items;  // a line for each tensor
-    std::string problem;             // with this rank's arguments, or empty
+    std::vector<std::string> items;  // a description of each tensor
+    std::string problem;             // what is wrong with this rank's arguments, or empty
   };
-  // Throws on every rank, or on none.
+  // Throws on every rank if the ranks' requests differ, or if one has a problem.
   void agree(const Request& request) const;
 
-  // On host memory.
+  // broadcast and sum, an all-reduce, work in place on host memory.
   void broadcast(void* data, int64_t bytes, int root) const;
   void sum(void* data, int64_t count, ScalarType dtype) const;
 
  private:
-  // Empty if all are the same.
-  std::vector<std::string> texts_unless_same(const std::string& own, bool is_patient = true) const;
+  // Returns every rank's text, or nothing if all are equal. Without `waits_forever`, throws after five seconds.
+  std::vector<std::string> gather_if_different(const std::string& own, bool waits_forever = true) const;
 
   MPI_Comm handle_ = MPI_COMM_NULL;
   int rank_ = 0, size_ = 1;
 };
 
-// Whether a rank has given up waiting for the others. MPI_Finalize would then hang, and without it the launcher ends
-// them.
+// Whether this rank has timed out waiting for the others. MPI_Finalize would then hang. Exiting without it makes the
+// launcher end the other ranks.
 bool has_given_up();
 
-// Throws for an error code of MPI's.
+// Throws if `status` is an MPI error. `action` completes "MPI failed to".
 void check_mpi(int status, const char* action);
 
 }  // namespace tapewatch::detail

@@ -1,3 +1,4 @@
+// mpi::World: starts and ends MPI, and broadcasts and averages tensors in buckets.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -21,7 +22,7 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-// Large enough that latency is nothing, and small enough to cost little memory.
+// A bucket is large enough that latency is negligible, and small enough to cost little memory.
 constexpr int64_t kBucketBytes = 32 << 20;
 
 bool was_launched() {
@@ -31,17 +32,18 @@ bool was_launched() {
 
 constinit std::atomic<bool> is_ending{false};
 
-// Ends MPI when it is destroyed, which waits for every rank to do so.
-struct Ending {
-  Ending() { is_ending = true; }
-  ~Ending() {
+// Calls MPI_Finalize when it is destroyed. That call waits for all ranks.
+struct Finalizer {
+  Finalizer() { is_ending = true; }
+  ~Finalizer() {
     int has_ended = 0;
     if (MPI_Finalized(&has_ended) == MPI_SUCCESS && has_ended == 0) MPI_Finalize();
   }
-  Ending(const Ending&) = delete;
-  Ending& operator=(const Ending&) = delete;
+  Finalizer(const Finalizer&) = delete;
+  Finalizer& operator=(const Finalizer&) = delete;
 };
 
+// Starts MPI if a launcher has started the program and the program has not initialised MPI itself, and then ends it.
 class Session {
  public:
   explicit Session(bool may_start) {
@@ -56,10 +58,10 @@ class Session {
   ~Session() {
     if (!is_ours_ || has_given_up()) return;
     if (std::uncaught_exceptions() == 0) {
-      const Ending now;
+      const Finalizer now;
     } else {
-      // The first rank to fail makes the launcher kill the rest, so none may exit before all have printed their errors.
-      thread_local const Ending after_the_handler;
+      // Finalize at thread exit, after the error is printed. The launcher kills all ranks once one exits with an error.
+      thread_local const Finalizer after_the_handler;
     }
   }
   Session(const Session&) = delete;
@@ -71,10 +73,10 @@ class Session {
   bool is_ours_, is_running_;
 };
 
-// In order, and of one dtype each. They follow from what the ranks have agreed on, so not from the devices.
+// Groups tensors, in order, into buckets of one dtype each. Devices play no part, because they may differ among ranks.
 std::vector<Tensors> buckets_of(const Tensors& tensors) {
   std::vector<Tensors> buckets;
-  std::map<ScalarType, std::pair<size_t, int64_t>> open;  // its index and bytes
+  std::map<ScalarType, std::pair<size_t, int64_t>> open;  // the index and size of each dtype's current bucket
   for (const Tensor& tensor : tensors) {
     if (tensor.numel() == 0) continue;
     auto& [index, bytes] = open[tensor.dtype()];
@@ -89,8 +91,8 @@ std::vector<Tensors> buckets_of(const Tensors& tensors) {
   return buckets;
 }
 
-// Packs the bucket on its device and hands it to `exchange` on the host. So a device waits once for each bucket, and
-// the back end moves it through its pinned buffers.
+// Packs the bucket into one tensor on its device, calls `exchange` with a host copy, and unpacks the result. Packing
+// first means that the host waits for the device only once for each bucket.
 template <class Exchange>
 void exchange_bucket(const Tensors& bucket, bool sends, bool receives, const Exchange& exchange) {
   const TensorImpl& first = impl(bucket[0]);
@@ -122,7 +124,8 @@ class World::Impl {
  public:
   explicit Impl(std::optional<MPI_Comm> given) : session_(!given), ranks(parent(given)) {}
 
-  // Returns them without repeats. `check` returns what is wrong with one, or null.
+  // Checks that all ranks pass matching tensors, and returns the tensors without duplicates. `check(tensor)` returns
+  // what is wrong with a tensor, or null.
   template <class Check>
   Tensors agree_on(const std::string& call, TensorList tensors, const Check& check,
                    const std::vector<std::string>& names = {}) const {
@@ -161,6 +164,7 @@ class World::Impl {
     }
   }
 
+  // Why the tensor cannot be overwritten, or null if it can.
   static const char* unwritable(const Tensor& tensor) {
     if (impl(tensor).layout.may_overlap_itself())
       return "has elements that share their memory, and cannot be written to";
@@ -178,7 +182,7 @@ class World::Impl {
   Session session_;
 
  public:
-  Communicator ranks;  // after the session, so that it ends first
+  Communicator ranks;  // declared after session_, so that it is destroyed before MPI ends
 };
 
 World::World(CallSite site) {
@@ -237,12 +241,13 @@ void World::average_gradients(TensorList parameters, CallSite site) const {
                                                  : nullptr;
   });
   if (size() == 1) return;
-  std::vector<int32_t> holders;
-  for (const Tensor& parameter : agreed) holders.push_back(parameter.grad().defined() ? 1 : 0);
-  impl_->ranks.sum(holders.data(), std::ssize(holders), kInt32);
+  // Count the ranks that have each gradient. If only some have it, the others contribute zeros.
+  std::vector<int32_t> ranks_with_grad;
+  for (const Tensor& parameter : agreed) ranks_with_grad.push_back(parameter.grad().defined() ? 1 : 0);
+  impl_->ranks.sum(ranks_with_grad.data(), std::ssize(ranks_with_grad), kInt32);
   Tensors gradients;
   for (size_t i = 0; i < agreed.size(); ++i) {
-    if (holders[i] == 0) continue;
+    if (ranks_with_grad[i] == 0) continue;
     Tensor& gradient = agreed[i].mutable_grad();
     if (!gradient.defined()) gradient = raw::full(impl(agreed[i]).backend(), agreed[i].dtype(), agreed[i].sizes(), 0);
     gradients.push_back(gradient);

@@ -1,3 +1,4 @@
+// Gradient clipping, by norm and by value.
 #include <cmath>
 #include <unordered_set>
 

@@ -1,5 +1,5 @@
-// A function in a Sequential. What it has captured by value shows when it is copied. What it reaches in other ways
-// shows on the tape, and has to be listed by somebody else.
+// Finds the parameters of a lambda in a Sequential. Modules and tensors that it captures by value are detected while
+// the lambda is copied. Other parameters are found in the graph of its first call, and must be listed elsewhere.
 #include <algorithm>
 #include <atomic>
 #include <mutex>
@@ -14,6 +14,7 @@ using namespace detail;
 
 namespace {
 
+// While note_captures() copies a lambda, Module's copy constructor appends to this list.
 constinit thread_local std::vector<nn::Module*>* copied_modules = nullptr;
 
 void check_listed(const std::vector<Ref<LeafNode>>& leaves) {
@@ -36,7 +37,7 @@ nn::Module::~Module() {
   if (copied_modules != nullptr) std::erase(*copied_modules, this);
 }
 
-// The leaves that the first recorded call reached.
+// The leaf tensors that the lambda's first recorded call used.
 struct FunctionLayerBase::Uses {
   std::mutex mutex;
   std::vector<Ref<LeafNode>> leaves;
@@ -51,7 +52,7 @@ void FunctionLayerBase::note_captures(const std::function<void()>& copy) {
     const Override noting(copied_modules, &modules);
     tensors = tensors_copied_by(copy);
   }
-  // A module is copied before its members.
+  // Keep only the outermost modules and the tensors outside them. A module is copied before its members.
   modules_.clear();
   while (!modules.empty()) {
     const ModuleTree tree(*modules_.emplace_back(modules.front()));
@@ -73,7 +74,7 @@ void FunctionLayerBase::list(nn::Members& members) {
 Tensor FunctionLayerBase::compute(const Tensor& x, CallSite site) const {
   if (uses_->are_known || !tape.recording) return call(x);
   const Ref<Node> input = x.defined() ? edge_of(impl(x)).node : Ref<Node>();
-  // A view of a view has an edge to the start of the chain too.
+  // The input is not a parameter. If it is a view, a view made from it also has an edge to the input's own source.
   const auto is_input = [&](const Node* node) {
     if (!input || input->kind() != Node::Kind::View) return node == input.get();
     return std::ranges::any_of(input->inputs(), [&](const Edge& edge) { return edge.node.get() == node; });

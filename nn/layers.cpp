@@ -1,3 +1,4 @@
+// The built-in layers: their argument checks, initial weights and forward passes.
 #include "tapewatch/layers.h"
 
 #include <cmath>
@@ -27,7 +28,7 @@ void check_eps(double eps) {
   if (!(eps >= 0) || !std::isfinite(eps)) fail("eps must be finite and not negative, got {}", eps);
 }
 
-// A module's own set-up is no part of a step.
+// Names a layer's constructor in errors, and hides its ops from the profiler, since they are not part of a step.
 class Construction {
  public:
   Construction(const char* name, CallSite site) : frame_(name, site), untimed_(tape.may_be_timed, false) {}
@@ -41,7 +42,7 @@ Tensor uniform(IntArrayRef sizes, double bound) {
   return empty(sizes, kFloat32).uniform_(-bound, bound).requires_grad_();
 }
 
-// Kaiming's uniform scheme with a = sqrt(5) comes to this bound, for the weight and the bias alike.
+// As in PyTorch: Kaiming uniform with a = sqrt(5) gives the bound 1 / sqrt(fan_in), which the bias uses too.
 void initialise(Tensor& weight, Tensor& bias, IntArrayRef sizes, int64_t biases) {
   const double bound = 1 / std::sqrt(static_cast<double>(checked_numel(sizes.slice(1))));
   weight = uniform(sizes, bound);
@@ -142,7 +143,7 @@ void BatchNorm::list(Members& members) {
 
 Tensor BatchNorm::compute(const Tensor& x, CallSite site) const {
   const OpCall call("batch_norm", site, x);
-  // As batch_norm itself, it leaves the statistics alone when a checkpoint runs it again.
+  // Like the running statistics, the batch count does not change when a checkpoint recomputes the layer.
   const bool counts = is_training() && num_batches_tracked.defined() && tape.repeats_since == 0;
   double momentum = options_.momentum.value_or(0);
   if (counts && !options_.momentum) momentum = 1 / (num_batches_tracked.item<double>() + 1);
@@ -213,7 +214,7 @@ Tensor Embedding::compute(const Tensor& indices, CallSite site) const {
 GraphConv::GraphConv(int64_t in_channels, int64_t out_channels, LinearOptions options, CallSite site)
     : lin(in_channels, out_channels, {.bias = false}, site) {
   const Construction construction("GraphConv", site);
-  lin.weight = uniform(lin.weight.sizes(), std::sqrt(6 / static_cast<double>(in_channels + out_channels)));  // Glorot's
+  lin.weight = uniform(lin.weight.sizes(), std::sqrt(6 / static_cast<double>(in_channels + out_channels)));  // Glorot
   if (options.bias) bias = zeros({out_channels}, kFloat32).requires_grad_();
 }
 

@@ -1,3 +1,4 @@
+// Module's methods, nn::clone and Sequential.
 #include "tapewatch/module.h"
 
 #include <unordered_map>
@@ -15,9 +16,10 @@ using namespace detail;
 
 namespace {
 
-// The full name of the innermost module whose scope is open.
+// The full scope name of the innermost module that is running. Inner modules open only the rest of their names.
 constinit thread_local const std::string* open_module = nullptr;
 
+// The parameters or the buffers of a module. A tied tensor appears once, under its first name.
 nn::NamedTensors distinct(const nn::Module& module, bool parameters) {
   const ModuleTree tree(module);
   if (parameters) tree.mark_listed();
@@ -37,14 +39,15 @@ std::vector<Tensor> without_names(const nn::NamedTensors& named) {
   return tensors;
 }
 
-// `convert` returns an undefined tensor for one that stays. All are converted first, so a failure changes none.
+// Converts a module's tensors and their gradients in place. `convert` returns an undefined tensor to leave one as it
+// is. All are converted before any is replaced, so a failure changes nothing.
 template <class Convert>
 void convert_tensors(nn::Module& module, const Convert& convert) {
   const ModuleTree tree(module);
   std::unordered_set<const TensorImpl*> seen;
   std::vector<std::pair<TensorImpl*, Tensor>> converted;
   for (const ModuleTree::Entry& entry : tree.entries()) {
-    // A buffer may have been given the result of an op, whose graph is not ours to change.
+    // A buffer may hold the result of an op. Detach it, so that the op's graph is not changed.
     if (!entry.tensor->is_leaf()) *entry.tensor = entry.tensor->detach();
     TensorImpl& old = impl(*entry.tensor);
     const Tensor fresh = seen.insert(&old).second ? convert(old) : Tensor();

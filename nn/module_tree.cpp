@@ -1,3 +1,4 @@
+// The walk over a module's members, and nn::Members, which feeds it.
 #include "nn/module_tree.h"
 
 #include "autograd/leaf.h"
@@ -7,7 +8,7 @@ namespace tapewatch {
 namespace detail {
 namespace {
 
-std::string inside(const std::string& scope, const std::string& name) {
+std::string nested_scope(const std::string& scope, const std::string& name) {
   return scope.empty() ? name : scope + "/" + name;
 }
 
@@ -62,14 +63,14 @@ void ModuleTree::add_tensor(const nn::Members& owner, const std::string& name, T
 
 void ModuleTree::add_module(const nn::Members& owner, const std::string& name, const std::string& index,
                             nn::Module& inner) {
-  const std::string full = claim(owner, name, index), scope = inside(owner.scope_, name + index);
-  // After the first walk nothing is written, so threads can share a module.
+  const std::string full = claim(owner, name, index), scope = nested_scope(owner.scope_, name + index);
+  // The scope is written only if it changes, so after the first walk threads can share a module.
   if (seen_.insert(&inner).second && inner.scope_ != scope) inner.scope_ = scope;
   enter(inner, full + ".");
 }
 
 void ModuleTree::name(nn::Module& inner, const nn::Module& outer, const std::string& name) {
-  inner.scope_ = inside(outer.scope_, name);
+  inner.scope_ = nested_scope(outer.scope_, name);
   const ModuleTree below(inner);
 }
 

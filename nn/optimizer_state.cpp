@@ -1,4 +1,4 @@
-// An optimizer's state_dict, both ways.
+// Optimizer::state_dict and load_state_dict.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -24,18 +24,19 @@ std::string kind_key(const char* optimizer) { return fmt::format("kind.{}", opti
 StateDict Optimizer::state_dict(CallSite site) const {
   const Frame frame("state_dict", site);
   check_groups();
-  const auto number = [](Scalar value) { return raw::full(host_backend(), value.type(), {}, value); };
-  StateDict state = {{kind_key(name_), number(true)}};
+  const auto scalar_tensor = [](Scalar value) { return raw::full(host_backend(), value.type(), {}, value); };
+  StateDict state = {{kind_key(name_), scalar_tensor(true)}};
   for (size_t group = 0; group < groups_.size(); ++group) {
     const OptimizerSettings settings = OptimizerSettings::of(groups_[group].options(), *defaults_);
-    for (const auto& [name, member] : settings.members()) state[group_key(group, name)] = number(settings.*member);
-    state[group_key(group, "size")] = number(groups_[group].params().size());
+    for (const auto& [name, member] : settings.members())
+      state[group_key(group, name)] = scalar_tensor(settings.*member);
+    state[group_key(group, "size")] = scalar_tensor(groups_[group].params().size());
   }
   const std::vector<const char*> names = OptimizerSettings::of(*defaults_).state_names();
   for (size_t index = 0; index < states_.size(); ++index) {
-    state[state_key(index, "step")] = number(states_[index].steps);
-    // Momentum and AMSGrad may have been off so far.
-    state[state_key(index, "arrays")] = number(std::ranges::count_if(states_[index].arrays, &Tensor::defined));
+    state[state_key(index, "step")] = scalar_tensor(states_[index].steps);
+    // The count is saved because momentum and AMSGrad buffers exist only once those options have been used.
+    state[state_key(index, "arrays")] = scalar_tensor(std::ranges::count_if(states_[index].arrays, &Tensor::defined));
     for (size_t array = 0; array < names.size(); ++array) {
       if (states_[index].arrays[array].defined()) state[state_key(index, names[array])] = states_[index].arrays[array];
     }
@@ -45,17 +46,17 @@ StateDict Optimizer::state_dict(CallSite site) const {
 
 void Optimizer::prepare_loading(StateLoader& loader) {
   check_groups();
-  loader.take_number(kind_key(name_), kBool);
+  loader.take_scalar(kind_key(name_), kBool);
   std::vector<OptimizerSettings> settings(groups_.size(), OptimizerSettings::of(*defaults_));
   for (size_t group = 0; group < groups_.size(); ++group) {
     for (const auto& [name, member] : settings[group].members()) {
-      if (const auto value = loader.take_number(group_key(group, name), kFloat64))
+      if (const auto value = loader.take_scalar(group_key(group, name), kFloat64))
         settings[group].*member = value->toDouble();
     }
-    const auto size = loader.take_number(group_key(group, "size"), kInt64);
+    const auto size = loader.take_scalar(group_key(group, "size"), kInt64);
     if (size && size->toLong() != std::ssize(groups_[group].params()))
-      loader.complain(group_key(group, "size"),
-                      fmt::format("is {}, not {}", size->toLong(), groups_[group].params().size()));
+      loader.add_mismatch(group_key(group, "size"),
+                          fmt::format("is {}, not {}", size->toLong(), groups_[group].params().size()));
     settings[group].check();
   }
 
@@ -63,9 +64,9 @@ void Optimizer::prepare_loading(StateLoader& loader) {
   std::vector<State> states(states_.size());
   for (size_t index = 0; index < states.size(); ++index) {
     State& state = states[index];
-    state.steps = loader.take_number(state_key(index, "step"), kInt64).value_or(0).toLong();
-    if (state.steps < 0 || state.steps == INT64_MAX) loader.complain(state_key(index, "step"), "is out of range");
-    const int64_t arrays = loader.take_number(state_key(index, "arrays"), kInt64).value_or(0).toLong();
+    state.steps = loader.take_scalar(state_key(index, "step"), kInt64).value_or(0).toLong();
+    if (state.steps < 0 || state.steps == INT64_MAX) loader.add_mismatch(state_key(index, "step"), "is out of range");
+    const int64_t arrays = loader.take_scalar(state_key(index, "arrays"), kInt64).value_or(0).toLong();
     for (int64_t array = 0; array < std::min<int64_t>(arrays, std::ssize(names)); ++array) {
       const TensorImpl& parameter = impl(parameters_[index]);
       const Tensor values = loader.take(state_key(index, names[array]), parameter.dtype, parameter.sizes());

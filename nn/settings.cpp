@@ -1,3 +1,4 @@
+// Converts and checks optimizers' options, and derives the constants of a step from them.
 #include "nn/settings.h"
 
 #include "core/frame.h"
@@ -7,9 +8,11 @@ namespace {
 
 using Settings = OptimizerSettings;
 
+// The option `name` from `own` if it is set there, and otherwise from `other`.
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define TW_CHOSEN(name) (own.has_##name() ? own : other).name()
 
+// Returns `defaults` if it has the type Options, and else `otherwise`.
 template <class Options>
 const Options& if_alike(const optim::OptimizerOptions& defaults, const Options& otherwise) {
   const auto* alike = dynamic_cast<const Options*>(&defaults);
@@ -98,7 +101,7 @@ StepRule Settings::rule() const {
 
 StepConstants<double> Settings::constants(int64_t step, bool is_fresh) const {
   if (kind == Kind::Sgd) return {lr, weight_decay, 1, momentum, is_fresh ? 1 : 1 - dampening, 0, 0, 0, nesterov != 0};
-  // Both bias corrections are folded into the rate and eps.
+  // Adam's two bias corrections are folded into the learning rate and eps.
   const double root = std::sqrt(1 - std::pow(beta2, static_cast<double>(step)));
   const double rate = lr * root / (1 - std::pow(beta1, static_cast<double>(step)));
   const bool is_decoupled = kind == Kind::AdamW;

@@ -1,4 +1,4 @@
-// The options of all three optimizers in one form.
+// The options of SGD, Adam and AdamW as one plain struct.
 #pragma once
 
 #include <vector>
@@ -12,17 +12,17 @@ struct OptimizerSettings {
   enum class Kind : uint8_t { Sgd, Adam, AdamW };
 
   static OptimizerSettings of(const optim::OptimizerOptions& options) { return of(options, options); }
-  // What `options` does not set comes from `defaults`, if they are of one kind.
+  // Options that are not set in `options` come from `defaults`, if both are for the same optimizer.
   static OptimizerSettings of(const optim::OptimizerOptions& options, const optim::OptimizerOptions& defaults);
-  // They are of this kind. In place, because the user may hold a reference to them.
+  // `options` must match `kind`. It is updated in place, because the user may hold a reference to it.
   void assign_to(optim::OptimizerOptions& options) const;
   void check() const;
 
-  // Those that this kind has, by the names in a state_dict. Flags are 0 or 1.
+  // The fields that this optimizer uses, with their names in a state_dict. Flags are 0 or 1.
   std::vector<std::pair<const char*, double OptimizerSettings::*>> members() const;
   std::vector<const char*> state_names() const;
   StepRule rule() const;
-  // `step` counts from 1. `is_fresh`: the state's first array has just been made.
+  // `step` counts from 1. `is_fresh` says that the momentum buffer is new, in which case SGD applies no dampening.
   StepConstants<double> constants(int64_t step, bool is_fresh) const;
 
   Kind kind = Kind::Sgd;

@@ -15,33 +15,34 @@ namespace tapewatch::detail {
 
 class StateLoader {
  public:
-  explicit StateLoader(const StateDict& given) : given_(given) {}
+  explicit StateLoader(const StateDict& state) : state_(state) {}
 
-  // The names that follow are relative to this, such as "model.".
+  // Sets a prefix, such as "model.", for the names in later calls.
   void set_prefix(std::string prefix) { prefix_ = std::move(prefix); }
   void add(const nn::Module& module);
   void add(optim::Optimizer& optimizer) { optimizer.prepare_loading(*this); }
-  // It is written in place, so optimizers and views keep it.
+  // `target` is overwritten in place, so optimizers and views of it stay valid.
   void add(const std::string& name, const Tensor& target, bool is_needed = true);
 
-  // Undefined if it is missing or does not fit, which is noted. Reals convert to reals, and integers to wider ones.
+  // Returns the named tensor as `dtype`; floats convert to floats, and integers to wider integers. If it is missing or
+  // does not match, the result is undefined and commit() reports the name.
   Tensor take(const std::string& name, ScalarType dtype, IntArrayRef sizes, bool is_needed = true);
-  std::optional<Scalar> take_number(const std::string& name, ScalarType dtype);
-  void complain(const std::string& name, const std::string& problem);
+  std::optional<Scalar> take_scalar(const std::string& name, ScalarType dtype);
+  void add_mismatch(const std::string& name, const std::string& problem);
   void on_commit(std::function<void()> action) { actions_.push_back(std::move(action)); }
 
-  // Throws `summary` with every name that is at fault, or else writes. Without `strict`, only a misfit is a fault.
+  // Writes all tensors, or throws `summary` with every bad name. Without `strict`, missing and extra names are allowed.
   nn::LoadResult commit(const std::string& summary, bool strict = true);
 
  private:
   void check_tied(const std::string& name, const Tensor& target, const Tensor& values);
 
-  const StateDict& given_;
+  const StateDict& state_;
   std::string prefix_;
   std::set<std::string> taken_;
-  std::vector<std::string> missing_, misfits_;
+  std::vector<std::string> missing_, mismatches_;
   std::vector<std::pair<Tensor, Tensor>> copies_;                          // to, from
-  std::multimap<const void*, std::pair<std::string, size_t>> by_address_;  // of the targets: the name, and which copy
+  std::multimap<const void*, std::pair<std::string, size_t>> by_address_;  // target -> name, index in copies_
   std::vector<std::function<void()>> actions_;
 };
 

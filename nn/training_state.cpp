@@ -1,3 +1,4 @@
+// Saves and loads checkpoints: safetensors files with modules, optimizers, scalars and the random state.
 #include "tapewatch/training_state.h"
 
 #include <algorithm>
@@ -14,13 +15,13 @@ using namespace detail;
 
 namespace {
 
-// Not under "format", which other tools expect to name a framework.
+// The version is not stored under "format", which other tools expect to name a framework.
 constexpr const char* kVersionKey = "tapewatch_checkpoint";
 constexpr int kVersion = 1;
-// With a dot in front, so that no part can have these names.
+// The leading dot keeps these keys apart from users' names, which cannot have dots.
 constexpr const char *kSeedKey = ".random.seed", *kPositionKey = ".random.position";
 
-Tensor number_as_tensor(Scalar value) { return raw::full(host_backend(), value.type(), {}, value); }
+Tensor scalar_as_tensor(Scalar value) { return raw::full(host_backend(), value.type(), {}, value); }
 
 template <class Pointer>
 constexpr bool kHasStateDict = std::is_same_v<Pointer, nn::Module*> || std::is_same_v<Pointer, optim::Optimizer*>;
@@ -38,12 +39,12 @@ void check_version(const InputFile& file, const Metadata& metadata) {
     file.refuse("it has version {} of the format, and this tapewatch reads up to {}; upgrade it", version, kVersion);
 }
 
-template <class Number>
-void load_number(StateLoader& loader, const std::string& name, Number& target) {
-  const std::optional<Scalar> value = loader.take_number(name, Scalar(target).type());
+template <class T>
+void load_scalar(StateLoader& loader, const std::string& name, T& target) {
+  const std::optional<Scalar> value = loader.take_scalar(name, Scalar(target).type());
   if (!value) return;
-  if (!fits(*value, dtype_of<Number>())) return loader.complain(name, "is out of range for an int");
-  loader.on_commit([&target, number = value->to<Number>()] { target = number; });
+  if (!fits(*value, dtype_of<T>())) return loader.add_mismatch(name, "is out of range for an int");
+  loader.on_commit([&target, loaded = value->to<T>()] { target = loaded; });
 }
 
 }  // namespace
@@ -61,8 +62,8 @@ TrainingState& TrainingState::add_part(const std::string& name, Part part, CallS
 void TrainingState::save(const Path& path, CallSite site) const {
   const Frame frame("save", site);
   const RandomPosition random = random_position();
-  StateDict tensors = {{kSeedKey, number_as_tensor(static_cast<int64_t>(random.seed))},
-                       {kPositionKey, number_as_tensor(static_cast<int64_t>(random.block))}};
+  StateDict tensors = {{kSeedKey, scalar_as_tensor(static_cast<int64_t>(random.seed))},
+                       {kPositionKey, scalar_as_tensor(static_cast<int64_t>(random.block))}};
   for (const auto& named : parts_) {
     const auto add_to_file = [&]<class Pointer>(Pointer part) {
       if constexpr (kHasStateDict<Pointer>) {
@@ -70,7 +71,7 @@ void TrainingState::save(const Path& path, CallSite site) const {
       } else if constexpr (std::is_same_v<Pointer, const Tensor*>) {
         tensors[named.first] = *part;
       } else {
-        tensors[named.first] = number_as_tensor(*part);
+        tensors[named.first] = scalar_as_tensor(*part);
       }
     };
     std::visit(add_to_file, named.second);
@@ -89,7 +90,7 @@ void TrainingState::load(const Path& path, CallSite site) {
   if (!is_checked) check_version(file, {});
 
   StateLoader loader(tensors);
-  const auto seed = loader.take_number(kSeedKey, kInt64), block = loader.take_number(kPositionKey, kInt64);
+  const auto seed = loader.take_scalar(kSeedKey, kInt64), block = loader.take_scalar(kPositionKey, kInt64);
   loader.on_commit([&] {
     set_random_position({static_cast<uint64_t>(seed->toLong()), static_cast<uint64_t>(block->toLong())});
   });
@@ -102,7 +103,7 @@ void TrainingState::load(const Path& path, CallSite site) {
         if (!part->defined()) fail("the tensor {} is undefined; give it its shape first", quoted_name(named.first));
         loader.add(named.first, *part);
       } else {
-        load_number(loader, named.first, *part);
+        load_scalar(loader, named.first, *part);
       }
     };
     std::visit(prepare, named.second);
