@@ -15,8 +15,7 @@ namespace {
 
 namespace cub = tapewatch_cub::cub;
 
-// Runs `algorithm(temporary, bytes, stream)` as CUB expects: once with null, to ask how much temporary storage it
-// needs.
+// Runs `algorithm(temporary, bytes, stream)` as CUB expects: first with null, to get the temporary storage size.
 template <class Algorithm>
 void run_cub(const StreamGuard& work, const char* action, const Algorithm& algorithm) {
   cudaGetLastError();  // CUB would return an earlier error of the user's as its own
@@ -32,8 +31,7 @@ void run_cub(const StreamGuard& work, const char* action, const Algorithm& algor
   check(status, action);
 }
 
-// CUB chooses kernels by size. Counts such as the rasterizer's differ in each step, so each power of two is one
-// problem.
+// CUB chooses kernels by size. The rasterizer's counts change in every step, so they are rounded to a power of two.
 enum class CubAlgorithm : int8_t { Scan = -1, Sort = -2 };  // negative, to differ from the other libraries' problems
 bool needs_rehearsal(const StreamGuard& work, CubAlgorithm algorithm, int64_t count) {
   return work.needs_rehearsal(

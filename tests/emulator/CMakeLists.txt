@@ -9,7 +9,7 @@ add_library(tapewatch_emulator SHARED ${emulator_sources})
 tapewatch_library_settings(tapewatch_emulator)
 tapewatch_join_sources(tapewatch_emulator)
 target_compile_options(tapewatch_emulator PRIVATE -O2)
-# Or it would call the program's copies of inline functions, which may have the race checker's hooks.
+# Otherwise the library would call the program's copies of inline functions, which may have the race checker's hooks.
 target_link_options(tapewatch_emulator PRIVATE LINKER:-Bsymbolic-functions)
 target_include_directories(tapewatch_emulator SYSTEM PRIVATE ${tapewatch_cuda_includes})
 target_compile_definitions(tapewatch_emulator PRIVATE REAL_CUDNN_FILE="${TAPEWATCH_CUDNN_LIBRARY}"

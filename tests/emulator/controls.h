@@ -8,26 +8,27 @@
 
 namespace emulator {
 
-// Calls that have left their stream. They run only when the host waits for them.
+// The number of queued calls that have run. Calls run only when the host waits for them.
 int64_t finished_calls();
-// Of the launches since the last call.
+// Returns and resets the size of the largest grid that was launched, in blocks.
 int64_t most_blocks_launched();
-// Of each device. Returns the old value.
+// Sets the memory size of each device, and returns the old size.
 size_t set_memory_size(size_t bytes);
-// Of the current device, with what pools keep.
+// The bytes in use on the current device, including what pools keep cached.
 size_t used_memory();
-// After that many more, allocations of device memory fail until the second call, which returns how many did.
+// Lets `spared` more device allocations succeed, and fails the rest.
 void refuse_allocations_after(int64_t spared);
+// Lets allocations succeed again, and returns how many have failed.
 int64_t stop_refusing_allocations();
-// cuDNN's next executions fail, as some plans do on a device.
+// Makes the next `count` executions of cuDNN plans fail, as some plans do on a device.
 void refuse_cudnn_executions(int count);
-// As cudnnGetVersion() gives it; 0 for the real one.
+// Sets the result of cudnnGetVersion(). 0 restores the real version.
 void fake_cudnn_version(size_t version);
-// Returns and resets the call counts of the solvers and of CUB, by name. "tensor cores" counts cuDNN's plans with those.
+// Returns and resets the calls of each solver and CUB routine, and under "tensor cores" those of cuDNN with TF32.
 std::map<std::string, int> take_routines();
 // While on, calls are checked and planned but not carried out, so that problems of any size take no time.
 void skip_work(bool skips);
-// What recording an event costs the host.
+// Sets how long cudaEventRecord keeps the host busy.
 void set_event_cost(uint64_t nanoseconds);
 
 }  // namespace emulator

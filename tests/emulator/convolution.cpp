@@ -1,3 +1,4 @@
+// A plain reference convolution, read from the JSON form of a cuDNN plan.
 #include "tests/emulator/convolution.h"
 
 #include <array>
@@ -10,23 +11,23 @@
 namespace emulator {
 namespace {
 
-using Numbers = std::vector<int64_t>;
+using Integers = std::vector<int64_t>;
 
 struct Array {
   int64_t count() const { return sizes[0] * strides[0]; }
-  Numbers sizes, strides;
+  Integers sizes, strides;
   void* data;
 };
 
 struct Problem {
   std::array<Array, 3> arrays;  // x, w, y
-  size_t result;
-  Numbers padding, stride, dilation;
+  size_t result;                // the index of the array that is computed
+  Integers padding, stride, dilation;
   double alpha, beta;
   bool tf32;
 };
 
-// Calls `visit` with the offsets in one channel of x, w and y of each term.
+// For each output position and filter tap, calls `visit` with the offsets within one channel of x, w and y.
 template <class Visitor>
 void for_each_tap(const Problem& problem, size_t axis, std::array<int64_t, 3> offsets, const Visitor& visit) {
   const auto& [x, w, y] = problem.arrays;
@@ -86,7 +87,7 @@ std::function<void()> convolution_in(const std::string& plan_json, const std::ma
                   operation.at("alpha"),
                   operation.at("beta"),
                   tf32};
-  bool narrow = true;
+  bool is_float32 = true;
   for (size_t role = 0; role < problem.arrays.size(); ++role) {
     const std::string key(1, "XWY"[role]), name = operation.at(operation.contains(key) ? key : "d" + key);
     for (const nlohmann::json& tensor : graph.at("tensors")) {
@@ -94,10 +95,10 @@ std::function<void()> convolution_in(const std::string& plan_json, const std::ma
       problem.arrays[role] = {tensor.at("dim"), tensor.at("stride"), arrays.at(std::stoll(name))};
       if (reinterpret_cast<uintptr_t>(problem.arrays[role].data) % tensor.at("ptrAlignment").get<size_t>() != 0)
         fault("an array is less aligned than cuDNN was promised");
-      narrow = tensor.at("dataType") == "CUDNN_DATA_FLOAT";
+      is_float32 = tensor.at("dataType") == "CUDNN_DATA_FLOAT";
     }
   }
-  return [=] { narrow ? convolve<float>(problem) : convolve<double>(problem); };
+  return [=] { is_float32 ? convolve<float>(problem) : convolve<double>(problem); };
 }
 
 }  // namespace emulator

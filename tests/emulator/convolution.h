@@ -8,7 +8,7 @@
 
 namespace emulator {
 
-// `arrays` has the pointers by unique id. The result is to be queued on a stream.
+// Returns the work to queue on a stream. `arrays` maps the unique ids of the plan's tensors to their memory.
 std::function<void()> convolution_in(const std::string& plan_json, const std::map<int64_t, void*>& arrays, bool tf32);
 
 }  // namespace emulator

@@ -8,7 +8,7 @@
 namespace emulator {
 namespace {
 
-// As they are multiplied, after any transposition.
+// A batch of column-major matrices. `rows` and `columns` are those after any transposition.
 struct Matrices {
   const void* data;
   bool transposed;
@@ -23,9 +23,9 @@ struct Matrices {
 };
 
 template <class T>
-void queue_product(cudaStream_t stream, int64_t batch, Matrices a, Matrices b, Matrices c, const void* alpha,
-                   const void* beta, bool tf32) {
-  const T of_product = *static_cast<const T*>(alpha), of_old = *static_cast<const T*>(beta);
+void queue_gemm(cudaStream_t stream, int64_t batch, Matrices a, Matrices b, Matrices c, const void* alpha,
+                const void* beta, bool tf32) {
+  const T product_scale = *static_cast<const T*>(alpha), old_scale = *static_cast<const T*>(beta);
   enqueue(stream, 3000 + batch * c.rows * c.columns * a.columns / 1000, [=] {
     for (const Matrices& operand : {a, b, c}) {
       const int64_t count = operand.offset(batch - 1, operand.rows - 1, operand.columns - 1) + 1;
@@ -40,7 +40,7 @@ void queue_product(cudaStream_t stream, int64_t batch, Matrices a, Matrices b, M
       T total = 0;
       for (int64_t k = 0; k < a.columns; ++k) total += input(a, matrix, row, k) * input(b, matrix, k, column);
       T& result = static_cast<T*>(const_cast<void*>(c.data))[c.offset(matrix, row, column)];
-      result = of_product * total + (of_old == 0 ? 0 : of_old * result);
+      result = product_scale * total + (old_scale == 0 ? 0 : old_scale * result);
     }
   });
 }
@@ -83,12 +83,12 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperat
   const Matrices right{b, b_operation != CUBLAS_OP_N, k, n, b_leading, b_stride};
   const Matrices out{c, false, m, n, c_leading, c_stride};
   if (!left.is_valid() || !right.is_valid() || !out.is_valid()) return CUBLAS_STATUS_INVALID_VALUE;
-  const bool tf32 = precision == CUBLAS_COMPUTE_32F_FAST_TF32, narrow = tf32 || precision == CUBLAS_COMPUTE_32F;
-  const cudaDataType type = narrow ? CUDA_R_32F : CUDA_R_64F;
-  if (a_type != type || b_type != type || c_type != type || (!narrow && precision != CUBLAS_COMPUTE_64F))
+  const bool tf32 = precision == CUBLAS_COMPUTE_32F_FAST_TF32, is_float32 = tf32 || precision == CUBLAS_COMPUTE_32F;
+  const cudaDataType type = is_float32 ? CUDA_R_32F : CUDA_R_64F;
+  if (a_type != type || b_type != type || c_type != type || (!is_float32 && precision != CUBLAS_COMPUTE_64F))
     return CUBLAS_STATUS_NOT_SUPPORTED;
-  (narrow ? queue_product<float> : queue_product<double>)(stream_of(handle, batch), batch, left, right, out, alpha,
-                                                          beta, tf32);
+  (is_float32 ? queue_gemm<float> : queue_gemm<double>)(stream_of(handle, batch), batch, left, right, out, alpha, beta,
+                                                        tf32);
   return CUBLAS_STATUS_SUCCESS;
 }
 

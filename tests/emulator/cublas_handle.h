@@ -1,3 +1,4 @@
+// The handle that the stand-ins for cuBLAS share.
 #pragma once
 
 #include <cublas_v2.h>
@@ -11,7 +12,7 @@ struct cublasContext {
 
 namespace emulator {
 
-// With the checks that all calls share.
+// Returns the handle's stream, after the checks of device and batch size that all calls share.
 inline cudaStream_t stream_of(cublasHandle_t handle, int64_t batch) {
   const auto lock = lock_machine();
   if (handle->device != current_device() || handle->device != device_of(handle->stream))

@@ -18,15 +18,15 @@ cublasStatus_t factor(cublasHandle_t handle, int n, T* const* matrices, int lead
 }
 
 template <class T>
-cublasStatus_t substitute(cublasHandle_t handle, cublasOperation_t operation, int n, int sides,
+cublasStatus_t substitute(cublasHandle_t handle, cublasOperation_t operation, int n, int rhs_count,
                           const T* const* matrices, int leading, const int* swaps, T* const* solutions,
                           int solutions_leading, int* bad_argument, int batch) {
-  if (n < 1 || sides < 1 || leading < n || solutions_leading < n) return CUBLAS_STATUS_INVALID_VALUE;
+  if (n < 1 || rhs_count < 1 || leading < n || solutions_leading < n) return CUBLAS_STATUS_INVALID_VALUE;
   *bad_argument = 0;
   note_routine("getrsBatched");
   enqueue(stream_of(handle, batch), 5000, [=] {
     for (int64_t matrix = 0; matrix < batch; ++matrix) {
-      solve_lu(operation != CUBLAS_OP_N, n, sides, checked(matrices, batch)[matrix], leading, swaps + matrix * n,
+      solve_lu(operation != CUBLAS_OP_N, n, rhs_count, checked(matrices, batch)[matrix], leading, swaps + matrix * n,
                checked(solutions, batch)[matrix], solutions_leading);
     }
   });
@@ -37,16 +37,16 @@ cublasStatus_t substitute(cublasHandle_t handle, cublasOperation_t operation, in
 }  // namespace emulator
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,bugprone-macro-parentheses)
-#define TW_SOLVERS(letter, T)                                                                                        \
-  cublasStatus_t cublas##letter##getrfBatched(cublasHandle_t handle, int n, T* const matrices[], int leading,        \
-                                              int* swaps, int* zero_pivots, int batch) {                             \
-    return emulator::factor(handle, n, matrices, leading, swaps, zero_pivots, batch);                                \
-  }                                                                                                                  \
-  cublasStatus_t cublas##letter##getrsBatched(                                                                       \
-      cublasHandle_t handle, cublasOperation_t operation, int n, int sides, const T* const matrices[], int leading,  \
-      const int* swaps, T* const solutions[], int solutions_leading, int* bad_argument, int batch) {                 \
-    return emulator::substitute(handle, operation, n, sides, matrices, leading, swaps, solutions, solutions_leading, \
-                                bad_argument, batch);                                                                \
+#define TW_SOLVERS(letter, T)                                                                                     \
+  cublasStatus_t cublas##letter##getrfBatched(cublasHandle_t handle, int n, T* const matrices[], int leading,     \
+                                              int* swaps, int* zero_pivots, int batch) {                          \
+    return emulator::factor(handle, n, matrices, leading, swaps, zero_pivots, batch);                             \
+  }                                                                                                               \
+  cublasStatus_t cublas##letter##getrsBatched(                                                                    \
+      cublasHandle_t handle, cublasOperation_t operation, int n, int rhs_count, const T* const matrices[],        \
+      int leading, const int* swaps, T* const solutions[], int solutions_leading, int* bad_argument, int batch) { \
+    return emulator::substitute(handle, operation, n, rhs_count, matrices, leading, swaps, solutions,             \
+                                solutions_leading, bad_argument, batch);                                          \
   }
 TW_SOLVERS(S, float)
 TW_SOLVERS(D, double)

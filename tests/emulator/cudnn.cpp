@@ -1,3 +1,4 @@
+// The stand-in for cuDNN.
 // The real cuDNN checks each problem and makes the plans, for the H100 of h100.json in place of the handle's device.
 // Only their execution is replaced.
 #include <cudnn.h>
@@ -66,16 +67,16 @@ cudnnStatus_t name_device(cudnnBackendDescriptor_t user, cudnnBackendAttributeNa
   return REAL(cudnnBackendSetAttribute)(user, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &device);
 }
 
-// What cuDNN is told and does not tell back.
-struct Remembered {
+// A descriptor's attributes that the execution needs, and that cuDNN does not give back.
+struct SavedAttributes {
   std::vector<int64_t> ids;
   std::vector<void*> pointers;
   void* workspace = nullptr;
   bool uses_tensor_cores = false;
 };
 
-std::map<void*, Remembered>& remembered() {
-  static auto* const all = new std::map<void*, Remembered>;
+std::map<void*, SavedAttributes>& saved_attributes() {
+  static auto* const all = new std::map<void*, SavedAttributes>;
   return *all;
 }
 
@@ -84,12 +85,12 @@ size_t faked_version = 0;
 
 template <class T>
 std::vector<T> attribute_of(void* descriptor, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
-                            std::vector<T> room) {
+                            std::vector<T> buffer) {
   int64_t count = 0;
-  require(cudnnBackendGetAttribute(descriptor, name, type, std::ssize(room), &count, room.data()),
+  require(cudnnBackendGetAttribute(descriptor, name, type, std::ssize(buffer), &count, buffer.data()),
           "to describe a plan");
-  room.resize(count);
-  return room;
+  buffer.resize(count);
+  return buffer;
 }
 
 bool uses_tensor_cores(void* config) {
@@ -136,13 +137,14 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type, cu
 
 cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor) {
   const auto lock = lock_machine();
-  remembered().erase(descriptor);
+  saved_attributes().erase(descriptor);
   return REAL(cudnnBackendDestroyDescriptor)(descriptor);
 }
 
 cudnnStatus_t cudnnBackendGetAttribute(void* const descriptor, cudnnBackendAttributeName_t name,
-                                       cudnnBackendAttributeType_t type, int64_t room, int64_t* count, void* values) {
-  return REAL(cudnnBackendGetAttribute)(descriptor, name, type, room, count, values);
+                                       cudnnBackendAttributeType_t type, int64_t capacity, int64_t* count,
+                                       void* values) {
+  return REAL(cudnnBackendGetAttribute)(descriptor, name, type, capacity, count, values);
 }
 
 cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name,
@@ -158,13 +160,13 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor, cudn
       require(name_device(descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP), "heuristics for a described device");
       break;
     case CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG:
-      remembered()[descriptor].uses_tensor_cores = uses_tensor_cores(*pointers);
+      saved_attributes()[descriptor].uses_tensor_cores = uses_tensor_cores(*pointers);
       break;
-    case CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS: remembered()[descriptor].ids.assign(numbers, numbers + count); break;
+    case CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS: saved_attributes()[descriptor].ids.assign(numbers, numbers + count); break;
     case CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS:
-      remembered()[descriptor].pointers.assign(pointers, pointers + count);
+      saved_attributes()[descriptor].pointers.assign(pointers, pointers + count);
       break;
-    case CUDNN_ATTR_VARIANT_PACK_WORKSPACE: remembered()[descriptor].workspace = *pointers; break;
+    case CUDNN_ATTR_VARIANT_PACK_WORKSPACE: saved_attributes()[descriptor].workspace = *pointers; break;
     default: break;
   }
   return REAL(cudnnBackendSetAttribute)(descriptor, name, type, count, values);
@@ -178,10 +180,10 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     --executions_to_refuse;
     return CUDNN_STATUS_NOT_SUPPORTED;
   }
-  const bool tf32 = remembered().at(plan).uses_tensor_cores;
+  const bool tf32 = saved_attributes().at(plan).uses_tensor_cores;
   if (tf32) note_routine("tensor cores");
   if (skips_work()) return CUDNN_STATUS_SUCCESS;
-  const Remembered& given = remembered().at(pack);
+  const SavedAttributes& given = saved_attributes().at(pack);
   std::map<int64_t, void*> arrays;
   for (size_t i = 0; i < given.ids.size(); ++i) arrays[given.ids[i]] = given.pointers.at(i);
   const std::vector<char> json =

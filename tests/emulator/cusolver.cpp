@@ -1,4 +1,4 @@
-// Stand-ins for cuSOLVER's LU and Cholesky routines. They take the liberties that the real ones may take.
+// Stand-ins for cuSOLVER's LU and Cholesky routines. They overwrite what the real ones may overwrite.
 #include <cusolverDn.h>
 
 #include <array>
@@ -25,7 +25,8 @@ void queue_routine(const char* name, cusolverDnHandle_t handle, std::function<vo
   enqueue(handle->stream, 5000, std::move(work));
 }
 
-// Of the upper triangle. Returns the order of the minor that stopped it, or 0. NaN does not stop it.
+// Cholesky factorisation in the upper triangle. Returns the order of the first leading minor that is not positive
+// definite, or 0. NaN is not detected.
 template <class T>
 int factor_upper(int64_t n, T* matrix, int64_t leading) {
   checked(matrix, leading * (n - 1) + n);
@@ -54,11 +55,11 @@ cusolverStatus_t queue_getrf(cusolverDnHandle_t handle, int m, int n, T* matrix,
 }
 
 template <class T>
-cusolverStatus_t queue_getrs(cusolverDnHandle_t handle, cublasOperation_t operation, int n, int sides, const T* lu,
+cusolverStatus_t queue_getrs(cusolverDnHandle_t handle, cublasOperation_t operation, int n, int rhs_count, const T* lu,
                              int leading, const int* swaps, T* solutions, int solutions_leading, int* bad_argument) {
-  if (n < 1 || sides < 1 || leading < n || solutions_leading < n) return CUSOLVER_STATUS_INVALID_VALUE;
+  if (n < 1 || rhs_count < 1 || leading < n || solutions_leading < n) return CUSOLVER_STATUS_INVALID_VALUE;
   queue_routine("getrs", handle, [=] {
-    solve_lu(operation != CUBLAS_OP_N, n, sides, lu, leading, swaps, solutions, solutions_leading);
+    solve_lu(operation != CUBLAS_OP_N, n, rhs_count, lu, leading, swaps, solutions, solutions_leading);
     *checked(bad_argument, 1) = 0;
   });
   return CUSOLVER_STATUS_SUCCESS;
@@ -73,7 +74,7 @@ cusolverStatus_t queue_potrf_batched(cusolverDnHandle_t handle, cublasFillMode_t
     for (int index = 0; index < batch; ++index) {
       T* const matrix = checked(matrices, batch)[index];
       checked(failures, batch)[index] = factor_upper(n, matrix, leading);
-      // The other triangle is its workspace.
+      // The real routine may use the other triangle as workspace.
       for (int column = 0; column < n; ++column)
         std::memset(matrix + column * leading + column + 1, 0xFF, (n - column - 1) * sizeof(T));
     }
@@ -142,23 +143,24 @@ cusolverStatus_t cusolverDnXpotrf(cusolverDnHandle_t handle, cusolverDnParams_t 
   return CUSOLVER_STATUS_SUCCESS;
 }
 
-#define TW_CUSOLVER_ROUTINES(letter, T)                                                                                \
-  cusolverStatus_t cusolverDn##letter##getrf_bufferSize(cusolverDnHandle_t, int m, int n, T*, int, int* count) {       \
-    *count = m * n;                                                                                                    \
-    return CUSOLVER_STATUS_SUCCESS;                                                                                    \
-  }                                                                                                                    \
-  cusolverStatus_t cusolverDn##letter##getrf(cusolverDnHandle_t handle, int m, int n, T* matrix, int leading,          \
-                                             T* workspace, int* swaps, int* zero_pivot) {                              \
-    return queue_getrf(handle, m, n, matrix, leading, workspace, swaps, zero_pivot);                                   \
-  }                                                                                                                    \
-  cusolverStatus_t cusolverDn##letter##getrs(cusolverDnHandle_t handle, cublasOperation_t operation, int n, int sides, \
-                                             const T* lu, int leading, const int* swaps, T* solutions,                 \
-                                             int solutions_leading, int* bad_argument) {                               \
-    return queue_getrs(handle, operation, n, sides, lu, leading, swaps, solutions, solutions_leading, bad_argument);   \
-  }                                                                                                                    \
-  cusolverStatus_t cusolverDn##letter##potrfBatched(cusolverDnHandle_t handle, cublasFillMode_t triangle, int n,       \
-                                                    T* matrices[], int leading, int* failures, int batch) {            \
-    return queue_potrf_batched(handle, triangle, n, matrices, leading, failures, batch);                               \
+#define TW_CUSOLVER_ROUTINES(letter, T)                                                                               \
+  cusolverStatus_t cusolverDn##letter##getrf_bufferSize(cusolverDnHandle_t, int m, int n, T*, int, int* count) {      \
+    *count = m * n;                                                                                                   \
+    return CUSOLVER_STATUS_SUCCESS;                                                                                   \
+  }                                                                                                                   \
+  cusolverStatus_t cusolverDn##letter##getrf(cusolverDnHandle_t handle, int m, int n, T* matrix, int leading,         \
+                                             T* workspace, int* swaps, int* zero_pivot) {                             \
+    return queue_getrf(handle, m, n, matrix, leading, workspace, swaps, zero_pivot);                                  \
+  }                                                                                                                   \
+  cusolverStatus_t cusolverDn##letter##getrs(cusolverDnHandle_t handle, cublasOperation_t operation, int n,           \
+                                             int rhs_count, const T* lu, int leading, const int* swaps, T* solutions, \
+                                             int solutions_leading, int* bad_argument) {                              \
+    return queue_getrs(handle, operation, n, rhs_count, lu, leading, swaps, solutions, solutions_leading,             \
+                       bad_argument);                                                                                 \
+  }                                                                                                                   \
+  cusolverStatus_t cusolverDn##letter##potrfBatched(cusolverDnHandle_t handle, cublasFillMode_t triangle, int n,      \
+                                                    T* matrices[], int leading, int* failures, int batch) {           \
+    return queue_potrf_batched(handle, triangle, n, matrices, leading, failures, batch);                              \
   }
 TW_CUSOLVER_ROUTINES(S, float)
 TW_CUSOLVER_ROUTINES(D, double)

@@ -22,7 +22,7 @@
 
 namespace emulator {
 
-// Each kernel that is compiled enters itself before main().
+// Each compiled kernel registers itself before main(), for the coverage check.
 template <class Kernel>
 inline KernelRecord& record_of = add_kernel(typeid(Kernel).name());
 
@@ -33,7 +33,7 @@ uint64_t bits_of(T value) {
   return bits;
 }
 
-// A source outside the warp gives the lane's own value.
+// As on a device, a source lane outside the warp gives the lane's own value.
 template <class T>
 T shuffle(unsigned mask, T value, int source) {
   const uint64_t bits = meet_warp(WarpOp::Shuffle, mask, bits_of(value), source >= 0 && source < 32 ? source : lane());
@@ -52,7 +52,7 @@ T atomically(T* address, const Update& update) {
 
 }  // namespace emulator
 
-// More special than the header's template, which would lose the argument's type.
+// This overload is more specialised than CUDA's template, which would erase the kernel's type.
 template <class Kernel>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*entry)(Kernel), const Kernel& kernel) {
   struct Call {
@@ -68,7 +68,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*entry)(K
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulator::meet_block(line); }
 inline void __syncwarp(unsigned mask = ~0U) { emulator::meet_warp(emulator::WarpOp::Sync, mask, 0, 0); }
-// One thread runs at a time, so its writes are in order already.
+// Only one thread runs at a time, so a fence has nothing to order.
 inline void __threadfence_system() {}
 
 template <class T>

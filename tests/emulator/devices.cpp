@@ -57,7 +57,7 @@ using namespace emulator;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
-// As the real one, it leaves the count alone when it fails.
+// Like the real function, this leaves `count` unchanged when it fails.
 cudaError_t cudaGetDeviceCount(int* count) {
   if (machine_is("no-driver") || machine_is("old-driver")) return refuse(cudaErrorInsufficientDriver);
   if (machine_is("no-device")) return refuse(cudaErrorNoDevice);

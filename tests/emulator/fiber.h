@@ -1,4 +1,4 @@
-// A stack for one of a kernel's threads. It runs one thread after another, and is never destroyed.
+// A fiber runs a kernel's thread on its own stack. It is reused for thread after thread, and never destroyed.
 #pragma once
 
 #include <sanitizer/common_interface_defs.h>

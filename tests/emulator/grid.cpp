@@ -1,3 +1,4 @@
+// Schedules a kernel's threads.
 // One warp runs as far ahead as it legally can, and the order of blocks, warps and lanes changes from launch to launch.
 // A missing barrier then gives a wrong result even without the race checker.
 #include "tests/emulator/grid.h"
@@ -32,7 +33,7 @@ struct Thread {
   uint3 index;
   Fiber* fiber;
   bool finished;
-  // While it waits for its warp. `value` is then replaced with the result.
+  // The warp operation that the thread waits in. `value` is replaced with its result.
   WarpOp op;
   unsigned mask;
   uint64_t value;
@@ -80,7 +81,7 @@ Fiber* take_fiber() {
   const size_t number = block().fibers.size();
   std::byte* stack = schedule.stacks + number * Schedule::kStackBytes;
   mprotect(stack, 1, PROT_NONE);
-  // The tops are staggered, or they would all compete for the same sets of the cache.
+  // The stacks' tops are staggered, or they would all compete for the same cache sets.
   return &block().fibers.emplace_back(stack, Schedule::kStackBytes - number % kWarp * 256, [] {
     block().body(block().arguments);
     running_thread().finished = true;
@@ -99,7 +100,7 @@ void choose_order(int threads) {
   }
 }
 
-// Until each thread has returned or waits. Returns how many have returned.
+// Runs the block until each thread has returned or is waiting. Returns how many threads have returned.
 int run_to_barrier() {
   Block& state = block();
   int finished = 0;
@@ -134,18 +135,18 @@ void run_block(int threads) {
 }
 
 uint64_t result_for(const Thread* warp, int own) {
-  const Thread& asker = warp[own];
-  if (asker.op == WarpOp::Shuffle) {
-    if ((asker.mask >> asker.source_lane & 1) == 0) fault("a shuffle reads from a lane outside its mask");
-    return warp[asker.source_lane].value;
+  const Thread& thread = warp[own];
+  if (thread.op == WarpOp::Shuffle) {
+    if ((thread.mask >> thread.source_lane & 1) == 0) fault("a shuffle reads from a lane outside its mask");
+    return warp[thread.source_lane].value;
   }
-  uint64_t alike = 0;
-  for (int other = 0; other < kWarp && asker.op == WarpOp::Match; ++other)
-    alike |= (asker.mask >> other & 1) != 0 && warp[other].value == asker.value ? uint64_t{1} << other : 0;
-  return alike;
+  uint64_t matching = 0;
+  for (int other = 0; other < kWarp && thread.op == WarpOp::Match; ++other)
+    matching |= (thread.mask >> other & 1) != 0 && warp[other].value == thread.value ? uint64_t{1} << other : 0;
+  return matching;
 }
 
-// The last lane of the mask has come.
+// Completes a warp operation once all lanes of `mask` have arrived, and makes them runnable.
 void release_lanes(int first_thread, WarpOp op, unsigned mask) {
   Block& state = block();
   Thread* const warp = state.threads + first_thread;
@@ -224,7 +225,8 @@ uint64_t meet_warp(WarpOp op, unsigned mask, uint64_t value, int source_lane) {
   return thread.value;
 }
 
-// Each is aligned as it asks, but to no more than 8 bytes by luck, and has a red zone before it.
+// Each shared array follows a red zone, and is aligned to 8 bytes or its declared alignment but never to more, so
+// that a kernel cannot rely on accidental alignment.
 void* shared_array(const void* identity, size_t bytes, size_t alignment) {
   std::vector<SharedArray>& arrays = block().shared;
   size_t total = bytes, end = 0;

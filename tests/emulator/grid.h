@@ -13,17 +13,19 @@ namespace emulator {
 
 struct KernelRecord;
 KernelRecord& add_kernel(const char* mangled_name);
-// It is given a copy of the arguments.
+// The body of a kernel's thread. `arguments` is a copy that was made at the launch.
 using ThreadFunction = void (*)(const void* arguments);
 cudaError_t launch(const cudaLaunchConfig_t& config, KernelRecord& kernel, int bound, ThreadFunction thread,
                    std::span<const std::byte> arguments);
 void run_grid(dim3 grid, dim3 block, ThreadFunction thread, const void* arguments);
 
-// The rest is for the thread that is running.
+// The functions below act for the kernel thread that is running.
 
 int lane();
+// __syncthreads(). All threads must wait at the same source line.
 void meet_block(int line);
 enum class WarpOp : uint8_t { Sync, Shuffle, Match };
+// Waits for all lanes of `mask`, and returns this lane's result of the warp operation.
 uint64_t meet_warp(WarpOp op, unsigned mask, uint64_t value, int source_lane);
 void* shared_array(const void* identity, size_t bytes, size_t alignment);
 void set_atomic(bool in_atomic);

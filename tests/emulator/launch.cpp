@@ -1,4 +1,5 @@
-// Launch limits. With TAPEWATCH_EMULATOR_COVERAGE set, a program fails at exit unless it has launched every kernel.
+// Checks and queues kernel launches.
+// With TAPEWATCH_EMULATOR_COVERAGE set, a program fails at exit unless it has launched every kernel.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -22,7 +23,7 @@ struct KernelRecord {
 
 namespace {
 
-// Static, so the race checker lets kernels read it and not write it. The first bytes hold the entry point.
+// The running kernel's entry point and arguments. The race checker lets kernels read static memory, but not write it.
 alignas(16) std::byte constant_bank[16 + 4096];
 
 int64_t most_blocks = 0;

@@ -15,7 +15,7 @@ T* checked(T* data, int64_t count) {
   return data;
 }
 
-// Returns the first pivot that is zero, or 0.
+// LU with partial pivoting, as LAPACK's getrf. Returns the position of the first zero pivot, or 0 if there is none.
 template <class T>
 int factor_lu(int n, T* matrix, int leading, int* swaps) {
   checked(matrix, leading * (n - 1) + n);
@@ -36,17 +36,18 @@ int factor_lu(int n, T* matrix, int leading, int* swaps) {
   return zero_pivot;
 }
 
-// With P A = L U, it solves A x = b as L y = P b and U x = y, or else A' x = b as U' y = b, L' z = y and x = P' z.
+// As LAPACK's getrs. With P A = L U, solves A x = b as L y = P b and U x = y.
+// If `transposed`, solves A' x = b as U' y = b, L' z = y and x = P' z.
 template <class T>
-void solve_lu(bool transposed, int n, int sides, const T* lu, int leading, const int* swaps, T* solutions,
+void solve_lu(bool transposed, int n, int rhs_count, const T* lu, int leading, const int* swaps, T* solutions,
               int solutions_leading) {
   checked(lu, leading * (n - 1) + n);
   checked(swaps, n);
   const auto at = [&](int row, int column) {
     return transposed ? lu[row * leading + column] : lu[column * leading + row];
   };
-  for (int side = 0; side < sides; ++side) {
-    T* x = checked(solutions + side * solutions_leading, n);
+  for (int column = 0; column < rhs_count; ++column) {
+    T* x = checked(solutions + column * solutions_leading, n);
     for (int i = 0; i < n && !transposed; ++i) std::swap(x[i], x[swaps[i] - 1]);
     for (int i = 0; i < n; ++i) {
       for (int j = 0; j < i; ++j) x[i] -= at(i, j) * x[j];

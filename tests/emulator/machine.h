@@ -1,4 +1,4 @@
-// What the emulator's parts share. One lock guards all of it.
+// The state and functions that the emulator's files share. One lock guards all of the state.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -14,24 +14,25 @@ namespace emulator {
 inline constexpr int kMostDevices = 2;
 
 [[nodiscard]] std::unique_lock<std::recursive_mutex> lock_machine();
-// For what a device would punish with a crash or a wrong result, if at all. Prints the cause and ends the process.
+// Prints the cause and aborts. For bugs that on a device would crash, give a wrong result, or go unnoticed.
 [[noreturn]] void fault(const std::string& cause);
-// For what the runtime would refuse. Sets the thread's last error.
+// Sets and returns the thread's last error. For calls that the real runtime rejects.
 cudaError_t refuse(cudaError_t error);
 int current_device();
 
 int device_of(cudaStream_t stream);
 // `nanoseconds` is how long the work takes on the emulated clock.
 void enqueue(cudaStream_t stream, uint64_t nanoseconds, std::function<void()> work);
-// Of the work that is running.
+// The device and the emulated time of the queued work that is running now.
 int running_device();
 uint64_t running_clock();
 bool skips_work();
-// For take_routines(), and for CUPTI.
+// Counts a library call for take_routines().
 void note_routine(const char* name);
+// Records a kernel's times for the stand-in of CUPTI.
 void note_kernel(uint64_t start, uint64_t end);
 
-// Device memory can be touched only while one of these lives.
+// Device memory is mapped only while a MemoryAccess exists, so the host faults on it at other times.
 class MemoryAccess {
  public:
   MemoryAccess();
@@ -40,7 +41,7 @@ class MemoryAccess {
   MemoryAccess& operator=(const MemoryAccess&) = delete;
 };
 
-// The addresses of all devices' memory.
+// The arena is the address range that holds all devices' memory.
 inline constexpr size_t kArenaBytes = size_t{256} << 30;
 std::byte* arena();
 inline size_t arena_offset(const void* address) {
@@ -50,10 +51,10 @@ inline bool is_on_device(const void* address) { return arena_offset(address) < k
 // Faults unless the bytes are within one live allocation of the device. `user` is for the message.
 void require_allocated(const void* address, size_t bytes, int device, const char* user);
 bool is_pinned(const void* address, size_t bytes);
-// Zeroed, and backed by memory only where it is touched.
+// Maps zeroed pages that take no memory until they are touched.
 void* reserve_addresses(size_t bytes, int protection);
 
-// Where the running kernel is. Time counts the barriers and the starts of blocks.
+// The running kernel's progress, for the race checker. `time` is a logical clock that each barrier and block advances.
 struct Schedule {
   static constexpr int kMostThreads = 1024;
   static constexpr size_t kStackBytes = size_t{128} << 10;

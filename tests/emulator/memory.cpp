@@ -18,7 +18,7 @@
 #include "tests/emulator/controls.h"
 #include "tests/emulator/machine.h"
 
-// Pessimistic: what is freed counts against the device until it is trimmed, or is reused for about the same size.
+// A pessimistic model of a pool: freed memory stays in use until the pool is trimmed or reuses it for a similar size.
 struct CUmemPoolHandle_st {
   int device;
   uint64_t threshold = 0;
@@ -30,9 +30,10 @@ namespace emulator {
 namespace {
 
 constexpr size_t kRedZone = 256;
-// Smaller slots lie together at the start, and open and close at once. The cost of that grows with their extent.
+// Each allocation has a slot of a power of two bytes. Slots below kLargeSlot share a region at the start of the arena,
+// which one mprotect() maps or unmaps. Larger slots are mapped one by one, because the cost grows with the range.
 constexpr size_t kLargeSlot = size_t{32} << 10, kSmallRegion = size_t{1} << 30;
-constexpr size_t kQuarantined = 32;  // slots of each size
+constexpr size_t kQuarantined = 32;  // freed slots of each size that are not reused yet, to catch use after free
 
 struct Allocation {
   size_t bytes;
@@ -84,7 +85,7 @@ std::byte* take_slot(size_t size) {
   return slot;
 }
 
-// These two need a MemoryAccess.
+// begin_life and end_life run in stream order, and need a MemoryAccess.
 void begin_life(std::byte* data) {
   Allocation& allocation = memory().allocations.at(data);
   allocation.live = true;

@@ -18,15 +18,16 @@ constexpr size_t kWord = 4;
 struct Access {
   uint64_t time : 48;
   uint64_t thread : 10;
-  uint64_t bytes : kWord;  // a bit for each
+  uint64_t bytes : kWord;  // a mask of the bytes of the word that were accessed
   uint64_t atomic : 1;
 };
 
-// Of one word. Of its readers, it keeps the latest, and one that nothing orders before the latest.
-struct History {
+// The shadow state of one word: its last write, its last read, and an earlier read that is concurrent with the last.
+struct Shadow {
   Access write, reads[2];
 };
 
+// Whether no barrier or launch orders an earlier access before the running thread.
 bool is_concurrent(const Access& earlier) {
   if (earlier.time < schedule.launch_start) return false;
   if (earlier.time < schedule.block_start) return true;
@@ -35,10 +36,10 @@ bool is_concurrent(const Access& earlier) {
   return thread / 32 != schedule.thread / 32 || earlier.time >= schedule.met_lane_at[schedule.thread][thread % 32];
 }
 
-void check_word(History& history, unsigned bytes, bool writes, bool shared) {
+void check_word(Shadow& shadow, unsigned bytes, bool writes, bool shared) {
   // Each block has shared memory of its own.
-  if (shared && std::max(history.write.time, history.reads[0].time) < schedule.block_start) history = {};
-  if (shared && !writes && history.write.time == 0) fault("a read of shared memory that nobody has written");
+  if (shared && std::max(shadow.write.time, shadow.reads[0].time) < schedule.block_start) shadow = {};
+  if (shared && !writes && shadow.write.time == 0) fault("a read of shared memory that nobody has written");
   const auto check = [&](const Access& earlier, const char* kind) {
     if ((earlier.bytes & bytes) == 0 || (earlier.atomic != 0 && schedule.in_atomic) || !is_concurrent(earlier)) return;
     fault(fmt::format("race in {} memory: a {} after a {} by thread {} of {} block", shared ? "shared" : "global",
@@ -46,32 +47,32 @@ void check_word(History& history, unsigned bytes, bool writes, bool shared) {
                       earlier.time < schedule.block_start ? "another" : "this"));
   };
   const Access now{schedule.time, static_cast<uint64_t>(schedule.thread), bytes, schedule.in_atomic ? 1U : 0U};
-  check(history.write, "write");
+  check(shadow.write, "write");
   if (writes) {
-    for (const Access& read : history.reads) check(read, "read");
-    history.write = now;
+    for (const Access& read : shadow.reads) check(read, "read");
+    shadow.write = now;
     return;
   }
-  if (is_concurrent(history.reads[0])) history.reads[1] = history.reads[0];
-  history.reads[0] = now;
+  if (is_concurrent(shadow.reads[0])) shadow.reads[1] = shadow.reads[0];
+  shadow.reads[0] = now;
 }
 
-void check_words(History* histories, size_t offset, size_t bytes, bool writes, bool shared) {
+void check_words(Shadow* shadows, size_t offset, size_t bytes, bool writes, bool shared) {
   for (size_t word = offset / kWord; word * kWord < offset + bytes; ++word) {
     const size_t first = std::max(offset, word * kWord), end = std::min(offset + bytes, (word + 1) * kWord);
-    check_word(histories[word], ((1U << (end - first)) - 1) << first % kWord, writes, shared);
+    check_word(shadows[word], ((1U << (end - first)) - 1) << first % kWord, writes, shared);
   }
 }
 
-History* histories_for(size_t bytes) {
-  return static_cast<History*>(reserve_addresses(bytes / kWord * sizeof(History), PROT_READ | PROT_WRITE));
+Shadow* shadows_for(size_t bytes) {
+  return static_cast<Shadow*>(reserve_addresses(bytes / kWord * sizeof(Shadow), PROT_READ | PROT_WRITE));
 }
 
 bool is_within(const void* address, const void* start, size_t bytes) {
   return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(start) < bytes;
 }
 
-// Constants, and threadIdx with its kin.
+// Whether the address is in a loaded file's segments, where constants and threadIdx, blockIdx and so on are.
 bool is_static(const void* address) {
   using Ranges = std::vector<std::pair<uintptr_t, size_t>>;
   static const auto* const segments = [] {
@@ -100,13 +101,13 @@ bool is_static(const void* address) {
   if (reinterpret_cast<uintptr_t>(address) % alignment != 0)
     fault(fmt::format("a misaligned access of {} bytes", bytes));
   if (shared) {
-    static History* const histories = histories_for(Schedule::kSharedBytes);
+    static Shadow* const shadows = shadows_for(Schedule::kSharedBytes);
     if (!is_declared_shared(address, bytes)) fault("an access to shared memory is out of bounds");
-    return check_words(histories, static_cast<const std::byte*>(address) - schedule.shared, bytes, writes, true);
+    return check_words(shadows, static_cast<const std::byte*>(address) - schedule.shared, bytes, writes, true);
   }
-  static History* const histories = histories_for(kArenaBytes);
+  static Shadow* const shadows = shadows_for(kArenaBytes);
   require_allocated(address, bytes, running_device(), writes ? "a kernel's write" : "a kernel's read");
-  check_words(histories, arena_offset(address), bytes, writes, false);
+  check_words(shadows, arena_offset(address), bytes, writes, false);
 }
 
 inline void on_access(const void* address, size_t bytes, size_t alignment, bool writes) {
@@ -122,7 +123,7 @@ inline void on_access(const void* address, size_t bytes, size_t alignment, bool 
   void __tsan_read##bytes(void* address) { emulator::on_access(address, bytes, bytes, false); } \
   void __tsan_write##bytes(void* address) { emulator::on_access(address, bytes, bytes, true); }
 
-// Only the host code in a .cu file has these.
+// Only the host code in a .cu file uses C++ atomics, so these hooks check nothing.
 #define TW_ATOMIC_HOOKS(bits)                                                               \
   uint##bits##_t __tsan_atomic##bits##_load(const uint##bits##_t* address, int /*order*/) { \
     return __atomic_load_n(address, __ATOMIC_SEQ_CST);                                      \

@@ -24,7 +24,7 @@ struct CUstream_st {
     bool takes_slot = false;
   };
   int device;
-  bool blocking;  // in order with its device's default stream
+  bool blocking;  // whether it synchronises with its device's default stream
   std::deque<Work> queue{};
   uint64_t finished = 0, clock = 0, used_slots = 0;
 
@@ -45,8 +45,8 @@ struct CUevent_st {
 namespace emulator {
 namespace {
 
-constexpr uint64_t kSlots = 1024;          // for launches, copies and events
-constexpr size_t kLongestQueue = 1 << 15;  // with allocations
+constexpr uint64_t kSlots = 1024;          // the launches, copies and events that a stream can queue
+constexpr size_t kLongestQueue = 1 << 15;  // all queued work, including allocations
 CUstream_st* running = nullptr;
 
 int64_t queued_calls = 0;
@@ -58,12 +58,12 @@ void log_wait() {
   if (is_logging) fmt::print("emulator: waits after {} calls\n", std::exchange(queued_calls, 0));
 }
 
-// The default streams come first.
+// Element i is device i's default stream. Created streams follow.
 std::deque<CUstream_st>& streams() {
   static auto* const all = [] {
     auto* made = new std::deque<CUstream_st>;
     for (int device = 0; device < kMostDevices; ++device) made->push_back({device, true});
-    // Or a fault in the last work would go unseen.
+    // Run the remaining work at exit, or a fault in it would go unseen.
     static_cast<void>(std::atexit([] { cudaDeviceSynchronize(); }));
     return made;
   }();
@@ -97,10 +97,11 @@ void add_wait(CUstream_st& stream, CUstream_st& other, uint64_t position) {
                           }});
 }
 
+// The implicit synchronisation between the legacy default stream and blocking streams.
 void follow_default_stream(CUstream_st& stream) {
-  CUstream_st& usual = streams()[stream.device];
-  if (&stream != &usual) {
-    if (stream.blocking) add_wait(stream, usual, usual.end());
+  CUstream_st& default_stream = streams()[stream.device];
+  if (&stream != &default_stream) {
+    if (stream.blocking) add_wait(stream, default_stream, default_stream.end());
     return;
   }
   for (CUstream_st& other : streams()) {
@@ -108,7 +109,7 @@ void follow_default_stream(CUstream_st& stream) {
   }
 }
 
-// The host stays for as long as the model says, unless that is too short to sleep for.
+// Runs the stream up to `position`, and sleeps until the stream's emulated time, unless that is under a millisecond.
 cudaError_t wait_on_host(CUstream_st& stream, uint64_t position) {
   constexpr uint64_t kShortestSleep = 1'000'000;
   run_until(stream, position);
@@ -120,7 +121,7 @@ cudaError_t wait_on_host(CUstream_st& stream, uint64_t position) {
 void add_work(cudaStream_t stream, CUstream_st::Work work) {
   const auto lock = lock_machine();
   CUstream_st& target = resolve(stream);
-  // Half of it at once, because opening the device's memory is slow.
+  // A full queue runs half of its work at once, because mapping the device's memory is slow.
   if (target.used_slots >= kSlots || target.queue.size() >= kLongestQueue)
     wait_on_host(target, target.finished + target.queue.size() / 2);
   follow_default_stream(target);
@@ -181,7 +182,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   return cudaSuccess;
 }
 
-// Its work still runs.
+// As on a device, a destroyed stream's queued work still runs.
 cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) { return cudaSuccess; }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {

@@ -1,3 +1,4 @@
+// Emulates the precision of tensor cores.
 #pragma once
 
 #include <cstdint>
@@ -5,7 +6,7 @@
 
 namespace emulator {
 
-// What a tensor core keeps of a float32 input: 10 bits of mantissa. It keeps all of a float64.
+// Truncates a float32 to the 10 mantissa bits of TF32. A float64 is unchanged.
 template <class T>
 T as_tf32(T value) {
   if constexpr (sizeof(T) == sizeof(uint32_t)) {
