@@ -1,3 +1,4 @@
+# The options, the packages and the library. The rest of the build is in cmake/.
 cmake_minimum_required(VERSION 3.25)
 project(tapewatch VERSION 0.1.0 DESCRIPTION "A tensor autograd engine that times its backward pass" LANGUAGES CXX)
 
@@ -6,7 +7,7 @@ option(TAPEWATCH_BUILD_PROGRAMS "Build the examples, the benchmark and the comma
 option(TAPEWATCH_BUILD_COMMAND "Build the tapewatch command, even without the others" OFF)
 option(TAPEWATCH_INSTALL "Add the rules for installing" ${PROJECT_IS_TOP_LEVEL})
 option(TAPEWATCH_WERROR "Treat warnings as errors" OFF)
-set(TAPEWATCH_SANITIZE OFF CACHE STRING "ON for ASan and UBSan, ALL to have them in what is slow to compile too, or THREAD")
+set(TAPEWATCH_SANITIZE OFF CACHE STRING "ON for ASan and UBSan, ALL to include the targets that are slow to compile with them, or THREAD")
 option(TAPEWATCH_UNITY "Compile the files of a folder together, which is faster for one build from scratch" OFF)
 option(TAPEWATCH_PREFER_BUNDLE "Take packages from .deps even if the system has them" OFF)
 set(TAPEWATCH_CUDA AUTO CACHE STRING "AUTO, ON, OFF, or EMULATED to run the CUDA back end on the CPU for tests")
@@ -15,7 +16,7 @@ set(TAPEWATCH_MPI AUTO CACHE STRING "AUTO, ON or OFF: whether there is a target 
 
 include(cmake/compiler.cmake)
 
-# What scripts/bundle-deps has copied, for a machine that lacks the packages.
+# Search the packages that scripts/bundle-deps has copied, for a machine that lacks them.
 if(EXISTS ${PROJECT_SOURCE_DIR}/.deps/usr)
   if(TAPEWATCH_PREFER_BUNDLE)
     list(PREPEND CMAKE_PREFIX_PATH ${PROJECT_SOURCE_DIR}/.deps/usr)

@@ -14,12 +14,14 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   message(FATAL_ERROR "tapewatch needs g++ 12 or clang 14. This is g++ ${CMAKE_CXX_COMPILER_VERSION}.")
 endif()
 
-# Not for nvcc, which has flags of its own.
+# Adds options for C++ files only, since nvcc has flags of its own.
 function(tapewatch_cxx_options target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${ARGN}>")
 endfunction()
 
-# With SLOW_TO_CHECK, only TAPEWATCH_SANITIZE=ALL instruments the target. Otherwise ccache has it from another build.
+# usage: tapewatch_settings(TARGET [SLOW_TO_CHECK])
+# Sets the standard, the warnings and the sanitizers. With SLOW_TO_CHECK, only TAPEWATCH_SANITIZE=ALL instruments the
+# target, so that ccache can reuse its objects from a plain build.
 function(tapewatch_settings target)
   target_compile_features(${target} PRIVATE cxx_std_20)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
@@ -42,17 +44,17 @@ function(tapewatch_library_settings target)
   tapewatch_settings(${target} ${ARGN})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  # As a shared library it is compiled the same. Its binary interface may change with any release, and the optional
-  # parts and the command link to its internals, so a parent's hidden visibility must not apply.
+  # Static and shared builds use the same objects. The ABI may change with any release. The MPI library and the command
+  # link to internal symbols, so a parent project's hidden visibility must not apply.
   set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "" CXX_VISIBILITY_PRESET default CUDA_VISIBILITY_PRESET default
                         VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-  # A parent that names no build type would time an unoptimised engine.
+  # Optimise if a parent project names no build type, or its users would time an unoptimised engine.
   target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2>)
   # A parent's -ffast-math or -Ofast would take out the checks for NaN, and reorder sums.
   tapewatch_cxx_options(${target} -fno-fast-math)
-  # Position-independent code would otherwise call each of its functions through a table.
+  # Position-independent code would otherwise call its own functions through the PLT.
   tapewatch_cxx_options(${target} -fno-semantic-interposition)
-  # The loader joins unique symbols even across RTLD_LOCAL, so one plug-in's ops would call into another's copy.
+  # The loader merges GNU unique symbols even across RTLD_LOCAL, so one plug-in's ops would call into another's copy.
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=>-fno-gnu-unique)
   endif()
@@ -66,7 +68,7 @@ function(tapewatch_join_sources target)
   endif()
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
-  list(FILTER sources EXCLUDE REGEX "/cpu/(conv|depthwise)/[a-z0-9_]*\\.cpp$")  # they tune constants of the same names
+  list(FILTER sources EXCLUDE REGEX "/cpu/(conv|depthwise)/[a-z0-9_]*\\.cpp$")  # these define constants with the same names
   foreach(source IN LISTS sources)
     cmake_path(GET source FILENAME name)
     string(COMPARE GREATER ${name} m is_second_half)

@@ -1,4 +1,4 @@
-# Adds cuda/ to the library: for nvcc, for the emulator, or as the stand-in that says there is none.
+# Adds cuda/ to the library: for nvcc, for the emulator, or as a stub that reports that CUDA is missing.
 
 include(${CMAKE_CURRENT_LIST_DIR}/find_cuda.cmake)
 if(tapewatch_cuda_mode STREQUAL "OFF")
@@ -16,7 +16,7 @@ else()
   if(NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
     set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
   endif()
-  # The cards of this machine; without any, code that the driver compiles for sm_75 and all later ones.
+  # Compile for this machine's GPUs. Without any, emit PTX, which the driver compiles for sm_75 and all later ones.
   if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     execute_process(COMMAND nvidia-smi -L RESULT_VARIABLE no_card OUTPUT_QUIET ERROR_QUIET)
     if(no_card)
@@ -27,7 +27,7 @@ else()
   endif()
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
   enable_language(CUDA)
-  # Static, so that a program needs none of NVIDIA's libraries until it uses a device.
+  # The runtime is static, so that a program needs none of NVIDIA's libraries until it uses a device.
   set(cuda_runtime CUDA::cudart_static)
 endif()
 
@@ -46,7 +46,7 @@ function(tapewatch_library_files result)
   set(${result} ${definitions} PARENT_SCOPE)
 endfunction()
 
-# For a target with .cu files, or with host code that calls CUDA.
+# Adds the flags for a target with .cu files, or with host code that calls CUDA.
 function(tapewatch_cuda_settings target)
   tapewatch_library_settings(${target})
   target_include_directories(${target} SYSTEM PRIVATE ${tapewatch_cuda_includes})
@@ -57,12 +57,12 @@ function(tapewatch_cuda_settings target)
   if(tapewatch_cuda_mode STREQUAL "EMULATED")
     set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
     list(APPEND options "-include${PROJECT_SOURCE_DIR}/tests/emulator/device_code.h" -O1 -Wno-unknown-pragmas)
-    # The hooks of the race checker. They cannot be combined with AddressSanitizer.
+    # The race checker uses ThreadSanitizer's hooks, which cannot be combined with AddressSanitizer.
     if(NOT TAPEWATCH_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
       list(APPEND options -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
     endif()
   else()
-    # CMake 3.25 does not know nvcc's flag for C++20. Without the last, calling host code from a kernel only warns.
+    # CMake 3.25 does not know nvcc's flag for C++20. By default, calling host code from a kernel is only a warning.
     list(APPEND options -std=c++20 --expt-relaxed-constexpr -Werror=cross-execution-space-call)
     if(TAPEWATCH_WERROR)
       list(APPEND options -Werror=all-warnings -Xptxas=-warn-spills,-Werror)
@@ -81,7 +81,7 @@ if(tapewatch_cuda_mode STREQUAL "EMULATED")  # for the stand-ins of CUB's header
 endif()
 tapewatch_library_files(files CUBLAS CUSOLVER CUDNN)
 set_source_files_properties(cuda/runtime/shared_library.cpp PROPERTIES COMPILE_DEFINITIONS "${files}")
-# As on the CPU, formulas, updates, random numbers, pivots and the edges of splats round after each operation.
+# These files use no fused multiply-add, so that they round after each operation as the CPU does.
 set_property(SOURCE cuda/elementwise/float32.cu cuda/elementwise/float64.cu cuda/elementwise/generate.cu cuda/linalg/solve.cu cuda/points/composite.cu
              cuda/points/rasterize.cu cuda/elementwise/optimizer_step.cu
              APPEND PROPERTY COMPILE_OPTIONS $<IF:$<COMPILE_LANGUAGE:CXX>,-ffp-contract=off,-fmad=false>)

@@ -1,4 +1,4 @@
-# Settles TAPEWATCH_CUDA. Sets tapewatch_cuda_mode to ON, OFF or EMULATED, and tapewatch_cuda_includes.
+# Finds CUDA as TAPEWATCH_CUDA asks. Sets tapewatch_cuda_mode to ON, OFF or EMULATED, and tapewatch_cuda_includes.
 
 string(TOUPPER "${TAPEWATCH_CUDA}" tapewatch_cuda_mode)
 if(NOT tapewatch_cuda_mode MATCHES "^(AUTO|ON|OFF|EMULATED)$")
@@ -33,7 +33,7 @@ function(tapewatch_find_cuda problem)
   find_library(TAPEWATCH_CUSOLVER_LIBRARY libcusolver.so.${cusolver_major} HINTS ${CUDAToolkit_LIBRARY_DIR} ${roots}
                PATH_SUFFIXES lib lib64)
   find_path(TAPEWATCH_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${roots} PATH_SUFFIXES include)
-  # Optional: cuSPARSE is a rival in the benchmark, and CUPTI judges the timer in a test.
+  # Optional: the benchmark compares with cuSPARSE, and a test checks the timer against CUPTI.
   find_path(TAPEWATCH_CUSPARSE_INCLUDE cusparse.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${roots} PATH_SUFFIXES include)
   find_library(TAPEWATCH_CUSPARSE_LIBRARY libcusparse.so.12 HINTS ${CUDAToolkit_LIBRARY_DIR} ${roots} PATH_SUFFIXES lib lib64)
   find_path(TAPEWATCH_CUPTI_INCLUDE cupti_activity.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${roots}

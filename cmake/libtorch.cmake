@@ -1,4 +1,4 @@
-# The peer, for the benchmark and the random programs. Sets tapewatch_has_libtorch.
+# Finds libtorch, which the benchmark and the random programs compare with. Sets tapewatch_has_libtorch.
 
 set(TAPEWATCH_LIBTORCH "" CACHE PATH "A libtorch to compare with: the folder with include/torch and lib")
 find_path(torch_include torch/csrc/api/include/torch/torch.h HINTS ${TAPEWATCH_LIBTORCH}/include NO_CACHE)
@@ -17,7 +17,7 @@ function(tapewatch_link_libtorch target)
   # conda's build needs the newer C++ runtime that it comes with.
   find_file(torch_runtime libstdc++.so.6 HINTS ${TAPEWATCH_LIBTORCH}/lib NO_DEFAULT_PATH NO_CACHE)
   target_link_libraries(${target} PUBLIC ${torch_library} ${c10_library} $<$<BOOL:${torch_runtime}>:${torch_runtime}>)
-  # It is needed for what it registers, and it finds NVIDIA's libraries by itself when it runs.
+  # libtorch_cuda is needed only for the kernels that it registers, and finds NVIDIA's libraries itself at run time.
   find_library(torch_cuda_library torch_cuda HINTS ${TAPEWATCH_LIBTORCH}/lib NO_DEFAULT_PATH NO_CACHE)
   if(torch_cuda_library)
     target_link_libraries(${target} PUBLIC -Wl,--no-as-needed,--allow-shlib-undefined ${torch_cuda_library})

@@ -19,7 +19,7 @@ add_library(tapewatch_mpi mpi/communicator.cpp mpi/world.cpp)
 add_library(tapewatch::mpi ALIAS tapewatch_mpi)
 tapewatch_library_settings(tapewatch_mpi)
 set_target_properties(tapewatch_mpi PROPERTIES EXPORT_NAME mpi)
-# The C++ bindings were dropped from the standard, and their header has warnings.
+# MPI's C++ bindings were dropped from the standard, and their header has warnings.
 target_compile_definitions(tapewatch_mpi PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 target_link_libraries(tapewatch_mpi PUBLIC tapewatch MPI::MPI_CXX PRIVATE fmt::fmt)
 if(NOT PROJECT_IS_TOP_LEVEL AND NOT TAPEWATCH_INSTALL)

@@ -46,7 +46,8 @@ is_present() {
   esac
 }
 
-# Installs the missing ones on Debian and Ubuntu; elsewhere, names them and stops.
+# usage: require PACKAGE...
+# Installs the missing packages on Debian and Ubuntu. Elsewhere, names them and stops.
 require() {
   local package missing=() as_root=()
   for package in "$@"; do
@@ -90,14 +91,14 @@ configure() {
 # usage: build PRESET TARGET
 build() { cmake --build "$root/build/$1" --target "$2" --parallel "$(getconf _NPROCESSORS_ONLN)" >&2; }
 
-# Prints a Python that has these packages from PyPI, in an environment under build/.
+# Prints the path of a Python that has these packages from PyPI, in an environment under build/.
 python_with() {
   local python=$root/build/python/bin/python
   [[ -x $python ]] || { require python3-venv && python3 -m venv "$root/build/python" >&2; } || return
   "$python" -m pip install --quiet --disable-pip-version-check "$@" >&2 && echo "$python"
 }
 
-# Fetches those of the preset `newer` from conda-forge. Debian 12 has only older ones.
+# Fetches Eigen 5, Catch2 3 and DLPack 1 from conda-forge for the preset `newer`. Debian 12 has only older versions.
 has_newer_libraries() {
   local prefix=$root/build/newer-libraries
   [[ ! -d $prefix/include/dlpack ]] || return 0
@@ -131,7 +132,7 @@ checking_mode() {
   fi
 }
 
-# The same for a program with these arguments. Without a GPU, compiling for one would only take time.
+# Prints the value of TAPEWATCH_CUDA for running a program with these arguments. Without a GPU, CUDA is not compiled.
 running_mode() {
   if has_gpu || [[ "$*" == *cuda* ]]; then echo "${TAPEWATCH_CUDA:-AUTO}"; else echo "${TAPEWATCH_CUDA:-OFF}"; fi
 }
