@@ -31,4 +31,4 @@ takes 47 1 graph --batch 2 --channels 4
 takes 726 3 muon --muons 4 --edge 2
 # These print nothing in between. Rasterizing waits for the length of its lists, and look_at to check its arguments.
 last_line=seed takes 64 0 graph --input "$data/two_cliques.safetensors"
-takes 265 2 points --points 50 --size 8
+takes 256 2 points --points 50 --size 8
