@@ -1,4 +1,4 @@
-// Values as they appear in messages.
+// Formats values for error messages and printing.
 #pragma once
 
 #include <string>
@@ -20,17 +20,7 @@ std::string to_text(CallSite site);
 // Users' text, safe for a terminal: control characters and invalid UTF-8 become \xNN.
 std::string printable(std::string_view text);
 
+// Returns `text` with every occurrence of `part` replaced by `other`.
 std::string replaced(std::string_view text, std::string_view part, std::string_view other);
-
-// What a look at JSON text shows, so that a hostile file can be refused before a tree is built of it.
-struct JsonOutline {
-  static constexpr int64_t kMostValues = 1 << 24;  // a tree takes up to 100 bytes for each
-
-  int64_t depth = 0;
-  int64_t values = 0;  // at most this many
-  int64_t keys = 0;
-  bool has_nul = false;  // where the parser would stop without a word
-};
-JsonOutline outline_of_json(std::string_view json);
 
 }  // namespace tapewatch::detail

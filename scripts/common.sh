@@ -34,6 +34,8 @@ is_present() {
     libfmt-dev) has_header fmt/core.h ;;
     nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
     zlib1g-dev) has_header zlib.h ;;
+    libzip-dev) has_header zip.h ;;
+    libsleef-dev) has_header sleef.h ;;
     libpng-dev) has_header png.h ;;
     libcli11-dev) has_header CLI/CLI.hpp ;;
     libdlpack-dev) has_header dlpack/dlpack.h ;;
@@ -44,7 +46,8 @@ is_present() {
   esac
 }
 
-# Installs the missing ones on Debian and Ubuntu; elsewhere, names them and stops.
+# usage: require PACKAGE...
+# Installs the missing packages on Debian and Ubuntu. Elsewhere, names them and stops.
 require() {
   local package missing=() as_root=()
   for package in "$@"; do
@@ -67,7 +70,8 @@ require() {
 is_older() { [[ $(printf '%s\n' "$1" "$2" | sort -V | head -n 1) != "$2" ]]; }
 
 require_build_tools() {
-  require g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libcli11-dev libpng-dev
+  require g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libzip-dev libsleef-dev \
+    libcli11-dev libpng-dev
   # ccache only saves time, so it is not worth a password or a failure.
   if ((EUID == 0)) && command -v apt-get >/dev/null; then require ccache || say "Going on without ccache."; fi
   local version
@@ -87,14 +91,14 @@ configure() {
 # usage: build PRESET TARGET
 build() { cmake --build "$root/build/$1" --target "$2" --parallel "$(getconf _NPROCESSORS_ONLN)" >&2; }
 
-# Prints a Python that has these packages from PyPI, in an environment under build/.
+# Prints the path of a Python that has these packages from PyPI, in an environment under build/.
 python_with() {
   local python=$root/build/python/bin/python
   [[ -x $python ]] || { require python3-venv && python3 -m venv "$root/build/python" >&2; } || return
   "$python" -m pip install --quiet --disable-pip-version-check "$@" >&2 && echo "$python"
 }
 
-# Fetches those of the preset `newer` from conda-forge. Debian 12 has only older ones.
+# Fetches Eigen 5, Catch2 3 and DLPack 1 from conda-forge for the preset `newer`. Debian 12 has only older versions.
 has_newer_libraries() {
   local prefix=$root/build/newer-libraries
   [[ ! -d $prefix/include/dlpack ]] || return 0
@@ -128,7 +132,7 @@ checking_mode() {
   fi
 }
 
-# The same for a program with these arguments. Without a GPU, compiling for one would only take time.
+# Prints the value of TAPEWATCH_CUDA for running a program with these arguments. Without a GPU, CUDA is not compiled.
 running_mode() {
   if has_gpu || [[ "$*" == *cuda* ]]; then echo "${TAPEWATCH_CUDA:-AUTO}"; else echo "${TAPEWATCH_CUDA:-OFF}"; fi
 }
