@@ -1,6 +1,7 @@
 # Turns the C++ samples of Markdown pages into one source file, with a namespace and a function for each page.
 # A sample's types and templates, up to its last "};", go before the function. Its other lines go into it, where later
-# samples see their variables. A sample that matches `left_out` is left out.
+# samples see their variables. A whole program's main() is unwrapped.
+# A sample that matches `left_out` is left out.
 function end_page() {
   if (body != "" || types != "") print "namespace page_" ++pages " {\n" types "void samples() {\n" body closers "}\n}"
   types = body = closers = ""
@@ -10,6 +11,7 @@ function end_sample(   i, split_at) {
   for (i = 1; i <= count; ++i) {
     if (lines[i] ~ left_out) return
     if (lines[i] == "};") split_at = i
+    if (lines[i] == "int main() {") lines[i] = lines[count] = ""
   }
   body = body "{\n"
   closers = closers "}"

@@ -27,17 +27,9 @@ tw::Tensor loss_of(const tw::Tensor& batch);
 Eigen::MatrixXf load_samples();
 void train_one_step();
 
-struct Cube : tw::autograd::Function<Cube> {
-  static tw::Tensor forward(tw::autograd::AutogradContext* context, const tw::Tensor& input, double scale);
-  static tw::autograd::variable_list backward(tw::autograd::AutogradContext* context,
-                                              const tw::autograd::variable_list& gradients);
-};
-
 #ifdef WITH_KERNELS
 #include "cuda/runtime/kernel.cuh"
 using tw::detail::gpu::thread_number;
 extern tw::detail::gpu::StreamGuard work;
 extern float* data;
-template <class T>
-T soft_clip_at(const T* input, const T* gradient, int64_t i);
 #endif
