@@ -27,6 +27,8 @@ else()
   endif()
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
   enable_language(CUDA)
+  # The target was made before the architectures were known.
+  set_target_properties(tapewatch PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
   # The runtime is static, so that a program needs none of NVIDIA's libraries until it uses a device.
   set(cuda_runtime CUDA::cudart_static)
 endif()
