@@ -6,6 +6,8 @@
 #include <array>
 #include <ostream>
 
+#include "core/dtype.h"
+
 namespace tapewatch {
 namespace detail {
 namespace {
@@ -37,9 +39,8 @@ std::string to_text(IntArrayRef values) {
   return text + "]";
 }
 
-std::string to_text(ScalarType dtype) {
-  constexpr std::array kNames = {"bool", "uint8", "int32", "int64", "float32", "float64"};
-  return kNames.at(static_cast<size_t>(dtype));
+std::string to_text(ScalarType dtype) { return traits_of(dtype).name; };
+return kNames.at(static_cast<size_t>(dtype));
 }
 
 std::string to_text(Scalar value) {

@@ -67,7 +67,7 @@ void write_npz(const std::string& path, const NamedTensors& tensors) {
 
 void write_safetensors(const std::string& path, const NamedTensors& tensors, const Metadata& metadata) {
   static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
-  constexpr std::array kTypeNames = {"BOOL", "U8", "I32", "I64", "F32", "F64"};
+
   check_entries(tensors);
   if (tensors.contains(kMetadataKey)) fail("the format keeps the name \"{}\" for itself", kMetadataKey);
   // The widest elements first, so that each array is aligned for a reader that maps the file.
@@ -81,7 +81,7 @@ void write_safetensors(const std::string& path, const NamedTensors& tensors, con
   for (const auto* entry : entries) {
     const TensorImpl& tensor = impl(entry->second);
     const int64_t begin = std::exchange(end, end + tensor.bytes());
-    table[entry->first] = {{"dtype", kTypeNames.at(static_cast<size_t>(tensor.dtype))},
+    table[entry->first] = {{"dtype", traits_of(tensor.dtype).safetensors_name},
                            {"shape", std::vector<int64_t>(tensor.sizes().begin(), tensor.sizes().end())},
                            {"data_offsets", {begin, end}}};
   }

@@ -137,7 +137,7 @@ void Communicator::broadcast(void* data, int64_t bytes, int root) const {
 }
 
 void Communicator::sum(void* data, int64_t count, ScalarType dtype) const {
-  MPI_Datatype type = dtype == kFloat32 ? MPI_FLOAT : dtype == kFloat64 ? MPI_DOUBLE : MPI_INT32_T;
+  MPI_Datatype type = dtype == kInt32 ? MPI_INT32_T : by_float_type(dtype, MPI_FLOAT, MPI_DOUBLE);
   for (int64_t done = 0; done < count; done += kMostPerMessage) {
     void* const start = static_cast<char*>(data) + done * size_of(dtype);
     check_mpi(MPI_Allreduce(MPI_IN_PLACE, start, static_cast<int>(std::min(count - done, kMostPerMessage)), type,

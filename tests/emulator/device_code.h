@@ -1,4 +1,4 @@
-// The build puts this before each .cu file, so that a host compiler takes it unchanged. See docs/emulator.md.
+// The build puts this before each .cu file, so that a host compiler takes it unchanged. See docs/contributing.md.
 #pragma once
 
 #include <cuda_runtime.h>
