@@ -12,7 +12,7 @@ namespace testing {
 Records all_records() {
   Records all;
   for (const auto family : {unary_records, binary_records, shape_records, creation_records, reduction_records,
-                            product_records, lookup_records, statistics_records, linalg_records, window_records,
+                            matmul_records, indexing_records, statistics_records, linalg_records, conv_pool_records,
                             training_records, graph_records, point_records}) {
     std::ranges::move(family(), std::back_inserter(all));
   }

@@ -48,7 +48,7 @@ Case writes_nothing(const Op& run) { return writes({0, 2}, {0, 2}, run, nullptr,
 // The op and its in-place form.
 #define BOTH(name, ...) RUN(tw::name(x[0], __VA_ARGS__)), RUN(x[0].name##_(__VA_ARGS__))
 
-Records lookup_records() {
+Records indexing_records() {
   const Tensor m = tw::ones({2, 3}), first = tw::tensor({0}), corner = first.view({1, 1});
   const Index some = {2, 0, 2};
   const auto none = [](const Tensor& like) { return index_for(like, {}, {0, 2}); };

@@ -69,7 +69,7 @@ double over_elements(const Values& v, double /*places*/) { return mean_of(v); }
 
 }  // namespace
 
-Records window_records() {
+Records conv_pool_records() {
   const Tensor line = tw::ones({1, 2, 4}), image = tw::ones({1, 2, 4, 4}), volume = tw::ones({1, 2, 4, 4, 4});
   return {
       {"conv1d",

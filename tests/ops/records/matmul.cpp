@@ -64,7 +64,7 @@ Case convolution(const Index& input, const Index& weight, const ConvOptions& opt
 
 }  // namespace
 
-Records product_records() {
+Records matmul_records() {
   const Tensor m = tw::ones({2, 3}), v = tw::ones({3}), x5 = tw::ones({1, 4, 3, 3, 3}), w5 = tw::ones({2, 4, 2, 2, 2});
   const Op mm = RUN(tw::mm(x[0], x[1])), bmm = RUN(tw::bmm(x[0], x[1])), matmul = RUN(tw::matmul(x[0], x[1]));
   const Op dot = RUN(tw::dot(x[0], x[1]));
