@@ -13,7 +13,7 @@ namespace {
 
 namespace tw = tapewatch;
 
-// `work` returns how much it did.
+// The highest rate per second of 15 runs. `work` returns the FLOPs or bytes of one run.
 template <class Work>
 double best_rate(const Work& work) {
   double best = 0;
@@ -35,7 +35,7 @@ double cpu_flops() {
   });
 }
 
-// Of cuBLAS on large matrices.
+// The FLOP/s of a cuBLAS GEMM on `edge` x `edge` matrices.
 double device_flops(tw::Device device, int64_t edge, bool tf32) {
   tw::cuda::set_settings({.allow_tf32 = tf32});
   const tw::Tensor matrix = tw::randn({edge, edge}, device);
@@ -46,7 +46,7 @@ double device_flops(tw::Device device, int64_t edge, bool tf32) {
   });
 }
 
-// In place, so that no line is read only to be overwritten.
+// Memory bandwidth in bytes/s. The op is in place, so that no cache line is fetched only to be overwritten.
 double bandwidth(tw::Device device, int64_t elements) {
   const tw::Tensor array = tw::ones({elements}, device);
   return best_rate([&] {

@@ -1,13 +1,14 @@
+// The roofline ceilings that the benchmark compares workloads with.
 #pragma once
 
 #include <tapewatch/device.h>
 
-// What this machine can do on all threads, per second: the best of several tries.
+// This machine's peak rates per second, on all threads.
 struct Ceilings {
   double flops = 0;       // float32 multiply-adds in registers
   double tf32_flops = 0;  // on a device's tensor cores
   double bytes = 0;       // read and written, in arrays far larger than the caches
 };
 
-// An emulator gets tiny arrays.
+// Uses tiny arrays if `is_emulated`, since the emulator is slow and its times mean nothing.
 Ceilings measure_ceilings(tapewatch::Device device, bool is_emulated);

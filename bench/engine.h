@@ -1,4 +1,4 @@
-// The engine that a worker is built against, as `tw`, and what all workloads need of it.
+// Aliases tapewatch or libtorch as `tw`, and defines the helpers that all workloads share.
 #pragma once
 
 #include <cmath>
@@ -20,7 +20,7 @@ using Tensors = std::vector<Tensor>;
 inline tw::Device device = tw::kCPU;
 inline tw::ScalarType dtype = tw::kFloat32;
 
-// In [0, 1), and the same on both engines.
+// A uniform value in [0, 1) from xorshift32, so that both engines get the same inputs.
 inline double next_random() {
   static uint32_t state = 2463534242;
   state ^= state << 13;
@@ -37,7 +37,7 @@ inline Tensor noise(const std::vector<int64_t>& sizes, double bound = 1) {
   return tensor.to(device, dtype);
 }
 
-// Scaled so that activations keep their size.
+// Random weights scaled by 1 / sqrt(fan_in), so that activations keep their magnitude.
 inline Tensor weights(const std::vector<int64_t>& sizes) {
   double fan_in = 1;
   for (size_t d = 1; d < sizes.size(); ++d) fan_in *= static_cast<double>(sizes[d]);

@@ -1,4 +1,5 @@
-// One op at a time, forward and backward, and two small models. The gradient of the result is noise.
+// The workloads of `bench --ops`: forward and backward of single ops and two small models, with random output
+// gradients.
 #include <algorithm>
 #include <stdexcept>
 
@@ -8,7 +9,7 @@ namespace {
 
 using Sizes = std::vector<int64_t>;
 
-// Shapes of about `count` elements. They are not made to fit a vector's width.
+// Shapes of about `count` elements. Sizes are deliberately not rounded to the SIMD width.
 struct Shapes {
   int64_t root(double degree, int64_t share = 1) const {
     return std::max<int64_t>(std::llround(std::pow(count / share, 1 / degree)), 2);
@@ -75,7 +76,8 @@ Workload convolution(Shapes shapes, int64_t kernel, int64_t stride) {
   return seeded({x, w, bias}, [=] { return tw::conv2d(x, w, bias, stride, kernel / 2); });
 }
 
-// Attention with four heads and a feed-forward layer, each after a layer norm. The count is of the widest layer.
+// Attention with four heads and a feed-forward layer, each after a layer norm. The widest activation has about
+// `shapes.count` elements.
 Workload transformer_block(Shapes shapes) {
   constexpr int64_t kHeads = 4;
   const int64_t width = 8 * shapes.root(3, 256), tokens = std::min<int64_t>(width / 2, 128);
@@ -98,7 +100,7 @@ Workload transformer_block(Shapes shapes) {
   });
 }
 
-// A stem with pooling, two residual blocks and a classifier. The count is of the stem's result.
+// A stem with pooling, two residual blocks and a classifier. The stem's output has about `shapes.count` elements.
 Workload resnet(Shapes shapes) {
   constexpr int64_t kClasses = 10;
   const int64_t channels = shapes.channels();
@@ -123,7 +125,7 @@ struct Op {
   Workload (*make)(Shapes);
 };
 
-// `s` is the Shapes. An index is drawn once, outside the timed step.
+// In these macros, `s` is the Shapes. `index` is generated once, outside the timed step.
 #define OP(name, ...)                          \
   {                                            \
     name, [](Shapes s) { return __VA_ARGS__; } \

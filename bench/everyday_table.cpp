@@ -15,7 +15,7 @@ using tapewatch::detail::median;
 
 constexpr double kLeastRatio = 0.7, kLeastMeanRatio = 1;
 
-// Starting libtorch takes longer than timing a small op, so a turn is of several.
+// Starting libtorch takes longer than timing a small op, so each worker process times several ops.
 constexpr size_t kOpsInATurn = 8;
 
 struct Rounds {
@@ -23,7 +23,8 @@ struct Rounds {
   std::string disagreement, failure;
 };
 
-// If a worker fails, the ops are tried one by one, so that the others keep their rows.
+// Times the ops on each engine alternately. If a worker fails, each op is retried alone, so that only the failing op
+// loses its row.
 std::vector<Rounds> take_turns(const std::vector<std::string>& names, int64_t size, int rounds,
                                const Workers& workers) {
   const auto turn_of = [&](const Worker& worker) {

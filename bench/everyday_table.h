@@ -1,3 +1,4 @@
+// The table of `bench --ops`, which compares single ops with libtorch.
 #pragma once
 
 #include <string>
@@ -5,9 +6,9 @@
 
 #include "bench/measurement.h"
 
-// As exit statuses. An op has failed if ours threw, or if the results differ.
+// The values are exit statuses. Failed means that a worker failed, or that the engines' results differ.
 enum class SweepResult { Holds = 0, Failed = 1, TooSlow = 2 };
 
-// Of the named ops, or of all.
+// Prints a table for each size, with a row for each op in `names`, or for every op if `names` is empty.
 SweepResult print_everyday_table(std::vector<std::string> names, const std::vector<int64_t>& sizes, int rounds,
                                  const Workers& workers);

@@ -1,4 +1,4 @@
-// Times workloads or everyday ops beside their rivals.
+// The `bench` command, which times workloads or single ops against libtorch and NVIDIA's libraries.
 #include <tapewatch/tapewatch.h>
 
 #include <CLI/CLI.hpp>

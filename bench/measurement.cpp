@@ -16,8 +16,8 @@ namespace {
 
 std::istringstream output_of(const Worker& worker, const std::string& arguments) {
   constexpr int kTimedOut = 124;
-  setenv("BENCH_WORKER", worker.program.c_str(), 1);  // so that the shell takes the path as it is
-  // cuDNN's search can take minutes on a shape that it is bad at.
+  setenv("BENCH_WORKER", worker.program.c_str(), 1);  // passed as a variable, so the path needs no quoting
+  // CUDA runs have a timeout, because cuDNN's algorithm search can take minutes on some shapes.
   const std::string command =
       fmt::format("{}\"$BENCH_WORKER\" {}", worker.device.is_cuda() ? "timeout --foreground 40 " : "", arguments);
   FILE* pipe = popen(command.c_str(), "r");  // NOLINT(bugprone-command-processor)
@@ -48,7 +48,7 @@ std::vector<Measurement> measure_each(const Worker& worker, const std::vector<st
 }
 
 std::string disagreement(const Measurement& ours, const Measurement& other, bool with_tf32) {
-  // TF32 may cut off each factor after 10 bits, so its error has one sign and adds up over the layers.
+  // TF32 may truncate each factor to 10 mantissa bits, so its error is biased and accumulates over the layers.
   const double difference = std::abs(ours.checksum - other.checksum);
   if (difference <= (with_tf32 ? 1e-2 : 2e-3) * other.checksum) return "";
   return fmt::format(" RESULTS DIFFER by {:.2g}%", 100 * difference / other.checksum);

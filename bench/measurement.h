@@ -1,4 +1,4 @@
-// Running the workers.
+// Runs worker processes and parses their measurements.
 #pragma once
 
 #include <tapewatch/device.h>
@@ -12,10 +12,10 @@ struct Worker {
   bool is_float64;
 };
 
-// What is compared. libtorch's program is empty if there is none.
+// The workers to compare. `libtorch.program` is empty if libtorch is not used.
 struct Workers {
   Worker ours, libtorch;
-  // Its times mean nothing, so there each workload runs only once.
+  // The emulator's times mean nothing, so on it each workload is timed for only one step.
   bool is_emulated;
 };
 
@@ -23,11 +23,12 @@ struct Measurement {
   double ms = 0, checksum = 0, flops = 0, bytes = 0, peak_bytes = 0;
 };
 
-// In one process. `length` is the least steps and milliseconds. Throws if the worker fails.
+// Runs the named workloads in one worker process. `length` is "STEPS MILLISECONDS", the minimum that each runs for.
+// Throws if the worker fails.
 std::vector<Measurement> measure_each(const Worker& worker, const std::vector<std::string>& names, int64_t size,
                                       const std::string& variant, const char* length);
 
-// Empty if the sums of the gradients' norms agree.
+// A remark for the table if the checksums differ, and otherwise an empty string.
 std::string disagreement(const Measurement& ours, const Measurement& other, bool with_tf32);
 
 std::vector<std::string> list_everyday_ops(const Worker& worker);

@@ -1,4 +1,4 @@
-// Looks for cliffs: passes of a convolution that cost far more for each FLOP than those of a neighbouring shape.
+// Looks for performance cliffs: convolution passes that take far longer per FLOP than on a neighbouring shape.
 #include <fmt/core.h>
 #include <tapewatch/tapewatch.h>
 
@@ -17,7 +17,7 @@ constexpr double kShortestMs = 1, kCliff = 3;
 constexpr std::array kPasses = {"forward", "input gradient", "weight gradient"};
 using Sizes = std::vector<int64_t>;
 
-// Shapes are neighbours if they are one step apart in one of the three lists.
+// A grid of shapes. Two shapes are neighbours if they are one step apart in `channels`, `edges` or `kernels`.
 struct Family {
   const char* name;
   bool is_depthwise;
@@ -80,7 +80,7 @@ struct Step {
   double ratio;
 };
 
-// The pass and the pair of neighbours that differ most.
+// Finds the pass and the pair of neighbouring shapes with the largest ratio of time per FLOP.
 Step steepest(const std::map<Place, Cost>& costs) {
   Step worst{{}, {}, 0, 0};
   for (const auto& [place, cost] : costs) {

@@ -1,7 +1,7 @@
 // Runs workloads, and prints a line for each: median ms per step, checksum, FLOPs, bytes, peak bytes so far.
 // usage: worker NAME[,NAME...] SIZE VARIANT STEPS MILLISECONDS [DEVICE [DTYPE]]
-// Each runs at least that many warm steps, and for at least that long, but none starts after 10 s. Without arguments,
-// it lists the everyday ops.
+// After one warm-up step, each workload runs for at least STEPS steps and MILLISECONDS, but starts no step after 10 s.
+// Without arguments, the worker lists the ops of `bench --ops`.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>

@@ -16,7 +16,7 @@ namespace {
 using tapewatch::detail::median;
 using Variants = std::vector<std::string>;
 
-// The library that does a workload's heavy ops when it is called directly.
+// The NVIDIA library that a workload's "nvidia" variant calls directly. None means that there is no such variant.
 enum class Library { None, Cudnn, Other };
 
 struct Entry {
@@ -66,7 +66,8 @@ Entry parse_entry(const std::string& word) {
 
 // One engine's runs of one workload.
 struct Contender {
-  // Tries all variants, and keeps the fastest for later rounds. A failure in one of those drops all its runs.
+  // The first round tries all variants, and later rounds only the fastest. If no variant succeeds, all runs are
+  // dropped.
   void run_round(const Entry& entry, const char* length) {
     std::optional<Measurement> best;
     for (const std::string& variant : std::exchange(variants, {})) {
@@ -130,7 +131,7 @@ class WorkloadTable {
   // The engines take turns, so that all see the same load on the machine.
   bool print_rows(const Entry& entry, int rounds) {
     std::vector<Contender> ours = {{workers_.ours, {"contiguous"}}}, rivals;
-    // The rivals convolve in TF32.
+    // libtorch and the direct cuDNN variant convolve in TF32, so add a TF32 row for a fair comparison.
     if (on_device_ && entry.library == Library::Cudnn && !workers_.ours.is_float64)
       ours.push_back({workers_.ours, {"tf32"}});
     if (has_libtorch()) rivals.push_back({workers_.libtorch, entry.libtorch_variants});
@@ -153,7 +154,7 @@ class WorkloadTable {
  private:
   bool has_libtorch() const { return !workers_.libtorch.program.empty(); }
 
-  // The CPU always runs: it is quick, and it checks the result.
+  // Skips a CUDA baseline once the time budget is spent. A CPU baseline always runs, since it checks the result.
   void run_rival(Contender& rival, const Entry& entry, const char* length) {
     if (rival.worker.device.is_cuda() && rival_seconds_ <= 0 && !rival.variants.empty()) {
       rival.failure = "no time left";

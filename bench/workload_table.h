@@ -1,3 +1,4 @@
+// The main table of `bench`, which compares whole workloads with libtorch and NVIDIA's libraries.
 #pragma once
 
 #include <cmath>
@@ -12,6 +13,6 @@ struct TableOptions {
   double rival_seconds = HUGE_VAL;
 };
 
-// Prints a Markdown table, with a row for each NAME or NAME:SIZE, or for all workloads. A row that fails costs no
-// other. False if one of ours failed, or if results differ.
+// Prints a Markdown table with a row for each NAME or NAME:SIZE in `words`, or for every workload if `words` is empty.
+// Continues after a failed row. Returns false if a tapewatch run failed or results differ.
 bool print_workload_table(const std::vector<std::string>& words, const Workers& workers, const TableOptions& options);

@@ -18,7 +18,7 @@
 
 namespace {
 
-// For the variant "nvidia", arrays have their channels as the last dim.
+// Converts an NCDHW volume to the variant's layout. The variant "nvidia" takes NDHWC.
 Tensor in_layout(const Tensor& volume, const std::string& variant) {
 #ifdef BENCH_LIBTORCH
   if (variant == "channels_last") return volume.contiguous(tw::MemoryFormat::ChannelsLast3d);
@@ -30,7 +30,7 @@ Tensor filters(const std::vector<int64_t>& sizes, const std::string& variant) {
   return variant == "nvidia" ? in_layout(weights(sizes).detach(), variant).requires_grad_() : weights(sizes);
 }
 
-// With a cubic filter, padded to keep the size.
+// conv3d with a cubic filter and "same" padding.
 Tensor convolve(const Tensor& x, const Tensor& w, [[maybe_unused]] const std::string& variant) {
   const int64_t padding = w.size(2) / 2;
 #ifdef TAPEWATCH_CUSPARSE_FILE
@@ -71,7 +71,8 @@ Workload convolution(const std::vector<int64_t>& sizes, const std::string& varia
       6 * 27 * static_cast<double>(x.numel() * channels));
 }
 
-// The convolution alone, so that its share of the ceiling is its own. Each pass moves two arrays.
+// A depthwise convolution with no loss, so that the roofline fraction is the kernel's own. Each of the three passes
+// moves two arrays.
 Workload depthwise(const std::vector<int64_t>& sizes, const std::string& variant) {
   const Tensor x = in_layout(noise(sizes), variant).requires_grad_();
   const Tensor w = filters({sizes[1], 1, 3, 3, 3}, variant), seed = in_layout(noise(sizes), variant);
@@ -94,7 +95,7 @@ Workload mlp(int64_t width, const std::string& variant) {
   return differentiate(leaves, loss, 8 * 2 * static_cast<double>(kBatch * width * width));
 }
 
-// Tiny ops, three at a time: the engine's own cost.
+// A long chain of 4-element ops, which measures the engine's overhead per node.
 Workload op_chain(int64_t nodes, const std::string& /*variant*/) {
   const Tensor gain = (1 + noise({4}, 1e-5)).requires_grad_(), offset = noise({4}).requires_grad_();
   const auto loss = [=] {
@@ -118,14 +119,14 @@ Workload frame_loop(int64_t frames, const std::string& /*variant*/) {
   return differentiate({clip, w}, loss, 2 * static_cast<double>(clip.numel() * (2 * kJoints + 3 * kFeatures)));
 }
 
-// Bound by memory. Run one at a time, these ops pass over an array 14 times.
+// Memory-bound elementwise ops. Unfused, forward and backward read or write a full array 14 times.
 Workload elementwise(int64_t count, const std::string& /*variant*/) {
   const Tensor a = noise({count}).requires_grad_(), b = noise({count}).requires_grad_();
   return differentiate(
       {a, b}, [=] { return (a * b).sigmoid().sum(); }, 0, 14 * sizeof(float) * static_cast<double>(count));
 }
 
-// Each link is an edge in both directions.
+// The edge_index of `links` undirected edges, each stored in both directions.
 Tensor edge_index_of(int64_t links, const std::function<std::pair<int64_t, int64_t>(int64_t)>& ends_of) {
   const Tensor ends = tw::empty({2, links}, tw::kInt64);
   auto* const ids = ends.data_ptr<int64_t>();
@@ -133,7 +134,8 @@ Tensor edge_index_of(int64_t links, const std::function<std::pair<int64_t, int64
   return tw::cat({ends, ends.flip({0})}, 1).to(device);
 }
 
-// The weighted sum over each node's neighbours, with whatever can be prepared made beforehand.
+// Returns a function that computes the weighted sum over each node's neighbours (SpMM). The sparse matrix is built
+// here, outside the timed step.
 std::function<Tensor()> aggregation(const Tensor& x, const Tensor& edge_index,
                                     [[maybe_unused]] const std::string& variant) {
   const int64_t nodes = x.size(-2);
@@ -157,7 +159,7 @@ std::function<Tensor()> aggregation(const Tensor& x, const Tensor& edge_index,
 #endif
 }
 
-// A graph convolution of many poses that share a tree of bones.
+// A graph convolution on a batch of poses that share one skeleton.
 Workload skeleton(int64_t poses, const std::string& variant) {
   constexpr int64_t kJoints = 25, kChannels = 64;
   const Tensor bones =
@@ -169,7 +171,7 @@ Workload skeleton(int64_t poses, const std::string& variant) {
       noise(x.sizes().vec()));
 }
 
-// Aggregation alone. At the least, each pass moves two arrays and reads the edges.
+// Aggregation with no other op. The byte count is a lower bound: each pass moves two arrays and reads the edges.
 Workload large_graph(int64_t nodes, const Tensor& edge_index, const std::string& variant) {
   constexpr int64_t kChannels = 128, kEdgeBytes = 20;
   const Tensor x = noise({nodes, kChannels}).requires_grad_();
@@ -195,7 +197,8 @@ Workload star(int64_t leaves, const std::string& variant) {
 }
 
 #ifndef BENCH_LIBTORCH
-// A cloud that fills the view. At the least, each pass moves the points, their colours, the image and the fragments.
+// Renders a point cloud that fills the view. The byte count is a lower bound: each pass moves the points, their
+// colours, the image and the fragments.
 Workload points(int64_t count, const std::string& /*variant*/) {
   const tw::RasterOptions options{.height = 512, .width = 512, .radius = 0.003, .points_per_pixel = 10};
   const Tensor cloud = (noise({1, count, 3}) + tw::tensor({0.F, 0.F, 2.F}, device)).requires_grad_();

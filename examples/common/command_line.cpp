@@ -6,7 +6,7 @@
 
 CommandLine::CommandLine(const char* program, const char* purpose)
     : app_(std::make_unique<CLI::App>(purpose, program)) {
-  // The message repeats the arguments, which must not act on the terminal.
+  // The message quotes the arguments, so replace any byte that a terminal could interpret.
   app_->failure_message([](const CLI::App* app, const CLI::Error& error) {
     std::string text = error.what();
     std::ranges::replace_if(

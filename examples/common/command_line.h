@@ -1,4 +1,4 @@
-// The examples' command lines. CLI11 stays in one source file, because it is slow to compile.
+// Argument parsing for the examples. CLI11 stays in one source file, because it is slow to compile.
 #pragma once
 
 #include <cstdint>

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <cstdio>
 
-// Calls `loss_of_step` and the optimizer that many times, and prints every `every`th loss.
+// Runs `steps` training steps, and prints the loss of the first, the last and every `every`th step.
 template <class Optimizer, class Loss>
 void run_steps(Optimizer& optimizer, int64_t steps, const Loss& loss_of_step, int64_t every = 1) {
   for (int64_t step = 1; step <= steps; ++step) {

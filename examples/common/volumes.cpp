@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kDefaultSize = 96;
 
-// Two channels of soft blobs, with a little noise.
+// A synthetic volume: two channels of Gaussian blobs, with a little noise.
 tw::Tensor made_up_volume(int64_t size) {
   constexpr int kBlobs = 6;
   tw::Tensor volume = tw::randn({2, size, size, size}).mul_(0.02);
@@ -37,7 +37,7 @@ tw::Tensor with_channels_first(const tw::Tensor& array, const std::string& axis)
   return last ? array.permute({3, 0, 1, 2}) : array;
 }
 
-// Scans often mark the outside with NaN. Such voxels become the channel's mean.
+// Standardises each channel. Scans often mark the outside with NaN, so non-finite voxels become the channel's mean.
 tw::Tensor normalised(const tw::Tensor& volume) {
   tw::Tensor result = tw::empty(volume.sizes());
   int64_t missing = 0;
@@ -48,7 +48,7 @@ tw::Tensor normalised(const tw::Tensor& volume) {
     const auto count = unknown.sum().item<int64_t>();
     const auto known = std::max<int64_t>(values.numel() - count, 1);
     missing += count;
-    // Scaled by the mean size first, so that the squares neither overflow nor vanish.
+    // Divide by the mean magnitude first, so that the squares neither overflow nor underflow.
     values.masked_fill_(unknown, 0);
     const auto scale = (values.abs() / known).sum().item<double>();
     values.div_(scale > 0 ? scale : 1).sub_(values.sum() / known).masked_fill_(unknown, 0);
@@ -63,7 +63,7 @@ tw::Tensor normalised(const tw::Tensor& volume) {
   return result;
 }
 
-// Cropped or padded around the centre.
+// Centre-crops or zero-pads the volume to `size` along each spatial dim.
 tw::Tensor as_cube(tw::Tensor volume, int64_t size) {
   tw::Tensor cube = tw::zeros({volume.size(0), size, size, size});
   tw::Tensor centre = cube;

@@ -11,14 +11,14 @@
 
 struct VolumeSource {
   std::optional<std::string> input;
-  std::optional<int64_t> size;  // the edge of the made-up volume, or of the cube that the input is fitted to
+  std::optional<int64_t> size;  // the edge of the synthetic volume, or of the cube that the input is fitted to
   std::string channels = "auto";
 };
 
 void add_source_options(CommandLine& options, VolumeSource& source);
 
-// float32 [channels, D, H, W], each channel with mean 0 and deviation 1. Says what it made of the input.
+// Returns float32 [channels, D, H, W], each channel with mean 0 and variance 1. Prints how it interpreted the input.
 tapewatch::Tensor prepare_volume(const VolumeSource& source);
 
-// The weights of a convolution, as PyTorch starts them.
+// Convolution weights with PyTorch's default initialisation.
 tapewatch::Tensor initial_filters(tapewatch::IntArrayRef sizes, tapewatch::Device device);

@@ -1,4 +1,4 @@
-// Wraps kernels of one's own as an op, checks its gradient, and shows it in the report.
+// Wraps user-written kernels as an op, checks its gradient, and shows it in the report.
 #include <tapewatch/tapewatch.h>
 
 #include <iostream>
@@ -33,7 +33,7 @@ Tensor run_kernel(const Tensor& x, const Tensor& gradient) {
   return out;
 }
 
-// gradcheck calls it in float64.
+// Dispatches on the dtype, because gradcheck runs the op in float64.
 Tensor run_kernel(const Tensor& x, const Tensor& gradient = {}) {
   return x.dtype() == tw::kFloat64 ? run_kernel<double>(x, gradient) : run_kernel<float>(x, gradient);
 }
@@ -51,7 +51,7 @@ struct SoftClip : tw::autograd::Function<SoftClip> {
   }
 };
 
-// Passing the site on bills the op to its caller's line.
+// Forwarding `site` makes errors and the report name the caller's line instead of this one.
 Tensor soft_clip(const Tensor& x, TAPEWATCH_SITE) { return SoftClip::apply(x, site); }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Trains a block of the video network X3D to take the noise out of clips, and shows its first call apart from the rest.
+// Trains a block of the video network X3D to denoise clips, and reports its first call separately from later ones.
 #include <tapewatch/tapewatch.h>
 
 #include <iostream>
@@ -46,7 +46,7 @@ class Denoiser {
   tw::Tensor stem_, expand_, depthwise_, project_, head_;
 };
 
-// From random places in the volume.
+// A batch of random crops of the volume.
 tw::Tensor cut_clips(const tw::Tensor& volume, const Settings& settings) {
   std::vector<tw::Tensor> clips(settings.batch, volume);
   for (tw::Tensor& clip : clips) {

@@ -1,4 +1,4 @@
-// The two-layer network of Kipf and Welling (ICLR 2017), with their recipe.
+// Node classification with the two-layer GCN of Kipf and Welling (ICLR 2017), and their hyperparameters.
 #include <cmath>
 #include <cstdio>
 #include <iostream>
@@ -10,8 +10,8 @@ namespace tw = tapewatch;
 
 namespace {
 
-// A paper uses few of the words, so its features are the edges of a bipartite graph from words to papers. Aggregating a
-// table of weights over those is the product with the sparse matrix.
+// The bag-of-words features are sparse, so they are stored as a bipartite graph from words to papers. Aggregating a
+// weight matrix over that graph is the sparse-dense product (SpMM) of the features with the weights.
 tw::WeightedGraph words_of_papers(const Arrays& arrays, tw::Device device) {
   const bool is_dense = !arrays.has("x_index");
   const tw::Tensor places = is_dense ? arrays.get("x", 2).nonzero().t() : arrays.get("x_index", 2);
@@ -34,7 +34,7 @@ tw::Tensor labels_in(const Arrays& arrays, int64_t nodes) {
   return labels.to(tw::kInt64);
 }
 
-// From node numbers, or from a mask.
+// Returns the node indices in the array `name`, which holds either indices or a bool mask.
 tw::Tensor subset_in(const Arrays& arrays, const std::string& name, int64_t nodes) {
   const tw::Tensor& given = arrays.get(name, 1);
   const bool is_mask = given.dtype() == tw::kBool;

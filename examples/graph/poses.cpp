@@ -16,10 +16,10 @@ constexpr int64_t kFrames = 16, kSummaries = 2;
 constexpr double kWantedFps = 30;
 constexpr const char* kComparedScope = "layer2";
 
-// From [clips, frames, joints, channels] to the same.
+// A layer whose input and output are both [clips, frames, joints, channels].
 using Layer = std::function<tw::Tensor(const tw::Tensor& x, const tw::Tensor& weight)>;
 
-// How each joint moves from frame to frame, [frames, joints, 3], with a mean square of 1.
+// Each joint's displacement from frame to frame, [frames, joints, 3], scaled to a mean square of 1.
 tw::Tensor velocities_in(const Arrays& arrays) {
   const tw::Tensor& positions = arrays.get("positions", 3);
   const double fps = arrays.has("fps") ? arrays.get("fps", 0).item<double>() : kWantedFps;
@@ -64,7 +64,7 @@ tw::Report train(const tw::Tensor& velocities, const Layer& layer, const Setting
   return profiler.report();
 }
 
-// Without the changes of layout, which a network of ordinary convolutions would not need.
+// The compared layer's backward time, less the layout changes that an ordinary convolutional network would not need.
 double backward_ms_of_layer(const tw::Report& report) {
   double total = 0;
   for (const tw::Report::Row& row : report.rows) {
@@ -75,7 +75,7 @@ double backward_ms_of_layer(const tw::Report& report) {
 
 }  // namespace
 
-// Five limbs of five joints, which swing at their own rates.
+// A synthetic skeleton of five limbs with five joints each. Each limb swings at its own frequency.
 Arrays made_up_motion() {
   constexpr int64_t kLimbs = 5, kLength = 5, kCount = 600;
   const tw::Tensor times = tw::arange(kCount, tw::kFloat32).view({-1, 1, 1, 1});

@@ -19,7 +19,7 @@ class Arrays {
   explicit Arrays(std::map<std::string, tapewatch::Tensor> tensors) : tensors_(std::move(tensors)) {}
 
   bool has(const std::string& name) const { return tensors_.contains(name); }
-  // Throws if it is missing, is empty or has other dims.
+  // Throws if the array is missing, is empty or does not have `dims` dims.
   const tapewatch::Tensor& get(const std::string& name, int64_t dims) const;
 
  private:

@@ -14,10 +14,10 @@ Tensor is_in_block(const Tensor& places) { return (places.select(1, 0) < kVolume
 
 struct Scatterings {
   Tensor point;    // [muons, 3]
-  Tensor density;  // [muons], as the angle suggests it
+  Tensor density;  // [muons], estimated from the scattering angle
 };
 
-// The point is the middle of the two tracks' closest approach.
+// Point of closest approach (PoCA): a muon scatters midway between the nearest points of its two tracks.
 Scatterings reconstruct(const Tensor& hits) {
   const tw::Scope scope("tracks");
   const Tensor start = hits.select(1, 0), end = hits.select(1, 2);
@@ -29,12 +29,12 @@ Scatterings reconstruct(const Tensor& hits) {
           (angle - kAngleInAir) / (kAngleInBlock - kAngleInAir)};
 }
 
-// Of each coordinate of the point, to first order in the hits' errors. `jacobian` is [muons, 3, 4, 3].
+// The standard deviation of each coordinate of the point, by linear error propagation. `jacobian` is [muons, 3, 4, 3].
 Tensor deviation(const Tensor& jacobian, const Tensor& resolution) {
   return (jacobian / resolution.view({4, 1})).norm(2, {2, 3});
 }
 
-// Each muon counts by the chance that its point is in the voxel. `centres` broadcasts against [muons, 3].
+// Weights each muon by the probability that it scattered in the voxel. `centres` broadcasts against [muons, 3].
 Tensor inferred_density(const Scatterings& muons, const Tensor& deviation, const Tensor& centres, double size) {
   const tw::Scope scope("voxels");
   const auto chance_below = [&](const Tensor& edge) {

@@ -6,16 +6,16 @@
 
 struct Experiment {
   tapewatch::Tensor true_hits;  // [muons, 4, 3]
-  tapewatch::Tensor noise;      // the same, for a resolution of 1
+  tapewatch::Tensor noise;      // [muons, 4, 3]: the hits' errors at a resolution of 1
   tapewatch::Tensor centres;    // [voxels, 3]
-  tapewatch::Tensor density;    // [voxels]: the truth, from 0 to 1
+  tapewatch::Tensor density;    // [voxels]: the ground truth, from 0 to 1
   double voxel_size;
 };
 
-// A cube of voxels, `edge` along each side, of which one half is dense.
+// Simulates muons crossing a cube with `edge` voxels along each side, half of which is dense.
 Experiment simulate(int64_t muons, int64_t edge, tapewatch::Device device);
 
-// Where to loop, as a first draft would, in place of one batched call.
+// Which parts use a naive loop in place of one batched call.
 struct Loops {
   bool over_muons, over_voxels;
 };

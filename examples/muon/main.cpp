@@ -25,7 +25,7 @@ void print_panels(const char* title, const char* format, const tw::Tensor& value
 void optimise(const Settings& settings) {
   constexpr double kBudget = 2000;
   const Experiment experiment = simulate(settings.muons, settings.edge, tw::Device(settings.device));
-  // At first, most of it goes to the top panel.
+  // Softmax logits that divide the budget among the panels. At first the top panel gets most of it.
   const tw::Tensor preferences = tw::tensor({2., 0., -1., 0.}, experiment.noise.options()).requires_grad_();
   tw::optim::Adam adam({preferences}, tw::optim::AdamOptions(0.1));
   const Loops loops{settings.naive || settings.loop == "muons", settings.naive || settings.loop == "voxels"};

@@ -15,20 +15,20 @@ Cloud made_up_cloud(int64_t count) {
   return {tw::stack({x, y, 0.15 * tw::sin(4 * x) * tw::sin(3 * y)}, 1), tw::sigmoid(4 * waves)};
 }
 
-// The value that this share of them is below.
+// The value below which the fraction `share` of `values` lies.
 double quantile(const tw::Tensor& values, double share) {
   return std::get<0>(values.sort())[static_cast<int64_t>(share * static_cast<double>(values.numel() - 1))]
       .item<double>();
 }
 
-// From blue through green to red.
+// Maps values to colours, from blue through green to red.
 tw::Tensor colours_for(const tw::Tensor& values) {
   const double low = quantile(values, 0.02), high = quantile(values, 0.98);
   const tw::Tensor shares = ((values - low) / (high > low ? high - low : 1)).nan_to_num().clamp(0, 1).unsqueeze(1);
   return (1.25 - 2 * (shares - tw::tensor({0.9, 0.5, 0.1})).abs()).clamp(0, 1);
 }
 
-// The principal axes, by iterating on the covariance.
+// The principal axes, as columns, by power iteration on the covariance matrix.
 tw::Tensor axes_of(const tw::Tensor& points) {
   const tw::Tensor covariance = points.t().mm(points) / points.size(0) + 1e-6 * tw::eye(3, points.options());
   const auto unit = [](const tw::Tensor& vector) { return vector / vector.norm(); };

@@ -5,11 +5,11 @@
 #include <optional>
 #include <string>
 
-// Both are float32 [P, 3]. The points are centred, with the cloud's widest axis along x and its thinnest along z, and
-// most of them lie within a distance of 1. Colours are from 0 to 1.
+// `points` and `colours` are float32 [P, 3]. The points are centred, with the cloud's widest axis along x and its
+// thinnest along z, and most of them lie within a distance of 1. Colours are from 0 to 1.
 struct Cloud {
   tapewatch::Tensor points, colours;
 };
 
-// Without a path, one is made up. Says what it made of the input.
+// Loads a cloud, or generates one if there is no path. Prints how it interpreted the input.
 Cloud prepare_cloud(const std::optional<std::string>& path, int64_t made_up_points);

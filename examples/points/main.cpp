@@ -24,7 +24,7 @@ struct Settings {
   std::string device = "cpu";
 };
 
-// [3, 3]: each camera's angles around the cloud, to the side and upward, and about its own axis.
+// `angles` is [3, 3]: the azimuth, elevation and roll of each of the three cameras.
 tw::Pose poses_at(const tw::Tensor& angles, const tw::Tensor& shifts) {
   const tw::Tensor side = angles.select(1, 0), rise = angles.select(1, 1), roll = angles.select(1, 2);
   const tw::Tensor eyes = kDistance * tw::stack({side.sin() * rise.cos(), rise.sin(), -side.cos() * rise.cos()}, 1);
@@ -44,7 +44,7 @@ tw::Tensor render(const tw::Tensor& points, const tw::Tensor& colours, const tw:
   return tw::render_points(seen, colours.expand(seen.sizes()), options);
 }
 
-// A splat feels only its own pixels. The coarser scales reach further.
+// A multi-scale L2 loss. A splat gets gradients only from its own pixels, and coarser scales widen that reach.
 tw::Tensor loss_over_scales(const tw::Tensor& difference) {
   tw::Tensor scaled = difference.permute({0, 3, 1, 2}), loss = scaled.square().mean();
   while (scaled.size(3) >= 16) {

@@ -25,20 +25,20 @@ inline void introduce(const World& world) {
   if (world.size() > 1) std::printf("%d ranks; the loss and the report are those of the first\n", world.size());
 }
 
-// The ranks share out the cards, unless the name picks one.
+// Assigns GPUs to the ranks round-robin if `name` is "cuda". Any other name is used as given.
 inline tapewatch::Device device_of(const World& world, const std::string& name) {
   const int cards = name == "cuda" ? tapewatch::cuda::device_count() : 0;
   return cards > 0 ? tapewatch::Device(tapewatch::kCUDA, world.rank() % cards) : tapewatch::Device(name);
 }
 
-// Of [channels, D, H, W], along the depth.
+// This rank's slice of a [channels, D, H, W] volume, along the depth.
 inline tapewatch::Tensor slab_of(const World& world, const tapewatch::Tensor& volume) {
   const int64_t depth = volume.size(1);
   if (depth < world.size()) throw std::runtime_error("there are more ranks than the volume is deep");
   return volume.slice(1, depth * world.rank() / world.size(), depth * (world.rank() + 1) / world.size()).contiguous();
 }
 
-// An optimizer that steps by the mean gradient of all ranks.
+// Wraps an optimizer so that each step first averages the gradients over all ranks.
 struct Averaging {
   void zero_grad() const { optimizer.zero_grad(); }
   void step() const {

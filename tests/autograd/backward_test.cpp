@@ -57,7 +57,7 @@ TEST_CASE("a grad() shares its memory with nothing") {
   CHECK(c.grad().is_contiguous());
 }
 
-TEST_CASE("gradients return to their input's shape and dtype") {
+TEST_CASE("a gradient has its input's shape and dtype") {
   const Tensor narrow = tw::ones({2, 1}, tw::requires_grad()), wide = leaf({1, 2, 3});
   (narrow * wide).sum().backward();
   CHECK(narrow.grad().dtype() == tw::kFloat32);
@@ -78,7 +78,7 @@ TEST_CASE("only a node whose saved tensors were freed refuses a second pass") {
   CHECK(holds(x.grad(), {9, 13}));
 }
 
-TEST_CASE("a saved tensor that was changed is an error, and one that was not saved is none") {
+TEST_CASE("an in-place change is an error only if the tensor was saved for backward") {
   const Tensor x = leaf({1, 2}), constant = tw::ones({2}, tw::kFloat64), y = x.clone();
   const auto product = std::pair(y * constant, tw::CallSite::here());
   y.mul_(3);
@@ -108,7 +108,7 @@ TEST_CASE("backward checks its arguments") {
   CHECK(FAILS("has been given a grad() of float32 [3]", y.sum().backward()));
 }
 
-TEST_CASE("grad() returns gradients of any tensors, and leaves grad() alone") {
+TEST_CASE("autograd::grad takes leaves and non-leaves as inputs, and leaves Tensor::grad() alone") {
   const Tensor a = leaf({2}), b = leaf({3}), unused = leaf({4}), middle = a * b, loss = middle.square() + a;
   CHECK(FAILS("do not depend on input 1", grad({loss}, {a, unused})));
   const Tensors gradients = grad({loss, middle}, {middle, a, unused, a, loss}, {}, false, false, true);
@@ -141,7 +141,7 @@ TEST_CASE("create_graph works to any order") {
   CHECK_FALSE(grad({x + 1}, {x}, {x})[0].requires_grad());
 }
 
-TEST_CASE("masks select gradients and do not multiply them") {
+TEST_CASE("masked and saturated elements get zero gradients, not NaN") {
   const Tensor x = leaf({4, -1, 0, NAN});
   tw::where(x > 0, x, 0).sqrt().sum().backward();
   CHECK(holds(x.grad(), {0.25, 0, 0, 0}));
@@ -151,7 +151,7 @@ TEST_CASE("masks select gradients and do not multiply them") {
   }
 }
 
-TEST_CASE("powers save their base, and atan2 keeps its range") {
+TEST_CASE("pow saves its base and not its result, and atan2's gradient survives tiny inputs") {
   const Tensor x = leaf({4});
   for (const double power : {0.5, -0.5, -1.0}) {
     CHECK(holds(grad({x.pow(power).add_(1).sum()}, {x}, {tw::ones({1})})[0], {power * std::pow(4, power - 1)}, 1e-15));
@@ -160,7 +160,7 @@ TEST_CASE("powers save their base, and atan2 keeps its range") {
   CHECK(holds(grad({tiny.atan2(tiny.detach())}, {tiny})[0], {0x1p99}));
 }
 
-TEST_CASE("kinks have libtorch's subgradients") {
+TEST_CASE("non-differentiable points have libtorch's subgradients") {
   const Tensor zero = leaf({0}), other = leaf({0});
   const auto slope = [&](const Tensor& y) { return grad({y}, {zero})[0].item<double>(); };
   CHECK(slope(zero.abs()) == 0);
@@ -175,7 +175,7 @@ TEST_CASE("kinks have libtorch's subgradients") {
   CHECK(slope(zero.atan2(other)) == 0);
 }
 
-TEST_CASE("recording can be switched off, for this thread only") {
+TEST_CASE("grad mode can be switched off, for this thread only") {
   const Tensor x = leaf({1}), y = x * 2;
   {
     const tw::NoGradGuard guard;

@@ -1,3 +1,4 @@
+// Gradient checkpointing.
 #include "core/memory/host_cache.h"
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
@@ -7,9 +8,9 @@
 using namespace testing;
 using tw::autograd::grad;
 
-TEST_CASE("a checkpoint has the plain gradients to second order, also for what it captures") {
+TEST_CASE("a checkpoint has correct gradients to second order, also for captured tensors") {
   const auto model = [](const Tensors& x) {
-    // One captured tensor leads to the other, and one is a view.
+    // The captured `gain` and `first` both derive from the captured x[1], and `first` is a view.
     const Tensor gain = x[1].exp(), first = x[1][0];
     const auto inner = [=](const Tensors& y) { return (y[0] * gain).tanh() * x[1]; };
     const Tensors both = tw::checkpoint(
@@ -22,7 +23,7 @@ TEST_CASE("a checkpoint has the plain gradients to second order, also for what i
   CHECK(differentiates(model, {tw::randn({3, 2}, best_device()), tw::randn({3}, best_device())}));
 }
 
-TEST_CASE("a checkpoint draws the same numbers again, and leaves the sequence alone") {
+TEST_CASE("a checkpoint recomputes with the same random numbers, and restores the generator") {
   const auto run = [](bool checkpointed) {
     tw::manual_seed(3);
     const Tensor x = tw::ones({50}, tw::requires_grad());
@@ -42,7 +43,7 @@ TEST_CASE("a checkpoint keeps no intermediate result") {
   CHECK(tw::detail::host_cache::statistics().in_use - before == size_t{4} << 16);
 }
 
-TEST_CASE("a checkpoint's second run calls no hook twice and counts no batch twice") {
+TEST_CASE("a checkpoint's recomputation neither calls a hook nor updates running statistics again") {
   const Tensor x = leaf({1, 3}, {2, 1}), mean = tw::zeros({1}, tw::kFloat64);
   int calls = 0;
   x.register_hook([&](const Tensor&) { ++calls; });
@@ -53,7 +54,7 @@ TEST_CASE("a checkpoint's second run calls no hook twice and counts no batch twi
   CHECK(holds(mean, {1}));
 }
 
-TEST_CASE("the rows of a checkpoint keep their lines, and add up") {
+TEST_CASE("profile rows inside a checkpoint keep their source lines, and add up") {
   const Tensor x = leaf({1, 2});
   const tw::CallSite line = tw::CallSite::here();
   const tw::Profiler profiler;
@@ -66,7 +67,7 @@ TEST_CASE("the rows of a checkpoint keep their lines, and add up") {
   check_adds_up(report);
 }
 
-TEST_CASE("a checkpoint refuses what it could not repeat") {
+TEST_CASE("a checkpoint refuses a function that it cannot recompute") {
   const Tensor x = leaf({1, 2}), scale = tw::ones({2}, tw::kFloat64);
   const tw::CallSite line = tw::CallSite::here();
   CHECK(FAILS("changed argument 0 in place", tw::checkpoint([](const Tensors& y) { return y[0].exp_(); }, {x * 1})));
@@ -84,7 +85,7 @@ TEST_CASE("a checkpoint refuses what it could not repeat") {
   CHECK_FALSE(tw::checkpoint([](const Tensors& y) { return y[0] * 2; }, {x}).requires_grad());
 }
 
-TEST_CASE("a checkpoint notices a recorded write to what it captures") {
+TEST_CASE("a checkpoint detects a recorded in-place write to a captured tensor") {
   const Tensor x = leaf({1, 2}), doubled = x * 2, total = tw::zeros({2}, tw::kFloat64);
   const tw::CallSite line = tw::CallSite::here();
   const Tensor shifted = tw::checkpoint([=](const Tensors& y) { return y[0] + doubled; }, {x}, line);
@@ -94,7 +95,7 @@ TEST_CASE("a checkpoint notices a recorded write to what it captures") {
   CHECK(holds(grad({(summed + total).sum()}, {x})[0], {3, 3}));
   CHECK(holds(total, {1, 2}));
 
-  // A write before the checkpoint is none of that, although the view learns of it only inside.
+  // A write before the checkpoint is allowed, although the view rebuilds its grad_fn only inside the checkpoint.
   const Tensor first = doubled[0];
   doubled.mul_(2);
   CHECK(holds(grad({tw::checkpoint([=](const Tensors& y) { return y[0] + first; }, {x}).sum()}, {x})[0], {25, 1}));
@@ -118,7 +119,7 @@ TEST_CASE("anomaly mode names the line inside a checkpoint") {
   CHECK(fails_at([&] { y.backward(); }, "log: anomaly", line));
 }
 
-TEST_CASE("a checkpoint refuses a second run that gives other values") {
+TEST_CASE("a checkpoint refuses a recomputation that gives different values") {
   on_each_target([](tw::Device device) {
     const tw::CallSite line = tw::CallSite::here();
     const Tensor x = tw::arange(21, tw::device(device).dtype(tw::kFloat32)).requires_grad_();
@@ -135,7 +136,7 @@ TEST_CASE("a checkpoint refuses a second run that gives other values") {
   });
 }
 
-TEST_CASE("a checkpoint's writes to what it captures count once") {
+TEST_CASE("a checkpoint's writes to captured tensors take effect once") {
   on_each_target([](tw::Device device) {
     const Tensor x = leaf({1, -2}), counts = tw::zeros({3}, tw::device(device).dtype(tw::kInt64));
     const auto inner = [=](const Tensors& y) { return counts[1].add_(1), y[0].sin(); };
@@ -145,7 +146,7 @@ TEST_CASE("a checkpoint's writes to what it captures count once") {
   });
 }
 
-TEST_CASE("a checkpoint's second run does not seed the sequence again") {
+TEST_CASE("a checkpoint's recomputation does not reseed the generator") {
   const auto seeded = [](const Tensors& y) { return tw::manual_seed(5), y[0] * tw::rand({2}); };
   const Tensor y = tw::checkpoint(seeded, {leaf({1, 2})});
   tw::manual_seed(8);

@@ -28,7 +28,7 @@ struct ScaledExp : Function<ScaledExp> {
   }
 };
 
-// Its forward and backward are given by the test.
+// A Function whose forward and backward are supplied by the test.
 struct Scripted : Function<Scripted> {
   using Script = std::function<variable_list(AutogradContext*, const variable_list&)>;
   static inline Script on_backward;
@@ -56,7 +56,7 @@ tw::GradcheckFunction cube_with(const std::function<Tensor(const Tensor& g, cons
   };
 }
 
-// Of y + x^2, so that the first derivative has a history whatever y does.
+// The second derivative of y + x^2. The x^2 term gives the first derivative a grad_fn, whatever y's backward does.
 Tensor second_derivative(const Tensor& y, const Tensor& x) {
   return tw::autograd::grad({tw::autograd::grad({(y + x * x).sum()}, {x}, {}, true, true)[0].sum()}, {x})[0];
 }
@@ -85,7 +85,7 @@ TEST_CASE("a custom function's saved tensors are checked and freed") {
   CHECK_THROWS_AS(second.backward(), tw::Error);
 }
 
-TEST_CASE("a function with several results gets zeros for the unused, unless it declines") {
+TEST_CASE("unused outputs of a function get zero gradients, unless set_materialize_grads(false)") {
   const bool materialize = GENERATE(true, false);
   const Tensor input = leaf({1, 2});
   const variable_list y = Scripted::apply(variable_list{input}, SCRIPT({
@@ -107,7 +107,7 @@ TEST_CASE("a function with several results gets zeros for the unused, unless it 
   CHECK(holds(input.grad(), {0, 3}));
 }
 
-TEST_CASE("a function that returns its input leaves that input's history alone") {
+TEST_CASE("a function that returns its input leaves that input's grad_fn alone") {
   const Tensor input = leaf({1, 2}), middle = input * 1;
   Scripted::on_backward = SCRIPT(return {-x[0], {}});
   const Tensor reversed = Scripted::apply(variable_list{middle}, SCRIPT(return x))[0];
@@ -129,14 +129,14 @@ TEST_CASE("a function can change its input in place, also a view") {
   CHECK(FAILS("Scripted: cannot write in place to a leaf", Scripted::apply(variable_list{leaf({1})}, exp_in_place)));
 }
 
-TEST_CASE("mark_dirty outdates what was saved, though the write went through a pointer") {
+TEST_CASE("mark_dirty invalidates saved tensors, even if the write went through a raw pointer") {
   const Tensor y = leaf({3}).clone();
   const auto square = std::pair(y * y, tw::CallSite::here());
   Scripted::apply(variable_list{y}, SCRIPT(context->mark_dirty(x); *x[0].data_ptr<double>() = 5; return x));
   CHECK(fails_at([&] { square.first.backward(); }, "changed in place", square.second));
 }
 
-TEST_CASE("a backward that goes wrong names the forward line and leaves nothing behind") {
+TEST_CASE("an error in a custom backward names the forward line and changes no grad()") {
   const Tensor input = leaf({1, 2}), shared = input + 1;
   const auto twice = SCRIPT(return {x[0] * 2});
   const auto call = std::pair(Scripted::apply(variable_list{shared}, twice)[0], tw::CallSite::here());
@@ -157,7 +157,7 @@ TEST_CASE("a backward that goes wrong names the forward line and leaves nothing 
   CHECK(holds(input.grad(), {12, 12}));
 }
 
-TEST_CASE("a backward can run a pass of its own") {
+TEST_CASE("a custom backward can run a nested backward pass") {
   const auto recomputed = cube_with([](const Tensor& g, const Tensor& x) {
     const tw::AutoGradMode recording(true);
     const Tensor copy = x.detach().requires_grad_();
@@ -211,7 +211,7 @@ TEST_CASE("gradcheck and gradgradcheck fail on NaN") {
   CHECK(std::isnan(tw::gradcheck(nan_gradient, inputs).analytic));
   CHECK_FALSE(tw::gradcheck(nan_gradient, inputs));
   CHECK_FALSE(tw::gradgradcheck(nan_gradient, inputs));
-  // The root adds 0 to the gradient, and infinity minus infinity to its derivative.
+  // The sqrt term adds 0 to the gradient, and infinity minus infinity to its derivative.
   const auto nan_curvature =
       cube_with([](const Tensor& g, const Tensor& x) { return 3 * g * x * x + x.sub(x).sqrt(); });
   CHECK(tw::gradcheck(nan_curvature, inputs));
@@ -269,7 +269,7 @@ TEST_CASE("gradcheck's tolerance follows the scale of each derivative") {
   CHECK_FALSE(tw::gradgradcheck([&](const Tensors& in) { return half_detached(in) * 1e-9; }, {x}));
 }
 
-TEST_CASE("gradcheck passes right gradients that rounding hides") {
+TEST_CASE("gradcheck passes correct gradients that are lost in the rounding error of finite differences") {
   const std::vector<tw::GradcheckFunction> functions = {
       [](const Tensors& in) { return in[0].softmax(1).sum(1) - 1; },
       [](const Tensors& in) { return (in[0] - in[0].mean()).sum(); },
@@ -307,7 +307,7 @@ TEST_CASE("gradcheck refuses a function that has captured an input") {
   CHECK(tw::gradcheck([&](const Tensors& in) { return in[0].exp(); }, {x, w}));
 }
 
-TEST_CASE("a second derivative through what a function keeps off the tape is refused") {
+TEST_CASE("a second derivative through values that a function does not record is refused") {
   const Tensor input = leaf({2}), two = tw::full({1}, 2, tw::kFloat64);
   const auto is_refused = [&](const Scripted::Script& forward, const char* cause) {
     const tw::CallSite line = tw::CallSite::here();
@@ -333,7 +333,7 @@ TEST_CASE("a second derivative through what a function keeps off the tape is ref
   Scripted::on_backward = SCRIPT(const tw::NoGradGuard guard; return {x[0] * 2 * saved(context), {}});
   CHECK(is_refused(saving_input, "leaves the tape"));
 
-  // Arguments, results and masks are known, wherever they are kept.
+  // Arguments, results and masks can be differentiated through, even if they are kept in saved_data.
   Scripted::on_backward = SCRIPT({
     const auto kept = [&](const char* key) { return context->saved_data[key].toTensor(); };
     return {x[0] * kept("result") * kept("factor") * kept("mask"), {}, {}};
@@ -359,7 +359,7 @@ TEST_CASE("tensors in saved_data are checked and freed") {
   CHECK(fails_at([&] { used.backward(); }, "saved tensors were freed", line));
 }
 
-TEST_CASE("a backward that writes to its gradient spoils no other") {
+TEST_CASE("a custom backward that writes to its gradient corrupts no other gradient") {
   on_each_target([](tw::Device device) {
     const Tensor a = leaf({1, 1}), b = leaf({1, 1}), seed = tw::full({2}, 3, tw::device(device).dtype(tw::kFloat64));
     Scripted::on_backward = SCRIPT(return {x[0].clamp_(-1, 1), {}});
@@ -369,7 +369,7 @@ TEST_CASE("a backward that writes to its gradient spoils no other") {
   });
 }
 
-TEST_CASE("a forward that changes an input must say so") {
+TEST_CASE("a forward that changes an input in place must call mark_dirty") {
   const Tensor input = leaf({1, 2, 3}), count = tw::zeros({1});
   const auto refuses = [&](const Scripted::Script& forward) {
     return FAILS("changed tensor argument 1 in place", Scripted::apply(variable_list{count, input * 1}, forward));

@@ -27,21 +27,21 @@ TEST_CASE("hooks see the whole gradient once, in order, and may replace it") {
   CHECK(FAILS("does not require a gradient", tw::ones({1}).register_hook([](const Tensor&) {})));
 }
 
-TEST_CASE("a hook that writes to its gradient spoils no other") {
+TEST_CASE("a hook that writes to its gradient corrupts no other gradient") {
   const Tensor a = leaf({1, 1}), b = leaf({1, 1}), seed = tw::ones({2}, tw::kFloat64);
   a.register_hook([](const Tensor& gradient) { gradient.mul_(5); });
   (a + b).backward(seed);
   CHECK(holds(tw::cat({a.grad(), b.grad(), seed}), {5, 5, 1, 1, 1, 1}));
 }
 
-TEST_CASE("a hook on a link of a chain of views is not skipped") {
+TEST_CASE("a hook on an intermediate view in a chain of views is not skipped") {
   const Tensor x = leaf({1, 2, 3, 4}, {2, 2}), row = x[1], element = row[0];
   row.register_hook([](const Tensor& gradient) { return gradient + 10; });
   element.backward();
   CHECK(holds(x.grad(), {0, 0, 11, 10}));
 }
 
-TEST_CASE("hooks are recorded under create_graph, and have a row") {
+TEST_CASE("hooks are recorded under create_graph, and have a row in the profile") {
   const Tensor x = leaf({3}), y = x.square();
   const tw::CallSite line = tw::CallSite::here();
   y.register_hook([x = x](const Tensor& gradient) { return gradient * x; }, line);
@@ -50,7 +50,7 @@ TEST_CASE("hooks are recorded under create_graph, and have a row") {
   CHECK(row_of(profiler.report(), "hook").line == line.line());
 }
 
-TEST_CASE("a hook that fails changes no grad(), and dies with its graph") {
+TEST_CASE("a hook that fails changes no grad(), and hooks are freed with their graph") {
   const Tensor x = leaf({1}), w = leaf({1});
   const auto token = std::make_shared<int>();
   const tw::CallSite line = tw::CallSite::here();
@@ -98,7 +98,7 @@ TEST_CASE("anomaly mode names the line where a NaN or an infinity began") {
   CHECK(blames(written.sum(), "div_: anomaly"));
   CHECK(FAILS("was passed in has a NaN", x.backward(x.detach() / 0)));
 
-  // An infinity that is meant, and does no harm.
+  // A deliberate -inf mask before softmax is not an anomaly.
   CHECK_NOTHROW(x.masked_fill(x < 0, -HUGE_VAL).softmax(0)[1].backward());
   tw::autograd::AnomalyMode::set_enabled(false);
   CHECK_NOTHROW(x.log().sum().backward());

@@ -1,3 +1,4 @@
+// jacobian, hessian, vjp and jvp.
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
 #include "tests/support/targets.h"
@@ -7,13 +8,13 @@ using namespace tw::autograd;
 
 namespace {
 
-// (a, b) to (a b, a^2, b), along the last dim.
+// Maps (a, b) to (a b, a^2, b), along the last dim.
 Tensor curve(const Tensor& x) {
   const Tensor a = x.select(-1, 0), b = x.select(-1, 1);
   return tw::stack({a * b, a.square(), b}, -1);
 }
 
-// Its backward is not recorded, like a kernel of the user's.
+// x^2 with a backward that is not recorded, as if it were a user's own kernel.
 struct RawSquare : Function<RawSquare> {
   static Tensor forward(AutogradContext* context, const Tensor& x) {
     context->save_for_backward({x});
@@ -64,7 +65,7 @@ TEST_CASE("hessians, whole and per sample") {
   CHECK(matches(hessian(x.sum(), x), tw::zeros({2, 2, 2, 2})));
 }
 
-TEST_CASE("with create_graph all four can be differentiated") {
+TEST_CASE("with create_graph, jacobian, hessian, vjp and jvp can be differentiated") {
   const auto wavy = [](const Tensor& x) { return curve(x.sin()); };
   const auto derivatives = [&](const Tensors& x) {
     return tw::cat({jacobian(wavy, x[0], {.batch_dim = 0, .create_graph = true}).flatten(),
@@ -74,7 +75,7 @@ TEST_CASE("with create_graph all four can be differentiated") {
   CHECK(differentiates(derivatives, {tw::randn({2, 2}), tw::randn({2, 3})}));
 }
 
-TEST_CASE("Jacobians of nothing, and bad input") {
+TEST_CASE("zero and empty Jacobians, and bad arguments") {
   const Tensor x = leaf({1, 2}), y = curve(x), constant = tw::ones({2});
   CHECK(matches(jacobian([&](const Tensor&) { return x * 2; }, x), tw::zeros({2, 2})));
   CHECK(jacobian(y.slice(0, 3), x).sizes() == tw::IntArrayRef{0, 2});
@@ -105,7 +106,7 @@ TEST_CASE("batch_dim refuses samples that depend on each other") {
         CHECK(FAILS("other samples depend on the input of sample", jacobian(y, x, {.batch_dim = 1})));
       CHECK(FAILS("other samples depend", hessian(x[0].square() + x[1].flip({0}).exp(), x, {.batch_dim = 1})));
       CHECK(FAILS("other samples depend", hessian(x.sum(0) * x.mean(), x, {.batch_dim = 1})));
-      // Neither rounding nor a term that cancels is a dependence.
+      // Rounding error and terms that cancel do not count as dependence between samples.
       CHECK_NOTHROW(jacobian(x.softmax(0).sum(0, true), x, {.batch_dim = 1}));
       CHECK_NOTHROW(jacobian((x + 1e4).square() - 2e4 * x, x, {.batch_dim = 1}));
       CHECK_NOTHROW(jacobian((x - x.max()).softmax(0), x, {.batch_dim = 1}));

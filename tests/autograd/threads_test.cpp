@@ -60,7 +60,7 @@ TEST_CASE("graphs are recorded, run and freed on different threads, which end in
   CHECK(holds(weight.grad().slice(0, 199, 201), {kThreads * kRounds * kEach, 0}));
 }
 
-TEST_CASE("threads share a view whose base has a new history, and add recorded gradients to one leaf") {
+TEST_CASE("threads share a view whose base has a new grad_fn, and add recorded gradients to one leaf") {
   constexpr int kThreads = 4, kRounds = 25;
   const Tensor x = tw::ones({2, 150}, tw::dtype(tw::kFloat64).requires_grad(true));
   for (int round = 0; round < kRounds; ++round) {
@@ -71,7 +71,7 @@ TEST_CASE("threads share a view whose base has a new history, and add recorded g
   CHECK(holds(x.grad().select(1, 7), {0, 18 * kThreads * kRounds}));
 }
 
-TEST_CASE("threads draw random numbers, share a graph of edges, and make reports at once") {
+TEST_CASE("threads draw random numbers, share a tw::Graph, and make reports at once") {
   constexpr int kThreads = 3;
   const tw::Graph ring(tw::tensor({{0, 1, 2}, {1, 2, 0}}), 3);
   Tensors draws(kThreads), gradients(kThreads);

@@ -32,11 +32,11 @@ Tensor random_view(Random& random, const Tensor& x) {
   }
 }
 
-// Takes views of views, writes through some and reads others, old ones too.
+// Randomly takes views of views, writes through some, and reads others, including views made before a write.
 Tensor random_program(unsigned seed, const Tensors& inputs) {
   Random random(seed);
   const Tensor& gain = inputs[1];
-  // Bases that are contiguous, permuted, gapped, and at first without a history.
+  // The base is contiguous, permuted, strided with gaps, or has no grad_fn until it is written to.
   const Tensor blank = tw::zeros({2, 3, 4}, inputs[0].options());
   Tensors pool = {inputs[0].clone(), blank.clone().permute({2, 0, 1}).detach().copy_(inputs[0].permute({2, 0, 1})),
                   tw::stack({blank, blank}, 2).select(2, 1).detach().copy_(inputs[0]), blank};
@@ -105,7 +105,7 @@ TEST_CASE("a write through a view reaches the base and older views") {
   CHECK(holds(x.grad(), {200, 4, 0, 810, 11, 0}));
 }
 
-TEST_CASE("a write gives a history to a base and to views that had none") {
+TEST_CASE("a write gives a grad_fn to a base and to views that had none") {
   const Tensor x = leaf({1, 2}), y = tw::zeros({2, 2}), column = y.select(1, 1);
   y[0] = x;
   CHECK(column.requires_grad());
@@ -114,14 +114,14 @@ TEST_CASE("a write gives a history to a base and to views that had none") {
   CHECK(holds(x.grad(), {0, 1}));
 }
 
-TEST_CASE("a write to one part of a tensor outdates what was saved of it") {
+TEST_CASE("a write to part of a saved tensor invalidates it") {
   const Tensor y = leaf({3, 5}).clone();
   const auto square = std::pair(y * y, tw::CallSite::here());
   y[0].mul_(7);
   CHECK(fails_at([&] { square.first.sum().backward(); }, "changed in place", square.second));
 }
 
-TEST_CASE("so do writes by index, and a gradient that is added to a saved grad()") {
+TEST_CASE("a write by index invalidates a saved tensor, and accumulation invalidates a saved grad()") {
   const Tensor x = leaf({3, 5}), y = x.clone(), first = tw::tensor({0});
   const auto square = std::pair(y * y, tw::CallSite::here());
   y.detach().index_add_(0, first, tw::ones({1}, tw::kFloat64));
@@ -160,7 +160,7 @@ TEST_CASE("a view in the middle of a chain has its own gradient") {
   CHECK(holds(gradients[2], {0, 10, 1, 0, 0, 0}));
 }
 
-TEST_CASE("a view that has just rebuilt its history can be asked for its gradient") {
+TEST_CASE("a view that has just rebuilt its grad_fn can be an input of grad()") {
   const Tensor w = leaf({1, 2, 3, 4}, {2, 2});
   const std::vector<std::function<Tensor(const Tensor&)>> uses = {
       [&](const Tensor& row) {
@@ -185,7 +185,7 @@ TEST_CASE("requires_grad_() on a base leaves its older views as they are") {
   CHECK(holds(x.grad(), {0, 1, 1}));
 }
 
-TEST_CASE("eating a tensor from the front hands each region over once") {
+TEST_CASE("repeatedly slicing off the first row runs a linear number of nodes") {
   const Tensor x = tw::ones({200, 4}, tw::requires_grad());
   const tw::Profiler profiler;
   Tensor total = tw::zeros({});
@@ -195,7 +195,7 @@ TEST_CASE("eating a tensor from the front hands each region over once") {
   for (const tw::Report::Row& row : profiler.report().rows) CHECK(row.nodes <= 201);
 }
 
-TEST_CASE("a view made without recording stays out of the graph") {
+TEST_CASE("a view made under NoGradGuard stays out of the graph") {
   const Tensor x = leaf({1, 2}), y = x * 2;
   Tensor view;
   {
@@ -232,7 +232,7 @@ TEST_CASE("loops that read slices take linear time, to second order") {
   CHECK(reads_linearly([](const Tensor& x, int64_t i) { return x.view({-1}).narrow(0, 8 * i, 8); }));
   CHECK(reads_linearly([](const Tensor& x, int64_t i) { return x.expand({2, -1, -1}).index({1, i, Slice(0, 4)}); }));
   CHECK(is_linear([](const Tensor& x) { return tw::stack(x.unbind()).sin() + tw::cat(x.split(2)); }));
-  // The measure itself can fail.
+  // Negative control: cloning the whole tensor in each iteration is quadratic.
   CHECK_FALSE(reads_linearly([](const Tensor& x, int64_t i) { return x.clone()[i]; }));
 }
 

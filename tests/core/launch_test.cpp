@@ -14,7 +14,7 @@ namespace detail = tapewatch::detail;
 
 namespace {
 
-// The loss of a two-layer network, then the gradients of its parameters.
+// Returns the loss of a two-layer network, followed by the gradients of its parameters.
 Tensors mlp_step(const Tensor& x, const Tensor& target, const Tensors& parameters) {
   const Tensor hidden = tw::gelu(tw::linear(x.t(), parameters[0], parameters[1]) * 0.5);
   const Tensor loss = tw::cross_entropy_loss(tw::linear(hidden, parameters[2], parameters[3]), target);
@@ -52,7 +52,8 @@ TEST_CASE("recorded calls outlive their caller, and give the eager gradients for
   });
 }
 
-// Each call runs twice: first as a copy, while the test compares its storages before and after, and then for the op.
+// Each call runs twice. The listener runs it first, compares its storages before and after, and restores them. Then the
+// op runs it.
 TEST_CASE("every call lists the buffers that it uses, and writes only where it says", "[records]") {
   std::set<size_t> kinds;
   const CallListener check_call = [&](detail::Backend& backend, const detail::Call& call) {
@@ -93,7 +94,7 @@ TEST_CASE("every call lists the buffers that it uses, and writes only where it s
   CHECK(kinds.size() == std::variant_size_v<detail::Call>);
 }
 
-TEST_CASE("a recorder learns when the host uses values") {
+TEST_CASE("a recorder is told when the host accesses a tensor's values") {
   const Tensor a = tw::eye(3, best_device()), host = tw::ones({3});
   const auto accesses = [](const std::function<void()>& action) { return Recording(action).host_accesses(); };
   CHECK(accesses([&] { a.exp().matmul(a).sum(); }) == 0);

@@ -1,3 +1,4 @@
+// The small-object pool, the host cache, and the freeing of graphs.
 #include <malloc.h>
 
 #include <atomic>
@@ -14,7 +15,7 @@ using namespace testing;
 namespace cache = tw::detail::host_cache;
 namespace pool = tw::detail::pool;
 
-// Under AddressSanitizer the pool and the cache stand aside, and its own checks take the place of these.
+// Under AddressSanitizer the pool and the cache call malloc directly, and its own checks replace these tests.
 #if !TW_ADDRESS_SANITIZER && defined(__GLIBC__)
 
 namespace {
@@ -23,7 +24,7 @@ constinit thread_local int64_t mallocs = 0;
 
 }  // namespace
 
-#ifndef __SANITIZE_THREAD__  // which has a malloc of its own
+#ifndef __SANITIZE_THREAD__  // ThreadSanitizer defines its own malloc
 extern "C" void* __libc_malloc(size_t bytes);
 extern "C" void* malloc(size_t size) noexcept {
   ++mallocs;

@@ -1,3 +1,4 @@
+// The random number generator and its distributions.
 #include <algorithm>
 #include <cmath>
 
@@ -25,7 +26,7 @@ TEST_CASE("a seed fixes the numbers, on every device and in every layout") {
   CHECK((draw(6, tw::empty({3, 5})) == first).sum().item<int>() == 0);
 }
 
-TEST_CASE("random integers, permutations and dropout are even") {
+TEST_CASE("random integers, permutations and dropout have the expected frequencies") {
   tw::manual_seed(1);
   const auto frequencies = [](const Tensor& numbers) {
     return tw::zeros({3}).index_add(0, numbers, tw::ones_like(numbers, tw::kFloat32)) / numbers.numel();

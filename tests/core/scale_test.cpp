@@ -1,4 +1,4 @@
-// What only shows with very many elements or steps. `scripts/test --full` runs these; they need 14 GB of memory.
+// Tests with over 2^31 elements or a million steps. `scripts/test --full` runs them; they need 14 GB of memory.
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
 #include "tests/support/scratch_folder.h"
@@ -7,12 +7,12 @@ using namespace testing;
 
 namespace {
 
-// Rows times columns is past 2^31, and the last rows lie past it.
+// kCount exceeds 2^31, and the last rows start beyond that offset.
 constexpr int64_t kRows = (1 << 16) + 3, kColumns = (1 << 15) + 1, kCount = kRows * kColumns;
 
 Tensor at(const std::vector<int64_t>& positions) { return tw::tensor(positions); }
 
-// Ones, but for a 7 in the last place.
+// A tensor of ones whose last element is 7.
 Tensor marked(const Index& sizes, tw::ScalarType dtype) {
   tw::cpu::empty_cache();
   Tensor ones = tw::ones(sizes, dtype);
@@ -20,7 +20,7 @@ Tensor marked(const Index& sizes, tw::ScalarType dtype) {
   return ones;
 }
 
-// Ones, but for a last column of 7s. All rows share their memory, which leaves room for a result of this size.
+// Ones, with a last column of 7s. It is one expanded row, which leaves memory for a full-size result.
 Tensor repeated_rows() { return marked({kColumns}, tw::kFloat32).expand({kRows, kColumns}); }
 
 int64_t resident_bytes() {

@@ -66,7 +66,7 @@ TEST_CASE("promotion follows libtorch") {
   CHECK(tw::full({1}, true).dtype() == tw::kBool);
 }
 
-TEST_CASE("bytes and truth values compute on every instruction set") {
+TEST_CASE("uint8, bool and integer ops work on every instruction set") {
   on_each_instruction_set([] {
     const Tensor bytes = tw::arange(130, 200, tw::kUInt8), flags = tw::tensor({false, true, true});
     CHECK(matches(bytes + bytes, tw::arange(4, 144, 2)));
@@ -77,7 +77,7 @@ TEST_CASE("bytes and truth values compute on every instruction set") {
   });
 }
 
-TEST_CASE("a comparison does not wrap its number around") {
+TEST_CASE("a comparison does not wrap an out-of-range scalar to the tensor's dtype") {
   const Tensor bytes = tw::tensor({0, 44, 255}, tw::kUInt8);
   CHECK(holds(bytes < 300, {1, 1, 1}));
   CHECK(holds(bytes == -1, {0, 0, 0}));
@@ -93,7 +93,7 @@ TEST_CASE("conversions are defined for every value") {
   CHECK(holds(tw::ones({2}).add_(tw::full({2}, 0.5, tw::kFloat64)), {1.5, 1.5}));
 }
 
-TEST_CASE("a write reads its overlapping source as it was") {
+TEST_CASE("an in-place op reads an overlapping source as it was before the write") {
   const Tensor x = tw::arange(100);
   x.slice(0, 1) += x.slice(0, 0, -1);
   CHECK(matches(x.slice(0, 1), tw::arange(1, 199, 2)));
@@ -137,7 +137,7 @@ TEST_CASE("masks combine in place") {
   CHECK(FAILS("needs bool tensors", mask &= tw::ones({4})));
 }
 
-TEST_CASE("devices are named") {
+TEST_CASE("device names are parsed and printed") {
   CHECK(tw::Device("cuda:1") == tw::Device(tw::kCUDA, 1));
   CHECK(tw::Device("cpu").str() == "cpu");
   for (const char* name : {"gpu", "cuda:", "cuda:-1", "cuda:1x", ""}) CHECK(FAILS("is not a device", tw::Device(name)));

@@ -1,4 +1,4 @@
-// The CPU's algorithms for convolution, against the plain sum.
+// The CPU's convolution algorithms, against a naive reference.
 #include <cmath>
 #include <random>
 
@@ -12,7 +12,7 @@ using tw::autograd::grad;
 
 namespace {
 
-// Returns the algorithms that ran.
+// Checks the forward pass and both gradients against the reference. Returns the names of the algorithms that ran.
 Names check_convolution(const ConvGeometry& geometry) {
   INFO(geometry);
   const ConvOptions& options = geometry.options;
@@ -46,7 +46,7 @@ TEST_CASE("convolutions of random shapes are exact in all three passes") {
   }
 }
 
-TEST_CASE("convolutions are exact across bands and blocks of channels") {
+TEST_CASE("convolutions are exact across output tiles and blocks of channels") {
   check_convolution({{1, 1, 2, 9, 1100}, {2, 1, 1, 3, 3}, {.stride = {1, 1, 2}, .padding = {0, 1, 1}}});
   check_convolution({{1, 2, 7, 50, 60}, {2, 2, 3, 2, 2}, {.padding = {1, 1, 0}}});
   check_convolution({{1, 21, 3, 3, 7}, {27, 21, 3, 3, 3}, {.padding = {1, 0, 0}}});
@@ -56,7 +56,7 @@ TEST_CASE("convolutions are exact across bands and blocks of channels") {
                      {.stride = {INT64_MAX, 1 << 30, 1}, .padding = {0, 1 << 30, 0}, .dilation = {1, 1, INT64_MAX}}});
 }
 
-TEST_CASE("convolutions are exact where rows are whole vectors") {
+TEST_CASE("convolutions are exact where the width is a multiple of the SIMD width") {
   for (const int64_t width : {64, 80, 96, 112}) {
     check_convolution({{2, 2, 2, 3, width}, {7, 2, 2, 3, 3}, {.padding = {1, 1, 1}}});
     check_convolution({{1, 3, 1, 3, 2 * width}, {2, 3, 1, 2, 2}, {.stride = {1, 1, 2}}});
@@ -66,12 +66,12 @@ TEST_CASE("convolutions are exact where rows are whole vectors") {
 TEST_CASE("depthwise convolutions of random shapes are exact") {
   std::mt19937 random(2);
   for (int depthwise = 0, round = 0; depthwise < 200; ++round) {
-    REQUIRE(round < 300);  // some have so few outputs that they take other ways
+    REQUIRE(round < 300);  // shapes with few outputs use other algorithms, and do not count
     if (check_convolution(draw_depthwise(random, round % 2 == 0)) == Names(3, "depthwise")) ++depthwise;
   }
 }
 
-TEST_CASE("depthwise convolutions are exact across bands, and whichever axis they slide along") {
+TEST_CASE("depthwise convolutions are exact across tiles, and whichever axis they slide along") {
   const std::vector<ConvGeometry> geometries = {
       {{1, 2, 4, 80, 60}, {2, 1, 3, 3, 1}, {.padding = {1, 1, 0}, .groups = 2}},
       {{1, 2, 1, 5, 2500}, {2, 1, 1, 2, 3}, {.stride = {1, 1, 2}, .padding = {0, 1, 1}, .groups = 2}},
@@ -90,19 +90,19 @@ TEST_CASE("depthwise convolutions of many small volumes are exact") {
   std::mt19937 random(4);
   for (int round = 0; round < 60; ++round) {
     ConvGeometry geometry = draw_depthwise(random, round % 2 == 0);
-    // Enough to fill the lanes twice, and not always evenly.
+    // The interleaved kernel gives each SIMD lane a volume. Use enough for two vectors, often with a remainder.
     geometry.options.groups = geometry.input[1] = geometry.filter[0] = round % 3 == 0 ? 3 : 16 + round % 5;
     geometry.input[0] = round % 3 == 0 ? 11 : 2;
     if (geometry.input[2] * geometry.input[3] * geometry.input[4] < 150) check_convolution(geometry);
   }
 }
 
-TEST_CASE("depthwise filters of 3x3x3 are exact at every edge of a vector") {
+TEST_CASE("3x3x3 depthwise filters are exact at widths around multiples of the SIMD width") {
   for (const int64_t stride : {1, 2}) {
     const ConvOptions options{.stride = {1, stride, stride}, .padding = {1, 1, 1}, .groups = 2};
     for (const int64_t width : {4, 7, 8, 9, 14, 16, 17, 31, 32, 33, 34, 49})
       check_convolution({{1 + width % 2, 2, 3 + width % 3, 1 + width % 5, width}, {2, 1, 3, 3, 3}, options});
-    // Its rows are cut into several tasks.
+    // This volume is large enough for its rows to be split among several tasks.
     check_convolution({{1, 2, 150, 29, 17}, {2, 1, 3, 3, 3}, options});
   }
 }
@@ -119,7 +119,7 @@ TEST_CASE("conv1d and conv2d take the depthwise path, to second order") {
   for (const char* op : {"conv1d", "conv2d"}) CHECK(row_of(profiler.report(), op).algorithm == "depthwise");
 }
 
-TEST_CASE("wide convolutions of random shapes are exact") {
+TEST_CASE("convolutions of random shapes with many channels are exact") {
   std::mt19937 random(3);
   for (int round = 0; round < 12; ++round) {
     ConvGeometry geometry = draw_convolution(random);
@@ -138,7 +138,7 @@ TEST_CASE("a 1x1x1 convolution is a matrix product") {
   CHECK(check_convolution({{1, 270, 1, 1, 3}, {200, 270, 1, 1, 1}}) == Names(3, "product"));
 }
 
-TEST_CASE("a window as large as the input is a product or a sum") {
+TEST_CASE("a window as large as the input runs as a matrix product or a sum") {
   CHECK(check_convolution({{2, 4, 1, 16, 17}, {6, 2, 1, 16, 17}, {.groups = 2}}) == Names(3, "tiles"));
   CHECK(check_convolution({{9, 6, 1, 1, 1}, {6, 6, 3, 3, 3}, {.padding = {1, 1, 1}}}) == Names(3, "tiles"));
   const Tensor x = tw::ones({1, 2, 100, 100}, tw::requires_grad());
@@ -148,12 +148,12 @@ TEST_CASE("a window as large as the input is a product or a sum") {
   CHECK(row_of(profiler.report(), "avg_pool2d", "input").flops == 2 * 2);
 }
 
-TEST_CASE("the input gradient of large patches is pointwise") {
+TEST_CASE("the input gradient of large non-overlapping patches runs as a pointwise convolution") {
   CHECK(check_convolution({{2, 3, 1, 10, 15}, {4, 3, 1, 5, 5}, {.stride = {1, 5, 5}}})[1] == "product");
   CHECK(check_convolution({{2, 2, 1, 6, 20}, {4, 2, 1, 1, 20}})[1] == "product");
 }
 
-TEST_CASE("taps that a dilation puts on padding alone cost no memory") {
+TEST_CASE("dilated taps that fall only on padding cost no memory") {
   constexpr int64_t kFar = int64_t{1} << 40;
   check_convolution({{1, 2, 2, 4, 4},
                      {2, 2, 3, 3, 5},
@@ -162,7 +162,7 @@ TEST_CASE("taps that a dilation puts on padding alone cost no memory") {
   CHECK(matches(tw::conv_transpose1d(x, w, {}, 1, kFar, 0, 1, kFar), 2 * x));
 }
 
-TEST_CASE("an infinite voxel spoils only the weights that it meets") {
+TEST_CASE("an infinite voxel affects only the gradients of the weights that multiply it") {
   on_each_instruction_set([] {
     for (const int64_t channels : {1, 2, 32}) {
       const Tensor x = tw::ones({1, 1, 1, 3, 3}), w = tw::ones({channels, 1, 1, 2, 2}, tw::requires_grad());

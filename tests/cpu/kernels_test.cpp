@@ -1,4 +1,4 @@
-// The CPU's kernels at sizes that take their tiled, cut and threaded paths.
+// The CPU's kernels, at sizes that reach their tiled, split-K and multithreaded paths.
 #include <Eigen/Core>
 #include <cmath>
 #include <cstring>
@@ -15,7 +15,7 @@ using tw::autograd::grad;
 
 namespace {
 
-// The worst error, in units of the last place, over all sizes of number and the special values.
+// The largest error in ULPs, over inputs of every magnitude and the special values.
 template <class T>
 double worst_error(const std::function<Tensor(const Tensor&)>& function, long double (*exact)(long double),
                    T& worst_input) {
@@ -75,7 +75,7 @@ TEST_CASE("a large product is exact for any number of rows") {
   const Tensor expected = a.to(tw::kInt64).mm(b.to(tw::kInt64));
   for (int64_t rows = 1; rows <= a.size(0); ++rows) {
     INFO(rows << " rows");
-    // Each with other values, or a row that was left out would still hold the last result.
+    // Scale by `rows`, or a row that the kernel skipped could still hold the right values from the last iteration.
     REQUIRE((a.slice(0, 0, rows) * rows).mm(b).equal(expected.slice(0, 0, rows) * rows));
   }
 }
@@ -111,7 +111,7 @@ TEST_CASE("large elementwise ops and sums are right in any layout") {
   });
 }
 
-TEST_CASE("sums of narrow integers that are converted in parts") {
+TEST_CASE("sums of narrow integers that are converted to int64 in chunks") {
   const Tensor bytes = tw::randint(256, {3, 1, 1501}).to(tw::kUInt8).expand({1, 3, 4099, 1501});
   const Tensor wide = bytes.select(2, 0).to(tw::kInt64);
   CHECK(bytes.sum().equal(wide.sum() * 4099));
@@ -133,7 +133,7 @@ TEST_CASE("long float32 sums keep their accuracy") {
   }
 }
 
-TEST_CASE("vector maths is within 4 units of the last place") {
+TEST_CASE("SIMD math functions are within 4 ULPs") {
 #define FUNCTION(name, exact)                                                                    \
   {                                                                                              \
 #name, [](const Tensor& x) { return x.name(); }, [](long double x) { return std::exact(x); } \
@@ -206,8 +206,8 @@ TEST_CASE("the user's own Eigen works beside ours") {
   });
 }
 
-// It needs a process of its own, in which no worker has started.
-TEST_CASE("small work wakes no second core", "[.small_work]") {
+// Hidden, because it needs a process of its own in which no worker thread has started.
+TEST_CASE("small ops start no worker", "[.small_work]") {
   const auto running = [] { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); };
   tw::set_num_threads(2);
   const auto alone = running();

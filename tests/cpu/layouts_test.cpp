@@ -1,4 +1,4 @@
-// Elementwise ops, reductions and picks on drawn shapes and strides, against loops that use no kernel.
+// Elementwise ops, reductions, gather and scatter on random shapes and strides, against naive loops.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -16,7 +16,7 @@ class Layouts {
  public:
   int64_t below(int64_t end) { return static_cast<int64_t>(random_() % static_cast<uint64_t>(end)); }
 
-  // On both sides of a vector, a long row and a tile.
+  // A random shape, with sizes below and above the SIMD width, the threshold for a long row, and the tile size.
   Index sizes(int64_t most_elements) {
     constexpr int64_t kSizes[] = {1, 2, 3, 5, 9, 16, 17, 31, 33, 70, 130, 600};
     Index drawn;
@@ -33,7 +33,7 @@ class Layouts {
     return sizes;
   }
 
-  // The same values, with the dims in any order in memory, and some with gaps. It is filled element by element.
+  // A tensor of `values` with a random dim order and random gaps in memory. No kernel is used to fill it.
   Tensor stored(const Array& values, tw::ScalarType dtype) {
     Index order(values.sizes.size()), strides = order;
     std::iota(order.rbegin(), order.rend(), 0);
@@ -74,7 +74,7 @@ constexpr tw::ScalarType kWalkedDtypes[] = {tw::kFloat32, tw::kFloat64, tw::kInt
 
 }  // namespace
 
-TEST_CASE("elementwise ops and copies are right for drawn strides") {
+TEST_CASE("elementwise ops and copies are right for random strides") {
   Layouts draw;
   for (int round = 0; round < 80; ++round) {
     const Index sizes = draw.sizes(round % 10 == 0 ? 40'000 : 5000);
@@ -96,7 +96,7 @@ TEST_CASE("elementwise ops and copies are right for drawn strides") {
   }
 }
 
-TEST_CASE("sums and extrema are right along each dim of drawn shapes") {
+TEST_CASE("sum, amax, argmax and argmin are right along each dim of random shapes") {
   Layouts draw;
   for (int round = 0; round < 80; ++round) {
     const Index sizes = draw.sizes(round % 10 == 0 ? 40'000 : 4000);
@@ -125,12 +125,12 @@ TEST_CASE("sums and extrema are right along each dim of drawn shapes") {
   }
 }
 
-TEST_CASE("gather and the scatters are right for drawn shapes and indices") {
+TEST_CASE("gather and the scatters are right for random shapes and indices") {
   Layouts draw;
   for (int round = 0; round < 60; ++round) {
     Index sizes = draw.sizes(round % 12 == 0 ? 20'000 : 1500);
     auto dim = static_cast<size_t>(draw.below(std::ssize(sizes)));
-    if (round % 15 == 7) {  // few picks from long lines
+    if (round % 15 == 7) {  // few indices into a long axis
       sizes = {2, 4200, 2};
       dim = 1;
     }
@@ -173,7 +173,7 @@ TEST_CASE("gather and the scatters are right for drawn shapes and indices") {
   }
 }
 
-TEST_CASE("a bad index among many is named, and nothing is written") {
+TEST_CASE("an out-of-range index among many is reported, and nothing is written") {
   const Tensor table = tw::zeros({300, 300}), index = tw::zeros({300, 300}, tw::kInt64);
   index[200][7].fill_(300);
   index[299][0].fill_(-4);
@@ -192,7 +192,7 @@ TEST_CASE("the index of gather and scatter may change before backward") {
   CHECK(holds(x.grad(), {3, 2, 3, 2}));
 }
 
-TEST_CASE("many terms at one element of a narrow table add up in double") {
+TEST_CASE("scatter_add and index_add accumulate a repeated float32 index in double") {
   const Tensor tenths = tw::full({2, 1'000'000}, 0.1F), index = tw::zeros({2, 1'000'000}, tw::kInt64);
   const double total = 1e6 * static_cast<double>(0.1F);
   CHECK(holds(tw::zeros({2, 1}).scatter_add(1, index, tenths), {total, total}, 1e-7));

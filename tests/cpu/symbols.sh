@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # usage: symbols.sh NM INSTRUCTION_SET OBJECT...
-# Fails if an instruction set's objects define code under a name that another build could also define.
+# Fails if one instruction set's objects export a function that another's could define too, since the linker would keep
+# only one of them.
 set -euo pipefail
 nm=$1 set=$2
 shift 2

@@ -1,4 +1,4 @@
-// See Note [Thread pool].
+// parallel_for and the thread pool. See Note [Thread pool].
 #include <pthread.h>
 
 #include <atomic>
@@ -28,7 +28,7 @@ class ThreadCount {
   int usual_ = tw::get_num_threads();
 };
 
-// The tasks wait for each other, so each has a thread of its own.
+// Runs `task` once on each thread. The tasks wait for each other, so no thread can run two.
 void on_every_thread(const std::function<void(int64_t)>& task) {
   std::latch all_started(tw::get_num_threads());
   parallel_for(tw::get_num_threads(), true, [&](int64_t index) {
@@ -61,12 +61,12 @@ TEST_CASE("each task runs once, on any number of threads and from several caller
   }
 }
 
-TEST_CASE("workers that get no core hold up no task") {
+TEST_CASE("stalled workers delay no task") {
   constexpr int kWorkers = 3;
   const ThreadCount setting(1 + kWorkers);
   std::vector<pthread_t> threads(1 + kWorkers);
   on_every_thread([&](int64_t index) { threads[index] = pthread_self(); });
-  // A handler that does not return stands in for a scheduler that does not run them.
+  // Block the workers in a signal handler, as if the scheduler did not run them.
   stays_frozen = true;
   const auto usual = std::signal(SIGPROF, [](int) {
     for (++frozen_workers; stays_frozen;) sched_yield();
@@ -98,7 +98,7 @@ TEST_CASE("an exception on a worker thread reaches the caller, and the pool goes
   }
 }
 
-TEST_CASE("worker threads round as their caller does, and leave the host's signals to the host") {
+TEST_CASE("worker threads use their caller's rounding mode, and block the host program's signals") {
   const ThreadCount setting(3);
   for (const int rounding : {FE_DOWNWARD, FE_TONEAREST}) {
     std::vector<int> modes(3);

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: example_depthwise.sh DEPTHWISE DATA_FOLDER
+# usage: depthwise.sh DEPTHWISE DATA_FOLDER
 set -euo pipefail
 # shellcheck source=tests/support/shell_checks.sh
 source "$(dirname "$0")/../support/shell_checks.sh"

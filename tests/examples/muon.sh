@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: example_muon.sh MUON CUSTOM_OP
+# usage: muon.sh MUON CUSTOM_OP
 set -euo pipefail
 # shellcheck source=tests/support/shell_checks.sh
 source "$(dirname "$0")/../support/shell_checks.sh"
@@ -16,7 +16,7 @@ grep '^gradient' output | paste - batched |
   awk '{ for (i = 2; i <= 5; ++i) if ($i != 0 && ($i / $(i + 5) - 1) ^ 2 < 1e-14) ++same } END { exit same != 4 }' ||
   failure "the batched form gave another gradient: $(cat batched)"
 
-# The loop holds nine tenths of the time, so no noise can hide it.
+# The loop takes about 90% of the time, so timing noise cannot hide the finding.
 succeeds "$muon" --muons 100 --edge 2 --steps 2 --loop muons
 shows '^#1 grad-loop detector.cpp:[0-9]+, up to .* 300 passes'
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: example_points.sh POINTS DATA_FOLDER
+# usage: points.sh POINTS DATA_FOLDER
 set -euo pipefail
 # shellcheck source=tests/support/shell_checks.sh
 source "$(dirname "$0")/../support/shell_checks.sh"

@@ -1,4 +1,4 @@
-// Makes the library's allocations on the host fail. The linker sends them here.
+// Fault injection for host allocations, which the linker's --wrap redirects to failing_allocator.cpp.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@ namespace faults {
 
 // After `spared` more allocations, the next `failing` ones fail.
 void fail_allocations(int64_t spared, int64_t failing);
-// Returns how many have failed.
+// Stops injecting failures, and returns how many allocations failed.
 int64_t stop_failing();
 
 }  // namespace faults

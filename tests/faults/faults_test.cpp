@@ -1,6 +1,6 @@
-// Each allocation of a step fails in turn, and each call of the user's code throws. After each, no grad() has changed,
-// nothing has leaked, and the next step is right. The pool hides its blocks except under AddressSanitizer, whose leak
-// check also covers the rest of the heap.
+// Fault injection: each allocation of a step fails in turn, and each call of the user's code throws in turn. Afterwards
+// no grad() has changed, nothing has leaked, and the next step is right. Allocations from the small-object pool are
+// covered only under AddressSanitizer, where the pool calls malloc and the leak check sees the whole heap.
 #include <optional>
 
 #include "core/memory/host_cache.h"
@@ -20,8 +20,8 @@ namespace {
 constexpr int64_t kAllLater = int64_t{1} << 40;
 
 struct Fault {
-  std::function<void(int64_t)> arm;  // at that position
-  std::function<bool()> disarm;      // says whether it struck
+  std::function<void(int64_t)> arm;  // schedules the fault for the nth allocation or call
+  std::function<bool()> disarm;      // returns whether the fault occurred
   std::function<void()> visit = [] {};
 };
 
@@ -34,7 +34,7 @@ class Trainer {
       leaves_.push_back((tw::rand(shape) * 0.2 - 0.1).to(device).requires_grad_());
   }
 
-  // Returns at how many positions the fault struck.
+  // Injects the fault at positions 0, 1, 2, ... until a step ends before reaching it. Returns the number of faults.
   int64_t survive(const Fault& fault, bool is_profiled) {
     const Tensors before = reset(), expected = step_from_reset();
     const int64_t held = bytes_in_use();
@@ -59,7 +59,7 @@ class Trainer {
   }
 
  private:
-  // Every second leaf has a gradient to add to.
+  // Resets the gradients and returns copies. Every second leaf gets a grad(), so that accumulation is covered too.
   Tensors reset() {
     for (size_t i = 0; i < leaves_.size(); ++i)
       leaves_[i].mutable_grad() = i % 2 == 0 ? tw::ones_like(leaves_[i]) : Tensor();
@@ -152,7 +152,7 @@ TEST_CASE("a step on a device survives the failure of any allocation, there or o
     CHECK(on_this_model > 5);
     struck += on_this_model;
   }
-  // A short model, since the timer's allocations on the host are the point.
+  // One short model is enough here, since the aim is to fail the timer's host allocations.
   struck += Trainer(models()[0], tw::kCUDA).survive(on_host(kAllLater), true);
   WARN(struck << " faults");
 }

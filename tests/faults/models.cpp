@@ -71,7 +71,7 @@ Tensor second_order(const Tensors& x, const Visit& /*unused*/) {
   return slope.square().sum();
 }
 
-// Large enough for threads, and for buffers from the cache.
+// Large enough to use worker threads, and buffers from the host cache.
 Tensor threaded(const Tensors& x, const Visit& /*unused*/) { return x[0].mm(x[1]).t().exp().mean(0).sum(); }
 
 }  // namespace

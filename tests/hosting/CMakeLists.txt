@@ -1,4 +1,4 @@
-# The library in someone else's process.
+# Tests of the library embedded in a host program: threads, fork(), small stacks and plug-ins.
 
 add_executable(hosting_tests process_test.cpp)
 tapewatch_settings(hosting_tests)
@@ -6,7 +6,7 @@ target_link_libraries(hosting_tests PRIVATE test_support OpenMP::OpenMP_CXX)
 add_test(NAME hosting COMMAND hosting_tests)
 set_tests_properties(hosting PROPERTIES TIMEOUT 600)
 
-# One plug-in has the library in it. The guests use that copy, and differ only in their files' names.
+# own_plugin links the library. The guests use its copy, and differ only in the source paths compiled into them.
 add_library(own_plugin MODULE plugin.cpp)
 target_link_libraries(own_plugin PRIVATE tapewatch::tapewatch)
 foreach(guest guest_a guest_b)

@@ -1,8 +1,9 @@
+// The plug-in that plugin_host loads.
 #include <tapewatch/tapewatch.h>
 
 namespace tw = tapewatch;
 
-// The second derivative of sin(x) x at 0, which is 2. It is large enough for threads, and has a hook of this plug-in's.
+// Returns the second derivative of x sin(x) at 0, which is 2. Uses worker threads, and a hook defined in this plug-in.
 extern "C" double curvature() {
   tw::set_num_threads(2);
   const tw::Tensor x = tw::zeros({1 << 17}, tw::requires_grad());
@@ -11,13 +12,13 @@ extern "C" double curvature() {
   return x.grad().mean().item<double>();
 }
 
-// A graph that outlives the plug-in that recorded it. Its backward fails.
+// Returns a graph that outlives this plug-in. Its backward fails, because a saved tensor was changed in place.
 extern "C" void* record_spoilt_graph() {
   const tw::Tensor y = tw::ones({1}, tw::requires_grad()).exp();
   return new tw::Tensor(y.add_(1));
 }
 
-// Returns the error, which stays valid until the next call.
+// Runs backward on `graph` and frees it. Returns the error message, which stays valid until the next call.
 extern "C" const char* run_and_free(void* graph) {
   static std::string message;
   const std::unique_ptr<tw::Tensor> root(static_cast<tw::Tensor*>(graph));

@@ -1,5 +1,5 @@
 // usage: plugin_host copies PLUGIN... | plugin_host guests PLUGIN GUEST...
-// It knows nothing of the library, and prints what the plug-ins give.
+// Loads plug-ins and prints their results. This program does not link the library.
 #include <dlfcn.h>
 
 #include <cstdio>
@@ -24,7 +24,7 @@ Function* function_of(void* plugin, const char* name) {
 
 void print_curvature(void* plugin) { std::printf("curvature %g\n", function_of<double()>(plugin, "curvature")()); }
 
-// Each has the library in it. Then they are closed while their workers still poll.
+// Each plug-in has its own copy of the library, and is closed while its worker threads still spin.
 void run_copies(std::span<char*> paths) {
   std::vector<void*> plugins;
   for (const char* path : paths) print_curvature(plugins.emplace_back(loaded(path, RTLD_LOCAL)));
@@ -35,7 +35,7 @@ void run_copies(std::span<char*> paths) {
   print_curvature(loaded(paths[0], RTLD_LOCAL));
 }
 
-// The guests take turns, and so are likely to get the same addresses.
+// Each guest is unloaded before the next is loaded, so they are likely to get the same addresses.
 void run_guests(const char* provider, std::span<char*> paths) {
   void* const library = loaded(provider, RTLD_GLOBAL);
   std::vector<void*> graphs;

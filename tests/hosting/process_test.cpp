@@ -1,4 +1,4 @@
-// Cores and quotas, the host's own OpenMP, fork(), and small stacks.
+// The library in a host process: cgroup CPU quotas, the host's own OpenMP, fork(), and small stacks.
 #include <omp.h>
 #include <pthread.h>
 #include <sys/wait.h>
@@ -21,7 +21,7 @@ using tw::detail::cpu::parallel_for;
 
 namespace {
 
-// A child that hangs is ended by an alarm.
+// Evaluates `condition` in a forked child. An alarm ends a child that hangs.
 bool holds_in_child(const std::function<bool()>& condition) {
   const pid_t child = fork();
   if (child == 0) {
@@ -33,7 +33,7 @@ bool holds_in_child(const std::function<bool()>& condition) {
   return waitpid(child, &status, 0) == child && status == 0;
 }
 
-// It takes the locks of the allocators, the generator, the scopes and the hooks.
+// Runs a training step that takes the locks of the allocators, the generator, the scopes and the hooks.
 bool trains() {
   const tw::Scope scope("step");
   const Tensor x = tw::rand({1 << 17}, tw::requires_grad());
@@ -42,20 +42,20 @@ bool trains() {
   return x.grad().equal(tw::full_like(x, 3));
 }
 
-// It returns only if there is a worker.
+// Hangs unless a worker thread runs one of the two tasks.
 bool has_a_worker() {
   std::latch both_started(2);
   parallel_for(2, true, [&](int64_t /*index*/) { both_started.arrive_and_wait(); });
   return true;
 }
 
-// Past the stack lies a wide guard, so that any overflow is a crash.
+// Runs `work` on a thread with a 64 KiB stack. A large guard region turns any overflow into a crash.
 void on_small_stack(std::function<void()> work) {
   constexpr size_t kStackBytes = 64 << 10, kGuardBytes = 4 << 20;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setguardsize(&attributes, kGuardBytes);
-  // Some processors allow no stack that small.
+  // On some architectures, the minimum stack size is larger.
   pthread_attr_setstacksize(&attributes, std::max<size_t>(kStackBytes, PTHREAD_STACK_MIN));
   pthread_t thread{};
   const auto enter = [](void* function) -> void* {
@@ -122,7 +122,7 @@ TEST_CASE("a call from the host's parallel region stays on its thread") {
   {
     ++team;
     parallel_for(4, true, [&, caller = std::this_thread::get_id()](int64_t /*index*/) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(20));  // which would give a worker time to start
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));  // gives any worker time to start
       if (std::this_thread::get_id() != caller) ++elsewhere;
     });
   }
@@ -137,7 +137,7 @@ TEST_CASE("a child of fork() has workers of its own, whatever other threads were
   const auto keep_training = [](const std::stop_token& stop) {
     while (!stop.stop_requested()) trains();
   };
-  // Most of its time goes to the cache's lock.
+  // This loop holds the host cache's lock for most of its time.
   const auto keep_allocating = [](const std::stop_token& stop) {
     for (; !stop.stop_requested(); tw::cpu::empty_cache()) tw::empty({1 << 20});
   };
@@ -145,7 +145,7 @@ TEST_CASE("a child of fork() has workers of its own, whatever other threads were
   for (int round = 0; round < 30; ++round) REQUIRE(holds_in_child([] { return trains() && has_a_worker(); }));
 }
 
-TEST_CASE("workers end with the last thread that has used them") {
+TEST_CASE("workers exit with the last thread that has used them") {
   tw::set_num_threads(2);
   bool has_ended = false;
   // In the child this is the only thread, and the process ends with it.
@@ -154,7 +154,7 @@ TEST_CASE("workers end with the last thread that has used them") {
     if (child == 0) {
       timer_t timer{};
       sigevent kill_it{};
-      kill_it.sigev_signo = SIGKILL;  // since workers block the others
+      kill_it.sigev_signo = SIGKILL;  // workers block all other signals
       const itimerspec late{{}, {60, 0}};
       timer_create(CLOCK_MONOTONIC, &kill_it, &timer);
       timer_settime(timer, 0, &late, nullptr);
@@ -167,7 +167,7 @@ TEST_CASE("workers end with the last thread that has used them") {
   CHECK(has_ended);
 }
 
-TEST_CASE("workers that a background thread has started do not serve a more urgent one") {
+TEST_CASE("workers started by a low-priority thread do not serve a higher-priority one") {
   CHECK(holds_in_child([] {
     tw::set_num_threads(2);
     has_a_worker();

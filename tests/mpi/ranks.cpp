@@ -1,5 +1,5 @@
 // usage: mpirun -n 2 ranks CASE
-// The cases of ranks.sh. Each ends with status 0 only if its checks hold.
+// The MPI program that ranks.sh runs. Each case exits with status 0 only if its checks hold.
 #include <tapewatch/mpi.h>
 #include <tapewatch/tapewatch.h>
 
@@ -51,7 +51,7 @@ void train(const tw::mpi::World& world, tw::Device device) {
   if (world.rank() == 0) std::cout << "largest difference " << largest << '\n' << profiler.report().text(0);
 }
 
-// Several buckets, dtypes and strides, and gradients that some ranks lack.
+// Collectives over several buckets, dtypes and strides, and over gradients that some ranks lack.
 void mix(const tw::mpi::World& world) {
   const int last = world.size() - 1;
   const std::vector<Tensor> tensors = {tw::full({5 << 20}, 1.0 + world.rank()), tw::full({3, 2}, world.rank()).t(),
@@ -96,7 +96,7 @@ int main(int argc, char** argv) try {
   require(tw::mpi::World(MPI_COMM_SELF).size() == 1, "a communicator of the program's");
   MPI_Finalize();
 } catch (const std::exception& error) {
-  // Longer than the launcher lets a rank live once another has failed.
+  // Sleep for longer than mpirun lets a rank live after another rank has failed.
   if (argc > 1 && std::string_view(argv[1]) == "crash_slowly" && std::string_view(error.what()) == "a planned fault")
     std::this_thread::sleep_for(std::chrono::seconds(3));
   std::cerr << error.what() + std::string("\n");  // one write, or the ranks' lines interleave

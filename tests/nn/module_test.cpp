@@ -1,3 +1,4 @@
+// Modules, layers and state dicts.
 #include <cmath>
 #include <set>
 
@@ -31,7 +32,7 @@ struct Net : nn::Module {
   nn::Linear back{3, 3, {.bias = false}};
 };
 
-// Lists what the test says.
+// A module whose list() is supplied by the test.
 struct Listing : nn::Module {
   explicit Listing(std::function<void(nn::Members&, Module&)> action) : lister(std::move(action)) {}
   void list(nn::Members& members) override { lister(members, *this); }
@@ -114,7 +115,7 @@ TEST_CASE("to() converts, and keeps ties and gradients") {
   CHECK(FAILS("must be floating-point, got int64", net.to(tw::kInt64)));
 }
 
-TEST_CASE("load_state_dict lists every fault, and changes nothing unless all fit") {
+TEST_CASE("load_state_dict lists every mismatch, and changes nothing unless all tensors fit") {
   Net net;
   const tw::StateDict before = nn::clone(net).state_dict(), good = Net().state_dict();
   tw::StateDict bad = good;
@@ -143,7 +144,7 @@ TEST_CASE("load_state_dict lists every fault, and changes nothing unless all fit
   CHECK(matches(net.state_dict().at("body.0.inner.bias"), before.at("front.bias")));
 }
 
-TEST_CASE("layers start as PyTorch's do") {
+TEST_CASE("layers have PyTorch's default initialisation") {
   tw::manual_seed(1);
   const auto is_uniform = [](const Tensor& values, double bound) {
     const auto largest = values.abs().max().item<double>();
@@ -165,7 +166,7 @@ TEST_CASE("layers start as PyTorch's do") {
   CHECK(nn::LayerNorm({2, 3}, {.bias = false}).state_dict().size() == 1);
 }
 
-TEST_CASE("a checkpoint's second run counts no batch") {
+TEST_CASE("a checkpoint's recomputation does not increment num_batches_tracked") {
   const nn::BatchNorm norm(2);
   tw::checkpoint([&](const Tensors& in) { return norm(in[0]); }, {tw::randn({4, 2})}).square().sum().backward();
   CHECK(holds(norm.num_batches_tracked, {1}));
@@ -177,7 +178,7 @@ constexpr bool kTakesAStride = requires {
 };
 static_assert(!kTakesAStride<nn::ConvOptions<2>>);
 
-TEST_CASE("modules refuse what makes no sense") {
+TEST_CASE("modules refuse invalid options and members") {
   CHECK(FAILS("Linear: in_features must be at least 1, got 0", nn::Linear(0, 3)));
   CHECK(FAILS("Conv2d: 2 groups do not divide both 3 and 4 channels", nn::Conv2d(3, 4, 3, {.groups = 2})));
   CHECK(FAILS("the kernel must be at least 1, got [3, 0]", nn::Conv2d(3, 4, {3, 0})));
@@ -223,7 +224,7 @@ TEST_CASE("a parameter keeps its ties, hooks and optimizer through to()") {
   CHECK(FAILS("to() has converted since", old_view.zero_()));
 }
 
-TEST_CASE("a listed parameter is trained unless it was frozen") {
+TEST_CASE("a registered parameter requires a gradient unless it was frozen") {
   Tensor plain = tw::ones({2}), frozen = tw::ones({2}).requires_grad_(false),
          by_option = tw::ones({2}, tw::requires_grad(false));
   Tensor statistic = tw::ones({2}), counter = tw::arange(2);
@@ -243,7 +244,7 @@ TEST_CASE("a listed parameter is trained unless it was frozen") {
   CHECK_FALSE(nn::clone(layer).parameters()[0].requires_grad());
 }
 
-TEST_CASE("a function in a Sequential lists what it has captured by value") {
+TEST_CASE("a lambda in a Sequential registers the modules and parameters that it captures by value") {
   const Tensor gain = leaf({2}), shift = tw::ones({3});
   nn::Sequential net([block = Residual(), shift](const Tensor& x) { return block(x) + shift; },
                      [gain, drop = nn::Dropout(0.5)](const Tensor& x) { return drop(x) * gain; });
@@ -265,7 +266,7 @@ TEST_CASE("a function in a Sequential lists what it has captured by value") {
   CHECK(matches(own(tw::zeros({3})), shared.bias + 1));
 }
 
-TEST_CASE("a function in a Sequential must not use a parameter that nothing lists") {
+TEST_CASE("a lambda in a Sequential must not use an unregistered parameter") {
   const auto hidden = std::make_shared<nn::LayerNorm>(3);
   const auto through_pointer = [hidden](const Tensor& x) { return (*hidden)(x); };
   const nn::Sequential listed_first(through_pointer), run_first(through_pointer);

@@ -1,3 +1,4 @@
+// Optimizers, parameter groups and gradient clipping.
 #include <cmath>
 
 #include "tests/support/catch.h"
@@ -41,7 +42,7 @@ TEST_CASE("Adam follows PyTorch") {
               {0.23247394148174572, -0.9258827667668312}, 1e-13));
 }
 
-TEST_CASE("a step skips parameters without a gradient, and outdates graphs that saved the others") {
+TEST_CASE("a step skips parameters without a gradient, and invalidates graphs that saved the others") {
   const Tensor used = leaf({1}), unused = leaf({2});
   SGD optimizer({used, unused}, 0.25);
   const auto loss = std::pair(used * used, tw::CallSite::here());
@@ -98,7 +99,7 @@ TEST_CASE("an update is one pass over memory, for any strides") {
   strided.mutable_grad() = gradient.t().contiguous().t();
   tw::optim::AdamW first({dense}), second({strided});
   first.step();
-  // It reads the parameter, the gradient and two moments, and writes all but the gradient.
+  // A step reads the parameter, the gradient and two moments, and writes all but the gradient: 7 arrays.
   const Recording recording([&] { first.step(); });
   CHECK(recording.size() == 1);
   CHECK(recording.bytes_in_buffers() == 7 * 8 * 301 * 203);
@@ -141,7 +142,7 @@ TEST_CASE("a group inherits the options that it does not set") {
   CHECK(Values{saved("0.lr"), saved("0.weight_decay"), saved("1.lr"), saved("1.beta1")} == Values{2, 0.25, 1e-3, 0.5});
 }
 
-TEST_CASE("an optimizer's tensors are trained unless they were frozen") {
+TEST_CASE("an optimizer makes its tensors require a gradient unless they were frozen") {
   const Tensor plain = tw::ones({1}), frozen = tw::ones({1}).requires_grad_(false);
   SGD optimizer({plain, frozen}, 0.5);
   (plain + frozen).backward();

@@ -1,4 +1,4 @@
-// Modules and optimizers against what PyTorch saved; see data/make_pytorch_reference.py.
+// Modules and optimizers, against results saved by PyTorch. See tests/data/make_pytorch_reference.py.
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
 
@@ -82,7 +82,7 @@ TEST_CASE("PyTorch's weights load by name, and give its output and gradients") {
   CHECK(matches(net(reference()), reference().at("eval_output"), tolerance));
 }
 
-TEST_CASE("ten steps of each optimizer are PyTorch's, with groups, clipping and a change of rate") {
+TEST_CASE("ten steps of each optimizer match PyTorch, with groups, clipping and a change of learning rate") {
   using optim::AdamOptions, optim::SGDOptions;
   TorchNet net = started(tw::kFloat64);
   const Tensors all = net.parameters();

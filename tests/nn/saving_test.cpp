@@ -50,7 +50,7 @@ std::string saved_bytes(const Run& run, const ScratchFolder& folder) {
 
 }  // namespace
 
-TEST_CASE("what save_tensors writes loads as it was") {
+TEST_CASE("save_tensors and load_tensors round-trip") {
   const ScratchFolder folder;
   tw::StateDict tensors = {{"", tw::tensor(2.5)},
                            {"empty", tw::ones({0, 3})},
@@ -81,7 +81,7 @@ TEST_CASE("what save_tensors writes loads as it was") {
   CHECK(folder.file_count() == 2);
 }
 
-TEST_CASE("a resumed run goes on to the bit") {
+TEST_CASE("a resumed run is bitwise identical to an uninterrupted one") {
   const ScratchFolder folder;
   const int pause = GENERATE(0, 4);
   Run whole;
@@ -182,7 +182,7 @@ TEST_CASE("a process that is killed while it saves leaves a whole checkpoint") {
     CHECK(values.eq(round).all().item<bool>());
   };
 
-  // At known bytes of the file: the system ends a process that writes past its limit.
+  // Kill the child at known file offsets: writing past RLIMIT_FSIZE raises SIGXFSZ.
   for (const rlim_t bytes : {0, 5, 100, 1 << 21, 1 << 22}) {
     const auto limit = [&] {
       const rlimit no_core{0, 0}, size{bytes, bytes};
@@ -201,7 +201,7 @@ TEST_CASE("a process that is killed while it saves leaves a whole checkpoint") {
   }
 }
 
-TEST_CASE("saving follows a chain of links to a file that does not exist yet") {
+TEST_CASE("saving follows a chain of symlinks to a file that does not exist yet") {
   namespace fs = std::filesystem;
   const ScratchFolder folder;
   fs::create_directory(folder / "runs");

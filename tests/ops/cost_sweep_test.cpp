@@ -1,6 +1,6 @@
-// Looks for cost cliffs in every op record. Each case is grown along whatever dims its op accepts, from wide and from
-// degenerate shapes, in each layout and expanded. What the larger size adds to the bytes that forward and backward
-// touch and allocate is compared with what it adds to those that they must read and write.
+// Checks that each op record's cost is proportional to its inputs and outputs. Each case is grown along every dim that
+// its op accepts, from wide and from degenerate shapes, in each layout and expanded. The growth in bytes touched and
+// allocated by forward and backward is compared with the growth in the bytes that they must read and write.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -17,22 +17,22 @@ namespace {
 
 constexpr int64_t kWideElements = 2000, kMostElements = 400'000;
 
-// As multiples of what must be read and written.
+// Limits on the bytes allocated and touched, as multiples of the bytes that must be read and written.
 constexpr int64_t kMostAllocated = 8;
 int64_t most_touched_by(const std::string& op) {
-  // These are composed of many passes over small matrices, or in float64.
+  // These ops make many passes over small matrices, or compute in float64.
   static const std::set<std::string> kComposed = {"allclose", "linalg_vector_norm", "look_at", "rasterize_points",
                                                   "det",      "linalg_det"};
   return kComposed.contains(op) ? 48 : 16;
 }
 
-// The exceptions of docs/ops.md, in which an expanded operand may cost as much as its copy.
+// Whether an expanded operand may cost as much as its copy. These are the exceptions under "Cost" in docs/ops.md.
 bool may_copy(const std::string& op, bool is_reduced) {
   static const std::set<std::string> kAlongAnyDim = {
-      // An elementwise op comes first, in the op or in its record. tests/ops/expanded_test.cpp has the latter bare.
+      // The op or its record begins with an elementwise op. expanded_test.cpp tests det and solve without that op.
       "all", "any", "binary_cross_entropy_with_logits", "linalg_cholesky", "linalg_det", "det", "linalg_solve",
       "look_at", "perspective",
-      // Along the batch they are in tests/ops/expanded_test.cpp too.
+      // expanded_test.cpp tests pooling and convolution with only the batch dim expanded.
       "avg_pool1d", "avg_pool2d", "max_pool3d", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
       "conv_transpose3d", "graph_conv", "composite", "rasterize_points", "render_points"};
   static const std::set<std::string> kAlongReducedDims = {
@@ -48,7 +48,7 @@ using Shapes = std::vector<Index>;
 // Dims that grow together, as pairs of an input and its dim.
 using DimGroup = std::set<std::pair<size_t, size_t>>;
 
-// Each dim alone, those of one size, and those at one place from either end.
+// The groups to grow: each dim alone, all dims of equal size, and all dims at the same position from either end.
 std::set<DimGroup> dim_groups(const Shapes& shapes) {
   std::map<std::pair<char, int64_t>, DimGroup> alike;
   std::set<DimGroup> groups;
@@ -64,7 +64,7 @@ std::set<DimGroup> dim_groups(const Shapes& shapes) {
   return groups;
 }
 
-// A factor of 0 gives the size 1.
+// Multiplies the dims in `group` by `factor`, or sets them to 1 if `factor` is 0.
 Shapes scaled(Shapes shapes, const DimGroup& group, int64_t factor) {
   for (const auto& [i, d] : group) shapes[i][d] = factor > 0 ? shapes[i][d] * factor : 1;
   return shapes;
@@ -81,10 +81,10 @@ struct Measured {
   int64_t needed;
 };
 
-// Empty if the op refuses these shapes.
+// Measures forward and backward. Returns nullopt if the op refuses these shapes.
 std::optional<Measured> measured(const Case& entry, const Shapes& shapes, Storing storing = Storing::Contiguous,
                                  const DimGroup& expanded = {}) {
-  tw::manual_seed(0);  // since values decide the sizes of some results
+  tw::manual_seed(0);  // the sizes of some results depend on the values
   const Shapes distinct = scaled(shapes, expanded, 0);
   Tensors inputs, leaves;
   int64_t needed = 0;
@@ -109,7 +109,7 @@ std::optional<Measured> measured(const Case& entry, const Shapes& shapes, Storin
   }
 }
 
-// Scales each group in turn that the op accepts.
+// Scales each group in turn by `factor`, skipping any group for which the op refuses the new shapes.
 Shapes starting_shapes(const Case& entry, Shapes shapes, const std::set<DimGroup>& groups, int64_t factor) {
   DimGroup done;
   for (const DimGroup& group : groups) {
@@ -122,7 +122,7 @@ Shapes starting_shapes(const Case& entry, Shapes shapes, const std::set<DimGroup
   return shapes;
 }
 
-// Returns how many layouts it has compared.
+// Checks the cost of growing `group` tenfold, in each layout. Returns the number of layouts checked.
 int64_t compare_sizes(const Record& record, const Case& entry, const Shapes& small, const DimGroup& group) {
   const Shapes large = scaled(small, group, 10);
   if (elements_in(large) > kMostElements) return 0;
@@ -139,7 +139,7 @@ int64_t compare_sizes(const Record& record, const Case& entry, const Shapes& sma
     int64_t needed = after->needed - before->needed;
     if (!is_expanded) needed_by_copies = needed;
     if (is_expanded && may_copy(record.name, needed == 0)) needed = needed_by_copies;
-    // Scratch memory that does not depend on the size, and the cache's rounding.
+    // Allows for fixed-size scratch memory, and for rounding to the host cache's size classes.
     constexpr int64_t kSlack = 16 << 10;
     INFO(fmt::format("shapes {}, grown along {}, storing {}{}", large, group, static_cast<int>(storing),
                      is_expanded ? ", expanded" : ""));

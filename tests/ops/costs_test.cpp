@@ -1,4 +1,4 @@
-// Backward, and ops of unusual sizes, against the work that they need.
+// Fast paths that save work in backward or on unusual shapes: their results and their cost.
 #include "tests/support/costs.h"
 
 #include "autograd/tensor_search.h"
@@ -10,7 +10,7 @@ using namespace testing;
 
 namespace {
 
-// It needs pivoting.
+// A well-conditioned matrix with a dominant anti-diagonal, so that LU has to pivot.
 Tensor well_conditioned(const Index& sizes) {
   return tw::randn(sizes, tw::kFloat64) + sizes.back() * tw::eye(sizes.back(), tw::kFloat64).flip(0);
 }
@@ -29,7 +29,7 @@ Verdict has_true_slopes(const Op& function, const Tensors& at) {
 
 }  // namespace
 
-TEST_CASE("kept factors give true derivatives") {
+TEST_CASE("derivatives that reuse saved LU and Cholesky factors match finite differences") {
   constexpr int64_t kRows = tw::detail::kMostRefactoredRows + 3;
   on_each_target([](tw::Device device) {
     for (const int64_t batch : {1, 2}) {
@@ -43,17 +43,17 @@ TEST_CASE("kept factors give true derivatives") {
   });
 }
 
-TEST_CASE("backward factors no matrix again") {
+TEST_CASE("backward does not factorise a matrix again") {
   constexpr int64_t kRows = 120, kCube = kRows * kRows * kRows, kFactoring = 2 * kCube / 3;
   const auto backward_flops = [](const Tensor& result) { return cost_of([&] { result.sum().backward(); }).flops; };
   const Tensor a = well_conditioned({kRows, kRows}).requires_grad_();
   CHECK(backward_flops(tw::linalg_solve(a, a[0].detach())) < kFactoring / 8);
-  // An inverse takes a substitution for each column. Cholesky's formula takes two of those, and a product.
+  // An inverse costs one solve per column. Cholesky's backward costs twice that, plus a matrix product.
   CHECK(backward_flops(a.det()) < 2 * kCube + kFactoring / 2);
   CHECK(backward_flops(tw::linalg_cholesky(a.mm(a.t()).detach().requires_grad_())) < 6 * kCube + kFactoring / 2);
 }
 
-TEST_CASE("filters that leave few outputs give the plain sums") {
+TEST_CASE("convolutions with few outputs match the reference") {
   for (const ConvGeometry& geometry : std::vector<ConvGeometry>{
            {{3, 4, 2, 3, 5}, {6, 4, 2, 3, 5}},
            {{3, 4, 1, 1, 1}, {6, 2, 1, 1, 1}, {.groups = 2}},
@@ -81,7 +81,7 @@ TEST_CASE("filters that leave few outputs give the plain sums") {
   }
 }
 
-TEST_CASE("sums over short dims between short dims") {
+TEST_CASE("sums are right when both the kept and the summed dims are short") {
   for (const auto& [sizes, dims] : std::vector<std::pair<Index, Index>>{
            {{5, 30, 2, 9, 2}, {2, 4}}, {{300, 3, 2}, {1}}, {{9000, 20, 3}, {0, 2}}, {{7, 2, 7, 3, 5}, {1, 3}}}) {
     for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64, tw::kInt64}) {
@@ -113,7 +113,7 @@ TEST_CASE("a checkpoint that reads a part of a tensor costs only that part") {
   CHECK(run(5000, 12, true).first - run(5000, 6, true).first == run(500, 12, true).first - run(500, 6, true).first);
 }
 
-TEST_CASE("a search among many tensors looks at few of them") {
+TEST_CASE("OverlapFinder and TensorFinder return only the matching tensors of a long list") {
   const Tensor rows = tw::zeros({1000, 4}), apart = tw::zeros({4});
   Tensors list = rows.unbind();
   list.insert(list.end(), {Tensor(), rows.narrow(0, 500, 3), rows[7]});

@@ -1,4 +1,4 @@
-// The right values where the records do not sample: zeros, ties, repeats, singular matrices and the ends of the range.
+// Cases that the op records do not sample: zeros, ties, repeated indices, singular matrices and extreme values.
 #include <cmath>
 
 #include "tests/support/catch.h"
@@ -13,7 +13,7 @@ namespace {
 
 using OfOneTensor = std::function<Tensor(const Tensor&)>;
 
-// Of the sum of the results, on the best device.
+// The gradient of function(x).sum() at `point`, computed on best_device().
 Tensor gradient_at(const Values& point, const OfOneTensor& function) {
   const Tensor x = leaf(point);
   return grad({function(x.to(best_device())).sum()}, {x})[0];
@@ -21,7 +21,7 @@ Tensor gradient_at(const Values& point, const OfOneTensor& function) {
 
 Tensor numbers(const Index& values) { return tw::tensor(values, best_device()); }
 
-// Second order of the gradient, so up to the third of the function.
+// Checks derivatives up to third order, by running gradcheck and gradgradcheck on the gradient.
 Verdict differentiates_thrice(const OfOneTensor& function, const Tensor& point) {
   return differentiates([&](const Tensors& x) { return grad({function(x[0]).sum()}, x, {}, true, true)[0]; },
                         {point.to(best_device()).detach()});
@@ -29,7 +29,7 @@ Verdict differentiates_thrice(const OfOneTensor& function, const Tensor& point) 
 
 }  // namespace
 
-TEST_CASE("products with zeros have exact derivatives of every order") {
+TEST_CASE("prod has exact derivatives of every order when some factors are zero") {
   CHECK(holds(gradient_at({4, 0, 3, 0, 0, 2},
                           [](const Tensor& x) {
                             return x.view({2, 3}).prod(1);
@@ -44,7 +44,7 @@ TEST_CASE("products with zeros have exact derivatives of every order") {
       point));
 }
 
-TEST_CASE("norms and deviations have gradient 0 at 0") {
+TEST_CASE("norm and std have gradient 0 where they are 0") {
   for (const double order : {0.5, 1.0, 2.0, 3.0}) {
     INFO("order " << order);
     CHECK(holds(gradient_at({0, 0, 0, -2},
@@ -56,7 +56,7 @@ TEST_CASE("norms and deviations have gradient 0 at 0") {
   CHECK(holds(gradient_at({3, 3}, [](const Tensor& x) { return x.std(); }), {0, 0}));
 }
 
-TEST_CASE("ties share the gradient, unless an index names the first") {
+TEST_CASE("ties share the gradient, except in ops that select by index, where the first gets it") {
   CHECK(holds(gradient_at({2, 1, 2}, [](const Tensor& x) { return x.max(); }), {0.5, 0, 0.5}));
   CHECK(holds(gradient_at({2, 1, 2}, [](const Tensor& x) { return std::get<0>(x.max(0)); }), {1, 0, 0}));
   CHECK(holds(gradient_at({2, 2, 1, 1},
@@ -64,7 +64,7 @@ TEST_CASE("ties share the gradient, unless an index names the first") {
                             return tw::max_pool1d(x.view({1, 4}), 2);
                           }),
               {1, 0, 1, 0}));
-  // The first two are the base, which equals the maxima.
+  // The first two elements are the tensor scattered into, and they tie with the maxima.
   for (const bool include_self : {false, true}) {
     const auto maxima = [=](const Tensor& x) {
       return x.slice(0, 0, 2).scatter_reduce(0, numbers({0, 1, 1, 1}), x.slice(0, 2), "amax", include_self) * 6;
@@ -74,7 +74,7 @@ TEST_CASE("ties share the gradient, unless an index names the first") {
   }
 }
 
-TEST_CASE("NaN is the largest and the smallest, and sorts last") {
+TEST_CASE("NaN wins both max and min, and sorts last") {
   const Tensor x = leaf({1, NAN, -HUGE_VAL, -0.0, NAN, 0}).to(best_device());
   CHECK(holds(tw::stack({x.max(), x.amin()}), {NAN, NAN}));
   CHECK(holds(tw::stack({x.argmax(), x.argmin()}), {1, 1}));
@@ -120,7 +120,7 @@ TEST_CASE("singular matrices have the exact gradient of their determinant") {
   CHECK(differentiates_thrice([](const Tensor& x) { return x.det(); }, tw::ones({3, 3})));
 }
 
-TEST_CASE("large matrices take the libraries' path, and agree with their definitions") {
+TEST_CASE("large matrices, which go to Eigen or NVIDIA's libraries, agree with their definitions") {
   on_each_target([](tw::Device device) {
     for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
       const double tolerance = dtype == tw::kFloat32 ? 1e-4 : 1e-12;
@@ -137,7 +137,7 @@ TEST_CASE("large matrices take the libraries' path, and agree with their definit
   });
 }
 
-TEST_CASE("tensors, masks, slices and numbers mix in one index") {
+TEST_CASE("tensors, masks, slices and integers mix in one index") {
   const Tensor x = tw::arange(24, best_device()).view({2, 3, 4}), pair = tw::tensor({-1, 0});
   CHECK(matches(x.index({Slice(), pair, 1}), {{2, 2}, {9, 1, 21, 13}}));
   CHECK(matches(x.index({pair, Slice(1), pair}), {{2, 2}, {19, 23, 4, 8}}));
@@ -202,7 +202,7 @@ TEST_CASE("reductions hold where a partial result would leave the dtype's range"
   CHECK(means.equal(numbers({kLarge, -kLarge - 1})));
 }
 
-TEST_CASE("only the singular matrices of a batch pay for the determinant's minors") {
+TEST_CASE("only the singular matrices of a batch take the slow cofactor path in det's backward") {
   const auto with_a_singular_one = [](int64_t batch, int64_t n) {
     const Tensor a = tw::eye(n, tw::kFloat64).repeat({batch, 1, 1});
     a[1][0][0] = 0;
@@ -215,19 +215,19 @@ TEST_CASE("only the singular matrices of a batch pay for the determinant's minor
   CHECK(FAILS("matrix 1 of the flattened batch is singular", with_a_singular_one(2, 129).det().sum().backward()));
 }
 
-TEST_CASE("a pooling window does not walk through its padding") {
+TEST_CASE("max pooling does not iterate over its padding") {
   const Tensor x = tw::tensor({{1., 2.}}, best_device());
   CHECK(holds(tw::max_pool1d(x, int64_t{1} << 40, 1, int64_t{1} << 39), {2, 2, 2}));
 }
 
-TEST_CASE("a first argument of bool asks for a stable sort, and is no dim") {
+TEST_CASE("a leading bool argument of sort and argsort means stable, not a dim") {
   const Tensor x = tw::tensor({{3, 1, 2}, {0, 5, 4}});
   CHECK(holds(x.argsort(true, -1), {1, 2, 0, 0, 2, 1}));
   CHECK(holds(tw::argsort(x, true, 0), {1, 0, 0, 0, 1, 1}));
   CHECK(holds(std::get<0>(tw::sort(x, true, 0, true)), {3, 5, 4, 0, 1, 2}));
 }
 
-TEST_CASE("gradcheck widens what is copied or made after a float32 weight") {
+TEST_CASE("gradcheck promotes copies and zeros_like of a captured float32 tensor to float64") {
   const Tensor w = tw::rand({2}), first = tw::tensor({0});
   const auto uses_weight = [&](const Tensors& x) {
     return w.index_put({first}, x[0][0]) * x[0] + tw::binary_cross_entropy_with_logits(w, x[0]) +

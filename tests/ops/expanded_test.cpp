@@ -1,4 +1,4 @@
-// Operands that a batch shares. See Note [Expanded operands].
+// Operands that a batch shares through expand() or broadcasting. See Note [Expanded operands].
 #include "tests/support/expanded.h"
 
 #include <map>
@@ -12,7 +12,7 @@ using namespace testing;
 
 namespace {
 
-// A size of 0 stands for the batch, to which the first operand is expanded.
+// An op and its operands' shapes, where a size of 0 stands for the batch size. The first operand is expanded to it.
 struct SharedOperand {
   std::vector<Index> shapes;
   Op op;
@@ -163,7 +163,7 @@ TEST_CASE("a hook that is put on an expanded operand after its use gets each sam
   CHECK(matches(weight.grad(), by_sample.sum(0)));
 }
 
-TEST_CASE("an operand that the op does not need may change, also if the op has to run again") {
+TEST_CASE("an operand that backward does not need may change in place, even if forward is recomputed") {
   for (const bool create_graph : {false, true}) {
     const Tensor weight = whole_numbers({3, 4}).requires_grad_(), x = whole_numbers({5, 4, 1});
     const Tensor own = weight.clone(), shared = own.expand({5, 3, 4}), loss = shared.bmm(x).sum();

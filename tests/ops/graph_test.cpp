@@ -1,4 +1,4 @@
-// Graphs, and their kernels at sizes with hubs, shares and every width of vector.
+// tw::Graph and its kernels, at sizes that reach high-degree nodes, several tasks and every SIMD width.
 #include <cmath>
 #include <random>
 
@@ -13,7 +13,7 @@ using tw::autograd::grad;
 
 namespace {
 
-// The ends crowd onto the first nodes.
+// Random edges with a heavily skewed degree distribution, so that a few nodes are hubs.
 EdgeList with_hubs(int64_t nodes, int64_t edges) {
   std::mt19937 random(5);
   const auto draw = [&](int64_t count) {
@@ -27,7 +27,7 @@ EdgeList with_hubs(int64_t nodes, int64_t edges) {
   return list;
 }
 
-// The result and both gradients.
+// Returns the result of `op` and the gradients of both inputs. operands[2] is the output's gradient.
 Tensors all_passes(const std::function<Tensor(const Tensor&, const Tensor&)>& op, const Tensors& operands,
                    tw::TensorOptions options) {
   const Tensors leaves = {operands[0].to(options).detach().requires_grad_(),
@@ -38,7 +38,7 @@ Tensors all_passes(const std::function<Tensor(const Tensor&, const Tensor&)>& op
   return results;
 }
 
-// With a value for each edge and channel.
+// Aggregation by index_select and scatter_reduce, which materialises a message for each edge.
 Tensor by_scatter(const EdgeList& list, const Tensor& x, const Tensor& weights, const char* reduce) {
   const Tensor messages = x.index_select(1, index_for(x, list.sources)) * weights.unsqueeze(1);
   const Tensor index = index_for(x, list.targets).unsqueeze(1).expand_as(messages);
@@ -70,7 +70,7 @@ TEST_CASE("a graph keeps its own copy of the edges") {
   });
 }
 
-TEST_CASE("bad edges are refused, by name") {
+TEST_CASE("bad edges are refused with an error that names the edge") {
   on_each_target([](tw::Device device) {
     const Tensor edges = tw::tensor({{0, 1, -1}, {1, 5, 0}}).to(device);
     CHECK(FAILS("Graph: edge 1, from node 1 to node 5, has its target out of range for 5 nodes", tw::Graph(edges, 5)));
@@ -111,7 +111,7 @@ TEST_CASE("aggregation over hubs agrees with a scatter, ties and all") {
   }
 }
 
-TEST_CASE("a maximum passes NaN on, and keeps the losers' infinities out of the gradients") {
+TEST_CASE("max aggregation propagates NaN, and keeps non-maximal infinities out of the gradients") {
   on_each_target([](tw::Device device) {
     const tw::Graph graph = EdgeList{{0, 1, 2}, {0, 0, 0}, 3, 2}.on(tw::ones({}, device));
     const Tensors results =
@@ -123,7 +123,7 @@ TEST_CASE("a maximum passes NaN on, and keeps the losers' infinities out of the 
   });
 }
 
-TEST_CASE("aggregation repeats to the bit, on any threads and in any order of a device's") {
+TEST_CASE("aggregation is bitwise repeatable, for any number of threads and any scheduling on a device") {
   const int usual = tw::get_num_threads();
   on_each_target([](tw::Device device) {
     const int64_t edges = device.is_cpu() ? 20'000 : 1500;
@@ -148,7 +148,7 @@ TEST_CASE("aggregation repeats to the bit, on any threads and in any order of a 
   tw::set_num_threads(usual);
 }
 
-TEST_CASE("a star's sum keeps its accuracy in float32") {
+TEST_CASE("a sum over a million edges of one node keeps its accuracy in float32") {
   constexpr int64_t kLeaves = 1'000'000;
   const tw::Graph star(tw::stack({tw::arange(kLeaves), tw::zeros({kLeaves}, tw::kInt64)}), kLeaves, 1);
   CHECK(holds(tw::aggregate(tw::full({kLeaves, 1}, 0.1F), star), {kLeaves * double{0.1F}}, 1e-5));
@@ -171,7 +171,7 @@ TEST_CASE("scatters are right when most indices are equal") {
   });
 }
 
-TEST_CASE("graph_conv aggregates the narrower side, and no pass has a value for each edge and channel") {
+TEST_CASE("graph_conv aggregates the side with fewer channels, and aggregate stores no per-edge messages") {
   constexpr int64_t kNodes = 50, kEdges = 5000, kWide = 256;
   const tw::Graph graph = with_hubs(kNodes, kEdges).on(tw::ones({}));
   for (const Index& sizes : {Index{2, kWide}, Index{kWide, 2}}) {
@@ -184,7 +184,7 @@ TEST_CASE("graph_conv aggregates the narrower side, and no pass has a value for 
         kEdges * kWide * sizeof(float) / 2);
 }
 
-TEST_CASE("gcn_norm puts the loops last, and gives an isolated node no weight without them") {
+TEST_CASE("gcn_norm appends self-loops, and without them gives weight 0 to edges from nodes of in-degree 0") {
   const Tensor edges = tw::tensor({{0, 1, 2}, {1, 1, 1}});
   const auto [graph, weights] = tw::gcn_norm(edges, 3);
   CHECK(holds(graph.edge_index(), {0, 2, 0, 1, 2, 1, 1, 0, 1, 2}));
@@ -194,7 +194,7 @@ TEST_CASE("gcn_norm puts the loops last, and gives an isolated node no weight wi
   CHECK(holds(grad({plain.sum()}, {given})[0], {-0.125, 0.125, -0.125}, 1e-12));
 }
 
-TEST_CASE("a large batch with few channels gives what its items give alone") {
+TEST_CASE("a large batch with few channels matches its items aggregated one by one") {
   const tw::Graph graph(tw::stack({tw::randint(9, {40}), tw::randint(6, {40})}), 9, 7);
   const Tensor x = whole_numbers({75, 9, 3}), weight = whole_numbers({40});
   on_each_instruction_set([&] {

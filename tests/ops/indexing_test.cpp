@@ -1,4 +1,4 @@
-// Reading and writing by index costs as much as the picked elements, whatever the layout. See autograd/indices.h.
+// Reading and writing by index costs only as much as the selected elements, in any layout. See autograd/indices.h.
 #include <map>
 
 #include "tests/support/catch.h"
@@ -11,7 +11,7 @@ using tw::indexing::Slice;
 
 namespace {
 
-// Each gives [rows, 4, 2] of a base [2 * rows, 4, 2].
+// Functions that each return a [rows, 4, 2] view of a [2 * rows, 4, 2] base.
 const std::map<std::string, std::function<Tensor(const Tensor&)>>& views_of_half() {
   static const std::map<std::string, std::function<Tensor(const Tensor&)>> kAll = {
       {"the second half", [](const Tensor& x) { return x.chunk(2)[1]; }},
@@ -28,7 +28,7 @@ const std::map<std::string, std::function<Tensor(const Tensor&)>>& views_of_half
   return kAll;
 }
 
-// It reads or changes `y` near row `i`, with `v` of [2, 4, 2].
+// An op that reads or writes `y` at the two row indices in `i`. The operand `v` is [2, 4, 2].
 using Access = std::function<Tensor(const Tensor& y, const Tensor& i, const Tensor& v)>;
 
 Tensor by_element(const Tensor& i, const Tensor& v) { return i.view({2, 1, 1}).expand_as(v).contiguous(); }
@@ -55,7 +55,7 @@ std::map<std::string, Access> all_accesses() {
   return all;
 }
 
-// Each round has two indices, which are equal in every other one.
+// Sums a loss over `rounds` accesses. The two indices are equal in every other round.
 Tensor loss_of_loop(const Tensor& y, const Access& access, const Tensor& v, int64_t rounds) {
   Tensor total = tw::zeros({}, v.options());
   for (int64_t round = 0; round < rounds; ++round) {
@@ -67,8 +67,8 @@ Tensor loss_of_loop(const Tensor& y, const Access& access, const Tensor& v, int6
 
 }  // namespace
 
-// With 4 rows the picks are not sparse, and take the ways that the records test.
-TEST_CASE("a few picks from a large view give what they give on a small contiguous tensor, to second order") {
+// With only 4 rows the indices are not sparse, so the reference takes the dense path, which the op records test.
+TEST_CASE("sparse indexing of a large view matches a small contiguous tensor, to second order") {
   constexpr int64_t kRows = 40;
   for (const auto& [view_name, view_of] : views_of_half()) {
     for (const auto& [name, access] : all_accesses()) {
@@ -94,7 +94,7 @@ TEST_CASE("a few picks from a large view give what they give on a small contiguo
   }
 }
 
-TEST_CASE("one more round of a loop over picks costs the same on a tensor ten times as large") {
+TEST_CASE("one more iteration of an indexing loop costs the same on a tensor ten times as large") {
   auto views = views_of_half();
   views["the tensor itself"] = [](const Tensor& x) { return x; };
   for (const auto& [view_name, view_of] : views) {
@@ -127,7 +127,7 @@ TEST_CASE("a hook on a view sees the gradient from before a write by index") {
   }
 }
 
-TEST_CASE("picks from a large view refuse a bad index, and take none at all") {
+TEST_CASE("indexing a large view refuses an out-of-range index, and accepts an empty one") {
   on_each_target([](tw::Device device) {
     const Tensor x = tw::ones({30, 200}, device), columns = x.t(), bad = tw::tensor({3, 200}, device);
     const auto waited = [&](const Tensor& result) { return result.sum().item<float>(); };

@@ -1,4 +1,4 @@
-// The fused kernels of softmax and the norms, against their definitions in other ops and in float64.
+// The fused softmax and normalisation kernels, against their definitions composed of other ops in float64.
 #include <cmath>
 
 #include "tests/support/catch.h"
@@ -11,7 +11,7 @@ namespace {
 
 using OfSeveral = std::function<Tensor(const Tensors&)>;
 
-// With the gradients of the inputs whose bits are set.
+// Returns the gradients of the inputs whose bits are set in `wanted`, followed by the result.
 Tensors result_and_gradients(const OfSeveral& op, const Tensors& given, const Tensor& seed, tw::TensorOptions options,
                              unsigned wanted) {
   Tensors inputs, leaves;
@@ -20,7 +20,7 @@ Tensors result_and_gradients(const OfSeveral& op, const Tensors& given, const Te
     if ((wanted >> i & 1) != 0) leaves.push_back(inputs[i].requires_grad_());
   }
   const Tensor result = op(inputs);
-  // The product makes the op the sole owner of its gradient, which it may then overwrite.
+  // Multiplying by `seed` makes the op the sole owner of its incoming gradient, which it may then overwrite.
   Tensors all = tw::autograd::grad({(result * seed.to(options)).sum()}, leaves);
   all.push_back(result);
   return all;
@@ -50,7 +50,7 @@ Tensor standard_scores(const Tensor& x, tw::IntArrayRef dims) {
 
 }  // namespace
 
-TEST_CASE("softmax is right along each dim, for lines that end inside a vector") {
+TEST_CASE("softmax is right along each dim, for lengths that are not multiples of the SIMD width") {
   for (const Index& sizes : {Index{3, 37, 5}, Index{17, 2, 33}, Index{1, 16, 130}}) {
     for (int64_t dim = 0; dim < 3; ++dim) {
       const OfSeveral weights = [&](const Tensors& x) { return x[0].exp() / x[0].exp().sum(dim, true); };
@@ -63,7 +63,7 @@ TEST_CASE("softmax is right along each dim, for lines that end inside a vector")
   }
 }
 
-TEST_CASE("softmax gives a masked score no weight, and keeps NaN to its line") {
+TEST_CASE("softmax gives a masked score no weight, and confines NaN to its row") {
   const Tensor scores =
       tw::tensor({{0., -HUGE_VAL, 0.}, {1., NAN, 2.}, {-HUGE_VAL, -HUGE_VAL, -HUGE_VAL}, {HUGE_VAL, 0., 0.}});
   const Values expected = {0.5, 0, 0.5, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
@@ -74,7 +74,7 @@ TEST_CASE("softmax gives a masked score no weight, and keeps NaN to its line") {
   });
 }
 
-TEST_CASE("the norms are right with each choice of gradients") {
+TEST_CASE("batch, group and layer norm are right for each subset of inputs that require a gradient") {
   for (const Index& sizes : {Index{5, 18, 1}, Index{3, 4, 21}, Index{2, 36, 33}}) {
     const int64_t channels = sizes[1];
     const Tensors inputs = {tw::randn(sizes) + 1, tw::randn({channels}), tw::randn({channels})};
@@ -96,7 +96,7 @@ TEST_CASE("the norms are right with each choice of gradients") {
   }
 }
 
-TEST_CASE("a norm keeps its accuracy far from zero") {
+TEST_CASE("layer_norm keeps its accuracy when the mean is large") {
   const Tensor x = tw::randint(64, {2, 5000}).to(tw::kFloat32) + 4096;
   on_each_instruction_set(
       [&] { CHECK(matches(tw::layer_norm(x, {5000}), standard_scores(x.to(tw::kFloat64), 1), 2e-5)); });

@@ -1,5 +1,5 @@
-// Values and gradients that are in range although a step on the way to them is not, or would be rounded away.
-// Each is checked in both dtypes, on every target, and with fused and recorded gradients.
+// Results and gradients that are representable although a naive formula would overflow, underflow or cancel. Most are
+// checked in float32 and float64, on every instruction set and device, and with and without create_graph.
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -16,7 +16,7 @@ constexpr double kInfinity = HUGE_VAL;
 
 using OpUnderTest = std::function<Tensor(const Tensor&)>;
 
-// Relative to each expected value, however small.
+// Compares with a purely relative tolerance, so that tiny expected values are checked too.
 Verdict agrees(const Tensor& actual, const Values& expected, double tolerance) {
   const Values got = to_array(actual).values;
   if (got.size() != expected.size()) return {"has " + std::to_string(got.size()) + " elements"};
@@ -33,7 +33,8 @@ struct Range {
   Tensor reals(const Values& values) const { return tw::tensor(values, tw::kFloat64).to(options); }
   Tensor indices(const Index& values) const { return tw::tensor(values, options.device()); }
 
-  // An empty list is not checked. Without seeds they are ones.
+  // Checks the op's result and gradient at `point`, skipping either if its list is empty. `seeds` is the output's
+  // gradient, and defaults to ones.
   void check(const OpUnderTest& op, const Values& point, const Values& result, const Values& gradient,
              const Values& seeds = {}) const {
     for (const bool create_graph : {false, true}) {
@@ -50,8 +51,8 @@ struct Range {
   tw::TensorOptions options;
   double tolerance;
   double large;    // its square overflows
-  double largest;  // finite
-  double coarse;   // from here on, numbers are 2 apart
+  double largest;  // nearly the largest finite value
+  double coarse;   // from this value on, adjacent floats are at least 2 apart
 };
 
 void in_each_range(const std::function<void(const Range&)>& test) {
@@ -64,7 +65,7 @@ void in_each_range(const std::function<void(const Range&)>& test) {
   });
 }
 
-// Each standardises the rows of a matrix with 3 columns.
+// Ops that each standardise the rows of a matrix with 3 columns, by layer, group or batch norm.
 std::vector<OpUnderTest> row_norms(double eps) {
   const auto as_batch = [=](const Tensor& x) { return tw::batch_norm(x, {}, {}, {}, {}, true, 0.1, eps); };
   return {[=](const Tensor& x) {
@@ -87,7 +88,7 @@ Tensor slope_by(const Tensor& y, const Tensor& x) { return tw::autograd::grad({y
 
 #define OF_X(...) [&](const Tensor& x) { return __VA_ARGS__; }
 
-TEST_CASE("a common offset changes nothing that depends on differences", "[numerics]") {
+TEST_CASE("shift-invariant ops stay accurate under a large common offset", "[numerics]") {
   in_each_range([](const Range& r) {
     const double c = r.coarse, root = std::numbers::sqrt2;
     r.check(OF_X(x.var()), {c, c + 2}, {2}, {-2, 2});
@@ -128,7 +129,7 @@ TEST_CASE("an unused element adds nothing to a second derivative either", "[nume
   });
 }
 
-TEST_CASE("a weight of zero takes out an infinite term", "[numerics]") {
+TEST_CASE("a weight of zero cancels an infinite term", "[numerics]") {
   in_each_range([](const Range& r) {
     const double ln2 = std::numbers::ln2;
     const Values masked = {-kInfinity, 0, 0, -kInfinity, 0, 0};
@@ -305,7 +306,7 @@ TEST_CASE("a loss broadcasts one operand, but not both", "[numerics]") {
   CHECK(holds(tw::l1_loss(row[0], column[0].view({1, 1, 3})), {1}));
 }
 
-TEST_CASE("a camera checks a factor that is a tensor", "[numerics]") {
+TEST_CASE("a focal length or scale that is a tensor is validated", "[numerics]") {
   const Tensor points = tw::ones({2, 1, 3}, best_device());
   CHECK(FAILS("the focal length must be positive and finite, got -2",
               tw::perspective(points, tw::tensor({1., -2.}, best_device()))));

@@ -26,7 +26,7 @@ struct Scene {
   }
   Tensor render() const { return tw::render_points(points, features, options); }
 
-  // The image, and then the gradients.
+  // Returns the image, followed by the gradients of the points, the features and any radii.
   Tensors all_passes(bool create_graph = false) const {
     Tensors leaves = {points, features}, results = {render()};
     if (options.radii.defined()) leaves.push_back(options.radii);
@@ -39,7 +39,7 @@ struct Scene {
 
 int64_t up_to(int64_t most) { return tw::randint(1, most + 1, {}).item<int64_t>(); }
 
-// In float32. Depths tie, and some points are behind the camera, off screen or not finite.
+// A random float32 scene. Some depths tie, and some points are behind the camera, off screen or not finite.
 Scene draw_scene(int round) {
   const int64_t clouds = round % 5 == 0 ? 9 : up_to(2), count = up_to(600 / clouds), longest = clouds > 2 ? 12 : 70;
   Scene scene{tw::rand({clouds, count, 3}) * 3 - 1.5,
@@ -63,7 +63,7 @@ void on_each_device(const std::function<void(tw::Device)>& test) {
 
 }  // namespace
 
-TEST_CASE("random scenes agree with a test of every point at every pixel") {
+TEST_CASE("random scenes agree with a brute-force rasterizer") {
   for (int round = 0; round < 21; ++round) {
     INFO("round " << round);
     tw::manual_seed(round);
@@ -81,7 +81,7 @@ TEST_CASE("random scenes agree with a test of every point at every pixel") {
         REQUIRE(matches(fragments.idx, expected.idx));
         REQUIRE(matches(fragments.zbuf, expected.zbuf));
         REQUIRE(matches(fragments.dists, expected.dists, is_wide ? 1e-14 : 1e-6));
-        // A weighted mean of faint fragments magnifies float32's rounding without bound.
+        // A weighted mean of nearly transparent fragments amplifies float32's rounding error without bound.
         if (!is_wide && scene.options.blend == Blend::Weighted) continue;
         const Tensors fused = there.all_passes();
         REQUIRE(matches(fused[0], image, is_wide ? 1e-10 : 1e-4));
@@ -94,7 +94,7 @@ TEST_CASE("random scenes agree with a test of every point at every pixel") {
   }
 }
 
-TEST_CASE("skipped points get a zero gradient, and leave a camera's finite") {
+TEST_CASE("skipped points get a zero gradient, and the camera's gradient stays finite") {
   const Tensor world = to_tensor({{1, 6, 3}, {0.1, 0.2, 0, NAN, 0, 0, 0, HUGE_VAL, 0, 0, 0, -2, 0, 0, -5, 1e20, 0, 0}});
   on_each_device([&](tw::Device device) {
     const Tensor points = world.to(device, tw::kFloat32).requires_grad_(),
@@ -110,7 +110,7 @@ TEST_CASE("skipped points get a zero gradient, and leave a camera's finite") {
   });
 }
 
-TEST_CASE("a point far off screen meets no pixel, even where its place in pixels overflows") {
+TEST_CASE("a point far off screen covers no pixel, even if its pixel coordinates overflow") {
   for (const float far : {3.F, 1e30F, 1e37F, FLT_MAX, -FLT_MAX}) {
     const float point[] = {far, far, 1};
     tw::detail::Splats<float> splats{};
@@ -137,12 +137,12 @@ TEST_CASE("a radius beyond float32 can be differentiated twice") {
   CHECK(holds(scene.all_passes(true)[2], {1}));
 }
 
-TEST_CASE("the report counts the FLOPs of the slots, or of the few pixels that the points can cover") {
+TEST_CASE("the report counts FLOPs per fragment slot, or per pixel that the points can cover if that is less") {
   for (const auto& way : {std::pair(9., 8 * 8 * 2), std::pair(0.125, 5 * 2 * 2)}) {
     const Scene scene = Scene{tw::rand({1, 5, 3}), tw::ones({1, 5, 3}), {8, 8, way.first, 2}}.to(tw::kFloat32);
     const tw::Profiler profiler;
     scene.all_passes();
-    // The pixels' centres take a division each.
+    // The centre of each of the 8 rows and 8 columns costs one division.
     CHECK(row_of(profiler.report(), "render_points").flops == way.second * (32 + 4 * 3) + 8 + 8);
   }
 }
@@ -177,8 +177,8 @@ TEST_CASE("no point is dropped when all are on one pixel") {
   });
 }
 
-TEST_CASE("huge radii are worked off in chunks, within bounded memory") {
-  // Each point meets all 256 tiles, so one list of them all would take 40 MB.
+TEST_CASE("huge radii are rasterized in chunks, within bounded memory") {
+  // Each point overlaps all 256 tiles, so binning all points at once would take 40 MB.
   const Tensor points = tw::rand({1, 20'000, 3});
   tw::cpu::empty_cache();
   const size_t before = tw::detail::host_cache::statistics().in_use;
@@ -187,8 +187,8 @@ TEST_CASE("huge radii are worked off in chunks, within bounded memory") {
   CHECK(image.equal(points[0][points.select(2, 2).argmin().item<int64_t>()].expand_as(image)));
 }
 
-TEST_CASE("a pixel with room takes points from a device's later chunks") {
-  // Each box meets all 128 tiles, and only the two furthest points cover the corners.
+TEST_CASE("on a device, a pixel with free slots takes points from later chunks") {
+  // Each bounding box overlaps all 128 tiles, and only the two furthest points cover the corners.
   const Tensor points = tw::rand({1, 600, 3}) * tw::tensor({0.01, 0.01, 1.});
   points[0].slice(0, 0, 2).select(1, 2).add_(1);
   for (const double radius : {1., 2.}) {
@@ -201,7 +201,7 @@ TEST_CASE("a pixel with room takes points from a device's later chunks") {
   }
 }
 
-TEST_CASE("each slot is dimmed by all before it, for any number of slots") {
+TEST_CASE("alpha compositing attenuates each slot by all nearer ones, for any number of slots") {
   for (int64_t slots = 1; slots <= 11; ++slots) {
     const Tensor idx = tw::arange(slots, tw::kInt32).view({1, 1, 1, slots});
     const Tensor shares = tw::composite(idx, tw::full({1, 1, 1, slots}, 0.5), tw::eye(slots).unsqueeze(0));
@@ -210,7 +210,7 @@ TEST_CASE("each slot is dimmed by all before it, for any number of slots") {
   }
 }
 
-TEST_CASE("rendering repeats to the bit, on any threads and in any order of a device's") {
+TEST_CASE("rendering is bitwise repeatable, for any number of threads and any scheduling on a device") {
   const int usual = tw::get_num_threads();
   on_each_device([](tw::Device device) {
     for (const double radius : {0.05, 0.3}) {

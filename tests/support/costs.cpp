@@ -9,7 +9,7 @@ namespace testing {
 
 Cost cost_of(const std::function<void()>& action) {
   tapewatch::detail::ThreadState& state = tapewatch::detail::thread_state;
-  // The peak is kept for each thread.
+  // Peak memory is tracked per thread, so run everything on this one.
   const int threads = tapewatch::get_num_threads();
   tapewatch::set_num_threads(1);
   const uint64_t in_use = tapewatch::detail::host_cache::statistics().in_use;

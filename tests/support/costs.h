@@ -1,4 +1,4 @@
-// Measures of cost that no clock disturbs.
+// Deterministic measures of cost: FLOPs, bytes touched and peak memory.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@ namespace testing {
 
 struct Cost {
   int64_t flops, touched;  // summed over the kernel calls
-  int64_t allocated;       // the most host memory in use at once, kernels' working memory included
+  int64_t allocated;       // the peak of additional host memory, including kernels' scratch memory
 };
 
 Cost cost_of(const std::function<void()>& action);

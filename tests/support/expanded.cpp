@@ -5,7 +5,7 @@ namespace {
 
 Tensor weighted_sum(const Tensor& x) { return (x * tw::arange(x.numel(), x.options()).cos().view(x.sizes())).sum(); }
 
-// An input that is not reached has zeros.
+// The gradients of `total`, with zeros for any input that it does not depend on.
 Tensors gradients_or_zeros(const Tensor& total, const Tensors& inputs, bool create_graph = false) {
   Tensors gradients(inputs.size());
   if (total.requires_grad()) gradients = tw::autograd::grad({total}, inputs, {}, true, create_graph, true);

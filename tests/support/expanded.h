@@ -1,3 +1,4 @@
+// Compares an op on an expanded operand with the same op on a copy of it.
 #pragma once
 
 #include "tests/support/checks.h"

@@ -46,7 +46,7 @@ std::vector<UsedBuffer> buffers_of(const detail::Call& call) {
 }
 
 void run_call(detail::Backend& backend, const detail::Call& call) {
-  const detail::Frame frame("replay", tapewatch::CallSite::here());  // errors in data name the running call
+  const detail::Frame frame("replay", tapewatch::CallSite::here());  // a kernel's error needs an op to name
   std::visit([&](const auto& alternative) { detail::launch(backend, alternative); }, call);
 }
 

@@ -11,10 +11,10 @@ namespace testing {
 
 using CallListener = std::function<void(tapewatch::detail::Backend&, const tapewatch::detail::Call&)>;
 
-// Runs `action`, and shows each call to `listener` before it runs. Returns how often the host accessed values.
+// Runs `action`, and passes each kernel call to `listener` before it runs. Returns the number of host accesses.
 int listen_to_calls(const std::function<void()>& action, const CallListener& listener);
 
-// A buffer of a call that is not null.
+// One of a call's non-null buffers.
 struct UsedBuffer {
   tapewatch::detail::Buffer<const void> buffer;
   bool is_written;
@@ -23,7 +23,7 @@ std::vector<UsedBuffer> buffers_of(const tapewatch::detail::Call& call);
 
 void run_call(tapewatch::detail::Backend& backend, const tapewatch::detail::Call& call);
 
-// The calls of an action, with the storages that they use.
+// Records the kernel calls of an action, and keeps their storages alive so that they can be replayed.
 class Recording {
  public:
   explicit Recording(const std::function<void()>& action);

@@ -1,3 +1,4 @@
+// A temporary directory that is removed on destruction.
 #pragma once
 
 #include <unistd.h>

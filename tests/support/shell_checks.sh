@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the tests that run programs share. They work in a folder of their own.
+# Helpers for the shell tests. Sourcing this file changes to a new temporary directory.
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -12,7 +12,7 @@ failure() {
   exit 1
 }
 
-# Both put what the command printed into the file `output`.
+# `succeeds` and `refuses` run a command, and write its stdout and stderr to the file `output`.
 succeeds() { "$@" >output 2>&1 || failure "$*"; }
 refuses() {
   local status=0

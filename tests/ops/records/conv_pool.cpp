@@ -1,4 +1,4 @@
-// Convolutions of fewer axes, transposed ones, and pooling.
+// Records of conv1d, conv2d, the transposed convolutions and pooling. conv3d is in matmul.cpp.
 #include <algorithm>
 #include <cmath>
 
@@ -7,13 +7,14 @@
 namespace testing {
 namespace {
 
-// As the shape of a 3D op.
+// Inserts spatial dims of size 1, to turn the shape of a 1D or 2D op into that of a 3D op.
 Index lifted(Index sizes) {
   sizes.insert(sizes.begin() + 2, 5 - sizes.size(), 1);
   return sizes;
 }
 
-// Both ways round it has the same terms. `options` are for three axes.
+// A case for a convolution. A transposed one has the same terms, with input and output swapped. `options` always has
+// three axes.
 Case convolves(const Index& input, const Index& weight, const Index& output, const ConvOptions& options, const Op& run,
                bool transposed) {
   return {{{input}, {weight}, {{output[1]}}}, run, [=](const Arrays& x) {
@@ -36,7 +37,7 @@ struct Window {
   int64_t kernel, stride, padding = 0, dilation = 1;
 };
 
-// `fold` gets a window's elements, and how many places it has within the padding.
+// A case for pooling. `fold` gets a window's input elements, and the window's size including any padding it covers.
 Case pools(const Index& input, const Index& output, const std::vector<Window>& axes, const Op& run,
            const std::function<double(const Values&, double)>& fold) {
   Index kernel;

@@ -1,4 +1,4 @@
-// Shapes of convolutions, and their plain reference.
+// Random convolution shapes, and the naive reference convolution.
 #include "tests/ops/records/record.h"
 
 namespace testing {

@@ -1,4 +1,4 @@
-// Factories, and ops that overwrite a tensor. Here an input gives only its shape, dtype and device.
+// Records of factories and of ops that overwrite a tensor. A factory uses only its input's shape, dtype and device.
 #include <cmath>
 
 #include "tests/ops/records/record.h"

@@ -1,4 +1,4 @@
-// Message passing.
+// Records of the graph ops.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -10,7 +10,7 @@ namespace {
 
 using tw::Reduce;
 
-// Bipartite, with an edge twice, a source without edges and a target without any.
+// A bipartite graph with a duplicate edge, an isolated source and an isolated target.
 EdgeList usual() { return {{0, 1, 1, 3, 0}, {0, 0, 2, 2, 2}, 4, 3}; }
 EdgeList without_edges() { return {{}, {}, 2, 3}; }
 
@@ -76,11 +76,11 @@ Case softens(const EdgeList& list, int64_t batch) {
       return 1 / total;
     });
   };
-  // So far out that plain powers would overflow.
+  // The scores are so large that exp() overflows unless the maximum is subtracted first.
   return {{{{batch, std::ssize(list.sources)}, 800, 804}}, RUN(tw::edge_softmax(x[0], list.on(x[0]))), reference};
 }
 
-// The edges 0>1, 1>1, 2>1 and 1>0 become 0>1, 2>1, 1>0 and three loops.
+// The reference for gcn_norm. The edges 0->1, 1->1, 2->1 and 1->0 become 0->1, 2->1, 1->0 and three self-loops.
 Array normalised(const Arrays& x) {
   const Values& w = x[0].values;
   const Values degrees = {w[3] + 1, w[0] + w[2] + w[1], 1};

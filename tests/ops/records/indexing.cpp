@@ -1,4 +1,4 @@
-// Reading and writing by tensors of indices.
+// Records of the ops that read or write by index tensors and masks.
 #include <algorithm>
 #include <numeric>
 
@@ -10,7 +10,8 @@ namespace {
 using Place = std::function<Index(const Index&)>;
 using Fold = std::function<double(const Values&)>;
 
-// Element i of the source goes to `target(i)`. `fold` gets an element that is hit, and then what arrives there.
+// A case for a scatter. Element i of the source goes to `target(i)`. `fold` gets the target's old value, followed by
+// the source values that go there.
 Case writes(const Index& sizes, const Index& source, const Op& run, const Op& in_place, const Place& target,
             const Fold& fold) {
   const auto reference = [=](const Arrays& x) {
@@ -27,7 +28,7 @@ Case writes(const Index& sizes, const Index& source, const Op& run, const Op& in
 
 double last_of(const Values& v) { return v.back(); }
 
-// The source [3, 3] is larger than the index [2, 3], which picks rows of a [3, 4].
+// A [2, 3] index of rows of a [3, 4] tensor. The scatters use it with a larger source, of [3, 3].
 const Index& rows() {
   static const Index kRows = {2, 0, 1, 2, 1, 1};
   return kRows;

@@ -1,4 +1,4 @@
-// Linear algebra, against determinants by expansion and Cramer's rule.
+// Records of linear algebra ops. The references use Laplace expansion and Cramer's rule.
 #include <cmath>
 
 #include "tests/ops/records/references.h"
@@ -8,11 +8,11 @@ namespace {
 
 using Matrix = std::vector<Values>;
 
-// The samples become well-conditioned, and need pivoting: 8 is added along the other diagonal.
+// Adds 8 along the anti-diagonal, which makes a sample well-conditioned and makes LU pivot.
 Tensor regular(const Tensor& x) { return x + 8 * tw::eye(x.size(-2), x.size(-1), x.options()).flip(0); }
 Tensor positive_definite(const Tensor& x) { return x + x.mT() + 16 * tw::eye(x.size(-1), x.options()); }
 
-// That of `x` with the batch index of `at`.
+// The matrix of `x` at the batch index of `at`, with constants added to its diagonal and anti-diagonal.
 Matrix matrix_at(const Array& x, Index at, double diagonal = 0, double other_diagonal = 8) {
   const int64_t n = x.sizes.back();
   Matrix a(n, Values(n));
@@ -68,7 +68,7 @@ Case inverts(const Index& sizes, const Op& run) {
           }};
 }
 
-// Scaled to about 1.
+// A case for a determinant op. The matrix is scaled so that the result's magnitude is about 1.
 Case determines(const Index& sizes, Tensor (*determinant)(const Tensor&, tw::CallSite)) {
   return {{{sizes}}, RUN(determinant(regular(x[0]) / 8, tw::CallSite::here())), [=](const Arrays& x) {
             return Array::generate(Index(sizes.begin(), sizes.end() - 2), [&](Index at) {
@@ -78,7 +78,8 @@ Case determines(const Index& sizes, Tensor (*determinant)(const Tensor&, tw::Cal
           }};
 }
 
-// L[i][j] is a minor of the leading j rows with row i, over the root of two leading minors.
+// A case for Cholesky, by the closed form: L[i][j] is the minor of the first j rows and row i, divided by the square
+// root of the product of the leading minors of orders j and j + 1.
 Case factors(const Index& sizes, bool upper) {
   const auto element = [=](const Array& x, const Index& at) {
     const int64_t i = at[at.size() - (upper ? 1 : 2)], j = at[at.size() - (upper ? 2 : 1)];

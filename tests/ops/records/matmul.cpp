@@ -1,10 +1,10 @@
-// Matrix products and convolution.
+// Records of the matrix products, linear and conv3d.
 #include "tests/ops/records/record.h"
 
 namespace testing {
 namespace {
 
-// `sizes` is that of the result with both operands taken as matrices.
+// The reference matmul. `sizes` is the result's shape when 1D operands are treated as matrices.
 Array multiply(Array a, Array b, const Index& sizes) {
   if (a.sizes.size() == 1) a.sizes.insert(a.sizes.begin(), 1);
   if (b.sizes.size() == 1) b.sizes.push_back(1);
@@ -27,7 +27,7 @@ Case product(const Index& a, const Index& b, const Op& run, const Index& sizes) 
   return product(a, b, run, sizes, sizes);
 }
 
-// An empty `bias` means none.
+// A case for linear. `bias` is the bias's shape, and is empty for no bias.
 Case layer(const Index& input, int64_t outputs, const Index& bias) {
   Case entry{{{input}, {{outputs, input.back()}}},
              RUN(tw::linear(x[0], x[1], x.size() > 2 ? x[2] : Tensor())),

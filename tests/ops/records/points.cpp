@@ -1,4 +1,4 @@
-// Rendering points, and cameras.
+// Records of the point rendering and camera ops.
 #include <algorithm>
 #include <cmath>
 
@@ -9,7 +9,7 @@ namespace {
 
 using tw::Blend;
 
-// `values` is one channel of a pixel's fragments.
+// Composites one channel of one pixel, given its fragments from front to back.
 double blend_plainly(const Values& alphas, const Values& values, Blend blend) {
   double total = 0, clear = 1;
   for (size_t k = 0; k < alphas.size(); clear *= 1 - alphas[k++])
@@ -82,7 +82,7 @@ Case moves(int64_t count) {
   return {{{{count, 3}}, {{2, 3, 3}}, {{2, 3}}}, RUN(tw::to_camera(x[0], {x[1], x[2]})), reference};
 }
 
-// The target is straight ahead.
+// A case for look_at: in camera coordinates, the target must lie on the z axis, at its distance from the eye.
 Case looks(int64_t cameras) {
   const auto reference = [=](const Arrays& x) {
     return Array::generate({cameras, 1, 3}, [&](const Index& at) {

@@ -1,3 +1,4 @@
+// Records of sum, mean, sum_to_size, equal and allclose.
 #include <algorithm>
 #include <cmath>
 

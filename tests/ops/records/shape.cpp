@@ -1,9 +1,10 @@
+// Records of views, and of ops that copy, join or rearrange elements.
 #include "tests/ops/records/references.h"
 
 namespace testing {
 namespace {
 
-// The same elements in the same order.
+// A case for an op that keeps the elements in row-major order, and gives the shape `sizes`.
 Case keeps(const Index& from, const Op& run, const Index& sizes) {
   return {{{from}}, run, [=](const Arrays& x) { return Array{sizes, x[0].values}; }};
 }

@@ -1,4 +1,4 @@
-// Reductions other than sums, running sums, and sorting.
+// Records of the reductions other than sum and mean, and of cumsum, softmax and sorting.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -24,7 +24,7 @@ Reduce norm_of(double p) {
   };
 }
 
-// The places of the values in sorted order.
+// The reference for a stable argsort.
 Values order_of(const Values& v, bool descending) {
   Values order(v.size());
   std::iota(order.begin(), order.end(), 0);

@@ -1,4 +1,4 @@
-// Normalisation, dropout and losses.
+// Records of normalisation, dropout and losses.
 #include <cmath>
 
 #include "tests/ops/records/references.h"
@@ -8,8 +8,8 @@ namespace {
 
 constexpr double kEps = 0.01;
 
-// The statistics are over the dims that are 1 in `kept`, of the input seen as `grouped`. The weight and the bias
-// broadcast as `spread`.
+// A case for a normalisation. The input is viewed with shape `grouped`, and the mean and variance are over the dims
+// that are 1 in `kept`. The weight and bias have shape `parameter`, and broadcast with shape `spread`.
 Case normalises(const Index& sizes, const Index& grouped, const Index& kept, const Index& parameter,
                 const Index& spread, const Op& run) {
   return {{{sizes}, {parameter}, {parameter}}, run, [=](const Arrays& x) {
@@ -30,7 +30,7 @@ Array finished(const Array& losses, int64_t reduction, double total_weight) {
 
 using Loss = std::function<Tensor(const Tensors&, int64_t)>;
 
-// With each reduction, and once empty.
+// Cases for an elementwise loss: one for each reduction, and one with empty inputs.
 std::vector<Case> pointwise(size_t operands, const Loss& loss, const std::function<double(const Values&)>& element) {
   std::vector<Case> cases;
   for (const int64_t variant : {0, 1, 2, 3}) {
@@ -51,7 +51,8 @@ Array log_softmax_of(const Array& x) {
   return broadcast([](const Values& v) { return v[0] - v[1]; })({x, reduced(x, {x.sizes[0], 1, 2}, total)});
 }
 
-// Scores [batch, 3, 2], and weights from 1 to 2. Class 7 is ignored.
+// Cases for cross_entropy_loss if `of_scores`, and otherwise for nll_loss. The input is [batch, 3, 2], the class
+// weights are from 1 to 2, and ignore_index is 7.
 std::vector<Case> by_class(bool of_scores, double smoothing) {
   std::vector<Case> cases;
   for (const int64_t variant : {0, 1, 2, 3}) {
@@ -91,7 +92,7 @@ std::vector<Case> cross_entropy_cases() {
   return cases;
 }
 
-// Dropping the same elements each time, and undoing that.
+// Applies dropout with a fixed seed and then undoes it, so that the result should equal `x`.
 Tensor restored(const Tensor& x, bool in_place = false) {
   tw::manual_seed(2);
   const Tensor dropped = in_place ? tw::dropout_(x.clone(), 0.75, true) : tw::dropout(x, 0.75, true);
