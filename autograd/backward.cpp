@@ -2,7 +2,6 @@
 
 #include "autograd/hooks.h"
 #include "autograd/pruning.h"
-#include "autograd/timer/timer.h"
 #include "core/backend/raw.h"
 
 namespace tapewatch::detail {
@@ -64,23 +63,5 @@ bool BackwardContext::must_visit_views() const {
 }
 
 bool BackwardContext::leads_to_target(const Node* node) const { return pruning_->wants(node); }
-
-// The first part takes over the node's interval, which leaves no scrap of a row for the op as a whole.
-void BackwardContext::start_part(size_t input, const char* name) {
-  const bool is_unread = read_gradients_ != nullptr && !read_gradients_->wants(node_->inputs()[input].node.get());
-  Counters& counters =
-      timer_->backward_counters(node_->origin(), name, is_unread ? Counters::Role::Unread : Counters::Role::Backward);
-  Counters& earlier = timer_->running();
-  counters.latest_node = node_->sequence();
-  counters.traits.is_double = earlier.traits.is_double;
-  if (std::exchange(in_part_, true)) {
-    if (name != nullptr) ++counters.counts[Count::Calls];
-    timer_->switch_to(&counters);
-    return;
-  }
-  --earlier.counts[Count::Calls];
-  ++counters.counts[Count::Calls];
-  timer_->recharge(&counters);
-}
 
 }  // namespace tapewatch::detail

@@ -3,6 +3,7 @@
 
 #include "autograd/gradient_sum.h"
 #include "autograd/node.h"
+#include "autograd/observer.h"
 
 namespace tapewatch::detail {
 
@@ -53,12 +54,12 @@ class BackwardContext {
 
   // Bills what follows, which is for this input alone, to a row of its own, such as "weight".
   void part(size_t input, const char* name) {
-    if (timer_ != nullptr) start_part(input, name);
+    if (observer_ != nullptr) observer_->on_part(*node_, input, name);
   }
   // The same on the op's own row. It only matters if nobody reads some of the gradients.
   void work_for(size_t input) {
-    if (read_gradients_ != nullptr) [[unlikely]]
-      start_part(input, nullptr);
+    if (observer_ != nullptr && observer_->wants_each_input) [[unlikely]]
+      observer_->on_part(*node_, input, nullptr);
   }
 
   // Our formulas keep their nodes' dtypes even under gradcheck; the user's own run as their forward did.
@@ -74,14 +75,11 @@ class BackwardContext {
   // Throws, unless the storage has only become shared. See Note [Shared memory].
   [[gnu::cold]] static Storage& snapshot_for(const SavedTensor& entry);
   bool leads_to_target(const Node* node) const;
-  void start_part(size_t input, const char* name);
 
   Node* node_ = nullptr;
   GradientSum* incoming_ = nullptr;
   const class Pruning* pruning_ = nullptr;
-  Timer* timer_ = nullptr;
-  const class Pruning* read_gradients_ = nullptr;  // see autograd/timer/unread_leaves.h
-  bool in_part_ = false;
+  BackwardObserver* observer_ = nullptr;
   pool::Vector<std::pair<size_t, Tensor>> dense_;
   pool::Vector<std::pair<size_t, Region>> regions_;
 };

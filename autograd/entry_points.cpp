@@ -64,7 +64,7 @@ void run_backward(TensorList outputs, TensorList grad_outputs, std::optional<boo
 
   const pool::Vector<Edge> targets = edges_of(*inputs, "input");
   std::vector<Tensor> gradients = pass.run_for(roots, seeds, targets, Pruning(roots, targets));
-  pass.charge_sums();
+  pass.begin_accumulating();
   NodeMap<bool> served;
   pool::Vector<LeafNode::Deposit> deposits;
   for (size_t i = 0; i < gradients.size(); ++i) {

@@ -1,37 +1,15 @@
 #include "autograd/pass.h"
 
-#include <algorithm>
 #include <cassert>
 
 #include "autograd/anomaly.h"
 #include "autograd/hooks.h"
 #include "autograd/prefetch.h"
 #include "autograd/record.h"
-#include "autograd/timer/timer.h"
 
 namespace tapewatch::detail {
 
-// A node that has been sent a gradient and has not run yet.
-struct Pass::Pending : pool::Allocated {
-  explicit Pending(Node& target) : node(target) {
-    if (target.outputs().size() > 1) [[unlikely]]
-      sums = new GradientSum[target.outputs().size()];
-  }
-  ~Pending() {
-    if (sums != &single) [[unlikely]]
-      delete[] sums;
-  }
-  Pending(const Pending&) = delete;
-  Pending& operator=(const Pending&) = delete;
-  bool may_have_regions() const { return single.has_regions() || sums != &single; }
-
-  Node& node;
-  GradientSum single;
-  GradientSum* sums = &single;  // one per result
-  // For the timer.
-  uint64_t loops = 0;  // see Note [Loops]
-  uint32_t dense_sums = 0;
-};
+using Arrival = BackwardObserver::Arrival;
 
 Pass::Pass(const char* name, CallSite site, PassOptions options)
     : frame_(name, site),
@@ -40,61 +18,32 @@ Pass::Pass(const char* name, CallSite site, PassOptions options)
       origin_(tape.origin, &own_origin_),
       recording_(tape.recording, options.create_graph),
       in_pass_(tape.in_pass, true),
-      widen_floats_(thread_state.widen_floats, false),
-      timer_(tape.may_be_timed ? current_timer() : nullptr) {
+      widen_floats_(thread_state.widen_floats, false) {
   context_.caller_widens_floats = widen_floats_.previous();
-  if (timer_ == nullptr) return;
-  const bool is_outermost = !in_pass_.previous();
-  if (is_outermost) timer_->name_pass();
-  try {
-    sums_row_ = &timer_->backward_counters(Origin(kSumsOp, site, tape.scope));
-    engine_row_ = &timer_->backward_counters(Origin(kEngineOp, site, tape.scope));
-  } catch (...) {
-    if (is_outermost) timer_->forget_pass();
-    throw;
-  }
-  ++engine_row_->counts[Count::Calls];
-  interrupted_ = timer_->switch_to(engine_row_);
-  if (is_outermost) {
-    timer_->begin_pass();
-    watch_ = &timer_->pass_watch();
-  }
-  context_.timer_ = timer_;
+  if (tape.may_be_timed) observer_ = observe_pass(site, !in_pass_.previous());
+  context_.observer_ = observer_.get();
 }
 
 Pass::~Pass() {
-  for (const Ready& entry : ready_) delete entry.pending;
-  for (const Pending* leaf : leaves_) delete leaf;
-  if (timer_ == nullptr) return;
-  if (watch_ != nullptr) watch_->end_pass();
-  timer_->switch_to(interrupted_);
-  if (watch_ == nullptr) return;
-  timer_->end_pass();
-  if (options_.ends_step && origin_.previous() == nullptr) timer_->end_backward(completed_);
+  if (observer_) observer_->on_pass_end(completed_, options_.ends_step && origin_.previous() == nullptr);
 }
 
 void Pass::run_into_leaves(std::span<const Edge> roots, std::span<Tensor> seeds) {
-  if (watch_ != nullptr) context_.read_gradients_ = watch_->unread_leaves().begin_backward(roots);
   run(roots, seeds);
-  charge_sums();
+  begin_accumulating();
   pool::Vector<LeafNode::Deposit> deposits;
-  deposits.reserve(leaves_.size() + retained_.size());
-  pool::Vector<Counters*> rows;  // of the leaves, if they differ
+  deposits.reserve(pending_.leaves().size() + retained_.size());
   for (auto& [holder, gradient] : retained_) deposits.push_back(holder->prepare(std::move(gradient)));
-  for (Pending* leaf : leaves_) {
+  for (PendingNode* leaf : pending_.leaves()) {
     auto& node = static_cast<LeafNode&>(leaf->node);
-    if (context_.read_gradients_ != nullptr) timer_->switch_to(rows.emplace_back(&sums_row_for(*leaf)));
+    if (observer_) observer_->on_leaf(node);
     leaf->single.densify(node.outputs()[0]);
     deposits.push_back(node.prepare(leaf->single.take_dense()));
-    if (timer_ != nullptr) ++timer_->running().counts[Count::Calls];
-    if (watch_ != nullptr) watch_->unread_leaves().on_leaf(node);
   }
   for (size_t i = 0; i < deposits.size(); ++i) {
     LeafNode& node = *deposits[i].leaf;
-    const bool is_leaf = i >= retained_.size();
-    if (!rows.empty()) timer_->switch_to(is_leaf ? rows[i - retained_.size()] : sums_row_);
+    if (observer_) observer_->on_commit(node, i < retained_.size());
     node.commit(std::move(deposits[i]));
-    if (watch_ != nullptr && is_leaf) watch_->on_gradient(node);
   }
 }
 
@@ -109,8 +58,8 @@ std::vector<Tensor> Pass::run_for(std::span<const Edge> roots, std::span<Tensor>
     if (target.kind() == Node::Kind::Leaf && pruning.is_asked_for()) static_cast<LeafNode&>(target).mark_used();
   }
   run(roots, seeds);
-  for (Pending* leaf : leaves_) capture(*leaf);
-  if (watch_ != nullptr) watch_->on_results(captured_);
+  for (PendingNode* leaf : pending_.leaves()) capture(*leaf);
+  if (observer_) observer_->on_results(captured_);
   return std::move(captured_);
 }
 
@@ -121,38 +70,21 @@ std::vector<GradientSum> Pass::run_until(std::span<const Edge> roots, std::span<
   return std::move(handed_on_);
 }
 
-void Pass::charge_sums() {
-  if (timer_ != nullptr) timer_->switch_to(sums_row_);
+void Pass::begin_accumulating() {
+  if (observer_) observer_->on_accumulate();
 }
 
-[[gnu::always_inline]] inline Pass::Pending& Pass::pending_for(const Edge& edge) {
-  Pending*& pending = pending_[edge.node.get()];
-  if (pending == nullptr) pending = enqueue(*edge.node);
-  return *pending;
-}
-
-Pass::Pending* Pass::enqueue(Node& node) {
-  auto pending = std::make_unique<Pending>(node);
-  if (node.kind() == Node::Kind::Leaf) {
-    leaves_.push_back(pending.get());
-  } else {
-    ready_.push_back({node.sequence(), pending.get()});
-    if (ready_.size() > 1) std::push_heap(ready_.begin(), ready_.end());
-  }
-  return pending.release();
-}
-
-void Pass::densify(Pending& pending) {
+void Pass::densify(PendingNode& pending) {
   const std::span<OutputSpec> outputs = pending.node.outputs();
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!pending.sums[i].has_regions()) continue;
-    charge_sums();
+    begin_accumulating();
     pending.sums[i].densify(outputs[i]);
-    if (timer_ != nullptr) timer_->switch_to(engine_row_);
+    if (observer_) observer_->on_resume();
   }
 }
 
-void Pass::capture(Pending& pending) {
+void Pass::capture(PendingNode& pending) {
   if (pruning_->is_asked_for()) densify(pending);
   for (size_t number = first_target_[&pending.node]; number != 0; number = next_target_[number - 1]) {
     GradientSum& sum = pending.sums[targets_[number - 1].output];
@@ -165,7 +97,7 @@ void Pass::capture(Pending& pending) {
   }
 }
 
-void Pass::notify_listeners(Pending& pending) {
+void Pass::notify_listeners(PendingNode& pending) {
   if (pruning_ != nullptr && pruning_->ends_at(&pending.node)) return;
   tape.origin = &own_origin_;
   densify(pending);
@@ -173,14 +105,9 @@ void Pass::notify_listeners(Pending& pending) {
   for (const Hook& hook : listeners.hooks) {
     GradientSum& sum = pending.sums[hook.output];
     if (!sum.dense().defined()) continue;
-    if (timer_ != nullptr) {
-      Counters& row = timer_->backward_counters(hook.origin);
-      ++row.counts[Count::Calls];
-      row.traits.cost_model = CostModel::Missing;
-      timer_->switch_to(&row);
-    }
+    if (observer_) observer_->on_hook(hook.origin);
     sum.add(call_hook(hook, sum.take_dense()));
-    if (timer_ != nullptr) timer_->switch_to(engine_row_);
+    if (observer_) observer_->on_resume();
   }
   for (const Retainer& retainer : listeners.retainers) {
     const Tensor& gradient = pending.sums[retainer.output].dense();
@@ -193,30 +120,7 @@ void Pass::check_for_anomalies(Node& node) const {
   for (const auto& [input, region] : context_.regions_) check_gradient(node, region.values);
 }
 
-[[gnu::noinline]] void Pass::time_node(const Pending& pending) {
-  Node& node = pending.node;
-  const bool is_unread = context_.read_gradients_ != nullptr && !context_.read_gradients_->wants(&node);
-  Counters& row =
-      timer_->backward_counters(node.origin(), nullptr, is_unread ? Counters::Role::Unread : Counters::Role::Backward);
-  ++row.counts[Count::Calls];
-  row.latest_node = node.sequence();
-  row.traits.is_double = node.outputs()[0].dtype == kFloat64;
-  if (watch_ != nullptr) loops_ = watch_->on_node(node, row, pending.loops);
-  context_.in_part_ = false;
-  timer_->switch_to(&row);
-}
-
-Counters& Pass::sums_row_for(const Pending& target) {
-  if (context_.read_gradients_ != nullptr && !context_.read_gradients_->wants(&target.node))
-    return timer_->backward_counters(sums_row_->key.origin, nullptr, Counters::Role::Unread);
-  // A residual connection or two are not worth a tally.
-  if (watch_ == nullptr || target.dense_sums < 3) return *sums_row_;
-  Counters& row = timer_->backward_counters(target.node.origin(), nullptr, Counters::Role::SumsInto);
-  row.traits.fan_in = std::max(row.traits.fan_in, target.dense_sums + 1);
-  return row;
-}
-
-[[gnu::always_inline]] inline void Pass::run_node(Pending& pending) {
+[[gnu::always_inline]] inline void Pass::run_node(PendingNode& pending) {
   Node& node = pending.node;
   tape.origin = &node.origin();
   if (options_.create_graph) {
@@ -235,7 +139,7 @@ Counters& Pass::sums_row_for(const Pending& target) {
   context_.node_ = &node;
   context_.incoming_ = pending.sums;
   try {
-    if (timer_ != nullptr) time_node(pending);
+    if (observer_) observer_->on_node(node, pending.word);
     node.backward(context_);
   } catch (...) {
     node.end_run(false);
@@ -244,60 +148,49 @@ Counters& Pass::sums_row_for(const Pending& target) {
   node.end_run(!options_.retain_graph);
 }
 
-// An interval with any arithmetic in it goes to the sums as a whole, which saves two readings of the clock per sum.
+// Adds the gradients that `node` has just computed to the sums of its inputs.
 [[gnu::always_inline]] inline void Pass::deliver(Node& node) {
-  Counters* const own_row = timer_ != nullptr ? timer_->switch_to(engine_row_) : nullptr;
+  BackwardObserver* const observer = observer_.get();
+  if (observer != nullptr) observer->on_node_end();
   if (tape.detects_anomalies) [[unlikely]]
     check_for_anomalies(node);
   const std::span<Edge> inputs = node.inputs();
-  size_t sums = context_.regions_.size();
-  const Pending* busiest = nullptr;
-  bool scatters = false;
   for (auto& [input, values] : context_.dense_) {
     assert(inputs[input].node->sequence() < node.sequence());
-    Pending& target = pending_for(inputs[input]);
+    PendingNode& target = pending_.find_or_add(*inputs[input].node);
     GradientSum& sum = target.sums[inputs[input].output];
-    target.loops |= loops_;
-    if (sum.dense().defined()) {
-      ++sums;
-      ++target.dense_sums;
-      if (busiest == nullptr || target.dense_sums > busiest->dense_sums) busiest = &target;
-    }
+    if (observer != nullptr)
+      observer->on_gradient(target.node, target.word, sum.dense().defined() ? Arrival::Sum : Arrival::First);
     sum.add(std::move(values));
   }
   context_.dense_.clear();
+  if (!context_.regions_.empty()) deliver_regions(node);
+  if (observer != nullptr) observer->on_delivered();
+}
+
+void Pass::deliver_regions(Node& node) {
   for (auto& [input, region] : context_.regions_) {
-    const Edge& edge = inputs[input];
-    scatters = scatters || region.picks.positions.defined();
-    Pending& target = pending_for(edge);
-    target.loops |= loops_;
+    const Edge& edge = node.inputs()[input];
+    PendingNode& target = pending_.find_or_add(*edge.node);
+    const Arrival arrival = region.picks.positions.defined() ? Arrival::Scatter : Arrival::Region;
+    if (observer_) observer_->on_gradient(target.node, target.word, arrival);
     const bool hands_on =
         edge.node->kind() == Node::Kind::View || (pruning_ != nullptr && pruning_->ends_at(edge.node.get()));
     target.sums[edge.output].add(std::move(region), edge.node->outputs()[edge.output], hands_on);
   }
   context_.regions_.clear();
-  if (timer_ == nullptr || sums == 0) return;
-  // Scattering to indices is all the work of a lookup's or a pool's backward, so it goes to that line.
-  Counters* row = busiest != nullptr ? &sums_row_for(*busiest) : scatters ? own_row : sums_row_;
-  if (row != own_row) row->counts[Count::Calls] += sums;
-  timer_->recharge(row);
-  timer_->switch_to(engine_row_);
 }
 
 void Pass::run(std::span<const Edge> roots, std::span<Tensor> seeds) {
-  if (watch_ != nullptr) watch_->on_seeds(seeds, options_.retain_graph);
+  if (observer_) observer_->on_pass_begin(roots, seeds, options_.retain_graph, pruning_ == nullptr);
   for (size_t i = 0; i < roots.size(); ++i) {
     if (tape.detects_anomalies && !in_pass_.previous()) check_root(*roots[i].node, seeds[i]);
     if (pruning_ == nullptr || pruning_->wants(roots[i].node.get()))
-      pending_for(roots[i]).sums[roots[i].output].add(std::move(seeds[i]));
+      pending_.find_or_add(*roots[i].node).sums[roots[i].output].add(std::move(seeds[i]));
   }
   // A node is older than all that use it, so when it is the latest one waiting, its gradient is complete.
-  while (!ready_.empty()) {
-    std::pop_heap(ready_.begin(), ready_.end());
-    std::unique_ptr<Pending> pending(ready_.back().pending);
-    ready_.pop_back();
+  while (std::unique_ptr<PendingNode> pending{pending_.pop()}) {
     Node& node = pending->node;
-    pending_.erase(&node);
     if (node.has_listeners()) [[unlikely]]
       notify_listeners(*pending);
     if (pruning_ != nullptr) {
@@ -305,11 +198,11 @@ void Pass::run(std::span<const Edge> roots, std::span<Tensor> seeds) {
       if (!pruning_->runs(&node)) continue;
     }
     run_node(*pending);
-    pending.reset();  // before the sums, which can then reuse a gradient that was only passed on
+    delete pending.release();  // before the sums, which can then reuse a gradient that was only passed on
     deliver(node);
   }
   tape.origin = &own_origin_;
-  for (Pending* leaf : leaves_) {
+  for (PendingNode* leaf : pending_.leaves()) {
     if (leaf->node.has_listeners()) notify_listeners(*leaf);
   }
 }

@@ -5,12 +5,10 @@
 
 #include "autograd/backward.h"
 #include "autograd/leaf.h"
-#include "autograd/node_map.h"
+#include "autograd/pending_nodes.h"
 #include "autograd/pruning.h"
 
 namespace tapewatch::detail {
-
-class PassWatch;
 
 struct PassOptions {
   bool retain_graph;
@@ -37,31 +35,21 @@ class Pass {
   std::vector<GradientSum> run_until(std::span<const Edge> roots, std::span<Tensor> seeds,
                                      std::span<const Edge> targets, const Pruning& pruning);
 
-  // The caller's remaining work is summing gradients.
-  void charge_sums();
+  // Tells the observer that the work from here on is summing gradients.
+  void begin_accumulating();
   // For a pass inside a node: whether the outer one was started under gradcheck.
   void inherit_widening(bool widens) { context_.caller_widens_floats = widens; }
   void set_completed() { completed_ = true; }
 
  private:
-  struct Pending;
-  struct Ready {
-    uint64_t sequence;
-    Pending* pending;
-    bool operator<(const Ready& other) const { return sequence < other.sequence; }
-  };
-
   void run(std::span<const Edge> roots, std::span<Tensor> seeds);
-  Pending& pending_for(const Edge& edge);
-  Pending* enqueue(Node& node);
-  void densify(Pending& pending);
-  void capture(Pending& pending);
-  void notify_listeners(Pending& pending);
+  void densify(PendingNode& pending);
+  void capture(PendingNode& pending);
+  void notify_listeners(PendingNode& pending);
   void check_for_anomalies(Node& node) const;
-  void time_node(const Pending& pending);
-  void run_node(Pending& pending);
+  void run_node(PendingNode& pending);
   void deliver(Node& node);
-  Counters& sums_row_for(const Pending& target);
+  void deliver_regions(Node& node);
 
   Frame frame_;
   PassOptions options_;
@@ -72,15 +60,10 @@ class Pass {
   Override<bool> in_pass_;
   Override<bool> widen_floats_;
 
-  Timer* timer_ = nullptr;
-  Counters *interrupted_ = nullptr, *engine_row_ = nullptr, *sums_row_ = nullptr;
-  PassWatch* watch_ = nullptr;  // in an outermost pass
-  uint64_t loops_ = 0;          // of the latest node
+  std::unique_ptr<BackwardObserver> observer_;  // null unless the thread is timed
   bool completed_ = false;
 
-  NodeMap<Pending*> pending_;
-  pool::Vector<Ready> ready_;  // a heap
-  pool::Vector<Pending*> leaves_;
+  PendingNodes pending_;
   pool::Vector<std::pair<Ref<LeafNode>, Tensor>> retained_;
   BackwardContext context_;
 

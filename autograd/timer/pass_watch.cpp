@@ -35,6 +35,7 @@ void PassWatch::begin_pass(Counters& pass, Counters& line) {
   pass_start_ = Node::coming_sequence();
   keeps_graph_ = is_tainted_ = has_crossed_ = false;
   visited_.clear();
+  leaves_to_taint_.clear();
   next_of_last_pass_ = shared_ = light_ = 0;
 }
 
@@ -77,15 +78,19 @@ void PassWatch::compare_with_last_pass(Node& node) {
     is_tainted_ = is_tainted_ || (entry.storage && entry.storage->has(Storage::kTainted));
 }
 
-void PassWatch::on_gradient(LeafNode& leaf) const {
-  if (keeps_graph_) leaf.mark_gradient(Storage::kTainted);
+void PassWatch::on_leaf(LeafNode& leaf) {
+  unread_->on_leaf(leaf);
+  if (keeps_graph_) leaves_to_taint_.push_back(&leaf);
 }
 
 void PassWatch::on_results(std::span<const Tensor> gradients) const {
   if (keeps_graph_) std::ranges::for_each(gradients, mark_tainted);
 }
 
-void PassWatch::end_pass() noexcept {
+void PassWatch::end_pass(bool completed) noexcept {
+  if (completed) {
+    for (LeafNode* leaf : leaves_to_taint_) leaf->mark_gradient(Storage::kTainted);
+  }
   // New nodes that save nothing, such as those of y[i].sum(), only pick the output.
   const bool shares_most = shared_ > 0 && 5 * shared_ >= 4 * (visited_.size() - std::min(light_, shared_));
   if (shares_most && !is_tainted_ && !tape.passes_are_batched) ++pass_->counts[Count::Repeats];

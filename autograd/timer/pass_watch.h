@@ -28,10 +28,9 @@ class PassWatch {
   void on_seeds(std::span<const Tensor> seeds, bool keeps_graph);
   // After begin_run(). Takes the bits of the looping rows that it feeds, and adds that of its own.
   uint64_t on_node(Node& node, Counters& row, uint64_t loops);
-  // Once it has its gradient.
-  void on_gradient(LeafNode& leaf) const;
+  void on_leaf(LeafNode& leaf);
   void on_results(std::span<const Tensor> gradients) const;
-  void end_pass() noexcept;
+  void end_pass(bool completed) noexcept;
 
   // Of the running pass's line.
   UnreadLeaves& unread_leaves() { return *unread_; }
@@ -45,6 +44,7 @@ class PassWatch {
   unsigned looping_rows_ = 0;
   bool keeps_graph_ = false, is_tainted_ = false, has_crossed_ = false;
   std::vector<uint64_t> visited_;
+  std::vector<LeafNode*> leaves_to_taint_;
   size_t next_of_last_pass_ = 0, shared_ = 0, light_ = 0;
   std::map<const Counters*, UnreadLeaves> unread_by_line_;
   UnreadLeaves* unread_ = nullptr;

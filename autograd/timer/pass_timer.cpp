@@ -1,0 +1,172 @@
+// The timer's BackwardObserver. It chooses the counters that each interval of a backward pass is charged to.
+#include <algorithm>
+
+#include "autograd/node_map.h"
+#include "autograd/observer.h"
+#include "autograd/timer/timer.h"
+
+namespace tapewatch::detail {
+namespace {
+
+class PassTimer final : public BackwardObserver {
+ public:
+  PassTimer(Timer& timer, CallSite site, bool is_outermost) : timer_(timer) {
+    if (is_outermost) timer.name_pass();
+    try {
+      sums_row_ = &timer.backward_counters(Origin(kSumsOp, site, tape.scope));
+      engine_row_ = &timer.backward_counters(Origin(kEngineOp, site, tape.scope));
+    } catch (...) {
+      if (is_outermost) timer.forget_pass();
+      throw;
+    }
+    ++engine_row_->counts[Count::Calls];
+    interrupted_ = timer.switch_to(engine_row_);
+    if (!is_outermost) return;
+    timer.begin_pass();
+    watch_ = &timer.pass_watch();
+  }
+
+  void on_pass_begin(std::span<const Edge> roots, std::span<const Tensor> seeds, bool retain_graph,
+                     bool into_leaves) override {
+    if (watch_ == nullptr) return;
+    if (into_leaves) read_gradients_ = watch_->unread_leaves().begin_backward(roots);
+    wants_each_input = read_gradients_ != nullptr;
+    watch_->on_seeds(seeds, retain_graph);
+  }
+
+  void on_hook(const Origin& hook) override {
+    Counters& row = timer_.backward_counters(hook);
+    ++row.counts[Count::Calls];
+    row.traits.cost_model = CostModel::Missing;
+    timer_.switch_to(&row);
+  }
+  void on_accumulate() override { timer_.switch_to(sums_row_); }
+  void on_resume() override { timer_.switch_to(engine_row_); }
+
+  // The word holds the node's loop bits. See Note [Loops].
+  void on_node(Node& node, Word word) override {
+    Counters& row = timer_.backward_counters(node.origin(), nullptr, role_for(&node));
+    ++row.counts[Count::Calls];
+    row.latest_node = node.sequence();
+    row.traits.is_double = node.outputs()[0].dtype == kFloat64;
+    if (watch_ != nullptr) loop_bits_ = watch_->on_node(node, row, word);
+    if (sums_into_.find(&node) != nullptr) sums_into_.erase(&node);
+    in_part_ = false;
+    timer_.switch_to(&row);
+  }
+
+  // The first part takes over the node's interval, so that no near-empty row remains for the op as a whole.
+  void on_part(Node& node, size_t input, const char* name) override {
+    Counters& row = timer_.backward_counters(node.origin(), name, role_for(node.inputs()[input].node.get()));
+    Counters& earlier = timer_.running();
+    row.latest_node = node.sequence();
+    row.traits.is_double = earlier.traits.is_double;
+    if (std::exchange(in_part_, true)) {
+      if (name != nullptr) ++row.counts[Count::Calls];
+      timer_.switch_to(&row);
+      return;
+    }
+    --earlier.counts[Count::Calls];
+    ++row.counts[Count::Calls];
+    timer_.recharge(&row);
+  }
+
+  void on_node_end() override { delivery_ = {.node_row = timer_.switch_to(engine_row_)}; }
+
+  void on_gradient(const Node& target, Word& word, Arrival arrival) override {
+    word |= loop_bits_;
+    if (arrival != Arrival::First) count_sum(target, arrival);
+  }
+
+  // If any gradient was summed, the whole interval since on_node_end() is charged to the sums. That saves two readings
+  // of the clock per sum.
+  void on_delivered() override {
+    if (delivery_.sums == 0) return;
+    // The scatter is all the work in the backward of a lookup or a max pool, so it is charged to that op.
+    Counters* row = delivery_.busiest != nullptr ? &sums_row_for(*delivery_.busiest, delivery_.busiest_sums)
+                    : delivery_.scatters         ? delivery_.node_row
+                                                 : sums_row_;
+    if (row != delivery_.node_row) row->counts[Count::Calls] += delivery_.sums;
+    timer_.recharge(row);
+    timer_.switch_to(engine_row_);
+  }
+
+  void on_leaf(LeafNode& leaf) override {
+    if (read_gradients_ != nullptr) timer_.switch_to(&sums_row_for(leaf));
+    ++timer_.running().counts[Count::Calls];
+    if (watch_ != nullptr) watch_->on_leaf(leaf);
+  }
+
+  // on_leaf() has made the leaf's counters, so this does not allocate and cannot fail between two commits.
+  void on_commit(const LeafNode& leaf, bool is_retained) override {
+    if (read_gradients_ != nullptr) timer_.switch_to(is_retained ? sums_row_ : &sums_row_for(leaf));
+  }
+
+  void on_results(std::span<const Tensor> gradients) override {
+    if (watch_ != nullptr) watch_->on_results(gradients);
+  }
+
+  void on_pass_end(bool completed, bool ends_step) noexcept override {
+    if (watch_ != nullptr) watch_->end_pass(completed);
+    timer_.switch_to(interrupted_);
+    if (watch_ == nullptr) return;
+    timer_.end_pass();
+    if (ends_step) timer_.end_backward(completed);
+  }
+
+ private:
+  // What the gradients of one node have caused.
+  struct Delivery {
+    Counters* node_row = nullptr;
+    const Node* busiest = nullptr;  // the target with the most dense sums so far in this pass
+    uint32_t busiest_sums = 0, sums = 0;
+    bool scatters = false;
+  };
+
+  bool is_unread(const Node* node) const { return read_gradients_ != nullptr && !read_gradients_->wants(node); }
+  Counters::Role role_for(const Node* node) const {
+    return is_unread(node) ? Counters::Role::Unread : Counters::Role::Backward;
+  }
+
+  void count_sum(const Node& target, Arrival arrival) {
+    ++delivery_.sums;
+    if (arrival == Arrival::Scatter) delivery_.scatters = true;
+    if (arrival != Arrival::Sum) return;
+    if (const uint32_t sums = ++sums_into_[&target]; sums > delivery_.busiest_sums) {
+      delivery_.busiest = &target;
+      delivery_.busiest_sums = sums;
+    }
+  }
+
+  // The counters for a sum into `target`, which has had `sums` dense sums so far.
+  Counters& sums_row_for(const Node& target, uint32_t sums) {
+    if (is_unread(&target)) return timer_.backward_counters(sums_row_->key.origin, nullptr, Counters::Role::Unread);
+    // A residual connection or two are not worth counters of their own.
+    if (watch_ == nullptr || sums < 3) return *sums_row_;
+    Counters& row = timer_.backward_counters(target.origin(), nullptr, Counters::Role::SumsInto);
+    row.traits.fan_in = std::max(row.traits.fan_in, sums + 1);
+    return row;
+  }
+  Counters& sums_row_for(const LeafNode& leaf) {
+    const uint32_t* sums = sums_into_.find(&leaf);
+    return sums_row_for(leaf, sums != nullptr ? *sums : 0);
+  }
+
+  Timer& timer_;
+  Counters *interrupted_ = nullptr, *engine_row_ = nullptr, *sums_row_ = nullptr;
+  PassWatch* watch_ = nullptr;               // null in a nested pass
+  const Pruning* read_gradients_ = nullptr;  // see UnreadLeaves::begin_backward()
+  NodeMap<uint32_t> sums_into_;              // dense sums so far, for the pending nodes that have had any
+  uint64_t loop_bits_ = 0;                   // of the node that ran last
+  bool in_part_ = false;
+  Delivery delivery_;
+};
+
+}  // namespace
+
+std::unique_ptr<BackwardObserver> observe_pass(CallSite site, bool is_outermost) {
+  Timer* timer = current_timer();
+  return timer != nullptr ? std::make_unique<PassTimer>(*timer, site, is_outermost) : nullptr;
+}
+
+}  // namespace tapewatch::detail
