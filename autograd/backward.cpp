@@ -1,7 +1,7 @@
 #include "autograd/backward.h"
 
 #include "autograd/hooks.h"
-#include "autograd/pruning.h"
+#include "autograd/subgraph.h"
 #include "core/backend/raw.h"
 
 namespace tapewatch::detail {

@@ -6,7 +6,6 @@
 #include <limits>
 #include <ostream>
 
-#include "autograd/pruning.h"
 #include "autograd/record.h"
 #include "autograd/subgraph.h"
 #include "core/backend/raw.h"

@@ -2,7 +2,9 @@
 
 #include <memory>
 
+#include "autograd/anomaly.h"
 #include "autograd/hooks.h"
+#include "autograd/record.h"
 #include "autograd/shared_memory.h"
 #include "tapewatch/autograd.h"
 
@@ -13,8 +15,17 @@ namespace {
 constexpr uint32_t kReleased = 1;
 constexpr uint32_t kOneRun = 2;
 
+SavedRole role_of(const Tensor& tensor, const Tensor& result, TensorRefs inputs) {
+  if (tensor.is_same(result)) return SavedRole::output();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] != nullptr && inputs[i]->is_same(tensor)) return SavedRole::input(i);
+  }
+  return SavedRole::constant();
+}
+
 }  // namespace
 
+constinit thread_local TapeState tape;
 constinit std::atomic<uint64_t> Node::next_sequence{1};
 
 void SavedTensor::assign_copy(const TensorImpl& tensor) { assign(impl(private_copy(tensor))); }
@@ -60,6 +71,18 @@ void Node::destroy() noexcept {
   for (OutputSpec& spec : outputs()) std::destroy_at(&spec);
   this->~Node();
   pool::deallocate(this, bytes);
+}
+
+void attach(Ref<Node> node, const Tensor& result, TensorRefs inputs, TensorRefs saved) {
+  set_result(*node, 0, impl(result));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] != nullptr && inputs[i]->defined()) node->inputs()[i] = edge_of(impl(*inputs[i]));
+  }
+  for (size_t i = 0; i < saved.size(); ++i) {
+    if (saved[i] != nullptr && saved[i]->defined()) node->save(i, impl(*saved[i]), role_of(*saved[i], result, inputs));
+  }
+  node->renumber();  // a view among the inputs may just have rebuilt its history
+  set_grad_fn(impl(result), {std::move(node)});
 }
 
 }  // namespace detail

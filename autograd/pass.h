@@ -6,7 +6,7 @@
 #include "autograd/backward.h"
 #include "autograd/leaf.h"
 #include "autograd/pending_nodes.h"
-#include "autograd/pruning.h"
+#include "autograd/subgraph.h"
 
 namespace tapewatch::detail {
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "autograd/node.h"
+#include "autograd/node_map.h"
 
 namespace tapewatch::detail {
 
@@ -16,5 +19,39 @@ struct Subgraph {
 };
 
 inline bool is_same(const Edge& a, const Edge& b) { return a.node.get() == b.node.get() && a.output == b.output; }
+
+// The nodes that lie between some roots and some targets. A plain backward() needs no such walk.
+class Pruning {
+ public:
+  // With EndThePass, an outer pass goes on from the targets, so this one neither runs them nor calls their hooks.
+  enum class Targets : uint8_t { AreOnTheWay, EndThePass };
+  Pruning(std::span<const Edge> roots, std::span<const Edge> targets, Targets kind = Targets::AreOnTheWay);
+  // Asks once about each node that the roots reach.
+  Pruning(std::span<const Edge> roots, const std::function<bool(Node&)>& is_target);
+
+  // Whether a gradient for this node matters.
+  bool wants(const Node* node) const {
+    const Marks* marks = marks_.find(node);
+    return marks != nullptr && (marks->target || marks->runs);
+  }
+  // Of a node that it wants.
+  bool is_target(const Node* node) const { return marks_.find(node)->target; }
+  bool runs(const Node* node) const { return marks_.find(node)->runs; }
+  bool reaches(const Node* target) const { return marks_.find(target)->visited; }
+  bool ends_at(const Node* node) const { return kind_ == Targets::EndThePass && wants(node) && is_target(node); }
+  bool is_asked_for() const { return kind_ == Targets::AreOnTheWay; }
+  bool has_views_as_targets() const { return has_views_as_targets_; }
+
+ private:
+  struct Marks {
+    bool visited, target, runs;
+  };
+  template <class OnEntry>
+  void walk(std::span<const Edge> roots, uint64_t oldest, const OnEntry& on_entry);
+
+  Targets kind_ = Targets::AreOnTheWay;
+  NodeMap<Marks> marks_;
+  bool has_views_as_targets_ = false;
+};
 
 }  // namespace tapewatch::detail

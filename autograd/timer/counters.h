@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "autograd/origin.h"
+#include "autograd/op_call.h"
 
 namespace tapewatch::detail {
 

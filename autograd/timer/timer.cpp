@@ -55,8 +55,6 @@ std::string shapes_of(std::span<const Tensor* const> operands) {
 
 }  // namespace
 
-constinit thread_local TapeState tape;
-
 Timer* current_timer() {
   if (!thread_has_started) [[unlikely]] {
     thread_has_started = true;
