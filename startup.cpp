@@ -3,7 +3,7 @@
 #include "autograd/timer/timer.h"
 #include "core/backend/accelerator.h"
 #include "cpu/cpu_backend.h"
-#include "profile/environment.h"
+#include "profile/profiler.h"
 
 namespace tapewatch::detail {
 

@@ -1,17 +1,121 @@
-#include "tapewatch/profiler.h"
+#include "profile/profiler.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
-#include "autograd/op_call.h"
-#include "io/file.h"
-#include "profile/analysis/analysis.h"
+#include <atomic>
+#include <cstdlib>
+#include <sstream>
+
 #include "profile/analysis/ceilings.h"
-#include "profile/analysis/step_history.h"
 #include "profile/export/formats.h"
+#include "profile/findings/findings.h"
 
 namespace tapewatch {
 
 using namespace detail;
+
+namespace {
+
+constexpr int kMostReports = 16;  // a program may start a thread for each step
+constinit std::atomic<int> reports_made{0};
+constinit pid_t first_process = 0;
+
+constexpr const char* kName = "TAPEWATCH_PROFILE";
+constexpr const char* kPrintedInstead = " The report goes to standard error instead.";
+
+constinit uint64_t sequence_at_fork = 0;
+[[maybe_unused]] const int kNotesForks =
+    pthread_atfork(nullptr, nullptr, [] { sequence_at_fork = Node::coming_sequence(); });
+
+void say(const std::string& text) { static_cast<void>(std::fputs(text.c_str(), stderr)); }
+
+// For code that has no caller to throw to. If `action` throws, prints the error under the name `who` and returns false.
+bool attempt(const char* who, const std::function<void()>& action, const char* consequence = "") noexcept {
+  // These messages have no line of the user's to name.
+  const Override no_call(thread_state.frame, nullptr);
+  try {
+    action();
+    return true;
+  } catch (const std::exception& error) {
+    static_cast<void>(std::fprintf(stderr, "tapewatch: %s: %s.%s\n", who, error.what(), consequence));
+    return false;
+  }
+}
+
+// A child of fork() has its parent's profilers too. It reports only if it has recorded something itself.
+bool is_idle_child(pid_t parent) { return getpid() != parent && Node::coming_sequence() == sequence_at_fork; }
+
+// Prints the report if `path` is empty or cannot be written, so that a run's figures are never lost. In a child of
+// `parent`, "run.json" becomes "run.pid1234.json", so that the two do not overwrite each other.
+void save_or_print(const Report& report, const char* who, std::string path, pid_t parent) {
+  if (getpid() != parent && !path.empty()) path.insert(start_of_ending(path), fmt::format(".pid{}", getpid()));
+  const auto save = [&] { write_report(report, path); };
+  if (path.empty() || !attempt(who, save, kPrintedInstead)) say(render_text(report, {.palette = palette_for(stderr)}));
+}
+
+// Empty for standard error. A bad path is reported now, and not after the run.
+std::optional<std::string> requested_path() {
+  const char* value = std::getenv(kName);
+  const std::string path = value != nullptr ? value : "";
+  if (path.empty() || path == "0") return std::nullopt;
+  first_process = getpid();
+  static_cast<void>(std::atexit([] {
+    if (reports_made == 0 && getpid() == first_process)
+      say("tapewatch: TAPEWATCH_PROFILE is set, but no thread that has ended ran a backward pass.\n");
+  }));
+  std::string absolute;
+  if (path != "1")
+    attempt(
+        kName, [&] { absolute = checked_report_path(path); }, kPrintedInstead);
+  // The ranks of an MPI job would overwrite each other's file.
+  const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
+  if (rank == nullptr) rank = std::getenv("PMI_RANK");
+  if (const long number = rank != nullptr ? std::strtol(rank, nullptr, 10) : 0; number > 0 && !absolute.empty())
+    absolute.insert(start_of_ending(absolute), fmt::format(".rank{}", number));
+  return absolute;
+}
+
+class ThreadProfile {
+ public:
+  explicit ThreadProfile(std::string path) : path_(std::move(path)) {
+    ProfilerAccess::prepare_for_report_at_exit(profiler_);
+  }
+  ~ThreadProfile() {
+    attempt(kName, [&] { publish(); });
+  }
+  ThreadProfile(const ThreadProfile&) = delete;
+  ThreadProfile& operator=(const ThreadProfile&) = delete;
+
+ private:
+  void publish() {
+    const bool is_main = gettid() == getpid();
+    if ((reports_made > kMostReports && !is_main) || is_idle_child(first_process)) return;
+    if (is_main) stop_measuring_devices();
+    Report report = profiler_.report();
+    if (report.backward_ms == 0) return;
+    const int number = ++reports_made;
+    if (number == kMostReports + 1 && !is_main)
+      say(fmt::format("tapewatch: only the first {} threads and the main one are reported.\n", kMostReports));
+    if (number > kMostReports && !is_main) return;
+    if (number > 1 && !path_.empty()) path_.insert(start_of_ending(path_), fmt::format(".{}", number));
+    const char* muted = std::getenv("TAPEWATCH_MUTE");
+    std::istringstream places(muted != nullptr ? muted : "");
+    for (std::string place; std::getline(places, place, ',');) attempt("TAPEWATCH_MUTE", [&] { mute(report, place); });
+    save_or_print(report, kName, path_, first_process);
+  }
+
+  std::string path_;
+  Profiler profiler_;
+};
+
+}  // namespace
+
+void detail::profile_thread_if_asked() {
+  static const auto* const path = new std::optional(requested_path());  // threads may start while statics are destroyed
+  if (!path->has_value()) return;
+  thread_local const ThreadProfile profile(**path);
+}
 
 class Profiler::Impl final : StepListener {
  public:
@@ -92,7 +196,7 @@ Profiler::Profiler(const Path& path, CallSite site) {
 
 Profiler::~Profiler() {
   if (impl_->path.empty() || is_idle_child(impl_->process)) return;
-  attempt("Profiler", [&] { save_or_print(report(), "Profiler", path_in_this_process(impl_->path, impl_->process)); });
+  attempt("Profiler", [&] { save_or_print(report(), "Profiler", impl_->path, impl_->process); });
 }
 
 void Profiler::step(CallSite site) {

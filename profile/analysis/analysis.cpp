@@ -6,7 +6,6 @@
 #include "profile/analysis/rows.h"
 #include "profile/analysis/sources.h"
 #include "profile/findings/findings.h"
-#include "profile/findings/gather_evidence.h"
 
 namespace tapewatch::detail {
 namespace {

@@ -3,9 +3,8 @@
 
 #include <vector>
 
-#include "profile/analysis/step_history.h"
+#include "profile/analysis/row_table.h"
 #include "profile/findings/evidence.h"
-#include "tapewatch/profiler.h"
 
 namespace tapewatch::detail {
 
@@ -16,10 +15,14 @@ struct Analysis {
 
 Analysis analyse(const StepHistory& history, const Clock& clock);
 
-struct ProfilerAccess {
-  static Analysis analysis_of(const Profiler& profiler);  // for tests
-  // Has it measure a device's ceilings after the first step there.
-  static void prepare_for_report_at_exit(Profiler& profiler);
+// The tallies of outermost passes, joined by their line, slowest first.
+struct PassGroup {
+  CountersSet own, inside;
 };
+std::vector<PassGroup> passes_in(const Sample& sample);
+
+// The passes are in the order of the report's.
+Evidence gather_evidence(const Sample& sample, const RowTable& table, const std::vector<PassGroup>& passes,
+                         const Report& report);
 
 }  // namespace tapewatch::detail

@@ -12,8 +12,6 @@
 #include "profile/analysis/rows.h"
 #include "profile/export/diff.h"
 #include "profile/export/formats.h"
-#include "profile/export/loading.h"
-#include "profile/export/text.h"
 #include "profile/findings/findings.h"
 
 namespace tapewatch::command {

@@ -1,8 +1,8 @@
 // The report as one page. Its data goes in as JSON, and the scripts in profile/page show names only as text nodes.
 #include "core/text.h"
 #include "profile/analysis/rows.h"
+#include "profile/export/formats.h"
 #include "profile/export/json.h"
-#include "profile/export/text.h"
 
 namespace tapewatch {
 namespace {

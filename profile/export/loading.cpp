@@ -1,10 +1,9 @@
 // Reads the profile file. Whatever it returns, every export can show.
-#include "profile/export/loading.h"
-
 #include <algorithm>
 #include <limits>
 
 #include "profile/analysis/rows.h"
+#include "profile/export/formats.h"
 #include "profile/export/json.h"
 
 namespace tapewatch {

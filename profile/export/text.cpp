@@ -1,4 +1,4 @@
-#include "profile/export/text.h"
+#include "core/text.h"
 
 #include <fmt/format.h>
 
@@ -8,9 +8,9 @@
 #include <span>
 
 #include "autograd/timer/counters.h"
-#include "core/text.h"
 #include "profile/analysis/rows.h"
 #include "profile/analysis/statistics.h"
+#include "profile/export/formats.h"
 
 namespace tapewatch {
 namespace detail {

@@ -4,8 +4,8 @@
 #include <tuple>
 
 #include "core/memory/host_cache.h"
+#include "profile/analysis/analysis.h"
 #include "profile/analysis/statistics.h"
-#include "profile/findings/gather_evidence.h"
 
 namespace tapewatch::detail {
 namespace {

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "profile/analysis/statements.h"
+#include "profile/analysis/sources.h"
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
 #include "tests/support/reports.h"

@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "profile/analysis/analysis.h"
+#include "profile/profiler.h"
 
 namespace testing {
 
