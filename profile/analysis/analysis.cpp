@@ -42,10 +42,6 @@ Report totals_of(const Sample& sample) {
   report.first_backward_ms = sample.on_device()
                                  ? sample.first_ms(sample.backward())
                                  : sample.ms_per_tick() * static_cast<double>(history.first().pass_ticks);
-  for (const size_t counters : sample.all()) {
-    if (sample.label(counters).origin.op == kSetupOp)
-      report.first_setup_ms += sample.ms_per_tick() * sample.first({counters}, Count::Ticks);
-  }
   return report;
 }
 
@@ -68,16 +64,11 @@ void add_rows(Report& report, const Sample& sample, const RowTable& table) {
 
 Report::Pass summarise(const Sample& sample, const PassGroup& group) {
   const Origin& origin = sample.label(group.own[0]).origin;
-  CountersSet nodes;
-  for (const size_t counters : group.inside) {
-    const StepHistory::Label& label = sample.label(counters);
-    if (label.role != Counters::Role::SumsInto && !is_overhead(label.origin.op)) nodes.push_back(counters);
-  }
   return {origin.op,
           origin.file,
           origin.line,
           sample.typical_count(group.own, Count::Calls),
-          sample.typical_count(nodes, Count::Calls),
+          sample.typical_count(sample.nodes_in(group.inside), Count::Calls),
           sample.typical(sample.ms(group.inside))};
 }
 
@@ -131,6 +122,7 @@ Analysis analyse(const StepHistory& history, const Clock& clock) {
   report.traced_step = history.traced_step();
   report.trace_is_cut = history.trace().is_cut();
   Evidence evidence = gather_evidence(sample, table, passes, report);
+  for (const Evidence::Setup& setup : evidence.first_setups) report.first_setup_ms += setup.ms;
   // Where two models take turns, no line is slow in most steps, so each usual kind of step is judged by itself.
   std::vector<Evidence> usual;
   for (const std::vector<size_t>& kind : sample.kinds()) {

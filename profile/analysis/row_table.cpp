@@ -6,7 +6,6 @@
 
 #include "profile/analysis/ceilings.h"
 #include "profile/analysis/rows.h"
-#include "profile/analysis/statistics.h"
 
 namespace tapewatch::detail {
 namespace {
@@ -54,12 +53,7 @@ CountersSet all_of(const Shares& shares, CountersSet RowTable::Share::*member) {
 
 bool ran_backward(const Row& row) { return row.host_backward_ms > 0 || mean(row.step_backward_ms) > 0; }
 
-bool is_slower(const RowTable::Entry& a, const RowTable::Entry& b) {
-  const auto times = [](const Row& row) {
-    return std::pair(std::max(row.backward_ms, row.host_backward_ms), row.forward_ms);
-  };
-  return times(a.row) > times(b.row);
-}
+bool is_slower(const RowTable::Entry& a, const RowTable::Entry& b) { return sort_key(a.row) > sort_key(b.row); }
 
 }  // namespace
 
@@ -147,8 +141,8 @@ void RowTable::describe(Row& row, const Share& share) const {
 // In proportion to the means: a shape that occurs in few steps would have a median of 0.
 Row RowTable::part_of(const Entry& entry, const Share& share) const {
   const auto fraction = [&](CountersSet Share::*member, Count count) {
-    const double all = mean(sample_.series(all_of(entry.shares, member), count));
-    return all > 0 ? mean(sample_.series(share.*member, count)) / all : 0;
+    const double all = sample_.mean_of(all_of(entry.shares, member), count);
+    return all > 0 ? sample_.mean_of(share.*member, count) / all : 0;
   };
   const auto count_of = [](int64_t all, double part) {
     return std::max<int64_t>(std::llround(static_cast<double>(all) * part), part > 0 ? 1 : 0);
@@ -175,7 +169,7 @@ Row RowTable::part_of(const Entry& entry, const Share& share) const {
 double roof_ms(const Sample& sample, const CountersSet& all_counters, const Report::Ceilings& ceilings) {
   double total = 0;
   for (const size_t counters : all_counters) {
-    const auto mean_of = [&](Count count) { return mean(sample.series({counters}, count)); };
+    const auto mean_of = [&](Count count) { return sample.mean_of({counters}, count); };
     const StepHistory::Label& label = sample.label(counters);
     const bool ran_there = !sample.on_device() || mean_of(Count::DeviceNanoseconds) > 0;
     if (!ran_there || (is_overhead(label.origin.op) && label.origin.op != kSumsOp)) continue;
@@ -189,8 +183,8 @@ double roof_ms(const Sample& sample, const CountersSet& all_counters, const Repo
 double RowTable::largest_bytes() const {
   double largest = 0;
   for (const size_t counters : sample_.backward()) {
-    const double runs = mean(sample_.series({counters}, Count::Calls));
-    if (runs > 0) largest = std::max(largest, mean(sample_.series({counters}, Count::Bytes)) / runs);
+    const double runs = sample_.mean_of({counters}, Count::Calls);
+    if (runs > 0) largest = std::max(largest, sample_.mean_of({counters}, Count::Bytes) / runs);
   }
   return largest;
 }
@@ -198,8 +192,7 @@ double RowTable::largest_bytes() const {
 std::vector<Row> RowTable::rows(const Report::Ceilings& ceilings) const {
   // From means to the row's own figures.
   const auto set_roof = [&](Row& row, const CountersSet& all_counters) {
-    const double work =
-        mean(sample_.series(all_counters, Count::Flops)) + mean(sample_.series(all_counters, Count::Bytes));
+    const double work = sample_.mean_of(all_counters, Count::Flops) + sample_.mean_of(all_counters, Count::Bytes);
     row.roof_ms = work > 0 ? roof_ms(sample_, all_counters, ceilings) * (row.flops + row.bytes) / work : 0;
   };
   std::vector<Row> result;

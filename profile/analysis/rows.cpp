@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <set>
 #include <span>
-#include <tuple>
 
 #include "autograd/timer/counters.h"
 #include "core/frame.h"
@@ -49,7 +48,7 @@ Row sum_of(const Rows& members, bool are_shares = false) {
     sum.forward_algorithm = common(&Row::forward_algorithm);
   }
   std::set<std::string_view> ops;
-  std::set<std::tuple<std::string_view, int, std::string_view, std::string_view, int, std::string_view>> calls;
+  std::set<std::pair<CallId, std::string_view>> calls;
   for (const Row* row : members) {
     if (ops.insert(row->op).second) sum.op += (sum.op.empty() ? "" : ", ") + row->op;
     sum.nodes += row->nodes;
@@ -61,7 +60,7 @@ Row sum_of(const Rows& members, bool are_shares = false) {
     for (size_t step = 0; step < row->step_backward_ms.size(); ++step)
       sum.step_backward_ms[step] += row->step_backward_ms[step];
     const std::string_view shapes = are_shares ? row->shapes : std::string_view();
-    if (!calls.emplace(row->file, row->line, row->op, row->scope, row->order, shapes).second) continue;
+    if (!calls.emplace(call_id(*row), shapes).second) continue;
     sum.calls += row->calls;
     for (const auto member : {&Row::forward_ms, &Row::host_forward_ms, &Row::first_forward_ms})
       sum.*member += row->*member;
@@ -123,9 +122,7 @@ Report Report::grouped(GroupBy key, CallSite site) const {
     group.sum = sum_of(group.members, key == GroupBy::Shape);
     groups.push_back(&group);
   }
-  std::ranges::stable_sort(groups, std::greater(), [](const Group* group) {
-    return std::pair(std::max(group->sum.backward_ms, group->sum.host_backward_ms), group->sum.forward_ms);
-  });
+  std::ranges::stable_sort(groups, std::greater(), [](const Group* group) { return sort_key(group->sum); });
 
   Report result = *this;
   result.grouped_by = key;

@@ -1,7 +1,9 @@
 // What the report's consumers need to know about rows.
 #pragma once
 
+#include <algorithm>
 #include <string_view>
+#include <tuple>
 
 #include "tapewatch/report.h"
 
@@ -10,6 +12,15 @@ namespace tapewatch::detail {
 // The pass's own work, or a device's idling or set-up.
 bool is_overhead(std::string_view op);
 inline bool is_overhead(const Report::Row& row) { return is_overhead(row.op); }
+
+// Identifies the forward call of a row. The parts of one op share it, and each repeats its forward time.
+using CallId = std::tuple<std::string_view, int, std::string_view, std::string_view, int>;
+inline CallId call_id(const Report::Row& row) { return {row.file, row.line, row.op, row.scope, row.order}; }
+
+// A report's rows are sorted by this key, largest first.
+inline std::pair<double, double> sort_key(const Report::Row& row) {
+  return {std::max(row.backward_ms, row.host_backward_ms), row.forward_ms};
+}
 
 // Whether `path` ends with `end`, at a slash.
 bool is_same_file(std::string_view path, std::string_view end);

@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "profile/analysis/statistics.h"
+#include "profile/analysis/rows.h"
 
 namespace tapewatch::detail {
 
@@ -60,6 +60,13 @@ Sample Sample::only(const std::vector<size_t>& kind) const {
     for (size_t step = 0; step < kind.size(); ++step) columns[1 + step] = columns[1 + kind[step]];
   }
   return part;
+}
+
+CountersSet Sample::nodes_in(CountersSet all_counters) const {
+  std::erase_if(all_counters, [&](size_t counters) {
+    return label(counters).role == Counters::Role::SumsInto || is_overhead(label(counters).origin.op);
+  });
+  return all_counters;
 }
 
 Series Sample::series(const CountersSet& all_counters, Count count, double scale) const {

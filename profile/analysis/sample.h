@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "profile/analysis/statistics.h"
 #include "profile/analysis/step_history.h"
 #include "profile/findings/evidence.h"
 
@@ -27,8 +28,11 @@ class Sample {
   const CountersSet& all() const { return all_; }
   const CountersSet& forward() const { return forward_; }
   const CountersSet& backward() const { return backward_; }
+  // Those of `all_counters` that belong to grad functions, without gradient sums and the engine's own work.
+  CountersSet nodes_in(CountersSet all_counters) const;
 
   Series series(const CountersSet& all_counters, Count count, double scale = 1) const;
+  double mean_of(const CountersSet& all_counters, Count count) const { return mean(series(all_counters, count)); }
   // On the device if backward ran there, else on the host.
   Series ms(const CountersSet& all_counters) const { return series(all_counters, time_count(), ms_per_unit()); }
   Series host_ms(const CountersSet& all_counters, Count count = Count::Ticks) const {

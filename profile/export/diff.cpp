@@ -18,13 +18,6 @@ using Rows = std::vector<const Row*>;
 // Times the two spreads. For normal noise that is nearly three deviations of a single step.
 constexpr double kSpreadsOfNoise = 2;
 
-std::string_view last_names(std::string_view path, int count) {
-  size_t start = path.size();
-  for (; count > 0 && start != std::string_view::npos && start > 0; --count)
-    start = path.find_last_of("/\\", start - 1);
-  return start == std::string_view::npos ? path : path.substr(start);
-}
-
 // Two checkouts have different folders, so a file goes by as few of its path's names as tell it from the others.
 class FileNames {
  public:
@@ -47,7 +40,10 @@ class FileNames {
 
  private:
   static std::string_view name_in(std::string_view path, int count) {
-    const std::string_view end = last_names(path, count);
+    size_t start = path.size();
+    for (; count > 0 && start != std::string_view::npos && start > 0; --count)
+      start = path.find_last_of("/\\", start - 1);
+    const std::string_view end = start == std::string_view::npos ? path : path.substr(start);
     return end.substr(std::min(end.find_first_not_of("/\\"), end.size()));
   }
   std::map<std::string_view, int> counts_;

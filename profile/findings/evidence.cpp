@@ -5,7 +5,6 @@
 
 #include "core/memory/host_cache.h"
 #include "profile/analysis/analysis.h"
-#include "profile/analysis/statistics.h"
 
 namespace tapewatch::detail {
 namespace {
@@ -26,7 +25,7 @@ Work::Kind kind_of(const Label& label) {
 
 Work work_of(const Sample& sample, size_t counters, const RowTable::Share& share) {
   const Label& label = sample.label(counters);
-  const auto mean_of = [&](Count count) { return mean(sample.series({counters}, count)); };
+  const auto mean_of = [&](Count count) { return sample.mean_of({counters}, count); };
   Work work;
   work.kind = kind_of(label);
   work.place = place_of(label.origin);
@@ -76,7 +75,7 @@ std::vector<Evidence::Waits> waits_in(const Sample& sample) {
   std::map<Place, CountersSet> lines;
   for (const size_t counters : sample.on_device() ? sample.all() : CountersSet()) {
     const Label& label = sample.label(counters);
-    if (label.origin.op != kSetupOp && mean(sample.series({counters}, Count::Syncs)) > 0)
+    if (label.origin.op != kSetupOp && sample.mean_of({counters}, Count::Syncs) > 0)
       lines[place_of(label.origin)].push_back(counters);
   }
   std::vector<Evidence::Waits> waits;
@@ -89,10 +88,7 @@ std::vector<Evidence::Waits> waits_in(const Sample& sample) {
 }
 
 Evidence::Growth growth_in(const Sample& sample, const Series& backward_ms) {
-  CountersSet nodes;
-  for (const size_t counters : sample.backward()) {
-    if (kind_of(sample.label(counters)) == Work::Kind::Node) nodes.push_back(counters);
-  }
+  const CountersSet nodes = sample.nodes_in(sample.backward());
   Evidence::Growth growth{sample.first(nodes, Count::Calls),
                           sample.series(nodes, Count::Calls),
                           sample.series(nodes, Count::OldRuns),
@@ -102,7 +98,7 @@ Evidence::Growth growth_in(const Sample& sample, const Series& backward_ms) {
   growth.first_nodes = std::min(growth.first_nodes, growth.nodes.front());
   for (size_t step = 0; step < backward_ms.size(); ++step)
     growth.old_ms[step] *= growth.old_nodes[step] / std::max(growth.nodes[step], 1.0);
-  const auto crossings = [&](size_t counters) { return mean(sample.series({counters}, Count::Crossings)); };
+  const auto crossings = [&](size_t counters) { return sample.mean_of({counters}, Count::Crossings); };
   if (!nodes.empty()) growth.place = place_of(sample.label(*std::ranges::max_element(nodes, {}, crossings)).origin);
   return growth;
 }
@@ -120,7 +116,7 @@ std::vector<PassGroup> passes_in(const Sample& sample) {
   }
   std::vector<PassGroup> groups;
   for (auto& [line, group] : lines) {
-    if (mean(sample.series(group.own, Count::Calls)) > 0) groups.push_back(std::move(group));
+    if (sample.mean_of(group.own, Count::Calls) > 0) groups.push_back(std::move(group));
   }
   std::ranges::stable_sort(groups, std::greater(),
                            [&](const PassGroup& group) { return sample.typical(sample.ms(group.inside)); });
@@ -143,7 +139,7 @@ Evidence gather_evidence(const Sample& sample, const RowTable& table, const std:
     const Origin& origin = sample.label(own[0]).origin;
     evidence.passes.push_back({origin.op, place_of(origin), sample.series(own, Count::Calls),
                                sample.series(own, Count::Repeats), sample.series(own, Count::QueuedNanoseconds, 1e-6),
-                               mean(sample.series(own, Count::RecordedNodes))});
+                               sample.mean_of(own, Count::RecordedNodes)});
   }
   Report::Ceilings memory_alone = report.ceilings;
   memory_alone.float_flops = memory_alone.double_flops = HUGE_VAL;

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <set>
 #include <span>
-#include <tuple>
 
 #include "core/text.h"
 #include "profile/analysis/rows.h"
@@ -21,8 +20,8 @@ using Severity = Report::Finding::Severity;
 // Calls `visit(row, is_first)` on each; the parts of an op repeat its forward time, which counts only for the first.
 template <class Visit>
 void for_each_row(const Report& report, const Visit& visit) {
-  std::set<std::tuple<std::string_view, int, std::string_view, std::string_view, int>> calls;
-  for (const Row& row : report.rows) visit(row, calls.emplace(row.file, row.line, row.op, row.scope, row.order).second);
+  std::set<CallId> calls;
+  for (const Row& row : report.rows) visit(row, calls.insert(call_id(row)).second);
 }
 
 bool warn_of_recurring_setup(RuleContext& context) {
