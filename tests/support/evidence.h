@@ -13,15 +13,17 @@ using Work = Evidence::Work;
 using Finding = tapewatch::Report::Finding;
 using Analysis = tapewatch::detail::Analysis;
 
-// Really runs `step`, so the nodes, passes, leaves and counts are the timer's. Then each node and sum takes what
-// `node_ms` says, on a machine of 100 GFLOP/s and 100 GB/s, and the rest takes no time.
-Analysis with_times(const std::function<void()>& step, const std::function<double(const Work&)>& node_ms,
-                    int steps = 6);
+// The peak rates of a modelled machine.
+struct Rates {
+  double flops_per_ms = 1e8, bytes_per_ms = 1e8;
+};
+
+// Really runs `step`, so the nodes, passes, leaves and counts are the timer's. Then replaces all times: each node and
+// each gradient sum takes what `node_ms` returns, the rest takes none, and the roofline follows from `rates`.
+Analysis with_times(const std::function<void()>& step, const std::function<double(const Work&)>& node_ms, int steps = 6,
+                    Rates rates = {});
 
 // Judges it anew.
 std::optional<Finding> found_in(const Analysis& analysis, const std::string& kind);
-
-std::string json_of(const Evidence& evidence);
-Evidence evidence_from(const std::string& json);
 
 }  // namespace testing
