@@ -54,8 +54,8 @@ void BackwardContext::set_region(size_t input, Layout where, Tensor values) {
   regions_.emplace_back(input, Region{where, std::move(values)});
 }
 
-void BackwardContext::set_picked(size_t input, Indices picks, Tensor values) {
-  regions_.emplace_back(input, Region{{}, std::move(values), std::move(picks)});
+void BackwardContext::set_picked(size_t input, Indices indices, Tensor values) {
+  regions_.emplace_back(input, Region{{}, std::move(values), std::move(indices)});
 }
 
 bool BackwardContext::must_visit_views() const {

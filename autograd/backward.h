@@ -47,7 +47,7 @@ class BackwardContext {
   void set_region(size_t input, Layout where, Tensor values);
 
   // A gradient that is zero outside the picks. See autograd/indices.h.
-  void set_picked(size_t input, Indices picks, Tensor values);
+  void set_picked(size_t input, Indices indices, Tensor values);
 
   // Either of those two, as another pass has made it.
   void hand_on(size_t input, Region region) { regions_.emplace_back(input, std::move(region)); }

@@ -92,7 +92,7 @@ class CheckpointNode final : public Node {
       if (pass.needs(i)) targets.push_back(inputs()[i]);
     }
 
-    const Pruning pruning(roots, targets, Pruning::Targets::EndThePass);
+    const Pruning pruning(roots, targets, Pruning::Targets::Boundary);
     const auto is_lost = [&](const Edge& edge) {
       return edge.node->sequence() < start && !pruning.reaches(edge.node.get());
     };
@@ -127,7 +127,7 @@ class CheckpointNode final : public Node {
     const Override own_lines(tape.origin, nullptr);
     const Override untimed(tape.may_be_timed, false);
     const Override scope(tape.scope, origin().scope);
-    const Override not_noting(tape.written, nullptr);
+    const Override no_write_log(tape.written, nullptr);
     const Override repeating(tape.repeats_since, restart);
     const Override widen(thread_state.widen_floats, pass.caller_widens_floats);
     variable_list arguments;
@@ -141,9 +141,9 @@ class CheckpointNode final : public Node {
 };
 
 // The storages that the first run has saved or written to.
-class Touched {
+class TouchedStorages {
  public:
-  Touched(const Subgraph& graph, const variable_list& written) {
+  TouchedStorages(const Subgraph& graph, const variable_list& written) {
     for (Node* node : graph.nodes) {
       for (const SavedTensor& entry : node->saved()) {
         if (entry.storage) use_of(alias(entry.storage, entry.dtype, entry.layout.unpack())).is_saved = true;
@@ -179,7 +179,7 @@ class Touched {
 };
 
 // Takes the results' histories away, and returns them.
-std::vector<Edge> cut_loose(variable_list& results) {
+std::vector<Edge> detach_results(variable_list& results) {
   std::vector<Edge> roots;
   for (Tensor& result : results) {
     roots.push_back(result.defined() ? edge_of(impl(result)) : Edge());
@@ -188,7 +188,7 @@ std::vector<Edge> cut_loose(variable_list& results) {
   return roots;
 }
 
-// After cut_loose(): whether the function has handed out a tensor of its graph in another way than as a result.
+// After detach_results(): whether the function has handed out a tensor of its graph in another way than as a result.
 bool has_escaped(const Subgraph& graph) {
   size_t owners = 0;
   for (const Node* node : graph.nodes) owners += node->owners();
@@ -196,7 +196,7 @@ bool has_escaped(const Subgraph& graph) {
 }
 
 // Copies, because the results no longer know of their bases.
-variable_list rejoined(variable_list results, std::vector<Edge> roots) {
+variable_list reattach(variable_list results, std::vector<Edge> roots) {
   for (size_t i = 0; i < results.size(); ++i) {
     if (!roots[i].node) continue;
     set_grad_fn(impl(results[i]), std::move(roots[i]));
@@ -239,11 +239,11 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& ar
     return needs_gradient(result) && grad_fn_of(impl(result))->is_anomalous();
   };
   if (graph.inputs.empty() || std::ranges::any_of(results, is_anomalous)) return results;
-  std::vector<Edge> roots = cut_loose(results);
+  std::vector<Edge> roots = detach_results(results);
   // A tensor that has escaped may yet get a hook or be asked for its gradient, so its graph has to stay.
-  if (has_escaped(graph)) return rejoined(std::move(results), std::move(roots));
+  if (has_escaped(graph)) return reattach(std::move(results), std::move(roots));
 
-  Touched touched(graph, std::exchange(targets, {}));
+  TouchedStorages touched(graph, std::exchange(targets, {}));
   std::vector<bool> differentiable;
   differentiable.reserve(roots.size());
   for (Edge& root : roots) differentiable.push_back(static_cast<bool>(std::exchange(root, {}).node));

@@ -41,12 +41,12 @@ pool::Vector<Tensor> seeds_for(TensorList outputs, TensorList given) {
       seeds.push_back(raw::full(output.backend(), output.dtype, output.sizes(), 1));
       continue;
     }
-    const bool both_are_numbers = output.numel == 1 && given[i].numel() == 1;
-    if (given[i].sizes() != output.sizes() && !both_are_numbers) {
+    const bool both_are_scalars = output.numel == 1 && given[i].numel() == 1;
+    if (given[i].sizes() != output.sizes() && !both_are_scalars) {
       fail("the gradient for output {} has shape {}, but the output has shape {}", i, given[i].sizes(), output.sizes());
     }
     check_same_device(output, impl(given[i]));
-    seeds.push_back((both_are_numbers ? given[i].reshape(output.sizes()) : given[i]).to(output.dtype));
+    seeds.push_back((both_are_scalars ? given[i].reshape(output.sizes()) : given[i]).to(output.dtype));
   }
   return seeds;
 }
@@ -66,15 +66,15 @@ void run_backward(TensorList outputs, TensorList grad_outputs, std::optional<boo
   std::vector<Tensor> gradients = pass.run_for(roots, seeds, targets, Pruning(roots, targets));
   pass.begin_accumulating();
   NodeMap<bool> served;
-  pool::Vector<LeafNode::Deposit> deposits;
+  pool::Vector<LeafNode::GradUpdate> updates;
   for (size_t i = 0; i < gradients.size(); ++i) {
     LeafNode& holder = grad_node_of(impl((*inputs)[i]));
     if (gradients[i].defined() && !std::exchange(served[&holder], true))
-      deposits.push_back(holder.prepare(std::move(gradients[i])));
+      updates.push_back(holder.prepare(std::move(gradients[i])));
   }
-  for (LeafNode::Deposit& deposit : deposits) {
-    LeafNode& holder = *deposit.leaf;
-    holder.commit(std::move(deposit));
+  for (LeafNode::GradUpdate& update : updates) {
+    LeafNode& holder = *update.leaf;
+    holder.commit(std::move(update));
   }
   pass.set_completed();
 }

@@ -43,8 +43,8 @@ class FunctionState {
   }
   static bool has_floats_in_data(const AutogradContext& context) {
     return std::ranges::any_of(context.saved_data, [](const auto& named) {
-      const Scalar* number = std::get_if<Scalar>(&named.second.value_);
-      return number != nullptr && number->isFloatingPoint();
+      const Scalar* scalar = std::get_if<Scalar>(&named.second.value_);
+      return scalar != nullptr && scalar->isFloatingPoint();
     });
   }
 };
@@ -160,7 +160,7 @@ class FunctionNode final : public Node {
   size_t input_count = 0;
   size_t listed_count = 0;            // the slots from save_for_backward; those from saved_data follow
   std::vector<bool> is_intermediate;  // by slot
-  bool saves_intermediate_number = false;
+  bool saves_intermediate_scalar = false;
 
  private:
   // A gradient for create_graph, which throws when it is differentiated unless its history is whole.
@@ -168,7 +168,7 @@ class FunctionNode final : public Node {
     if (!gradient.is_floating_point()) return gradient;
     if (call.has_left_tape || (!needs_gradient(gradient) && gradient.any().item<bool>()))
       return with_unknown_grad_fn(gradient, sources, kUnrecordedBackward);
-    return saves_intermediate_number ? with_unknown_grad_fn(gradient, sources, kSavedIntermediate) : gradient;
+    return saves_intermediate_scalar ? with_unknown_grad_fn(gradient, sources, kSavedIntermediate) : gradient;
   }
 
   variable_list call_user(RunningFunction& call, variable_list gradients) const {
@@ -332,7 +332,7 @@ Ref<Node> FunctionCall::Active::make_node(const variable_list& results, Backward
   }
   for (size_t i = 0; i < saved.size(); ++i)
     node->is_intermediate.push_back(roles[i].kind == SavedRole::Kind::Constant && !is_constant(saved[i]));
-  node->saves_intermediate_number = forward.has_left_tape && FunctionState::has_floats_in_data(*context);
+  node->saves_intermediate_scalar = forward.has_left_tape && FunctionState::has_floats_in_data(*context);
   node->listed_count = listed_count;
   node->context = std::move(context);
   node->function = backward;
@@ -382,8 +382,8 @@ variable_list FunctionCall::finish(variable_list outputs, BackwardFunction backw
   variable_list results;
   TensorFinder in_results(results);
   for (const Tensor& output : call.returned) {
-    const bool as_it_is = !output.defined() || (call.in_dirty.contains(output) && !in_results.contains(output));
-    results.push_back(as_it_is ? output : own_result(output, call.in_inputs, in_results));
+    const bool keeps_handle = !output.defined() || (call.in_dirty.contains(output) && !in_results.contains(output));
+    results.push_back(keeps_handle ? output : own_result(output, call.in_inputs, in_results));
   }
   if (!recorded) return results;
 
@@ -457,9 +457,9 @@ const std::vector<int64_t>& IValue::toIntVector(CallSite site) const {
 
 int64_t IValue::toInt(CallSite site) const {
   const Frame frame("saved_data", site);
-  const Scalar number = toScalar();
-  if (number.isFloatingPoint()) fail("the value {} is not an integer", number);
-  return number.toLong();
+  const Scalar scalar = toScalar();
+  if (scalar.isFloatingPoint()) fail("the value {} is not an integer", scalar);
+  return scalar.toLong();
 }
 
 }  // namespace tapewatch

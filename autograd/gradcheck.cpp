@@ -70,13 +70,13 @@ struct Problem {
 class TracedInputs {
  public:
   explicit TracedInputs(const Problem& problem) {
-    std::vector<Tensor> stand_ins;
+    std::vector<Tensor> proxies;
     for (const size_t index : problem.variables) {
       if (needs_gradient(problem.arguments[index]) || problem.order > 1) continue;
       traced_.push_back(problem.arguments[index]);
-      stand_ins.push_back(traced_.back().detach().requires_grad_());
+      proxies.push_back(traced_.back().detach().requires_grad_());
     }
-    for (size_t i = 0; i < traced_.size(); ++i) set_grad_fn(impl(traced_[i]), edge_of(impl(stand_ins[i])));
+    for (size_t i = 0; i < traced_.size(); ++i) set_grad_fn(impl(traced_[i]), edge_of(impl(proxies[i])));
   }
   ~TracedInputs() {
     for (const Tensor& input : traced_) set_grad_fn(impl(input), {});
@@ -94,8 +94,8 @@ class Comparison {
  public:
   Comparison(const Problem& problem, GradcheckOptions options) : problem_(problem), options_(options) {
     for (const Tensor& argument : problem.arguments) {
-      const bool real = argument.defined() && argument.is_floating_point();
-      arguments_.push_back(real ? tensor_of(values_of(argument), impl(argument)) : argument);
+      const bool is_float = argument.defined() && argument.is_floating_point();
+      arguments_.push_back(is_float ? tensor_of(values_of(argument), impl(argument)) : argument);
     }
     for (const size_t index : problem.variables) arguments_[index].requires_grad_();
     result_.order = problem.order;
@@ -109,7 +109,7 @@ class Comparison {
       Values values = values_of(arguments_[index]);
       for (size_t element = 0; element < values.size(); ++element) compare_column(column++, index, values, element);
     }
-    judge_doubtful();
+    judge_borderline();
     if (result_.checked == 0) result_.message = "there is nothing to check: the inputs or the output are empty";
     if (result_.checked > 0 && result_.failed == 0 && problem_.order == 1 && !reaches_inputs_) {
       result_.checked = 0;
@@ -149,15 +149,15 @@ class Comparison {
       if (spread.empty()) spread = spread_of(numeric, index, values, element);
       const double uncertainty = std::min(kLargestDefaultAtol, rounding + kErrorMargin * spread[row]);
       if (size > uncertainty) largest_ = std::max(largest_, size);
-      doubtful_.emplace_back(derivative, uncertainty);
+      borderline_.emplace_back(derivative, uncertainty);
     }
   }
 
   // Cancellation inside the function loses what is tiny beside its other values, whatever the step.
-  void judge_doubtful() {
+  void judge_borderline() {
     double scale = largest_;
     for (const double value : centre_) scale = std::max(scale, std::abs(value));
-    for (const auto& [derivative, uncertainty] : doubtful_) {
+    for (const auto& [derivative, uncertainty] : borderline_) {
       double atol = std::max(uncertainty, kNegligible * std::min(scale, 1.0));
       if (std::abs(derivative.numeric) <= uncertainty) {
         // A zero has no scale of its own. It may also be a slope that only a much longer step resolves.
@@ -310,7 +310,7 @@ class Comparison {
   std::array<Values, kSeeds.size()> analytic_;
   Values centre_;       // the outputs
   double largest_ = 0;  // of the numeric derivatives that are more than their own error
-  std::vector<std::pair<Derivative, double>> doubtful_;  // small and off, each with that error
+  std::vector<std::pair<Derivative, double>> borderline_;  // small and off, each with that error
   bool reaches_inputs_ = false;
   double worst_excess_ = 0;
   GradcheckResult result_;
@@ -342,10 +342,10 @@ Problem first_order_problem(const GradcheckFunction& function, const Tensors& in
   if (!function) fail("the function is empty");
   const auto call = [&function](const Tensors& arguments) { return Tensors{call_user(function, arguments)}; };
   Problem problem{call, inputs, {}, {"the output"}, inputs.size(), 1, false};
-  const bool some_are_marked = std::ranges::any_of(inputs, needs_gradient);
+  const bool some_require_grad = std::ranges::any_of(inputs, needs_gradient);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const bool real = inputs[i].defined() && inputs[i].is_floating_point();
-    if (some_are_marked ? needs_gradient(inputs[i]) : real) problem.variables.push_back(i);
+    const bool is_float = inputs[i].defined() && inputs[i].is_floating_point();
+    if (some_require_grad ? needs_gradient(inputs[i]) : is_float) problem.variables.push_back(i);
   }
   if (problem.variables.empty()) fail("none of the {} inputs is a floating-point tensor", inputs.size());
   return problem;

@@ -31,29 +31,29 @@ Tensor as_grad(Tensor gradient) {  // NOLINT(performance-unnecessary-value-param
 void LeafNode::check_grad() {
   if (!grad_.defined()) return;
   const OutputSpec& spec = outputs()[0];
-  const TensorImpl& held = impl(grad_);
-  if (held.dtype != spec.dtype || &held.backend() != spec.backend || held.sizes() != spec.sizes()) {
+  const TensorImpl& current = impl(grad_);
+  if (current.dtype != spec.dtype || &current.backend() != spec.backend || current.sizes() != spec.sizes()) {
     fail("a leaf of {} {} on {} (made at {}) has been given a grad() of {} {} on {}", spec.dtype, spec.sizes(),
-         spec.backend->device(), origin().site(), held.dtype, held.sizes(), held.backend().device());
+         spec.backend->device(), origin().site(), current.dtype, current.sizes(), current.backend().device());
   }
 }
 
-void LeafNode::add_apart_if_need_be(Deposit& deposit) const {
-  deposit.earlier = grad_;
-  deposit.sum = {};
+void LeafNode::sum_out_of_place_if_needed(GradUpdate& update) const {
+  update.earlier = grad_;
+  update.sum = {};
   if (!grad_.defined()) {
-    deposit.sum = deposit.gradient = as_grad(std::move(deposit.gradient));
+    update.sum = update.gradient = as_grad(std::move(update.gradient));
     return;
   }
-  const TensorImpl& held = impl(grad_);
-  deposit.version = held.storage->version();
-  if (tape.recording || needs_gradient(grad_) || held.layout.may_overlap_itself() ||
-      held.storage->has(Storage::kReadOnly) || may_overlap(held, impl(deposit.gradient))) {
-    deposit.sum = grad_.add(deposit.gradient);
+  const TensorImpl& current = impl(grad_);
+  update.version = current.storage->version();
+  if (tape.recording || needs_gradient(grad_) || current.layout.may_overlap_itself() ||
+      current.storage->has(Storage::kReadOnly) || may_overlap(current, impl(update.gradient))) {
+    update.sum = grad_.add(update.gradient);
   }
 }
 
-LeafNode::Deposit LeafNode::prepare(Tensor gradient) {
+LeafNode::GradUpdate LeafNode::prepare(Tensor gradient) {
   const std::lock_guard lock(mutex_);
   if (is_replaced) {
     fail(
@@ -62,26 +62,26 @@ LeafNode::Deposit LeafNode::prepare(Tensor gradient) {
         origin().site());
   }
   check_grad();
-  Deposit deposit{this, std::move(gradient), {}, {}};
-  if (accepting_) add_apart_if_need_be(deposit);
-  return deposit;
+  GradUpdate update{this, std::move(gradient), {}, {}};
+  if (accepting_) sum_out_of_place_if_needed(update);
+  return update;
 }
 
-void LeafNode::commit(Deposit deposit) {
+void LeafNode::commit(GradUpdate update) {
   const std::lock_guard lock(mutex_);
   if (!accepting_) return;
   has_had_gradient_ = true;
   if (is_touched_.exchange(false, std::memory_order_relaxed) && grad_.defined()) mark_used();
   // Another thread may have come in between.
   const bool is_outdated =
-      !deposit.earlier.is_same(grad_) || (grad_.defined() && impl(grad_).storage->version() != deposit.version);
-  if (is_outdated || !(deposit.sum.defined() || grad_.defined())) add_apart_if_need_be(deposit);
-  if (deposit.sum.defined()) {
-    grad_ = std::move(deposit.sum);
+      !update.earlier.is_same(grad_) || (grad_.defined() && impl(grad_).storage->version() != update.version);
+  if (is_outdated || !(update.sum.defined() || grad_.defined())) sum_out_of_place_if_needed(update);
+  if (update.sum.defined()) {
+    grad_ = std::move(update.sum);
     return;
   }
   // In place as in libtorch, so that a grad() which is a view of the user's own buffer stays one.
-  raw::elementwise<functors::Add>(grad_, {grad_, deposit.gradient});
+  raw::elementwise<functors::Add>(grad_, {grad_, update.gradient});
   impl(grad_).storage->bump_version();
 }
 
@@ -95,9 +95,9 @@ bool LeafNode::has_had_gradient() {
   return has_had_gradient_;
 }
 
-void LeafNode::mark_gradient(Storage::Flag mark) {
+void LeafNode::flag_gradient(Storage::Flag flag) {
   const std::lock_guard lock(mutex_);
-  if (grad_.defined()) impl(grad_).storage->set(mark);
+  if (grad_.defined()) impl(grad_).storage->set(flag);
 }
 
 void LeafNode::set_accepting(bool accepting) {

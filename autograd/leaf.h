@@ -16,15 +16,15 @@ class LeafNode final : public Node {
 
   // A gradient on its way into grad(). A pass prepares all of its own before it commits any, so that running out of
   // memory changes no grad(). Both are safe from several threads at once.
-  struct Deposit {
+  struct GradUpdate {
     LeafNode* leaf;
     Tensor gradient;
     Tensor earlier, sum;   // unless it can be added in place: the grad() that was there, and the one to replace it
     uint32_t version = 0;  // of `earlier`
   };
   // Also throws if the user has put a tensor into grad() that no gradient can be added to.
-  Deposit prepare(Tensor gradient);
-  void commit(Deposit deposit);
+  GradUpdate prepare(Tensor gradient);
+  void commit(GradUpdate update);
 
   Tensor& grad() { return grad_; }
 
@@ -34,7 +34,7 @@ class LeafNode final : public Node {
   // mutable_grad() is a use, unless it only serves to drop the gradient.
   void mark_touched() { is_touched_.store(true, std::memory_order_relaxed); }
   bool has_had_gradient();
-  void mark_gradient(Storage::Flag mark);
+  void flag_gradient(Storage::Flag flag);
 
   void set_accepting(bool accepting);
   // When the tensor dies. After create_graph its gradient refers back to this node, and would keep it alive.
@@ -47,7 +47,7 @@ class LeafNode final : public Node {
 
  private:
   void check_grad();
-  void add_apart_if_need_be(Deposit& deposit) const;
+  void sum_out_of_place_if_needed(GradUpdate& update) const;
 
   std::mutex mutex_;
   Tensor grad_;

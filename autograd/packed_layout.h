@@ -21,26 +21,26 @@ class PackedLayout {
   void assign(const Layout& layout, bool contiguous) {
     const size_t rank = layout.rank();
     const size_t count = contiguous ? rank : 2 * rank;
-    int64_t* numbers = inline_;
-    if (count > kInline) numbers = spilled_ = static_cast<int64_t*>(pool::allocate(count * sizeof(int64_t)));
-    for (size_t d = 0; d < rank; ++d) numbers[d] = layout.sizes.data()[d];
-    for (size_t d = rank; d < count; ++d) numbers[d] = layout.strides.data()[d - rank];
+    int64_t* values = inline_;
+    if (count > kInline) values = spilled_ = static_cast<int64_t*>(pool::allocate(count * sizeof(int64_t)));
+    for (size_t d = 0; d < rank; ++d) values[d] = layout.sizes.data()[d];
+    for (size_t d = rank; d < count; ++d) values[d] = layout.strides.data()[d - rank];
     offset_ = layout.offset;
     rank_ = static_cast<uint8_t>(rank);
     strided_ = !contiguous;
   }
 
   int64_t offset() const { return offset_; }
-  IntArrayRef sizes() const { return {numbers(), rank_}; }
+  IntArrayRef sizes() const { return {values(), rank_}; }
   Layout unpack() const {
     if (!strided_) return Layout::contiguous(sizes(), offset_);
-    return {sizes(), IntArrayRef(numbers() + rank_, rank_), offset_};
+    return {sizes(), IntArrayRef(values() + rank_, rank_), offset_};
   }
 
  private:
   static constexpr size_t kInline = 2;
   size_t count() const { return size_t{rank_} << (strided_ ? 1 : 0); }
-  const int64_t* numbers() const { return count() > kInline ? spilled_ : inline_; }
+  const int64_t* values() const { return count() > kInline ? spilled_ : inline_; }
 
   int64_t offset_;
   union {

@@ -31,19 +31,19 @@ Pass::~Pass() {
 void Pass::run_into_leaves(std::span<const Edge> roots, std::span<Tensor> seeds) {
   run(roots, seeds);
   begin_accumulating();
-  pool::Vector<LeafNode::Deposit> deposits;
-  deposits.reserve(pending_.leaves().size() + retained_.size());
-  for (auto& [holder, gradient] : retained_) deposits.push_back(holder->prepare(std::move(gradient)));
+  pool::Vector<LeafNode::GradUpdate> updates;
+  updates.reserve(pending_.leaves().size() + retained_.size());
+  for (auto& [holder, gradient] : retained_) updates.push_back(holder->prepare(std::move(gradient)));
   for (PendingNode* leaf : pending_.leaves()) {
     auto& node = static_cast<LeafNode&>(leaf->node);
     if (observer_) observer_->on_leaf(node);
     leaf->single.densify(node.outputs()[0]);
-    deposits.push_back(node.prepare(leaf->single.take_dense()));
+    updates.push_back(node.prepare(leaf->single.take_dense()));
   }
-  for (size_t i = 0; i < deposits.size(); ++i) {
-    LeafNode& node = *deposits[i].leaf;
+  for (size_t i = 0; i < updates.size(); ++i) {
+    LeafNode& node = *updates[i].leaf;
     if (observer_) observer_->on_commit(node, i < retained_.size());
-    node.commit(std::move(deposits[i]));
+    node.commit(std::move(updates[i]));
   }
 }
 
@@ -55,7 +55,8 @@ std::vector<Tensor> Pass::run_for(std::span<const Edge> roots, std::span<Tensor>
   for (size_t i = 0; i < targets.size(); ++i) {
     Node& target = *targets[i].node;
     next_target_.push_back(std::exchange(first_target_[&target], i + 1));
-    if (target.kind() == Node::Kind::Leaf && pruning.is_asked_for()) static_cast<LeafNode&>(target).mark_used();
+    if (target.kind() == Node::Kind::Leaf && pruning.targets_are_requested())
+      static_cast<LeafNode&>(target).mark_used();
   }
   run(roots, seeds);
   for (PendingNode* leaf : pending_.leaves()) capture(*leaf);
@@ -65,9 +66,9 @@ std::vector<Tensor> Pass::run_for(std::span<const Edge> roots, std::span<Tensor>
 
 std::vector<GradientSum> Pass::run_until(std::span<const Edge> roots, std::span<Tensor> seeds,
                                          std::span<const Edge> targets, const Pruning& pruning) {
-  handed_on_.resize(targets.size());
+  boundary_sums_.resize(targets.size());
   run_for(roots, seeds, targets, pruning);
-  return std::move(handed_on_);
+  return std::move(boundary_sums_);
 }
 
 void Pass::begin_accumulating() {
@@ -85,14 +86,14 @@ void Pass::densify(PendingNode& pending) {
 }
 
 void Pass::capture(PendingNode& pending) {
-  if (pruning_->is_asked_for()) densify(pending);
-  for (size_t number = first_target_[&pending.node]; number != 0; number = next_target_[number - 1]) {
-    GradientSum& sum = pending.sums[targets_[number - 1].output];
-    if (pruning_->is_asked_for()) {
-      captured_[number - 1] =
+  if (pruning_->targets_are_requested()) densify(pending);
+  for (size_t position = first_target_[&pending.node]; position != 0; position = next_target_[position - 1]) {
+    GradientSum& sum = pending.sums[targets_[position - 1].output];
+    if (pruning_->targets_are_requested()) {
+      captured_[position - 1] =
           !options_.create_graph && needs_gradient(sum.dense()) ? sum.dense().detach() : sum.dense();
     } else {
-      handed_on_[number - 1] = std::move(sum);
+      boundary_sums_[position - 1] = std::move(sum);
     }
   }
 }
@@ -174,9 +175,9 @@ void Pass::deliver_regions(Node& node) {
     PendingNode& target = pending_.find_or_add(*edge.node);
     const Arrival arrival = region.picks.positions.defined() ? Arrival::Scatter : Arrival::Region;
     if (observer_) observer_->on_gradient(target.node, target.word, arrival);
-    const bool hands_on =
+    const bool keeps_regions =
         edge.node->kind() == Node::Kind::View || (pruning_ != nullptr && pruning_->ends_at(edge.node.get()));
-    target.sums[edge.output].add(std::move(region), edge.node->outputs()[edge.output], hands_on);
+    target.sums[edge.output].add(std::move(region), edge.node->outputs()[edge.output], keeps_regions);
   }
   context_.regions_.clear();
 }

@@ -72,7 +72,7 @@ class Pass {
   NodeMap<size_t> first_target_;      // counted from 1
   pool::Vector<size_t> next_target_;  // with the same node
   std::vector<Tensor> captured_;
-  std::vector<GradientSum> handed_on_;
+  std::vector<GradientSum> boundary_sums_;
 };
 
 }  // namespace tapewatch::detail

@@ -27,7 +27,7 @@ Pruning::Pruning(std::span<const Edge> roots, std::span<const Edge> targets, Tar
   // Nothing older than the oldest target can lead to one, which keeps the walk short at the end of a long graph.
   uint64_t oldest = UINT64_MAX;
   for (const Edge& target : targets) {
-    marks_[target.node.get()].target = true;
+    flags_[target.node.get()].target = true;
     has_views_as_targets_ = has_views_as_targets_ || target.node->kind() == Node::Kind::View;
     oldest = std::min(oldest, target.node->sequence());
   }
@@ -35,7 +35,7 @@ Pruning::Pruning(std::span<const Edge> roots, std::span<const Edge> targets, Tar
 }
 
 Pruning::Pruning(std::span<const Edge> roots, const std::function<bool(Node&)>& is_target) {
-  walk(roots, 0, [&](Node& node) { marks_[&node].target = is_target(node); });
+  walk(roots, 0, [&](Node& node) { flags_[&node].target = is_target(node); });
 }
 
 template <class OnEntry>
@@ -46,7 +46,7 @@ void Pruning::walk(std::span<const Edge> roots, uint64_t oldest, const OnEntry& 
   };
   pool::Vector<Visit> path;
   const auto enter = [&](Node* node) {
-    if (node == nullptr || node->sequence() < oldest || std::exchange(marks_[node].visited, true)) return;
+    if (node == nullptr || node->sequence() < oldest || std::exchange(flags_[node].visited, true)) return;
     on_entry(*node);
     if (!ends_at(node)) path.push_back({node, 0});
   };
@@ -60,7 +60,7 @@ void Pruning::walk(std::span<const Edge> roots, uint64_t oldest, const OnEntry& 
       }
       const bool runs =
           std::ranges::any_of(inputs, [&](const Edge& edge) { return edge.node && wants(edge.node.get()); });
-      marks_[node].runs = runs;
+      flags_[node].runs = runs;
       path.pop_back();
     }
   }

@@ -23,34 +23,34 @@ inline bool is_same(const Edge& a, const Edge& b) { return a.node.get() == b.nod
 // The nodes that lie between some roots and some targets. A plain backward() needs no such walk.
 class Pruning {
  public:
-  // With EndThePass, an outer pass goes on from the targets, so this one neither runs them nor calls their hooks.
-  enum class Targets : uint8_t { AreOnTheWay, EndThePass };
-  Pruning(std::span<const Edge> roots, std::span<const Edge> targets, Targets kind = Targets::AreOnTheWay);
+  // With Boundary, an outer pass goes on from the targets, so this one neither runs them nor calls their hooks.
+  enum class Targets : uint8_t { Requested, Boundary };
+  Pruning(std::span<const Edge> roots, std::span<const Edge> targets, Targets kind = Targets::Requested);
   // Asks once about each node that the roots reach.
   Pruning(std::span<const Edge> roots, const std::function<bool(Node&)>& is_target);
 
   // Whether a gradient for this node matters.
   bool wants(const Node* node) const {
-    const Marks* marks = marks_.find(node);
-    return marks != nullptr && (marks->target || marks->runs);
+    const Flags* flags = flags_.find(node);
+    return flags != nullptr && (flags->target || flags->runs);
   }
   // Of a node that it wants.
-  bool is_target(const Node* node) const { return marks_.find(node)->target; }
-  bool runs(const Node* node) const { return marks_.find(node)->runs; }
-  bool reaches(const Node* target) const { return marks_.find(target)->visited; }
-  bool ends_at(const Node* node) const { return kind_ == Targets::EndThePass && wants(node) && is_target(node); }
-  bool is_asked_for() const { return kind_ == Targets::AreOnTheWay; }
+  bool is_target(const Node* node) const { return flags_.find(node)->target; }
+  bool runs(const Node* node) const { return flags_.find(node)->runs; }
+  bool reaches(const Node* target) const { return flags_.find(target)->visited; }
+  bool ends_at(const Node* node) const { return kind_ == Targets::Boundary && wants(node) && is_target(node); }
+  bool targets_are_requested() const { return kind_ == Targets::Requested; }
   bool has_views_as_targets() const { return has_views_as_targets_; }
 
  private:
-  struct Marks {
+  struct Flags {
     bool visited, target, runs;
   };
   template <class OnEntry>
   void walk(std::span<const Edge> roots, uint64_t oldest, const OnEntry& on_entry);
 
-  Targets kind_ = Targets::AreOnTheWay;
-  NodeMap<Marks> marks_;
+  Targets kind_ = Targets::Requested;
+  NodeMap<Flags> flags_;
   bool has_views_as_targets_ = false;
 };
 

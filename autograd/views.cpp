@@ -11,7 +11,9 @@ namespace {
 TensorImpl& root_of(TensorImpl& tensor) { return tensor.base ? root_of(*tensor.base) : tensor; }
 
 // A module's to() has given the root other memory.
-bool is_left_behind(const TensorImpl& view, const TensorImpl& root) { return view.storage.get() != root.storage.get(); }
+bool has_stale_storage(const TensorImpl& view, const TensorImpl& root) {
+  return view.storage.get() != root.storage.get();
+}
 
 Node* node_of(const TensorImpl& tensor) { return static_cast<Node*>(tensor.grad_fn.get()); }
 
@@ -33,14 +35,14 @@ TensorImpl& contiguous_root_of(TensorImpl& tensor) {
   if (root.contiguous) return root;
   const Tensor flat = alias(root, Layout::contiguous({root.layout.span()}, root.layout.offset));
   if (root.grad_fn) {
-    const auto pick_elements = [elements = within(root, root.layout)](BackwardContext& pass) {
+    const auto select_elements = [elements = within(root, root.layout)](BackwardContext& pass) {
       const Tensor whole = pass.take_grad().contiguous();
       Layout physical = elements;
       physical.offset = impl(whole).layout.offset;
       pass.set(0, make_view(whole, physical, records(whole) ? &elements : nullptr));
     };
     const Tensor strided = TensorAccess::adopt(Ref<TensorImpl>::share(&root).leak());
-    record(flat, {&strided}, {}, pick_elements);
+    record(flat, {&strided}, {}, select_elements);
   }
   root.base = Ref<TensorImpl>::share(&impl(flat));
   root.follows_base = true;
@@ -64,7 +66,7 @@ Tensor make_view(const Tensor& input, const Layout& physical, const Layout* logi
 void follow_base(TensorImpl& view) {
   TensorImpl& root = root_of(view);
   const uint64_t sequence = written_at(root);
-  if (view.base_sequence.load(std::memory_order_acquire) == sequence || is_left_behind(view, root)) return;
+  if (view.base_sequence.load(std::memory_order_acquire) == sequence || has_stale_storage(view, root)) return;
 
   // To its user this is only a read, which several threads may do at once.
   Ref<GradFn> outdated;  // freed after the lock, since that can run the user's destructors
@@ -86,7 +88,7 @@ bool check_write(const Tensor& target, bool values_need_gradient) {
   }
   if (tensor.storage->has(Storage::kReadOnly)) fail("cannot write to a tensor made from const data; clone() it first");
   const TensorImpl& root = root_of(tensor);
-  if (is_left_behind(tensor, root))
+  if (has_stale_storage(tensor, root))
     fail("cannot write to a view whose base a module's to() has converted since; make the view again");
   if (tape.written != nullptr) tape.written->push_back(alias(tensor, tensor.layout));
   if (!tape.recording || !is_floating(tensor.dtype)) return false;

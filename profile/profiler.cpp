@@ -28,10 +28,10 @@ constinit uint64_t sequence_at_fork = 0;
 [[maybe_unused]] const int kNotesForks =
     pthread_atfork(nullptr, nullptr, [] { sequence_at_fork = Node::coming_sequence(); });
 
-void say(const std::string& text) { static_cast<void>(std::fputs(text.c_str(), stderr)); }
+void print_to_stderr(const std::string& text) { static_cast<void>(std::fputs(text.c_str(), stderr)); }
 
 // For code that has no caller to throw to. If `action` throws, prints the error under the name `who` and returns false.
-bool attempt(const char* who, const std::function<void()>& action, const char* consequence = "") noexcept {
+bool try_or_print(const char* who, const std::function<void()>& action, const char* consequence = "") noexcept {
   // These messages have no line of the user's to name.
   const Override no_call(thread_state.frame, nullptr);
   try {
@@ -49,9 +49,10 @@ bool is_idle_child(pid_t parent) { return getpid() != parent && Node::coming_seq
 // Prints the report if `path` is empty or cannot be written, so that a run's figures are never lost. In a child of
 // `parent`, "run.json" becomes "run.pid1234.json", so that the two do not overwrite each other.
 void save_or_print(const Report& report, const char* who, std::string path, pid_t parent) {
-  if (getpid() != parent && !path.empty()) path.insert(start_of_ending(path), fmt::format(".pid{}", getpid()));
+  if (getpid() != parent && !path.empty()) path.insert(start_of_extension(path), fmt::format(".pid{}", getpid()));
   const auto save = [&] { write_report(report, path); };
-  if (path.empty() || !attempt(who, save, kPrintedInstead)) say(render_text(report, {.palette = palette_for(stderr)}));
+  if (path.empty() || !try_or_print(who, save, kPrintedInstead))
+    print_to_stderr(render_text(report, {.palette = palette_for(stderr)}));
 }
 
 // Empty for standard error. A bad path is reported now, and not after the run.
@@ -62,17 +63,17 @@ std::optional<std::string> requested_path() {
   first_process = getpid();
   static_cast<void>(std::atexit([] {
     if (reports_made == 0 && getpid() == first_process)
-      say("tapewatch: TAPEWATCH_PROFILE is set, but no thread that has ended ran a backward pass.\n");
+      print_to_stderr("tapewatch: TAPEWATCH_PROFILE is set, but no thread that has ended ran a backward pass.\n");
   }));
   std::string absolute;
   if (path != "1")
-    attempt(
+    try_or_print(
         kName, [&] { absolute = checked_report_path(path); }, kPrintedInstead);
   // The ranks of an MPI job would overwrite each other's file.
   const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
   if (rank == nullptr) rank = std::getenv("PMI_RANK");
   if (const long number = rank != nullptr ? std::strtol(rank, nullptr, 10) : 0; number > 0 && !absolute.empty())
-    absolute.insert(start_of_ending(absolute), fmt::format(".rank{}", number));
+    absolute.insert(start_of_extension(absolute), fmt::format(".rank{}", number));
   return absolute;
 }
 
@@ -82,7 +83,7 @@ class ThreadProfile {
     ProfilerAccess::prepare_for_report_at_exit(profiler_);
   }
   ~ThreadProfile() {
-    attempt(kName, [&] { publish(); });
+    try_or_print(kName, [&] { publish(); });
   }
   ThreadProfile(const ThreadProfile&) = delete;
   ThreadProfile& operator=(const ThreadProfile&) = delete;
@@ -96,12 +97,14 @@ class ThreadProfile {
     if (report.backward_ms == 0) return;
     const int number = ++reports_made;
     if (number == kMostReports + 1 && !is_main)
-      say(fmt::format("tapewatch: only the first {} threads and the main one are reported.\n", kMostReports));
+      print_to_stderr(
+          fmt::format("tapewatch: only the first {} threads and the main one are reported.\n", kMostReports));
     if (number > kMostReports && !is_main) return;
-    if (number > 1 && !path_.empty()) path_.insert(start_of_ending(path_), fmt::format(".{}", number));
+    if (number > 1 && !path_.empty()) path_.insert(start_of_extension(path_), fmt::format(".{}", number));
     const char* muted = std::getenv("TAPEWATCH_MUTE");
     std::istringstream places(muted != nullptr ? muted : "");
-    for (std::string place; std::getline(places, place, ',');) attempt("TAPEWATCH_MUTE", [&] { mute(report, place); });
+    for (std::string place; std::getline(places, place, ',');)
+      try_or_print("TAPEWATCH_MUTE", [&] { mute(report, place); });
     save_or_print(report, kName, path_, first_process);
   }
 
@@ -176,7 +179,7 @@ class Profiler::Impl final : StepListener {
   void on_backward_end(bool completed) override {
     if (!stepped_by_hand_) end_step(completed);
   }
-  void on_notes(const TimerNotes& notes) override { history_->take_notes(notes); }
+  void on_flush(const TimerUpdate& update) override { history_->add_update(update); }
   bool wants_trace() const override { return history_->wants_trace(); }
 
   std::shared_ptr<Timer> timer_;
@@ -196,7 +199,7 @@ Profiler::Profiler(const Path& path, CallSite site) {
 
 Profiler::~Profiler() {
   if (impl_->path.empty() || is_idle_child(impl_->process)) return;
-  attempt("Profiler", [&] { save_or_print(report(), "Profiler", impl_->path, impl_->process); });
+  try_or_print("Profiler", [&] { save_or_print(report(), "Profiler", impl_->path, impl_->process); });
 }
 
 void Profiler::step(CallSite site) {

@@ -23,9 +23,9 @@ enum class Count : uint8_t {
   IdleNanoseconds,  // of the device, after those
   // Of nodes.
   SavedBytes,
-  ChainedRuns,  // that fed a later call of the same line
-  OldRuns,      // recorded in an earlier step
-  Crossings,    // the first of those in a pass
+  ChainedCalls,  // that fed a later call of the same line
+  OldCalls,      // recorded in an earlier step
+  Crossings,     // the first of those in a pass
   // Of passes.
   Repeats,  // of the pass before, and independent of its result
   RecordedNodes,
@@ -81,7 +81,7 @@ struct Counters {
   uint64_t shapes_hash = 0;
   uint64_t latest_node = 0;  // its sequence number
   // For Note [Loops].
-  uint64_t latest_pass = 0, runs_in_pass = 0, loop_bit = 0;
+  uint64_t latest_pass = 0, calls_in_pass = 0, loop_bit = 0;
   Counts counts;
 
   std::string shapes;

@@ -19,16 +19,16 @@ constexpr int kBatchSize = 192;
 }  // namespace
 
 DeviceTimeline::~DeviceTimeline() {
-  for (const Entry& entry : entries_) entry.device->release(entry.mark);
-  for (const Milestone& milestone : {older_, newer_}) {
-    if (milestone.device != nullptr) milestone.device->release(milestone.mark);
+  for (const Entry& entry : entries_) entry.device->release(entry.event);
+  for (const BatchEnd& batch_end : {older_, newer_}) {
+    if (batch_end.device != nullptr) batch_end.device->release(batch_end.event);
   }
 }
 
 void DeviceTimeline::open(Accelerator& device, uint64_t* gap, const char* name) {
-  const bool shares_mark = gap != nullptr && &device == device_ && Clock::nanoseconds() - closed_at_ < kShortGap;
+  const bool reuses_event = gap != nullptr && &device == device_ && Clock::nanoseconds() - closed_at_ < kShortGap;
   device_ = &device;
-  if (!shares_mark) add_mark({.total = gap});
+  if (!reuses_event) add_event({.total = gap});
   idle_after_wait_ = nullptr;
   device.begin_range(name);
   open_ = true;
@@ -37,12 +37,12 @@ void DeviceTimeline::open(Accelerator& device, uint64_t* gap, const char* name) 
 void DeviceTimeline::close(Counters& counters) noexcept {
   open_ = false;
   device_->end_range();
-  add_mark({.total = &counters.counts[Count::DeviceNanoseconds], .span = &counters});
+  add_event({.total = &counters.counts[Count::DeviceNanoseconds], .span = &counters});
   closed_at_ = Clock::nanoseconds();
 }
 
-void DeviceTimeline::divide(uint64_t* gap, uint64_t* lag) noexcept {
-  if (device_ != nullptr) add_mark({.total = gap, .lag = lag});
+void DeviceTimeline::add_boundary(uint64_t* gap, uint64_t* lag) noexcept {
+  if (device_ != nullptr) add_event({.total = gap, .lag = lag});
   closed_at_ = 0;
 }
 
@@ -55,22 +55,22 @@ bool DeviceTimeline::note_wait(uint64_t& idle) noexcept {
 bool DeviceTimeline::needs_room(Accelerator& device) noexcept {
   if (++calls_in_batch_ < kBatchSize) return false;
   calls_in_batch_ = 0;
-  if (older_.device != nullptr) older_.device->release(older_.mark);
+  if (older_.device != nullptr) older_.device->release(older_.event);
   older_ = std::exchange(newer_, {&device, device.record_event()});
-  return older_.device != nullptr && !older_.device->has_reached(older_.mark);
+  return older_.device != nullptr && !older_.device->has_reached(older_.event);
 }
 
-void DeviceTimeline::wait_for_room() const noexcept { older_.device->wait_for(older_.mark); }
+void DeviceTimeline::wait_for_room() const noexcept { older_.device->wait_for(older_.event); }
 
-void DeviceTimeline::add_mark(Entry entry) noexcept {
+void DeviceTimeline::add_event(Entry entry) noexcept {
   ++calls_in_batch_;
   if (entries_.size() >= kMostEntries) read_until(kMostEntries - 1);
   entry.idle_after_wait = idle_after_wait_;
   entry.device = device_;
-  entry.mark = device_->record_event();
+  entry.event = device_->record_event();
   entry.host_time = Clock::nanoseconds();
   entry.queue_was_empty = std::exchange(queue_is_empty_, false);
-  if (!if_memory_allows([&] { entries_.push_back(entry); })) device_->release(entry.mark);
+  if (!if_memory_allows([&] { entries_.push_back(entry); })) device_->release(entry.event);
 }
 
 void DeviceTimeline::read_all() noexcept {
@@ -82,7 +82,7 @@ void DeviceTimeline::read_until(size_t entries_left) noexcept {
   for (; entries_.size() > entries_left; entries_.pop_front()) {
     const Entry &from = entries_[0], &to = entries_[1];
     const auto passed = static_cast<uint64_t>(
-        from.device == to.device ? std::llround(1e6 * to.device->milliseconds_between(from.mark, to.mark)) : 0);
+        from.device == to.device ? std::llround(1e6 * to.device->milliseconds_between(from.event, to.event)) : 0);
     const uint64_t begin = from.host_time + lag_, end = begin + passed;
     lag_ = to.queue_was_empty || end < to.host_time ? 0 : end - to.host_time;
     if (to.total != nullptr) *to.total += passed;
@@ -90,7 +90,7 @@ void DeviceTimeline::read_until(size_t entries_left) noexcept {
     if (to.lag != nullptr) *to.lag += lag_;
     if (to.span != nullptr && trace_ != nullptr)
       trace_->add({trace_kind_of(*to.span), true, to.span->index, begin, end});
-    from.device->release(from.mark);
+    from.device->release(from.event);
   }
 }
 

@@ -34,7 +34,7 @@ class DeviceTimeline {
   void close(Counters& counters) noexcept;
   // Outside a span: a mark on the latest device, which the next span does not share. `lag`, if not null, gets how long
   // the device took to reach it.
-  void divide(uint64_t* gap, uint64_t* lag) noexcept;
+  void add_boundary(uint64_t* gap, uint64_t* lag) noexcept;
   // The host has waited. `idle` gets the gap until the next span. False if an earlier wait has that already.
   bool note_wait(uint64_t& idle) noexcept;
   // Counts a call that is about to be queued. If true, the queue is long, and wait_for_room() must come first.
@@ -52,20 +52,20 @@ class DeviceTimeline {
     const Counters* span = nullptr;
     uint64_t *lag = nullptr, *idle_after_wait = nullptr;
     Accelerator* device = nullptr;
-    Accelerator::Event mark = nullptr;
+    Accelerator::Event event = nullptr;
     uint64_t host_time = 0;
     bool queue_was_empty = false;
   };
-  struct Milestone {
+  struct BatchEnd {
     Accelerator* device = nullptr;
-    Accelerator::Event mark = nullptr;
+    Accelerator::Event event = nullptr;
   };
-  void add_mark(Entry entry) noexcept;
+  void add_event(Entry entry) noexcept;
   void read_until(size_t entries_left) noexcept;
 
   std::deque<Entry> entries_;
   // The latest two of the marks that divide the queue into batches of calls.
-  Milestone older_, newer_;
+  BatchEnd older_, newer_;
   int calls_in_batch_ = 0;
   Accelerator* device_ = nullptr;
   bool open_ = false, queue_is_empty_ = false;

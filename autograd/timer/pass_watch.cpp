@@ -7,11 +7,11 @@ namespace tapewatch::detail {
 namespace {
 
 constexpr size_t kMostCompared = 4096;
-constexpr uint64_t kRunsOfALoop = 8;
+constexpr uint64_t kCallsOfALoop = 8;
 
 bool is_tainted(const Tensor& tensor) { return tensor.defined() && impl(tensor).storage->has(Storage::kTainted); }
 
-void mark_tainted(const Tensor& tensor) {
+void set_tainted(const Tensor& tensor) {
   if (tensor.defined()) impl(tensor).storage->set(Storage::kTainted);
 }
 
@@ -53,15 +53,16 @@ const Pruning* UnreadLeaves::begin_backward(std::span<const Edge> roots) {
     const auto line = line_is_used.find({leaf.origin().file, leaf.origin().line});
     return leaf.has_had_gradient() || (line != line_is_used.end() && !line->second);
   };
-  of_use_.emplace(roots, [&](Node& node) {
+  read_gradients_.emplace(roots, [&](Node& node) {
     if (node.kind() != Node::Kind::Leaf) return node.has_listeners();
     auto& leaf = static_cast<LeafNode&>(node);
     if (!is_suspect(leaf)) return true;
     suspects_.push_back(Ref<LeafNode>::share(&leaf));
     return false;
   });
-  if (std::ranges::none_of(roots, [&](const Edge& root) { return of_use_->wants(root.node.get()); })) suspects_.clear();
-  return suspects_.empty() ? nullptr : &*of_use_;
+  if (std::ranges::none_of(roots, [&](const Edge& root) { return read_gradients_->wants(root.node.get()); }))
+    suspects_.clear();
+  return suspects_.empty() ? nullptr : &*read_gradients_;
 }
 
 void PassWatch::begin_pass(Counters& pass, Counters& line) {
@@ -73,7 +74,7 @@ void PassWatch::begin_pass(Counters& pass, Counters& line) {
   keeps_graph_ = is_tainted_ = has_crossed_ = false;
   visited_.clear();
   leaves_to_taint_.clear();
-  next_of_last_pass_ = shared_ = light_ = 0;
+  next_of_last_pass_ = shared_ = new_without_saved_ = 0;
 }
 
 void PassWatch::on_seeds(std::span<const Tensor> seeds, bool keeps_graph) {
@@ -81,7 +82,7 @@ void PassWatch::on_seeds(std::span<const Tensor> seeds, bool keeps_graph) {
   is_tainted_ = std::ranges::any_of(seeds, is_tainted);
 }
 
-uint64_t PassWatch::on_node(Node& node, Counters& row, uint64_t loops) {
+uint64_t PassWatch::on_node(Node& node, Counters& row, uint64_t loop_bits) {
   Counts& counts = row.counts;
   for (const SavedTensor& entry : node.saved()) {
     if (!entry.storage || entry.storage->has(Storage::kCountedAsSaved)) continue;
@@ -90,15 +91,15 @@ uint64_t PassWatch::on_node(Node& node, Counters& row, uint64_t loops) {
   }
   if ((keeps_graph_ || !line_->visited_nodes.empty()) && visited_.size() < kMostCompared) compare_with_last_pass(node);
   if (node.sequence() < step_start_) {
-    ++counts[Count::OldRuns];
+    ++counts[Count::OldCalls];
     if (!std::exchange(has_crossed_, true)) ++counts[Count::Crossings];
   }
   if (row.loop_bit == 0 && looping_rows_ < 64) {
-    if (std::exchange(row.latest_pass, passes_) != passes_) row.runs_in_pass = 0;
-    if (++row.runs_in_pass == kRunsOfALoop) row.loop_bit = uint64_t{1} << looping_rows_++;
+    if (std::exchange(row.latest_pass, passes_) != passes_) row.calls_in_pass = 0;
+    if (++row.calls_in_pass == kCallsOfALoop) row.loop_bit = uint64_t{1} << looping_rows_++;
   }
-  if ((loops & row.loop_bit) != 0) ++counts[Count::ChainedRuns];
-  return loops | row.loop_bit;
+  if ((loop_bits & row.loop_bit) != 0) ++counts[Count::ChainedCalls];
+  return loop_bits | row.loop_bit;
 }
 
 // Both passes go from the latest node to the earliest.
@@ -110,7 +111,7 @@ void PassWatch::compare_with_last_pass(Node& node) {
     ++shared_;
     return;
   }
-  if (node.saved().empty()) ++light_;
+  if (node.saved().empty()) ++new_without_saved_;
   for (const SavedTensor& entry : node.saved())
     is_tainted_ = is_tainted_ || (entry.storage && entry.storage->has(Storage::kTainted));
 }
@@ -121,15 +122,15 @@ void PassWatch::on_leaf(LeafNode& leaf) {
 }
 
 void PassWatch::on_results(std::span<const Tensor> gradients) const {
-  if (keeps_graph_) std::ranges::for_each(gradients, mark_tainted);
+  if (keeps_graph_) std::ranges::for_each(gradients, set_tainted);
 }
 
 void PassWatch::end_pass(bool completed) noexcept {
   if (completed) {
-    for (LeafNode* leaf : leaves_to_taint_) leaf->mark_gradient(Storage::kTainted);
+    for (LeafNode* leaf : leaves_to_taint_) leaf->flag_gradient(Storage::kTainted);
   }
   // New nodes that save nothing, such as those of y[i].sum(), only pick the output.
-  const bool shares_most = shared_ > 0 && 5 * shared_ >= 4 * (visited_.size() - std::min(light_, shared_));
+  const bool shares_most = shared_ > 0 && 5 * shared_ >= 4 * (visited_.size() - std::min(new_without_saved_, shared_));
   if (shares_most && !is_tainted_ && !tape.passes_are_batched) ++pass_->counts[Count::Repeats];
   pass_->counts[Count::RecordedNodes] += Node::coming_sequence() - pass_start_;
   if (!keeps_graph_) visited_.clear();
@@ -151,7 +152,7 @@ void propagate_taint(const char* op, std::span<const Tensor* const> operands) {
   if (std::ranges::none_of(operands, [](const Tensor* operand) { return operand != nullptr && is_tainted(*operand); }))
     return;
   thread_state.storage_flags = Storage::kTainted;
-  if (std::string_view(op).ends_with('_') && operands[0] != nullptr) mark_tainted(*operands[0]);
+  if (std::string_view(op).ends_with('_') && operands[0] != nullptr) set_tainted(*operands[0]);
 }
 
 }  // namespace tapewatch::detail

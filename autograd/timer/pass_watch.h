@@ -28,7 +28,7 @@ class UnreadLeaves {
   // Returns what wants() the nodes that are of use in this pass, or null if all are.
   const Pruning* begin_backward(std::span<const Edge> roots);
   void on_leaf(LeafNode& leaf);
-  void end_backward() noexcept { of_use_.reset(); }
+  void end_backward() noexcept { read_gradients_.reset(); }
 
   // In the latest backward(). One may yet be read.
   const std::vector<Ref<LeafNode>>& suspects() const { return suspects_; }
@@ -36,7 +36,7 @@ class UnreadLeaves {
  private:
   std::vector<Ref<LeafNode>> latest_, suspects_;
   std::vector<Origin> hooked_;
-  std::optional<Pruning> of_use_;
+  std::optional<Pruning> read_gradients_;
 };
 
 class PassWatch {
@@ -47,7 +47,7 @@ class PassWatch {
   void begin_pass(Counters& pass, Counters& line);
   void on_seeds(std::span<const Tensor> seeds, bool keeps_graph);
   // After begin_run(). Takes the bits of the looping rows that it feeds, and adds that of its own.
-  uint64_t on_node(Node& node, Counters& row, uint64_t loops);
+  uint64_t on_node(Node& node, Counters& row, uint64_t loop_bits);
   void on_leaf(LeafNode& leaf);
   void on_results(std::span<const Tensor> gradients) const;
   void end_pass(bool completed) noexcept;
@@ -65,7 +65,7 @@ class PassWatch {
   bool keeps_graph_ = false, is_tainted_ = false, has_crossed_ = false;
   std::vector<uint64_t> visited_;
   std::vector<LeafNode*> leaves_to_taint_;
-  size_t next_of_last_pass_ = 0, shared_ = 0, light_ = 0;
+  size_t next_of_last_pass_ = 0, shared_ = 0, new_without_saved_ = 0;
   std::map<const Counters*, UnreadLeaves> unread_by_line_;
   UnreadLeaves* unread_ = nullptr;
 };

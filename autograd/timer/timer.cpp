@@ -96,9 +96,9 @@ bool Timer::runs_on_this_thread() const { return tape.timer == this; }
 
 void Timer::flush() {
   timeline_.read_all();
-  const TimerNotes notes{touched_, trace_, std::exchange(thread_state.peak_host_bytes, 0),
-                         std::exchange(thread_state.peak_device_bytes, 0)};
-  for (StepListener* listener : listeners_) listener->on_notes(notes);
+  const TimerUpdate update{touched_, trace_, std::exchange(thread_state.peak_host_bytes, 0),
+                           std::exchange(thread_state.peak_device_bytes, 0)};
+  for (StepListener* listener : listeners_) listener->on_flush(update);
   trace_.clear();
   if (pass_ != nullptr) return;  // it holds tallies that it will not ask for again
   for (const uint32_t index : touched_) all_counters_[index].is_touched = false;
@@ -125,12 +125,12 @@ void Timer::name_pass() {
 void Timer::begin_pass() noexcept {
   pass_start_ = last_switch_;
   waits_before_pass_ = wait_ticks_;
-  timeline_.divide(nullptr, &pass_->counts[Count::QueuedNanoseconds]);
+  timeline_.add_boundary(nullptr, &pass_->counts[Count::QueuedNanoseconds]);
 }
 
 void Timer::end_pass() {
   pass_ticks_ += last_switch_ - pass_start_ - (wait_ticks_ - waits_before_pass_);
-  if (device_idle_ != nullptr) timeline_.divide(&device_idle_->counts[Count::DeviceNanoseconds], nullptr);
+  if (device_idle_ != nullptr) timeline_.add_boundary(&device_idle_->counts[Count::DeviceNanoseconds], nullptr);
   trace({TraceEvent::Kind::Pass, false, pass_->index, pass_start_, last_switch_});
   device_idle_ = nullptr;
   pass_ = nullptr;

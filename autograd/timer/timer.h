@@ -24,7 +24,7 @@
 namespace tapewatch::detail {
 
 // What has happened since the last flush().
-struct TimerNotes {
+struct TimerUpdate {
   std::span<const uint32_t> touched;  // the tallies that may have grown
   const TraceLog& trace;
   uint64_t peak_host_bytes, peak_device_bytes;
@@ -35,7 +35,7 @@ class StepListener {
  public:
   // When an outermost backward() returns or throws.
   virtual void on_backward_end(bool completed) = 0;
-  virtual void on_notes(const TimerNotes& notes) = 0;
+  virtual void on_flush(const TimerUpdate& update) = 0;
   virtual bool wants_trace() const = 0;
 
  protected:

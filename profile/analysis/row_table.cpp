@@ -11,7 +11,7 @@ namespace tapewatch::detail {
 namespace {
 
 using Row = Report::Row;
-using Shares = std::map<uint8_t, RowTable::Share>;
+using ShapeGroups = std::map<uint8_t, RowTable::ShapeGroup>;
 
 // By text, because each source file that uses a header has its own copy of that header's name.
 using CallKey = std::tuple<std::string_view, int, std::string_view, uint16_t, uint8_t>;
@@ -45,9 +45,9 @@ std::map<CallKey, Call> calls_in(const Sample& sample) {
   return calls;
 }
 
-CountersSet all_of(const Shares& shares, CountersSet RowTable::Share::*member) {
+CountersSet all_of(const ShapeGroups& groups, CountersSet RowTable::ShapeGroup::*member) {
   CountersSet all;
-  for (const auto& [shapes, share] : shares) all.insert(all.end(), (share.*member).begin(), (share.*member).end());
+  for (const auto& [shapes, group] : groups) all.insert(all.end(), (group.*member).begin(), (group.*member).end());
   return all;
 }
 
@@ -65,14 +65,14 @@ RowTable::RowTable(const Sample& sample) : sample_(sample), row_of_counters_(sam
     std::get<4>(first_order) = 1;
     const auto source = calls.find(first_order);
     const auto entry_for = [&, &own = call](const char* part, const ByShape& backward) {
-      Shares shares;
-      for (const auto& [shapes, all_counters] : own.forward) shares[shapes].forward = all_counters;
-      for (const auto& [shapes, all_counters] : backward) shares[shapes].backward = all_counters;
-      for (auto& [shapes, share] : shares) {
+      ShapeGroups groups;
+      for (const auto& [shapes, set] : own.forward) groups[shapes].forward = set;
+      for (const auto& [shapes, set] : backward) groups[shapes].backward = set;
+      for (auto& [shapes, group] : groups) {
         if (source != calls.end() && source->second.forward.contains(shapes))
-          share.shapes = sample.label(source->second.forward.at(shapes)[0]).shapes;
+          group.shapes = sample.label(source->second.forward.at(shapes)[0]).shapes;
       }
-      return Entry{summarise(own.origin, part, shares), shares};
+      return Entry{summarise(own.origin, part, groups), groups};
     };
 
     const auto first = std::ssize(entries_);
@@ -84,21 +84,21 @@ RowTable::RowTable(const Sample& sample) : sample_(sample), row_of_counters_(sam
       continue;
     }
     Entry& slowest = *std::min_element(entries_.begin() + first, entries_.end(), is_slower);
-    for (const auto& [shapes, all_counters] : call.backward) slowest.shares[shapes].saving = all_counters;
-    slowest.row.saved_bytes = sample.typical(all_of(slowest.shares, &Share::saving), Count::SavedBytes);
+    for (const auto& [shapes, set] : call.backward) slowest.groups[shapes].saved = set;
+    slowest.row.saved_bytes = sample.typical(all_of(slowest.groups, &ShapeGroup::saved), Count::SavedBytes);
   }
 
   std::ranges::stable_sort(entries_, is_slower);
   // From the last, so that an op's forward gets its slowest part.
   for (int64_t row = std::ssize(entries_) - 1; row >= 0; --row) {
-    for (const auto member : {&Share::forward, &Share::backward}) {
-      for (const size_t counters : all_of(entries_[row].shares, member)) row_of_counters_[counters] = row;
+    for (const auto member : {&ShapeGroup::forward, &ShapeGroup::backward}) {
+      for (const size_t counters : all_of(entries_[row].groups, member)) row_of_counters_[counters] = row;
     }
   }
 }
 
-Row RowTable::summarise(const Origin& origin, const char* part, const Shares& shares) const {
-  const CountersSet forward = all_of(shares, &Share::forward), backward = all_of(shares, &Share::backward);
+Row RowTable::summarise(const Origin& origin, const char* part, const ShapeGroups& groups) const {
+  const CountersSet forward = all_of(groups, &ShapeGroup::forward), backward = all_of(groups, &ShapeGroup::backward);
   Row row;
   row.op = origin.op;
   row.part = part;
@@ -106,10 +106,10 @@ Row RowTable::summarise(const Origin& origin, const char* part, const Shares& sh
   row.line = origin.line;
   row.scope = scope_path(origin.scope);
   row.order = origin.order;
-  const auto time_of = [&](const auto& share) {
-    return std::pair(mean(sample_.ms(share.second.backward)), mean(sample_.host_ms(share.second.forward)));
+  const auto time_of = [&](const auto& group) {
+    return std::pair(mean(sample_.ms(group.second.backward)), mean(sample_.host_ms(group.second.forward)));
   };
-  if (!shares.empty()) describe(row, std::ranges::max_element(shares, {}, time_of)->second);
+  if (!groups.empty()) describe(row, std::ranges::max_element(groups, {}, time_of)->second);
   row.nodes = sample_.typical_count(backward, Count::Calls);
   row.calls = sample_.typical_count(forward, Count::Calls);
   if (row.calls == 0) row.calls = row.nodes;
@@ -126,56 +126,56 @@ Row RowTable::summarise(const Origin& origin, const char* part, const Shares& sh
   return row;
 }
 
-void RowTable::describe(Row& row, const Share& share) const {
-  const auto algorithm_in = [&](const CountersSet& all_counters, const std::string& otherwise) -> std::string {
-    for (const size_t counters : all_counters) {
+void RowTable::describe(Row& row, const ShapeGroup& group) const {
+  const auto algorithm_in = [&](const CountersSet& set, const std::string& otherwise) -> std::string {
+    for (const size_t counters : set) {
       if (const char* name = sample_.label(counters).traits.algorithm) return name;
     }
     return otherwise;
   };
-  row.shapes = share.shapes;
-  row.forward_algorithm = algorithm_in(share.forward, "");
-  row.algorithm = algorithm_in(share.backward, row.part.empty() ? row.forward_algorithm : "");
+  row.shapes = group.shapes;
+  row.forward_algorithm = algorithm_in(group.forward, "");
+  row.algorithm = algorithm_in(group.backward, row.part.empty() ? row.forward_algorithm : "");
 }
 
 // In proportion to the means: a shape that occurs in few steps would have a median of 0.
-Row RowTable::part_of(const Entry& entry, const Share& share) const {
-  const auto fraction = [&](CountersSet Share::*member, Count count) {
-    const double all = sample_.mean_of(all_of(entry.shares, member), count);
-    return all > 0 ? sample_.mean_of(share.*member, count) / all : 0;
+Row RowTable::row_for_shape(const Entry& entry, const ShapeGroup& group) const {
+  const auto fraction = [&](CountersSet ShapeGroup::*member, Count count) {
+    const double all = sample_.mean_of(all_of(entry.groups, member), count);
+    return all > 0 ? sample_.mean_of(group.*member, count) / all : 0;
   };
   const auto count_of = [](int64_t all, double part) {
     return std::max<int64_t>(std::llround(static_cast<double>(all) * part), part > 0 ? 1 : 0);
   };
   const Count time = sample_.on_device() ? Count::DeviceNanoseconds : Count::Ticks;
   Row row = entry.row;
-  describe(row, share);
-  row.nodes = count_of(row.nodes, fraction(&Share::backward, Count::Calls));
-  row.calls = share.forward.empty() ? row.nodes : count_of(row.calls, fraction(&Share::forward, Count::Calls));
-  row.forward_ms *= fraction(&Share::forward, time);
-  row.backward_ms *= fraction(&Share::backward, time);
-  row.host_forward_ms *= fraction(&Share::forward, Count::Ticks);
-  row.host_backward_ms *= fraction(&Share::backward, Count::Ticks);
-  row.wait_ms *= fraction(&Share::backward, Count::WaitTicks);
-  row.flops *= fraction(&Share::backward, Count::Flops);
-  row.bytes *= fraction(&Share::backward, Count::Bytes);
-  row.saved_bytes *= fraction(&Share::saving, Count::SavedBytes);
-  row.step_backward_ms = sample_.ms(share.backward);
-  row.first_forward_ms = sample_.first_ms(share.forward);
-  row.first_backward_ms = sample_.first_ms(share.backward);
+  describe(row, group);
+  row.nodes = count_of(row.nodes, fraction(&ShapeGroup::backward, Count::Calls));
+  row.calls = group.forward.empty() ? row.nodes : count_of(row.calls, fraction(&ShapeGroup::forward, Count::Calls));
+  row.forward_ms *= fraction(&ShapeGroup::forward, time);
+  row.backward_ms *= fraction(&ShapeGroup::backward, time);
+  row.host_forward_ms *= fraction(&ShapeGroup::forward, Count::Ticks);
+  row.host_backward_ms *= fraction(&ShapeGroup::backward, Count::Ticks);
+  row.wait_ms *= fraction(&ShapeGroup::backward, Count::WaitTicks);
+  row.flops *= fraction(&ShapeGroup::backward, Count::Flops);
+  row.bytes *= fraction(&ShapeGroup::backward, Count::Bytes);
+  row.saved_bytes *= fraction(&ShapeGroup::saved, Count::SavedBytes);
+  row.step_backward_ms = sample_.ms(group.backward);
+  row.first_forward_ms = sample_.first_ms(group.forward);
+  row.first_backward_ms = sample_.first_ms(group.backward);
   return row;
 }
 
-double roof_ms(const Sample& sample, const CountersSet& all_counters, const Report::Ceilings& ceilings) {
+double roof_ms(const Sample& sample, const CountersSet& set, const Report::Ceilings& ceilings) {
   double total = 0;
-  for (const size_t counters : all_counters) {
+  for (const size_t counters : set) {
     const auto mean_of = [&](Count count) { return sample.mean_of({counters}, count); };
     const StepHistory::Label& label = sample.label(counters);
     const bool ran_there = !sample.on_device() || mean_of(Count::DeviceNanoseconds) > 0;
     if (!ran_there || (is_overhead(label.origin.op) && label.origin.op != kSumsOp)) continue;
-    const double runs = std::max(mean_of(Count::Calls), 1 / static_cast<double>(sample.steps().size()));
+    const double calls = std::max(mean_of(Count::Calls), 1 / static_cast<double>(sample.steps().size()));
     total +=
-        runs * roof_ms(ceilings, mean_of(Count::Flops) / runs, mean_of(Count::Bytes) / runs, label.traits.is_double);
+        calls * roof_ms(ceilings, mean_of(Count::Flops) / calls, mean_of(Count::Bytes) / calls, label.traits.is_double);
   }
   return total;
 }
@@ -183,28 +183,28 @@ double roof_ms(const Sample& sample, const CountersSet& all_counters, const Repo
 double RowTable::largest_bytes() const {
   double largest = 0;
   for (const size_t counters : sample_.backward()) {
-    const double runs = sample_.mean_of({counters}, Count::Calls);
-    if (runs > 0) largest = std::max(largest, sample_.mean_of({counters}, Count::Bytes) / runs);
+    const double calls = sample_.mean_of({counters}, Count::Calls);
+    if (calls > 0) largest = std::max(largest, sample_.mean_of({counters}, Count::Bytes) / calls);
   }
   return largest;
 }
 
 std::vector<Row> RowTable::rows(const Report::Ceilings& ceilings) const {
   // From means to the row's own figures.
-  const auto set_roof = [&](Row& row, const CountersSet& all_counters) {
-    const double work = sample_.mean_of(all_counters, Count::Flops) + sample_.mean_of(all_counters, Count::Bytes);
-    row.roof_ms = work > 0 ? roof_ms(sample_, all_counters, ceilings) * (row.flops + row.bytes) / work : 0;
+  const auto set_roof = [&](Row& row, const CountersSet& set) {
+    const double work = sample_.mean_of(set, Count::Flops) + sample_.mean_of(set, Count::Bytes);
+    row.roof_ms = work > 0 ? roof_ms(sample_, set, ceilings) * (row.flops + row.bytes) / work : 0;
   };
   std::vector<Row> result;
   for (const Entry& entry : entries_) {
     Row& row = result.emplace_back(entry.row);
-    set_roof(row, all_of(entry.shares, &Share::backward));
-    if (entry.shares.size() < 2) continue;
-    for (const auto& [shapes, share] : entry.shares) {
-      Row part = part_of(entry, share);
+    set_roof(row, all_of(entry.groups, &ShapeGroup::backward));
+    if (entry.groups.size() < 2) continue;
+    for (const auto& [shapes, group] : entry.groups) {
+      Row part = row_for_shape(entry, group);
       if (part.calls == 0 && part.backward_ms == 0) continue;
       if (shapes == Timer::kOtherShapes) part.shapes = "others";
-      set_roof(part, share.backward);
+      set_roof(part, group.backward);
       row.by_shape.push_back(std::move(part));
     }
     if (row.by_shape.size() < 2) row.by_shape.clear();

@@ -13,14 +13,14 @@ class RowTable {
   static constexpr int64_t kNoRow = -1;
 
   // The calls of a row that had one shape.
-  struct Share {
+  struct ShapeGroup {
     CountersSet forward, backward;
-    CountersSet saving;  // the op's, if its saved bytes are on this row
+    CountersSet saved;  // the op's, if its saved bytes are on this row
     std::string shapes;
   };
   struct Entry {
     Report::Row row;
-    std::map<uint8_t, Share> shares;
+    std::map<uint8_t, ShapeGroup> groups;
   };
 
   explicit RowTable(const Sample& sample);
@@ -33,9 +33,9 @@ class RowTable {
   double largest_bytes() const;
 
  private:
-  Report::Row summarise(const Origin& origin, const char* part, const std::map<uint8_t, Share>& shares) const;
-  void describe(Report::Row& row, const Share& share) const;
-  Report::Row part_of(const Entry& entry, const Share& share) const;
+  Report::Row summarise(const Origin& origin, const char* part, const std::map<uint8_t, ShapeGroup>& groups) const;
+  void describe(Report::Row& row, const ShapeGroup& group) const;
+  Report::Row row_for_shape(const Entry& entry, const ShapeGroup& group) const;
 
   const Sample& sample_;
   std::vector<Entry> entries_;
@@ -43,6 +43,6 @@ class RowTable {
 };
 
 // Per step, as a mean.
-double roof_ms(const Sample& sample, const CountersSet& all_counters, const Report::Ceilings& ceilings);
+double roof_ms(const Sample& sample, const CountersSet& set, const Report::Ceilings& ceilings);
 
 }  // namespace tapewatch::detail

@@ -30,7 +30,7 @@ using Row = Report::Row;
 using Rows = std::vector<const Row*>;
 
 // `members` is not empty, and has the slowest first.
-Row sum_of(const Rows& members, bool are_shares = false) {
+Row sum_of(const Rows& members, bool is_split_by_shape = false) {
   const auto common = [&](auto member) {
     const bool is_same =
         std::ranges::all_of(members, [&](const Row* row) { return row->*member == members[0]->*member; });
@@ -59,7 +59,7 @@ Row sum_of(const Rows& members, bool are_shares = false) {
     sum.step_backward_ms.resize(std::max(sum.step_backward_ms.size(), row->step_backward_ms.size()));
     for (size_t step = 0; step < row->step_backward_ms.size(); ++step)
       sum.step_backward_ms[step] += row->step_backward_ms[step];
-    const std::string_view shapes = are_shares ? row->shapes : std::string_view();
+    const std::string_view shapes = is_split_by_shape ? row->shapes : std::string_view();
     if (!calls.emplace(call_id(*row), shapes).second) continue;
     sum.calls += row->calls;
     for (const auto member : {&Row::forward_ms, &Row::host_forward_ms, &Row::first_forward_ms})

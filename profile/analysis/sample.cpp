@@ -39,9 +39,9 @@ void Sample::sort_into_kinds() {
         .push_back(counters);
   }
   std::vector<std::vector<bool>> ran(steps_.size());
-  for (const auto& [row, all_counters] : rows) {
-    const Series runs = series(all_counters, Count::Calls);
-    for (size_t step = 0; step < steps_.size(); ++step) ran[step].push_back(runs[step] > 0);
+  for (const auto& [row, set] : rows) {
+    const Series calls = series(set, Count::Calls);
+    for (size_t step = 0; step < steps_.size(); ++step) ran[step].push_back(calls[step] > 0);
   }
   std::map<std::vector<bool>, std::vector<size_t>> kinds;
   for (size_t step = 0; step < steps_.size(); ++step) kinds[ran[step]].push_back(step);
@@ -62,16 +62,16 @@ Sample Sample::only(const std::vector<size_t>& kind) const {
   return part;
 }
 
-CountersSet Sample::nodes_in(CountersSet all_counters) const {
-  std::erase_if(all_counters, [&](size_t counters) {
+CountersSet Sample::nodes_in(CountersSet set) const {
+  std::erase_if(set, [&](size_t counters) {
     return label(counters).role == Counters::Role::SumsInto || is_overhead(label(counters).origin.op);
   });
-  return all_counters;
+  return set;
 }
 
-Series Sample::series(const CountersSet& all_counters, Count count, double scale) const {
+Series Sample::series(const CountersSet& set, Count count, double scale) const {
   Series values(steps_.size());
-  for (const size_t counters : all_counters) {
+  for (const size_t counters : set) {
     const std::vector<const Counts*>& columns = counts_.at(counters);
     for (size_t step = 0; step < values.size(); ++step) {
       if (const Counts* counts = columns[1 + step]) values[step] += static_cast<double>((*counts)[count]);
@@ -87,9 +87,9 @@ Series Sample::host_backward_ms() const {
   return values;
 }
 
-double Sample::first(const CountersSet& all_counters, Count count) const {
+double Sample::first(const CountersSet& set, Count count) const {
   double total = 0;
-  for (const size_t counters : all_counters) {
+  for (const size_t counters : set) {
     if (const Counts* counts = counts_.at(counters)[0]) total += static_cast<double>((*counts)[count]);
   }
   return total;
@@ -105,8 +105,8 @@ double Sample::typical(const Series& values) const {
   return total;
 }
 
-int64_t Sample::typical_count(const CountersSet& all_counters, Count count) const {
-  const double value = typical(all_counters, count);
+int64_t Sample::typical_count(const CountersSet& set, Count count) const {
+  const double value = typical(set, count);
   return std::max<int64_t>(std::llround(value), value > 0 ? 1 : 0);
 }
 

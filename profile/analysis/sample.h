@@ -28,28 +28,26 @@ class Sample {
   const CountersSet& all() const { return all_; }
   const CountersSet& forward() const { return forward_; }
   const CountersSet& backward() const { return backward_; }
-  // Those of `all_counters` that belong to grad functions, without gradient sums and the engine's own work.
-  CountersSet nodes_in(CountersSet all_counters) const;
+  // Those of `set` that belong to grad functions, without gradient sums and the engine's own work.
+  CountersSet nodes_in(CountersSet set) const;
 
-  Series series(const CountersSet& all_counters, Count count, double scale = 1) const;
-  double mean_of(const CountersSet& all_counters, Count count) const { return mean(series(all_counters, count)); }
+  Series series(const CountersSet& set, Count count, double scale = 1) const;
+  double mean_of(const CountersSet& set, Count count) const { return mean(series(set, count)); }
   // On the device if backward ran there, else on the host.
-  Series ms(const CountersSet& all_counters) const { return series(all_counters, time_count(), ms_per_unit()); }
-  Series host_ms(const CountersSet& all_counters, Count count = Count::Ticks) const {
-    return series(all_counters, count, ms_per_tick_);
-  }
+  Series ms(const CountersSet& set) const { return series(set, time_count(), ms_per_unit()); }
+  Series host_ms(const CountersSet& set, Count count = Count::Ticks) const { return series(set, count, ms_per_tick_); }
   // The passes' wall time, or on a device the sum of their rows.
   Series backward_ms() const { return on_device_ ? ms(backward_) : host_backward_ms(); }
   Series host_backward_ms() const;
-  double first(const CountersSet& all_counters, Count count) const;
-  double first_ms(const CountersSet& all_counters) const { return ms_per_unit() * first(all_counters, time_count()); }
+  double first(const CountersSet& set, Count count) const;
+  double first_ms(const CountersSet& set) const { return ms_per_unit() * first(set, time_count()); }
 
   // Steps in which the same rows ran are of one kind. This is the median within each kind, weighted by how often that
   // kind occurs, so that a line which runs only in some steps is not lost.
   double typical(const Series& values) const;
-  double typical(const CountersSet& all_counters, Count count) const { return typical(series(all_counters, count)); }
+  double typical(const CountersSet& set, Count count) const { return typical(series(set, count)); }
   // At least 1 if it ever happened.
-  int64_t typical_count(const CountersSet& all_counters, Count count) const;
+  int64_t typical_count(const CountersSet& set, Count count) const;
 
  private:
   Count time_count() const { return on_device_ ? Count::DeviceNanoseconds : Count::Ticks; }

@@ -34,7 +34,7 @@ size_t length_of_escaped(std::string_view text, char end) {
 }
 
 // Of the comment or literal that `rest` begins with, or 0. `word` is what stands right before it.
-size_t length_of_prose(std::string_view rest, std::string_view word) {
+size_t length_of_comment_or_literal(std::string_view rest, std::string_view word) {
   if (rest.starts_with("//")) return length_of_escaped(rest, '\n');
   if (rest.starts_with("/*")) return length_through(rest, "*/", 2);
   if (rest.starts_with('"') && word.ends_with('R'))
@@ -83,7 +83,7 @@ std::string code_only(std::string_view source) {
   std::string code;
   for (size_t at = 0, word = 0; at < source.size();) {
     const std::string_view rest = source.substr(at);
-    const size_t length = length_of_prose(rest, source.substr(word, at - word));
+    const size_t length = length_of_comment_or_literal(rest, source.substr(word, at - word));
     if (length == 0) {
       code += source[at++];
       if (!is_in_word(rest[0]) && rest[0] != '\'') word = at;

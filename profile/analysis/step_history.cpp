@@ -19,16 +19,16 @@ bool StepHistory::wants_trace() const {
   return step <= 2 || (step % 3 == 0 && std::has_single_bit(step / 3));
 }
 
-void StepHistory::take_notes(const TimerNotes& notes) {
-  touched_.insert(touched_.end(), notes.touched.begin(), notes.touched.end());
+void StepHistory::add_update(const TimerUpdate& update) {
+  touched_.insert(touched_.end(), update.touched.begin(), update.touched.end());
   // Another profiler's steps can end many times within one of ours.
   if (touched_.size() > 2 * step_start_.all_counters.size() + 1024) {
     all_are_touched_ = true;
     touched_.clear();
   }
-  peak_host_bytes_ = std::max(peak_host_bytes_, notes.peak_host_bytes);
-  peak_device_bytes_ = std::max(peak_device_bytes_, notes.peak_device_bytes);
-  if (wants_trace()) current_trace_.add(notes.trace);
+  peak_host_bytes_ = std::max(peak_host_bytes_, update.peak_host_bytes);
+  peak_device_bytes_ = std::max(peak_device_bytes_, update.peak_device_bytes);
+  if (wants_trace()) current_trace_.add(update.trace);
 }
 
 // All that may run out of memory, so that a step is taken whole or joins the next.

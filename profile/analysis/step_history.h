@@ -31,7 +31,7 @@ class StepHistory {
 
   // The timer must have settled before each call that takes it. The first step starts now.
   explicit StepHistory(const Timer& timer);
-  void take_notes(const TimerNotes& notes);
+  void add_update(const TimerUpdate& update);
   void end_step(Timer& timer);
   // Starts the current step anew.
   void drop_step(const Timer& timer);

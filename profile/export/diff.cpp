@@ -114,7 +114,7 @@ class Matcher {
 
 std::set<std::string> shapes_in(const Row& row) {
   std::set<std::string> shapes = {row.shapes};
-  for (const Row& share : row.by_shape) shapes.insert(share.shapes);
+  for (const Row& shape_row : row.by_shape) shapes.insert(shape_row.shapes);
   return shapes;
 }
 

@@ -11,7 +11,7 @@ namespace detail {
 namespace {
 
 struct Format {
-  std::string_view ending;
+  std::string_view extension;
   std::string (*render)(const Report&);
 };
 
@@ -26,7 +26,7 @@ const Format& format_of(const std::string& path) {
   std::ranges::transform(lower, lower.begin(),
                          [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
   for (const Format& format : kFormats) {
-    if (lower.ends_with(format.ending)) return format;
+    if (lower.ends_with(format.extension)) return format;
   }
   fail("the name \"{}\" must end in .json or .txt, in .html for a page, or in .trace.json for Perfetto",
        printable(path));
@@ -34,7 +34,7 @@ const Format& format_of(const std::string& path) {
 
 }  // namespace
 
-size_t start_of_ending(const std::string& path) { return path.size() - format_of(path).ending.size(); }
+size_t start_of_extension(const std::string& path) { return path.size() - format_of(path).extension.size(); }
 
 void write_report(const Report& report, const std::string& path) { write_file(path, {format_of(path).render(report)}); }
 

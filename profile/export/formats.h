@@ -24,7 +24,7 @@ std::vector<std::string> remarks_on(const Report& report, size_t shown_rows);
 Report read_report(Input& input);
 
 // These throw for an ending that names no kind.
-size_t start_of_ending(const std::string& path);
+size_t start_of_extension(const std::string& path);
 void write_report(const Report& report, const std::string& path);
 // Also throws if it cannot be written. Absolute, because the program may change its directory.
 std::string checked_report_path(const std::string& path);

@@ -23,7 +23,7 @@ Work::Kind kind_of(const Label& label) {
   return op == kSetupOp ? Work::Kind::Setup : Work::Kind::Node;
 }
 
-Work work_of(const Sample& sample, size_t counters, const RowTable::Share& share) {
+Work work_of(const Sample& sample, size_t counters, const RowTable::ShapeGroup& group) {
   const Label& label = sample.label(counters);
   const auto mean_of = [&](Count count) { return sample.mean_of({counters}, count); };
   Work work;
@@ -31,7 +31,7 @@ Work work_of(const Sample& sample, size_t counters, const RowTable::Share& share
   work.place = place_of(label.origin);
   work.scope = scope_path(label.origin.scope);
   work.name = label.origin.op + (label.part != nullptr ? std::string(" ") + label.part : "");
-  work.shapes = share.shapes;
+  work.shapes = group.shapes;
   // A formula that only uses a product somewhere has its algorithm too.
   if (label.part != nullptr && label.traits.algorithm != nullptr) work.algorithm = label.traits.algorithm;
   work.order = label.origin.order;
@@ -40,15 +40,15 @@ Work work_of(const Sample& sample, size_t counters, const RowTable::Share& share
   work.fan_in = label.traits.fan_in;
   work.ms = sample.ms({counters});
   work.nodes = mean_of(Count::Calls);
-  work.chained_nodes = mean_of(Count::ChainedRuns);
+  work.chained_nodes = mean_of(Count::ChainedCalls);
   work.flops = mean_of(Count::Flops);
   work.bytes = mean_of(Count::Bytes);
-  const double calls = sample.typical(share.forward, Count::Calls);
-  if (calls > 0) work.forward_call_ms = sample.typical(sample.ms(share.forward)) / calls;
+  const double calls = sample.typical(group.forward, Count::Calls);
+  if (calls > 0) work.forward_call_ms = sample.typical(sample.ms(group.forward)) / calls;
   // A custom backward that ran on the host leaves the device idle for as long.
   if (work.cost_model == CostModel::Missing && mean(work.ms) == 0) {
     work.ms = sample.host_ms({counters});
-    if (calls > 0) work.forward_call_ms = sample.typical(sample.host_ms(share.forward)) / calls;
+    if (calls > 0) work.forward_call_ms = sample.typical(sample.host_ms(group.forward)) / calls;
   }
   if (work.kind == Work::Kind::Allocator && sample.history().steps_seen() > 1 && median(work.ms) > 0) {
     const UntimedScope untimed;
@@ -80,9 +80,9 @@ std::vector<Evidence::Waits> waits_in(const Sample& sample) {
   }
   std::vector<Evidence::Waits> waits;
   waits.reserve(lines.size());
-  for (const auto& [place, all_counters] : lines) {
-    waits.push_back({sample.label(all_counters[0]).origin.op, place, sample.series(all_counters, Count::Syncs),
-                     sample.series(all_counters, Count::IdleNanoseconds, 1e-6)});
+  for (const auto& [place, set] : lines) {
+    waits.push_back({sample.label(set[0]).origin.op, place, sample.series(set, Count::Syncs),
+                     sample.series(set, Count::IdleNanoseconds, 1e-6)});
   }
   return waits;
 }
@@ -91,7 +91,7 @@ Evidence::Growth growth_in(const Sample& sample, const Series& backward_ms) {
   const CountersSet nodes = sample.nodes_in(sample.backward());
   Evidence::Growth growth{sample.first(nodes, Count::Calls),
                           sample.series(nodes, Count::Calls),
-                          sample.series(nodes, Count::OldRuns),
+                          sample.series(nodes, Count::OldCalls),
                           backward_ms,
                           {}};
   // The first step may be of another kind.
@@ -144,9 +144,9 @@ Evidence gather_evidence(const Sample& sample, const RowTable& table, const std:
   Report::Ceilings memory_alone = report.ceilings;
   memory_alone.float_flops = memory_alone.double_flops = HUGE_VAL;
   for (size_t row = 0; row < table.entries().size(); ++row) {
-    for (const auto& [shapes, share] : table.entries()[row].shares) {
-      for (const size_t counters : share.backward) {
-        Work work = work_of(sample, counters, share);
+    for (const auto& [shapes, group] : table.entries()[row].groups) {
+      for (const size_t counters : group.backward) {
+        Work work = work_of(sample, counters, group);
         work.row = row;
         work.pass = pass_of[counters];
         work.roof_ms = roof_ms(sample, {counters}, report.ceilings);

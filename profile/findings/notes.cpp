@@ -92,9 +92,9 @@ void find_forward_bound(RuleContext& context) {
   for_each_row(context.report, [&](const Row& row, bool is_first) {
     if (!is_first || is_overhead(row) || row.calls == 0) return;
     double ms = 0;
-    for (const Row& share : row.by_shape.empty() ? std::span(&row, 1) : std::span(row.by_shape))
-      ms += share.forward_ms *
-            std::min(static_cast<double>(share.nodes) / std::max(static_cast<double>(share.calls), 1.0), 1.0);
+    for (const Row& shape_row : row.by_shape.empty() ? std::span(&row, 1) : std::span(row.by_shape))
+      ms += shape_row.forward_ms *
+            std::min(static_cast<double>(shape_row.nodes) / std::max(static_cast<double>(shape_row.calls), 1.0), 1.0);
     lines[{row.file, row.line}] += ms;
     forward_ms += ms;
   });

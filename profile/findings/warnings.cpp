@@ -213,14 +213,14 @@ void find_tiny_ops(RuleContext& context) {
     if (nodes < kLeastNodes) return;
     // The chores come with the nodes: the engine, idling between launches, and sums as small as the nodes.
     const double share = nodes / total(context, claims_where(context, is_node), &Work::nodes);
-    Claims chores = claims_where(context, [&](const Work& work) {
+    Claims overhead = claims_where(context, [&](const Work& work) {
       return work.kind == Kind::Engine || work.kind == Kind::Idle || (work.kind == Kind::Sums && is_small(work));
     });
-    for (RuleContext::Claim& chore : chores) chore.fraction = share;
+    for (RuleContext::Claim& claim : overhead) claim.fraction = share;
     Claims claims = tiny, others = claims_where(context, [&](const Work&work) {
                             return is_inside(work) && is_node(work) && !is_tiny(work);
                           });
-    claims.insert(claims.end(), chores.begin(), chores.end());
+    claims.insert(claims.end(), overhead.begin(), overhead.end());
     const Series ms = plus(context.ms_of(claims), -1e-3 * evidence.timer_us * nodes);
     if (median(ms) < median(context.ms_of(others))) return;
 

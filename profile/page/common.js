@@ -46,8 +46,8 @@ function placeOf({file, line}) {
 }
 
 function nameOf(row) {
-  const chores = new Map([["grad_sum", "gradient sums"], ["idle", "device idle"], ["setup", "set-up"]]);
-  return [chores.get(row.op) ?? row.op, row.part, row.order > 1 ? `(order ${row.order})` : ""].filter(Boolean).join(" ");
+  const overheadNames = new Map([["grad_sum", "gradient sums"], ["idle", "device idle"], ["setup", "set-up"]]);
+  return [overheadNames.get(row.op) ?? row.op, row.part, row.order > 1 ? `(order ${row.order})` : ""].filter(Boolean).join(" ");
 }
 
 // Of the line in the source section, if it is there.

@@ -14,7 +14,7 @@ function showTimeline(section) {
   const hint = `Step ${report.traced_step}${report.trace_is_cut ? ", cut to the end of forward and the start of backward" : ""}. ` +
     "Forward is green and backward blue. Point at a node to see the op that it came from.";
   const detail = element("p", {class: "faint detail"}, hint);
-  let picked = null, xOf = null;
+  let hovered = null, xOf = null;
 
   function titleOf(event) {
     if (event.kind === "pass") return `${report.passes[event.index].call}() ${placeOf(report.passes[event.index])}`;
@@ -35,7 +35,7 @@ function showTimeline(section) {
     for (const event of events) {
       const left = Math.max(xOf(event.start), LEFT), right = Math.min(xOf(event.end), width), top = AXIS + LANE * event.lane;
       if (right < left) continue;
-      const isMarked = picked && (event === picked || event === events[picked.cause]);
+      const isMarked = hovered && (event === hovered || event === events[hovered.cause]);
       pen.fillStyle = colour(isMarked ? "bad" : event.kind === "forward" || event.kind === "backward" ? event.kind : "other");
       pen.fillRect(left, top + 2, Math.max(right - left - (right - left > 3 ? 1 : 0), isMarked ? 2 : 0.3), LANE - 4);
       const letters = Math.floor((right - left - 8) / 6.5);
@@ -52,16 +52,16 @@ function showTimeline(section) {
     }
   }
 
-  function pick({offsetX, offsetY}) {
+  function hover({offsetX, offsetY}) {
     const lane = Math.floor((offsetY - AXIS) / LANE);
-    picked = events.find(event => event.lane === lane && xOf(event.start) - 1 <= offsetX && offsetX <= xOf(event.end) + 1);
-    const cause = picked && events[picked.cause];
-    detail.textContent = !picked ? hint : `${picked.kind}: ${titleOf(picked)}, ${figure(picked.end - picked.start)} ms` +
+    hovered = events.find(event => event.lane === lane && xOf(event.start) - 1 <= offsetX && offsetX <= xOf(event.end) + 1);
+    const cause = hovered && events[hovered.cause];
+    detail.textContent = !hovered ? hint : `${hovered.kind}: ${titleOf(hovered)}, ${figure(hovered.end - hovered.start)} ms` +
       (cause ? `. Recorded at ${figure(cause.start)} ms, in ${figure(cause.end - cause.start)} ms.` : ".");
     draw();
   }
 
-  fill(canvas, {pointermove: pick, pointerdown: pick}, []);
+  fill(canvas, {pointermove: hover, pointerdown: hover}, []);
   section.append(element("div", {class: "controls"}, element("label", {}, "Zoom ", zoom), element("label", {}, "Position ", position)),
                  canvas, detail);
   keepDrawn(draw);

@@ -365,7 +365,7 @@ TEST_CASE("warm-up: a slow first call is a note, and set-up that recurs a warnin
   CHECK(!judge(2, 2, 9));
 }
 
-TEST_CASE("queued-forward: earlier work that a stopwatch would bill to backward") {
+TEST_CASE("queued-forward: earlier work that a stopwatch would charge to backward") {
   const auto judge = [](double queued_ms, bool on_device) {
     Analysis analysis = plain_steps();
     analysis.evidence.on_device = on_device;

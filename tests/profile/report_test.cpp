@@ -133,7 +133,7 @@ TEST_CASE("the scatter of a lookup is on its line") {
   CHECK(row_of(report, "index_select").nodes == 1);
 }
 
-TEST_CASE("a line with ever new shapes has a bounded number of shares") {
+TEST_CASE("a line with ever new shapes has a bounded number of rows by shape") {
   int64_t size = 0;
   const Row row = row_of(profile([&] { return tw::ones({++size}, tw::requires_grad()).sum(); }, 40), "sum");
   CHECK(row.by_shape.size() == 16);
