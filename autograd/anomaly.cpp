@@ -1,3 +1,4 @@
+// Anomaly mode: finds the op that produced the first NaN or infinity.
 #include "autograd/anomaly.h"
 
 #include "autograd/node_map.h"
@@ -11,7 +12,7 @@ bool is_finite(const TensorImpl& values) {
   return !is_floating(values.dtype) || alias(values, values.layout).isfinite().all().item<bool>();
 }
 
-// Throws for the earliest marked node among `last` and those that it reaches through marked ones, if there is any.
+// Searches back from `last` through marked nodes, and throws with the line of the earliest one, if there is any.
 void blame_forward(Node& last) {
   const Node* first = last.is_anomalous() ? &last : nullptr;
   NodeMap<bool> seen;
@@ -33,7 +34,7 @@ void blame_forward(Node& last) {
 }  // namespace
 
 void mark_if_not_finite(Node& node, const TensorImpl& result) {
-  // A view may rebuild its node between the user's calls.
+  // is_finite() runs ops. They must not count as the user's calls, even when a view rebuilds its node outside any op.
   const Override origin(tape.origin, &node.origin());
   if (!is_finite(result)) node.set_anomalous();
 }

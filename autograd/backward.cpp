@@ -1,3 +1,4 @@
+// BackwardContext's access to saved tensors, and how it fits gradients to their inputs.
 #include "autograd/backward.h"
 
 #include "autograd/hooks.h"

@@ -1,4 +1,4 @@
-// What a node's formula sees of the pass that runs it.
+// BackwardContext: what a node's formula sees of the pass that runs it.
 #pragma once
 
 #include "autograd/gradient_sum.h"
@@ -11,13 +11,14 @@ class Pass;
 
 class BackwardContext {
  public:
-  // Of the node's result. It has the result's shape and dtype, and any strides. Only a node with several results can
-  // find one undefined.
+  // The gradient of the node's result. It has the result's shape and dtype, and any strides. It can be undefined only
+  // in a node with several results.
   const Tensor& grad(size_t output = 0) const { return incoming_[output].dense(); }
-  // The same, handed over. Its sole owner may overwrite it.
+  // Moves that gradient out of the pass, so that the formula may overwrite it if it is the sole owner.
   Tensor take_grad(size_t output = 0) { return incoming_[output].take_dense(); }
-  // For view nodes, whose gradient arrives as it was summed, regions and all.
+  // The gradient with its regions still separate, for view nodes. See Note [Regions].
   GradientSum& incoming() { return incoming_[0]; }
+  // Whether a view may have a hook or be a target, so that gradients must not skip the nodes of views.
   bool must_visit_views() const;
 
   // Formulas compute only the gradients that are needed.
@@ -25,44 +26,44 @@ class BackwardContext {
     const Node* node = node_->inputs()[input].node.get();
     return node != nullptr && (pruning_ == nullptr || leads_to_target(node));
   }
-  // Of an input that needs a gradient.
+  // The shape, dtype and device of an input that needs a gradient.
   const OutputSpec& input_spec(size_t input) const {
     const Edge& edge = node_->inputs()[input];
     return edge.node->outputs()[edge.output];
   }
-  // Throws if it has been written to since. Undefined if the slot was left empty.
+  // The tensor saved in `slot`, or an undefined one if the slot is empty. Throws if it has been written to since.
   Tensor saved(size_t slot) const;
-  // The same tensor's first element, for a kernel. It costs less, and nothing can be recorded on it.
+  // The data of a saved tensor, for a kernel. Cheaper than saved(), but nothing can be recorded on it.
   const void* saved_data(size_t slot) const {
     const SavedTensor& entry = node_->saved()[slot];
     return unchanged(entry).data() + entry.layout.offset() * size_of(entry.dtype);
   }
 
-  // Undoes broadcasting and conversions, so the gradient may have the shape, dtype and device of the result.
+  // Sets the gradient of an input. It undoes broadcasting and conversions, so `gradient` may be shaped like the result.
   void set(size_t input, Tensor gradient);
-  // For a gradient that is known to match its input.
+  // As set(), for a gradient that already has its input's shape, dtype and device.
   void set_exact(size_t input, Tensor&& gradient) { dense_.emplace_back(input, std::move(gradient)); }
   void set_zero(size_t input) { set_exact(input, zeros_for(input_spec(input))); }
   // A gradient that is zero outside `where`, which indexes a contiguous tensor of the input's shape.
   void set_region(size_t input, Layout where, Tensor values);
 
-  // A gradient that is zero outside the picks. See autograd/indices.h.
+  // A gradient that is zero except at `indices`. See autograd/indices.h.
   void set_picked(size_t input, Indices indices, Tensor values);
 
-  // Either of those two, as another pass has made it.
+  // Sets a region or an indexed gradient that a nested pass has computed.
   void hand_on(size_t input, Region region) { regions_.emplace_back(input, std::move(region)); }
 
-  // Bills what follows, which is for this input alone, to a row of its own, such as "weight".
+  // Tells the timer that the work from here on is for `input` alone, and belongs in a row of its own, such as "weight".
   void part(size_t input, const char* name) {
     if (observer_ != nullptr) observer_->on_part(*node_, input, name);
   }
-  // The same on the op's own row. It only matters if nobody reads some of the gradients.
+  // As part(), but without a separate row. It lets the timer tell how much time goes to gradients that nobody reads.
   void work_for(size_t input) {
     if (observer_ != nullptr && observer_->wants_each_input) [[unlikely]]
       observer_->on_part(*node_, input, nullptr);
   }
 
-  // Our formulas keep their nodes' dtypes even under gradcheck; the user's own run as their forward did.
+  // Whether the pass was started under gradcheck. The user's formulas then compute in float64, as their forward did.
   bool caller_widens_floats = false;
 
  private:
@@ -72,7 +73,8 @@ class BackwardContext {
       return snapshot_for(entry);
     return *entry.storage;
   }
-  // Throws, unless the storage has only become shared. See Note [Shared memory].
+  // For a storage whose stamp has changed. Returns its snapshot if it has only become shared, and otherwise throws. See
+  // Note [Shared memory].
   [[gnu::cold]] static Storage& snapshot_for(const SavedTensor& entry);
   bool leads_to_target(const Node* node) const;
 

@@ -1,5 +1,5 @@
-// Gradient checkpointing. The function runs with recording, only to find the older nodes that it reaches, captured
-// parameters among them. One node on those then stands for its graph, which backward builds again.
+// Gradient checkpointing. The function's first run is recorded only to find its inputs, including captured parameters.
+// A single node on those inputs then replaces its graph, and backward runs the function again to rebuild the graph.
 #include "tapewatch/checkpoint.h"
 
 #include <algorithm>
@@ -22,7 +22,7 @@ namespace {
 
 using Segment = std::function<variable_list(const variable_list&)>;
 
-// The position of each edge in a list that may be long.
+// Finds the position of an edge in a list, without a linear search.
 class EdgePositions {
  public:
   explicit EdgePositions(std::span<const Edge> edges) {
@@ -43,10 +43,10 @@ variable_list call_user(const Segment& function, const variable_list& arguments)
   return function(arguments);
 }
 
-// It saves the arguments, and then what else the graph had saved from outside, to have their versions checked.
+// Saves the arguments, then the outside tensors that the function's graph had saved, to have their versions checked.
 class CheckpointNode final : public Node {
  public:
-  // What the function writes to must end up as after one run. The versions stay where the second run has left them.
+  // Restores the outside tensors that the function writes to, so that they change only once. Their versions still move.
   void backward(BackwardContext& pass) override {
     variable_list before;
     for (const Tensor& bytes : written) before.push_back(raw::clone(impl(bytes)));
@@ -64,10 +64,10 @@ class CheckpointNode final : public Node {
 
   Segment function;
   DrawLog::Positions draws;
-  variable_list checksums;  // of the results that have a gradient
+  variable_list checksums;  // of the differentiable results, to check that the second run repeats the first
   variable_list written;    // the storages from outside that the function writes to, as bytes
   size_t argument_count = 0, differentiable_outputs = 0;
-  uint64_t start = 0;
+  uint64_t start = 0;  // the sequence number at which the first run began
 
  private:
   void differentiate(BackwardContext& pass) {
@@ -114,14 +114,14 @@ class CheckpointNode final : public Node {
         "change nothing that it uses, nor call train() or eval()");
   }
 
-  // A captured view may have rebuilt its node in the first run, and a leaf may be the function's own. Any other new
-  // input means that a captured tensor has been written to.
+  // Whether the second run may reach an input that the first did not. A captured view may have rebuilt its node, and
+  // the function may create leaves. Any other new input means that a captured tensor has been written to.
   bool may_be_new(const Node& node) const {
     return node.kind() == Kind::Leaf ||
            (node.kind() == Kind::View && node.sequence() >= start && node.sequence() < sequence());
   }
 
-  // The nodes get their own lines, and the time stays on this one's row.
+  // Recomputes the results. The new nodes keep the user's lines, but the time is charged to the checkpoint's row.
   variable_list run_again(BackwardContext& pass, uint64_t restart) {
     const Override recording(tape.recording, true);
     const Override own_lines(tape.origin, nullptr);
@@ -152,7 +152,7 @@ class TouchedStorages {
     for (const Tensor& target : written) use_of(target).is_written = true;
   }
 
-  // Once the graph is gone: those that somebody else holds, as lists of the saved and of the written.
+  // Returns the saved and the written storages that are owned outside the function. Call it after the graph is freed.
   std::pair<variable_list, variable_list> from_outside(const variable_list& results) && {
     variable_list saved, written;
     for (const Tensor& result : results) {
@@ -171,14 +171,14 @@ class TouchedStorages {
   struct Use {
     Tensor tensor;
     bool is_saved = false, is_written = false;
-    uint32_t results = 0;  // that lie in it
+    uint32_t results = 0;  // how many of the function's results use this storage
   };
   Use& use_of(const Tensor& tensor) { return uses_.try_emplace(impl(tensor).storage.get(), Use{tensor}).first->second; }
 
   std::map<const Storage*, Use> uses_;
 };
 
-// Takes the results' histories away, and returns them.
+// Detaches the results, and returns their former edges.
 std::vector<Edge> detach_results(variable_list& results) {
   std::vector<Edge> roots;
   for (Tensor& result : results) {
@@ -188,14 +188,14 @@ std::vector<Edge> detach_results(variable_list& results) {
   return roots;
 }
 
-// After detach_results(): whether the function has handed out a tensor of its graph in another way than as a result.
+// Whether a tensor of the graph has left the function other than as a result. Call it after detach_results().
 bool has_escaped(const Subgraph& graph) {
   size_t owners = 0;
   for (const Node* node : graph.nodes) owners += node->owners();
   return owners > graph.inner_edges;
 }
 
-// Copies, because the results no longer know of their bases.
+// Undoes detach_results(). The results are cloned, because a detached view no longer knows its base.
 variable_list reattach(variable_list results, std::vector<Edge> roots) {
   for (size_t i = 0; i < results.size(); ++i) {
     if (!roots[i].node) continue;
@@ -216,7 +216,7 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& ar
     // The node would save a copy of shared memory. Both runs get the same one, so that their strides agree.
     inputs.push_back(checked(argument, "an argument").storage->is_shared() ? argument.clone(site) : argument);
     versions.push_back(impl(inputs.back()).storage->version());
-    grad_fn_of(impl(argument));  // a view's node must be older than the start
+    grad_fn_of(impl(argument));  // rebuilds an outdated view's node now, so that it is older than `start`
   }
   const uint64_t start = Node::coming_sequence();
   DrawLog::Positions draws;

@@ -1,3 +1,4 @@
+// A multiply-and-rotate hash on the CPU, and a weighted sum on a device.
 #include "autograd/checksum.h"
 
 #include <algorithm>
@@ -13,7 +14,7 @@ namespace {
 
 uint64_t mixed(uint64_t state, uint64_t word) { return std::rotl((state ^ word) * 0x9E3779B97F4A7C15, 29); }
 
-// In several lanes, so that the multiplications overlap.
+// Hashes in eight independent lanes, so that the multiplications overlap.
 uint64_t hash_of(const std::byte* data, size_t bytes) {
   using Block = std::array<uint64_t, 8>;
   Block lanes{}, words{};
@@ -36,7 +37,7 @@ Tensor checksum(const TensorImpl& tensor) {
     const uint64_t hash = hash_of(impl(dense).data(), static_cast<size_t>(tensor.bytes()));
     return raw::full(tensor.backend(), kInt64, {}, static_cast<int64_t>(hash));
   }
-  // On a device it is made of ops: each word times a number for its place.
+  // A device has no kernel for this, so ordinary ops sum each word times an odd weight for its position.
   const ScalarType word = size_of(tensor.dtype) >= size_of(kInt32) ? kInt32 : kUInt8;
   const int64_t per_element = size_of(tensor.dtype) / size_of(word), count = tensor.numel * per_element;
   const Tensor words =

@@ -1,11 +1,12 @@
+// Checksums, which detect changes to a tensor's values that its version counter cannot see.
 #pragma once
 
 #include "core/tensor_impl.h"
 
 namespace tapewatch::detail {
 
-// Of the elements' bits, in row-major order. It is an int64 on the tensor's device, so making it does not wait.
-// Only two from the same kind of device can be compared.
+// A hash of the elements' bits in row-major order. It is an int64 on the tensor's device, so computing it does not
+// synchronise. The CPU and devices use different hashes.
 Tensor checksum(const TensorImpl& tensor);
 
 inline bool has_checksum(const TensorImpl& tensor, const Tensor& expected) {

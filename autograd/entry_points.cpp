@@ -1,4 +1,4 @@
-// backward() and grad(): their checks, and their seeds.
+// backward() and grad(): they check their arguments, make the seed gradients and run a Pass.
 #include <algorithm>
 
 #include "autograd/leaf.h"
@@ -106,7 +106,7 @@ autograd::variable_list autograd::grad(const variable_list& outputs, const varia
   const pool::Vector<Edge> targets = edges_of(inputs, "input");
   pool::Vector<Tensor> seeds = seeds_for(outputs, grad_outputs);
   const Pruning pruning(roots, targets);
-  // Before the pass where possible, so that the mistake does not cost the graph.
+  // Checked before the pass where possible, so that the graph is not freed by a call that fails.
   for (size_t i = 0; i < targets.size() && !allow_unused; ++i) {
     if (!pruning.reaches(targets[i].node.get())) fail_on_unused(i);
   }

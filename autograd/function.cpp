@@ -1,3 +1,4 @@
+// Custom autograd Functions: runs the user's forward, checks it, and records a node that calls the user's backward.
 #include "tapewatch/function.h"
 
 #include <algorithm>
@@ -54,14 +55,14 @@ class FunctionState {
 struct RunningFunction {
   const AutogradContext* context;
   size_t input_count;
-  bool has_left_tape = false;  // it has read values that a gradient may depend on, other than through ops
+  bool has_left_tape = false;  // it has read values directly, so the tape misses a dependency
 
   // In forward.
   const variable_list* inputs = nullptr;
-  variable_list checksums{};  // of the inputs that it has had a writable address of
+  variable_list checksums{};  // of the inputs whose writable address it has taken
   std::optional<OverlapFinder> input_ranges{};
-  std::unordered_map<const Storage*, Tensor> constants{};  // that it has made, and not had such an address of
-  size_t constants_in_use = 0;                             // when those were last counted
+  std::unordered_map<const Storage*, Tensor> constants{};  // that it has made, unless it took their writable address
+  size_t constants_in_use = 0;                             // the size of `constants` after its last clean-up
 
   // In backward.
   BackwardContext* pass = nullptr;
@@ -86,7 +87,7 @@ constexpr const char* kUnrecordedBackward =
     "it cannot be differentiated twice, because its backward leaves the tape; it must compute its gradients with "
     "recorded ops, or with a second Function";
 
-// The same values with a history that leads to `sources`, and that throws `cause` if a gradient takes that way.
+// Returns `values` with a grad_fn that leads to `sources` and throws `cause` when it runs.
 Tensor with_unknown_grad_fn(const Tensor& values, std::span<const Edge> sources, const char* cause) {
   const auto refuse = [cause](BackwardContext& /*pass*/) { fail("{}", cause); };
   Tensor result = alias(impl(values), impl(values).layout);
@@ -98,8 +99,8 @@ Tensor with_unknown_grad_fn(const Tensor& values, std::span<const Edge> sources,
   return result;
 }
 
-// The user's code may write to it, or read it through data_ptr().
-// Under create_graph it always has a history. A result that has none has then not been computed from it with ops.
+// Makes a gradient contiguous and unshared, because the user's code may write to it or read it through data_ptr().
+// Under create_graph it also gets a grad_fn, so that a result without one is known to have left the tape.
 Tensor gradient_for_user(Tensor gradient) {
   if (!gradient.defined()) return gradient;
   if (!impl(gradient).contiguous || !is_sole_owner(impl(gradient))) gradient = gradient.clone();
@@ -147,7 +148,7 @@ class FunctionNode final : public Node {
     }
   }
 
-  // Under create_graph it has its history.
+  // A saved tensor. Under create_graph, differentiating through a saved intermediate value throws.
   Tensor saved_tensor(BackwardContext& pass, size_t slot) {
     const Tensor tensor = pass.saved(slot);
     return tape.recording && is_intermediate[slot] ? with_unknown_grad_fn(tensor, inputs(), kSavedIntermediate)
@@ -163,7 +164,7 @@ class FunctionNode final : public Node {
   bool saves_intermediate_scalar = false;
 
  private:
-  // A gradient for create_graph, which throws when it is differentiated unless its history is whole.
+  // Under create_graph, makes a gradient throw when it is differentiated if the tape lacks any of its dependencies.
   Tensor guarded(const Tensor& gradient, const RunningFunction& call, std::span<const Edge> sources) const {
     if (!gradient.is_floating_point()) return gradient;
     if (call.has_left_tape || (!needs_gradient(gradient) && gradient.any().item<bool>()))
@@ -200,7 +201,7 @@ RunningFunction& running_in(const AutogradContext* context) {
   return *running;
 }
 
-// The reference is good until backward returns.
+// Unpacks a saved tensor. The reference is valid until the user's backward returns.
 const Tensor& fetch(RunningFunction& call, size_t slot) {
   call.fetched.resize(call.node->saved().size());
   return call.fetched[slot] = call.node->saved_tensor(*call.pass, slot);
@@ -223,7 +224,7 @@ bool note_address_in_function(const TensorImpl& tensor, bool may_write) {
     return true;
   }
   if (may_write) running->constants.erase(tensor.storage.get());
-  // A device would have to be waited for.
+  // Unmarked writes are found by checksums, but only on the CPU, because comparing them would wait for a device.
   if (!may_write || !tensor.backend().device().is_cpu() || running->checksums.empty()) return true;
   if (!running->input_ranges) running->input_ranges.emplace(*running->inputs);
   running->input_ranges->for_each_candidate(tensor, [&](size_t i) {
@@ -236,7 +237,7 @@ bool note_address_in_function(const TensorImpl& tensor, bool may_write) {
 void note_item_in_function(const TensorImpl& tensor) {
   if (running == nullptr || running->has_left_tape || !is_floating(tensor.dtype)) return;
   if (running->pass != nullptr && !running->creates_graph) return;
-  // In forward nothing has a history, so any real may stem from an input.
+  // Forward is not recorded, so there any float may depend on an input.
   const auto is_its_source = [&](const Tensor& saved) {
     return needs_gradient(saved) && may_overlap(impl(saved), tensor);
   };
@@ -246,7 +247,7 @@ void note_item_in_function(const TensorImpl& tensor) {
 
 void note_constant_in_function(const Tensor& tensor) {
   if (running == nullptr || running->checksums.empty()) return;
-  // Looking for dropped ones ever more seldom keeps the cost linear.
+  // Drops the constants that nobody else holds, each time the map has grown by an eighth. That keeps the cost linear.
   if (running->constants.size() > running->constants_in_use + running->constants_in_use / 8) {
     std::erase_if(running->constants, [](const auto& entry) { return impl(entry.second).owners() == 1; });
     running->constants_in_use = running->constants.size();
@@ -279,7 +280,8 @@ struct FunctionCall::Active {
   std::optional<InForward> in_forward;
 };
 
-// A leaf or a constant that is not returned has no history that a write could make wrong.
+// Throws if forward wrote to an input without mark_dirty. A leaf or a constant that is not returned is exempt, since it
+// has no grad_fn that the write could make wrong.
 void FunctionCall::Active::check_unmarked_writes() {
   for (size_t i = 0; i < forward.checksums.size(); ++i) {
     if (!inputs[i].defined() || in_dirty.shares_storage(inputs[i])) continue;
@@ -290,7 +292,7 @@ void FunctionCall::Active::check_unmarked_writes() {
   }
 }
 
-// Of a saved tensor that has no history and is no differentiable result.
+// For a saved tensor that has no grad_fn and is no differentiable result: whether it is a true constant.
 bool FunctionCall::Active::is_constant(const Tensor& saved) {
   if (!saved.defined() || !saved.is_floating_point() || in_inputs.contains(saved) ||
       in_non_differentiable.contains(saved))
@@ -303,7 +305,7 @@ Ref<Node> FunctionCall::Active::make_node(const variable_list& results, Backward
   variable_list saved = FunctionState::take_saved(*context);
   const size_t listed_count = saved.size();
   FunctionState::take_tensors_in_data(*context, saved);
-  // A saved tensor from elsewhere that has a history becomes an input too, so that second order can reach it.
+  // A saved tensor from outside that has a grad_fn becomes an input too, so that second derivatives can reach it.
   variable_list sources = inputs;
   TensorFinder in_sources(sources);
   std::ranges::remove_copy_if(inputs, std::back_inserter(constant_inputs), needs_gradient);

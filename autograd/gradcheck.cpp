@@ -1,3 +1,4 @@
+// gradcheck and gradgradcheck: compare the Jacobian from backward with central differences, in float64.
 #include "tapewatch/gradcheck.h"
 
 #include <algorithm>
@@ -21,11 +22,11 @@ using Tensors = std::vector<Tensor>;
 using Values = std::vector<double>;
 
 constexpr int64_t kMostDerivatives = int64_t{1} << 26;
-// Each derivative is taken with both, so that a backward which mishandles its gradient's size or sign fails too.
+// Each derivative is taken with both seeds, so that a backward which mishandles its gradient's size or sign fails too.
 constexpr std::array kSeeds = {-2.0, 0.5};
 constexpr double kLargestDefaultAtol = 1e-5;
-// The error of a central difference shows in how it moves with its step. The factors have no common measure, and the
-// margin is wide, so that roundings do not agree by chance.
+// The error of a central difference is estimated by repeating it with the step times these factors. They are not
+// multiples of each other, and the margin is wide, so that rounding errors do not agree by chance.
 constexpr std::array kOtherSteps = {0.27, 2.3, 7.3};
 constexpr double kErrorMargin = 100;
 constexpr double kLongStep = 1e4;
@@ -37,7 +38,7 @@ Values values_of(const Tensor& tensor) {
   return {first, first + host.numel()};
 }
 
-// In float64, with the device of `like` and also its strides, since kernels often get those wrong.
+// Makes a float64 tensor with the device and the strides of `like`. Kernels often get strides wrong.
 Tensor tensor_of(const Values& values, const TensorImpl& like) {
   const Tensor host = allocate(host_backend(), kFloat64, like.sizes());
   std::ranges::copy(values, host.data_ptr<double>());
@@ -54,7 +55,7 @@ std::vector<int64_t> element_at(int64_t position, IntArrayRef sizes) {
   return element;
 }
 
-// A function of some tensors, and the words for both in a message.
+// A function to check, its arguments, and the names that messages use for them.
 struct Problem {
   std::function<Tensors(const Tensors&)> function;
   Tensors arguments;
@@ -65,8 +66,7 @@ struct Problem {
   bool create_graph;
 };
 
-// While it lives, the inputs that require no gradient have a leaf's history, so that the tape shows where they are
-// used.
+// Temporarily gives a grad_fn to the inputs that need no gradient, so that the tape shows if they are captured.
 class TracedInputs {
  public:
   explicit TracedInputs(const Problem& problem) {
@@ -153,14 +153,15 @@ class Comparison {
     }
   }
 
-  // Cancellation inside the function loses what is tiny beside its other values, whatever the step.
+  // Judges the small derivatives that were slightly off. The tolerance follows the function's largest values, because
+  // cancellation loses whatever is tiny beside those, at any step size.
   void judge_borderline() {
     double scale = largest_;
     for (const double value : centre_) scale = std::max(scale, std::abs(value));
     for (const auto& [derivative, uncertainty] : borderline_) {
       double atol = std::max(uncertainty, kNegligible * std::min(scale, 1.0));
       if (std::abs(derivative.numeric) <= uncertainty) {
-        // A zero has no scale of its own. It may also be a slope that only a much longer step resolves.
+        // A numeric zero has no scale of its own. It may also be a slope that only a much longer step resolves.
         atol = std::max(atol, kLargestDefaultAtol * (largest_ > 0 ? std::min(largest_, 1.0) : 1));
         if (derivative.error() > atol && result_.failed == 0) {
           Values values = values_of(arguments_[derivative.index]);
@@ -172,6 +173,7 @@ class Comparison {
     }
   }
 
+  // For each output, how far its central difference moves when the step changes.
   Values spread_of(const Values& numeric, size_t index, Values& values, size_t element) const {
     Values spread(rows_);
     for (const double factor : kOtherSteps) {
@@ -184,7 +186,7 @@ class Comparison {
     return spread;
   }
 
-  // A function that has captured an input goes round its copy, so nudging that shows nothing of those derivatives.
+  // Only copies of the inputs are perturbed, so the derivatives of a captured input would go unchecked.
   void look_for_captured_inputs(uint64_t start) {
     const Subgraph graph(outputs_, start);
     for (const size_t index : problem_.variables) {
@@ -308,9 +310,9 @@ class Comparison {
   Tensors arguments_, outputs_;
   size_t rows_ = 0, columns_ = 0;
   std::array<Values, kSeeds.size()> analytic_;
-  Values centre_;       // the outputs
-  double largest_ = 0;  // of the numeric derivatives that are more than their own error
-  std::vector<std::pair<Derivative, double>> borderline_;  // small and off, each with that error
+  Values centre_;                                          // the outputs
+  double largest_ = 0;                                     // the largest numeric derivative that exceeds its own error
+  std::vector<std::pair<Derivative, double>> borderline_;  // small and slightly off, each with its numeric error
   bool reaches_inputs_ = false;
   double worst_excess_ = 0;
   GradcheckResult result_;
@@ -366,7 +368,7 @@ Problem second_order_problem(const Problem& first) {
   }
   for (const size_t index : first.variables) widened_inputs[index].requires_grad_();
   const Tensor sample = first.function(widened_inputs)[0];
-  Values weights;  // drawn aside from the user's random sequence
+  Values weights;  // drawn without advancing the user's random generator
   for (int64_t i = 0; i < sample.numel(); ++i) weights.push_back(uniform_block<double>(1, i, 0.5, 1.5).values[0]);
   second.arguments.push_back(tensor_of(weights, impl(sample)));
   second.variables.push_back(first.input_count);

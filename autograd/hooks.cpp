@@ -1,3 +1,4 @@
+// The table of hooks and retained gradients, and the collector of the reference cycles that hooks create.
 #include "autograd/hooks.h"
 
 #include <algorithm>
@@ -15,7 +16,7 @@ namespace {
 // What leaves the table is destroyed after the lock is released, since that can free other nodes.
 struct Table {
   std::unordered_map<const Node*, Listeners> listeners;
-  // The nodes with a hook that has captured its tensor, by sequence number. The latest come first, as they hold others.
+  // The nodes whose hooks capture their tensor, by sequence number. Later nodes come first, as they own earlier ones.
   std::map<uint64_t, const Node*, std::greater<>> cycles;
   std::atomic<int64_t> views{0};
   unsigned hooks_made = 0;
@@ -33,7 +34,7 @@ struct Table {
     hook_cycles = cycles.size();
   }
 
-  // Empty unless the node and the tensors that its hooks have captured are held only by each other.
+  // Removes and returns the node's hooks if the node and the captured tensors are owned only by each other.
   std::vector<Hook> take_hooks_if_unreachable(const Node& node) {
     std::vector<Hook>& hooks = listeners.at(&node).hooks;
     uint32_t references = 0;
@@ -126,7 +127,7 @@ Tensor call_hook(const Hook& hook, Tensor gradient) {
   const Override origin(tape.origin, &hook.origin);
   const Override keep_mode(tape.recording, tape.recording);
   const Frame frame(hook.origin.op, hook.origin.site(), Frame::Kind::Backward);
-  // The hook may change it in place, or read it through data_ptr().
+  // The hook may change the gradient in place, or read it through data_ptr().
   if (!impl(gradient).contiguous || !is_sole_owner(impl(gradient))) gradient = gradient.clone();
   Tensor replacement;
   {
@@ -167,7 +168,7 @@ unsigned Tensor::add_hook(std::function<Tensor(const Tensor&)> hook, CallSite si
     entry.handles += captured.is_same(*this) ? 1 : 0;
   const std::lock_guard lock(mutex_of(Lock::Hooks));
   entry.number = table().hooks_made++;
-  if (node.sequence() < tape.repeats_since) return entry.number;  // it got the hook in the checkpoint's first run
+  if (node.sequence() < tape.repeats_since) return entry.number;  // the node got this hook in a checkpoint's first run
   std::vector<Hook>& hooks = table().of(node).hooks;
   if (entry.handles > 0) {
     table().cycles[node.sequence()] = &node;

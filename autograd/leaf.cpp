@@ -1,3 +1,4 @@
+// Accumulation into grad(), and Tensor's methods for leaves.
 #include "autograd/leaf.h"
 
 #include "autograd/hooks.h"
@@ -72,7 +73,7 @@ void LeafNode::commit(GradUpdate update) {
   if (!accepting_) return;
   has_had_gradient_ = true;
   if (is_touched_.exchange(false, std::memory_order_relaxed) && grad_.defined()) mark_used();
-  // Another thread may have come in between.
+  // Another thread may have changed grad() since prepare().
   const bool is_outdated =
       !update.earlier.is_same(grad_) || (grad_.defined() && impl(grad_).storage->version() != update.version);
   if (is_outdated || !(update.sum.defined() || grad_.defined())) sum_out_of_place_if_needed(update);

@@ -1,3 +1,4 @@
+// The life of a node: recording it, lending its saved tensors to passes, and freeing it.
 #include "autograd/node.h"
 
 #include <memory>
@@ -48,7 +49,7 @@ void Node::return_saved(bool release) noexcept {
   for (SavedTensor& entry : saved()) entry.storage = {};
 }
 
-// Destroying a node drops its inputs. They queue here, so a chain of any length is freed in a loop.
+// Destroying a node drops its inputs. Dead nodes wait in a list, so a chain of any length is freed without recursion.
 void Node::dispose() noexcept {
   next_dead_ = std::exchange(tape.dead_nodes, this);
   if (tape.freeing_nodes) return;
@@ -81,7 +82,7 @@ void attach(Ref<Node> node, const Tensor& result, TensorRefs inputs, TensorRefs 
   for (size_t i = 0; i < saved.size(); ++i) {
     if (saved[i] != nullptr && saved[i]->defined()) node->save(i, impl(*saved[i]), role_of(*saved[i], result, inputs));
   }
-  node->renumber();  // a view among the inputs may just have rebuilt its history
+  node->renumber();  // a view among the inputs may just have rebuilt its node
   set_grad_fn(impl(result), {std::move(node)});
 }
 

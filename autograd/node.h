@@ -23,7 +23,7 @@ struct Edge {
   uint32_t output = 0;
 };
 
-// What the gradient of a result must look like.
+// The shape, dtype and device of a result, which its gradient must have too.
 struct OutputSpec {
   void assign(const TensorImpl& result) { assign(result.backend(), result.dtype, result.layout); }
   void assign(Backend& device, ScalarType type, const Layout& layout) {
@@ -38,7 +38,7 @@ struct OutputSpec {
   ScalarType dtype;
 };
 
-// Which of the node's own tensors a saved one is. That gives it its history back under create_graph.
+// Says whether a saved tensor is an input or a result of its node, so that create_graph can restore its grad_fn.
 struct SavedRole {
   enum class Kind : uint8_t { Constant, Input, Output };
   static SavedRole constant() { return {0, Kind::Constant}; }
@@ -57,13 +57,13 @@ struct SavedTensor {
     stamp = tensor.storage->stamp();
     tensor.storage->set(Storage::kWasSaved);
   }
-  // See Note [Shared memory].
+  // Saves a copy of a tensor that other code can write to. See Note [Shared memory].
   void assign_copy(const TensorImpl& tensor);
 
   Ref<Storage> storage;
   [[no_unique_address]] PackedLayout layout;
   ScalarType dtype;
-  uint32_t stamp;  // of the storage
+  uint32_t stamp;  // the storage's stamp when it was saved
   SavedRole role;
 };
 
@@ -88,9 +88,9 @@ class Node : public GradFn {
 
   Kind kind() const { return kind_; }
   const Origin& origin() const { return origin_; }
-  // Larger than that of every input, across all threads. Never 0.
+  // The order of recording, across all threads. It is larger than that of every input, and never 0.
   uint64_t sequence() const { return sequence_; }
-  // No later node has a smaller one.
+  // A lower bound on the sequence numbers of all nodes recorded from now on.
   static uint64_t coming_sequence() { return next_sequence.load(std::memory_order_relaxed); }
   void renumber() { sequence_ = next_sequence.fetch_add(1, std::memory_order_relaxed); }
   std::span<Edge> inputs() {
@@ -112,8 +112,8 @@ class Node : public GradFn {
     entry.assign(tensor);
   }
 
-  // A pass brackets backward() with these, so that another thread cannot release the saved tensors under it.
-  // False if they are gone.
+  // A pass brackets backward() with these, so that another thread cannot release the saved tensors meanwhile.
+  // begin_run() returns false if they have been released already.
   bool begin_run() { return !has_saved_ || borrow_saved(); }
   void end_run(bool release) noexcept {
     if (has_saved_) return_saved(release);
@@ -168,7 +168,7 @@ class Node : public GradFn {
   bool has_saved_ : 1 = false, has_listeners_ : 1 = false, is_anomalous_ : 1 = false;
 };
 
-// See Note [Views].
+// Rebuilds a view's grad_fn if its base has been written to. See Note [Views].
 void follow_base(TensorImpl& view);
 
 // Null if the tensor needs no gradient.

@@ -1,3 +1,4 @@
+// A hash map from nodes to the data that one pass keeps about them.
 #pragma once
 
 #include <cstddef>
@@ -9,11 +10,11 @@ namespace tapewatch::detail {
 
 class Node;
 
-// A pass's data per node. Open addressing, because std::unordered_map would allocate for each node.
+// Open addressing with linear probing, because std::unordered_map would allocate for each node.
 template <class Value>
 class NodeMap {
  public:
-  // Zero-initialised if new. The reference lasts until the next insertion or erasure.
+  // A new value is zero. The reference is valid until the next insertion or erasure.
   Value& operator[](const Node* node) {
     size_t slot = slot_of(node);
     if (entries_[slot].node == nullptr) {
@@ -31,7 +32,7 @@ class NodeMap {
     return entry.node != nullptr ? &entry.value : nullptr;
   }
 
-  // Of a node that is present. Later entries of its run move up, so that searches still reach them.
+  // The node must be present. Backward-shift deletion: later entries move up, so searches still reach them.
   void erase(const Node* node) {
     size_t hole = slot_of(node);
     for (size_t next = (hole + 1) & mask_; entries_[next].node != nullptr; next = (next + 1) & mask_) {

@@ -1,4 +1,4 @@
-// The tape's state on one thread, and the guard that opens every public op.
+// The tape's state on one thread, and OpCall, the guard that opens every public op and gives its nodes their Origin.
 #pragma once
 
 #include <array>
@@ -31,10 +31,10 @@ struct Origin {
   int32_t line;
   uint16_t scope;  // 0 outside any Scope
   uint8_t order;   // 2 for a node recorded by the backward of an ordinary one, and so on
-  uint8_t shapes;  // the timer's number for the operands' shapes, among those of this line
+  uint8_t shapes;  // the timer's index for the operands' shapes, among those seen on this line
 };
 
-// "outer/inner", as the user wrote the names.
+// The name of a scope, such as "outer/inner".
 std::string scope_path(uint16_t scope);
 
 struct TapeState {
@@ -42,10 +42,10 @@ struct TapeState {
   Timer* timer = nullptr;
   Node* dead_nodes = nullptr;
   uint64_t repeats_since = 0;              // in a checkpoint's second run, the sequence number at which it began
-  std::vector<Tensor>* written = nullptr;  // in its first run, the targets of writes
+  std::vector<Tensor>* written = nullptr;  // in a checkpoint's first run, collects the tensors written to
   bool freeing_nodes = false;
   bool recording = true;
-  bool may_be_timed = true;  // also until the first op has looked at TAPEWATCH_PROFILE
+  bool may_be_timed = true;  // true until the first op has read TAPEWATCH_PROFILE, then only while timed
   bool in_pass = false;
   bool detects_anomalies = false;
   bool passes_are_batched = false;  // in jacobian() with a batch_dim
@@ -54,8 +54,8 @@ struct TapeState {
 
 extern constinit thread_local TapeState tape;
 
-// Names the op for errors. If no other op is in progress, it also names the nodes recorded and is timed as forward.
-// The operands give the shapes in the report.
+// Names the op for errors. If no other op is in progress, it also sets the origin of the nodes recorded, and is timed
+// as forward. The operands give the shapes in the report.
 class OpCall {
  public:
   template <class... Operands>
@@ -89,7 +89,7 @@ class OpCall {
   Counters* interrupted_;
 };
 
-// For the row that is being timed. The name must live as long as the process.
+// These describe the row that is being timed, if any. `name` must live as long as the process.
 void note_algorithm(const char* name);
 void note_cost_model(CostModel model);
 

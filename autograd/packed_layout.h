@@ -1,3 +1,4 @@
+// The compact form in which nodes store shapes and strides.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,7 @@ namespace tapewatch::detail {
 // Contiguous strides are not stored. It is assigned once.
 class PackedLayout {
  public:
-  PackedLayout() {}  // NOLINT(modernize-use-equals-default): leaves the numbers unset
+  PackedLayout() {}  // NOLINT(modernize-use-equals-default): leaves the values unset
   ~PackedLayout() {
     if (count() > kInline) pool::deallocate(spilled_, count() * sizeof(int64_t));
   }

@@ -1,3 +1,4 @@
+// The backward loop: takes the latest pending node, runs its formula, and sends the gradients to its inputs.
 #include "autograd/pass.h"
 
 #include <cassert>
@@ -85,6 +86,7 @@ void Pass::densify(PendingNode& pending) {
   }
 }
 
+// Keeps the gradient of a node that is a target of the pass.
 void Pass::capture(PendingNode& pending) {
   if (pruning_->targets_are_requested()) densify(pending);
   for (size_t position = first_target_[&pending.node]; position != 0; position = next_target_[position - 1]) {
@@ -189,7 +191,7 @@ void Pass::run(std::span<const Edge> roots, std::span<Tensor> seeds) {
     if (pruning_ == nullptr || pruning_->wants(roots[i].node.get()))
       pending_.find_or_add(*roots[i].node).sums[roots[i].output].add(std::move(seeds[i]));
   }
-  // A node is older than all that use it, so when it is the latest one waiting, its gradient is complete.
+  // A node is older than all its users, so its gradient is complete once it is the latest pending node.
   while (std::unique_ptr<PendingNode> pending{pending_.pop()}) {
     Node& node = pending->node;
     if (node.has_listeners()) [[unlikely]]
@@ -199,7 +201,7 @@ void Pass::run(std::span<const Edge> roots, std::span<Tensor> seeds) {
       if (!pruning_->runs(&node)) continue;
     }
     run_node(*pending);
-    delete pending.release();  // before the sums, which can then reuse a gradient that was only passed on
+    delete pending.release();  // now, so that a gradient which was only passed on can be summed in place
     deliver(node);
   }
   tape.origin = &own_origin_;

@@ -1,4 +1,4 @@
-// One backward pass: replays the nodes that gradients reach, latest first, on the calling thread.
+// One backward pass: runs the nodes that gradients reach, in reverse order of recording, on the calling thread.
 #pragma once
 
 #include <span>
@@ -16,7 +16,7 @@ struct PassOptions {
   bool ends_step;  // backward() does; grad() does not
 };
 
-// While it lives, the thread is in backward: for errors, for recording and for the timer.
+// While a Pass lives, errors, recording and the timer treat the thread as being in backward.
 class Pass {
  public:
   Pass(const char* name, CallSite site, PassOptions options);
@@ -24,20 +24,20 @@ class Pass {
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
 
-  // The caller keeps the roots alive. Seeds have their roots' shapes and dtypes.
-  // Adds to the grad() of every leaf reached.
+  // Adds to the grad() of every leaf reached. For every run, the caller keeps the roots alive, and each seed has the
+  // shape and dtype of its root.
   void run_into_leaves(std::span<const Edge> roots, std::span<Tensor> seeds);
   // Returns the targets' gradients, undefined where none arrived.
   std::vector<Tensor> run_for(std::span<const Edge> roots, std::span<Tensor> seeds, std::span<const Edge> targets,
                               const Pruning& pruning);
 
-  // For a pass inside a node, whose targets end it and differ. Returns what has arrived, with the regions kept apart.
+  // For a nested pass that stops at its targets, which must be distinct. Their gradients keep separate regions.
   std::vector<GradientSum> run_until(std::span<const Edge> roots, std::span<Tensor> seeds,
                                      std::span<const Edge> targets, const Pruning& pruning);
 
   // Tells the observer that the work from here on is summing gradients.
   void begin_accumulating();
-  // For a pass inside a node: whether the outer one was started under gradcheck.
+  // Tells a nested pass whether the outer one was started under gradcheck.
   void inherit_widening(bool widens) { context_.caller_widens_floats = widens; }
   void set_completed() { completed_ = true; }
 
@@ -69,8 +69,9 @@ class Pass {
 
   const Pruning* pruning_ = nullptr;
   std::span<const Edge> targets_;
-  NodeMap<size_t> first_target_;      // counted from 1
-  pool::Vector<size_t> next_target_;  // with the same node
+  // Linked lists of the targets that share a node. Each link is an index into targets_ plus 1, and 0 ends a list.
+  NodeMap<size_t> first_target_;
+  pool::Vector<size_t> next_target_;
   std::vector<Tensor> captured_;
   std::vector<GradientSum> boundary_sums_;
 };

@@ -1,10 +1,11 @@
+// Software prefetching for the backward pass.
 #pragma once
 
 #include "autograd/node.h"
 
 namespace tapewatch::detail {
 
-// The address is a number because it may be null, or lie past the object.
+// The address is computed as an integer, because `first` may be null and the range may end past the object.
 inline void prefetch_lines(const void* first, size_t bytes) {
   constexpr size_t kLine = 64;
   for (size_t at = 0; at < bytes; at += kLine) {
@@ -13,8 +14,8 @@ inline void prefetch_lines(const void* first, size_t bytes) {
   }
 }
 
-// A long tape has left the caches by the time it is replayed. While `node` runs, this fetches what comes after it: the
-// nodes two steps on, and the saved tensors one step on that are too short for the processor to get ahead of by itself.
+// A long tape has left the caches by the time that backward reaches it. Before `node` runs, this prefetches the inputs
+// of its inputs, and those saved tensors of its inputs that are too short for the hardware prefetcher.
 [[gnu::always_inline]] inline void prefetch_ahead(Node& node) {
   constexpr size_t kUsualNodeBytes = 256, kLongestFetched = 16 << 10;
   constexpr int64_t kFewestElements = 128;  // below it, borrowing the saved tensors costs more than waiting for them

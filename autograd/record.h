@@ -25,7 +25,7 @@ bool records(const Tensors&... inputs) {
   return tape.recording && (needs_gradient(inputs) || ...);
 }
 
-// `tensor`, if the gradient of `input` will be asked for.
+// Returns `tensor` if `input` needs a gradient, and else null, so that a node saves only what it will read.
 inline const Tensor* if_needed(const Tensor& input, const Tensor& tensor) {
   return needs_gradient(input) ? &tensor : nullptr;
 }
@@ -42,22 +42,22 @@ class FormulaNode final : public Node {
   [[no_unique_address]] Formula formula_;
 };
 
-// The result of `compute`, for an op that is made of others and records one node of its own. It is no view.
+// Runs `compute` unrecorded and detaches the result, for a composite op that records one node of its own.
 template <class Compute>
 Tensor unrecorded(const Compute& compute) {
   const Override no_recording(tape.recording, false);
   return compute().detach();
 }
 
-// For a result that is a view of the op's own temporary. It must not count as one, or a write would go to the
-// temporary's history and pass by the result's hooks.
+// Makes a view of an op's own temporary count as an ordinary tensor. Otherwise a write to it would be recorded on the
+// temporary, and bypass the result's hooks.
 inline Tensor without_base(Tensor result) {
   impl(result).follows_base = false;
   impl(result).base = {};
   return result;
 }
 
-// Fills in a new node and makes it the history of `result`.
+// Fills in a new node and makes it the grad_fn of `result`.
 void attach(Ref<Node> node, const Tensor& result, TensorRefs inputs, TensorRefs saved);
 
 template <class Formula>

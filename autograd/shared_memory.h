@@ -11,10 +11,10 @@ namespace tapewatch::detail {
 
 enum class Access : uint8_t { Read, Write, LastingWrite };
 
-// Call it before the user gets the tensor's address.
+// Call this before the user gets the tensor's address.
 void hand_out(const TensorImpl& tensor, Access access);
 
-// A tensor with the same values on memory that is not shared. It must not be written to.
+// Returns the same values in memory that is not shared. The copy may be reused, so it must not be written to.
 Tensor private_copy(const TensorImpl& tensor);
 
 }  // namespace tapewatch::detail

@@ -1,3 +1,4 @@
+// The depth-first searches of Subgraph and Pruning. They use explicit stacks, since a graph can be very deep.
 #include "autograd/subgraph.h"
 
 #include <algorithm>

@@ -10,7 +10,7 @@ namespace tapewatch::detail {
 
 inline constexpr size_t kNotFound = SIZE_MAX;
 
-// By identity or by storage. The list must outlive it, and may grow.
+// Finds a tensor by identity or by storage. The list must outlive the finder, and may grow.
 class TensorFinder {
  public:
   explicit TensorFinder(const std::vector<Tensor>& tensors) : tensors_(tensors) {}
@@ -34,7 +34,7 @@ class TensorFinder {
   std::map<const void*, size_t, std::less<>, pool::Allocator<std::pair<const void* const, size_t>>> positions_;
 };
 
-// By address range.
+// Finds the tensors whose address ranges overlap a given one.
 class OverlapFinder {
  public:
   explicit OverlapFinder(const std::vector<Tensor>& tensors) {
@@ -45,7 +45,7 @@ class OverlapFinder {
     for (size_t i = 1; i < entries_.size(); ++i) entries_[i].reach = std::max(entries_[i].reach, entries_[i - 1].reach);
   }
 
-  // Calls `visit(position)` for all that overlap the tensor, and for some that lie within those.
+  // Calls `visit(position)` for every listed tensor that overlaps `tensor`, and possibly for some that do not.
   template <class Visitor>
   void for_each_candidate(const TensorImpl& tensor, const Visitor& visit) const {
     auto entry = std::ranges::upper_bound(entries_, begin_of(tensor), {}, &Entry::reach);
@@ -55,7 +55,7 @@ class OverlapFinder {
 
  private:
   struct Entry {
-    uintptr_t begin, reach;  // the furthest end of this and all earlier entries
+    uintptr_t begin, reach;  // `reach` is the largest end address of this and all earlier entries
     size_t position;
   };
   pool::Vector<Entry> entries_;

@@ -1,3 +1,4 @@
+// Views and in-place writes on the tape. See Note [Views].
 #include "autograd/views.h"
 
 #include "autograd/hooks.h"
@@ -7,17 +8,17 @@
 namespace tapewatch::detail {
 namespace {
 
-// Two steps only where a strided base has been given a flat one.
+// The recursion is two deep only after contiguous_root_of() has given a strided base a flat one.
 TensorImpl& root_of(TensorImpl& tensor) { return tensor.base ? root_of(*tensor.base) : tensor; }
 
-// A module's to() has given the root other memory.
+// Whether a module's to() has moved the root to another storage since the view was made.
 bool has_stale_storage(const TensorImpl& view, const TensorImpl& root) {
   return view.storage.get() != root.storage.get();
 }
 
 Node* node_of(const TensorImpl& tensor) { return static_cast<Node*>(tensor.grad_fn.get()); }
 
-// 0 unless an op made the root what it is. Becoming a leaf is no write, and leaves older views as they are.
+// The sequence number of the op that last wrote the root, or 0. Becoming a leaf does not count as a write.
 uint64_t written_at(const TensorImpl& root) {
   const Node* node = node_of(root);
   return node != nullptr && node->kind() != Node::Kind::Leaf ? node->sequence() : 0;
@@ -68,7 +69,7 @@ void follow_base(TensorImpl& view) {
   const uint64_t sequence = written_at(root);
   if (view.base_sequence.load(std::memory_order_acquire) == sequence || has_stale_storage(view, root)) return;
 
-  // To its user this is only a read, which several threads may do at once.
+  // Locked, because to the user this is only a read, which several threads may do at once.
   Ref<GradFn> outdated;  // freed after the lock, since that can run the user's destructors
   const std::lock_guard lock(mutex_of(Lock::Views));
   if (view.base_sequence.load(std::memory_order_relaxed) == sequence) return;

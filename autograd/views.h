@@ -1,17 +1,18 @@
 // Note [Views]
 // A view shares its storage with a base, the first tensor in its chain of views, and records an ordinary node on the
-// tensor that it was made from. A recorded write through any view replaces the history of the base. Every view of that
-// base then holds values that its own node does not describe, so it remembers the sequence number of the base's node
-// and, when that has moved, rebuilds its history as a region of the base.
-// A view made without recording, of a base that needs a gradient, does not follow its base and is not to be written
-// to while recording. A view that is given requires_grad_() forgets its base and is a leaf.
+// tensor that it was made from. A recorded write through any view replaces the grad_fn of the base, which outdates the
+// nodes of all its views. So each view remembers the sequence number of the base's node and, when that has changed,
+// rebuilds its own grad_fn as a region of the base.
+// A view made without recording, of a base that needs a gradient, does not follow its base and must not be written to
+// while recording. A view that is given requires_grad_() forgets its base and is a leaf.
 #pragma once
 
 #include "autograd/record.h"
 
 namespace tapewatch::detail {
 
-// `logical` is the same view of a contiguous tensor with the shape of `input`. Null if nothing is recorded.
+// `physical` is the view's layout in the storage. `logical` is the layout that it would have if `input` were
+// contiguous, which is where its gradient goes; null if nothing is recorded.
 Tensor make_view(const Tensor& input, const Layout& physical, const Layout* logical);
 
 // `transform` maps a Layout to that of the view.
@@ -26,13 +27,13 @@ Tensor make_view(const Tensor& input, const Transform& transform) {
 // Throws if `target` must not be written to. Otherwise says whether the write has to be recorded.
 bool check_write(const Tensor& target, bool values_need_gradient);
 
-// The contiguous tensor whose history a recorded write to `target` replaces, and where `target` lies in it.
+// The contiguous base whose grad_fn a recorded write to `target` replaces, and where `target` lies in it.
 std::pair<Tensor, Layout> place_in_base(const Tensor& target);
 
-// Records that all of `target` now holds values with the given history, which is empty for constants.
+// Records that all of `target` has been overwritten. `values` is the edge of the new values, and empty for constants.
 void record_write(const Tensor& target, Edge values);
 
-// The same for the result of an in-place op, whose node has the target's old history among its inputs.
+// As record_write(), for an in-place op, whose node has the target's old grad_fn among its inputs.
 void record_update(const Tensor& target, Edge result);
 
 // Calls `write`, which puts constants into all of `target`.

@@ -1,3 +1,4 @@
+// Profiler, and the one that TAPEWATCH_PROFILE gives each thread. Both can save or print a report when they die.
 #include "profile/profiler.h"
 
 #include <pthread.h>
@@ -55,7 +56,7 @@ void save_or_print(const Report& report, const char* who, std::string path, pid_
     print_to_stderr(render_text(report, {.palette = palette_for(stderr)}));
 }
 
-// Empty for standard error. A bad path is reported now, and not after the run.
+// The path in TAPEWATCH_PROFILE: none if it is off, and empty for standard error. A bad path is reported at once.
 std::optional<std::string> requested_path() {
   const char* value = std::getenv(kName);
   const std::string path = value != nullptr ? value : "";
@@ -159,7 +160,7 @@ class Profiler::Impl final : StepListener {
     return result;
   }
 
-  std::string path;  // to save to, or empty
+  std::string path;  // where the destructor saves the report, or empty
   pid_t process = getpid();
   bool reports_at_exit = false;
 

@@ -1,3 +1,4 @@
+// What the library and the tests need of a Profiler beyond its public interface.
 #pragma once
 
 #include "profile/analysis/analysis.h"
@@ -7,7 +8,7 @@ namespace tapewatch::detail {
 
 struct ProfilerAccess {
   static Analysis analysis_of(const Profiler& profiler);  // for tests
-  // Has it measure a device's ceilings after the first step there.
+  // Makes the profiler measure a device's ceilings after its first step there, since CUDA cannot be used at exit.
   static void prepare_for_report_at_exit(Profiler& profiler);
 };
 

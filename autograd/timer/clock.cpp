@@ -1,3 +1,4 @@
+// Detects the invariant time-stamp counter, and calibrates it.
 #include "autograd/timer/clock.h"
 
 #include <chrono>
@@ -27,7 +28,7 @@ uint64_t Clock::nanoseconds() {
   return static_cast<uint64_t>(std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count());
 }
 
-// The tightest of a few tries, since the thread can be suspended between the two clocks.
+// Reads both clocks at once. It keeps the closest of a few tries, since the thread can be suspended between the two.
 Clock::Reading Clock::read_both() const {
   Reading best{};
   uint64_t least_gap = UINT64_MAX;

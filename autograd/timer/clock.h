@@ -1,4 +1,4 @@
-// The timer's clock. It is read about five times a node, so it uses the processor's counter where that is steady.
+// The timer's clock. It is read about five times a node, so it uses the time-stamp counter where that is invariant.
 #pragma once
 
 #include <cstdint>
@@ -17,10 +17,10 @@ class Clock {
     return nanoseconds();
   }
 
-  // Measured over this clock's life so far.
+  // Calibrated against the steady clock over this object's life so far.
   double milliseconds_per_tick() const;
 
-  // Of the steady clock.
+  // The time of std::chrono::steady_clock.
   static uint64_t nanoseconds();
   struct Reading {
     uint64_t ticks, nanoseconds;

@@ -1,4 +1,4 @@
-// What the timer counts, and for whom. See Note [Timer].
+// What the timer counts, and the key under which it counts. See Note [Timer].
 #pragma once
 
 #include <array>
@@ -20,16 +20,16 @@ enum class Count : uint8_t {
   WaitTicks,
   DeviceNanoseconds,  // up to the last Timer::flush()
   Syncs,
-  IdleNanoseconds,  // of the device, after those
-  // Of nodes.
+  IdleNanoseconds,  // of the device, after those syncs
+  // Only in the counters of grad functions.
   SavedBytes,
-  ChainedCalls,  // that fed a later call of the same line
-  OldCalls,      // recorded in an earlier step
-  Crossings,     // the first of those in a pass
-  // Of passes.
-  Repeats,  // of the pass before, and independent of its result
+  ChainedCalls,  // whose result fed a later call of the same line
+  OldCalls,      // of nodes recorded in an earlier step
+  Crossings,     // passes whose first such old node was one of these
+  // Only in the counters of passes.
+  Repeats,  // passes over the previous pass's graph that do not depend on its result
   RecordedNodes,
-  QueuedNanoseconds,  // of earlier work, when it began
+  QueuedNanoseconds,  // of earlier work that the device still had when the pass began
   End
 };
 
@@ -50,19 +50,20 @@ enum class CostModel : uint8_t {
 inline constexpr char kEngineOp[] = "engine", kSumsOp[] = "grad_sum", kIdleOp[] = "idle", kSetupOp[] = "setup",
                       kAllocatorOp[] = "allocator";
 
+// The running totals for one key. A row of the report is the sum of several.
 struct Counters {
   enum class Role : uint8_t {
     Forward,
     Backward,
     Unread,    // backward that serves only gradients which nobody reads
     SumsInto,  // gradient sums into the result of the op at `origin`
-    Pass,      // the outermost passes from one line. Their time is in the tallies that point here.
+    Pass,      // the outermost passes from one line; their time is in the counters whose `pass` points here
   };
   struct Key {
     bool operator==(const Key&) const = default;
     Origin origin;
     const char* part;      // null for the op as a whole
-    const Counters* pass;  // in which it runs
+    const Counters* pass;  // the outermost pass that the work belongs to; null in forward
     Role role;
   };
   // As of the latest call.
@@ -74,22 +75,22 @@ struct Counters {
   };
 
   Key key{};
-  uint32_t index = 0;  // among the timer's
+  uint32_t index = 0;  // in Timer::all_counters()
   bool is_traced = false;
   bool is_touched = false;  // since the last Timer::flush()
   Traits traits;
   uint64_t shapes_hash = 0;
-  uint64_t latest_node = 0;  // its sequence number
-  // For Note [Loops].
+  uint64_t latest_node = 0;  // the sequence number of the node that ran last
+  // See Note [Loops].
   uint64_t latest_pass = 0, calls_in_pass = 0, loop_bit = 0;
   Counts counts;
 
   std::string shapes;
   uint64_t shapes_era = UINT64_MAX;
   std::vector<uint64_t> other_shapes;   // the hashes of this line's shapes 1, 2 and so on
-  std::vector<uint64_t> visited_nodes;  // by the latest of these passes, if it kept its graph
+  std::vector<uint64_t> visited_nodes;  // sequence numbers from the latest pass, if that kept its graph
   Accelerator* users_device = nullptr;  // on which the user's code in this row may launch
-  std::string range_name;               // made when it first queues work on a device
+  std::string range_name;               // for NVTX; made when work is first queued on a device
 };
 
 }  // namespace tapewatch::detail

@@ -1,3 +1,4 @@
+// Records and reads the events that time a device. See Note [Device time].
 #include "autograd/timer/device_timeline.h"
 
 #include <cmath>
@@ -8,12 +9,12 @@
 namespace tapewatch::detail {
 namespace {
 
-// About what two marks cost the host. A shorter gap is not worth measuring apart.
+// About what two events cost the host. A shorter gap is not worth measuring.
 constexpr uint64_t kShortGap = 5000;  // ns
-// More than a driver queues, so the oldest marks have been reached when room is needed.
+// More than a driver queues, so the device has reached the oldest events by the time that they must be read.
 constexpr size_t kMostEntries = 8192;
-// Of launches and marks. Two batches fit in the queue even if a library's call is several kernels, and one keeps the
-// device busy while the host wakes up.
+// Launches and events in a batch. Two batches fit in the driver's queue even if a library's call is several kernels,
+// and one keeps the device busy while the host wakes up.
 constexpr int kBatchSize = 192;
 
 }  // namespace

@@ -1,3 +1,4 @@
+// Detects unread gradients, repeated passes, loops and nodes from earlier steps. See Note [Loops].
 #include "autograd/timer/pass_watch.h"
 
 #include <algorithm>
@@ -15,7 +16,7 @@ void set_tainted(const Tensor& tensor) {
   if (tensor.defined()) impl(tensor).storage->set(Storage::kTainted);
 }
 
-// The user holds those anyway.
+// Leaves do not count as saved bytes, because the user keeps them alive anyway.
 bool is_leaf_or_its_view(Node& node, SavedRole role) {
   if (role.kind != SavedRole::Kind::Input) return false;
   Node* source = node.inputs()[role.index].node.get();
@@ -27,7 +28,7 @@ bool is_leaf_or_its_view(Node& node, SavedRole role) {
 
 }  // namespace
 
-// A leaf with a hook counts as used. It is not kept, since the hook's code may be in a plug-in that is unloaded.
+// A leaf with a hook counts as used. Only its origin is kept, since the hook's plug-in may get unloaded.
 void UnreadLeaves::on_leaf(LeafNode& leaf) {
   leaf.has_listeners() ? hooked_.push_back(leaf.origin()) : latest_.push_back(Ref<LeafNode>::share(&leaf));
 }
@@ -102,7 +103,7 @@ uint64_t PassWatch::on_node(Node& node, Counters& row, uint64_t loop_bits) {
   return loop_bits | row.loop_bit;
 }
 
-// Both passes go from the latest node to the earliest.
+// Merges two sorted lists one node at a time: both passes visit nodes by falling sequence number.
 void PassWatch::compare_with_last_pass(Node& node) {
   const std::vector<uint64_t>& last = line_->visited_nodes;
   while (next_of_last_pass_ < last.size() && last[next_of_last_pass_] > node.sequence()) ++next_of_last_pass_;
@@ -129,7 +130,7 @@ void PassWatch::end_pass(bool completed) noexcept {
   if (completed) {
     for (LeafNode* leaf : leaves_to_taint_) leaf->flag_gradient(Storage::kTainted);
   }
-  // New nodes that save nothing, such as those of y[i].sum(), only pick the output.
+  // A repeat shares 80% of its nodes. New nodes that save nothing, as in y[i].sum(), only select an output.
   const bool shares_most = shared_ > 0 && 5 * shared_ >= 4 * (visited_.size() - std::min(new_without_saved_, shared_));
   if (shares_most && !is_tainted_ && !tape.passes_are_batched) ++pass_->counts[Count::Repeats];
   pass_->counts[Count::RecordedNodes] += Node::coming_sequence() - pass_start_;

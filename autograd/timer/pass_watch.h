@@ -2,12 +2,12 @@
 //
 // Note [Loops]
 // Two kinds of loop could have been one batched call, unless an iteration needs the result of the one before.
-// - Passes over one graph. Each is compared with the nodes of the last from its line. A pass that keeps its graph marks
-//   its results as influenced, and ops hand that mark on to what they compute. A pass with an influenced seed, or with
-//   a new node that saved an influenced tensor, is no mere repeat: conjugate gradients look like that.
-// - Calls of one line. The first 64 rows that run many times in a pass get a bit, which gradients carry upstream. A
-// node that
-//   receives its own row's bit has fed a later call of its line.
+// - Repeated passes over one graph. Each pass is compared with the nodes of the last pass from its line. Dependence is
+//   found by taint tracking: a pass that keeps its graph taints its results, and ops taint what they compute from
+//   tainted operands. A pass with a tainted seed, or with a new node that saved a tainted tensor, is not a repeat.
+//   Conjugate gradients are such a case.
+// - Repeated calls of one line. The first 64 rows that run many times in a pass each get a loop bit, which travels with
+//   the gradients to earlier nodes. A node that receives its own row's bit has fed a later call of its line.
 #pragma once
 
 #include <map>
@@ -21,21 +21,22 @@
 
 namespace tapewatch::detail {
 
-// Finds the leaves whose gradients nobody reads, and the nodes that lead to no others. The graph is only walked after a
-// backward() in which some gradients were used and others not, so a healthy program and a benchmark pay nothing.
+// Finds the leaves whose gradients nobody reads, and the nodes that lead only to those. The graph is walked only after
+// a backward() in which some gradients were used and others not, so a healthy program and a benchmark pay nothing.
 class UnreadLeaves {
  public:
-  // Returns what wants() the nodes that are of use in this pass, or null if all are.
+  // Returns a Pruning that wants() the nodes which lead to a gradient that is read. Null if no leaf is a suspect.
   const Pruning* begin_backward(std::span<const Edge> roots);
   void on_leaf(LeafNode& leaf);
   void end_backward() noexcept { read_gradients_.reset(); }
 
-  // In the latest backward(). One may yet be read.
+  // The leaves that seemed unread in the latest backward(). The user may yet read them.
   const std::vector<Ref<LeafNode>>& suspects() const { return suspects_; }
 
  private:
-  std::vector<Ref<LeafNode>> latest_, suspects_;
-  std::vector<Origin> hooked_;
+  std::vector<Ref<LeafNode>> latest_;  // the leaves of the latest backward() that have no hook
+  std::vector<Origin> hooked_;         // and those that have one
+  std::vector<Ref<LeafNode>> suspects_;
   std::optional<Pruning> read_gradients_;
 };
 
@@ -43,16 +44,16 @@ class PassWatch {
  public:
   void begin_step() { step_start_ = Node::coming_sequence(); }
 
-  // `line` stands for the passes from the same line in all scopes.
+  // `pass` counts the passes from one line in one scope, and `line` stands for that line in all scopes.
   void begin_pass(Counters& pass, Counters& line);
   void on_seeds(std::span<const Tensor> seeds, bool keeps_graph);
-  // After begin_run(). Takes the bits of the looping rows that it feeds, and adds that of its own.
+  // Counts the node's saved bytes and loops. Returns the loop bits that it has received, plus that of its own row.
   uint64_t on_node(Node& node, Counters& row, uint64_t loop_bits);
   void on_leaf(LeafNode& leaf);
   void on_results(std::span<const Tensor> gradients) const;
   void end_pass(bool completed) noexcept;
 
-  // Of the running pass's line.
+  // The leaves of the passes from the running pass's line.
   UnreadLeaves& unread_leaves() { return *unread_; }
   std::vector<Ref<LeafNode>> suspect_leaves() const;
 
@@ -70,7 +71,7 @@ class PassWatch {
   UnreadLeaves* unread_ = nullptr;
 };
 
-// Before a timed op: what it makes or writes to is influenced if one of its operands is.
+// Called before a timed op. If an operand is tainted, so is whatever the op allocates or writes to.
 void propagate_taint(const char* op, std::span<const Tensor* const> operands);
 
 }  // namespace tapewatch::detail

@@ -1,3 +1,4 @@
+// The timer's table of counters, its steps and passes, and the timing of forward ops. See Note [Timer].
 #include "autograd/timer/timer.h"
 
 #include <algorithm>
@@ -33,7 +34,7 @@ void stop_timing() {
   tape.may_be_timed = !thread_has_started;
 }
 
-// Never 0.
+// A hash of the operands' dtypes and shapes. Never 0, which means that none is known yet.
 uint64_t hash_of(std::span<const Tensor* const> operands) {
   constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
   uint64_t hash = 0;
@@ -100,7 +101,7 @@ void Timer::flush() {
                            std::exchange(thread_state.peak_device_bytes, 0)};
   for (StepListener* listener : listeners_) listener->on_flush(update);
   trace_.clear();
-  if (pass_ != nullptr) return;  // it holds tallies that it will not ask for again
+  if (pass_ != nullptr) return;  // the pass keeps pointers to counters, and will not touch() them again
   for (const uint32_t index : touched_) all_counters_[index].is_touched = false;
   touched_.clear();
 }
@@ -187,7 +188,7 @@ Counters& Timer::forward_counters(Origin& origin, std::span<const Tensor* const>
   origin.shapes = static_cast<uint8_t>(1 + (std::ranges::find(known, shapes) - known.begin()));
   if (origin.shapes > known.size() && origin.shapes < kOtherShapes) known.push_back(shapes);
   Counters& other = counters({origin, nullptr, nullptr, Counters::Role::Forward});
-  // The tally for all the rest renews its example ever more seldom: after backward() 1, 2, 4 and so on.
+  // The counters for kOtherShapes show one example. To save time, it is renewed only after backward() 1, 2, 4, ...
   const uint64_t era = origin.shapes == kOtherShapes ? std::bit_width(backward_count_) : 0;
   if (std::exchange(other.shapes_era, era) != era) other.shapes = shapes_of(operands);
   return other;

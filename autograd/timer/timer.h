@@ -1,8 +1,8 @@
 // Note [Timer]
-// At any moment one tally of a thread's timer is running, and switch_to() bills it what has passed since the last
-// switch. No interval is counted twice or left out, so the rows are self times and add up to the wall time.
-// Tallies are finer than the report's rows: they also tell shapes, passes and roles apart, which findings need.
-// Tallies only grow. Each Profiler listens for the ends of steps and takes differences, so several can share a timer.
+// At any moment one Counters of a thread's timer is running, and switch_to() charges it the time since the last switch.
+// No interval is counted twice or left out, so the rows are self times and add up to the wall time.
+// Counters are finer than the report's rows: they also tell shapes, passes and roles apart, which findings need.
+// Counters only grow. Each Profiler listens for the ends of steps and takes differences, so several can share a timer.
 #pragma once
 
 #include <atomic>
@@ -25,15 +25,15 @@ namespace tapewatch::detail {
 
 // What has happened since the last flush().
 struct TimerUpdate {
-  std::span<const uint32_t> touched;  // the tallies that may have grown
+  std::span<const uint32_t> touched;  // the indices of the counters that may have grown
   const TraceLog& trace;
   uint64_t peak_host_bytes, peak_device_bytes;
 };
 
-// Called with the timer's mutex held.
+// A Profiler, as the timer sees it. The timer's mutex is held during each call.
 class StepListener {
  public:
-  // When an outermost backward() returns or throws.
+  // Called when an outermost backward() returns or throws.
   virtual void on_backward_end(bool completed) = 0;
   virtual void on_flush(const TimerUpdate& update) = 0;
   virtual bool wants_trace() const = 0;
@@ -44,24 +44,26 @@ class StepListener {
 
 class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWatcher {
  public:
-  // A line's shapes after this many share one tally.
+  // Each line tells this many operand shapes apart. All further shapes share this index.
   static constexpr uint8_t kOtherShapes = 16;
 
-  // Starts it if need be.
+  // Creates the thread's timer if it has none in use.
   static std::shared_ptr<Timer> of_this_thread();
-  // With the mutex held.
+  // The caller holds the mutex.
   void attach(StepListener& listener);
-  // On any thread.
+  // May be called on any thread.
   void detach(StepListener& listener);
   bool runs_on_this_thread() const;
   bool thread_has_ended() const { return thread_has_ended_; }
   void end_thread() { thread_has_ended_ = true; }
   std::mutex& mutex() { return mutex_; }
 
-  // Both with the mutex held. The first waits for a device's queued work, and brings tallies and listeners up to date.
+  // Waits for a device's queued work, and brings counters and listeners up to date. The caller holds the mutex.
   void flush();
+  // The caller holds the mutex.
   void begin_step();
 
+  // Finds or adds the counters in a hash table with linear probing. Their address never changes.
   Counters& counters(const Counters::Key& key) {
     for (size_t slot = hash(key);; ++slot) {
       Counters* found = index_[slot & (index_.size() - 1)];
@@ -70,20 +72,20 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
       if (found->key == key) return touch(*found);
     }
   }
-  // In the running pass.
+  // The counters for work in the running pass.
   Counters& backward_counters(const Origin& origin, const char* part = nullptr,
                               Counters::Role role = Counters::Role::Backward) {
     return counters({origin, part, pass_, role});
   }
-  // Also numbers the operands' shapes in `origin`.
+  // The counters for an op's forward. Also sets `origin.shapes` to the index of the operands' shapes.
   Counters& forward_counters(Origin& origin, std::span<const Tensor* const> operands);
 
-  // Returns the tally that was running.
+  // Charges the running counters, starts `next`, and returns the counters that were running.
   Counters* switch_to(Counters* next) {
     if (timeline_.is_open()) [[unlikely]]
       close_span();
     const uint64_t now = clock_.ticks();
-    // Counters of two cores can differ a little, and a thread may move between them.
+    // The clocks of two cores can differ a little, and a thread may move between them.
     const uint64_t passed = now > last_switch_ ? now - last_switch_ : 0;
     last_switch_ += passed;
     Counts& counts = running_->counts;
@@ -94,14 +96,15 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
       trace_interval(passed);
     return std::exchange(running_, next);
   }
-  // Hands the running interval to another tally, without reading the clock.
+  // Gives the running interval to other counters, without reading the clock.
   void recharge(Counters* counters) { running_ = counters; }
   Counters& running() { return *running_; }
 
-  // Around an outermost pass: before its first tally is asked for, and right after its first and last switches.
+  // An outermost pass calls name_pass() before it asks for counters, begin_pass() right after its first switch_to(),
+  // and end_pass() right after its last.
   void name_pass();
   void begin_pass() noexcept;
-  void forget_pass() noexcept { pass_ = nullptr; }  // one that was named and could not begin
+  void forget_pass() noexcept { pass_ = nullptr; }  // undoes name_pass() if the pass cannot begin
   void end_pass();
   void end_backward(bool completed) noexcept;
   PassWatch& pass_watch() { return pass_watch_; }
@@ -109,7 +112,7 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
   const std::deque<Counters>& all_counters() const { return all_counters_; }
   // Wall time of the outermost passes, without waits for a device.
   uint64_t pass_ticks() const { return pass_ticks_; }
-  // The one that was last given work, or null.
+  // The device that was last given work, or null.
   Accelerator* device() const { return timeline_.device(); }
   const Clock& clock() const { return clock_; }
 
@@ -129,7 +132,7 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
   void begin_allocating(size_t fresh_bytes) noexcept override;
   void end_overhead() noexcept override;
 
-  // Counts the time since begin_wait() as a wait. Returns the tally that waited.
+  // Counts the time since begin_wait() as a wait. Returns the counters that waited.
   Counters& charge_wait() noexcept;
   void begin_overhead(const char* op, size_t bytes);
   void resume_users_work() noexcept;
@@ -155,11 +158,11 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
   uint64_t pass_start_ = 0, wait_ticks_ = 0, waits_before_pass_ = 0;
   Counters* pass_ = nullptr;
   PassWatch pass_watch_;
-  Counters* device_idle_ = nullptr;  // once this pass has queued work
+  Counters* device_idle_ = nullptr;  // null until the pass has queued work on a device
   Counters* before_overhead_ = nullptr;
   int overhead_depth_ = 0;
   bool is_tracing_ = false;
-  uint64_t next_record_ = 0;  // at the last switch, while tracing
+  uint64_t next_record_ = 0;  // the next sequence number as of the last switch, while tracing
   TraceLog trace_;
   DeviceTimeline timeline_;
   std::deque<Counters> all_counters_;
@@ -173,7 +176,7 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
 // Null while no Profiler listens on this thread.
 Timer* current_timer();
 
-// Until the end of the block the thread seems to be in no call, and is timed by `timer` alone, which may be null.
+// Hides the thread's calls in progress and its timer until the end of the block. Only `timer`, if given, sees it.
 class UntimedScope {
  public:
   explicit UntimedScope(Timer* timer = nullptr);
@@ -183,7 +186,7 @@ class UntimedScope {
   Override<ThreadState> thread_state_;
 };
 
-// Called before each thread's first op. Defined where the library's parts are put together.
+// Called before each thread's first op. startup.cpp defines it.
 void on_thread_start();
 
 }  // namespace tapewatch::detail

@@ -1,12 +1,12 @@
-// What back ends tell the timer, and its part in Note [Device time].
+// The timer as a DeviceWatcher: spans, waits, set-up and allocations. See Note [Device time].
 #include "autograd/timer/timer.h"
 
 namespace tapewatch::detail {
 namespace {
 
-// Such as "conv3d weight backward model.cpp:25 encoder".
+// The name of an NVTX range, such as "conv3d weight backward model.cpp:25 encoder".
 std::string range_name_of(const Counters::Key& key) {
-  // The engine queues nothing but sums, which it hands to their row afterwards.
+  // The only kernels that the engine launches are gradient sums, which are charged to their own row afterwards.
   std::string name = key.origin.op == kEngineOp || key.role == Counters::Role::SumsInto ? kSumsOp : key.origin.op;
   if (key.part != nullptr) name += fmt::format(" {}", key.part);
   name +=
@@ -42,7 +42,7 @@ void Timer::on_users_work(Accelerator& device) {
   on_work(device);
 }
 
-// A wait or set-up has closed the span, and the user's next launch will not be announced.
+// Reopens the span after a wait or set-up, because the user's own kernels are launched without notice.
 void Timer::resume_users_work() noexcept {
   if (running_->users_device != nullptr) if_memory_allows([&] { on_work(*running_->users_device); });
 }
@@ -61,7 +61,7 @@ Counters& Timer::charge_wait() noexcept {
   switch_to(waiter);
   const uint64_t ticks = waiting.counts[Count::Ticks];
   wait_ticks_ += ticks;
-  // item() and synchronize() are no ops, and are not timed.
+  // item() and synchronize() are not timed as ops, so their waits get counters for the user's line here.
   if (const Frame* call = users_frame(); waiter == &idle_ && call != nullptr) {
     if_memory_allows([&] {
       waiter = &counters({Origin(call->op(), call->site(), tape.scope), nullptr, nullptr, Counters::Role::Forward});
@@ -75,7 +75,7 @@ Counters& Timer::charge_wait() noexcept {
 void Timer::begin_setup() { begin_overhead(kSetupOp, 0); }
 
 void Timer::begin_allocating(size_t fresh_bytes) noexcept {
-  // The span would close, and the rest of the row's work on the device would seem to come after a gap.
+  // Not charged separately during a span: that would close it, and the row's later kernels would follow a false gap.
   if (timeline_.is_open() || !if_memory_allows([&] { begin_overhead(kAllocatorOp, fresh_bytes); })) ++overhead_depth_;
 }
 

@@ -15,23 +15,23 @@ struct TraceEvent {
   bool on_device;
   uint32_t counters;
   uint64_t begin, end;        // the timer's ticks; on a device, the steady clock's nanoseconds
-  uint64_t node = 0;          // the sequence number of the one that ran
-  uint64_t first_record = 0;  // and of those that were recorded, from this one
-  uint64_t end_record = 0;    // up to this one
+  uint64_t node = 0;          // the sequence number of the node that ran
+  uint64_t first_record = 0;  // the nodes recorded in the interval are [first_record, end_record)
+  uint64_t end_record = 0;
 };
 
 inline TraceEvent::Kind trace_kind_of(const Counters& counters) {
   return counters.key.role == Counters::Role::Forward ? TraceEvent::Kind::Forward : TraceEvent::Kind::Backward;
 }
 
-// Of a long step it keeps the end of forward and the start of backward, because those belong together.
+// A bounded log. Of a long step it keeps the end of forward and the start of backward, which have the same nodes.
 class TraceLog {
  public:
   static constexpr size_t kMostOfEachSide = 10'000;
 
   void add(const TraceEvent& event) noexcept {
     Track& track = tracks_[event.on_device ? 1 : 0];
-    // A pass is added when it ends, so the one in which the log fills up comes later.
+    // A pass is added when it ends, so one extra event is allowed for the pass during which the log filled up.
     const bool holds_last =
         event.kind == TraceEvent::Kind::Pass && !track.others.empty() && event.begin <= track.others.back().begin;
     if (track.others.size() >= kMostOfEachSide && !(holds_last && track.others.size() == kMostOfEachSide)) {
@@ -49,7 +49,7 @@ class TraceLog {
     later.for_each([&](const TraceEvent& event) { add(event); });
     is_cut_ = is_cut_ || later.is_cut_;
   }
-  // Moving a deque allocates.
+  // Used in place of a move, because moving a deque allocates.
   void swap(TraceLog& other) noexcept {
     for (size_t i = 0; i < std::size(tracks_); ++i) {
       tracks_[i].forward.swap(other.tracks_[i].forward);

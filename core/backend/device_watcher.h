@@ -1,4 +1,4 @@
-// How a back end tells the timer what the host is doing for it. See Note [Device time].
+// How a back end tells the timer about launches, waits and one-time work. See Note [Device time].
 #pragma once
 
 #include "core/frame.h"
@@ -9,11 +9,12 @@ class Accelerator;
 
 class DeviceWatcher {
  public:
+  // See the functions and guards below, which call these.
   virtual void on_work(Accelerator& device) = 0;
   virtual void on_users_work(Accelerator& device) = 0;
   virtual void begin_wait() noexcept = 0;
   virtual void end_wait() noexcept = 0;
-  // The last ends either of the others. They may nest.
+  // end_overhead() closes the latest begin_setup() or begin_allocating(). The pairs may nest.
   virtual void begin_setup() = 0;
   virtual void begin_allocating(size_t fresh_bytes) noexcept = 0;
   virtual void end_overhead() noexcept = 0;
@@ -24,16 +25,17 @@ class DeviceWatcher {
 
 inline bool is_timed() { return thread_state.watcher != nullptr; }
 
-// Before the library queues work.
+// Call this before the library queues work on `device`.
 inline void announce_work(Accelerator& device) {
   if (is_timed()) thread_state.watcher->on_work(device);
 }
 
-// From now until its call ends, the user's code may queue work at any time. `device` may be null.
+// Says that the user's code may queue work on `device` at any time until its call ends. `device` may be null.
 inline void announce_users_work(Accelerator* device) {
   if (is_timed() && device != nullptr) thread_state.watcher->on_users_work(*device);
 }
 
+// A guard that calls kBegin and kEnd on this thread's watcher, if it has one.
 template <auto kBegin, auto kEnd>
 class Watched {
  public:
@@ -51,7 +53,7 @@ class Watched {
   DeviceWatcher* watcher_ = thread_state.watcher;
 };
 
-// The host waits for a device, which is nobody's cost.
+// The host waits for a device. The wait is not charged to any row as work.
 using Waiting = Watched<&DeviceWatcher::begin_wait, &DeviceWatcher::end_wait>;
 // Work that is done once, such as loading code or choosing an algorithm. It gets a row of its own.
 using SettingUp = Watched<&DeviceWatcher::begin_setup, &DeviceWatcher::end_overhead>;

@@ -1,3 +1,4 @@
+// Builds a Report from a StepHistory: totals, rows, passes, trace events and findings.
 #include "profile/analysis/analysis.h"
 
 #include <algorithm>
@@ -45,7 +46,7 @@ Report totals_of(const Sample& sample) {
   return report;
 }
 
-// The ceilings are brief, so a busy machine may have lowered them. A row above them gets that checked.
+// Ceilings are measured briefly, so a busy machine may have lowered them. If a row beats them, they are measured again.
 void add_rows(Report& report, const Sample& sample, const RowTable& table) {
   Backend& backend = sample.on_device() ? *sample.history().device() : host_backend();
   const bool threads_have_changed = !sample.on_device() && backend.threads() != report.threads;
@@ -95,7 +96,7 @@ std::vector<Report::Event> events_of(const Sample& sample, const RowTable& table
                            [](const auto& pair) { return std::pair(pair.first.start_ms, -pair.first.duration_ms); });
 
   std::vector<Report::Event> events;
-  std::map<uint64_t, size_t> recorders;  // by the end of their range
+  std::map<uint64_t, size_t> recorders;  // the events that recorded nodes, by their end_record
   for (const auto& [event, raw] : found) {
     Report::Event& added = events.emplace_back(event);
     added.start_ms -= found[0].first.start_ms;

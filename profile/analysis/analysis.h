@@ -15,13 +15,14 @@ struct Analysis {
 
 Analysis analyse(const StepHistory& history, const Clock& clock);
 
-// The tallies of outermost passes, joined by their line, slowest first.
+// The outermost passes from one line: their own counters, and those of the work inside them.
 struct PassGroup {
   CountersSet own, inside;
 };
+// Slowest first.
 std::vector<PassGroup> passes_in(const Sample& sample);
 
-// The passes are in the order of the report's.
+// `passes` must be in the order of `report.passes`.
 Evidence gather_evidence(const Sample& sample, const RowTable& table, const std::vector<PassGroup>& passes,
                          const Report& report);
 

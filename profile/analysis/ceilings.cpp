@@ -1,3 +1,4 @@
+// The microbenchmarks that measure the ceilings.
 #include "profile/analysis/ceilings.h"
 
 #include <algorithm>
@@ -14,9 +15,9 @@ namespace {
 using Ceilings = Report::Ceilings;
 
 constexpr int64_t kSmallestCall = 32 << 10, kLargestCall = 512 << 20;
-// From here on the caches run out, and the rate falls fast.
+// From this size on the caches run out and bandwidth falls fast, so sizes double where they quadrupled before.
 constexpr int64_t kFineSteps = 8 << 20;
-// A device needs this much to hide its launches.
+// A device needs calls of this many bytes to hide its launch overhead.
 constexpr int64_t kLeastDeviceCall = 32 << 20;
 // Sizes stop growing at a call this long, which keeps a slow or emulated device from taking minutes.
 constexpr double kLongCall = 0.01;
@@ -52,7 +53,7 @@ double flops_of(Backend& backend, ScalarType dtype) {
   return best;
 }
 
-// In place, so that no line is read only to be overwritten.
+// Streams an array in place, so that no cache line is read only to be overwritten.
 double seconds_to_stream(Backend& backend, int64_t bytes) {
   const Tensor array = raw::full(backend, kFloat32, {bytes / 8}, 1);
   const int64_t repeats = std::clamp<int64_t>(kLeastDeviceCall / bytes, 1, backend.device().is_cpu() ? 256 : 2);
@@ -62,6 +63,7 @@ double seconds_to_stream(Backend& backend, int64_t bytes) {
   return best_seconds(backend, stream) / static_cast<double>(repeats);
 }
 
+// The backward time of a one-element op, with or without a timer.
 double node_us(Backend& backend, bool timed) {
   const int nodes = backend.device().is_cpu() ? 512 : 16;
   Timer timer;
@@ -115,7 +117,7 @@ class Machine {
     }
   }
 
-  // A smaller call could reach a larger one's rate, but for its fixed cost.
+  // Raises each bandwidth to that of the larger calls, since only its fixed cost keeps a small call below them.
   Ceilings ceilings() const {
     Ceilings result = known_;
     for (size_t level = result.bandwidths.size(); level > 1; --level)
@@ -138,7 +140,7 @@ Ceilings ceilings_of(Backend& backend, double largest_bytes, bool again) {
   static auto* const machines = new std::map<std::pair<Backend*, int>, Machine>;
   const std::lock_guard lock(mutex_of(Lock::Ceilings));
   Machine& machine = (*machines)[{&backend, backend.threads()}];
-  if (tape.origin != nullptr) return machine.ceilings();  // the time would be billed to a row
+  if (tape.origin != nullptr) return machine.ceilings();  // inside an op, the time would be charged to its row
   if (!measures_devices && !backend.device().is_cpu()) return machine.ceilings();
   try {
     const UntimedScope untimed;

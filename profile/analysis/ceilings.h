@@ -1,4 +1,4 @@
-// What this machine can do, measured briefly and kept for the process.
+// The ceilings of the roofline model: peak FLOP/s and bandwidths, measured briefly and cached for the process.
 #pragma once
 
 #include "core/backend/backend.h"
@@ -6,16 +6,15 @@
 
 namespace tapewatch::detail {
 
-// Measures what is not known yet for this device and thread count; with `again`, measures it all and keeps the better.
-// Bandwidths go up to calls of `largest_bytes`, so this never needs more memory than such a call did. What cannot be
-// measured is 0. Nothing that it does is seen by a Profiler.
+// Measures the ceilings not yet known for this device and thread count. With `again`, it repeats all and keeps the
+// better. Bandwidths go up to calls of `largest_bytes`, so it needs no more memory than such a call did. A ceiling that
+// cannot be measured is 0. No Profiler sees this work.
 Report::Ceilings ceilings_of(Backend& backend, double largest_bytes, bool again = false);
 
-// CUDA must not be used after main() has returned. From this call on, the thread gets a device's ceilings as they
-// stand.
+// From this call on, the thread gets only a device's cached ceilings, as CUDA must not be used after main().
 void stop_measuring_devices();
 
-// The least time of a call that does this much.
+// The roofline bound: the least time of one call with these FLOPs and bytes.
 double roof_ms(const Report::Ceilings& ceilings, double flops, double bytes, bool is_double);
 
 }  // namespace tapewatch::detail

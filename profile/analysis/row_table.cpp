@@ -1,3 +1,4 @@
+// Joins counters by op, line, scope and part, and computes each row's figures.
 #include "profile/analysis/row_table.h"
 
 #include <cmath>
@@ -13,7 +14,7 @@ namespace {
 using Row = Report::Row;
 using ShapeGroups = std::map<uint8_t, RowTable::ShapeGroup>;
 
-// By text, because each source file that uses a header has its own copy of that header's name.
+// Compares names as text, because each source file that uses a header has its own copy of that header's name.
 using CallKey = std::tuple<std::string_view, int, std::string_view, uint16_t, uint8_t>;
 CallKey key_of(const Origin& origin) { return {origin.file, origin.line, origin.op, origin.scope, origin.order}; }
 
@@ -89,7 +90,7 @@ RowTable::RowTable(const Sample& sample) : sample_(sample), row_of_counters_(sam
   }
 
   std::ranges::stable_sort(entries_, is_slower);
-  // From the last, so that an op's forward gets its slowest part.
+  // In reverse, so that an op's forward counters end up on the row of its slowest part.
   for (int64_t row = std::ssize(entries_) - 1; row >= 0; --row) {
     for (const auto member : {&ShapeGroup::forward, &ShapeGroup::backward}) {
       for (const size_t counters : all_of(entries_[row].groups, member)) row_of_counters_[counters] = row;
@@ -138,7 +139,7 @@ void RowTable::describe(Row& row, const ShapeGroup& group) const {
   row.algorithm = algorithm_in(group.backward, row.part.empty() ? row.forward_algorithm : "");
 }
 
-// In proportion to the means: a shape that occurs in few steps would have a median of 0.
+// The part of a row that has one shape. It is split in proportion to means, as a rare shape would have a median of 0.
 Row RowTable::row_for_shape(const Entry& entry, const ShapeGroup& group) const {
   const auto fraction = [&](CountersSet ShapeGroup::*member, Count count) {
     const double all = sample_.mean_of(all_of(entry.groups, member), count);
@@ -190,7 +191,7 @@ double RowTable::largest_bytes() const {
 }
 
 std::vector<Row> RowTable::rows(const Report::Ceilings& ceilings) const {
-  // From means to the row's own figures.
+  // roof_ms() works on means, so it is rescaled to the row's own FLOPs and bytes, which are medians.
   const auto set_roof = [&](Row& row, const CountersSet& set) {
     const double work = sample_.mean_of(set, Count::Flops) + sample_.mean_of(set, Count::Bytes);
     row.roof_ms = work > 0 ? roof_ms(sample_, set, ceilings) * (row.flops + row.bytes) / work : 0;

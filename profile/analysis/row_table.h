@@ -1,4 +1,4 @@
-// Gathers a sample's tallies into the report's rows.
+// Groups a sample's counters into the report's rows.
 #pragma once
 
 #include <map>
@@ -12,10 +12,10 @@ class RowTable {
  public:
   static constexpr int64_t kNoRow = -1;
 
-  // The calls of a row that had one shape.
+  // The calls of a row that had the same operand shapes.
   struct ShapeGroup {
     CountersSet forward, backward;
-    CountersSet saved;  // the op's, if its saved bytes are on this row
+    CountersSet saved;  // the counters of all the op's parts, if this row shows its saved bytes
     std::string shapes;
   };
   struct Entry {
@@ -29,7 +29,7 @@ class RowTable {
   const std::vector<Entry>& entries() const { return entries_; }
   std::vector<Report::Row> rows(const Report::Ceilings& ceilings) const;
   int64_t row_of(size_t counters) const { return row_of_counters_[counters]; }
-  // That one node read and wrote.
+  // The most bytes that a single node read and wrote.
   double largest_bytes() const;
 
  private:
@@ -42,7 +42,7 @@ class RowTable {
   std::vector<int64_t> row_of_counters_;
 };
 
-// Per step, as a mean.
+// The roofline bound of these counters, as a mean per step.
 double roof_ms(const Sample& sample, const CountersSet& set, const Report::Ceilings& ceilings);
 
 }  // namespace tapewatch::detail

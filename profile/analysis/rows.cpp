@@ -29,7 +29,7 @@ using namespace detail;
 using Row = Report::Row;
 using Rows = std::vector<const Row*>;
 
-// `members` is not empty, and has the slowest first.
+// Adds up rows, counting each op's forward once. `members` is not empty, and has the slowest first.
 Row sum_of(const Rows& members, bool is_split_by_shape = false) {
   const auto common = [&](auto member) {
     const bool is_same =

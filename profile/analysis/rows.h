@@ -9,7 +9,7 @@
 
 namespace tapewatch::detail {
 
-// The pass's own work, or a device's idling or set-up.
+// Whether the row is not an op of the user's: the engine, gradient sums, the allocator, or a device's idling or set-up.
 bool is_overhead(std::string_view op);
 inline bool is_overhead(const Report::Row& row) { return is_overhead(row.op); }
 
@@ -22,7 +22,7 @@ inline std::pair<double, double> sort_key(const Report::Row& row) {
   return {std::max(row.backward_ms, row.host_backward_ms), row.forward_ms};
 }
 
-// Whether `path` ends with `end`, at a slash.
+// Whether `end` is the last one or more whole components of `path`.
 bool is_same_file(std::string_view path, std::string_view end);
 
 // A row may seem this much faster than its roof: ceilings are measured briefly, and times are medians.

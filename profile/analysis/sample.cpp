@@ -1,3 +1,4 @@
+// Sorts steps into kinds, and reads series and medians from them.
 #include "profile/analysis/sample.h"
 
 #include <cmath>
@@ -20,7 +21,7 @@ Sample::Sample(const StepHistory& history, double ms_per_tick)
     const Counters::Role role = label(counters).role;
     if (role != Counters::Role::Pass) (role == Counters::Role::Forward ? forward_ : backward_).push_back(counters);
   }
-  // Forward decides only where there was no backward.
+  // A step ran on a device if its backward did. Forward decides only in a step without backward.
   const Series in_forward = series(forward_, Count::DeviceNanoseconds),
                in_backward = series(backward_, Count::DeviceNanoseconds);
   for (size_t step = 0; step < steps_.size(); ++step)
@@ -32,7 +33,7 @@ void Sample::sort_into_kinds() {
   std::map<std::tuple<const char*, const char*, int, int, int, const char*, bool>, CountersSet> rows;
   for (const size_t counters : all_) {
     const auto& [origin, part, role, pass, traits, shapes] = label(counters);
-    // These come and go: an optimizer's kernels load in step 2, which the median should leave out.
+    // These rows do not define a kind, as they come and go. For example an optimizer's kernels load only in step 2.
     if (origin.op == kSetupOp || origin.op == kAllocatorOp || origin.op == kSumsOp || role == Counters::Role::SumsInto)
       continue;
     rows[{origin.op, origin.file, origin.line, origin.scope, origin.order, part, role == Counters::Role::Forward}]

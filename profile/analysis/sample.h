@@ -1,4 +1,4 @@
-// The reported steps of a history, and the figures that can be read from sets of its tallies.
+// The reported steps of a history, and the statistics of sets of counters over those steps.
 #pragma once
 
 #include <unordered_map>
@@ -10,12 +10,13 @@
 
 namespace tapewatch::detail {
 
+// Indices into Timer::all_counters().
 using CountersSet = std::vector<size_t>;
 
 class Sample {
  public:
   Sample(const StepHistory& history, double ms_per_tick);
-  // The steps of one kind.
+  // The sample of only these steps, which are one entry of kinds().
   Sample only(const std::vector<size_t>& kind) const;
 
   const StepHistory& history() const { return history_; }
@@ -24,7 +25,7 @@ class Sample {
   const std::vector<std::vector<size_t>>& kinds() const { return kinds_; }
   bool on_device() const { return on_device_; }
   double ms_per_tick() const { return ms_per_tick_; }
-  // Those that grew in the reported steps or in the first.
+  // The counters that grew in the reported steps or in the first.
   const CountersSet& all() const { return all_; }
   const CountersSet& forward() const { return forward_; }
   const CountersSet& backward() const { return backward_; }
@@ -33,7 +34,7 @@ class Sample {
 
   Series series(const CountersSet& set, Count count, double scale = 1) const;
   double mean_of(const CountersSet& set, Count count) const { return mean(series(set, count)); }
-  // On the device if backward ran there, else on the host.
+  // Time per step: the device's if backward ran there, else the host's.
   Series ms(const CountersSet& set) const { return series(set, time_count(), ms_per_unit()); }
   Series host_ms(const CountersSet& set, Count count = Count::Ticks) const { return series(set, count, ms_per_tick_); }
   // The passes' wall time, or on a device the sum of their rows.
@@ -46,7 +47,7 @@ class Sample {
   // kind occurs, so that a line which runs only in some steps is not lost.
   double typical(const Series& values) const;
   double typical(const CountersSet& set, Count count) const { return typical(series(set, count)); }
-  // At least 1 if it ever happened.
+  // typical(), rounded, but at least 1 unless it is 0.
   int64_t typical_count(const CountersSet& set, Count count) const;
 
  private:
@@ -58,7 +59,7 @@ class Sample {
   double ms_per_tick_;
   std::vector<const StepHistory::Step*> steps_;
   std::vector<std::vector<size_t>> kinds_;
-  // For each tally that grew: its counts in the first step, and then in each reported one. Null where it did not.
+  // For each index in all_: its counts in the first step, and then in each reported one. Null where they did not grow.
   std::unordered_map<size_t, std::vector<const Counts*>> counts_;
   CountersSet all_, forward_, backward_;
   bool on_device_ = false;

@@ -1,3 +1,4 @@
+// Reads source files, and strips their comments and literals with a small C++ lexer.
 #include "profile/analysis/sources.h"
 
 #include <dlfcn.h>
@@ -25,7 +26,7 @@ size_t length_through(std::string_view text, std::string_view end, size_t from) 
   return found == kNowhere ? text.size() : found + end.size();
 }
 
-// Up to and with the first `end` that no backslash stands before, and at most to the end of the line.
+// The length of `text` through the first unescaped `end` after its first character, or through the end of the line.
 size_t length_of_escaped(std::string_view text, char end) {
   size_t at = 1;
   while (at < text.size() && text[at] != end && text[at] != '\n')
@@ -33,7 +34,7 @@ size_t length_of_escaped(std::string_view text, char end) {
   return std::min(at + 1, text.size());
 }
 
-// Of the comment or literal that `rest` begins with, or 0. `word` is what stands right before it.
+// The length of the comment or literal that `rest` begins with, or 0. `word` is the name or number right before it.
 size_t length_of_comment_or_literal(std::string_view rest, std::string_view word) {
   if (rest.starts_with("//")) return length_of_escaped(rest, '\n');
   if (rest.starts_with("/*")) return length_through(rest, "*/", 2);
@@ -56,7 +57,7 @@ bool calls(std::string_view statement, const std::string& op) {
   return false;
 }
 
-// Its lines may have moved since.
+// Whether the source file has changed since its binary was built, so that line numbers may be wrong.
 bool is_newer_than_its_code(const char* name) {
   namespace fs = std::filesystem;
   Dl_info binary{};

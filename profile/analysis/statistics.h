@@ -1,3 +1,4 @@
+// Mean, median and spread of a few values.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +7,7 @@
 
 namespace tapewatch::detail {
 
-// Interpolated; 0 for no values.
+// Interpolates linearly. 0 for no values.
 inline double quantile(std::vector<double> values, double fraction) {
   if (values.empty()) return 0;
   std::ranges::sort(values);

@@ -1,3 +1,4 @@
+// Takes the differences of the timer's counters at the end of each step.
 #include "profile/analysis/step_history.h"
 
 #include <algorithm>
@@ -21,7 +22,7 @@ bool StepHistory::wants_trace() const {
 
 void StepHistory::add_update(const TimerUpdate& update) {
   touched_.insert(touched_.end(), update.touched.begin(), update.touched.end());
-  // Another profiler's steps can end many times within one of ours.
+  // Bounds the list, since another profiler's steps can end many times within one of ours.
   if (touched_.size() > 2 * step_start_.all_counters.size() + 1024) {
     all_are_touched_ = true;
     touched_.clear();
@@ -31,7 +32,7 @@ void StepHistory::add_update(const TimerUpdate& update) {
   if (wants_trace()) current_trace_.add(update.trace);
 }
 
-// All that may run out of memory, so that a step is taken whole or joins the next.
+// Does all the allocating for take_step(), so that after bad_alloc the step is not half taken, but joins the next.
 void StepHistory::make_room(const Timer& timer, Step& step) {
   const std::deque<Counters>& all_counters = timer.all_counters();
   step_start_.all_counters.resize(all_counters.size());

@@ -13,38 +13,38 @@ class StepHistory {
  public:
   static constexpr int64_t kWindow = 64;
 
-  // A tally's description, as of the last step.
+  // The description of one Counters, as of the last step.
   struct Label {
     Origin origin;
     const char* part;
     Counters::Role role;
-    size_t pass;  // the index of that tally; its own in forward
+    size_t pass;  // the index of its pass's counters; in forward, its own index
     Counters::Traits traits;
     std::string shapes;
   };
-  // Only the tallies that grew, so that a scope which is named anew in each step costs little.
+  // The growth of the counters in one step. Unchanged ones are left out, so a new scope name in each step costs little.
   struct Step {
     std::vector<std::pair<uint32_t, Counts>> all_counters;
     uint64_t pass_ticks = 0;
     uint64_t peak_host_bytes = 0, peak_device_bytes = 0;
   };
 
-  // The timer must have settled before each call that takes it. The first step starts now.
+  // The first step starts now. Call Timer::flush() before this and before any method that takes the timer.
   explicit StepHistory(const Timer& timer);
   void add_update(const TimerUpdate& update);
   void end_step(Timer& timer);
-  // Starts the current step anew.
+  // Discards the counts of the current step, after a backward pass has thrown.
   void drop_step(const Timer& timer);
-  // Joins all steps so far to the current one.
+  // Merges all steps so far into the current one, for when the user first calls Profiler::step().
   void reopen();
 
-  // Steps 1, 2, 3, 6, 12 and so on are traced, and the latest is kept. So tracing soon costs nothing.
+  // Only steps 1, 2, 3, 6, 12 and so on are traced, so that tracing soon costs nothing. The latest trace is kept.
   bool wants_trace() const;
 
   int64_t steps_seen() const { return steps_seen_; }
   uint64_t unfinished_pass_ticks(const Timer& timer) const { return timer.pass_ticks() - step_start_.pass_ticks; }
   const Step& first() const { return first_; }
-  // Oldest first. The first step only if there is no other.
+  // The steps in the window, oldest first. Step 1 is reported only if there is no other.
   std::vector<const Step*> reported_steps() const;
   const std::vector<Label>& labels() const { return labels_; }
   const TraceLog& trace() const { return trace_; }
@@ -55,7 +55,7 @@ class StepHistory {
 
  private:
   struct Reading {
-    std::vector<Counts> all_counters;  // those that came later count as zero
+    std::vector<Counts> all_counters;  // counters added after the reading count as zero
     uint64_t pass_ticks = 0;
   };
   void make_room(const Timer& timer, Step& step);

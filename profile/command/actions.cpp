@@ -1,3 +1,4 @@
+// The subcommands of `tapewatch`, apart from the parsing of their arguments.
 #include "profile/command/actions.h"
 
 #include <fmt/format.h>
@@ -19,7 +20,7 @@ namespace {
 
 using namespace detail;
 
-// The public calls would name a line of this file in their errors.
+// Not Report::load(), which would name a line of this file in its errors.
 Report load(const std::string& path) {
   InputFile file(path);
   return read_report(file);

@@ -1,4 +1,4 @@
-// What the command's three verbs do. They throw on bad input.
+// The subcommands report, diff and info. They throw on bad input.
 #pragma once
 
 #include <optional>
@@ -21,7 +21,7 @@ struct DiffRequest {
   std::optional<double> fail_above;
   bool all = false;
 };
-// False if it is to fail.
+// Returns false if the slowdown exceeds `fail_above`.
 bool diff(const DiffRequest& request);
 
 void info();

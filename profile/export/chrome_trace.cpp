@@ -1,4 +1,4 @@
-// One step in the Trace Event Format.
+// Exports one step in Chrome's Trace Event Format.
 #include <fmt/format.h>
 
 #include "core/text.h"

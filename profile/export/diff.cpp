@@ -1,3 +1,4 @@
+// Matches the rows of two profiles, and tells real changes from noise.
 #include "profile/export/diff.h"
 
 #include <fmt/format.h>
@@ -15,10 +16,11 @@ namespace {
 using Row = Report::Row;
 using Rows = std::vector<const Row*>;
 
-// Times the two spreads. For normal noise that is nearly three deviations of a single step.
+// A change is noise up to this factor times the sum of both spreads. For normal noise that is nearly three standard
+// deviations of a single step.
 constexpr double kSpreadsOfNoise = 2;
 
-// Two checkouts have different folders, so a file goes by as few of its path's names as tell it from the others.
+// Two checkouts have different folders, so a file is named by the shortest suffix of its path that is unique.
 class FileNames {
  public:
   FileNames(const Report& a, const Report& b) {
@@ -49,7 +51,7 @@ class FileNames {
   std::map<std::string_view, int> counts_;
 };
 
-// Without white space, which a formatter changes. Empty if unknown.
+// The row's source text without white space, which a formatter may change. Empty if unknown.
 std::string source_of(const Report& report, const Row& row) {
   const auto file = report.sources.find(row.file);
   if (file == report.sources.end() || !file->second.contains(row.line)) return "";
@@ -71,7 +73,7 @@ class Matcher {
   }
 
  private:
-  // A line whose text is there once on each side may have moved anywhere.
+  // Pairs the rows whose source text occurs once on each side, however far they have moved.
   void match_by_text(Rows& olds, Rows& news) {
     std::map<std::string, std::pair<Rows, Rows>> texts;
     for (const Row* row : olds) texts[source_of(before_, *row)].first.push_back(row);
@@ -85,7 +87,7 @@ class Matcher {
     for (Rows* rows : {&olds, &news}) std::erase_if(*rows, [&](const Row* row) { return matched.contains(row); });
   }
 
-  // The others keep their order. Of all such pairings this finds the one with the most likeness.
+  // Pairs the remaining rows in order of their lines, by sequence alignment (Needleman-Wunsch) on a likeness score.
   void match_in_order(const Rows& olds, const Rows& news) {
     constexpr size_t kMostCells = 1 << 24;
     if (olds.size() * news.size() > kMostCells)
@@ -118,7 +120,7 @@ std::set<std::string> shapes_in(const Row& row) {
   return shapes;
 }
 
-// Within each kind of step, or two models that take turns would seem to be noise.
+// The noise is taken within each kind of step, or two models that take turns would look like noise.
 double noise_in(const std::vector<double>& samples, const Report& report) {
   std::map<int64_t, std::vector<double>> kinds;
   for (size_t step = 0; step < samples.size(); ++step)

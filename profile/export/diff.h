@@ -1,4 +1,4 @@
-// Two profiles of one program, row by row.
+// Compares two profiles of one program, row by row.
 #pragma once
 
 #include <cmath>
@@ -12,16 +12,16 @@ struct Change {
   double excess_ms() const { return after_ms - expected_ms; }
   bool is_beyond_noise() const { return std::abs(excess_ms()) > noise_ms; }
 
-  const Report::Row *before = nullptr, *after = nullptr;  // one may be null; both for the total
+  const Report::Row *before = nullptr, *after = nullptr;  // one is null for a new or lost row; both for the total
   double before_ms = 0, after_ms = 0;
-  double work_ratio = 1;  // where the shapes differ: in FLOPs, or in bytes if there are none
-  // Other work may cost anything from the old time, if that was all fixed cost, to the old time for each FLOP. This is
-  // the nearest time in that range.
+  double work_ratio = 1;  // after / before if the shapes differ: in FLOPs, or else in bytes
+  // When the work changes, the time may stay as it was (all fixed cost) or scale with work_ratio (none). This is the
+  // time in that range which is nearest to after_ms.
   double expected_ms = 0;
   double noise_ms = 0;
 };
 
-// It points into the two reports.
+// The two reports must outlive the comparison.
 struct Comparison {
   Comparison(const Report& old_report, const Report& new_report);
 

@@ -1,3 +1,4 @@
+// Chooses a report's format by the extension of the file, and saves it.
 #include "profile/export/formats.h"
 
 #include <algorithm>

@@ -16,17 +16,17 @@ struct TextOptions {
 
 std::string render_text(const Report& report, const TextOptions& options);
 
-// The lines above the table and the remarks below it, which the page shows too.
+// The lines above the table and the remarks below it, which the HTML page shows too.
 std::vector<std::string> summary_of(const Report& report);
 std::vector<std::string> remarks_on(const Report& report, size_t shown_rows);
 
-// Keys that an earlier version did not write keep their defaults, and unknown ones are skipped.
+// Reads a profile file. Keys that an earlier version did not write keep their defaults, and unknown keys are skipped.
 Report read_report(Input& input);
 
-// These throw for an ending that names no kind.
+// These three throw for an unknown extension.
 size_t start_of_extension(const std::string& path);
 void write_report(const Report& report, const std::string& path);
-// Also throws if it cannot be written. Absolute, because the program may change its directory.
+// Also throws if the file cannot be written. Returns an absolute path, because the program may change its directory.
 std::string checked_report_path(const std::string& path);
 
 }  // namespace tapewatch::detail

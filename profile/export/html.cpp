@@ -14,7 +14,7 @@ constexpr std::string_view kPage =
     ;
 constexpr std::string_view kSlot = "/*DATA*/";
 
-// Control characters and marks of direction would hide or reorder what stands beside them.
+// Escapes control characters and bidirectional marks, which would hide or reorder the text beside them.
 void make_printable(Json& value) {
   if (value.is_structured()) {
     for (Json& member : value) make_printable(member);

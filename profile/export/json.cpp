@@ -1,3 +1,4 @@
+// Writes the profile file.
 #include "profile/export/json.h"
 
 #include <cmath>
@@ -34,7 +35,7 @@ struct Writer {
     for (const auto& [file, lines] : sources) files.push_back({{"file", file}, {"lines", lines}});
     return files;
   }
-  // There are thousands, so they have no keys, and their times are in whole nanoseconds.
+  // There are thousands of events, so each is an array without keys, with its times in whole nanoseconds.
   Json operator()(const Report::Event& event) const {
     return {kEventKinds[static_cast<size_t>(event.kind)],
             event.on_device ? 1 : 0,

@@ -13,7 +13,7 @@ inline constexpr const char* kProfileFormat = "tapewatch-profile";
 inline constexpr int kProfileVersion = 1;
 inline constexpr const char* kEventKinds[] = {"forward", "backward", "pass", "wait"};
 
-// Each lists a record's keys for `visit(key, member)`, so that writing and reading cannot disagree.
+// Calls `visit(key, member)` for each member of a record. Writing and reading both use it, so they cannot disagree.
 template <class Record, class Visit>
 void for_each_key(Record& record, const Visit& visit) {
   using Type = std::remove_const_t<Record>;
@@ -49,7 +49,7 @@ void for_each_key(Record& record, const Visit& visit) {
 Json json_of(const Report& report);
 Json json_of(const std::vector<Report::Row>& rows);
 
-// On one line and in ASCII, so that no name can act on a terminal that shows it. Invalid UTF-8 becomes U+FFFD.
+// Serialises to one line of ASCII, so that no name can act on a terminal that shows it. Invalid UTF-8 becomes U+FFFD.
 std::string ascii_text(const Json& value);
 
 }  // namespace tapewatch::detail

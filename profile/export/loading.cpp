@@ -1,4 +1,4 @@
-// Reads the profile file. Whatever it returns, every export can show.
+// Reads the profile file, and validates it so that every export can show the result.
 #include <algorithm>
 #include <limits>
 
@@ -10,7 +10,7 @@ namespace tapewatch {
 namespace detail {
 namespace {
 
-// Sorted keys, since the ordered kind searches them one by one.
+// Not ordered_json, whose linear search of keys would make a large object slow to parse.
 using Tree = nlohmann::json;
 
 constexpr int64_t kLargestFile = int64_t{256} << 20;
@@ -55,7 +55,7 @@ class Reader {
     }
   }
 
-  // One that a later version adds is no warning of ours.
+  // An unknown severity, from a later version, is read as a note.
   void read(const Tree& tree, Report::Finding::Severity& severity, const char* key) const {
     expect(tree.is_string(), key, "a string");
     severity = tree == "warning" ? Report::Finding::Severity::Warning : Report::Finding::Severity::Note;

@@ -1,3 +1,4 @@
+// The report as text for a terminal: summary, table, remarks and findings.
 #include "core/text.h"
 
 #include <fmt/format.h>
@@ -28,7 +29,7 @@ std::string variation(const std::vector<double>& samples) {
 
 bool is_on_device(const Report& report) { return report.device != "cpu"; }
 
-// The device was waiting for launches during much of such a row's time.
+// Whether the host took nearly as long as the device, which then spent much of the row waiting for launches.
 bool is_launch_bound(const Row& row) { return row.backward_ms > 0 && row.host_backward_ms >= 0.8 * row.backward_ms; }
 
 double total_ms(std::span<const Row> rows) {
@@ -67,7 +68,7 @@ std::string passes_of(const Report& report) {
   return report.passes.size() > kMost ? text + fmt::format(" | {} other lines", report.passes.size() - kMost) : text;
 }
 
-// The count that sets the row's roof.
+// The row's FLOPs if it is compute-bound, and otherwise its bytes.
 std::string work_of(const Row& row, const Report& report) {
   if (row.op == kEngineOp) return "-";
   const double peak = report.ceilings.float_flops;
@@ -120,7 +121,7 @@ size_t shown_findings(const Report& report, const TextOptions& options) {
 }
 
 std::string table_of(const Report& report, size_t shown, const TextOptions& options) {
-  // The titles, the rows, and the rest.
+  // The table has a line of titles, a line for each shown row, and one for the sum of the rest.
   const std::span rows(report.rows.data(), shown), rest = std::span(report.rows).subspan(shown);
   std::vector<std::string> lines(1 + shown + (rest.empty() ? 0 : 1));
   const auto append = [&](std::vector<std::string> cells, bool is_number) {
@@ -232,7 +233,7 @@ std::vector<std::string> remarks_on(const Report& report, size_t shown_rows) {
     lines.push_back(fmt::format("In backward the host waited {} ms, most at {}. No row is billed for it.",
                                 figure(report.wait_ms), place_of(worst, kWidestPlace)));
   }
-  // It has no backward time, so its rows come last, and may be cut off.
+  // MPI calls get a remark, because they have no backward time, so their rows come last and may be cut off.
   for (const Row& row : report.rows) {
     if (row.op.starts_with("mpi::") && !report.grouped_by) {
       lines.push_back(fmt::format("Communication: {} at {} takes the host {} ms, with its wait for the other ranks.",
@@ -257,7 +258,7 @@ std::vector<std::string> remarks_on(const Report& report, size_t shown_rows) {
 
 std::string render_text(const Report& report, const TextOptions& options) {
   if (report.steps == 0) return "tapewatch | nothing has been recorded\n";
-  // One row takes no more room than the line that would stand for it.
+  // A single extra row is shown, since the line "1 other rows" would take as much room.
   const size_t shown =
       report.rows.size() - 1 <= options.max_rows ? report.rows.size() : std::min(options.max_rows, report.rows.size());
   std::string text;

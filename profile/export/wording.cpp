@@ -1,3 +1,4 @@
+// Formatting, cutting and wrapping of the report's text.
 #include "profile/export/wording.h"
 
 #include <fmt/format.h>
@@ -81,7 +82,7 @@ std::string description_of(const Report::Row& row, size_t width) {
   if (row.order > 1) name += fmt::format(" (order {})", row.order);
   const std::string algorithm = row.algorithm.empty() ? "" : " " + printable(row.algorithm);
   const std::string shapes = compact(row.shapes);
-  // A character has at most four bytes, so no longer rest can fit.
+  // A character has at most four bytes, so a suffix of more than 4 * width bytes cannot fit, and is not tried.
   const size_t first = shapes.size() / 4 > width ? shapes.find('[', shapes.size() - 4 * width) : 0;
   for (size_t start = first; start < shapes.size(); start = shapes.find('[', start + 1)) {
     std::string text = fmt::format("{} {}{}", name, shapes.substr(start), algorithm);

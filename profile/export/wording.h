@@ -1,4 +1,4 @@
-// How figures, places and names read in the report. All that these return is safe for a terminal.
+// Formats numbers, source locations and names for the report. All the returned text is safe for a terminal.
 #pragma once
 
 #include <cstdio>
@@ -10,31 +10,31 @@ namespace tapewatch::detail {
 
 inline constexpr size_t kLineWidth = 100;
 
-// Three digits or more.
+// A number with about three significant digits, such as "1.25" or "1250".
 std::string figure(double value);
 std::string figure_or_dash(double value);
-// Such as "8.3G" and "204M", then the unit.
+// A number with an SI prefix, such as "8.3G" or "204M", followed by the unit.
 std::string scaled(double value, const char* unit);
-// Such as "12,000".
+// A whole number with commas, such as "12,000".
 std::string counted(double value);
 std::string percent(double share);
 
 // "model.cpp:25", without the folders; what a grouped row lacks is left out.
 std::string place_text(const std::string& file, int line);
-// With the scope. The line number always stays; the scope gives way first, from its outer end.
+// The row's file, line and scope, cut to `width`. The scope is cut first, and the line number always stays.
 std::string place_of(const Report::Row& row, size_t width);
-// With as many of the shapes as there is room for, counted from the last, which is the weight's if there is one.
+// The row's op, shapes and algorithm, cut to `width`. Shapes are dropped from the front, as the weight's comes last.
 std::string description_of(const Report::Row& row, size_t width);
-// Without the spaces after commas.
+// Shapes without the spaces after their commas.
 std::string compact(const std::string& shapes);
 
-// In characters.
+// The length in UTF-8 characters.
 size_t width_of(const std::string& text);
 std::string padded(const std::string& text, size_t width);
-// Into lines of kLineWidth, of which all but the first are indented. Ends with a line break.
+// Wraps text at kLineWidth, and indents all lines but the first. The result ends with a line break.
 std::string wrapped(const std::string& text, size_t indent);
 
-// Escape codes, or nothing.
+// Styles text with ANSI escape codes, if has_colour is set.
 struct Palette {
   std::string bold(const std::string& text) const { return paint("1", text); }
   std::string dim(const std::string& text) const { return paint("2", text); }
@@ -43,7 +43,7 @@ struct Palette {
   std::string paint(const char* code, const std::string& text) const;
   bool has_colour = false;
 };
-// With colour only for a terminal, and not if NO_COLOR is set.
+// The palette has colour only for a terminal, and not if NO_COLOR is set.
 Palette palette_for(std::FILE* stream);
 
 }  // namespace tapewatch::detail

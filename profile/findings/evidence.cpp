@@ -1,4 +1,4 @@
-// From a sample's tallies to the evidence for findings.
+// Builds the Evidence for findings from a sample's counters.
 #include <algorithm>
 #include <cmath>
 #include <tuple>
@@ -12,7 +12,7 @@ namespace {
 using Work = Evidence::Work;
 using Label = StepHistory::Label;
 
-Place place_of(const Origin& origin) { return {origin.file, origin.line}; }
+Place place_at(const Origin& origin) { return {origin.file, origin.line}; }
 
 Work::Kind kind_of(const Label& label) {
   const char* op = label.origin.op;
@@ -28,11 +28,11 @@ Work work_of(const Sample& sample, size_t counters, const RowTable::ShapeGroup& 
   const auto mean_of = [&](Count count) { return sample.mean_of({counters}, count); };
   Work work;
   work.kind = kind_of(label);
-  work.place = place_of(label.origin);
+  work.place = place_at(label.origin);
   work.scope = scope_path(label.origin.scope);
   work.name = label.origin.op + (label.part != nullptr ? std::string(" ") + label.part : "");
   work.shapes = group.shapes;
-  // A formula that only uses a product somewhere has its algorithm too.
+  // Only a part gets an algorithm, because a formula that merely calls a matrix product somewhere has noted one too.
   if (label.part != nullptr && label.traits.algorithm != nullptr) work.algorithm = label.traits.algorithm;
   work.order = label.origin.order;
   work.is_unread = label.role == Counters::Role::Unread;
@@ -61,10 +61,10 @@ Work work_of(const Sample& sample, size_t counters, const RowTable::ShapeGroup& 
 std::vector<Evidence::Leaf> unread_leaves_in(const StepHistory& history) {
   std::vector<Evidence::Leaf> leaves;
   for (const Ref<LeafNode>& leaf : history.suspect_leaves()) {
-    // The time is known only for all of them together.
+    // Their time is known only as a sum, so one leaf that was read after all voids the evidence.
     if (leaf->is_used()) return {};
     const OutputSpec& spec = leaf->outputs()[0];
-    leaves.push_back({place_of(leaf->origin()), to_text(spec.sizes()),
+    leaves.push_back({place_at(leaf->origin()), to_text(spec.sizes()),
                       static_cast<double>(numel_of(spec.sizes()) * size_of(spec.dtype))});
   }
   std::ranges::sort(leaves, {}, &Evidence::Leaf::place);
@@ -76,7 +76,7 @@ std::vector<Evidence::Waits> waits_in(const Sample& sample) {
   for (const size_t counters : sample.on_device() ? sample.all() : CountersSet()) {
     const Label& label = sample.label(counters);
     if (label.origin.op != kSetupOp && sample.mean_of({counters}, Count::Syncs) > 0)
-      lines[place_of(label.origin)].push_back(counters);
+      lines[place_at(label.origin)].push_back(counters);
   }
   std::vector<Evidence::Waits> waits;
   waits.reserve(lines.size());
@@ -99,7 +99,7 @@ Evidence::Growth growth_in(const Sample& sample, const Series& backward_ms) {
   for (size_t step = 0; step < backward_ms.size(); ++step)
     growth.old_ms[step] *= growth.old_nodes[step] / std::max(growth.nodes[step], 1.0);
   const auto crossings = [&](size_t counters) { return sample.mean_of({counters}, Count::Crossings); };
-  if (!nodes.empty()) growth.place = place_of(sample.label(*std::ranges::max_element(nodes, {}, crossings)).origin);
+  if (!nodes.empty()) growth.place = place_at(sample.label(*std::ranges::max_element(nodes, {}, crossings)).origin);
   return growth;
 }
 
@@ -137,7 +137,7 @@ Evidence gather_evidence(const Sample& sample, const RowTable& table, const std:
     const CountersSet& own = passes[pass].own;
     for (const size_t counters : passes[pass].inside) pass_of[counters] = pass;
     const Origin& origin = sample.label(own[0]).origin;
-    evidence.passes.push_back({origin.op, place_of(origin), sample.series(own, Count::Calls),
+    evidence.passes.push_back({origin.op, place_at(origin), sample.series(own, Count::Calls),
                                sample.series(own, Count::Repeats), sample.series(own, Count::QueuedNanoseconds, 1e-6),
                                sample.mean_of(own, Count::RecordedNodes)});
   }
@@ -161,7 +161,7 @@ Evidence gather_evidence(const Sample& sample, const RowTable& table, const std:
     const Origin& origin = sample.label(counters).origin;
     if (origin.op == kSetupOp)
       evidence.first_setups.push_back(
-          {place_of(origin), sample.ms_per_tick() * sample.first({counters}, Count::Ticks)});
+          {place_at(origin), sample.ms_per_tick() * sample.first({counters}, Count::Ticks)});
   }
   evidence.growth = growth_in(sample, evidence.backward_ms);
   return evidence;

@@ -1,4 +1,4 @@
-// What findings are drawn from: the report's figures, cut finer and given for each step.
+// The input of the rules for findings: the report's figures in finer detail, and for each step.
 #pragma once
 
 #include <string>
@@ -19,22 +19,22 @@ struct Place {
 };
 
 struct Evidence {
-  // The share of a row that has one shape and ran in one kind of pass. Counts are means per step.
+  // The part of a row that has one shape and ran in the passes from one line. Counts are means per step.
   struct Work {
     enum class Kind : uint8_t { Node, Engine, Sums, Allocator, Idle, Setup };
     Kind kind = Kind::Node;
     size_t row = 0, pass = 0;
-    Place place;  // of sums into one tensor: where that was made
+    Place place;  // for sums into one tensor, the line that made that tensor
     std::string scope, name, shapes, algorithm;
     int order = 1;
     bool is_unread = false;
     CostModel cost_model = CostModel::Counted;
     Series ms;
     double nodes = 0, chained_nodes = 0, flops = 0, bytes = 0;
-    double roof_ms = 0, memory_ms = 0;  // the least for all its work, and for its bytes alone
+    double roof_ms = 0, memory_ms = 0;  // the roofline bound, and the bound from its bytes alone
     double forward_call_ms = 0;
     int64_t fan_in = 0;
-    double fault_ms = 0;  // estimated, of the allocator's fresh pages. It is in other rows' time.
+    double fault_ms = 0;  // estimated page faults on the allocator's new memory; part of other rows' time
   };
   struct Passes {
     std::string call;
@@ -56,7 +56,7 @@ struct Evidence {
     Place place;
     double ms = 0;
   };
-  // Of the nodes from earlier steps. The place is where most passes entered them.
+  // How many of each step's nodes were recorded in earlier steps. `place` is where most passes first reached one.
   struct Growth {
     double first_nodes = 0;
     Series nodes, old_nodes, old_ms;

@@ -1,3 +1,4 @@
+// Runs the rules, ranks their findings, and mutes them.
 #include "profile/findings/findings.h"
 
 #include <algorithm>
@@ -99,7 +100,7 @@ std::vector<Finding> findings_in(const std::vector<Evidence>& kinds, const Repor
   for (const Evidence& evidence : kinds) {
     const double weight = static_cast<double>(evidence.backward_ms.size()) / static_cast<double>(report.steps);
     for (Finding& found : findings_in(evidence, report)) {
-      // These come from the report's own figures, which are weighted already.
+      // These two kinds come from the report's own figures, which are weighted already.
       const bool is_weighted = found.kind == "warm-up" || found.kind == "forward-bound";
       if (!is_weighted) found.stake_ms *= weight;
       const auto known = std::ranges::find_if(all, [&](const Finding& other) {

@@ -10,17 +10,18 @@
 namespace tapewatch::detail {
 
 std::vector<Report::Finding> findings_in(const Evidence& evidence, const Report& report);
-// From the evidence of several kinds of step. Stakes are weighted by how often each occurs.
+// Judges each kind of step separately, and weights the stakes by how often that kind occurs.
 std::vector<Report::Finding> findings_in(const std::vector<Evidence>& kinds, const Report& report);
 
 // As Report::mute, for a caller that has no line of the user's.
 void mute(Report& report, std::string_view place);
 
-// What the rules share. They run in a fixed order, and time that one has claimed is not there for the later ones.
+// The state that the rules share. They run in a fixed order. A warning claims the time that it explains, and claimed
+// time is not counted again by a later rule.
 class RuleContext {
  public:
   using Work = Evidence::Work;
-  // A part of what is left of a piece of work.
+  // A fraction of the unclaimed time of one Work.
   struct Claim {
     const Work* work;
     double fraction = 1;
@@ -30,15 +31,16 @@ class RuleContext {
   RuleContext(const Evidence& given, const Report& totals)
       : evidence(given), report(totals), left_(given.work.size(), 1), rest_ms_(given.backward_ms) {}
 
+  // The fraction of this work that is still unclaimed.
   double left_of(const Work& work) const { return left_[&work - evidence.work.data()]; }
-  // The unclaimed time of these.
+  // The time that these claims would take, in each step.
   Series ms_of(const Claims& claims) const;
   double backward_ms() const;
-  // Whether in most steps `ms` is at least that share of backward, as it will be after the earlier warnings' fixes. So
-  // one run shows what would otherwise stand out only in the next.
+  // Whether in most steps `ms` is at least `least_ms` and `share` of backward. The savings of earlier warnings are
+  // first taken off backward, so that one run also shows what would stand out after their fixes.
   bool is_mostly_over(const Series& ms, double share, double least_ms = 0) const;
 
-  // Adds the warning and claims its time if it passes the gate: if `saving` is worth the user's while.
+  // Adds the warning and claims its time, if `saving` is at least 1 ms and a tenth of backward. Returns whether it did.
   bool warn(const char* kind, const Place& place, std::string message, std::string fix, const Series& saving,
             const Claims& claims);
   Report::Finding& add(const char* kind, Report::Finding::Severity severity, const Place& place, std::string message,

@@ -1,4 +1,4 @@
-// The rules that explain a figure. Two of them can turn into warnings.
+// The rules that explain a figure in the report. Recurring set-up and a growing graph are warnings; the rest are notes.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -17,7 +17,7 @@ namespace {
 using Row = Report::Row;
 using Severity = Report::Finding::Severity;
 
-// Calls `visit(row, is_first)` on each; the parts of an op repeat its forward time, which counts only for the first.
+// Calls `visit(row, is_first)` on each row. An op's parts repeat its forward time, so only the first counts.
 template <class Visit>
 void for_each_row(const Report& report, const Visit& visit) {
   std::set<CallId> calls;
@@ -29,7 +29,7 @@ bool warn_of_recurring_setup(RuleContext& context) {
   const Row* worst = nullptr;
   double ms = 0;
   for (const Row& row : report.rows) {
-    // A median above 0 means that half of the steps have it.
+    // These are medians, so a time above 0 means that at least half of the steps have set-up.
     const double own = row.op == kSetupOp ? row.host_forward_ms + row.host_backward_ms : 0;
     ms += own;
     if (own > 0 && (worst == nullptr || own > worst->host_forward_ms + worst->host_backward_ms)) worst = &row;
@@ -112,7 +112,7 @@ void find_graph_growth(RuleContext& context) {
   constexpr double kLeastGrowth = 1.5;
   const auto& [first_nodes, nodes, old_nodes, old_ms, place] = context.evidence.growth;
   if (!context.evidence.is_warm || nodes.size() < kRises) return;
-  // Before the window comes the first step, if the window is that short. It has no older nodes to speak of.
+  // Whether each of the last kRises steps has more than the one before. `first` is the value for step 1.
   const auto rises = [](Series values, double first) {
     values.insert(values.begin(), first);
     return std::adjacent_find(values.end() - kRises - 1, values.end(), std::greater_equal()) == values.end();

@@ -17,7 +17,7 @@ using Work = Evidence::Work;
 using Claims = RuleContext::Claims;
 using Kind = Work::Kind;
 
-// Of the roofline: what a fix can be expected to reach.
+// The share of the roofline that a fix can be expected to reach.
 constexpr double kGoodShare = 0.5;
 
 template <class Test>
@@ -36,7 +36,7 @@ auto claims_by(const RuleContext& context, const Test& test, const Key& key_of) 
   return groups;
 }
 
-// Of what is left of these.
+// Sums a member over the claims, each scaled to its part of the unclaimed work.
 double total(const RuleContext& context, const Claims& claims, double Work::*member) {
   double sum = 0;
   for (const auto& [work, fraction] : claims) sum += work->*member * context.left_of(*work) * fraction;
@@ -48,7 +48,7 @@ Series plus(Series values, double term) {
   return values;
 }
 
-// The same op with the same shapes on one line is one matter, in however many scopes and passes it runs.
+// Identifies an op with one set of shapes on one line, in however many scopes and passes it runs.
 auto call_of(const Work& work) { return std::tuple(work.place, work.name, work.shapes, work.order); }
 
 std::string name_of(const Work& work) {
@@ -67,7 +67,7 @@ std::string span_of(const std::set<Place>& places) {
   return text;
 }
 
-// A sum over the iterations, or a write into one result, is no reason not to batch them.
+// Whether the op only collects results. Such a dependence between iterations does not prevent batching them.
 bool only_collects(const Work& work) {
   return std::set<std::string>{"add",   "add_",       "sub",        "sub_",   "cat",
                                "copy_", "index_put_", "index_add_", "select", "slice"}
@@ -81,7 +81,8 @@ struct Loop {
   bool is_chained = false;
 };
 
-// Helpers that the body calls twice have more nodes than it has iterations, so the line is one with the fewest.
+// Finds the loop behind some tiny nodes. It blames a line with the fewest nodes, since a helper that the body calls
+// twice has more nodes than the loop has iterations.
 Loop loop_in(const RuleContext& context, const Claims& claims) {
   struct Op {
     double nodes = 0, chained = 0, ms = 0;
@@ -130,7 +131,7 @@ void find_grad_loops(RuleContext& context) {
     const Evidence::Passes& loop = all[index];
     const double passes = median(loop.passes), graphs = std::max(passes - median(loop.repeats), 1.0);
     if (passes < kLeastPasses * graphs || loop.call == "gradcheck" || loop.call == "gradgradcheck") continue;
-    // With them go the nodes that they recorded, which a later pass runs, and that pass's chores for those.
+    // Dropping the needless passes also drops the nodes that they recorded, and a later pass's overhead for them.
     const double needless = 1 - graphs / passes;
     const double later = recorded > 0 ? needless * loop.recorded_nodes / recorded : 0;
     const auto nodes_in = [&](size_t pass, int least_order) {
@@ -191,7 +192,7 @@ void find_unused_gradients(RuleContext& context) {
 void find_tiny_ops(RuleContext& context) {
   constexpr double kLeastNodes = 500, kLeastRepeats = 32, kLongest = 25, kLongestUncounted = 2;
   const Evidence& evidence = context.evidence;
-  // A launch on a device. On the CPU a node costs far less, but a call under 2 us cannot use a second thread.
+  // A node is small if its roofline bound is under a few launches, or under 2 us, which is too short for two threads.
   const double small_ms = 1e-3 * std::max(4 * evidence.node_us, 2.0);
   const auto is_small = [&](const Work& work) { return work.roof_ms < small_ms * work.nodes; };
   std::map<size_t, double> row_nodes;
@@ -211,7 +212,7 @@ void find_tiny_ops(RuleContext& context) {
     const Claims tiny = claims_where(context, [&](const Work& work) { return is_inside(work) && is_tiny(work); });
     const double nodes = total(context, tiny, &Work::nodes);
     if (nodes < kLeastNodes) return;
-    // The chores come with the nodes: the engine, idling between launches, and sums as small as the nodes.
+    // The tiny nodes also cause their share of the overhead: the engine, idling between launches, and small sums.
     const double share = nodes / total(context, claims_where(context, is_node), &Work::nodes);
     Claims overhead = claims_where(context, [&](const Work& work) {
       return work.kind == Kind::Engine || work.kind == Kind::Idle || (work.kind == Kind::Sums && is_small(work));

@@ -1,4 +1,5 @@
-// Names come from the user. They only ever become text nodes and attribute values, never markup.
+// The report's data, and helpers for all sections. Names come from the user, so they only ever become text nodes and
+// attribute values, never markup.
 const report = JSON.parse(document.getElementById("data").textContent);
 const ABOVE_ROOF = report.roof_tolerance;
 const totalMs = sum(report.rows, row => row.backward_ms);
@@ -50,7 +51,7 @@ function nameOf(row) {
   return [overheadNames.get(row.op) ?? row.op, row.part, row.order > 1 ? `(order ${row.order})` : ""].filter(Boolean).join(" ");
 }
 
-// Of the line in the source section, if it is there.
+// The id of this line in the source section, or null if it is not there.
 function anchorOf({file, line}) {
   const index = report.sources.findIndex(source => source.file === file);
   return report.sources[index]?.lines.some(([number]) => number === line) ? `line-${index}-${line}` : null;

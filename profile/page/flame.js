@@ -1,4 +1,4 @@
-// Scopes, then lines, then ops.
+// The flame graph of backward time: scopes, then lines, then ops.
 function scopeTree() {
   const makeNode = (name, parent) => ({name, parent, ms: 0, flaggedMs: 0, children: new Map()});
   const root = makeNode("backward", null);

@@ -1,3 +1,4 @@
+// The findings, and the start-up code that fills in every section.
 function showFindings(section) {
   if (!report.findings.some(finding => finding.severity === "warning"))
     section.append(element("div", {class: "finding fine"}, report.backward_ms > 0 ? "Nothing stands out." : "No backward pass has been recorded."));

@@ -1,3 +1,4 @@
+// The roofline plot: each row's FLOP/s against its FLOPs per byte.
 function showRoofline(section) {
   const {float_flops: peak, bandwidths} = report.ceilings;
   const rows = report.rows.filter(row => row.flops > 0 && row.bytes > 0 && row.backward_ms > 0.001 * totalMs);

@@ -1,3 +1,4 @@
+// The source lines, annotated with their times.
 function showSource(section) {
   const lines = report.groups.line ?? (report.grouped_by === "line" ? report.rows : []);
   const files = report.sources.map(source => {

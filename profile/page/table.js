@@ -1,3 +1,4 @@
+// The table of rows, which can be sorted and grouped.
 function showTable(section) {
   const USUAL_ROWS = 15;
   const roofShare = row => (row.backward_ms > 0 ? row.roof_ms / row.backward_ms : 0);

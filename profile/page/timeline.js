@@ -1,3 +1,4 @@
+// The timeline of the traced step.
 function showTimeline(section) {
   const events = report.events.map(([kind, onDevice, index, start, duration, cause]) => (
     {kind, index, cause, start: start / 1e6, end: (start + duration) / 1e6, lane: kind === "pass" ? 0 : 1 + onDevice}));

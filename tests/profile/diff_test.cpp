@@ -1,3 +1,4 @@
+// The comparison of two profiles.
 #include "profile/export/diff.h"
 
 #include <algorithm>
@@ -41,7 +42,7 @@ tw::Report report_of(const std::vector<Line>& lines, double noise = 0.01, const 
   return report;
 }
 
-// From the old lines to the new, with 0 for none.
+// Maps each row's old line to its new line. 0 stands for a row that is missing on that side.
 std::vector<std::pair<int, int>> pairs_in(const tw::Report& before, const tw::Report& after) {
   std::vector<std::pair<int, int>> pairs;
   for (const Change& change : Comparison(before, after).rows)
@@ -111,7 +112,7 @@ TEST_CASE("diff compares time per FLOP where shapes differ") {
   CHECK(comparison.is_slower_by(20));
   const tw::Report larger = report_of({{1, 15, "[256]", 3e9}, {2, 1350, "[256]", 3e9}});
   CHECK(!Comparison(before, larger).is_slower_by(1));
-  // A row of fixed cost that gets wider excuses no other row, and one that gets narrower need not get faster.
+  // A row with larger shapes and the same time excuses no other row. One with smaller shapes need not get faster.
   const tw::Report narrow = report_of({{1, 10}, {2, 0.1, "[1]", 1}}),
                    wide = report_of({{1, 10}, {2, 0.1, "[512]", 512}});
   const tw::Report slower = report_of({{1, 40}, {2, 0.1, "[512]", 512}});

@@ -1,3 +1,4 @@
+// The timer's rows, steps and threads, and the keys of the profile file.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -31,7 +32,7 @@ struct Costly : tw::autograd::Function<Costly> {
   }
 };
 
-// Its backward does what the test says.
+// A Function whose backward calls `action`.
 struct Slow : tw::autograd::Function<Slow> {
   static inline std::function<void()> action;
   static Tensor forward(AutogradContext* /*context*/, const Tensor& x) { return x * 1; }

@@ -25,7 +25,7 @@ double now_ms() {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-// It notes how long it really spun, which is longer if the thread was suspended.
+// A Function whose backward spins. It records the real duration, which is longer if the thread was suspended.
 struct Spin : tw::autograd::Function<Spin> {
   static inline std::map<double, Values> taken;
   static Tensor forward(AutogradContext* context, const Tensor& x, double ms) {
@@ -165,7 +165,7 @@ TEST_CASE("measuring the ceilings is in no step, and draws no random numbers") {
   tw::manual_seed(3);
   const tw::Profiler profiler;
   for (int step = 0; step < 2; ++step) {
-    Boastful::apply(x.sin()).sum().backward();  // which has them measured again
+    Boastful::apply(x.sin()).sum().backward();  // beats the roofline, so they are measured again
     for (const Row& row : profiler.report().rows) CHECK(row.file == __FILE__);
   }
   CHECK(profiler.report().steps_seen == 2);

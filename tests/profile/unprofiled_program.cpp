@@ -17,7 +17,7 @@ void train() {
   for (int step = 0; step < 3; ++step) x.exp().sum().backward();
 }
 
-// Its state keeps all earlier steps.
+// Carries its state without detach(), so the graph keeps all earlier steps.
 void grow() {
   const tw::Tensor x = tw::ones({3}, tw::requires_grad());
   tw::Tensor state = x;

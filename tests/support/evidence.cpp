@@ -1,3 +1,4 @@
+// Replaces the measured times in a profiler's evidence with modelled ones.
 #include "tests/support/evidence.h"
 
 #include "profile/findings/findings.h"

@@ -1,4 +1,4 @@
-// Findings on times that no machine has a say in.
+// Runs real programs with modelled times, so that tests of findings do not depend on the machine.
 #pragma once
 
 #include <functional>
@@ -23,7 +23,7 @@ struct Rates {
 Analysis with_times(const std::function<void()>& step, const std::function<double(const Work&)>& node_ms, int steps = 6,
                     Rates rates = {});
 
-// Judges it anew.
+// Runs the rules on the analysis as it is now, and returns the first finding of that kind.
 std::optional<Finding> found_in(const Analysis& analysis, const std::string& kind);
 
 }  // namespace testing

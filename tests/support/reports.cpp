@@ -1,3 +1,4 @@
+// Finds and checks the rows of a report.
 #include "tests/support/reports.h"
 
 #include <algorithm>
