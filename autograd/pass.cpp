@@ -201,7 +201,7 @@ void Pass::run(std::span<const Edge> roots, std::span<Tensor> seeds) {
       if (!pruning_->runs(&node)) continue;
     }
     run_node(*pending);
-    delete pending.release();  // now, so that a gradient which was only passed on can be summed in place
+    pending.reset();  // now, so that a gradient which was only passed on can be summed in place
     deliver(node);
   }
   tape.origin = &own_origin_;
