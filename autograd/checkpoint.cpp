@@ -1,5 +1,5 @@
-// Gradient checkpointing. The function runs with recording, only to find the older nodes that it reaches, captured
-// parameters among them. One node on those then stands for its graph, which backward builds again.
+// Gradient checkpointing. The function's first run is recorded only to find its inputs, including captured parameters.
+// A single node on those inputs then replaces its graph, and backward runs the function again to rebuild the graph.
 #include "tapewatch/checkpoint.h"
 
 #include <algorithm>
@@ -22,7 +22,7 @@ namespace {
 
 using Segment = std::function<variable_list(const variable_list&)>;
 
-// The position of each edge in a list that may be long.
+// Finds the position of an edge in a list, without a linear search.
 class EdgePositions {
  public:
   explicit EdgePositions(std::span<const Edge> edges) {
@@ -43,10 +43,10 @@ variable_list call_user(const Segment& function, const variable_list& arguments)
   return function(arguments);
 }
 
-// It saves the arguments, and then what else the graph had saved from outside, to have their versions checked.
+// Saves the arguments, then the outside tensors that the function's graph had saved, to have their versions checked.
 class CheckpointNode final : public Node {
  public:
-  // What the function writes to must end up as after one run. The versions stay where the second run has left them.
+  // Restores the outside tensors that the function writes to, so that they change only once. Their versions still move.
   void backward(BackwardContext& pass) override {
     variable_list before;
     for (const Tensor& bytes : written) before.push_back(raw::clone(impl(bytes)));
@@ -64,10 +64,10 @@ class CheckpointNode final : public Node {
 
   Segment function;
   DrawLog::Positions draws;
-  variable_list checksums;  // of the results that have a gradient
+  variable_list checksums;  // of the differentiable results, to check that the second run repeats the first
   variable_list written;    // the storages from outside that the function writes to, as bytes
   size_t argument_count = 0, differentiable_outputs = 0;
-  uint64_t start = 0;
+  uint64_t start = 0;  // the sequence number at which the first run began
 
  private:
   void differentiate(BackwardContext& pass) {
@@ -92,7 +92,7 @@ class CheckpointNode final : public Node {
       if (pass.needs(i)) targets.push_back(inputs()[i]);
     }
 
-    const Pruning pruning(roots, targets, Pruning::Targets::EndThePass);
+    const Pruning pruning(roots, targets, Pruning::Targets::Boundary);
     const auto is_lost = [&](const Edge& edge) {
       return edge.node->sequence() < start && !pruning.reaches(edge.node.get());
     };
@@ -114,20 +114,20 @@ class CheckpointNode final : public Node {
         "change nothing that it uses, nor call train() or eval()");
   }
 
-  // A captured view may have rebuilt its node in the first run, and a leaf may be the function's own. Any other new
-  // input means that a captured tensor has been written to.
+  // Whether the second run may reach an input that the first did not. A captured view may have rebuilt its node, and
+  // the function may create leaves. Any other new input means that a captured tensor has been written to.
   bool may_be_new(const Node& node) const {
     return node.kind() == Kind::Leaf ||
            (node.kind() == Kind::View && node.sequence() >= start && node.sequence() < sequence());
   }
 
-  // The nodes get their own lines, and the time stays on this one's row.
+  // Recomputes the results. The new nodes keep the user's lines, but the time is charged to the checkpoint's row.
   variable_list run_again(BackwardContext& pass, uint64_t restart) {
     const Override recording(tape.recording, true);
     const Override own_lines(tape.origin, nullptr);
     const Override untimed(tape.may_be_timed, false);
     const Override scope(tape.scope, origin().scope);
-    const Override not_noting(tape.written, nullptr);
+    const Override no_write_log(tape.written, nullptr);
     const Override repeating(tape.repeats_since, restart);
     const Override widen(thread_state.widen_floats, pass.caller_widens_floats);
     variable_list arguments;
@@ -141,9 +141,9 @@ class CheckpointNode final : public Node {
 };
 
 // The storages that the first run has saved or written to.
-class Touched {
+class TouchedStorages {
  public:
-  Touched(const Subgraph& graph, const variable_list& written) {
+  TouchedStorages(const Subgraph& graph, const variable_list& written) {
     for (Node* node : graph.nodes) {
       for (const SavedTensor& entry : node->saved()) {
         if (entry.storage) use_of(alias(entry.storage, entry.dtype, entry.layout.unpack())).is_saved = true;
@@ -152,7 +152,7 @@ class Touched {
     for (const Tensor& target : written) use_of(target).is_written = true;
   }
 
-  // Once the graph is gone: those that somebody else holds, as lists of the saved and of the written.
+  // Returns the saved and the written storages that are owned outside the function. Call it after the graph is freed.
   std::pair<variable_list, variable_list> from_outside(const variable_list& results) && {
     variable_list saved, written;
     for (const Tensor& result : results) {
@@ -171,15 +171,15 @@ class Touched {
   struct Use {
     Tensor tensor;
     bool is_saved = false, is_written = false;
-    uint32_t results = 0;  // that lie in it
+    uint32_t results = 0;  // how many of the function's results use this storage
   };
   Use& use_of(const Tensor& tensor) { return uses_.try_emplace(impl(tensor).storage.get(), Use{tensor}).first->second; }
 
   std::map<const Storage*, Use> uses_;
 };
 
-// Takes the results' histories away, and returns them.
-std::vector<Edge> cut_loose(variable_list& results) {
+// Detaches the results, and returns their former edges.
+std::vector<Edge> detach_results(variable_list& results) {
   std::vector<Edge> roots;
   for (Tensor& result : results) {
     roots.push_back(result.defined() ? edge_of(impl(result)) : Edge());
@@ -188,15 +188,15 @@ std::vector<Edge> cut_loose(variable_list& results) {
   return roots;
 }
 
-// After cut_loose(): whether the function has handed out a tensor of its graph in another way than as a result.
+// Whether a tensor of the graph has left the function other than as a result. Call it after detach_results().
 bool has_escaped(const Subgraph& graph) {
   size_t owners = 0;
   for (const Node* node : graph.nodes) owners += node->owners();
   return owners > graph.inner_edges;
 }
 
-// Copies, because the results no longer know of their bases.
-variable_list rejoined(variable_list results, std::vector<Edge> roots) {
+// Undoes detach_results(). The results are cloned, because a detached view no longer knows its base.
+variable_list reattach(variable_list results, std::vector<Edge> roots) {
   for (size_t i = 0; i < results.size(); ++i) {
     if (!roots[i].node) continue;
     set_grad_fn(impl(results[i]), std::move(roots[i]));
@@ -216,7 +216,7 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& ar
     // The node would save a copy of shared memory. Both runs get the same one, so that their strides agree.
     inputs.push_back(checked(argument, "an argument").storage->is_shared() ? argument.clone(site) : argument);
     versions.push_back(impl(inputs.back()).storage->version());
-    grad_fn_of(impl(argument));  // a view's node must be older than the start
+    grad_fn_of(impl(argument));  // rebuilds an outdated view's node now, so that it is older than `start`
   }
   const uint64_t start = Node::coming_sequence();
   DrawLog::Positions draws;
@@ -239,11 +239,11 @@ variable_list detail::run_checkpointed(Segment function, const variable_list& ar
     return needs_gradient(result) && grad_fn_of(impl(result))->is_anomalous();
   };
   if (graph.inputs.empty() || std::ranges::any_of(results, is_anomalous)) return results;
-  std::vector<Edge> roots = cut_loose(results);
+  std::vector<Edge> roots = detach_results(results);
   // A tensor that has escaped may yet get a hook or be asked for its gradient, so its graph has to stay.
-  if (has_escaped(graph)) return rejoined(std::move(results), std::move(roots));
+  if (has_escaped(graph)) return reattach(std::move(results), std::move(roots));
 
-  Touched touched(graph, std::exchange(targets, {}));
+  TouchedStorages touched(graph, std::exchange(targets, {}));
   std::vector<bool> differentiable;
   differentiable.reserve(roots.size());
   for (Edge& root : roots) differentiable.push_back(static_cast<bool>(std::exchange(root, {}).node));

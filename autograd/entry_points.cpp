@@ -1,4 +1,4 @@
-// backward() and grad(): their checks, and their seeds.
+// backward() and grad(): they check their arguments, make the seed gradients and run a Pass.
 #include <algorithm>
 
 #include "autograd/leaf.h"
@@ -41,12 +41,12 @@ pool::Vector<Tensor> seeds_for(TensorList outputs, TensorList given) {
       seeds.push_back(raw::full(output.backend(), output.dtype, output.sizes(), 1));
       continue;
     }
-    const bool both_are_numbers = output.numel == 1 && given[i].numel() == 1;
-    if (given[i].sizes() != output.sizes() && !both_are_numbers) {
+    const bool both_are_scalars = output.numel == 1 && given[i].numel() == 1;
+    if (given[i].sizes() != output.sizes() && !both_are_scalars) {
       fail("the gradient for output {} has shape {}, but the output has shape {}", i, given[i].sizes(), output.sizes());
     }
     check_same_device(output, impl(given[i]));
-    seeds.push_back((both_are_numbers ? given[i].reshape(output.sizes()) : given[i]).to(output.dtype));
+    seeds.push_back((both_are_scalars ? given[i].reshape(output.sizes()) : given[i]).to(output.dtype));
   }
   return seeds;
 }
@@ -64,17 +64,17 @@ void run_backward(TensorList outputs, TensorList grad_outputs, std::optional<boo
 
   const pool::Vector<Edge> targets = edges_of(*inputs, "input");
   std::vector<Tensor> gradients = pass.run_for(roots, seeds, targets, Pruning(roots, targets));
-  pass.charge_sums();
+  pass.begin_accumulating();
   NodeMap<bool> served;
-  pool::Vector<LeafNode::Deposit> deposits;
+  pool::Vector<LeafNode::GradUpdate> updates;
   for (size_t i = 0; i < gradients.size(); ++i) {
     LeafNode& holder = grad_node_of(impl((*inputs)[i]));
     if (gradients[i].defined() && !std::exchange(served[&holder], true))
-      deposits.push_back(holder.prepare(std::move(gradients[i])));
+      updates.push_back(holder.prepare(std::move(gradients[i])));
   }
-  for (LeafNode::Deposit& deposit : deposits) {
-    LeafNode& holder = *deposit.leaf;
-    holder.commit(std::move(deposit));
+  for (LeafNode::GradUpdate& update : updates) {
+    LeafNode& holder = *update.leaf;
+    holder.commit(std::move(update));
   }
   pass.set_completed();
 }
@@ -106,7 +106,7 @@ autograd::variable_list autograd::grad(const variable_list& outputs, const varia
   const pool::Vector<Edge> targets = edges_of(inputs, "input");
   pool::Vector<Tensor> seeds = seeds_for(outputs, grad_outputs);
   const Pruning pruning(roots, targets);
-  // Before the pass where possible, so that the mistake does not cost the graph.
+  // Checked before the pass where possible, so that the graph is not freed by a call that fails.
   for (size_t i = 0; i < targets.size() && !allow_unused; ++i) {
     if (!pruning.reaches(targets[i].node.get())) fail_on_unused(i);
   }

@@ -1,3 +1,4 @@
+// gradcheck and gradgradcheck: compare the Jacobian from backward with central differences, in float64.
 #include "tapewatch/gradcheck.h"
 
 #include <algorithm>
@@ -6,7 +7,6 @@
 #include <limits>
 #include <ostream>
 
-#include "autograd/pruning.h"
 #include "autograd/record.h"
 #include "autograd/subgraph.h"
 #include "core/backend/raw.h"
@@ -22,11 +22,11 @@ using Tensors = std::vector<Tensor>;
 using Values = std::vector<double>;
 
 constexpr int64_t kMostDerivatives = int64_t{1} << 26;
-// Each derivative is taken with both, so that a backward which mishandles its gradient's size or sign fails too.
+// Each derivative is taken with both seeds, so that a backward which mishandles its gradient's size or sign fails too.
 constexpr std::array kSeeds = {-2.0, 0.5};
 constexpr double kLargestDefaultAtol = 1e-5;
-// The error of a central difference shows in how it moves with its step. The factors have no common measure, and the
-// margin is wide, so that roundings do not agree by chance.
+// The error of a central difference is estimated by repeating it with the step times these factors. They are not
+// multiples of each other, and the margin is wide, so that rounding errors do not agree by chance.
 constexpr std::array kOtherSteps = {0.27, 2.3, 7.3};
 constexpr double kErrorMargin = 100;
 constexpr double kLongStep = 1e4;
@@ -38,7 +38,7 @@ Values values_of(const Tensor& tensor) {
   return {first, first + host.numel()};
 }
 
-// In float64, with the device of `like` and also its strides, since kernels often get those wrong.
+// Makes a float64 tensor with the device and the strides of `like`. Kernels often get strides wrong.
 Tensor tensor_of(const Values& values, const TensorImpl& like) {
   const Tensor host = allocate(host_backend(), kFloat64, like.sizes());
   std::ranges::copy(values, host.data_ptr<double>());
@@ -55,7 +55,7 @@ std::vector<int64_t> element_at(int64_t position, IntArrayRef sizes) {
   return element;
 }
 
-// A function of some tensors, and the words for both in a message.
+// A function to check, its arguments, and the names that messages use for them.
 struct Problem {
   std::function<Tensors(const Tensors&)> function;
   Tensors arguments;
@@ -66,18 +66,17 @@ struct Problem {
   bool create_graph;
 };
 
-// While it lives, the inputs that require no gradient have a leaf's history, so that the tape shows where they are
-// used.
+// Temporarily gives a grad_fn to the inputs that need no gradient, so that the tape shows if they are captured.
 class TracedInputs {
  public:
   explicit TracedInputs(const Problem& problem) {
-    std::vector<Tensor> stand_ins;
+    std::vector<Tensor> proxies;
     for (const size_t index : problem.variables) {
       if (needs_gradient(problem.arguments[index]) || problem.order > 1) continue;
       traced_.push_back(problem.arguments[index]);
-      stand_ins.push_back(traced_.back().detach().requires_grad_());
+      proxies.push_back(traced_.back().detach().requires_grad_());
     }
-    for (size_t i = 0; i < traced_.size(); ++i) set_grad_fn(impl(traced_[i]), edge_of(impl(stand_ins[i])));
+    for (size_t i = 0; i < traced_.size(); ++i) set_grad_fn(impl(traced_[i]), edge_of(impl(proxies[i])));
   }
   ~TracedInputs() {
     for (const Tensor& input : traced_) set_grad_fn(impl(input), {});
@@ -95,8 +94,8 @@ class Comparison {
  public:
   Comparison(const Problem& problem, GradcheckOptions options) : problem_(problem), options_(options) {
     for (const Tensor& argument : problem.arguments) {
-      const bool real = argument.defined() && argument.is_floating_point();
-      arguments_.push_back(real ? tensor_of(values_of(argument), impl(argument)) : argument);
+      const bool is_float = argument.defined() && argument.is_floating_point();
+      arguments_.push_back(is_float ? tensor_of(values_of(argument), impl(argument)) : argument);
     }
     for (const size_t index : problem.variables) arguments_[index].requires_grad_();
     result_.order = problem.order;
@@ -110,7 +109,7 @@ class Comparison {
       Values values = values_of(arguments_[index]);
       for (size_t element = 0; element < values.size(); ++element) compare_column(column++, index, values, element);
     }
-    judge_doubtful();
+    judge_borderline();
     if (result_.checked == 0) result_.message = "there is nothing to check: the inputs or the output are empty";
     if (result_.checked > 0 && result_.failed == 0 && problem_.order == 1 && !reaches_inputs_) {
       result_.checked = 0;
@@ -150,18 +149,19 @@ class Comparison {
       if (spread.empty()) spread = spread_of(numeric, index, values, element);
       const double uncertainty = std::min(kLargestDefaultAtol, rounding + kErrorMargin * spread[row]);
       if (size > uncertainty) largest_ = std::max(largest_, size);
-      doubtful_.emplace_back(derivative, uncertainty);
+      borderline_.emplace_back(derivative, uncertainty);
     }
   }
 
-  // Cancellation inside the function loses what is tiny beside its other values, whatever the step.
-  void judge_doubtful() {
+  // Judges the small derivatives that were slightly off. The tolerance follows the function's largest values, because
+  // cancellation loses whatever is tiny beside those, at any step size.
+  void judge_borderline() {
     double scale = largest_;
     for (const double value : centre_) scale = std::max(scale, std::abs(value));
-    for (const auto& [derivative, uncertainty] : doubtful_) {
+    for (const auto& [derivative, uncertainty] : borderline_) {
       double atol = std::max(uncertainty, kNegligible * std::min(scale, 1.0));
       if (std::abs(derivative.numeric) <= uncertainty) {
-        // A zero has no scale of its own. It may also be a slope that only a much longer step resolves.
+        // A numeric zero has no scale of its own. It may also be a slope that only a much longer step resolves.
         atol = std::max(atol, kLargestDefaultAtol * (largest_ > 0 ? std::min(largest_, 1.0) : 1));
         if (derivative.error() > atol && result_.failed == 0) {
           Values values = values_of(arguments_[derivative.index]);
@@ -173,6 +173,7 @@ class Comparison {
     }
   }
 
+  // For each output, how far its central difference moves when the step changes.
   Values spread_of(const Values& numeric, size_t index, Values& values, size_t element) const {
     Values spread(rows_);
     for (const double factor : kOtherSteps) {
@@ -185,7 +186,7 @@ class Comparison {
     return spread;
   }
 
-  // A function that has captured an input goes round its copy, so nudging that shows nothing of those derivatives.
+  // Only copies of the inputs are perturbed, so the derivatives of a captured input would go unchecked.
   void look_for_captured_inputs(uint64_t start) {
     const Subgraph graph(outputs_, start);
     for (const size_t index : problem_.variables) {
@@ -309,9 +310,9 @@ class Comparison {
   Tensors arguments_, outputs_;
   size_t rows_ = 0, columns_ = 0;
   std::array<Values, kSeeds.size()> analytic_;
-  Values centre_;       // the outputs
-  double largest_ = 0;  // of the numeric derivatives that are more than their own error
-  std::vector<std::pair<Derivative, double>> doubtful_;  // small and off, each with that error
+  Values centre_;                                          // the outputs
+  double largest_ = 0;                                     // the largest numeric derivative that exceeds its own error
+  std::vector<std::pair<Derivative, double>> borderline_;  // small and slightly off, each with its numeric error
   bool reaches_inputs_ = false;
   double worst_excess_ = 0;
   GradcheckResult result_;
@@ -343,10 +344,10 @@ Problem first_order_problem(const GradcheckFunction& function, const Tensors& in
   if (!function) fail("the function is empty");
   const auto call = [&function](const Tensors& arguments) { return Tensors{call_user(function, arguments)}; };
   Problem problem{call, inputs, {}, {"the output"}, inputs.size(), 1, false};
-  const bool some_are_marked = std::ranges::any_of(inputs, needs_gradient);
+  const bool some_require_grad = std::ranges::any_of(inputs, needs_gradient);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const bool real = inputs[i].defined() && inputs[i].is_floating_point();
-    if (some_are_marked ? needs_gradient(inputs[i]) : real) problem.variables.push_back(i);
+    const bool is_float = inputs[i].defined() && inputs[i].is_floating_point();
+    if (some_require_grad ? needs_gradient(inputs[i]) : is_float) problem.variables.push_back(i);
   }
   if (problem.variables.empty()) fail("none of the {} inputs is a floating-point tensor", inputs.size());
   return problem;
@@ -367,7 +368,7 @@ Problem second_order_problem(const Problem& first) {
   }
   for (const size_t index : first.variables) widened_inputs[index].requires_grad_();
   const Tensor sample = first.function(widened_inputs)[0];
-  Values weights;  // drawn aside from the user's random sequence
+  Values weights;  // drawn without advancing the user's random generator
   for (int64_t i = 0; i < sample.numel(); ++i) weights.push_back(uniform_block<double>(1, i, 0.5, 1.5).values[0]);
   second.arguments.push_back(tensor_of(weights, impl(sample)));
   second.variables.push_back(first.input_count);

@@ -1,10 +1,12 @@
-// The tape's state on one thread, and the guard that opens every public op.
+// The tape's state on one thread, and OpCall, the guard that opens every public op and gives its nodes their Origin.
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <span>
+#include <string>
 
-#include "autograd/origin.h"
+#include "core/file_names.h"
 #include "core/frame.h"
 #include "core/override.h"
 #include "tapewatch/tensor.h"
@@ -16,15 +18,34 @@ class Timer;
 struct Counters;
 enum class CostModel : uint8_t;
 
+// The user's call that a node or a row of the report belongs to.
+struct Origin {
+  Origin() = default;
+  Origin(const char* name, CallSite site, uint16_t in_scope)
+      : op(name), file(lasting_name(site.file())), line(site.line()), scope(in_scope), order(1), shapes(0) {}
+  CallSite site() const { return CallSite::here(file, line); }
+  bool operator==(const Origin&) const = default;
+
+  const char* op;
+  const char* file;
+  int32_t line;
+  uint16_t scope;  // 0 outside any Scope
+  uint8_t order;   // 2 for a node recorded by the backward of an ordinary one, and so on
+  uint8_t shapes;  // the timer's index for the operands' shapes, among those seen on this line
+};
+
+// The name of a scope, such as "outer/inner".
+std::string scope_path(uint16_t scope);
+
 struct TapeState {
   const Origin* origin = nullptr;  // of the nodes recorded now; null between the user's calls
   Timer* timer = nullptr;
   Node* dead_nodes = nullptr;
   uint64_t repeats_since = 0;              // in a checkpoint's second run, the sequence number at which it began
-  std::vector<Tensor>* written = nullptr;  // in its first run, the targets of writes
+  std::vector<Tensor>* written = nullptr;  // in a checkpoint's first run, collects the tensors written to
   bool freeing_nodes = false;
   bool recording = true;
-  bool may_be_timed = true;  // also until the first op has looked at TAPEWATCH_PROFILE
+  bool may_be_timed = true;  // true until the first op has read TAPEWATCH_PROFILE, then only while timed
   bool in_pass = false;
   bool detects_anomalies = false;
   bool passes_are_batched = false;  // in jacobian() with a batch_dim
@@ -33,8 +54,8 @@ struct TapeState {
 
 extern constinit thread_local TapeState tape;
 
-// Names the op for errors. If no other op is in progress, it also names the nodes recorded and is timed as forward.
-// The operands give the shapes in the report.
+// Names the op for errors. If no other op is in progress, it also sets the origin of the nodes recorded, and is timed
+// as forward. The operands give the shapes in the report.
 class OpCall {
  public:
   template <class... Operands>
@@ -68,7 +89,7 @@ class OpCall {
   Counters* interrupted_;
 };
 
-// For the row that is being timed. The name must live as long as the process.
+// These describe the row that is being timed, if any. `name` must live as long as the process.
 void note_algorithm(const char* name);
 void note_cost_model(CostModel model);
 

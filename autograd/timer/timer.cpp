@@ -1,3 +1,4 @@
+// The timer's table of counters, its steps and passes, and the timing of forward ops. See Note [Timer].
 #include "autograd/timer/timer.h"
 
 #include <algorithm>
@@ -33,7 +34,7 @@ void stop_timing() {
   tape.may_be_timed = !thread_has_started;
 }
 
-// Never 0.
+// A hash of the operands' dtypes and shapes. Never 0, which means that none is known yet.
 uint64_t hash_of(std::span<const Tensor* const> operands) {
   constexpr uint64_t kOdd = 0x9E3779B97F4A7C15;
   uint64_t hash = 0;
@@ -54,8 +55,6 @@ std::string shapes_of(std::span<const Tensor* const> operands) {
 }
 
 }  // namespace
-
-constinit thread_local TapeState tape;
 
 Timer* current_timer() {
   if (!thread_has_started) [[unlikely]] {
@@ -98,11 +97,11 @@ bool Timer::runs_on_this_thread() const { return tape.timer == this; }
 
 void Timer::flush() {
   timeline_.read_all();
-  const TimerNotes notes{touched_, trace_, std::exchange(thread_state.peak_host_bytes, 0),
-                         std::exchange(thread_state.peak_device_bytes, 0)};
-  for (StepListener* listener : listeners_) listener->on_notes(notes);
+  const TimerUpdate update{touched_, trace_, std::exchange(thread_state.peak_host_bytes, 0),
+                           std::exchange(thread_state.peak_device_bytes, 0)};
+  for (StepListener* listener : listeners_) listener->on_flush(update);
   trace_.clear();
-  if (pass_ != nullptr) return;  // it holds tallies that it will not ask for again
+  if (pass_ != nullptr) return;  // the pass keeps pointers to counters, and will not touch() them again
   for (const uint32_t index : touched_) all_counters_[index].is_touched = false;
   touched_.clear();
 }
@@ -127,12 +126,12 @@ void Timer::name_pass() {
 void Timer::begin_pass() noexcept {
   pass_start_ = last_switch_;
   waits_before_pass_ = wait_ticks_;
-  timeline_.divide(nullptr, &pass_->counts[Count::QueuedNanoseconds]);
+  timeline_.add_boundary(nullptr, &pass_->counts[Count::QueuedNanoseconds]);
 }
 
 void Timer::end_pass() {
   pass_ticks_ += last_switch_ - pass_start_ - (wait_ticks_ - waits_before_pass_);
-  if (device_idle_ != nullptr) timeline_.divide(&device_idle_->counts[Count::DeviceNanoseconds], nullptr);
+  if (device_idle_ != nullptr) timeline_.add_boundary(&device_idle_->counts[Count::DeviceNanoseconds], nullptr);
   trace({TraceEvent::Kind::Pass, false, pass_->index, pass_start_, last_switch_});
   device_idle_ = nullptr;
   pass_ = nullptr;
@@ -189,7 +188,7 @@ Counters& Timer::forward_counters(Origin& origin, std::span<const Tensor* const>
   origin.shapes = static_cast<uint8_t>(1 + (std::ranges::find(known, shapes) - known.begin()));
   if (origin.shapes > known.size() && origin.shapes < kOtherShapes) known.push_back(shapes);
   Counters& other = counters({origin, nullptr, nullptr, Counters::Role::Forward});
-  // The tally for all the rest renews its example ever more seldom: after backward() 1, 2, 4 and so on.
+  // The counters for kOtherShapes show one example. To save time, it is renewed only after backward() 1, 2, 4, ...
   const uint64_t era = origin.shapes == kOtherShapes ? std::bit_width(backward_count_) : 0;
   if (std::exchange(other.shapes_era, era) != era) other.shapes = shapes_of(operands);
   return other;

@@ -1,3 +1,4 @@
+// Builds a Report from a StepHistory: totals, rows, passes, trace events and findings.
 #include "profile/analysis/analysis.h"
 
 #include <algorithm>
@@ -6,7 +7,6 @@
 #include "profile/analysis/rows.h"
 #include "profile/analysis/sources.h"
 #include "profile/findings/findings.h"
-#include "profile/findings/gather_evidence.h"
 
 namespace tapewatch::detail {
 namespace {
@@ -43,14 +43,10 @@ Report totals_of(const Sample& sample) {
   report.first_backward_ms = sample.on_device()
                                  ? sample.first_ms(sample.backward())
                                  : sample.ms_per_tick() * static_cast<double>(history.first().pass_ticks);
-  for (const size_t counters : sample.all()) {
-    if (sample.label(counters).origin.op == kSetupOp)
-      report.first_setup_ms += sample.ms_per_tick() * sample.first({counters}, Count::Ticks);
-  }
   return report;
 }
 
-// The ceilings are brief, so a busy machine may have lowered them. A row above them gets that checked.
+// Ceilings are measured briefly, so a busy machine may have lowered them. If a row beats them, they are measured again.
 void add_rows(Report& report, const Sample& sample, const RowTable& table) {
   Backend& backend = sample.on_device() ? *sample.history().device() : host_backend();
   const bool threads_have_changed = !sample.on_device() && backend.threads() != report.threads;
@@ -69,16 +65,11 @@ void add_rows(Report& report, const Sample& sample, const RowTable& table) {
 
 Report::Pass summarise(const Sample& sample, const PassGroup& group) {
   const Origin& origin = sample.label(group.own[0]).origin;
-  CountersSet nodes;
-  for (const size_t counters : group.inside) {
-    const StepHistory::Label& label = sample.label(counters);
-    if (label.role != Counters::Role::SumsInto && !is_overhead(label.origin.op)) nodes.push_back(counters);
-  }
   return {origin.op,
           origin.file,
           origin.line,
           sample.typical_count(group.own, Count::Calls),
-          sample.typical_count(nodes, Count::Calls),
+          sample.typical_count(sample.nodes_in(group.inside), Count::Calls),
           sample.typical(sample.ms(group.inside))};
 }
 
@@ -105,7 +96,7 @@ std::vector<Report::Event> events_of(const Sample& sample, const RowTable& table
                            [](const auto& pair) { return std::pair(pair.first.start_ms, -pair.first.duration_ms); });
 
   std::vector<Report::Event> events;
-  std::map<uint64_t, size_t> recorders;  // by the end of their range
+  std::map<uint64_t, size_t> recorders;  // the events that recorded nodes, by their end_record
   for (const auto& [event, raw] : found) {
     Report::Event& added = events.emplace_back(event);
     added.start_ms -= found[0].first.start_ms;
@@ -132,6 +123,7 @@ Analysis analyse(const StepHistory& history, const Clock& clock) {
   report.traced_step = history.traced_step();
   report.trace_is_cut = history.trace().is_cut();
   Evidence evidence = gather_evidence(sample, table, passes, report);
+  for (const Evidence::Setup& setup : evidence.first_setups) report.first_setup_ms += setup.ms;
   // Where two models take turns, no line is slow in most steps, so each usual kind of step is judged by itself.
   std::vector<Evidence> usual;
   for (const std::vector<size_t>& kind : sample.kinds()) {

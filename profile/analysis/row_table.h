@@ -1,4 +1,4 @@
-// Gathers a sample's tallies into the report's rows.
+// Groups a sample's counters into the report's rows.
 #pragma once
 
 #include <map>
@@ -12,15 +12,15 @@ class RowTable {
  public:
   static constexpr int64_t kNoRow = -1;
 
-  // The calls of a row that had one shape.
-  struct Share {
+  // The calls of a row that had the same operand shapes.
+  struct ShapeGroup {
     CountersSet forward, backward;
-    CountersSet saving;  // the op's, if its saved bytes are on this row
+    CountersSet saved;  // the counters of all the op's parts, if this row shows its saved bytes
     std::string shapes;
   };
   struct Entry {
     Report::Row row;
-    std::map<uint8_t, Share> shares;
+    std::map<uint8_t, ShapeGroup> groups;
   };
 
   explicit RowTable(const Sample& sample);
@@ -29,20 +29,20 @@ class RowTable {
   const std::vector<Entry>& entries() const { return entries_; }
   std::vector<Report::Row> rows(const Report::Ceilings& ceilings) const;
   int64_t row_of(size_t counters) const { return row_of_counters_[counters]; }
-  // That one node read and wrote.
+  // The most bytes that a single node read and wrote.
   double largest_bytes() const;
 
  private:
-  Report::Row summarise(const Origin& origin, const char* part, const std::map<uint8_t, Share>& shares) const;
-  void describe(Report::Row& row, const Share& share) const;
-  Report::Row part_of(const Entry& entry, const Share& share) const;
+  Report::Row summarise(const Origin& origin, const char* part, const std::map<uint8_t, ShapeGroup>& groups) const;
+  void describe(Report::Row& row, const ShapeGroup& group) const;
+  Report::Row row_for_shape(const Entry& entry, const ShapeGroup& group) const;
 
   const Sample& sample_;
   std::vector<Entry> entries_;
   std::vector<int64_t> row_of_counters_;
 };
 
-// Per step, as a mean.
-double roof_ms(const Sample& sample, const CountersSet& all_counters, const Report::Ceilings& ceilings);
+// The roofline bound of these counters, as a mean per step.
+double roof_ms(const Sample& sample, const CountersSet& set, const Report::Ceilings& ceilings);
 
 }  // namespace tapewatch::detail

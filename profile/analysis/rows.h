@@ -1,17 +1,28 @@
 // What the report's consumers need to know about rows.
 #pragma once
 
+#include <algorithm>
 #include <string_view>
+#include <tuple>
 
 #include "tapewatch/report.h"
 
 namespace tapewatch::detail {
 
-// The pass's own work, or a device's idling or set-up.
+// Whether the row is not an op of the user's: the engine, gradient sums, the allocator, or a device's idling or set-up.
 bool is_overhead(std::string_view op);
 inline bool is_overhead(const Report::Row& row) { return is_overhead(row.op); }
 
-// Whether `path` ends with `end`, at a slash.
+// Identifies the forward call of a row. The parts of one op share it, and each repeats its forward time.
+using CallId = std::tuple<std::string_view, int, std::string_view, std::string_view, int>;
+inline CallId call_id(const Report::Row& row) { return {row.file, row.line, row.op, row.scope, row.order}; }
+
+// A report's rows are sorted by this key, largest first.
+inline std::pair<double, double> sort_key(const Report::Row& row) {
+  return {std::max(row.backward_ms, row.host_backward_ms), row.forward_ms};
+}
+
+// Whether `end` is the last one or more whole components of `path`.
 bool is_same_file(std::string_view path, std::string_view end);
 
 // A row may seem this much faster than its roof: ceilings are measured briefly, and times are medians.

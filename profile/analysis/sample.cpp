@@ -1,10 +1,11 @@
+// Sorts steps into kinds, and reads series and medians from them.
 #include "profile/analysis/sample.h"
 
 #include <cmath>
 #include <map>
 #include <tuple>
 
-#include "profile/analysis/statistics.h"
+#include "profile/analysis/rows.h"
 
 namespace tapewatch::detail {
 
@@ -20,7 +21,7 @@ Sample::Sample(const StepHistory& history, double ms_per_tick)
     const Counters::Role role = label(counters).role;
     if (role != Counters::Role::Pass) (role == Counters::Role::Forward ? forward_ : backward_).push_back(counters);
   }
-  // Forward decides only where there was no backward.
+  // A step ran on a device if its backward did. Forward decides only in a step without backward.
   const Series in_forward = series(forward_, Count::DeviceNanoseconds),
                in_backward = series(backward_, Count::DeviceNanoseconds);
   for (size_t step = 0; step < steps_.size(); ++step)
@@ -32,16 +33,16 @@ void Sample::sort_into_kinds() {
   std::map<std::tuple<const char*, const char*, int, int, int, const char*, bool>, CountersSet> rows;
   for (const size_t counters : all_) {
     const auto& [origin, part, role, pass, traits, shapes] = label(counters);
-    // These come and go: an optimizer's kernels load in step 2, which the median should leave out.
+    // These rows do not define a kind, as they come and go. For example an optimizer's kernels load only in step 2.
     if (origin.op == kSetupOp || origin.op == kAllocatorOp || origin.op == kSumsOp || role == Counters::Role::SumsInto)
       continue;
     rows[{origin.op, origin.file, origin.line, origin.scope, origin.order, part, role == Counters::Role::Forward}]
         .push_back(counters);
   }
   std::vector<std::vector<bool>> ran(steps_.size());
-  for (const auto& [row, all_counters] : rows) {
-    const Series runs = series(all_counters, Count::Calls);
-    for (size_t step = 0; step < steps_.size(); ++step) ran[step].push_back(runs[step] > 0);
+  for (const auto& [row, set] : rows) {
+    const Series calls = series(set, Count::Calls);
+    for (size_t step = 0; step < steps_.size(); ++step) ran[step].push_back(calls[step] > 0);
   }
   std::map<std::vector<bool>, std::vector<size_t>> kinds;
   for (size_t step = 0; step < steps_.size(); ++step) kinds[ran[step]].push_back(step);
@@ -62,9 +63,16 @@ Sample Sample::only(const std::vector<size_t>& kind) const {
   return part;
 }
 
-Series Sample::series(const CountersSet& all_counters, Count count, double scale) const {
+CountersSet Sample::nodes_in(CountersSet set) const {
+  std::erase_if(set, [&](size_t counters) {
+    return label(counters).role == Counters::Role::SumsInto || is_overhead(label(counters).origin.op);
+  });
+  return set;
+}
+
+Series Sample::series(const CountersSet& set, Count count, double scale) const {
   Series values(steps_.size());
-  for (const size_t counters : all_counters) {
+  for (const size_t counters : set) {
     const std::vector<const Counts*>& columns = counts_.at(counters);
     for (size_t step = 0; step < values.size(); ++step) {
       if (const Counts* counts = columns[1 + step]) values[step] += static_cast<double>((*counts)[count]);
@@ -80,9 +88,9 @@ Series Sample::host_backward_ms() const {
   return values;
 }
 
-double Sample::first(const CountersSet& all_counters, Count count) const {
+double Sample::first(const CountersSet& set, Count count) const {
   double total = 0;
-  for (const size_t counters : all_counters) {
+  for (const size_t counters : set) {
     if (const Counts* counts = counts_.at(counters)[0]) total += static_cast<double>((*counts)[count]);
   }
   return total;
@@ -98,8 +106,8 @@ double Sample::typical(const Series& values) const {
   return total;
 }
 
-int64_t Sample::typical_count(const CountersSet& all_counters, Count count) const {
-  const double value = typical(all_counters, count);
+int64_t Sample::typical_count(const CountersSet& set, Count count) const {
+  const double value = typical(set, count);
   return std::max<int64_t>(std::llround(value), value > 0 ? 1 : 0);
 }
 

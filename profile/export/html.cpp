@@ -1,8 +1,8 @@
 // The report as one page. Its data goes in as JSON, and the scripts in profile/page show names only as text nodes.
 #include "core/text.h"
 #include "profile/analysis/rows.h"
+#include "profile/export/formats.h"
 #include "profile/export/json.h"
-#include "profile/export/text.h"
 
 namespace tapewatch {
 namespace {
@@ -14,7 +14,7 @@ constexpr std::string_view kPage =
     ;
 constexpr std::string_view kSlot = "/*DATA*/";
 
-// Control characters and marks of direction would hide or reorder what stands beside them.
+// Escapes control characters and bidirectional marks, which would hide or reorder the text beside them.
 void make_printable(Json& value) {
   if (value.is_structured()) {
     for (Json& member : value) make_printable(member);

@@ -1,11 +1,10 @@
-// From a sample's tallies to the evidence for findings.
+// Builds the Evidence for findings from a sample's counters.
 #include <algorithm>
 #include <cmath>
 #include <tuple>
 
 #include "core/memory/host_cache.h"
-#include "profile/analysis/statistics.h"
-#include "profile/findings/gather_evidence.h"
+#include "profile/analysis/analysis.h"
 
 namespace tapewatch::detail {
 namespace {
@@ -13,7 +12,7 @@ namespace {
 using Work = Evidence::Work;
 using Label = StepHistory::Label;
 
-Place place_of(const Origin& origin) { return {origin.file, origin.line}; }
+Place place_at(const Origin& origin) { return {origin.file, origin.line}; }
 
 Work::Kind kind_of(const Label& label) {
   const char* op = label.origin.op;
@@ -24,16 +23,16 @@ Work::Kind kind_of(const Label& label) {
   return op == kSetupOp ? Work::Kind::Setup : Work::Kind::Node;
 }
 
-Work work_of(const Sample& sample, size_t counters, const RowTable::Share& share) {
+Work work_of(const Sample& sample, size_t counters, const RowTable::ShapeGroup& group) {
   const Label& label = sample.label(counters);
-  const auto mean_of = [&](Count count) { return mean(sample.series({counters}, count)); };
+  const auto mean_of = [&](Count count) { return sample.mean_of({counters}, count); };
   Work work;
   work.kind = kind_of(label);
-  work.place = place_of(label.origin);
+  work.place = place_at(label.origin);
   work.scope = scope_path(label.origin.scope);
   work.name = label.origin.op + (label.part != nullptr ? std::string(" ") + label.part : "");
-  work.shapes = share.shapes;
-  // A formula that only uses a product somewhere has its algorithm too.
+  work.shapes = group.shapes;
+  // Only a part gets an algorithm, because a formula that merely calls a matrix product somewhere has noted one too.
   if (label.part != nullptr && label.traits.algorithm != nullptr) work.algorithm = label.traits.algorithm;
   work.order = label.origin.order;
   work.is_unread = label.role == Counters::Role::Unread;
@@ -41,15 +40,15 @@ Work work_of(const Sample& sample, size_t counters, const RowTable::Share& share
   work.fan_in = label.traits.fan_in;
   work.ms = sample.ms({counters});
   work.nodes = mean_of(Count::Calls);
-  work.chained_nodes = mean_of(Count::ChainedRuns);
+  work.chained_nodes = mean_of(Count::ChainedCalls);
   work.flops = mean_of(Count::Flops);
   work.bytes = mean_of(Count::Bytes);
-  const double calls = sample.typical(share.forward, Count::Calls);
-  if (calls > 0) work.forward_call_ms = sample.typical(sample.ms(share.forward)) / calls;
+  const double calls = sample.typical(group.forward, Count::Calls);
+  if (calls > 0) work.forward_call_ms = sample.typical(sample.ms(group.forward)) / calls;
   // A custom backward that ran on the host leaves the device idle for as long.
   if (work.cost_model == CostModel::Missing && mean(work.ms) == 0) {
     work.ms = sample.host_ms({counters});
-    if (calls > 0) work.forward_call_ms = sample.typical(sample.host_ms(share.forward)) / calls;
+    if (calls > 0) work.forward_call_ms = sample.typical(sample.host_ms(group.forward)) / calls;
   }
   if (work.kind == Work::Kind::Allocator && sample.history().steps_seen() > 1 && median(work.ms) > 0) {
     const UntimedScope untimed;
@@ -62,10 +61,10 @@ Work work_of(const Sample& sample, size_t counters, const RowTable::Share& share
 std::vector<Evidence::Leaf> unread_leaves_in(const StepHistory& history) {
   std::vector<Evidence::Leaf> leaves;
   for (const Ref<LeafNode>& leaf : history.suspect_leaves()) {
-    // The time is known only for all of them together.
+    // Their time is known only as a sum, so one leaf that was read after all voids the evidence.
     if (leaf->is_used()) return {};
     const OutputSpec& spec = leaf->outputs()[0];
-    leaves.push_back({place_of(leaf->origin()), to_text(spec.sizes()),
+    leaves.push_back({place_at(leaf->origin()), to_text(spec.sizes()),
                       static_cast<double>(numel_of(spec.sizes()) * size_of(spec.dtype))});
   }
   std::ranges::sort(leaves, {}, &Evidence::Leaf::place);
@@ -76,34 +75,31 @@ std::vector<Evidence::Waits> waits_in(const Sample& sample) {
   std::map<Place, CountersSet> lines;
   for (const size_t counters : sample.on_device() ? sample.all() : CountersSet()) {
     const Label& label = sample.label(counters);
-    if (label.origin.op != kSetupOp && mean(sample.series({counters}, Count::Syncs)) > 0)
-      lines[place_of(label.origin)].push_back(counters);
+    if (label.origin.op != kSetupOp && sample.mean_of({counters}, Count::Syncs) > 0)
+      lines[place_at(label.origin)].push_back(counters);
   }
   std::vector<Evidence::Waits> waits;
   waits.reserve(lines.size());
-  for (const auto& [place, all_counters] : lines) {
-    waits.push_back({sample.label(all_counters[0]).origin.op, place, sample.series(all_counters, Count::Syncs),
-                     sample.series(all_counters, Count::IdleNanoseconds, 1e-6)});
+  for (const auto& [place, set] : lines) {
+    waits.push_back({sample.label(set[0]).origin.op, place, sample.series(set, Count::Syncs),
+                     sample.series(set, Count::IdleNanoseconds, 1e-6)});
   }
   return waits;
 }
 
 Evidence::Growth growth_in(const Sample& sample, const Series& backward_ms) {
-  CountersSet nodes;
-  for (const size_t counters : sample.backward()) {
-    if (kind_of(sample.label(counters)) == Work::Kind::Node) nodes.push_back(counters);
-  }
+  const CountersSet nodes = sample.nodes_in(sample.backward());
   Evidence::Growth growth{sample.first(nodes, Count::Calls),
                           sample.series(nodes, Count::Calls),
-                          sample.series(nodes, Count::OldRuns),
+                          sample.series(nodes, Count::OldCalls),
                           backward_ms,
                           {}};
   // The first step may be of another kind.
   growth.first_nodes = std::min(growth.first_nodes, growth.nodes.front());
   for (size_t step = 0; step < backward_ms.size(); ++step)
     growth.old_ms[step] *= growth.old_nodes[step] / std::max(growth.nodes[step], 1.0);
-  const auto crossings = [&](size_t counters) { return mean(sample.series({counters}, Count::Crossings)); };
-  if (!nodes.empty()) growth.place = place_of(sample.label(*std::ranges::max_element(nodes, {}, crossings)).origin);
+  const auto crossings = [&](size_t counters) { return sample.mean_of({counters}, Count::Crossings); };
+  if (!nodes.empty()) growth.place = place_at(sample.label(*std::ranges::max_element(nodes, {}, crossings)).origin);
   return growth;
 }
 
@@ -120,7 +116,7 @@ std::vector<PassGroup> passes_in(const Sample& sample) {
   }
   std::vector<PassGroup> groups;
   for (auto& [line, group] : lines) {
-    if (mean(sample.series(group.own, Count::Calls)) > 0) groups.push_back(std::move(group));
+    if (sample.mean_of(group.own, Count::Calls) > 0) groups.push_back(std::move(group));
   }
   std::ranges::stable_sort(groups, std::greater(),
                            [&](const PassGroup& group) { return sample.typical(sample.ms(group.inside)); });
@@ -141,16 +137,16 @@ Evidence gather_evidence(const Sample& sample, const RowTable& table, const std:
     const CountersSet& own = passes[pass].own;
     for (const size_t counters : passes[pass].inside) pass_of[counters] = pass;
     const Origin& origin = sample.label(own[0]).origin;
-    evidence.passes.push_back({origin.op, place_of(origin), sample.series(own, Count::Calls),
+    evidence.passes.push_back({origin.op, place_at(origin), sample.series(own, Count::Calls),
                                sample.series(own, Count::Repeats), sample.series(own, Count::QueuedNanoseconds, 1e-6),
-                               mean(sample.series(own, Count::RecordedNodes))});
+                               sample.mean_of(own, Count::RecordedNodes)});
   }
   Report::Ceilings memory_alone = report.ceilings;
   memory_alone.float_flops = memory_alone.double_flops = HUGE_VAL;
   for (size_t row = 0; row < table.entries().size(); ++row) {
-    for (const auto& [shapes, share] : table.entries()[row].shares) {
-      for (const size_t counters : share.backward) {
-        Work work = work_of(sample, counters, share);
+    for (const auto& [shapes, group] : table.entries()[row].groups) {
+      for (const size_t counters : group.backward) {
+        Work work = work_of(sample, counters, group);
         work.row = row;
         work.pass = pass_of[counters];
         work.roof_ms = roof_ms(sample, {counters}, report.ceilings);
@@ -165,7 +161,7 @@ Evidence gather_evidence(const Sample& sample, const RowTable& table, const std:
     const Origin& origin = sample.label(counters).origin;
     if (origin.op == kSetupOp)
       evidence.first_setups.push_back(
-          {place_of(origin), sample.ms_per_tick() * sample.first({counters}, Count::Ticks)});
+          {place_at(origin), sample.ms_per_tick() * sample.first({counters}, Count::Ticks)});
   }
   evidence.growth = growth_in(sample, evidence.backward_ms);
   return evidence;

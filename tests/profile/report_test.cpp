@@ -25,7 +25,7 @@ double now_ms() {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-// It notes how long it really spun, which is longer if the thread was suspended.
+// A Function whose backward spins. It records the real duration, which is longer if the thread was suspended.
 struct Spin : tw::autograd::Function<Spin> {
   static inline std::map<double, Values> taken;
   static Tensor forward(AutogradContext* context, const Tensor& x, double ms) {
@@ -133,7 +133,7 @@ TEST_CASE("the scatter of a lookup is on its line") {
   CHECK(row_of(report, "index_select").nodes == 1);
 }
 
-TEST_CASE("a line with ever new shapes has a bounded number of shares") {
+TEST_CASE("a line with ever new shapes has a bounded number of rows by shape") {
   int64_t size = 0;
   const Row row = row_of(profile([&] { return tw::ones({++size}, tw::requires_grad()).sum(); }, 40), "sum");
   CHECK(row.by_shape.size() == 16);
@@ -165,7 +165,7 @@ TEST_CASE("measuring the ceilings is in no step, and draws no random numbers") {
   tw::manual_seed(3);
   const tw::Profiler profiler;
   for (int step = 0; step < 2; ++step) {
-    Boastful::apply(x.sin()).sum().backward();  // which has them measured again
+    Boastful::apply(x.sin()).sum().backward();  // beats the roofline, so they are measured again
     for (const Row& row : profiler.report().rows) CHECK(row.file == __FILE__);
   }
   CHECK(profiler.report().steps_seen == 2);

@@ -1,10 +1,10 @@
-// Findings on times that no machine has a say in.
+// Runs real programs with modelled times, so that tests of findings do not depend on the machine.
 #pragma once
 
 #include <functional>
 #include <optional>
 
-#include "profile/analysis/analysis.h"
+#include "profile/profiler.h"
 
 namespace testing {
 
@@ -13,15 +13,17 @@ using Work = Evidence::Work;
 using Finding = tapewatch::Report::Finding;
 using Analysis = tapewatch::detail::Analysis;
 
-// Really runs `step`, so the nodes, passes, leaves and counts are the timer's. Then each node and sum takes what
-// `node_ms` says, on a machine of 100 GFLOP/s and 100 GB/s, and the rest takes no time.
-Analysis with_times(const std::function<void()>& step, const std::function<double(const Work&)>& node_ms,
-                    int steps = 6);
+// The peak rates of a modelled machine.
+struct Rates {
+  double flops_per_ms = 1e8, bytes_per_ms = 1e8;
+};
 
-// Judges it anew.
+// Really runs `step`, so the nodes, passes, leaves and counts are the timer's. Then replaces all times: each node and
+// each gradient sum takes what `node_ms` returns, the rest takes none, and the roofline follows from `rates`.
+Analysis with_times(const std::function<void()>& step, const std::function<double(const Work&)>& node_ms, int steps = 6,
+                    Rates rates = {});
+
+// Runs the rules on the analysis as it is now, and returns the first finding of that kind.
 std::optional<Finding> found_in(const Analysis& analysis, const std::string& kind);
-
-std::string json_of(const Evidence& evidence);
-Evidence evidence_from(const std::string& json);
 
 }  // namespace testing
