@@ -4,7 +4,7 @@ function(tapewatch_kernels target name)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "SETTINGS" "SOURCES;FLAGS")
   add_library(${target} OBJECT ${arg_SOURCES})
   tapewatch_library_settings(${target} ${arg_SETTINGS})
-  target_link_libraries(${target} PRIVATE Eigen3::Eigen)
+  target_link_libraries(${target} PRIVATE Eigen3::Eigen SLEEF::sleef)
   # Eigen gets a namespace per set, so it meets neither our other builds of it nor the user's.
   target_compile_definitions(${target} PRIVATE TW_ISA=${name} TW_ISA_NAME="${name}" Eigen=tapewatch_eigen_${name}
                              EIGEN_DONT_PARALLELIZE EIGEN_NO_DEBUG EIGEN_FAST_MATH=0

@@ -6,6 +6,26 @@
 
 #include "core/kernels/portable.h"
 
+// The floating-point functions of <cmath> that formulas may call. A row defines the function for the CPU's Vec and for
+// the device's Number. The second column is the suffix of SLEEF's version: its error bound in tenths of an ULP.
+#define TW_MATH_FUNCTIONS(ROW) \
+  ROW(exp, u10)                \
+  ROW(expm1, u10)              \
+  ROW(log, u10)                \
+  ROW(log1p, u10)              \
+  ROW(sin, u10)                \
+  ROW(cos, u10)                \
+  ROW(tan, u10)                \
+  ROW(asin, u10)               \
+  ROW(acos, u10)               \
+  ROW(atan, u10)               \
+  ROW(atan2, u10)              \
+  ROW(sinh, u10)               \
+  ROW(cosh, u10)               \
+  ROW(tanh, u10)               \
+  ROW(erf, u10)                \
+  ROW(erfc, u15)
+
 namespace tapewatch::detail {
 
 // As static_cast, but defined for every value: a real is cut off and saturates at the range of int64, NaN gives 0,

@@ -1,15 +1,12 @@
-// The math functions of the formulas, on Vec: Eigen's vector code where it has some, the C library lane by lane
-// elsewhere, and our own exponential in float32, erf in float64, and erfc. A lane's result never depends on its
-// neighbours, so neither layout nor threads change a result.
+// The math functions that formulas call, on Vec. Each comes from library_math.h, unless an overload here is faster or
+// covers more of the range. A lane's result never depends on its neighbours, so neither layout nor threads change it.
 #pragma once
 
 #include <Eigen/Core>
-#include <cmath>
 #include <limits>
 #include <unsupported/Eigen/SpecialFunctions>
 
-#include "core/kernels/arithmetic.h"
-#include "cpu/simd/vec.h"
+#include "cpu/simd/library_math.h"
 
 namespace tapewatch::detail::cpu::TW_ISA {
 
@@ -25,12 +22,13 @@ TW_PORTABLE Vec<T> by_eigen(Vec<T> x, Function function) {
 }
 #define TW_BY_EIGEN(function, x) by_eigen(x, [](const auto& packet) { return Eigen::internal::function(packet); })
 
-template <class T, class Function, class... More>
-[[gnu::noinline]] Vec<T> by_lane(Function function, Vec<T> x, More... more) {
-  for (int lane = 0; lane < Vec<T>::kLanes; ++lane) x.raw[lane] = function(x.raw[lane], more.raw[lane]...);
-  return x;
-}
-#define TW_BY_LANE(function, ...) by_lane([](auto... values) { return std::function(values...); }, __VA_ARGS__)
+// The defaults. Overload resolution prefers the more specialised versions below.
+#define TW_DEFAULT_FUNCTION(name, ulp)              \
+  template <class T, class... More>                 \
+  TW_PORTABLE Vec<T> name(Vec<T> x, More... more) { \
+    return library::name(x, more...);               \
+  }
+TW_MATH_FUNCTIONS(TW_DEFAULT_FUNCTION)
 
 template <class T>
 TW_PORTABLE Mask<T> isnan(Vec<T> x) {
@@ -63,11 +61,12 @@ TW_PORTABLE Vec<T> sqrt(Vec<T> x) {
   return TW_BY_EIGEN(psqrt, x);
 }
 
+// exp of the `wanted` lanes, which are not is_safe_for_exp. Masked scores are often so far out that no call is needed.
 template <class T>
 [[gnu::noinline]] Vec<T> extreme_exp(Vec<T> x, Mask<T> wanted) {
   const Mask<T> saturated = abs(x) > (kIsFloat32<T> ? 105 : 750);
   const Vec<T> limit = where(x < 0, 0, std::numeric_limits<T>::infinity());
-  return (wanted & ~saturated).any() ? where(saturated, limit, TW_BY_LANE(exp, x)) : limit;
+  return (wanted & ~saturated).any() ? where(saturated, limit, library::exp(x)) : limit;
 }
 
 // Fused where the set has that, whatever the file's flags.
@@ -106,7 +105,8 @@ TW_PORTABLE Mask<T> is_safe_for_exp(Vec<T> x) {
   return abs(x) < (kIsFloat32<T> ? 86 : 700);
 }
 
-// The C library does the few lanes near overflow and subnormal results.
+// Inlined, because a library call would slow down the formulas that are built on exp. The library takes only the lanes
+// whose result is near overflow or subnormal.
 template <class T>
 TW_PORTABLE Vec<T> exp(Vec<T> x) {
   const Mask<T> safe = is_safe_for_exp(x);
@@ -142,7 +142,7 @@ template <class T>
 Vec<T> log(Vec<T> x) {
   const Vec<T> usual = TW_BY_EIGEN(plog, x);
   const Mask<T> subnormal = (x > 0) & (x < std::numeric_limits<T>::min());
-  return subnormal.any() ? where(subnormal, TW_BY_LANE(log, x), usual) : usual;
+  return subnormal.any() ? where(subnormal, library::log(x), usual) : usual;
 }
 
 // The quotient undoes the rounding of 1 + x.
@@ -165,17 +165,14 @@ TW_PORTABLE Vec<T> tanh(Vec<T> x) {
   return where(x < 0, -ratio, where(x == 0, x, ratio));
 }
 
-#define TW_EIGEN_FOR_FLOAT(name, function)                 \
-  template <class T>                                       \
-  Vec<T> name(Vec<T> x) {                                  \
-    if constexpr (kIsFloat32<T>)                           \
-      return where(isnan(x), x, TW_BY_EIGEN(function, x)); \
-    else                                                   \
-      return TW_BY_LANE(name, x);                          \
-  }
-TW_EIGEN_FOR_FLOAT(sin, psin)
-TW_EIGEN_FOR_FLOAT(cos, pcos)
+// In float32, Eigen's sine and cosine are faster than SLEEF's.
+inline Vec<float> sin(Vec<float> x) { return where(isnan(x), x, TW_BY_EIGEN(psin, x)); }
+inline Vec<float> cos(Vec<float> x) { return where(isnan(x), x, TW_BY_EIGEN(pcos, x)); }
 
+// SLEEF's float64 tan drops the last bit of a subnormal number.
+inline Vec<double> tan(Vec<double> x) { return where(abs(x) < 1e-300, x, library::tan(x)); }
+
+// erf and erfc stay here because SLEEF's take two to eight times as long, and gelu is built on erfc.
 // Eigen's underflows on the way for tiny numbers, where the function is a straight line.
 inline Vec<float> erf(Vec<float> x) { return where(abs(x) >= 1e-5, TW_BY_EIGEN(perf, x), x * 1.1283791670955126); }
 
@@ -228,19 +225,25 @@ Vec<T> erfc(Vec<T> x) {
   return where(x < 0, 2 - tail, where(x == 0, 1, tail));
 }
 
-#define TW_LIBRARY_FUNCTION(name)        \
-  template <class T, class... More>      \
-  Vec<T> name(Vec<T> x, More... more) {  \
-    return TW_BY_LANE(name, x, more...); \
-  }
-TW_LIBRARY_FUNCTION(tan)
-TW_LIBRARY_FUNCTION(asin)
-TW_LIBRARY_FUNCTION(acos)
-TW_LIBRARY_FUNCTION(atan)
-TW_LIBRARY_FUNCTION(atan2)
-TW_LIBRARY_FUNCTION(sinh)
-TW_LIBRARY_FUNCTION(cosh)
+// SLEEF's sinh and cosh overflow where exp(|x|) does, which is before they should. The C library takes those lanes.
+template <class T>
+TW_PORTABLE Mask<T> is_near_overflow(Vec<T> x) {
+  return abs(x) > (kIsFloat32<T> ? 88 : 709);
+}
 
+template <class T>
+Vec<T> sinh(Vec<T> x) {
+  const Mask<T> large = is_near_overflow(x);
+  return large.any() ? where(large, TW_BY_LANE(sinh, x), library::sinh(x)) : library::sinh(x);
+}
+
+template <class T>
+Vec<T> cosh(Vec<T> x) {
+  const Mask<T> large = is_near_overflow(x);
+  return large.any() ? where(large, TW_BY_LANE(cosh, x), library::cosh(x)) : library::cosh(x);
+}
+
+// SLEEF's pow is little faster than the C library's with FMA and slower without, and it overflows early.
 template <class T>
 Vec<T> pow(Vec<T> base, Vec<T> power) {
   if constexpr (kIsFloat<T>)

@@ -69,27 +69,16 @@ TW_NUMBER_FUNCTION(ceil, ceil, x)
 TW_NUMBER_FUNCTION(round, rint, x)
 TW_NUMBER_FUNCTION(pow, pow, integer_power(x.value, more.value...))
 
-#define TW_FLOAT_FUNCTION(name)                           \
+#define TW_FLOAT_FUNCTION(name, ulp)                      \
   template <class T, class... More>                       \
   TW_PORTABLE Number<T> name(Number<T> x, More... more) { \
     return std::name(x.value, more.value...);             \
   }
-TW_FLOAT_FUNCTION(sqrt)
-TW_FLOAT_FUNCTION(exp)
-TW_FLOAT_FUNCTION(expm1)
-TW_FLOAT_FUNCTION(log)
-TW_FLOAT_FUNCTION(log1p)
-TW_FLOAT_FUNCTION(sin)
-TW_FLOAT_FUNCTION(cos)
-TW_FLOAT_FUNCTION(tan)
-TW_FLOAT_FUNCTION(asin)
-TW_FLOAT_FUNCTION(acos)
-TW_FLOAT_FUNCTION(atan)
-TW_FLOAT_FUNCTION(atan2)
-TW_FLOAT_FUNCTION(sinh)
-TW_FLOAT_FUNCTION(cosh)
-TW_FLOAT_FUNCTION(tanh)
-TW_FLOAT_FUNCTION(erf)
-TW_FLOAT_FUNCTION(erfc)
+TW_MATH_FUNCTIONS(TW_FLOAT_FUNCTION)
+
+template <class T>
+TW_PORTABLE Number<T> sqrt(Number<T> x) {
+  return std::sqrt(x.value);
+}
 
 }  // namespace tapewatch::detail::gpu
