@@ -60,6 +60,11 @@ Tensor on_masks(const char* op, CallSite site, const Masks&... masks) {
   Tensor Tensor::name(Other other, CallSite site) const { return tapewatch::name(*this, other, site); }
 #define TW_BINARY(name, Functor) TW_BINARY_WITH(const Tensor&, name, Functor)
 #define TW_BINARY_OR_SCALAR(name, Functor) TW_BINARY(name, Functor) TW_BINARY_WITH(Scalar, name, Functor)
+// ops/unary.cpp defines these rows.
+#define TW_UNARY(name, Functor)
+#define TW_PREDICATE(name, Functor)
+#include "tapewatch/elementwise.def"
+
 #define TW_IN_PLACE(Other, name, Functor)                               \
   Tensor Tensor::name(Other other, CallSite site) const {               \
     return elementwise_in_place<f::Functor>(#name, site, *this, other); \
@@ -81,20 +86,6 @@ TW_SUM(const Tensor&, add, false)
 TW_SUM(Scalar, add, false)
 TW_SUM(const Tensor&, sub, true)
 TW_SUM(Scalar, sub, true)
-TW_BINARY_OR_SCALAR(mul, Mul)
-TW_BINARY_OR_SCALAR(div, Div)
-TW_BINARY(pow, Pow)
-TW_BINARY(atan2, Atan2)
-TW_BINARY(maximum, Maximum)
-TW_BINARY(minimum, Minimum)
-TW_BINARY_OR_SCALAR(eq, Equal)
-TW_BINARY_OR_SCALAR(ne, NotEqual)
-TW_BINARY_OR_SCALAR(lt, Less)
-TW_BINARY_OR_SCALAR(le, LessEqual)
-TW_BINARY_OR_SCALAR(gt, Greater)
-TW_BINARY_OR_SCALAR(ge, GreaterEqual)
-TW_BINARY(logical_and, LogicalAnd)
-TW_BINARY(logical_or, LogicalOr)
 TW_IN_PLACE(const Tensor&, mul_, Mul)
 TW_IN_PLACE(Scalar, mul_, Mul)
 TW_IN_PLACE(const Tensor&, div_, Div)

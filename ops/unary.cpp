@@ -9,43 +9,16 @@ namespace tapewatch {
 using namespace detail;
 using namespace detail::functors;
 
-// The function and the method; then the same with the in-place method.
-#define TW_UNARY_RESULT(name, Functor)                                                         \
+// ops/binary.cpp defines the other rows.
+#define TW_PREDICATE(name, Functor)                                                            \
   Tensor name(const Tensor& x, CallSite site) { return elementwise<Functor>(#name, site, x); } \
   Tensor Tensor::name(CallSite site) const { return tapewatch::name(*this, site); }
-#define TW_UNARY(name, Functor)  \
-  TW_UNARY_RESULT(name, Functor) \
+#define TW_UNARY(name, Functor) \
+  TW_PREDICATE(name, Functor)   \
   Tensor Tensor::name##_(CallSite site) const { return elementwise_in_place<Functor>(#name "_", site, *this); }
-
-TW_UNARY(neg, Neg)
-TW_UNARY(abs, Abs)
-TW_UNARY(sign, Sign)
-TW_UNARY(reciprocal, Reciprocal)
-TW_UNARY(sqrt, Sqrt)
-TW_UNARY(rsqrt, Rsqrt)
-TW_UNARY(exp, Exp)
-TW_UNARY(expm1, Expm1)
-TW_UNARY(log, Log)
-TW_UNARY(log1p, Log1p)
-TW_UNARY(sin, Sin)
-TW_UNARY(cos, Cos)
-TW_UNARY(tan, Tan)
-TW_UNARY(asin, Asin)
-TW_UNARY(acos, Acos)
-TW_UNARY(atan, Atan)
-TW_UNARY(sinh, Sinh)
-TW_UNARY(cosh, Cosh)
-TW_UNARY(tanh, Tanh)
-TW_UNARY(erf, Erf)
-TW_UNARY(erfc, Erfc)
-TW_UNARY(sigmoid, Sigmoid)
-TW_UNARY(floor, Floor)
-TW_UNARY(ceil, Ceil)
-TW_UNARY(round, Round)
-TW_UNARY(relu, Relu)
-TW_UNARY_RESULT(isnan, IsNan)
-TW_UNARY_RESULT(isfinite, IsFinite)
-TW_UNARY_RESULT(logical_not, LogicalNot)
+#define TW_BINARY(name, Functor)
+#define TW_BINARY_OR_SCALAR(name, Functor)
+#include "tapewatch/elementwise.def"
 
 Tensor isinf(const Tensor& x, CallSite site) {
   const OpCall call("isinf", site, x);

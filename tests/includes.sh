@@ -9,7 +9,7 @@ while IFS='|' read -r _ name _ allowed _; do
   folder=${name//[\` ]/}
   [[ -d $folder ]] || continue
   permitted=$(grep -oE "\`[a-z]+\`" <<<"$allowed" | tr -d '`' | tr '\n' '|' || true)
-  if grep -rnE '^#include "' "$folder" | grep -vE "#include \"(${permitted}tapewatch|$folder)/[a-z0-9_/]+\.(h|cuh)\"" |
+  if grep -rnE '^#include "' "$folder" | grep -vE "#include \"(${permitted}tapewatch|$folder)/[a-z0-9_/]+\.(h|cuh|def)\"" |
     grep -E '"[^"]*/'; then
     echo "FAILED: $folder may not include that."
     status=1

@@ -7,13 +7,16 @@
 namespace tapewatch::detail {
 namespace functors {
 
-using All =
-    TypeList<Identity, Neg, Abs, Sign, Floor, Ceil, Round, Square, Cube, Reciprocal, Sqrt, Rsqrt, FromBase<Reciprocal>,
-             FromBase<Sqrt>, FromBase<Rsqrt>, Exp, Expm1, Log, Log1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh,
-             Erf, Erfc, Sigmoid, Relu, LeakyRelu, Elu, Silu, Softplus, Gelu, GeluTanh, NanToNum, IsNan, IsFinite,
-             LogicalNot, Add, Sub, AddScaled, Mul, Div, Pow, Atan2, Maximum, Minimum, ClampMin, ClampMax, Clamp,
-             ClampBetween, Where, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, LogicalAnd, LogicalOr, Times,
-             Over, TimesOver, LogSoftmaxGradient, InverseHypot>;
+#define TW_UNARY(name, Functor) , Functor
+#define TW_PREDICATE TW_UNARY
+#define TW_BINARY TW_UNARY
+#define TW_BINARY_OR_SCALAR TW_UNARY
+// First come the functors of ops that are defined by hand, then those of the table.
+using All = TypeList<Identity, Square, Cube, FromBase<Reciprocal>, FromBase<Sqrt>, FromBase<Rsqrt>, LeakyRelu, Elu,
+                     Silu, Softplus, Gelu, GeluTanh, NanToNum, Add, Sub, AddScaled, ClampMin, ClampMax, Clamp,
+                     ClampBetween, Where, Times, Over, TimesOver, LogSoftmaxGradient, InverseHypot
+#include "tapewatch/elementwise.def"
+                     >;
 
 template <class Functor, class... Listed>
 constexpr uint8_t number_in(TypeList<Listed...> /*unused*/) {

@@ -8,38 +8,18 @@
 
 namespace tapewatch {
 
-Tensor neg(const Tensor& x, TAPEWATCH_SITE);
-Tensor abs(const Tensor& x, TAPEWATCH_SITE);
-Tensor sign(const Tensor& x, TAPEWATCH_SITE);
-Tensor reciprocal(const Tensor& x, TAPEWATCH_SITE);
-Tensor sqrt(const Tensor& x, TAPEWATCH_SITE);
-Tensor rsqrt(const Tensor& x, TAPEWATCH_SITE);
+// exp, tanh, mul, eq and the other ops of the table.
+#define TW_UNARY(name, Functor) Tensor name(const Tensor& x, TAPEWATCH_SITE);
+#define TW_PREDICATE TW_UNARY
+#define TW_BINARY(name, Functor) Tensor name(const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
+#define TW_BINARY_OR_SCALAR(name, Functor) \
+  TW_BINARY(name, Functor)                 \
+  Tensor name(const Tensor& a, Scalar b, TAPEWATCH_SITE);
+#include "tapewatch/elementwise.def"
+
 Tensor square(const Tensor& x, TAPEWATCH_SITE);
-Tensor exp(const Tensor& x, TAPEWATCH_SITE);
-Tensor expm1(const Tensor& x, TAPEWATCH_SITE);
-Tensor log(const Tensor& x, TAPEWATCH_SITE);
-Tensor log1p(const Tensor& x, TAPEWATCH_SITE);
-Tensor sin(const Tensor& x, TAPEWATCH_SITE);
-Tensor cos(const Tensor& x, TAPEWATCH_SITE);
-Tensor tan(const Tensor& x, TAPEWATCH_SITE);
-Tensor asin(const Tensor& x, TAPEWATCH_SITE);
-Tensor acos(const Tensor& x, TAPEWATCH_SITE);
-Tensor atan(const Tensor& x, TAPEWATCH_SITE);
-Tensor sinh(const Tensor& x, TAPEWATCH_SITE);
-Tensor cosh(const Tensor& x, TAPEWATCH_SITE);
-Tensor tanh(const Tensor& x, TAPEWATCH_SITE);
-Tensor erf(const Tensor& x, TAPEWATCH_SITE);
-Tensor erfc(const Tensor& x, TAPEWATCH_SITE);
-Tensor sigmoid(const Tensor& x, TAPEWATCH_SITE);
-Tensor floor(const Tensor& x, TAPEWATCH_SITE);
-Tensor ceil(const Tensor& x, TAPEWATCH_SITE);
-Tensor round(const Tensor& x, TAPEWATCH_SITE);
-Tensor relu(const Tensor& x, TAPEWATCH_SITE);
-Tensor silu(const Tensor& x, TAPEWATCH_SITE);
-Tensor isnan(const Tensor& x, TAPEWATCH_SITE);
 Tensor isinf(const Tensor& x, TAPEWATCH_SITE);
-Tensor isfinite(const Tensor& x, TAPEWATCH_SITE);
-Tensor logical_not(const Tensor& x, TAPEWATCH_SITE);
+Tensor silu(const Tensor& x, TAPEWATCH_SITE);
 Tensor leaky_relu(const Tensor& x, Scalar negative_slope = 0.01, TAPEWATCH_SITE);
 Tensor elu(const Tensor& x, Scalar alpha = 1, TAPEWATCH_SITE);
 Tensor softplus(const Tensor& x, Scalar beta = 1, Scalar threshold = 20, TAPEWATCH_SITE);
@@ -58,21 +38,8 @@ Tensor add(const Tensor& a, Scalar b, Scalar alpha = 1, TAPEWATCH_SITE);
 Tensor sub(const Tensor& a, const Tensor& b, Scalar alpha = 1, TAPEWATCH_SITE);
 Tensor sub(const Tensor& a, Scalar b, Scalar alpha = 1, TAPEWATCH_SITE);
 
-Tensor mul(const Tensor&a, const Tensor&b, TAPEWATCH_SITE), mul(const Tensor&a, Scalar b, TAPEWATCH_SITE);
-Tensor div(const Tensor&a, const Tensor&b, TAPEWATCH_SITE), div(const Tensor&a, Scalar b, TAPEWATCH_SITE);
-Tensor pow(const Tensor&a, const Tensor&b, TAPEWATCH_SITE), pow(const Tensor&a, Scalar b, TAPEWATCH_SITE);
-Tensor eq(const Tensor&a, const Tensor&b, TAPEWATCH_SITE), eq(const Tensor&a, Scalar b, TAPEWATCH_SITE);
-Tensor ne(const Tensor&a, const Tensor&b, TAPEWATCH_SITE), ne(const Tensor&a, Scalar b, TAPEWATCH_SITE);
-Tensor lt(const Tensor&a, const Tensor&b, TAPEWATCH_SITE), lt(const Tensor&a, Scalar b, TAPEWATCH_SITE);
-Tensor le(const Tensor&a, const Tensor&b, TAPEWATCH_SITE), le(const Tensor&a, Scalar b, TAPEWATCH_SITE);
-Tensor gt(const Tensor&a, const Tensor&b, TAPEWATCH_SITE), gt(const Tensor&a, Scalar b, TAPEWATCH_SITE);
-Tensor ge(const Tensor&a, const Tensor&b, TAPEWATCH_SITE), ge(const Tensor&a, Scalar b, TAPEWATCH_SITE);
+Tensor pow(const Tensor& a, Scalar b, TAPEWATCH_SITE);
 Tensor pow(Scalar a, const Tensor& b, TAPEWATCH_SITE);
-Tensor atan2(const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
-Tensor maximum(const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
-Tensor minimum(const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
-Tensor logical_and(const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
-Tensor logical_or(const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
 
 // Masks select, in forward and in backward: a NaN on the side that was not chosen stays out.
 Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b, TAPEWATCH_SITE);

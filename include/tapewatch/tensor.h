@@ -324,44 +324,25 @@ class Tensor {
   bool allclose(const Tensor& other, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false,
                 TAPEWATCH_SITE) const;
 
-  // Elementwise, with one operand.
-  Tensor neg(TAPEWATCH_SITE) const, neg_(TAPEWATCH_SITE) const;
-  Tensor abs(TAPEWATCH_SITE) const, abs_(TAPEWATCH_SITE) const;
-  Tensor sign(TAPEWATCH_SITE) const, sign_(TAPEWATCH_SITE) const;
-  Tensor reciprocal(TAPEWATCH_SITE) const, reciprocal_(TAPEWATCH_SITE) const;
-  Tensor sqrt(TAPEWATCH_SITE) const, sqrt_(TAPEWATCH_SITE) const;
-  Tensor rsqrt(TAPEWATCH_SITE) const, rsqrt_(TAPEWATCH_SITE) const;
+  // Elementwise: exp, tanh_, mul, eq and the other ops of the table.
+#define TW_PREDICATE(name, Functor) Tensor name(TAPEWATCH_SITE) const;
+#define TW_UNARY(name, Functor) Tensor name(TAPEWATCH_SITE) const, name##_(TAPEWATCH_SITE) const;
+#define TW_BINARY(name, Functor) Tensor name(const Tensor& other, TAPEWATCH_SITE) const;
+#define TW_BINARY_OR_SCALAR(name, Functor) \
+  TW_BINARY(name, Functor)                 \
+  Tensor name(Scalar other, TAPEWATCH_SITE) const;
+#include "tapewatch/elementwise.def"
+
+  // Other elementwise ops with one operand.
   Tensor square(TAPEWATCH_SITE) const, square_(TAPEWATCH_SITE) const;
-  Tensor exp(TAPEWATCH_SITE) const, exp_(TAPEWATCH_SITE) const;
-  Tensor expm1(TAPEWATCH_SITE) const, expm1_(TAPEWATCH_SITE) const;
-  Tensor log(TAPEWATCH_SITE) const, log_(TAPEWATCH_SITE) const;
-  Tensor log1p(TAPEWATCH_SITE) const, log1p_(TAPEWATCH_SITE) const;
-  Tensor sin(TAPEWATCH_SITE) const, sin_(TAPEWATCH_SITE) const;
-  Tensor cos(TAPEWATCH_SITE) const, cos_(TAPEWATCH_SITE) const;
-  Tensor tan(TAPEWATCH_SITE) const, tan_(TAPEWATCH_SITE) const;
-  Tensor asin(TAPEWATCH_SITE) const, asin_(TAPEWATCH_SITE) const;
-  Tensor acos(TAPEWATCH_SITE) const, acos_(TAPEWATCH_SITE) const;
-  Tensor atan(TAPEWATCH_SITE) const, atan_(TAPEWATCH_SITE) const;
-  Tensor sinh(TAPEWATCH_SITE) const, sinh_(TAPEWATCH_SITE) const;
-  Tensor cosh(TAPEWATCH_SITE) const, cosh_(TAPEWATCH_SITE) const;
-  Tensor tanh(TAPEWATCH_SITE) const, tanh_(TAPEWATCH_SITE) const;
-  Tensor erf(TAPEWATCH_SITE) const, erf_(TAPEWATCH_SITE) const;
-  Tensor erfc(TAPEWATCH_SITE) const, erfc_(TAPEWATCH_SITE) const;
-  Tensor sigmoid(TAPEWATCH_SITE) const, sigmoid_(TAPEWATCH_SITE) const;
-  Tensor floor(TAPEWATCH_SITE) const, floor_(TAPEWATCH_SITE) const;
-  Tensor ceil(TAPEWATCH_SITE) const, ceil_(TAPEWATCH_SITE) const;
-  Tensor round(TAPEWATCH_SITE) const, round_(TAPEWATCH_SITE) const;
-  Tensor relu(TAPEWATCH_SITE) const, relu_(TAPEWATCH_SITE) const;
-  Tensor isnan(TAPEWATCH_SITE) const;
   Tensor isinf(TAPEWATCH_SITE) const;
-  Tensor isfinite(TAPEWATCH_SITE) const;
-  Tensor logical_not(TAPEWATCH_SITE) const, logical_not_(TAPEWATCH_SITE) const;
+  Tensor logical_not_(TAPEWATCH_SITE) const;
   Tensor nan_to_num(std::optional<double> nan = {}, std::optional<double> posinf = {},
                     std::optional<double> neginf = {}, TAPEWATCH_SITE) const;
   Tensor nan_to_num_(std::optional<double> nan = {}, std::optional<double> posinf = {},
                      std::optional<double> neginf = {}, TAPEWATCH_SITE) const;
 
-  // Elementwise, with more operands.
+  // Other elementwise ops with several operands.
   Tensor add(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
   Tensor add(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
   Tensor add_(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
@@ -370,24 +351,14 @@ class Tensor {
   Tensor sub(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
   Tensor sub_(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
   Tensor sub_(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
-  Tensor mul(const Tensor&other, TAPEWATCH_SITE) const, mul(Scalar other, TAPEWATCH_SITE) const;
-  Tensor mul_(const Tensor&other, TAPEWATCH_SITE) const, mul_(Scalar other, TAPEWATCH_SITE) const;
-  Tensor div(const Tensor&other, TAPEWATCH_SITE) const, div(Scalar other, TAPEWATCH_SITE) const;
-  Tensor div_(const Tensor&other, TAPEWATCH_SITE) const, div_(Scalar other, TAPEWATCH_SITE) const;
-  Tensor pow(const Tensor&other, TAPEWATCH_SITE) const, pow(Scalar other, TAPEWATCH_SITE) const;
-  Tensor pow_(const Tensor&other, TAPEWATCH_SITE) const, pow_(Scalar other, TAPEWATCH_SITE) const;
-  Tensor eq(const Tensor&other, TAPEWATCH_SITE) const, eq(Scalar other, TAPEWATCH_SITE) const;
-  Tensor ne(const Tensor&other, TAPEWATCH_SITE) const, ne(Scalar other, TAPEWATCH_SITE) const;
-  Tensor lt(const Tensor&other, TAPEWATCH_SITE) const, lt(Scalar other, TAPEWATCH_SITE) const;
-  Tensor le(const Tensor&other, TAPEWATCH_SITE) const, le(Scalar other, TAPEWATCH_SITE) const;
-  Tensor gt(const Tensor&other, TAPEWATCH_SITE) const, gt(Scalar other, TAPEWATCH_SITE) const;
-  Tensor ge(const Tensor&other, TAPEWATCH_SITE) const, ge(Scalar other, TAPEWATCH_SITE) const;
-  Tensor atan2(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor mul_(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor mul_(Scalar other, TAPEWATCH_SITE) const;
+  Tensor div_(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor div_(Scalar other, TAPEWATCH_SITE) const;
+  Tensor pow(Scalar other, TAPEWATCH_SITE) const;
+  Tensor pow_(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor pow_(Scalar other, TAPEWATCH_SITE) const;
   Tensor atan2_(const Tensor& other, TAPEWATCH_SITE) const;
-  Tensor maximum(const Tensor& other, TAPEWATCH_SITE) const;
-  Tensor minimum(const Tensor& other, TAPEWATCH_SITE) const;
-  Tensor logical_and(const Tensor& other, TAPEWATCH_SITE) const;
-  Tensor logical_or(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;
   Tensor clamp(const std::optional<Tensor>& min, const std::optional<Tensor>& max = std::nullopt, TAPEWATCH_SITE) const;
   Tensor clamp_(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;

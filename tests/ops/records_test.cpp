@@ -208,6 +208,12 @@ TEST_CASE("every op has a record, with an empty input", "[records]") {
       declared.insert((*match)[1]);
   }
   declared.erase("taken");  // a variable
+  declared.erase("name");   // a macro's parameter
+#define TW_UNARY(name, Functor) declared.insert(#name), declared.insert(#name "_");
+#define TW_PREDICATE(name, Functor) declared.insert(#name);
+#define TW_BINARY TW_PREDICATE
+#define TW_BINARY_OR_SCALAR TW_PREDICATE
+#include "tapewatch/elementwise.def"
   for (const char* name : {"conv3d", "tanh_", "unbind", "where"}) CHECK(declared.contains(name));
   for (const std::string& name : declared) {
     INFO(name << " has no record");
