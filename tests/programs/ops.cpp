@@ -1,17 +1,27 @@
 #include "tests/programs/ops.h"
 
 #include <cmath>
+#include <stdexcept>
 
+#include "tests/ops/records/domains.h"
 #include "tests/programs/operands.h"
 
 namespace programs::PROGRAMS_ENGINE {
 namespace {
 
+using namespace testing;
 using tw::indexing::Ellipsis;
 using tw::indexing::None;
 using tw::indexing::Slice;
 
 Tensor above_zero(const Tensor& x) { return x.square() + 0.5; }
+// Moves x into the domain. Padding and masks give exact zeros, which the offset keeps off the kinks.
+Tensor inside(const Domain& domain, const Tensor& x) {
+  if (domain.is_limited) return (domain.low + domain.high) / 2 + 0.4 * (domain.high - domain.low) * x.sin();
+  return domain.has_kinks ? x - 0.123 : x;
+}
+unsigned traits_of(const Domain& domain) { return kAnyRank | (domain.has_kinks ? kKinked : kPlain); }
+
 Tensor per_channel(const Tensor& source, const Tensor& x, int64_t seed) {
   return seed % 4 == 0 ? Tensor() : fit(source, {with_rank(x, 3).size(1)}, seed);
 }
@@ -85,28 +95,28 @@ Tensor aggregated(const Tensor& a, const Tensor& b, int64_t edges, int64_t seed,
     } \
   }
 
+// Calls a method. If libtorch lacks it, the call throws, and the judge leaves out the comparison with libtorch.
+#define METHOD(name, ...)                                                    \
+  [](const auto& x, const auto&... others) -> Tensor {                       \
+    if constexpr (requires { x.name(others...); }) return x.name(others...); \
+    throw std::invalid_argument("there is no method " #name);                \
+  }(__VA_ARGS__)
+#define UNARY(name, reference, domain, traits) OP(traits_of(domain), METHOD(name, inside(domain, a))),
+#define ACTIVATION(name, reference, domain, ...) \
+  OP(traits_of(domain), tw::name(inside(domain, a) __VA_OPT__(, ) __VA_ARGS__)),
+#define BINARY(name, reference, domain, traits) \
+  OP(traits_of(domain), METHOD(name, inside(domain, a), inside(domain, beside(b, a, n)))),
+
 const std::vector<Op>& all_ops() {
   constexpr unsigned kAnyWrite = kWrites | kAnyRank;
   static const std::vector<Op> ops = {
-      OP(kAnyRank, -a),
+#include "tests/ops/records/elementwise.def"
+      // Elementwise ops with arguments or operands that a row of the table cannot give.
       OP(kAnyRank, a * 0.7 + 0.2),
-      OP(kAnyRank, 1 - a),
-      OP(kAnyRank, a.tanh()),
-      OP(kAnyRank, a.sigmoid()),
-      OP(kAnyRank, flag ? a.sin() : a.cos()),
-      OP(kAnyRank, flag ? a.atan() : a.erf()),
-      OP(kAnyRank, flag ? (-a.square()).exp() : a.sin().expm1()),
-      OP(kAnyRank, flag ? above_zero(a).log() : above_zero(a).log1p()),
-      OP(kAnyRank, flag ? above_zero(a).sqrt() : above_zero(a).rsqrt()),
-      OP(kAnyRank, flag ? above_zero(a).reciprocal() : 2 / above_zero(a)),
-      OP(kAnyRank, flag ? (a.sin() * 0.8).asin() : (a.sin() * 0.8).acos()),
-      OP(kAnyRank, flag ? a.sin().sinh() : a.sin().cosh().erfc()),
-      OP(kAnyRank, a.sin().tan()),
+      OP(kAnyRank, flag ? 1 - a : 2 / above_zero(a)),
       OP(kAnyRank, a.sin().pow(n % 5)),
       OP(kAnyRank, tw::gelu(a, flag ? "none" : "tanh")),
-      OP(kAnyRank, flag ? tw::silu(a) : tw::softplus(a, 1.5, 50)),
-      OP(kAnyRank | kKinked, flag ? a.relu() : tw::leaky_relu(a, 0.2)),
-      OP(kAnyRank | kKinked, flag ? (a - 0.123).abs() : tw::elu(a - 0.123, 0.7)),
+      OP(kAnyRank, tw::softplus(a, 1.5, 50)),
       OP(kAnyRank | kKinked, a.clamp(-0.41, 0.63)),
       OP(kAnyRank, hooked(a)),
 
@@ -118,7 +128,6 @@ const std::vector<Op>& all_ops() {
       OP(kAnyRank, a / above_zero(beside(b, a, n))),
       OP(kAnyRank, above_zero(a).pow(beside(b, a, n).sin() + 1.25)),
       OP(kAnyRank, a.atan2(above_zero(beside(b, a, n)))),
-      OP(kAnyRank | kKinked, flag ? a.maximum(beside(b, a, n)) : a.minimum(beside(b, a, n))),
       OP(kAnyRank, tw::where(mask(a, m), a, beside(b, a, n))),
       OP(kAnyRank, a.masked_fill(mask(into(a, a, n), m), 0.3)),
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tests/ops/records/domains.h"
 #include "tests/ops/records/record.h"
 
 namespace testing {
@@ -16,7 +17,7 @@ struct Form {
 };
 
 Record elementwise(const std::string& name, const std::vector<Form>& forms, const std::vector<ErrorCase>& errors,
-                   unsigned traits = kFloats, double low = -2, int mask = -1) {
+                   unsigned traits = kFloats, Domain domain = {}, int mask = -1) {
   const std::vector<std::vector<Index>> shapes = {{{2, 3}, {2, 3}, {2, 3}}, {{2, 3}, {3}, {}},
                                                   {{2, 1}, {3, 1, 2}, {2}}, {{}, {}, {}},
                                                   {{2, 0}, {1}, {0}},       {{3, 70}, {70}, {3, 1}}};
@@ -25,7 +26,7 @@ Record elementwise(const std::string& name, const std::vector<Form>& forms, cons
     for (const std::vector<Index>& sizes : shapes) {
       const bool first_is_largest = sizes[0].size() >= sizes[1].size();
       Case entry{{}, form.run, broadcast(form.reference), first_is_largest ? form.in_place : nullptr};
-      for (int i = 0; i < form.operands; ++i) entry.inputs.push_back({sizes[i], low, 2, i == mask});
+      for (int i = 0; i < form.operands; ++i) entry.inputs.push_back({sizes[i], domain.low, domain.high, i == mask});
       record.cases.push_back(entry);
     }
   }
@@ -46,6 +47,11 @@ Record elementwise(const std::string& name, const std::vector<Form>& forms, cons
                {1, RUN(1 op x[0].floor()), IS(1 op std::floor(v[0]))}},                                  \
               {ERROR(#name ": shapes [2] and [3] do not broadcast", two op three)}, kGivesBool | kIntegersToo)
 // NOLINTEND(bugprone-macro-parentheses)
+#define BINARY(name, reference, domain, traits)                       \
+  elementwise(#name, {{2, RUN(tw::name(x[0], x[1])), IS(reference)}}, \
+              {ERROR(#name ": shapes [2] and [3] do not broadcast", two.name(three))}, traits, domain),
+#define UNARY(...)
+#define ACTIVATION(...)
 
 Records binary_records() {
   const Tensor two = tw::ones({2}), three = tw::ones({3}), counts = tw::arange(2), flags = counts > 0;
@@ -76,13 +82,10 @@ Records binary_records() {
                   {{2, RUN(x[0] / x[1]), IS(v[0] / v[1]), RUN(x[0] /= x[1])},
                    {1, RUN(x[0] / 4), IS(v[0] / 4), RUN(x[0] /= 4)},
                    {1, RUN(4 / x[0]), IS(4 / v[0])}},
-                  {ERROR("does not fit in place into int64", counts /= 2)}, kFloats, 0.3),
+                  {ERROR("does not fit in place into int64", counts /= 2)}, kFloats, {0.3, 2}),
       elementwise("atan2", {{2, RUN(tw::atan2(x[0], x[1])), IS(std::atan2(v[0], v[1])), RUN(x[0].atan2_(x[1]))}},
                   {ERROR("atan2: shapes", two.atan2(three))}),
-      elementwise("maximum", {{2, RUN(tw::maximum(x[0], x[1])), IS(std::max(v[0], v[1]))}},
-                  {ERROR("broadcast", two.maximum(three))}, kIntegersToo),
-      elementwise("minimum", {{2, RUN(tw::minimum(x[0], x[1])), IS(std::min(v[0], v[1]))}},
-                  {ERROR("broadcast", two.minimum(three))}, kIntegersToo),
+#include "tests/ops/records/elementwise.def"
       elementwise("clamp",
                   {{1, RUN(tw::clamp(x[0], -1, 1)), IS(std::clamp(v[0], -1.0, 1.0)), RUN(x[0].clamp_(-1, 1))},
                    {3, RUN(tw::clamp(x[0], x[1], x[2])), IS(std::min(std::max(v[0], v[1]), v[2])),
@@ -100,7 +103,8 @@ Records binary_records() {
                   {{3, RUN(tw::where(x[1], x[0], x[2])), IS(v[1] != 0 ? v[0] : v[2])},
                    {2, RUN(tw::where(x[1], x[0], 7)), IS(v[1] != 0 ? v[0] : 7)},
                    {2, RUN(tw::where(x[1], 7, x[0]) + tw::where(x[1], 1, 2).to(x[0])), IS(v[1] != 0 ? 8 : v[0] + 2)}},
-                  {ERROR("where: the mask must be bool, got int64", two.where(counts, two))}, kIntegersToo, -2, 1),
+                  {ERROR("where: the mask must be bool, got int64", two.where(counts, two))}, kIntegersToo, kAllReals,
+                  1),
       elementwise("masked_fill",
                   {{2, RUN(tw::masked_fill(x[0], x[1], 7)), IS(v[1] != 0 ? 7 : v[0]), RUN(x[0].masked_fill_(x[1], 7))},
                    {2, RUN(x[0].masked_fill(x[1], tw::tensor(7))), IS(v[1] != 0 ? 7 : v[0]),
@@ -108,7 +112,7 @@ Records binary_records() {
                   {ERROR("the mask must be bool", two.masked_fill(two, 1)),
                    ERROR("must have no dims", two.masked_fill(flags, two)),
                    ERROR("outside the range of int64", counts.masked_fill(flags, HUGE_VAL))},
-                  kIntegersToo, -2, 1),
+                  kIntegersToo, kAllReals, 1),
       elementwise(
           "logical_and",
           {{2, RUN(tw::logical_and(x[0].floor(), x[1].floor())), IS(std::floor(v[0]) != 0 && std::floor(v[1]) != 0)},
@@ -130,7 +134,7 @@ Records binary_records() {
   Record pow = elementwise("pow",
                            {{2, RUN(tw::pow(x[0], x[1])), IS(std::pow(v[0], v[1])), RUN(x[0].pow_(x[1]))},
                             {1, RUN(tw::pow(1.5, x[0])), IS(std::pow(1.5, v[0]))}},
-                           {ERROR("negative power -1", counts.pow(-1))}, kFloats, 0.3);
+                           {ERROR("negative power -1", counts.pow(-1))}, kFloats, {0.3, 2});
   for (const double power : {-1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 2.5, 3.0}) {
     pow.cases.push_back({{{{5}, 0.3, 2}},
                          RUN(x[0].pow(power)),
