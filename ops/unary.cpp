@@ -60,10 +60,10 @@ Tensor nan_to_num(const Tensor& x, std::optional<double> nan, std::optional<doub
                   std::optional<double> neginf, CallSite site) {
   const OpCall call("nan_to_num", site, x);
   if (!is_floating(checked(x).dtype)) return x.clone();
-  const double most =
+  const double largest =
       impl(x).dtype == kFloat32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
-  return apply<NanToNum>(nullptr, x, Scalar(nan.value_or(0)), Scalar(posinf.value_or(most)),
-                         Scalar(neginf.value_or(-most)));
+  return apply<NanToNum>(nullptr, x, Scalar(nan.value_or(0)), Scalar(posinf.value_or(largest)),
+                         Scalar(neginf.value_or(-largest)));
 }
 
 Tensor Tensor::nan_to_num(std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf,

@@ -6,14 +6,14 @@
 // NOLINTBEGIN(performance-unnecessary-value-param): the operands are numbers, unless backward is recorded
 namespace tapewatch::detail::functors {
 
-struct Add : Numeric<Passes, Passes> {
+struct Add : Numeric<PassThrough, PassThrough> {
   TW_FORMULA value(auto a, auto b) { return a + b; }
 };
-struct Sub : Numeric<Passes, Reads<>> {
+struct Sub : Numeric<PassThrough, Reads<>> {
   TW_FORMULA value(auto a, auto b) { return a - b; }
   TW_FORMULA grad1(auto g) { return -g; }
 };
-struct AddScaled : Numeric<Passes, Reads<2>, Fixed> {
+struct AddScaled : Numeric<PassThrough, Reads<2>, NoGrad> {
   static constexpr int kFlops = 2;
   TW_FORMULA value(auto a, auto b, auto alpha) { return a + times(alpha, b); }
   TW_FORMULA grad1(auto g, auto alpha) { return times(g, alpha); }
@@ -23,23 +23,23 @@ struct Mul : Any<Reads<1>, Reads<0>> {
   TW_FORMULA grad0(auto g, auto b) { return times(g, b); }
   TW_FORMULA grad1(auto g, auto a) { return times(g, a); }
 };
-struct Div : Real<Reads<1>, Reads<0, 1>> {
+struct Div : PromotesToFloat<Reads<1>, Reads<0, 1>> {
   TW_FORMULA value(auto a, auto b) { return a / b; }
   TW_FORMULA grad0(auto g, auto b) { return over(g, b); }
   TW_FORMULA grad1(auto g, auto a, auto b) { return -times_over(g, a / b, b); }
 };
 
-struct Times : Real<Reads<1>, Reads<0>> {
+struct Times : PromotesToFloat<Reads<1>, Reads<0>> {
   TW_FORMULA value(auto a, auto b) { return times(a, b); }
   TW_FORMULA grad0(auto g, auto b) { return times(g, b); }
   TW_FORMULA grad1(auto g, auto a) { return times(g, a); }
 };
-struct Over : Real<Reads<1>, Reads<0, 1>> {
+struct Over : PromotesToFloat<Reads<1>, Reads<0, 1>> {
   TW_FORMULA value(auto a, auto divisor) { return over(a, divisor); }
   TW_FORMULA grad0(auto g, auto divisor) { return over(g, divisor); }
   TW_FORMULA grad1(auto g, auto a, auto divisor) { return -times_over(g, over(a, divisor), divisor); }
 };
-struct TimesOver : Real<Reads<1, 2>, Reads<0, 2>, Reads<0, 1, 2>> {
+struct TimesOver : PromotesToFloat<Reads<1, 2>, Reads<0, 2>, Reads<0, 1, 2>> {
   static constexpr int kFlops = 2;
   TW_FORMULA value(auto a, auto b, auto divisor) { return times_over(a, b, divisor); }
   TW_FORMULA grad0(auto g, auto b, auto divisor) { return times_over(g, b, divisor); }
@@ -62,7 +62,7 @@ struct Pow : Numeric<Reads<0, 1>, Reads<0, 1, kResult>> {
     return times(times(g, y), log(where((base == 0) & (power >= 0), 1, base)));
   }
 };
-struct Atan2 : Real<Reads<0, 1>, Reads<0, 1>> {
+struct Atan2 : PromotesToFloat<Reads<0, 1>, Reads<0, 1>> {
   // g * a / (a^2 + b^2), scaled so that the squares stay in range. At the origin, where the angle jumps, it is 0.
   TW_FORMULA over_squared_radius(auto g, auto a, auto b) {
     const auto at_origin = (a == 0) & (b == 0);
@@ -75,7 +75,7 @@ struct Atan2 : Real<Reads<0, 1>, Reads<0, 1>> {
   TW_FORMULA grad1(auto g, auto y, auto x) { return -over_squared_radius(g, y, x); }
 };
 // 1 / sqrt(a^2 + b^2), of numbers that are not negative.
-struct InverseHypot : Real<Fixed, Fixed> {
+struct InverseHypot : PromotesToFloat<NoGrad, NoGrad> {
   TW_FORMULA value(auto a, auto b) {
     const auto larger = where(a < b, b, a), ratio = over(where(a < b, a, b), larger);
     return 1 / sqrt(1 + ratio * ratio) / larger;
@@ -83,7 +83,7 @@ struct InverseHypot : Real<Fixed, Fixed> {
 };
 
 // From the gradient of log_softmax, its result, and the sum of that gradient along the line.
-struct LogSoftmaxGradient : Real<Passes, Reads<1, 2>, Reads<1>> {
+struct LogSoftmaxGradient : PromotesToFloat<PassThrough, Reads<1, 2>, Reads<1>> {
   static constexpr int kFlops = 3;
   // Above this, a probability is taken as its distance from 1.
   static constexpr double kLikely = -0.5;
@@ -108,15 +108,15 @@ struct Minimum : PiecewiseLinear<Any<Reads<0, 1>, Reads<0, 1>>> {
 };
 
 // With numbers for bounds. At a bound the gradient is 0, as for relu.
-struct ClampMin : PiecewiseLinear<Numeric<Reads<0, 1>, Fixed>> {
+struct ClampMin : PiecewiseLinear<Numeric<Reads<0, 1>, NoGrad>> {
   TW_FORMULA value(auto x, auto low) { return Maximum::value(x, low); }
   TW_FORMULA grad0(auto g, auto x, auto low) { return where(x > low, g, 0); }
 };
-struct ClampMax : PiecewiseLinear<Numeric<Reads<0, 1>, Fixed>> {
+struct ClampMax : PiecewiseLinear<Numeric<Reads<0, 1>, NoGrad>> {
   TW_FORMULA value(auto x, auto high) { return Minimum::value(x, high); }
   TW_FORMULA grad0(auto g, auto x, auto high) { return where(x < high, g, 0); }
 };
-struct Clamp : PiecewiseLinear<Numeric<Reads<0, 1, 2>, Fixed, Fixed>> {
+struct Clamp : PiecewiseLinear<Numeric<Reads<0, 1, 2>, NoGrad, NoGrad>> {
   TW_FORMULA value(auto x, auto low, auto high) { return Minimum::value(Maximum::value(x, low), high); }
   TW_FORMULA grad0(auto g, auto x, auto low, auto high) { return where((x > low) & (x < high), g, 0); }
 };
@@ -140,28 +140,28 @@ struct Where : Any<Mask, Reads<0>, Reads<0>> {
   TW_FORMULA grad2(auto g, auto mask) { return where(mask, 0, g); }
 };
 
-struct Equal : Predicate<Fixed, Fixed> {
+struct Equal : Predicate<NoGrad, NoGrad> {
   TW_FORMULA value(auto a, auto b) { return a == b; }
 };
-struct NotEqual : Predicate<Fixed, Fixed> {
+struct NotEqual : Predicate<NoGrad, NoGrad> {
   TW_FORMULA value(auto a, auto b) { return a != b; }
 };
-struct Less : Predicate<Fixed, Fixed> {
+struct Less : Predicate<NoGrad, NoGrad> {
   TW_FORMULA value(auto a, auto b) { return a < b; }
 };
-struct LessEqual : Predicate<Fixed, Fixed> {
+struct LessEqual : Predicate<NoGrad, NoGrad> {
   TW_FORMULA value(auto a, auto b) { return a <= b; }
 };
-struct Greater : Predicate<Fixed, Fixed> {
+struct Greater : Predicate<NoGrad, NoGrad> {
   TW_FORMULA value(auto a, auto b) { return a > b; }
 };
-struct GreaterEqual : Predicate<Fixed, Fixed> {
+struct GreaterEqual : Predicate<NoGrad, NoGrad> {
   TW_FORMULA value(auto a, auto b) { return a >= b; }
 };
-struct LogicalAnd : Predicate<Fixed, Fixed> {
+struct LogicalAnd : Predicate<NoGrad, NoGrad> {
   TW_FORMULA value(auto a, auto b) { return (a != 0) & (b != 0); }
 };
-struct LogicalOr : Predicate<Fixed, Fixed> {
+struct LogicalOr : Predicate<NoGrad, NoGrad> {
   TW_FORMULA value(auto a, auto b) { return (a != 0) | (b != 0); }
 };
 

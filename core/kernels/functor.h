@@ -2,7 +2,7 @@
 // An elementwise op is a struct with the formula `value`, and `grad0`, `grad1`, `grad2` for its operands' gradients.
 // Its base class gives its dtypes and, for each operand, what that gradient reads:
 //
-//   struct Div : Real<Reads<1>, Reads<0, 1>> {
+//   struct Div : PromotesToFloat<Reads<1>, Reads<0, 1>> {
 //     TW_FORMULA value(auto a, auto b) { return a / b; }
 //     TW_FORMULA grad0(auto g, auto b) { return over(g, b); }
 //     TW_FORMULA grad1(auto g, auto a, auto b) { return -times_over(g, a / b, b); }
@@ -44,38 +44,39 @@ struct TypeList {
 namespace functors {
 
 enum class Domain : uint8_t {
-  Any,        // every dtype; bool computes as uint8
-  Numeric,    // refuses bool
-  Real,       // converts bool and integers to reals
-  FloatOnly,  // refuses them
+  Any,              // every dtype; bool computes as uint8
+  Numeric,          // refuses bool
+  PromotesToFloat,  // converts bool and integers to reals
+  FloatOnly,        // refuses them
+  Real = PromotesToFloat,
 };
 
 // What an operand's gradient is.
 enum class Gradient : uint8_t {
-  None,     // the operand is never a tensor that has one
-  Zero,     // the op is flat in it
-  Passes,   // the result's own
-  Formula,  // gradN(g, sources...)
+  None,         // the operand is never a tensor that has one
+  Zero,         // the op is flat in it
+  PassThrough,  // the result's own
+  Formula,      // gradN(g, sources...)
 };
 
 // Among the sources, after the operands' numbers.
 inline constexpr int kResult = kMaxElementwiseInputs;
 
-template <Gradient kKind, int... kRead>
+template <Gradient kKind, int... kSources>
 struct OperandRule {
   static constexpr Gradient kGradient = kKind;
-  static constexpr int kSourceCount = sizeof...(kRead);
+  static constexpr int kSourceCount = sizeof...(kSources);
   static constexpr int source(int index) {
-    const int sources[] = {kRead..., 0};
+    const int sources[] = {kSources..., 0};
     return sources[index];
   }
 };
-template <int... kRead>
-using Reads = OperandRule<Gradient::Formula, kRead...>;
-using Fixed = OperandRule<Gradient::None>;
-using Flat = OperandRule<Gradient::Zero>;
-using Passes = OperandRule<Gradient::Passes>;
-struct Mask : Fixed {};
+template <int... kSources>
+using Reads = OperandRule<Gradient::Formula, kSources...>;
+using NoGrad = OperandRule<Gradient::None>;
+using ZeroGrad = OperandRule<Gradient::Zero>;
+using PassThrough = OperandRule<Gradient::PassThrough>;
+struct Mask : NoGrad {};
 
 template <int kIndex, class First, class... Rest>
 struct Nth : Nth<kIndex - 1, Rest...> {};
@@ -84,9 +85,9 @@ struct Nth<0, First, Rest...> {
   using Type = First;
 };
 
-template <Domain kAccepts, bool kGivesMask, class... Rules>
+template <Domain kInputDomain, bool kGivesMask, class... Rules>
 struct Signature {
-  static constexpr Domain kDomain = kAccepts;
+  static constexpr Domain kDomain = kInputDomain;
   static constexpr bool kMaskResult = kGivesMask;
   static constexpr int kArity = sizeof...(Rules);
   static constexpr bool is_mask(int source) {
@@ -96,9 +97,9 @@ struct Signature {
   static constexpr int kFlops = 1;
   // The gradients only compare the operands, so the tape has to be told that they depend on them.
   static constexpr bool kIsPiecewiseLinear = false;
-  // Fixed past the last operand.
+  // NoGrad past the last operand.
   template <int kIndex>
-  using Rule = typename Nth<kIndex, Rules..., Fixed, Fixed>::Type;
+  using Rule = typename Nth<kIndex, Rules..., NoGrad, NoGrad>::Type;
 };
 
 template <class... Rules>
@@ -106,7 +107,9 @@ using Any = Signature<Domain::Any, false, Rules...>;
 template <class... Rules>
 using Numeric = Signature<Domain::Numeric, false, Rules...>;
 template <class... Rules>
-using Real = Signature<Domain::Real, false, Rules...>;
+using PromotesToFloat = Signature<Domain::PromotesToFloat, false, Rules...>;
+template <class... Rules>
+using Real = PromotesToFloat<Rules...>;
 template <class... Rules>
 using FloatOnly = Signature<Domain::FloatOnly, false, Rules...>;
 template <class... Rules>

@@ -19,18 +19,18 @@ using All = TypeList<Identity, Square, Cube, FromBase<Reciprocal>, FromBase<Sqrt
                      >;
 
 template <class Functor, class... Listed>
-constexpr uint8_t number_in(TypeList<Listed...> /*unused*/) {
+constexpr uint8_t index_in(TypeList<Listed...> /*unused*/) {
   static_assert((std::is_same_v<Functor, Listed> || ...), "add the functor to functors::All");
-  uint8_t number = 0;
-  static_cast<void>(((std::is_same_v<Functor, Listed> || (++number, false)) || ...));
-  return number;
+  uint8_t index = 0;
+  static_cast<void>(((std::is_same_v<Functor, Listed> || (++index, false)) || ...));
+  return index;
 }
 
 }  // namespace functors
 
 template <class Functor, int kFormula = 0>
 inline constexpr ElementwiseKernel kElementwiseKernel = {
-    functors::number_in<Functor>(functors::All{}),     kFormula,
+    functors::index_in<Functor>(functors::All{}),      kFormula,
     functors::Formula<Functor, kFormula>::kArity,      Functor::kFlops,
     functors::Formula<Functor, kFormula>::kMaskInputs, functors::Formula<Functor, kFormula>::kMaskOutput};
 

@@ -13,16 +13,16 @@ TW_PORTABLE bool is_nan(T value) {
   return value != value;  // NOLINT(misc-redundant-expression)
 }
 
-// Whether `challenger` is the larger, or else the smaller. NaN beats every number either way.
+// Whether `candidate` is the larger, or else the smaller. NaN beats every number either way.
 template <class T>
-TW_PORTABLE bool beats(T challenger, T holder, bool largest) {
-  return !is_nan(holder) && (is_nan(challenger) || (largest ? challenger > holder : challenger < holder));
+TW_PORTABLE bool beats(T candidate, T current, bool largest) {
+  return !is_nan(current) && (is_nan(candidate) || (largest ? candidate > current : candidate < current));
 }
 
 // For every Combine but Add.
 template <class T>
-TW_PORTABLE T chosen(ReduceOp combine, T holder, T challenger) {
-  return combine == ReduceOp::Replace || beats(challenger, holder, combine == ReduceOp::Max) ? challenger : holder;
+TW_PORTABLE T chosen(ReduceOp op, T current, T candidate) {
+  return op == ReduceOp::Replace || beats(candidate, current, op == ReduceOp::Max) ? candidate : current;
 }
 
 // The positions along one axis that a window covers, without the padding: from `first` to before `end`.

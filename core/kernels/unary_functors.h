@@ -23,8 +23,8 @@ TW_PORTABLE auto times(const auto& a, const auto& b) { return where((a != 0) & (
 TW_PORTABLE auto over(const auto& a, const auto& divisor) { return where(a != 0, a / divisor, 0); }
 // It divides first where a * b could leave the range.
 TW_PORTABLE auto times_over(const auto& a, const auto& b, const auto& divisor) {
-  const auto offset = ((abs(a) > 1) & (abs(b) < 1)) | ((abs(a) < 1) & (abs(b) > 1));
-  return where((a != 0) & (b != 0), where(offset, a, 1) * b / divisor * where(offset, 1, a), 0);
+  const auto cancels = ((abs(a) > 1) & (abs(b) < 1)) | ((abs(a) < 1) & (abs(b) > 1));
+  return where((a != 0) & (b != 0), where(cancels, a, 1) * b / divisor * where(cancels, 1, a), 0);
 }
 // Each is one op on the tape.
 Tensor times(const Tensor& a, const Tensor& b);
@@ -40,7 +40,7 @@ TW_PORTABLE auto gated(const auto& x, const auto& gate) {
 inline constexpr double kTwoOverRootPi = 1.1283791670955126;
 inline constexpr double kRootHalf = 0.7071067811865476;
 
-struct Identity : Any<Passes> {
+struct Identity : Any<PassThrough> {
   static constexpr int kFlops = 0;
   TW_FORMULA value(auto x) { return x; }
 };
@@ -52,16 +52,16 @@ struct Abs : Numeric<Reads<0>> {
   TW_FORMULA value(auto x) { return abs(x); }
   TW_FORMULA grad0(auto g, auto x) { return times(g, sign(x)); }
 };
-struct Sign : Any<Flat> {
+struct Sign : Any<ZeroGrad> {
   TW_FORMULA value(auto x) { return sign(x); }
 };
-struct Floor : Numeric<Flat> {
+struct Floor : Numeric<ZeroGrad> {
   TW_FORMULA value(auto x) { return floor(x); }
 };
-struct Ceil : Numeric<Flat> {
+struct Ceil : Numeric<ZeroGrad> {
   TW_FORMULA value(auto x) { return ceil(x); }
 };
-struct Round : Numeric<Flat> {
+struct Round : Numeric<ZeroGrad> {
   TW_FORMULA value(auto x) { return round(x); }
 };
 
@@ -73,63 +73,63 @@ struct Cube : Numeric<Reads<0>> {
   TW_FORMULA value(auto x) { return x * x * x; }
   TW_FORMULA grad0(auto g, auto x) { return 3 * times(times(g, x), x); }
 };
-struct Reciprocal : Real<Reads<kResult>> {
+struct Reciprocal : PromotesToFloat<Reads<kResult>> {
   TW_FORMULA value(auto x) { return 1 / x; }
   TW_FORMULA grad0(auto g, auto y) { return -times(times(g, y), y); }
 };
-struct Sqrt : Real<Reads<kResult>> {
+struct Sqrt : PromotesToFloat<Reads<kResult>> {
   TW_FORMULA value(auto x) { return sqrt(x); }
   TW_FORMULA grad0(auto g, auto y) { return over(g, 2 * y); }
 };
-struct Rsqrt : Real<Reads<kResult>> {
+struct Rsqrt : PromotesToFloat<Reads<kResult>> {
   TW_FORMULA value(auto x) { return 1 / sqrt(x); }
   TW_FORMULA grad0(auto g, auto y) { return times(times(times(g, -0.5 * y), y), y); }
 };
 // The same three for pow(), whose result may be changed in place before backward.
 template <class Power>
-struct FromBase : Real<Reads<0>> {
+struct FromBase : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return Power::value(x); }
   TW_FORMULA grad0(auto g, auto x) { return Power::grad0(g, Power::value(x)); }
 };
 
-struct Exp : Real<Reads<kResult>> {
+struct Exp : PromotesToFloat<Reads<kResult>> {
   TW_FORMULA value(auto x) { return exp(x); }
   TW_FORMULA grad0(auto g, auto y) { return times(g, y); }
 };
-struct Expm1 : Real<Reads<0>> {
+struct Expm1 : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return expm1(x); }
   TW_FORMULA grad0(auto g, auto x) { return times(g, exp(x)); }
 };
-struct Log : Real<Reads<0>> {
+struct Log : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return log(x); }
   TW_FORMULA grad0(auto g, auto x) { return over(g, x); }
 };
-struct Log1p : Real<Reads<0>> {
+struct Log1p : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return log1p(x); }
   TW_FORMULA grad0(auto g, auto x) { return over(g, x + 1); }
 };
 
-struct Sin : Real<Reads<0>> {
+struct Sin : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return sin(x); }
   TW_FORMULA grad0(auto g, auto x) { return times(g, cos(x)); }
 };
-struct Cos : Real<Reads<0>> {
+struct Cos : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return cos(x); }
   TW_FORMULA grad0(auto g, auto x) { return -times(g, sin(x)); }
 };
-struct Tan : Real<Reads<kResult>> {
+struct Tan : PromotesToFloat<Reads<kResult>> {
   TW_FORMULA value(auto x) { return tan(x); }
   TW_FORMULA grad0(auto g, auto y) { return times(g, 1 + y * y); }
 };
-struct Asin : Real<Reads<0>> {
+struct Asin : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return asin(x); }
   TW_FORMULA grad0(auto g, auto x) { return over(g, sqrt((1 - x) * (1 + x))); }
 };
-struct Acos : Real<Reads<0>> {
+struct Acos : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return acos(x); }
   TW_FORMULA grad0(auto g, auto x) { return -over(g, sqrt((1 - x) * (1 + x))); }
 };
-struct Atan : Real<Reads<0>> {
+struct Atan : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return atan(x); }
   // g / (1 + x * x), with a large x divided out first.
   TW_FORMULA grad0(auto g, auto x) {
@@ -138,28 +138,28 @@ struct Atan : Real<Reads<0>> {
     return over(over(g, scale), 1 / scale + x * where(is_large, 1, x));
   }
 };
-struct Sinh : Real<Reads<0>> {
+struct Sinh : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return sinh(x); }
   TW_FORMULA grad0(auto g, auto x) { return times(g, cosh(x)); }
 };
-struct Cosh : Real<Reads<0>> {
+struct Cosh : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return cosh(x); }
   TW_FORMULA grad0(auto g, auto x) { return times(g, sinh(x)); }
 };
-struct Tanh : Real<Reads<kResult>> {
+struct Tanh : PromotesToFloat<Reads<kResult>> {
   TW_FORMULA value(auto x) { return tanh(x); }
   TW_FORMULA grad0(auto g, auto y) { return times(g, 1 - y * y); }
 };
-struct Erf : Real<Reads<0>> {
+struct Erf : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return erf(x); }
   TW_FORMULA grad0(auto g, auto x) { return times(g, kTwoOverRootPi * exp(-x * x)); }
 };
-struct Erfc : Real<Reads<0>> {
+struct Erfc : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return erfc(x); }
   TW_FORMULA grad0(auto g, auto x) { return times(g, -kTwoOverRootPi * exp(-x * x)); }
 };
 
-struct Sigmoid : Real<Reads<kResult>> {
+struct Sigmoid : PromotesToFloat<Reads<kResult>> {
   TW_FORMULA value(auto x) { return sigmoid(x); }
   TW_FORMULA grad0(auto g, auto y) { return times(g, (1 - y) * y); }
 };
@@ -167,11 +167,11 @@ struct Relu : PiecewiseLinear<Numeric<Reads<kResult>>> {
   TW_FORMULA value(auto x) { return where(x <= 0, 0, x); }
   TW_FORMULA grad0(auto g, auto y) { return where(y <= 0, 0, g); }
 };
-struct LeakyRelu : PiecewiseLinear<FloatOnly<Reads<0, 1>, Fixed>> {
+struct LeakyRelu : PiecewiseLinear<FloatOnly<Reads<0, 1>, NoGrad>> {
   TW_FORMULA value(auto x, auto slope) { return where(x > 0, x, times(x, slope)); }
   TW_FORMULA grad0(auto g, auto x, auto slope) { return where(x > 0, g, times(g, slope)); }
 };
-struct Elu : FloatOnly<Reads<0, 1>, Fixed> {
+struct Elu : FloatOnly<Reads<0, 1>, NoGrad> {
   TW_FORMULA value(auto x, auto alpha) { return where(x > 0, x, alpha * expm1(x)); }
   TW_FORMULA grad0(auto g, auto x, auto alpha) { return where(x > 0, g, times(g, alpha * exp(where(x > 0, 0, x)))); }
 };
@@ -182,7 +182,7 @@ struct Silu : FloatOnly<Reads<0>> {
     return times(g, times(gate, 1 + times(x, 1 - gate)));
   }
 };
-struct Softplus : FloatOnly<Reads<0, 1, 2>, Fixed, Fixed> {
+struct Softplus : FloatOnly<Reads<0, 1, 2>, NoGrad, NoGrad> {
   TW_FORMULA value(auto x, auto beta, auto threshold) {
     const auto z = x * beta;
     return where(z > threshold, x, where(z > 0, x, 0) + log1p(exp(-abs(z))) / beta);
@@ -208,19 +208,19 @@ struct GeluTanh : FloatOnly<Reads<0>> {
   }
 };
 
-struct NanToNum : PiecewiseLinear<FloatOnly<Reads<0>, Fixed, Fixed, Fixed>> {
+struct NanToNum : PiecewiseLinear<FloatOnly<Reads<0>, NoGrad, NoGrad, NoGrad>> {
   TW_FORMULA value(auto x, auto nan, auto high, auto low) {
     return where(isfinite(x), x, where(x > 0, high, where(x < 0, low, nan)));
   }
   TW_FORMULA grad0(auto g, auto x) { return where(isfinite(x), g, 0); }
 };
-struct IsNan : Predicate<Fixed> {
+struct IsNan : Predicate<NoGrad> {
   TW_FORMULA value(auto x) { return isnan(x); }
 };
-struct IsFinite : Predicate<Fixed> {
+struct IsFinite : Predicate<NoGrad> {
   TW_FORMULA value(auto x) { return isfinite(x); }
 };
-struct LogicalNot : Predicate<Fixed> {
+struct LogicalNot : Predicate<NoGrad> {
   TW_FORMULA value(auto x) { return x == 0; }
 };
 

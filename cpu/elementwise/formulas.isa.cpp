@@ -9,27 +9,27 @@
 namespace tapewatch::detail::cpu::TW_ISA {
 namespace {
 
-// Walks along one input. A repeated element is spread over a vector's worth of memory, where the walk stays put.
+// Walks along one input. A repeated element is broadcast over a vector's worth of memory, where the walk stays put.
 template <class T, bool kIsMask>
 class Reader {
  public:
   using Element = std::conditional_t<kIsMask, bool, T>;
   static constexpr int kLanes = Vec<T>::kLanes;
 
-  TW_PORTABLE Reader(const void* data, bool repeated, Element* spread)
+  TW_PORTABLE Reader(const void* data, bool repeated, Element* broadcast)
       : next_(static_cast<const Element*>(data)), step_(repeated ? 0 : kLanes) {
     if (!repeated) return;
     if constexpr (kIsMask) {
-      __builtin_memset(spread, *next_, kLanes);
+      __builtin_memset(broadcast, *next_, kLanes);
     } else {
       T value;
       __builtin_memcpy(&value, data, sizeof value);
-      Vec<T>(value).store(spread);
+      Vec<T>(value).store(broadcast);
     }
-    next_ = spread;
+    next_ = broadcast;
   }
 
-  TW_PORTABLE auto take(int64_t count) {
+  TW_PORTABLE auto load_next(int64_t count) {
     const Element* from = next_;
     next_ += step_;
     return std::conditional_t<kIsMask, Mask<T>, Vec<T>>::load(from, count);
@@ -52,27 +52,28 @@ template <class Formula, class T, class Out, class... Readers>
 TW_PORTABLE void apply_all(int64_t count, Out* out, Readers... readers) {
   constexpr int kLanes = Vec<T>::kLanes;
   if constexpr (kIsFloat<T> && kIsWorthUnrolling<Formula>) {
-    constexpr int kAtOnce = 4;
-    for (; count >= kAtOnce * kLanes; count -= kAtOnce * kLanes, out += kAtOnce * kLanes) {
-      TW_UNROLLED (i, kAtOnce) Formula::apply(readers.take(kLanes)...).store(out + i * kLanes, kLanes);
+    constexpr int kUnroll = 4;
+    for (; count >= kUnroll * kLanes; count -= kUnroll * kLanes, out += kUnroll * kLanes) {
+      TW_UNROLLED (i, kUnroll) Formula::apply(readers.load_next(kLanes)...).store(out + i * kLanes, kLanes);
     }
   }
-  for (; count >= kLanes; count -= kLanes, out += kLanes) Formula::apply(readers.take(kLanes)...).store(out, kLanes);
-  if (count > 0) Formula::apply(readers.take(count)...).store(out, count);
+  for (; count >= kLanes; count -= kLanes, out += kLanes)
+    Formula::apply(readers.load_next(kLanes)...).store(out, kLanes);
+  if (count > 0) Formula::apply(readers.load_next(count)...).store(out, count);
 }
 
 template <class Formula, class T, size_t... kIndex>
 void elementwise_kernel(int64_t count, void* out, const void* const* inputs, unsigned repeated) {
-  union alignas(kVectorBytes) Spread {
-    T numbers[Vec<T>::kLanes];
+  union alignas(kVectorBytes) Broadcast {
+    T values[Vec<T>::kLanes];
     bool flags[Vec<T>::kLanes];
-  } spread[Formula::kArity];
+  } broadcast[Formula::kArity];
   const auto reader = [&]<size_t kInput>() __attribute__((always_inline)) {
     const bool is_repeated = (repeated >> kInput & 1) != 0;
     if constexpr ((Formula::kMaskInputs >> kInput & 1) != 0) {
-      return Reader<T, true>(inputs[kInput], is_repeated, spread[kInput].flags);
+      return Reader<T, true>(inputs[kInput], is_repeated, broadcast[kInput].flags);
     } else {
-      return Reader<T, false>(inputs[kInput], is_repeated, spread[kInput].numbers);
+      return Reader<T, false>(inputs[kInput], is_repeated, broadcast[kInput].values);
     }
   };
   using Out = std::conditional_t<Formula::kMaskOutput, bool, T>;

@@ -14,13 +14,13 @@ TW_PORTABLE Vec<T> lane_numbers(std::index_sequence<kLane...> /*unused*/) {
 }
 
 // Leaves the result in every lane.
-template <size_t kApart = 1, class T, class Join, size_t... kLane>
-TW_PORTABLE Vec<T> fold_lanes(Vec<T> x, const Join& join, std::index_sequence<kLane...> lanes) {
-  if constexpr (kApart == sizeof...(kLane)) {
+template <size_t kDistance = 1, class T, class Op, size_t... kLane>
+TW_PORTABLE Vec<T> fold_lanes(Vec<T> x, const Op& op, std::index_sequence<kLane...> lanes) {
+  if constexpr (kDistance == sizeof...(kLane)) {
     return x;
   } else {
-    return fold_lanes<2 * kApart>(join(x, Vec<T>(__builtin_shufflevector(x.raw, x.raw, (kLane ^ kApart)...))), join,
-                                  lanes);
+    return fold_lanes<2 * kDistance>(op(x, Vec<T>(__builtin_shufflevector(x.raw, x.raw, (kLane ^ kDistance)...))), op,
+                                     lanes);
   }
 }
 
@@ -40,7 +40,7 @@ template <class T>
 class LaneSums {
  public:
   TW_PORTABLE void add(Vec<T> terms) {
-    if constexpr (kIsWide) {
+    if constexpr (kIsDouble) {
       low_ = low_ + terms;
     } else {
       low_ = low_ + widened_half<0>(terms);
@@ -49,7 +49,7 @@ class LaneSums {
   }
 
   TW_PORTABLE void add_squares(Vec<T> terms) {
-    if constexpr (kIsWide) {
+    if constexpr (kIsDouble) {
       low_ = low_ + terms * terms;
     } else {
       low_ = low_ + widened_half<0>(terms) * widened_half<0>(terms);
@@ -59,7 +59,7 @@ class LaneSums {
 
   TW_PORTABLE double total() const {
     const auto plus = [](Vec<double> a, Vec<double> b) TW_INLINED { return a + b; };
-    return fold_lanes(kIsWide ? low_ : low_ + high_, plus, kEachLane<double>).raw[0];
+    return fold_lanes(kIsDouble ? low_ : low_ + high_, plus, kEachLane<double>).raw[0];
   }
 
   TW_PORTABLE Vec<T> each_over(double divisor) const {
@@ -78,7 +78,7 @@ class LaneSums {
   }
 
  private:
-  static constexpr bool kIsWide = sizeof(T) == sizeof(double);
+  static constexpr bool kIsDouble = sizeof(T) == sizeof(double);
   static constexpr int kHalf = Vec<double>::kLanes;
   Vec<double> low_ = 0, high_ = 0;
 };
@@ -150,7 +150,7 @@ template <class T, class Visitor>
 TW_PORTABLE void for_each_lane_group(int64_t extent, int64_t inner, int64_t begin, int64_t end, const Visitor& visit) {
   constexpr int kLanes = Vec<T>::kLanes;
   if (inner == 1) {
-    for (int64_t line = begin; line < end; ++line) visit(LaneGroup<T, false>{line * extent, 1, 0, extent, line});
+    for (int64_t row = begin; row < end; ++row) visit(LaneGroup<T, false>{row * extent, 1, 0, extent, row});
     return;
   }
   const int64_t per_block = (inner + kLanes - 1) / kLanes;

@@ -56,11 +56,11 @@ TW_PORTABLE void prefetch_line(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Calls `step<n>(first)` to cover `count` items in runs of n <= kMost.
-template <int kMost, class Step>
+// Calls `step<n>(first)` to cover `count` items in runs of n <= kMaxLength.
+template <int kMaxLength, class Step>
 TW_PORTABLE void in_runs(int64_t first, int64_t count, const Step& step) {
-  for (; count - first >= kMost; first += kMost) step.template operator()<kMost>(first);
-  if constexpr (kMost > 1) in_runs<kMost - 1>(first, count, step);
+  for (; count - first >= kMaxLength; first += kMaxLength) step.template operator()<kMaxLength>(first);
+  if constexpr (kMaxLength > 1) in_runs<kMaxLength - 1>(first, count, step);
 }
 
 // Interleaves the first or the second halves of two vectors.

@@ -33,10 +33,10 @@ using Native = typename NativeVector<T, kCount>::Type;
 TW_PORTABLE void copy_short(void* to, const void* from, int64_t bytes) {
   int64_t done = 0;
 #pragma GCC unroll 8
-  for (int piece = kVectorBytes / 2; piece > 0; piece /= 2) {
-    if ((bytes & piece) == 0) continue;
-    __builtin_memcpy(static_cast<char*>(to) + done, static_cast<const char*>(from) + done, piece);
-    done += piece;
+  for (int chunk = kVectorBytes / 2; chunk > 0; chunk /= 2) {
+    if ((bytes & chunk) == 0) continue;
+    __builtin_memcpy(static_cast<char*>(to) + done, static_cast<const char*>(from) + done, chunk);
+    done += chunk;
   }
 }
 
@@ -110,8 +110,8 @@ struct Vec {
   Vec() = default;
   TW_PORTABLE explicit Vec(Raw lanes) : raw(lanes) {}
   // Subtracting zero keeps the sign of -0, which adding it would not.
-  template <class Number>
-  requires std::is_arithmetic_v<Number> TW_PORTABLE Vec(Number value) : raw(static_cast<T>(value) - Raw{}) {}
+  template <class Value>
+  requires std::is_arithmetic_v<Value> TW_PORTABLE Vec(Value value) : raw(static_cast<T>(value) - Raw{}) {}
 
   TW_PORTABLE static Vec load(const T* from) {
     Raw lanes;

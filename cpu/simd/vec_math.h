@@ -93,8 +93,8 @@ struct SplitExp {
     rest = multiply_add(r * r, series, r);
   }
 
-  TW_PORTABLE Vec<float> whole() const { return multiply_add(power, rest, power); }
-  TW_PORTABLE Vec<float> less_one() const { return multiply_add(power, rest, power - 1); }
+  TW_PORTABLE Vec<float> value() const { return multiply_add(power, rest, power); }
+  TW_PORTABLE Vec<float> minus_one() const { return multiply_add(power, rest, power - 1); }
 
   static constexpr double kFactorials[] = {720, 120, 24, 6, 2};
   Vec<float> power, rest;
@@ -112,7 +112,7 @@ TW_PORTABLE Vec<T> exp(Vec<T> x) {
   const Mask<T> safe = is_safe_for_exp(x);
   Vec<T> usual = where(safe, x, 0);
   if constexpr (kIsFloat32<T>) {
-    usual = SplitExp(usual).whole();
+    usual = SplitExp(usual).value();
   } else {
     usual = TW_BY_EIGEN(pexp, usual);
   }
@@ -121,7 +121,7 @@ TW_PORTABLE Vec<T> exp(Vec<T> x) {
 
 TW_PORTABLE Vec<float> expm1(Vec<float> x) {
   const Mask<float> safe = is_safe_for_exp(x);
-  const Vec<float> usual = where(x == 0, x, SplitExp(where(safe, x, 0)).less_one());
+  const Vec<float> usual = where(x == 0, x, SplitExp(where(safe, x, 0)).minus_one());
   return (~safe).any() ? where(safe, usual, extreme_exp(x, ~safe) - 1) : usual;
 }
 
@@ -154,14 +154,14 @@ Vec<T> log1p(Vec<T> x) {
 
 template <class T>
 TW_PORTABLE Vec<T> tanh(Vec<T> x) {
-  Vec<T> grown = 2 * abs(x);
-  grown = where(grown > 40, 40, grown);
+  Vec<T> growth = 2 * abs(x);
+  growth = where(growth > 40, 40, growth);
   if constexpr (kIsFloat32<T>) {
-    grown = SplitExp(grown).less_one();
+    growth = SplitExp(growth).minus_one();
   } else {
-    grown = expm1(grown);
+    growth = expm1(growth);
   }
-  const Vec<T> ratio = grown / (grown + 2);
+  const Vec<T> ratio = growth / (growth + 2);
   return where(x < 0, -ratio, where(x == 0, x, ratio));
 }
 
@@ -197,9 +197,9 @@ inline Vec<double> erf(Vec<double> x) {
                                     0.00022837996332576431,  0.00087591528757743279,  -0.0026423659518134547,
                                     -0.0039937011601230291,  0.039922539075465231,    -0.12503305237891782,
                                     0.25171319321744878,     -0.37173673394897294,    0.21080636406114359};
-  const Vec<double> size = where(abs(x) < 6, abs(x), 6);
-  const Vec<double> far = 1 - exp(-size * size) * polynomial(kFar, (size - 2.5) / (size + 2.5));
-  return where(abs(x) >= 1, where(x < 0, -far, far), multiply_add(x, polynomial(kNear, size * size), x));
+  const Vec<double> magnitude = where(abs(x) < 6, abs(x), 6);
+  const Vec<double> far = 1 - exp(-magnitude * magnitude) * polynomial(kFar, (magnitude - 2.5) / (magnitude + 2.5));
+  return where(abs(x) >= 1, where(x < 0, -far, far), multiply_add(x, polynomial(kNear, magnitude * magnitude), x));
 }
 
 // Chebyshev fits of erfc(x) * exp(x * x) * (x + centre) in terms of (x - centre) / (x + centre), to within 2e-8 and
@@ -216,11 +216,11 @@ Vec<T> erfc(Vec<T> x) {
       -0.17401093724007291,    0.33085158787759567,     -0.54085383131323583,   0.77320870226524474,
       -0.97654872908088197,    1.0959956610004911};
   constexpr double kCentre = kIsFloat32<T> ? 2.5 : 4, kUnderflows = kIsFloat32<T> ? 10.25 : 27.5;
-  const Vec<T> size = where(abs(x) > kUnderflows, kUnderflows, abs(x));
-  const Vec<T> inverse = 1 / (size + kCentre), place = (size - kCentre) * inverse;
-  const Vec<T> scaled = inverse * (kIsFloat32<T> ? polynomial(kForFloat, place) : polynomial(kForDouble, place));
+  const Vec<T> magnitude = where(abs(x) > kUnderflows, kUnderflows, abs(x));
+  const Vec<T> inverse = 1 / (magnitude + kCentre), mapped = (magnitude - kCentre) * inverse;
+  const Vec<T> scaled = inverse * (kIsFloat32<T> ? polynomial(kForFloat, mapped) : polynomial(kForDouble, mapped));
   // The exponential would magnify the rounding of the square.
-  const Vec<T> square = size * size, rounding = multiply_add(size, -size, square);
+  const Vec<T> square = magnitude * magnitude, rounding = multiply_add(magnitude, -magnitude, square);
   const Vec<T> tail = exp(-square) * multiply_add(scaled, rounding, scaled);
   return where(x < 0, 2 - tail, where(x == 0, 1, tail));
 }

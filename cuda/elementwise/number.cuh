@@ -1,5 +1,5 @@
 // The number type that the formulas are compiled over on the device. See Note [Functors].
-// Plain numbers convert to it, so a constant in a formula does not turn float32 arithmetic into float64.
+// Value numbers convert to it, so a constant in a formula does not turn float32 arithmetic into float64.
 #pragma once
 
 #include <cmath>
@@ -29,8 +29,8 @@ struct Number {
   // Integers wrap.
   using Operand = std::conditional_t<kIsFloat, T, std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>;
 
-  template <class Plain, class = std::enable_if_t<std::is_arithmetic_v<Plain>>>
-  TW_PORTABLE Number(Plain plain) : value(static_cast<T>(plain)) {}
+  template <class Value, class = std::enable_if_t<std::is_arithmetic_v<Value>>>
+  TW_PORTABLE Number(Value scalar) : value(static_cast<T>(scalar)) {}
   TW_PORTABLE Operand operand() const { return static_cast<Operand>(value); }
 
   TW_PORTABLE friend Number operator-(Number a) { return -a.operand(); }

@@ -30,24 +30,24 @@ Managed* export_as(const Tensor& tensor, CallSite site) {
   const Tensor owner = exported("to_dlpack", tensor, site);
   // The receiver cannot know our stream.
   if (owner.is_cuda()) cuda::synchronize(owner.device().index(), site);
-  auto* const held = new Export{owner, owner.sizes().vec(), owner.strides().vec()};
-  held->managed.dl_tensor = {owner.numel() > 0 ? owner.data_ptr() : nullptr,
-                             {owner.is_cuda() ? kDLCUDA : kDLCPU, owner.device().index()},
-                             static_cast<int32_t>(owner.dim()),
-                             kDlpackTypes[static_cast<size_t>(owner.dtype())],
-                             held->shape.data(),
-                             held->strides.data(),
-                             0};
-  held->managed.manager_ctx = held;
-  held->managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
-  return &held->managed;
+  auto* const context = new Export{owner, owner.sizes().vec(), owner.strides().vec()};
+  context->managed.dl_tensor = {owner.numel() > 0 ? owner.data_ptr() : nullptr,
+                                {owner.is_cuda() ? kDLCUDA : kDLCPU, owner.device().index()},
+                                static_cast<int32_t>(owner.dim()),
+                                kDlpackTypes[static_cast<size_t>(owner.dtype())],
+                                context->shape.data(),
+                                context->strides.data(),
+                                0};
+  context->managed.manager_ctx = context;
+  context->managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
+  return &context->managed;
 }
 
 inline TensorOptions options_of(const DLTensor& given, CallSite site) {
-  const int place = given.device.device_type;
-  if (place != kDLCPU && place != kDLCUDAHost && place != kDLCUDA && place != kDLCUDAManaged)
-    refuse("from_dlpack", "the device type " + std::to_string(place) + " is neither the CPU nor CUDA", site);
-  const bool is_on_host = place == kDLCPU || place == kDLCUDAHost;
+  const int device_type = given.device.device_type;
+  if (device_type != kDLCPU && device_type != kDLCUDAHost && device_type != kDLCUDA && device_type != kDLCUDAManaged)
+    refuse("from_dlpack", "the device type " + std::to_string(device_type) + " is neither the CPU nor CUDA", site);
+  const bool is_on_host = device_type == kDLCPU || device_type == kDLCUDAHost;
   const DLDataType type = given.dtype;
   for (const DLDataType& known : kDlpackTypes) {
     if (known.code == type.code && known.bits == type.bits && type.lanes == 1)

@@ -17,12 +17,14 @@ Tensor tensor_on(const Dense& dense, Deleter deleter, CallSite site) {
   using Coefficient = std::remove_const_t<typename Dense::Scalar>;
   auto* const data = const_cast<Coefficient*>(dense.data());
   const auto rows = static_cast<int64_t>(dense.rows()), columns = static_cast<int64_t>(dense.cols());
-  const auto down = static_cast<int64_t>(dense.rowStride()), across = static_cast<int64_t>(dense.colStride());
+  const auto row_stride = static_cast<int64_t>(dense.rowStride()),
+             column_stride = static_cast<int64_t>(dense.colStride());
   if constexpr (Dense::IsVectorAtCompileTime) {
-    return from_blob(data, {rows * columns}, {Dense::ColsAtCompileTime == 1 ? down : across}, std::move(deleter),
-                     dtype_of<Coefficient>(), site);
+    return from_blob(data, {rows * columns}, {Dense::ColsAtCompileTime == 1 ? row_stride : column_stride},
+                     std::move(deleter), dtype_of<Coefficient>(), site);
   } else {
-    return from_blob(data, {rows, columns}, {down, across}, std::move(deleter), dtype_of<Coefficient>(), site);
+    return from_blob(data, {rows, columns}, {row_stride, column_stride}, std::move(deleter), dtype_of<Coefficient>(),
+                     site);
   }
 }
 

@@ -167,7 +167,7 @@ class Tensor {
       return add_hook(std::move(hook), site);
     }
   }
-  void remove_hook(unsigned number, TAPEWATCH_SITE) const;
+  void remove_hook(unsigned handle, TAPEWATCH_SITE) const;
 
   // New tensors, with this one's dtype and device unless the options name others.
   Tensor new_empty(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE) const;
@@ -204,7 +204,7 @@ class Tensor {
 
   // Views.
   Tensor operator[](detail::Subscript subscript) const { return select(0, subscript.index, subscript.where); }
-  Tensor operator[](detail::Operand number) const;  // an integer without dims
+  Tensor operator[](detail::Operand index) const;  // an integer without dims
   Tensor index(ArrayRef<indexing::TensorIndex> indices, TAPEWATCH_SITE) const;
   Tensor view(IntArrayRef sizes, TAPEWATCH_SITE) const;
   Tensor view_as(const Tensor& other, TAPEWATCH_SITE) const { return view(other.sizes(site), site); }

@@ -15,12 +15,12 @@ namespace {
 namespace tw = tapewatch;
 namespace cpu = tapewatch::detail::cpu;
 
-constexpr double kWildest = 1e3;  // beyond it, rounding and curvature drown the comparisons
+constexpr double kMaxMagnitude = 1e3;  // beyond it, rounding and curvature drown the comparisons
 // Of the largest value in an order, plus 1.
 constexpr double kFloat64Tolerance = 1e-9, kFloat32Tolerance = 2e-3;
 // Of the length of the gradient, plus 1.
-constexpr double kSlopeTolerance = 1e-6;
-constexpr int64_t kMostEmulatedElements = 6000;
+constexpr double kDerivativeTolerance = 1e-6;
+constexpr int64_t kMaxEmulatedElements = 6000;
 
 double largest_of(const Values& values) {
   return std::accumulate(values.begin(), values.end(), 0.0,
@@ -43,8 +43,8 @@ std::string difference(const Outcome& expected, const Outcome& actual, double to
 }
 
 // One step size that agrees is enough: a large one may cross a kink, and a small one loses digits.
-std::string difference_from_slopes(decltype(ours::run)& run, const Program& program, const Outcome& exact,
-                                   size_t order) {
+std::string compare_with_finite_differences(decltype(ours::run)& run, const Program& program, const Outcome& exact,
+                                            size_t order) {
   const Values& gradient = exact.orders[order].values;
   const double length = std::sqrt(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0));
   std::string slopes;
@@ -54,7 +54,7 @@ std::string difference_from_slopes(decltype(ours::run)& run, const Program& prog
       return shifted.orders.size() == order ? shifted.orders.back().scalar : std::nan("");
     };
     const double slope = (at(step) - at(-step)) / (2 * step);
-    if (std::abs(slope - exact.orders[order].scalar) <= kSlopeTolerance * (1 + length)) return {};
+    if (std::abs(slope - exact.orders[order].scalar) <= kDerivativeTolerance * (1 + length)) return {};
     slopes += fmt::format(" {}", slope);
   }
   return fmt::format("the derivative is {}, and differences give{}", exact.orders[order].scalar, slopes);
@@ -78,11 +78,11 @@ class Trial {
 
   Judgement judgement() {
     check("runs", [&] { return exact_.error; });
-    if (exact_.largest > kWildest) {
+    if (exact_.largest > kMaxMagnitude) {
       ++counts_["(values too large to judge)"];
     } else if (exact_.error.empty()) {
       if (exact_.orders.size() == 1) ++counts_["(backward refused: a saved tensor was overwritten)"];
-      check_slopes();
+      check_derivatives();
       check_ways_of_running();
       check_targets();
     }
@@ -104,11 +104,11 @@ class Trial {
           [&] { return difference(exact_, run_with(set, tw::get_num_threads(), program_, settings), tolerance); });
   }
 
-  void check_slopes() {
+  void check_derivatives() {
     if (program_.is_large && !program_.is_smooth) return;  // some element would be near a kink
     for (size_t order = 1; order < exact_.orders.size(); ++order)
       check(fmt::format("finite differences, order {}", order),
-            [&] { return difference_from_slopes(ours::run, program_, exact_, order); });
+            [&] { return compare_with_finite_differences(ours::run, program_, exact_, order); });
   }
 
   void check_ways_of_running() {
@@ -136,7 +136,7 @@ class Trial {
       if (program_.is_smooth)
         compare(fmt::format("{}, float32", set->name), {.orders = orders, .is_float32 = true}, set);
     }
-    if (tw::cuda::is_available() && exact_.most_elements <= kMostEmulatedElements) {
+    if (tw::cuda::is_available() && exact_.max_elements <= kMaxEmulatedElements) {
       compare("device", {.orders = orders, .is_on_device = true});
       if (program_.is_smooth) compare("device, float32", {.orders = 1, .is_float32 = true, .is_on_device = true});
     }
@@ -150,7 +150,7 @@ class Trial {
     if (exact_.orders.size() == 1 && peer.orders.size() > 1) ++counts_["(backward refused here, but not by libtorch)"];
     for (size_t order = 1; order < peer.orders.size() && !difference(peer, exact_, kFloat64Tolerance).empty();
          ++order) {
-      if (difference_from_slopes(libtorch::run, program_, peer, order).empty()) continue;
+      if (compare_with_finite_differences(libtorch::run, program_, peer, order).empty()) continue;
       ++counts_[fmt::format("(libtorch fails finite differences, order {})", order)];
       peer.orders.resize(order);
     }

@@ -14,10 +14,10 @@ int main(int argc, char** argv) {
     fmt::print(stderr, "usage: random_programs COUNT [FIRST_SEED]\n");
     return 2;
   }
-  constexpr int kMostFailures = 12;
+  constexpr int kMaxFailures = 12;
   Counts counts, unreported;
   int failures = 0;
-  for (uint64_t seed = first; seed < first + count && failures < kMostFailures; ++seed) {
+  for (uint64_t seed = first; seed < first + count && failures < kMaxFailures; ++seed) {
     const Program program = draw_program(seed, seed % 2 == 0);
     const std::string check = judge(program, counts).check;
     if (check.empty()) continue;

@@ -16,7 +16,7 @@ inline Sizes sizes_with(const Tensor& tensor, int64_t dim, int64_t size) {
   return sizes;
 }
 
-inline int64_t count_of(const Sizes& sizes) {
+inline int64_t numel_of(const Sizes& sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>());
 }
 
@@ -37,8 +37,8 @@ inline Tensor mask(const Tensor& like, int64_t seed) { return (noise(sizes_of(li
 inline Sizes shuffled_dims(const Tensor& tensor, int64_t seed) {
   Sizes dims(tensor.dim());
   std::iota(dims.begin(), dims.end(), 0);
-  Dice dice(seed);
-  for (size_t i = dims.size(); i > 1; --i) std::swap(dims[i - 1], dims[dice.below(i)]);
+  Rng rng(seed);
+  for (size_t i = dims.size(); i > 1; --i) std::swap(dims[i - 1], dims[rng.below(i)]);
   return dims;
 }
 
@@ -50,16 +50,16 @@ inline Sizes some_dims(const Tensor& tensor, int64_t seed) {
 }
 
 // A tensor of these sizes that depends on `source`.
-inline Tensor fit(const Tensor& source, const Sizes& sizes, int64_t seed) {
+inline Tensor resized(const Tensor& source, const Sizes& sizes, int64_t seed) {
   if (sizes_of(source) == sizes) return source;
   if (source.numel() == 0) return constant(source, sizes, seed) + source.sum();
-  const int64_t count = count_of(sizes);
+  const int64_t count = numel_of(sizes);
   const Tensor cycled = source.flatten().repeat({count / source.numel() + 1}).narrow(0, 0, count).view(sizes);
   return with_strides(cycled * 0.5 + constant(source, sizes, seed), static_cast<Strides>(seed % 3));
 }
 
 // The elements in their broadcast, or -1 if they have none.
-inline int64_t joint_count(const Tensor& a, const Tensor& b) {
+inline int64_t broadcast_numel(const Tensor& a, const Tensor& b) {
   int64_t count = 1;
   for (int64_t back = 1; back <= std::max(a.dim(), b.dim()); ++back) {
     const int64_t left = back <= a.dim() ? a.size(-back) : 1, right = back <= b.dim() ? b.size(-back) : 1;
@@ -70,19 +70,19 @@ inline int64_t joint_count(const Tensor& a, const Tensor& b) {
 }
 
 // One that expands to the sizes of `target`.
-inline Tensor into(const Tensor& source, const Tensor& target, int64_t seed) {
+inline Tensor expandable(const Tensor& source, const Tensor& target, int64_t seed) {
   if (sizes_of(source) == sizes_of(target)) return source;
-  Dice dice(seed);
+  Rng rng(seed);
   Sizes sizes = sizes_of(target);
-  if (dice.one_in(4)) sizes.erase(sizes.begin(), sizes.begin() + dice.below(target.dim() + 1));
-  for (int64_t& size : sizes) size = dice.one_in(4) ? 1 : size;
-  return fit(source, sizes, seed);
+  if (rng.one_in(4)) sizes.erase(sizes.begin(), sizes.begin() + rng.below(target.dim() + 1));
+  for (int64_t& size : sizes) size = rng.one_in(4) ? 1 : size;
+  return resized(source, sizes, seed);
 }
 
 // One that broadcasts with `other`.
-inline Tensor beside(const Tensor& source, const Tensor& other, int64_t seed) {
-  const int64_t count = joint_count(source, other);
-  return count >= 0 && count <= 4 * std::max(source.numel(), other.numel()) ? source : into(source, other, seed);
+inline Tensor broadcastable(const Tensor& source, const Tensor& other, int64_t seed) {
+  const int64_t count = broadcast_numel(source, other);
+  return count >= 0 && count <= 4 * std::max(source.numel(), other.numel()) ? source : expandable(source, other, seed);
 }
 
 inline Tensor with_rank(Tensor tensor, int64_t rank) {

@@ -23,36 +23,36 @@ Tensor inside(const Domain& domain, const Tensor& x) {
 unsigned traits_of(const Domain& domain) { return kAnyRank | (domain.has_kinks ? kKinked : kPlain); }
 
 Tensor per_channel(const Tensor& source, const Tensor& x, int64_t seed) {
-  return seed % 4 == 0 ? Tensor() : fit(source, {with_rank(x, 3).size(1)}, seed);
+  return seed % 4 == 0 ? Tensor() : resized(source, {with_rank(x, 3).size(1)}, seed);
 }
-double damping(int64_t terms) { return 1 / std::sqrt(1.0 + static_cast<double>(terms)); }
+double sum_scale(int64_t terms) { return 1 / std::sqrt(1.0 + static_cast<double>(terms)); }
 
-Tensor product(const Tensor& a, const Tensor& b, int64_t columns, int64_t seed) {
+Tensor matrix_product(const Tensor& a, const Tensor& b, int64_t columns, int64_t seed) {
   Sizes sizes = {a.size(-1), columns};
   if (seed % 5 == 0) sizes.pop_back();
   if (seed % 5 > 2 && a.dim() > 2) sizes.insert(sizes.begin(), a.size(-3));
-  if (count_of(sizes) > kMostElements) return a;
-  return tw::matmul(a, fit(b, sizes, seed)) * damping(a.size(-1));
+  if (numel_of(sizes) > kMaxElements) return a;
+  return tw::matmul(a, resized(b, sizes, seed)) * sum_scale(a.size(-1));
 }
 
 Tensor convolve(const Tensor& a, const Tensor& b, int64_t extent, int64_t seed, bool is_transposed) {
-  Dice dice(seed);
-  const Tensor x = with_rank(a, 5).permute(dice.one_in(2) ? Sizes{0, 1, 2, 3, 4} : Sizes{0, 4, 1, 2, 3});
-  const int64_t channels = x.size(1), groups = dice.one_in(3) ? channels : channels % 2 == 0 && dice.one_in(2) ? 2 : 1;
-  const int64_t each = groups == channels ? 1 + dice.below(2) : std::min<int64_t>(extent, 40);
+  Rng rng(seed);
+  const Tensor x = with_rank(a, 5).permute(rng.one_in(2) ? Sizes{0, 1, 2, 3, 4} : Sizes{0, 4, 1, 2, 3});
+  const int64_t channels = x.size(1), groups = rng.one_in(3) ? channels : channels % 2 == 0 && rng.one_in(2) ? 2 : 1;
+  const int64_t each = groups == channels ? 1 + rng.below(2) : std::min<int64_t>(extent, 40);
   Sizes filter = is_transposed ? Sizes{channels, each} : Sizes{groups * each, channels / groups};
   Sizes stride, padding, dilation;
-  const int64_t cube = dice.below(4);
+  const int64_t cube = rng.below(4);
   for (int64_t dim = 2; dim < 5; ++dim) {
-    filter.push_back(cube % 2 == 1 ? cube : 1 + dice.below(3));
-    stride.push_back(dice.one_in(4) ? 2 : 1);
-    dilation.push_back(dice.one_in(8) ? 2 : 1);
+    filter.push_back(cube % 2 == 1 ? cube : 1 + rng.below(3));
+    stride.push_back(rng.one_in(4) ? 2 : 1);
+    dilation.push_back(rng.one_in(8) ? 2 : 1);
     const int64_t reach = (filter.back() - 1) * dilation.back();
-    padding.push_back(is_transposed ? reach / 2 : x.size(dim) > reach && dice.one_in(3) ? 0 : (reach + 1) / 2);
+    padding.push_back(is_transposed ? reach / 2 : x.size(dim) > reach && rng.one_in(3) ? 0 : (reach + 1) / 2);
   }
-  if (count_of(filter) > kMostElements || x.numel() / channels * groups * each > kMostElements) return a;
-  const Tensor weight = fit(b, filter, seed) * damping(count_of(filter) / filter[0]);
-  const Tensor bias = dice.one_in(2) ? Tensor() : fit(b, {groups * each}, seed);
+  if (numel_of(filter) > kMaxElements || x.numel() / channels * groups * each > kMaxElements) return a;
+  const Tensor weight = resized(b, filter, seed) * sum_scale(numel_of(filter) / filter[0]);
+  const Tensor bias = rng.one_in(2) ? Tensor() : resized(b, {groups * each}, seed);
   return is_transposed ? tw::conv_transpose3d(x, weight, bias, stride, padding, {0, 0, 0}, groups, dilation)
                        : tw::conv3d(x, weight, bias, stride, padding, dilation, groups);
 }
@@ -80,7 +80,7 @@ tw::Graph graph_on(const Tensor& x, int64_t edges, int64_t seed) {
 }
 
 Tensor aggregated(const Tensor& a, const Tensor& b, int64_t edges, int64_t seed, tw::Reduce reduce) {
-  const Tensor weights = seed % 3 == 0 ? Tensor() : fit(b, {edges}, seed);
+  const Tensor weights = seed % 3 == 0 ? Tensor() : resized(b, {edges}, seed);
   return tw::aggregate(with_rank(a, 3), graph_on(a, edges, seed), weights, reduce);
 }
 #endif
@@ -105,7 +105,7 @@ Tensor aggregated(const Tensor& a, const Tensor& b, int64_t edges, int64_t seed,
 #define ACTIVATION(name, reference, domain, ...) \
   OP(traits_of(domain), tw::name(inside(domain, a) __VA_OPT__(, ) __VA_ARGS__)),
 #define BINARY(name, reference, domain, traits) \
-  OP(traits_of(domain), METHOD(name, inside(domain, a), inside(domain, beside(b, a, n)))),
+  OP(traits_of(domain), METHOD(name, inside(domain, a), inside(domain, broadcastable(b, a, n)))),
 
 const std::vector<Op>& all_ops() {
   constexpr unsigned kAnyWrite = kWrites | kAnyRank;
@@ -120,29 +120,29 @@ const std::vector<Op>& all_ops() {
       OP(kAnyRank | kKinked, a.clamp(-0.41, 0.63)),
       OP(kAnyRank, hooked(a)),
 
-      OP(kAnyRank, a + beside(b, a, n)),
-      OP(kAnyRank, beside(b, a, n) + a),
-      OP(kAnyRank, a.sub(beside(b, a, n), 0.5)),
-      OP(kAnyRank, a * beside(b, a, n)),
-      OP(kAnyRank, beside(b, a, n) * a),
-      OP(kAnyRank, a / above_zero(beside(b, a, n))),
-      OP(kAnyRank, above_zero(a).pow(beside(b, a, n).sin() + 1.25)),
-      OP(kAnyRank, a.atan2(above_zero(beside(b, a, n)))),
-      OP(kAnyRank, tw::where(mask(a, m), a, beside(b, a, n))),
-      OP(kAnyRank, a.masked_fill(mask(into(a, a, n), m), 0.3)),
+      OP(kAnyRank, a + broadcastable(b, a, n)),
+      OP(kAnyRank, broadcastable(b, a, n) + a),
+      OP(kAnyRank, a.sub(broadcastable(b, a, n), 0.5)),
+      OP(kAnyRank, a * broadcastable(b, a, n)),
+      OP(kAnyRank, broadcastable(b, a, n) * a),
+      OP(kAnyRank, a / above_zero(broadcastable(b, a, n))),
+      OP(kAnyRank, above_zero(a).pow(broadcastable(b, a, n).sin() + 1.25)),
+      OP(kAnyRank, a.atan2(above_zero(broadcastable(b, a, n)))),
+      OP(kAnyRank, tw::where(mask(a, m), a, broadcastable(b, a, n))),
+      OP(kAnyRank, a.masked_fill(mask(expandable(a, a, n), m), 0.3)),
 
       OP(kView, a.transpose(dim, dim2)),
       OP(kView, a.permute(shuffled_dims(a, n))),
       OP(kView | kAnyRank, a.unsqueeze(n % (a.dim() + 1))),
       OP(kView, flag ? a.squeeze() : a.squeeze(dim)),
-      OP(kView | kFull, a.select(dim, n % size - (flag ? size : 0))),
+      OP(kView | kNonEmpty, a.select(dim, n % size - (flag ? size : 0))),
       OP(kView, a.slice(dim, n % (size / 2 + 1), size - m % (size / 2 + 1), flag ? 1 : 2)),
       OP(kView, a.narrow(dim, n % (size / 2 + 1), (size + 1) / 2)),
       OP(kView, a.index({Ellipsis, Slice(n % 2, None, 1 + m % 3), None})),
       OP(kView, dim == dim2 ? a : a.diagonal(n % 3 - 1, dim, dim2)),
       OP(kView | kReadOnly, a.unsqueeze(dim).expand(sizes_with(a.unsqueeze(dim), dim, 1 + extent % 5))),
-      OP(kView | kReadOnly | kFull, a.chunk(2, dim).back()),
-      OP(kView | kReadOnly | kFull, a.unbind(dim)[n % size]),
+      OP(kView | kReadOnly | kNonEmpty, a.chunk(2, dim).back()),
+      OP(kView | kReadOnly | kNonEmpty, a.unbind(dim)[n % size]),
       OP(kMaybeView | kAnyRank, a.flatten()),
       OP(kMaybeView, a.flatten(std::min(dim, dim2), std::max(dim, dim2))),
       OP(kMaybeView, a.reshape(sizes_of(a.permute(shuffled_dims(a, n))))),
@@ -151,93 +151,96 @@ const std::vector<Op>& all_ops() {
       OP(kPlain, a.flip(some_dims(a, n))),
       OP(kPlain, a.repeat(sizes_with(tw::empty(Sizes(a.dim(), 1)), dim, 2))),
       OP(kPlain, flag ? with_rank(a, 3).tril(n % 3 - 1) : with_rank(a, 3).triu(n % 3 - 1)),
-      OP(kFull, tw::constant_pad_nd(a, {n % 3, m % 3 - (a.size(-1) > 1 ? 1 : 0)}, 0.25)),
-      OP(kPlain, tw::cat({a, fit(b, sizes_with(a, dim, extent % 4), n), a}, dim)),
-      OP(kAnyRank, tw::stack({a, fit(b, sizes_of(a), n)}, m % (a.dim() + 1))),
+      OP(kNonEmpty, tw::constant_pad_nd(a, {n % 3, m % 3 - (a.size(-1) > 1 ? 1 : 0)}, 0.25)),
+      OP(kPlain, tw::cat({a, resized(b, sizes_with(a, dim, extent % 4), n), a}, dim)),
+      OP(kAnyRank, tw::stack({a, resized(b, sizes_of(a), n)}, m % (a.dim() + 1))),
 
-      OP(kAnyWrite, a.add_(into(b, a, n), 0.5)),
-      OP(kAnyWrite, a.sub_(into(b, a, n))),
-      OP(kAnyWrite, a.mul_(into(b, a, n))),
-      OP(kAnyWrite, a.div_(above_zero(into(b, a, n)))),
-      OP(kAnyWrite, a.copy_(into(b, a, n))),
+      OP(kAnyWrite, a.add_(expandable(b, a, n), 0.5)),
+      OP(kAnyWrite, a.sub_(expandable(b, a, n))),
+      OP(kAnyWrite, a.mul_(expandable(b, a, n))),
+      OP(kAnyWrite, a.div_(above_zero(expandable(b, a, n)))),
+      OP(kAnyWrite, a.copy_(expandable(b, a, n))),
       OP(kAnyWrite, flag ? a.mul_(0.6) : a.add_(0.3)),
-      OP(kAnyWrite, flag ? a.fill_(0.35) : a.fill_(fit(b, {}, n))),
+      OP(kAnyWrite, flag ? a.fill_(0.35) : a.fill_(resized(b, {}, n))),
       OP(kAnyWrite, flag ? a.tanh_() : a.sin_()),
       OP(kAnyWrite | kKinked, flag ? a.relu_() : a.clamp_(-0.41, 0.63)),
       OP(kAnyWrite, a.masked_fill_(mask(a, n), -0.2)),
-      OP(kWrites, a.cumsum_(dim).mul_(damping(size))),
-      OP(kWrites | kFull, (a.select(dim, n % size).copy_(into(b, a.select(dim, 0), m)), a)),
-      OP(kWrites | kFull | kOursOnly, (a.select(dim, n % size).mul_(a.select(dim, m % size)), a)),
+      OP(kWrites, a.cumsum_(dim).mul_(sum_scale(size))),
+      OP(kWrites | kNonEmpty, (a.select(dim, n % size).copy_(expandable(b, a.select(dim, 0), m)), a)),
+      OP(kWrites | kNonEmpty | kOursOnly, (a.select(dim, n % size).mul_(a.select(dim, m % size)), a)),
       OP(kWrites | kOursOnly, a.add_(a.size(dim2) == size ? a.transpose(dim, dim2) : a)),
-      OP(kWrites | kFull,
-         a.index_add_(dim, indices(a, {extent}, size, n), fit(b, sizes_with(a, dim, extent), m), damping(extent))),
-      OP(kWrites, a.scatter_(dim, distinct_indices(a, dim, n), fit(b, sizes_of(a), m))),
-      OP(kWrites | kFull, a.scatter_add_(dim, indices(a, sizes_of(a), size, n), fit(b, sizes_of(a), m))),
-      OP(kWrites, a.index_put_({mask(a, n)}, fit(b, {}, m))),
-      OP(kWrites | kFull | kOursOnly,
-         a.index_put_({indices(a, {extent}, a.size(0), n)}, fit(b, sizes_with(a, 0, extent), m))),
+      OP(kWrites | kNonEmpty, a.index_add_(dim, indices(a, {extent}, size, n),
+                                           resized(b, sizes_with(a, dim, extent), m), sum_scale(extent))),
+      OP(kWrites, a.scatter_(dim, distinct_indices(a, dim, n), resized(b, sizes_of(a), m))),
+      OP(kWrites | kNonEmpty, a.scatter_add_(dim, indices(a, sizes_of(a), size, n), resized(b, sizes_of(a), m))),
+      OP(kWrites, a.index_put_({mask(a, n)}, resized(b, {}, m))),
+      OP(kWrites | kNonEmpty | kOursOnly,
+         a.index_put_({indices(a, {extent}, a.size(0), n)}, resized(b, sizes_with(a, 0, extent), m))),
 
-      OP(kFull, a.index_select(dim, indices(a, {extent}, size, n))),
-      OP(kFull, a.gather(dim, indices(a, sizes_with(a, dim, extent), size, n))),
-      OP(kFull, a.gather(dim, indices(a, sizes_with(a, dim2, 1), size, n).expand(sizes_of(a)))),
-      OP(kFull, a.index({Ellipsis, indices(a, {extent % 4, 2}, a.size(-1), n) - (flag ? a.size(-1) : 0)})),
-      OP(kFull, with_rank(a, 3).index({0, indices(a, {extent}, with_rank(a, 3).size(1), n), Slice()})),
+      OP(kNonEmpty, a.index_select(dim, indices(a, {extent}, size, n))),
+      OP(kNonEmpty, a.gather(dim, indices(a, sizes_with(a, dim, extent), size, n))),
+      OP(kNonEmpty, a.gather(dim, indices(a, sizes_with(a, dim2, 1), size, n).expand(sizes_of(a)))),
+      OP(kNonEmpty, a.index({Ellipsis, indices(a, {extent % 4, 2}, a.size(-1), n) - (flag ? a.size(-1) : 0)})),
+      OP(kNonEmpty, with_rank(a, 3).index({0, indices(a, {extent}, with_rank(a, 3).size(1), n), Slice()})),
       OP(kPlain, flag ? a.masked_select(mask(a, n)) : a.index({mask(a, n)})),
-      OP(kFull, a.index_put({indices(a, {extent}, a.size(0), n)}, fit(b, sizes_with(a, 0, extent), m), true)),
-      OP(kFull | kOursOnly, a.scatter(dim, indices(a, sizes_of(a), size, n), fit(b, sizes_of(a), m))),
-      OP(kFull, a.scatter_reduce(dim, indices(a, sizes_of(a), size, n), fit(b, sizes_of(a), m), "mean", flag)),
-      OP(kFull | kOursOnly,
-         a.scatter_reduce(dim, indices(a, sizes_of(a), size, n), fit(b, sizes_of(a), m).sin(), "prod", flag)),
-      OP(kFull | kKinked | kOursOnly, a.scatter_reduce(dim, indices(a, sizes_of(a), size, n), fit(b, sizes_of(a), m),
-                                                       n % 2 == 0 ? "amax" : "amin", flag)),
+      OP(kNonEmpty, a.index_put({indices(a, {extent}, a.size(0), n)}, resized(b, sizes_with(a, 0, extent), m), true)),
+      OP(kNonEmpty | kOursOnly, a.scatter(dim, indices(a, sizes_of(a), size, n), resized(b, sizes_of(a), m))),
+      OP(kNonEmpty, a.scatter_reduce(dim, indices(a, sizes_of(a), size, n), resized(b, sizes_of(a), m), "mean", flag)),
+      OP(kNonEmpty | kOursOnly,
+         a.scatter_reduce(dim, indices(a, sizes_of(a), size, n), resized(b, sizes_of(a), m).sin(), "prod", flag)),
+      OP(kNonEmpty | kKinked | kOursOnly,
+         a.scatter_reduce(dim, indices(a, sizes_of(a), size, n), resized(b, sizes_of(a), m),
+                          n % 2 == 0 ? "amax" : "amin", flag)),
 
-      OP(kAnyRank, a.sum() * damping(a.numel())),
-      OP(kPlain, a.sum(some_dims(a, n), flag) * damping(size)),
-      OP(kFull, a.mean(some_dims(a, n), flag)),
+      OP(kAnyRank, a.sum() * sum_scale(a.numel())),
+      OP(kPlain, a.sum(some_dims(a, n), flag) * sum_scale(size)),
+      OP(kNonEmpty, a.mean(some_dims(a, n), flag)),
       OP(kPlain, a.sin().prod(dim, flag)),
-      OP(kPlain, a.cumsum(dim) * damping(size)),
-      OP(kFull, a.var(some_dims(a, n), false, flag)),
-      OP(kFull | kKinked, (a + constant(a, sizes_of(a), m)).std(some_dims(a, n), false, flag)),
-      OP(kFull, above_zero(a).norm(1 + m % 3, some_dims(a, n), flag) * damping(size)),
-      OP(kFull, a.logsumexp(some_dims(a, n), flag)),
+      OP(kPlain, a.cumsum(dim) * sum_scale(size)),
+      OP(kNonEmpty, a.var(some_dims(a, n), false, flag)),
+      OP(kNonEmpty | kKinked, (a + constant(a, sizes_of(a), m)).std(some_dims(a, n), false, flag)),
+      OP(kNonEmpty, above_zero(a).norm(1 + m % 3, some_dims(a, n), flag) * sum_scale(size)),
+      OP(kNonEmpty, a.logsumexp(some_dims(a, n), flag)),
       OP(kPlain, a.softmax(dim)),
       OP(kPlain, a.log_softmax(dim)),
-      OP(kFull | kKinked, m % 2 == 0 ? a.amax(some_dims(a, n), flag) : a.amin(some_dims(a, n), flag)),
-      OP(kFull | kKinked, std::get<0>(m % 2 == 0 ? a.max(dim, flag) : a.min(dim, flag))),
+      OP(kNonEmpty | kKinked, m % 2 == 0 ? a.amax(some_dims(a, n), flag) : a.amin(some_dims(a, n), flag)),
+      OP(kNonEmpty | kKinked, std::get<0>(m % 2 == 0 ? a.max(dim, flag) : a.min(dim, flag))),
       OP(kKinked, std::get<0>(a.sort(true, dim, flag))),
       OP(kKinked, std::get<0>(a.topk(n % (size + 1), dim, flag))),
 
-      OP(kPlain, product(a, b, extent, n)),
-      OP(kPlain, product(a.transpose(dim, -1), b, extent, n)),
-      OP(kPlain, tw::linear(a, fit(b, {extent, a.size(-1)}, n) * damping(a.size(-1)), fit(b, {extent}, m))),
-      OP(kPlain, a.flatten().dot(fit(b, {a.numel()}, n)) * damping(a.numel())),
-      OP(kFull, flag ? tw::linalg_inv(square_matrices(a)) : tw::linalg_det(square_matrices(a))),
-      OP(kFull, tw::linalg_solve(square_matrices(a), fit(b, sizes_with(square_matrices(a), 2, extent), n))),
-      OP(kFull, tw::linalg_cholesky(square_matrices(a).matmul(square_matrices(a).mT()), flag)),
-      OP(kFull, convolve(a, b, extent, n, false)),
-      OP(kFull, convolve(a, b, extent, m, false)),
-      OP(kFull, convolve(a, b, extent, n, true)),
-      OP(kFull, tw::avg_pool2d(with_rank(a, 4), {2, 3}, {1 + n % 2, 1 + m % 3}, {1, 1}, flag, n % 3 == 0)),
-      OP(kFull | kKinked, tw::max_pool2d(with_rank(a, 4), {2, 3}, {1 + n % 2, 1 + m % 3}, {1, 1}, {1, 1}, flag)),
-      OP(kFull, tw::layer_norm(a, {a.size(-1)}, flag ? Tensor() : fit(b, {a.size(-1)}, n),
-                               m % 2 == 0 ? Tensor() : fit(b, {a.size(-1)}, m), 0.3)),
-      OP(kFull, tw::group_norm(with_rank(a, 3), with_rank(a, 3).size(1) % 2 == 0 && flag ? 2 : 1, per_channel(b, a, n),
-                               per_channel(b, a, n + 4), 0.3)),
-      OP(kFull, batch_normalised(a, b, n, flag)),
-      OP(kFull | kAnyRank, tw::mse_loss(a, fit(b, sizes_of(a), n), flag ? tw::Reduction::Mean : tw::Reduction::None)),
-      OP(kFull, tw::cross_entropy_loss(with_rank(a, 2), indices(a, {with_rank(a, 2).size(0)}, a.size(-1), n), {},
-                                       flag ? tw::Reduction::Mean : tw::Reduction::None, -100, m % 2 == 0 ? 0 : 0.1)),
-      OP(kFull, tw::binary_cross_entropy_with_logits(a, fit(b, sizes_of(a), n).sigmoid())),
+      OP(kPlain, matrix_product(a, b, extent, n)),
+      OP(kPlain, matrix_product(a.transpose(dim, -1), b, extent, n)),
+      OP(kPlain, tw::linear(a, resized(b, {extent, a.size(-1)}, n) * sum_scale(a.size(-1)), resized(b, {extent}, m))),
+      OP(kPlain, a.flatten().dot(resized(b, {a.numel()}, n)) * sum_scale(a.numel())),
+      OP(kNonEmpty, flag ? tw::linalg_inv(square_matrices(a)) : tw::linalg_det(square_matrices(a))),
+      OP(kNonEmpty, tw::linalg_solve(square_matrices(a), resized(b, sizes_with(square_matrices(a), 2, extent), n))),
+      OP(kNonEmpty, tw::linalg_cholesky(square_matrices(a).matmul(square_matrices(a).mT()), flag)),
+      OP(kNonEmpty, convolve(a, b, extent, n, false)),
+      OP(kNonEmpty, convolve(a, b, extent, m, false)),
+      OP(kNonEmpty, convolve(a, b, extent, n, true)),
+      OP(kNonEmpty, tw::avg_pool2d(with_rank(a, 4), {2, 3}, {1 + n % 2, 1 + m % 3}, {1, 1}, flag, n % 3 == 0)),
+      OP(kNonEmpty | kKinked, tw::max_pool2d(with_rank(a, 4), {2, 3}, {1 + n % 2, 1 + m % 3}, {1, 1}, {1, 1}, flag)),
+      OP(kNonEmpty, tw::layer_norm(a, {a.size(-1)}, flag ? Tensor() : resized(b, {a.size(-1)}, n),
+                                   m % 2 == 0 ? Tensor() : resized(b, {a.size(-1)}, m), 0.3)),
+      OP(kNonEmpty, tw::group_norm(with_rank(a, 3), with_rank(a, 3).size(1) % 2 == 0 && flag ? 2 : 1,
+                                   per_channel(b, a, n), per_channel(b, a, n + 4), 0.3)),
+      OP(kNonEmpty, batch_normalised(a, b, n, flag)),
+      OP(kNonEmpty | kAnyRank,
+         tw::mse_loss(a, resized(b, sizes_of(a), n), flag ? tw::Reduction::Mean : tw::Reduction::None)),
+      OP(kNonEmpty,
+         tw::cross_entropy_loss(with_rank(a, 2), indices(a, {with_rank(a, 2).size(0)}, a.size(-1), n), {},
+                                flag ? tw::Reduction::Mean : tw::Reduction::None, -100, m % 2 == 0 ? 0 : 0.1)),
+      OP(kNonEmpty, tw::binary_cross_entropy_with_logits(a, resized(b, sizes_of(a), n).sigmoid())),
 
 #ifndef PROGRAMS_LIBTORCH  // last, so that the others have the same numbers on both engines
-      OP(kFull | kOursOnly, aggregated(a, b, 3 * extent, n, flag ? tw::Reduce::Sum : tw::Reduce::Mean)),
-      OP(kFull | kOursOnly | kKinked, aggregated(a, b, 3 * extent, n, flag ? tw::Reduce::Max : tw::Reduce::Min)),
-      OP(kFull | kOursOnly,
-         tw::edge_softmax(tw::edge_dot(with_rank(a, 3), fit(b, sizes_of(with_rank(a, 3)), m), graph_on(a, extent, n)) *
-                              damping(a.size(-1)),
-                          graph_on(a, extent, n))),
-      OP(kFull | kOursOnly, tw::aggregate_edges(tw::gather_sources(with_rank(a, 3), graph_on(a, extent, n)).sin(),
-                                                graph_on(a, extent, n), tw::Reduce::Mean)),
+      OP(kNonEmpty | kOursOnly, aggregated(a, b, 3 * extent, n, flag ? tw::Reduce::Sum : tw::Reduce::Mean)),
+      OP(kNonEmpty | kOursOnly | kKinked, aggregated(a, b, 3 * extent, n, flag ? tw::Reduce::Max : tw::Reduce::Min)),
+      OP(kNonEmpty | kOursOnly, tw::edge_softmax(tw::edge_dot(with_rank(a, 3), resized(b, sizes_of(with_rank(a, 3)), m),
+                                                              graph_on(a, extent, n)) *
+                                                     sum_scale(a.size(-1)),
+                                                 graph_on(a, extent, n))),
+      OP(kNonEmpty | kOursOnly, tw::aggregate_edges(tw::gather_sources(with_rank(a, 3), graph_on(a, extent, n)).sin(),
+                                                    graph_on(a, extent, n), tw::Reduce::Mean)),
 #endif
   };
   return ops;
@@ -251,8 +254,8 @@ std::vector<unsigned> op_traits() {
 
 Tensor noise(const Sizes& sizes, uint64_t seed) {
   Tensor tensor = tw::empty(sizes, tw::kFloat64);
-  Dice dice(seed * 7919 + 1);
-  std::generate_n(tensor.data_ptr<double>(), tensor.numel(), [&] { return dice.real(); });
+  Rng rng(seed * 7919 + 1);
+  std::generate_n(tensor.data_ptr<double>(), tensor.numel(), [&] { return rng.uniform(); });
   return tensor;
 }
 

@@ -17,7 +17,7 @@ namespace programs::PROGRAMS_ENGINE {
 
 using tw::Tensor;
 
-inline constexpr int64_t kMostElements = 150'000;
+inline constexpr int64_t kMaxElements = 150'000;
 
 struct Arguments {
   Tensor a, b;

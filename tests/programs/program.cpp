@@ -8,19 +8,18 @@ namespace programs {
 namespace {
 
 // Large ones lie around the widths of vectors and tiles.
-int64_t draw_size(Dice& dice, int64_t room) {
-  if (room < 8 || dice.one_in(3)) return 1 + dice.below(std::min<int64_t>(room, 4));
-  if (dice.one_in(2)) return 1 + dice.below(std::min<int64_t>(room, dice.one_in(4) ? 3000 : 70));
-  return std::min(room, (int64_t{8} << dice.below(6)) + dice.below(3) - 1);
+int64_t draw_size(Rng& rng, int64_t room) {
+  if (room < 8 || rng.one_in(3)) return 1 + rng.below(std::min<int64_t>(room, 4));
+  if (rng.one_in(2)) return 1 + rng.below(std::min<int64_t>(room, rng.one_in(4) ? 3000 : 70));
+  return std::min(room, (int64_t{8} << rng.below(6)) + rng.below(3) - 1);
 }
 
-Input draw_input(Dice& dice, bool is_large) {
-  Input input{Sizes(is_large ? 1 + dice.below(5) : dice.below(5)), static_cast<Strides>(dice.below(3)),
-              !dice.one_in(4)};
+Input draw_input(Rng& rng, bool is_large) {
+  Input input{Sizes(is_large ? 1 + rng.below(5) : rng.below(5)), static_cast<Strides>(rng.below(3)), !rng.one_in(4)};
   int64_t room = 100'000;
-  for (int64_t& size : input.sizes) room /= size = draw_size(dice, is_large ? room : 4);
-  if (dice.one_in(2)) std::reverse(input.sizes.begin(), input.sizes.end());
-  if (!input.sizes.empty() && dice.one_in(25)) input.sizes[dice.below(input.sizes.size())] = 0;
+  for (int64_t& size : input.sizes) room /= size = draw_size(rng, is_large ? room : 4);
+  if (rng.one_in(2)) std::reverse(input.sizes.begin(), input.sizes.end());
+  if (!input.sizes.empty() && rng.one_in(25)) input.sizes[rng.below(input.sizes.size())] = 0;
   return input;
 }
 
@@ -66,27 +65,27 @@ std::vector<Program> simpler_than(const Program& program) {
 }  // namespace
 
 Program draw_program(uint64_t seed, bool is_portable) {
-  Dice dice(Dice(seed).bits());
-  Program program{{}, {}, dice.one_in(6), dice.one_in(2), is_portable};
-  for (int count = 1 + dice.below(3); count > 0; --count) {
-    program.inputs.push_back(draw_input(dice, program.is_large));
-    if (dice.one_in(2)) program.inputs.back().sizes = program.inputs[0].sizes;
+  Rng rng(Rng(seed).bits());
+  Program program{{}, {}, rng.one_in(6), rng.one_in(2), is_portable};
+  for (int count = 1 + rng.below(3); count > 0; --count) {
+    program.inputs.push_back(draw_input(rng, program.is_large));
+    if (rng.one_in(2)) program.inputs.back().sizes = program.inputs[0].sizes;
   }
   program.inputs[0].requires_grad = true;
 
   const std::vector<unsigned> traits = ours::op_traits();
-  const unsigned barred = (program.is_smooth ? kKinked : kPlain) | (is_portable ? kOursOnly : kPlain);
+  const unsigned excluded = (program.is_smooth ? kKinked : kPlain) | (is_portable ? kOursOnly : kPlain);
   // Views and writes go wrong together, so a third of the programs have little else.
-  const bool prefers_aliases = dice.one_in(3);
-  for (int count = 1 + dice.below(program.is_large ? 6 : 16); count > 0; --count) {
+  const bool prefers_aliases = rng.one_in(3);
+  for (int count = 1 + rng.below(program.is_large ? 6 : 16); count > 0; --count) {
     size_t op = 0;
     do {
-      op = dice.below(traits.size());
-    } while ((traits[op] & barred) != 0 ||
-             (prefers_aliases && (traits[op] & (kView | kMaybeView | kWrites)) == 0 && !dice.one_in(8)));
+      op = rng.below(traits.size());
+    } while ((traits[op] & excluded) != 0 ||
+             (prefers_aliases && (traits[op] & (kView | kMaybeView | kWrites)) == 0 && !rng.one_in(8)));
     const size_t known = program.inputs.size() + program.steps.size();
-    program.steps.push_back({op, dice.one_in(3) ? dice.below(known) : known - 1, dice.below(known),
-                             draw_size(dice, program.is_large ? 140 : 4), dice.bits(), dice.one_in(3)});
+    program.steps.push_back({op, rng.one_in(3) ? rng.below(known) : known - 1, rng.below(known),
+                             draw_size(rng, program.is_large ? 140 : 4), rng.bits(), rng.one_in(3)});
   }
   return program;
 }

@@ -38,9 +38,9 @@ struct Program {
 };
 
 // A small generator that gives the same numbers everywhere.
-class Dice {
+class Rng {
  public:
-  explicit Dice(uint64_t seed) : state_(seed) {}
+  explicit Rng(uint64_t seed) : state_(seed) {}
   uint64_t bits() {
     uint64_t mixed = state_ += 0x9E3779B97F4A7C15;
     mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9;
@@ -52,7 +52,7 @@ class Dice {
     return bound > 0 ? static_cast<Integer>(bits() % static_cast<uint64_t>(bound)) : 0;
   }
   bool one_in(int count) { return below(count) == 0; }
-  double real() { return static_cast<double>(bits() >> 11) * 0x1p-52 - 1; }  // from -1 to 1
+  double uniform() { return static_cast<double>(bits() >> 11) * 0x1p-52 - 1; }  // from -1 to 1
 
  private:
   uint64_t state_;

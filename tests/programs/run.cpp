@@ -9,7 +9,7 @@ namespace programs::PROGRAMS_ENGINE {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-constexpr int64_t kMostDims = 6;
+constexpr int64_t kMaxDims = 6;
 constexpr uint64_t kDirectionSeed = 5000, kWeightSeed = 6000, kInputSeed = 7000;
 
 std::string text_of(const Sizes& sizes) {
@@ -33,7 +33,8 @@ class Run {
       if (program_.inputs[i].requires_grad) leaves_.push_back(make_input(i).requires_grad_(true));
     }
     Tensor scalar = loss();
-    for (int order = 1; order <= settings_.orders; ++order) scalar = slope_of(scalar, order < settings_.orders);
+    for (int order = 1; order <= settings_.orders; ++order)
+      scalar = directional_derivative(scalar, order < settings_.orders);
   }
 
  private:
@@ -49,11 +50,10 @@ class Run {
 
   Tensor direction(size_t input) const { return noise(program_.inputs[input].sizes, kDirectionSeed + input); }
 
-  Tensor make_input(size_t number) const {
-    const Input& input = program_.inputs[number];
+  Tensor make_input(size_t index) const {
+    const Input& input = program_.inputs[index];
     const double shift = input.requires_grad ? settings_.shift : 0;
-    return with_strides(convert(noise(input.sizes, kInputSeed + number) * 1.5 + direction(number) * shift),
-                        input.strides)
+    return with_strides(convert(noise(input.sizes, kInputSeed + index) * 1.5 + direction(index) * shift), input.strides)
         .detach();
   }
 
@@ -71,12 +71,12 @@ class Run {
     }
     Tensors terms;
     for (const Step& step : program_.steps) {
-      values.push_back(take(step, values));
+      values.push_back(run_step(step, values));
       const Tensor& result = values.back().tensor;
       const bool is_in_loss = step.is_in_loss || &step == &program_.steps.back();
       outcome_.listing += " -> " + text_of(sizes_of(result)) + (is_in_loss ? ", in the loss\n" : "\n");
       if (is_in_loss) terms.push_back(result);
-      outcome_.most_elements = std::max({outcome_.most_elements, result.numel(), values[step.first].tensor.numel()});
+      outcome_.max_elements = std::max({outcome_.max_elements, result.numel(), values[step.first].tensor.numel()});
       Values seen;
       append(seen, result);
       for (const double value : seen)
@@ -85,14 +85,14 @@ class Run {
     return terms;
   }
 
-  Value take(const Step& step, const std::vector<Value>& values) {
+  Value run_step(const Step& step, const std::vector<Value>& values) {
     const Op& op = all_ops()[step.op];
     const auto has = [&](unsigned traits) { return (op.traits & traits) != 0; };
     Value first = values[step.first];
     Tensor a = first.tensor, b = values[step.second].tensor;
     outcome_.listing += "v" + std::to_string(values.size()) + " = ";
-    const bool is_too_large = std::max<int64_t>(a.numel(), 1) * step.extent > 40 * kMostElements;
-    if ((has(kFull) && a.numel() == 0) || (!has(kAnyRank) && a.dim() == 0) || is_too_large) {
+    const bool is_too_large = std::max<int64_t>(a.numel(), 1) * step.extent > 40 * kMaxElements;
+    if ((has(kNonEmpty) && a.numel() == 0) || (!has(kAnyRank) && a.dim() == 0) || is_too_large) {
       outcome_.listing += "v" + std::to_string(step.first);
       return first;
     }
@@ -101,17 +101,10 @@ class Run {
     const bool clones_b = has(kWrites) && program_.is_portable && values[step.second].root == first.root;
     if (clones_b) b = b.clone();
 
-    Dice dice(step.choices);
-    const int64_t dim = dice.below(a.dim()), dim2 = a.dim() > 1 ? (dim + 1 + dice.below(a.dim() - 1)) % a.dim() : dim;
-    const Arguments given{a,
-                          b,
-                          dim,
-                          dim2,
-                          a.dim() > 0 ? a.size(dim) : 1,
-                          step.extent,
-                          dice.below(1000),
-                          dice.below(1000),
-                          dice.one_in(2)};
+    Rng rng(step.choices);
+    const int64_t dim = rng.below(a.dim()), dim2 = a.dim() > 1 ? (dim + 1 + rng.below(a.dim() - 1)) % a.dim() : dim;
+    const Arguments given{
+        a, b, dim, dim2, a.dim() > 0 ? a.size(dim) : 1, step.extent, rng.below(1000), rng.below(1000), rng.one_in(2)};
     std::ostringstream line;
     line << op.text << "\n     with a = v" << step.first << (clones_a ? ".clone()" : "") << ", b = v" << step.second
          << (clones_b ? ".clone()" : "") << ", dim = " << dim << ", dim2 = " << dim2 << ", extent = " << step.extent
@@ -119,7 +112,7 @@ class Run {
     outcome_.listing += line.str();
 
     const Tensor result = op.call(given);
-    if (result.numel() > kMostElements || result.dim() > kMostDims) return first;
+    if (result.numel() > kMaxElements || result.dim() > kMaxDims) return first;
     if (has(kMaybeView) && program_.is_portable) return {result.clone(), values.size(), true};
     if (result.is_same(a)) return first;
     if (!has(kView | kMaybeView | kWrites)) return {result, values.size(), true};
@@ -154,7 +147,7 @@ class Run {
     return gradients;
   }
 
-  Tensor slope_of(const Tensor& scalar, bool creates_graph) {
+  Tensor directional_derivative(const Tensor& scalar, bool creates_graph) {
     const Tensors gradients = gradients_of(scalar, creates_graph);
     auto gradient = gradients.begin();
     Order order;

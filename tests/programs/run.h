@@ -9,7 +9,7 @@ enum OpTraits : unsigned {
   kPlain = 0,
   kKinked = 1,      // its derivative jumps somewhere
   kOursOnly = 2,    // libtorch lacks it, or differs as docs/porting.md says
-  kFull = 4,        // it needs an operand with elements
+  kNonEmpty = 4,    // it needs an operand with elements
   kAnyRank = 8,     // it also takes one without dims
   kView = 16,       // its result shares the operand's memory
   kMaybeView = 32,  // or does so for some strides, and those differ between the engines
@@ -36,7 +36,7 @@ struct Order {
 struct Outcome {
   std::vector<Order> orders;  // fewer than asked for if backward found a saved tensor overwritten
   double largest = 0;         // of all intermediate values
-  int64_t most_elements = 0;
+  int64_t max_elements = 0;
   std::string error;  // any other
   std::string listing;
 };
