@@ -1,3 +1,4 @@
+// Typed access to the elements of a CPU tensor.
 #pragma once
 
 #include <cstddef>
@@ -5,7 +6,7 @@
 
 namespace tapewatch {
 
-// Elements of a CPU tensor with kRank dims, as accessor[i][j]. It borrows from the tensor, and checks no index.
+// Indexes a CPU tensor with kRank dims, as accessor[i][j], without bounds checks. The tensor must outlive it.
 template <class T, size_t kRank>
 class TensorAccessor {
  public:

@@ -1,3 +1,4 @@
+// Non-owning lists, for parameters such as sizes and dims.
 #pragma once
 
 #include <array>
@@ -11,7 +12,7 @@
 
 namespace tapewatch {
 
-// A borrowed list, for parameters: takes one value, a braced list, an array or a vector.
+// A non-owning view of a list, for parameters. Accepts one value, a braced list, an array or a vector.
 template <class T>
 class ArrayRef {
  public:

@@ -14,6 +14,7 @@ struct GradMode {
   static void set_enabled(bool enabled);
 };
 
+// Sets the grad mode of this thread until the guard is destroyed.
 class AutoGradMode {
  public:
   explicit AutoGradMode(bool enabled) : previous_(GradMode::is_enabled()) { GradMode::set_enabled(enabled); }
@@ -37,8 +38,9 @@ using Variable = Tensor;
 using variable_list = std::vector<Tensor>;
 using tensor_list = std::vector<Tensor>;
 
-// While it is on, this thread's backward passes throw at a NaN or an infinity in an output or a gradient, and name the
-// forward line where it arose. It has to be on during forward too. It reads every result, and waits for a device.
+// In anomaly mode, this thread's backward passes throw at a NaN or an infinity in an output or a gradient, and name the
+// forward line where it arose. Turn the mode on before forward. It is slow: it reads every result, and synchronises
+// with a device.
 struct AnomalyMode {
   static bool is_enabled();
   static void set_enabled(bool enabled);
@@ -55,8 +57,8 @@ class DetectAnomalyGuard {
   bool previous_ = AnomalyMode::is_enabled();
 };
 
-// Adds the gradients to grad() of every leaf, or only of `inputs`. If it throws, no grad() has changed.
-// A missing gradient stands for 1 and needs a one-element output. retain_graph defaults to create_graph.
+// Accumulates the gradients into grad() of every leaf, or only of `inputs`. If it throws, no grad() has changed. A
+// missing entry of `grad_outputs` means 1, and needs an output of one element. retain_graph defaults to create_graph.
 void backward(const variable_list& outputs, const variable_list& grad_outputs = {},
               std::optional<bool> retain_graph = std::nullopt, bool create_graph = false,
               const variable_list& inputs = {}, TAPEWATCH_SITE);

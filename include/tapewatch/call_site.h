@@ -13,7 +13,7 @@ class CallSite {
   constexpr int line() const { return line_; }
 
  private:
-  // Without the keys, a braced list such as {0, 1} would convert to a CallSite and make overloads ambiguous.
+  // Without the Key parameters, a braced list such as {0, 1} would convert to a CallSite and make overloads ambiguous.
   struct Key {};
   constexpr CallSite(Key /*unused*/, Key /*unused*/, const char* file, int line) : file_(file), line_(line) {}
 
@@ -23,5 +23,6 @@ class CallSite {
 
 }  // namespace tapewatch
 
-// Declares the parameter `site`. Pass it on from your own helpers to have them billed to their caller.
+// Declares the parameter `site`. Give it to your own function and pass `site` on to the ops that it calls, and errors
+// and profiles will name that function's caller.
 #define TAPEWATCH_SITE ::tapewatch::CallSite site = ::tapewatch::CallSite::here()

@@ -23,8 +23,8 @@
 
 namespace tapewatch {
 
-// The shapes are equal, and |actual - expected| <= atol + rtol * |expected| for each element. NaN is close to nothing.
-// Devices and dtypes may differ. A failure names the worst element.
+// Matches if the shapes are equal and |actual - expected| <= atol + rtol * |expected| for each element. NaN never
+// matches. Devices and dtypes may differ. A failure names the worst element.
 class IsCloseTo : public TAPEWATCH_MATCHER_BASE<Tensor> {
  public:
   explicit IsCloseTo(Tensor expected, double rtol = 1e-5, double atol = 1e-8)
@@ -69,7 +69,7 @@ class GradientMatcher : public TAPEWATCH_MATCHER_BASE<GradcheckFunction> {
 
 }  // namespace detail
 
-// Both take the inputs, and options if need be.
+// Matchers for a function. Construct them from its inputs and, optionally, GradcheckOptions.
 using PassesGradcheck = detail::GradientMatcher<gradcheck>;
 using PassesGradgradcheck = detail::GradientMatcher<gradgradcheck>;
 

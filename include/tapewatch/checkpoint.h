@@ -1,4 +1,4 @@
-// Trading time for memory: a function's intermediate results are dropped, and computed again in backward.
+// Gradient checkpointing: a function's intermediate results are freed, and recomputed in backward.
 #pragma once
 
 #include <functional>
@@ -15,9 +15,8 @@ autograd::variable_list run_checkpointed(
     const autograd::variable_list& arguments, CallSite site);
 }
 
-// Returns function(arguments), which is a Tensor or a list of them. The function is kept until backward, and must then
-// give the same results again, or backward throws; it gets the same random numbers. Tensors that it captures get their
-// gradients too.
+// Returns function(arguments), which is a Tensor or a list of them. Backward calls the function again with the same
+// random numbers, and throws if the results differ. Tensors that the function captures also get their gradients.
 template <class Function>
 auto checkpoint(Function function, const autograd::variable_list& arguments, TAPEWATCH_SITE) {
   if constexpr (std::is_convertible_v<decltype(function(arguments)), Tensor>) {

@@ -1,3 +1,4 @@
+// Where a tensor's memory is: on the CPU or on a CUDA device.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +16,7 @@ inline constexpr DeviceType kCUDA = DeviceType::CUDA;
 class Device {
  public:
   constexpr Device(DeviceType type, int index = 0) : type_(type), index_(type == kCPU || index == -1 ? 0 : index) {}
-  // "cpu", "cuda" or "cuda:1".
+  // Parses "cpu", "cuda" or "cuda:1".
   Device(const std::string& name, TAPEWATCH_SITE);
 
   constexpr DeviceType type() const { return type_; }

@@ -1,7 +1,7 @@
 // Optional: tensors to and from other libraries, without a copy. For DLPack 0.6 and later.
 #pragma once
 
-// libtorch brings a copy of its own, with the same guard.
+// libtorch ships its own copy of the header, with the same include guard.
 #ifndef DLPACK_DLPACK_H_
 #include <dlpack/dlpack.h>
 #endif
@@ -16,7 +16,7 @@
 namespace tapewatch {
 namespace detail {
 
-// By ScalarType. Older headers have no name for bool's code.
+// Indexed by ScalarType. 6 is the code of bool, which older headers do not name.
 inline constexpr DLDataType kDlpackTypes[] = {{6, 8, 1},       {kDLUInt, 8, 1},   {kDLInt, 32, 1},
                                               {kDLInt, 64, 1}, {kDLFloat, 32, 1}, {kDLFloat, 64, 1}};
 
@@ -28,7 +28,7 @@ Managed* export_as(const Tensor& tensor, CallSite site) {
     Managed managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): filled below
   };
   const Tensor owner = exported("to_dlpack", tensor, site);
-  // The receiver cannot know our stream.
+  // The receiver does not know our stream, so the values have to be ready.
   if (owner.is_cuda()) cuda::synchronize(owner.device().index(), site);
   auto* const context = new Export{owner, owner.sizes().vec(), owner.strides().vec()};
   context->managed.dl_tensor = {owner.numel() > 0 ? owner.data_ptr() : nullptr,
@@ -78,14 +78,14 @@ Tensor import_from(Managed* managed, CallSite site) {
 
 }  // namespace detail
 
-// The receiver calls its deleter. It has no history, and is a copy if the tensor is read-only. On a device this waits
-// until the values are there.
+// Exports the tensor's memory, detached from the graph; a read-only tensor is copied. The receiver must call the
+// deleter. On a device this synchronises, so that the values are ready.
 inline DLManagedTensor* to_dlpack(const Tensor& tensor, TAPEWATCH_SITE) {
   return detail::export_as<DLManagedTensor>(tensor, site);
 }
 
-// Calls the deleter when the memory is no longer used; if it throws, that stays with the caller. On a device, the
-// sender must have finished writing.
+// Takes ownership, and calls the deleter when the memory is no longer used. If from_dlpack throws, the caller keeps
+// ownership. On a device, the sender must have finished writing.
 inline Tensor from_dlpack(DLManagedTensor* managed, TAPEWATCH_SITE) { return detail::import_from(managed, site); }
 
 #ifdef DLPACK_MAJOR_VERSION
@@ -95,7 +95,7 @@ inline DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor, TAPEW
   return managed;
 }
 
-// One that is marked read-only is copied.
+// As above, but a tensor that is flagged read-only is copied.
 inline Tensor from_dlpack(DLManagedTensorVersioned* managed, TAPEWATCH_SITE) {
   if (managed != nullptr && managed->version.major != DLPACK_MAJOR_VERSION)
     detail::refuse("from_dlpack", "it has the unknown major version " + std::to_string(managed->version.major), site);

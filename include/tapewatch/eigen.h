@@ -51,10 +51,10 @@ using ConstIfIs = std::conditional_t<std::is_const_v<T>, const Plain, Plain>;
 
 }  // namespace detail
 
-// [rows, columns], or 1-D for a type that is a vector.
+// Returns a tensor [rows, columns], or a 1-D tensor for a vector type.
 // - A matrix, map, Ref or block shares its memory, which must outlive the tensor. A const one gives a read-only
-//   tensor. A block or transpose of a temporary is shared too, so give it to a matrix first.
-// - A temporary matrix is taken over, so std::move hands one to the tensor for good.
+//   tensor. A block or transpose of a temporary is shared too, so assign it to a matrix first.
+// - The tensor takes ownership of a temporary matrix, such as one passed with std::move.
 // - Any other expression is evaluated.
 template <class Dense>
 Tensor from_eigen(Dense&& dense, TAPEWATCH_SITE) {
@@ -73,8 +73,8 @@ Tensor from_eigen(Dense&& dense, TAPEWATCH_SITE) {
   }
 }
 
-// An Eigen::Map of a CPU tensor with any strides; one with 1 dim is a column. With a const T it is read-only.
-// Otherwise graphs save copies of the tensor from then on.
+// An Eigen::Map of a CPU tensor with any strides; a 1-D tensor becomes a column. With a const T the map is read-only.
+// Otherwise autograd cannot see writes through it, and so saves copies of the tensor from then on.
 template <class T>
 auto as_eigen(const Tensor& tensor, TAPEWATCH_SITE) {
   using Matrix = Eigen::Matrix<std::remove_const_t<T>, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
@@ -87,7 +87,7 @@ auto as_eigen(const Tensor& tensor, TAPEWATCH_SITE) {
   return detail::EigenView<Map>(Map(data, size(0), size(1), Strides(stride(0), stride(1))), tensor.detach());
 }
 
-// The same for a tensor with 1 dim, as a type that is a vector.
+// Like as_eigen, but maps a 1-D tensor to a vector type.
 template <class T>
 auto as_eigen_vector(const Tensor& tensor, TAPEWATCH_SITE) {
   using Vector = Eigen::Matrix<std::remove_const_t<T>, Eigen::Dynamic, 1>;

@@ -41,7 +41,7 @@ Tensor sub(const Tensor& a, Scalar b, Scalar alpha = 1, TAPEWATCH_SITE);
 Tensor pow(const Tensor& a, Scalar b, TAPEWATCH_SITE);
 Tensor pow(Scalar a, const Tensor& b, TAPEWATCH_SITE);
 
-// Masks select, in forward and in backward: a NaN on the side that was not chosen stays out.
+// where and masked_fill select rather than multiply, in backward too, so a NaN on the unselected side does not spread.
 Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
 Tensor where(const Tensor& condition, const Tensor& a, Scalar b, TAPEWATCH_SITE);
 Tensor where(const Tensor& condition, Scalar a, const Tensor& b, TAPEWATCH_SITE);
@@ -63,7 +63,7 @@ inline Tensor operator/(detail::Operand a, const Tensor& b) { return div(a.tenso
 inline Tensor operator/(detail::Operand a, Scalar b) { return div(a.tensor, b, a.where); }
 Tensor operator/(Scalar a, detail::Operand b);
 
-// Two Operands, or C++20's reversed form of == would be as good a match.
+// Both parameters are Operands; otherwise C++20's reversed form of == would make the call ambiguous.
 inline Tensor operator==(detail::Operand a, detail::Operand b) { return eq(a.tensor, b.tensor, a.where); }
 inline Tensor operator==(detail::Operand a, Scalar b) { return eq(a.tensor, b, a.where); }
 inline Tensor operator==(Scalar a, detail::Operand b) { return eq(b.tensor, a, b.where); }
@@ -83,7 +83,7 @@ inline Tensor operator>=(detail::Operand a, const Tensor& b) { return ge(a.tenso
 inline Tensor operator>=(detail::Operand a, Scalar b) { return ge(a.tensor, b, a.where); }
 inline Tensor operator>=(Scalar a, detail::Operand b) { return le(b.tensor, a, b.where); }
 
-// For bool tensors.
+// Logical operators, for bool tensors only.
 Tensor operator&(detail::Operand a, const Tensor& b);
 Tensor operator|(detail::Operand a, const Tensor& b);
 Tensor operator~(detail::Operand a);

@@ -1,3 +1,4 @@
+// The exception type of the library.
 #pragma once
 
 #include <stdexcept>
@@ -7,7 +8,7 @@
 
 namespace tapewatch {
 
-// What the library throws. The message names the op, the rule, the values received and the caller's line.
+// The message names the op, the rule broken, the values received and the caller's line.
 class Error : public std::runtime_error {
  public:
   Error(const std::string& message, CallSite site) : std::runtime_error(message), site_(site) {}

@@ -31,7 +31,7 @@ struct TensorData {
 
 }  // namespace detail
 
-// Integers give int64, reals float32 and truth values bool, unless the options name a dtype. So do full and arange.
+// Unless the options name a dtype, tensor, full and arange infer int64, float32 or bool from the values.
 Tensor tensor(const detail::TensorData& data, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor full(IntArrayRef sizes, Scalar value, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor arange(Scalar end, TensorOptions options = {}, TAPEWATCH_SITE);
@@ -45,10 +45,10 @@ inline Tensor eye(int64_t size, TensorOptions options = {}, TAPEWATCH_SITE) { re
 Tensor empty(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor zeros(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor ones(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
-// Uniform in [0, 1), and standard normal.
+// rand is uniform in [0, 1), and randn is standard normal.
 Tensor rand(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor randn(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
-// Uniform in [low, high), and a random order of 0 to count - 1. Both are int64 by default.
+// randint is uniform in [low, high), and randperm is a permutation of 0 to count - 1. Both default to int64.
 Tensor randint(int64_t low, int64_t high, IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
 inline Tensor randint(int64_t high, IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE) {
   return randint(0, high, sizes, options, site);
@@ -57,7 +57,7 @@ Tensor randperm(int64_t count, TensorOptions options = {}, TAPEWATCH_SITE);
 // Restarts the process's random sequence. A program starts with seed 0.
 void manual_seed(uint64_t seed);
 
-// Contiguous, with the shape of `like`, and its dtype and device unless the options name others.
+// These are contiguous, with the shape of `like`, and with its dtype and device unless the options name others.
 Tensor empty_like(const Tensor& like, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor zeros_like(const Tensor& like, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor ones_like(const Tensor& like, TensorOptions options = {}, TAPEWATCH_SITE);
@@ -69,8 +69,9 @@ inline Tensor randint_like(const Tensor& like, int64_t high, TensorOptions optio
   return randint_like(like, 0, high, options, site);
 }
 
-// Wraps your memory without a copy. It must outlive the tensor and its views; the deleter is called when the last of
-// those is gone, and not at all if from_blob throws. A graph saves copies of the values. Strides count elements.
+// from_blob wraps your memory without a copy. The memory must outlive the tensor and its views. The deleter is called
+// when the last of them is destroyed, but not if from_blob throws. Autograd saves copies of the values, since it cannot
+// see your writes. Strides count elements.
 using Deleter = std::function<void(void*)>;
 Tensor from_blob(void* data, IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
 Tensor from_blob(void* data, IntArrayRef sizes, Deleter deleter, TensorOptions options = {}, TAPEWATCH_SITE);

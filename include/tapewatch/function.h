@@ -1,4 +1,4 @@
-// Ops with a backward formula of your own.
+// Custom autograd functions: ops with a backward formula of your own.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ namespace detail {
 
 class FunctionState;
 
-// After forward, a tensor in saved_data is kept with the other saved tensors.
+// Stands for a tensor of saved_data after forward, when that tensor has moved to the list of saved tensors.
 struct SavedSlot {
   const autograd::AutogradContext* context;
   size_t index;
@@ -60,26 +60,26 @@ class IValue {
 
 namespace autograd {
 
-// What a Function's forward hands to its backward.
+// Carries state from a Function's forward to its backward.
 class AutogradContext {
  public:
   std::map<std::string, IValue> saved_data;
 
-  // In forward. Saved tensors, also those in saved_data, are checked against in-place changes, and freed after
-  // backward.
+  // Call these four in forward. Saved tensors, including those in saved_data, are checked for in-place changes and
+  // freed after backward.
   void save_for_backward(variable_list tensors) { to_save_ = std::move(tensors); }
-  // Names the inputs that forward changed in place. It must return them.
+  // Declares the inputs that forward changed in place. Forward must return them.
   void mark_dirty(variable_list inputs) { dirty_ = std::move(inputs); }
   void mark_non_differentiable(variable_list outputs) { non_differentiable_ = std::move(outputs); }
   // With false, backward gets an undefined tensor instead of zeros for an output that has no gradient.
   void set_materialize_grads(bool materialize) { materialize_grads_ = materialize; }
 
-  // In backward.
+  // Call these two in backward.
   variable_list get_saved_variables(TAPEWATCH_SITE) const;
-  // `index` counts the tensor arguments of forward.
+  // `index` counts only the tensor arguments of forward.
   bool needs_input_grad(size_t index, TAPEWATCH_SITE) const;
 
-  // In either. Adds the work of your own kernels to the report; ops count theirs themselves.
+  // Adds the work of your own kernels to the profiler's report, in forward or backward. Built-in ops count their own.
   void add_cost(int64_t flops, int64_t bytes, TAPEWATCH_SITE) const;
 
  private:
@@ -146,7 +146,7 @@ namespace autograd {
 template <class Derived>
 class Function {
  public:
-  // One overload per count, because a pack before a defaulted argument is not deduced.
+  // One overload for each number of arguments, because a pack before a defaulted argument is not deduced.
   template <class A>
   static auto apply(A&& a, TAPEWATCH_SITE) {
     return run<A>(site, a);
@@ -186,7 +186,7 @@ class Function {
     detail::FunctionCall call(detail::type_name<Derived>(), site);
     (call.add_argument(arguments), ...);
     auto result = Derived::forward(call.begin_forward(), std::forward<Arguments>(arguments)...);
-    // NOLINTNEXTLINE(performance-unnecessary-value-param): most take them by value
+    // NOLINTNEXTLINE(performance-unnecessary-value-param): most backward functions take the list by value
     const auto backward = [](AutogradContext* context, variable_list gradients) -> variable_list {
       return Derived::backward(context, std::move(gradients));
     };

@@ -15,7 +15,7 @@ namespace tapewatch {
 // A derivative passes when |analytic - numeric| <= atol + rtol * |numeric| and both are finite.
 struct GradcheckOptions {
   double eps = 1e-6;  // the step of the central difference, times |x| where that exceeds 1
-  // By default it is the error of the central difference itself, and at most 1e-5, so it follows the function's scale.
+  // By default atol is the estimated error of the central difference, at most 1e-5, so it follows the function's scale.
   std::optional<double> atol{};
   double rtol = 1e-3;
 };
@@ -26,7 +26,7 @@ struct GradcheckResult {
   int64_t failed = 0;
   int order = 1;
   int64_t input = -1;            // index into the inputs; -1 if the variable was the output's gradient
-  std::vector<int64_t> element;  // of that variable
+  std::vector<int64_t> element;  // the position within that variable
   double analytic = 0;
   double numeric = 0;
   std::string message;
@@ -38,8 +38,8 @@ std::ostream& operator<<(std::ostream& out, const GradcheckResult& result);
 
 using GradcheckFunction = std::function<Tensor(const std::vector<Tensor>&)>;
 
-// Compares the whole Jacobian of `function` by the inputs that require a gradient, or by all floating-point inputs if
-// none does. It works on float64 copies, so the inputs and their grad() stay as they are.
+// Compares the whole Jacobian of `function` with central differences, for the inputs that require a gradient, or for
+// all floating-point inputs if none does. Works on float64 copies, so the inputs and their grad() do not change.
 GradcheckResult gradcheck(const GradcheckFunction& function, const std::vector<Tensor>& inputs,
                           GradcheckOptions options = {}, TAPEWATCH_SITE);
 

@@ -1,5 +1,5 @@
 // The items of Tensor::index: x.index({Slice(1, None), 0, Ellipsis, None}) is NumPy's x[1:, 0, ..., None].
-// With a tensor of integers or a mask among them, the result is a copy.
+// The result is a view, or a copy if an item is a tensor of indices or a mask.
 #pragma once
 
 #include <cstdint>

@@ -9,13 +9,13 @@ namespace tapewatch::detail {
 
 enum class Wanted : uint8_t { Contiguous, Vector, Matrix };
 
-// Throws unless the tensor is on the CPU, of that dtype and of that form.
+// Returns the tensor's data. Throws unless the tensor is on the CPU and has that dtype and form.
 void* host_data(const char* op, const Tensor& tensor, ScalarType dtype, Wanted form, bool may_write, CallSite site);
 
-// For another library, which may write to it: the same memory without a history, or a copy if it is read-only.
+// A tensor for another library to read and write: the same memory, detached, or a copy if `tensor` is read-only.
 Tensor exported(const char* op, const Tensor& tensor, CallSite site);
 
-// Tells a tensor that from_blob has just made whose memory it is on.
+// on_memory records who owns the memory of a tensor that from_blob has just made.
 enum class Memory : uint8_t { Borrowed, BorrowedAsConst, TakenOver };
 Tensor on_memory(Memory memory, Tensor tensor);
 
@@ -24,7 +24,7 @@ inline constexpr Memory kBorrowedAs = std::is_const_v<Element> ? Memory::Borrowe
 
 [[noreturn]] void refuse(const char* op, const std::string& cause, CallSite site);
 
-// Empty if the two are close; else the shapes, or the worst element.
+// Returns an empty string if the tensors are close. Otherwise it describes their shapes or the worst element.
 std::string difference_between(const Tensor& actual, const Tensor& expected, double rtol, double atol);
 
 }  // namespace tapewatch::detail

@@ -1,4 +1,4 @@
-// Tensor files.
+// Loading and saving tensors.
 #pragma once
 
 #include <map>
@@ -28,15 +28,15 @@ class Path {
 
 using StateDict = std::map<std::string, Tensor>;
 
-// Reads a .npy, .npz, .safetensors or .ply file, whatever its name, into contiguous CPU tensors. Types that tensors
-// lack widen without loss.
+// Reads a .npy, .npz, .safetensors or .ply file into contiguous CPU tensors. The contents decide the format, not the
+// name. An element type that has no dtype is widened without loss.
 std::map<std::string, Tensor> load_tensors(const Path& path, TAPEWATCH_SITE);
-// For a file that holds one array.
+// Reads a file that holds exactly one array.
 Tensor load_tensor(const Path& path, TAPEWATCH_SITE);
 
 // Writes a .npy file. An existing file is replaced only once the new one is complete.
 void save_tensor(const Tensor& tensor, const Path& path, TAPEWATCH_SITE);
-// The same for a .safetensors or .npz file, by the ending of its name.
+// Writes a .safetensors or .npz file, chosen by the extension, and replaces an existing file in the same way.
 void save_tensors(const StateDict& tensors, const Path& path, TAPEWATCH_SITE);
 
 }  // namespace tapewatch

@@ -10,7 +10,7 @@ namespace tapewatch {
 // x [..., in] times the transpose of weight [out, in], plus bias [out].
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {}, TAPEWATCH_SITE);
 
-// In all ops on windows, x is [batch, channels, ...] or [channels, ...], and a list of one value applies to each axis.
+// In convolution and pooling, x is [batch, channels, ...] or [channels, ...], and a single value applies to every axis.
 
 // The weight is [out, in / groups, ...].
 Tensor conv1d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {}, IntArrayRef stride = 1,
@@ -31,7 +31,7 @@ Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const std::option
                         IntArrayRef stride = 1, IntArrayRef padding = 0, IntArrayRef output_padding = 0,
                         int64_t groups = 1, IntArrayRef dilation = 1, TAPEWATCH_SITE);
 
-// Without a stride, it is the size of the kernel.
+// In pooling, the stride defaults to the size of the kernel.
 Tensor max_pool1d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, IntArrayRef padding = 0,
                   IntArrayRef dilation = 1, bool ceil_mode = false, TAPEWATCH_SITE);
 Tensor max_pool2d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, IntArrayRef padding = 0,
@@ -48,8 +48,8 @@ Tensor avg_pool3d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, 
                   bool ceil_mode = false, bool count_include_pad = true, std::optional<int64_t> divisor = {},
                   TAPEWATCH_SITE);
 
-// In training, batch_norm updates the running statistics in place, if they are given. The flags for cuDNN have no
-// effect.
+// In training, batch_norm updates the running statistics in place, if they are given. The cuDNN flags exist for
+// compatibility with libtorch, and have no effect.
 Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& weight, const std::optional<Tensor>& bias,
                   const std::optional<Tensor>& running_mean, const std::optional<Tensor>& running_var, bool training,
                   double momentum = 0.1, double eps = 1e-5, bool cudnn_enabled = true, TAPEWATCH_SITE);

@@ -1,4 +1,4 @@
-// Reading and writing by tensors of indices. Of several values written to one element, the last stays.
+// Gather and scatter: reading and writing by tensors of indices. If several values go to one element, the last wins.
 #pragma once
 
 #include <string_view>
@@ -15,13 +15,13 @@ inline Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const
                         TAPEWATCH_SITE) {
   return x.index_add(dim, index, source, alpha, site);
 }
-// An index that is missing stands for the whole dim.
+// A std::nullopt among the indices selects the whole dim.
 inline Tensor index_put(const Tensor& x, OptionalTensors indices, const Tensor& values, bool accumulate = false,
                         TAPEWATCH_SITE) {
   return x.index_put(indices, values, accumulate, site);
 }
 
-// Along dim 0 of a matrix, element [i, j] of the index stands for x[index[i, j], j].
+// In gather and scatter along dim 0 of a matrix, element [i, j] of the index refers to x[index[i, j], j].
 inline Tensor gather(const Tensor& x, int64_t dim, const Tensor& index, bool sparse_grad = false, TAPEWATCH_SITE) {
   return x.gather(dim, index, sparse_grad, site);
 }
@@ -40,7 +40,7 @@ inline Tensor scatter_reduce(const Tensor& x, int64_t dim, const Tensor& index, 
   return x.scatter_reduce(dim, index, source, reduce, include_self, site);
 }
 
-// On a device these two wait, for the size of their result.
+// On a device these two synchronise, to learn the size of their result.
 inline Tensor masked_select(const Tensor& x, const Tensor& mask, TAPEWATCH_SITE) { return x.masked_select(mask, site); }
 inline Tensor nonzero(const Tensor& x, TAPEWATCH_SITE) { return x.nonzero(site); }
 

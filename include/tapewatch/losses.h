@@ -1,3 +1,4 @@
+// Loss functions.
 #pragma once
 
 #include <optional>
@@ -13,11 +14,11 @@ enum : int64_t { None, Mean, Sum };
 Tensor mse_loss(const Tensor& x, const Tensor& target, int64_t reduction = Reduction::Mean, TAPEWATCH_SITE);
 Tensor l1_loss(const Tensor& x, const Tensor& target, int64_t reduction = Reduction::Mean, TAPEWATCH_SITE);
 
-// x is [classes] or [batch, classes, ...], and holds logarithms of probabilities. The target holds class numbers, and
-// lacks the dim of the classes. A mean divides by the total weight of the targets that are not ignored.
+// x holds log-probabilities, as [classes] or [batch, classes, ...]. The target holds class indices, in the shape of x
+// without the class dim. A mean divides by the total weight of the targets that are not ignored.
 Tensor nll_loss(const Tensor& x, const Tensor& target, const std::optional<Tensor>& weight = {},
                 int64_t reduction = Reduction::Mean, int64_t ignore_index = -100, TAPEWATCH_SITE);
-// The same after log_softmax. A floating-point target holds probabilities, in the shape of x.
+// nll_loss of log_softmax(x). A floating-point target holds probabilities, in the shape of x.
 Tensor cross_entropy_loss(const Tensor& x, const Tensor& target, const std::optional<Tensor>& weight = {},
                           int64_t reduction = Reduction::Mean, int64_t ignore_index = -100, double label_smoothing = 0,
                           TAPEWATCH_SITE);

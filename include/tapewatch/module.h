@@ -32,10 +32,11 @@ namespace nn {
 
 class Module;
 
-// What a module's list() fills in. Names must not be empty or have a dot. Undefined tensors are left out.
+// A module's list() registers its members here. Names must be non-empty and have no dot. Undefined tensors are skipped.
 class Members {
  public:
-  // A leaf. It gets to require a gradient, unless it was frozen with requires_grad_(false) or the option of that name.
+  // Registers a leaf tensor and makes it require a gradient, unless it was frozen with requires_grad_(false) or the
+  // option of that name.
   Members& parameter(const std::string& name, Tensor& tensor);
   // State that is saved and moved with the parameters, but not trained.
   Members& buffer(const std::string& name, Tensor& tensor);
@@ -71,23 +72,26 @@ class Module {
 
   virtual void list(Members& members) = 0;
 
-  // In the order of list(), with the inner modules', as "encoder.0.weight". A tied tensor comes once.
+  // These follow the order of list() and include inner modules, with names such as "encoder.0.weight". A tied tensor
+  // appears once.
   std::vector<Tensor> parameters(TAPEWATCH_SITE) const;
   NamedTensors named_parameters(TAPEWATCH_SITE) const;
   std::vector<Tensor> buffers(TAPEWATCH_SITE) const;
   NamedTensors named_buffers(TAPEWATCH_SITE) const;
 
-  // Both, under all their names. The tensors are detached, and share the module's memory.
+  // Parameters and buffers, with a tied tensor under each of its names. The tensors are detached, and share the
+  // module's memory.
   StateDict state_dict(TAPEWATCH_SITE) const;
-  // Copies the values in, from any device and floating-point type. The error lists every missing, extra and misshapen
-  // name, and nothing is changed unless all fit. Without `strict`, the missing and extra ones are returned instead.
+  // Copies the values in, from any device and floating-point dtype. The error lists every key that is missing,
+  // unexpected or of the wrong shape, and then nothing has changed. Without `strict`, missing and unexpected keys are
+  // returned instead.
   LoadResult load_state_dict(const StateDict& state, bool strict = true, TAPEWATCH_SITE);
 
   void train(bool on = true, TAPEWATCH_SITE);
   void eval(TAPEWATCH_SITE) { train(false, site); }
   bool is_training() const { return is_training_; }
-  // Converts the tensors in place, so ties, hooks, optimizers and copies of the module follow. Only floating-point
-  // ones change their dtype.
+  // Converts the tensors in place, so ties, hooks, optimizers and copies of the module stay valid. Only floating-point
+  // tensors change their dtype.
   void to(Device device, TAPEWATCH_SITE);
   void to(ScalarType dtype, TAPEWATCH_SITE);
   void zero_grad(bool set_to_none = true, TAPEWATCH_SITE) const;
@@ -100,11 +104,11 @@ class Module {
   Module& operator=(const Module&) = default;
   Module& operator=(Module&&) = default;
 
-  // While it lives, ops are reported under the module's name, as "encoder/0". A module learns that name when any of the
-  // functions above is called on one that lists it.
+  // A profiler Scope with the module's name, such as "encoder/0". A module gets that name when any function above is
+  // called on a module that lists it.
   class OwnScope {
    public:
-    // `otherwise` is for a module that has no name, and may be null.
+    // `otherwise` names the scope if the module has no name yet, and may be null.
     explicit OwnScope(const Module& module, const char* otherwise = nullptr);
     ~OwnScope();
     OwnScope(const OwnScope&) = delete;
@@ -121,16 +125,16 @@ class Module {
   std::string scope_;
 };
 
-// A module from one tensor to one tensor. It opens its own scope, and can stand in a Sequential.
+// A module that maps one tensor to one tensor. A layer opens its own profiler scope, and can be part of a Sequential.
 class Layer : public Module {
  public:
   Tensor forward(const Tensor& x, TAPEWATCH_SITE) const;
   Tensor operator()(const Tensor& x, TAPEWATCH_SITE) const { return forward(x, site); }
 
  protected:
-  // Its scope while it has no name.
+  // `kind` names the profiler scope until the layer gets a name from a parent module.
   explicit Layer(const char* kind = nullptr) : kind_(kind) {}
-  // `site` is the caller's line. Ops that are given it are reported there, and not at their own.
+  // `site` is the caller's line. Pass it to ops to have them reported at that line instead of their own.
   virtual Tensor compute(const Tensor& x, CallSite site) const = 0;
 
  private:
@@ -141,13 +145,14 @@ class Layer : public Module {
 
 namespace detail {
 
-// Lists what a function has captured by value: modules, and leaves that require a gradient.
+// A layer made from a function. Its members are the modules, and the leaves that require a gradient, that the function
+// captured by value.
 class FunctionLayerBase : public nn::Layer {
  public:
   void list(nn::Members& members) final;
 
  protected:
-  // `copy` copies the function to where it stays.
+  // Runs `copy`, which must copy the function to its final address, and records the modules and tensors copied with it.
   void note_captures(const std::function<void()>& copy);
   virtual Tensor call(const Tensor& x) const = 0;
 
@@ -155,11 +160,11 @@ class FunctionLayerBase : public nn::Layer {
   friend class ModuleTree;
   struct Uses;
   Tensor compute(const Tensor& x, CallSite site) const final;
-  // For parameters() and state_dict(). Throws if the function uses a parameter that nothing lists.
+  // Throws if the function uses a parameter that no module lists. parameters() and state_dict() call this.
   void check_uses() const;
 
   std::vector<nn::Module*> modules_;
-  std::shared_ptr<std::vector<Tensor>> tensors_;  // copies share it, because nn::clone cannot replace these
+  std::shared_ptr<std::vector<Tensor>> tensors_;  // shared by copies, because nn::clone cannot replace these
   std::shared_ptr<Uses> uses_;
 };
 
@@ -187,8 +192,8 @@ void unshare_tensors(nn::Module& copy, const nn::Module& original, CallSite site
 
 namespace nn {
 
-// Layers in turn, named "0", "1" and so on. It holds copies; at() gives them back. A function from a tensor to a
-// tensor counts as a layer, and lists the modules and parameters that it has captured by value.
+// Applies layers in order, and names them "0", "1" and so on. Stores copies of them, which at() returns. A function
+// from a tensor to a tensor also counts as a layer, and lists the modules and parameters that it captured by value.
 class Sequential final : public Layer {
  public:
   Sequential() = default;
@@ -213,7 +218,7 @@ class Sequential final : public Layer {
     name_last();
   }
   size_t size() const { return layers_.size(); }
-  // Throws if it is out of range, or of another type.
+  // Throws if `index` is out of range, or if the layer has another type.
   template <class Wanted = Layer>
   Wanted& at(size_t index, TAPEWATCH_SITE) {
     auto* found = index < size() ? dynamic_cast<Wanted*>(layers_[index].layer.get()) : nullptr;
@@ -244,7 +249,7 @@ class Sequential final : public Layer {
   std::vector<Held> layers_;
 };
 
-// A copy with tensors of its own, and without gradients.
+// A deep copy of the module, without gradients.
 template <class Model>
 Model clone(const Model& model, TAPEWATCH_SITE) {
   Model copy = model;

@@ -13,12 +13,13 @@ namespace tapewatch::mpi {
 // dtypes. Each call checks that first. If they differ, or a rank has left, every rank throws an Error that says how.
 class World {
  public:
-  // Of all ranks. It starts MPI, and ends it again, unless the program has. A program that no launcher such as mpirun
-  // has started is a world of one rank, without MPI.
+  // A world of all ranks. Initialises and finalises MPI, unless the program has already initialised it. Without a
+  // launcher such as mpirun, the world has one rank and does not use MPI.
   explicit World(TAPEWATCH_SITE);
-  // It works on a duplicate, so its messages never meet the program's.
+  // Duplicates the communicator, so that the world's messages never mix with the program's.
   explicit World(MPI_Comm communicator, TAPEWATCH_SITE);
-  // Waits until all ranks have left theirs; during an exception for only 5 seconds, and then MPI is not ended.
+  // Waits for all ranks to destroy their worlds. During an exception it waits for only 5 seconds, and then does not
+  // finalise MPI.
   ~World();
   World(const World&) = delete;
   World& operator=(const World&) = delete;
@@ -28,11 +29,11 @@ class World {
 
   // Gives every rank the root's values, in place.
   void broadcast(TensorList tensors, int root = 0, TAPEWATCH_SITE) const;
-  // Its parameters and buffers.
+  // Broadcasts the module's parameters and buffers.
   void broadcast(const nn::Module& module, int root = 0, TAPEWATCH_SITE) const;
-  // Replaces each grad() with its mean over the ranks. One that only some ranks have counts as zeros on the others.
+  // Replaces each grad() with its mean over the ranks. A gradient that some ranks lack counts as zeros there.
   void average_gradients(TensorList parameters, TAPEWATCH_SITE) const;
-  // The same for floating-point tensors themselves, in place: a detached loss, or running statistics.
+  // Replaces floating-point tensors with their mean over the ranks, in place: a detached loss, or running statistics.
   void average(TensorList tensors, TAPEWATCH_SITE) const;
   void barrier(TAPEWATCH_SITE) const;
 

@@ -1,4 +1,4 @@
-// Layers, with the names, layouts and initial values that PyTorch's have. They start as float32 on the CPU.
+// Layers, with PyTorch's names, layouts and initialisation. Parameters start as float32 on the CPU.
 #pragma once
 
 #include <array>
@@ -9,6 +9,7 @@
 
 namespace tapewatch::detail {
 
+// As the first member of an options struct, forces callers to use designated initialisers.
 struct ByNameOnly {
   ByNameOnly() = default;
 };
@@ -45,9 +46,9 @@ class Linear final : public Layer {
 
 template <size_t kAxes>
 struct ConvOptions {
-  detail::ByNameOnly by_name_only{};  // or a stride of {2, 2} would be taken for a stride and a padding
+  detail::ByNameOnly by_name_only{};  // otherwise {2, 2} would mean a stride and a padding
   Sizes<kAxes> stride = 1, padding = 0;
-  Sizes<kAxes> output_padding = 0;  // only for the transposed kind
+  Sizes<kAxes> output_padding = 0;  // only for transposed convolutions
   Sizes<kAxes> dilation = 1;
   int64_t groups = 1;
   bool bias = true;
@@ -76,12 +77,12 @@ using ConvTranspose3d = Convolution<3, true>;
 
 struct BatchNormOptions {
   double eps = 1e-5;
-  std::optional<double> momentum = 0.1;  // without one, the running statistics are plain averages
+  std::optional<double> momentum = 0.1;  // with nullopt, the running statistics are cumulative averages
   bool affine = true;
   bool track_running_stats = true;
 };
 
-// For [batch, channels, ...], with any number of further dims.
+// Takes [batch, channels, ...], with any number of further dims.
 class BatchNorm final : public Layer {
  public:
   explicit BatchNorm(int64_t channels, BatchNormOptions options = {}, TAPEWATCH_SITE);
@@ -105,7 +106,7 @@ struct NormOptions {
   bool bias = true;
 };
 
-// Over the last dims, which have this shape.
+// Normalises over the last dims, which must have the given shape.
 class LayerNorm final : public Layer {
  public:
   explicit LayerNorm(IntArrayRef shape, NormOptions options = {}, TAPEWATCH_SITE);
@@ -138,7 +139,7 @@ struct EmbeddingOptions {
   std::optional<int64_t> padding_idx{};  // that row starts as zeros, and gets no gradient
 };
 
-// From integers [...] to their rows [..., width].
+// A lookup table: maps indices [...] to rows of the weight, giving [..., width].
 class Embedding final : public Layer {
  public:
   Embedding(int64_t count, int64_t width, EmbeddingOptions options = {}, TAPEWATCH_SITE);
@@ -151,7 +152,8 @@ class Embedding final : public Layer {
   std::optional<int64_t> padding_;
 };
 
-// graph_conv, with the names and initial values of PyTorch Geometric's GCNConv. gcn_norm gives that layer's weights.
+// graph_conv as a module, with the names and initialisation of PyTorch Geometric's GCNConv. For the same results, pass
+// the edge weights from gcn_norm.
 class GraphConv final : public Module {
  public:
   GraphConv(int64_t in_channels, int64_t out_channels, LinearOptions options = {}, TAPEWATCH_SITE);
@@ -193,6 +195,6 @@ using GELU = PlainLayer<PlainOp::Gelu>;
 using SiLU = PlainLayer<PlainOp::Silu>;
 using Tanh = PlainLayer<PlainOp::Tanh>;
 using Sigmoid = PlainLayer<PlainOp::Sigmoid>;
-using Flatten = PlainLayer<PlainOp::Flatten>;  // all dims but the first
+using Flatten = PlainLayer<PlainOp::Flatten>;  // flattens all dims but the first
 
 }  // namespace tapewatch::nn

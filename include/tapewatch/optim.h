@@ -100,7 +100,7 @@ class AdamWOptions : public detail::OptionsOf<AdamWOptions> {
   TAPEWATCH_OPTION(bool, amsgrad, false);
 };
 
-// Parameters with options of their own. Those that are not set are the optimizer's.
+// Parameters with options of their own. An option that is not set comes from the optimizer.
 class OptimizerParamGroup {
  public:
   OptimizerParamGroup(std::vector<Tensor> parameters, std::unique_ptr<OptimizerOptions> options = nullptr)
@@ -134,20 +134,20 @@ class Optimizer {
   // Updates each parameter that has a gradient, in one pass over its memory.
   void step(TAPEWATCH_SITE);
   void zero_grad(bool set_to_none = true, TAPEWATCH_SITE);
-  // Of all groups, as they were added.
+  // The parameters of all groups, in the order in which they were added.
   const std::vector<Tensor>& parameters() const { return parameters_; }
 
-  // Their options may be changed between steps. New groups go through add_param_group.
+  // A group's options may be changed between steps. Add new groups with add_param_group.
   std::vector<OptimizerParamGroup>& param_groups() { return groups_; }
   const std::vector<OptimizerParamGroup>& param_groups() const { return groups_; }
   void add_param_group(const OptimizerParamGroup& group, TAPEWATCH_SITE);
   const OptimizerOptions& defaults() const { return *defaults_; }
-  // Of every group.
+  // Sets the learning rate of every group.
   void set_lr(double lr, TAPEWATCH_SITE);
 
-  // Such as "state.0.exp_avg" and "param_groups.0.lr". The state's tensors are the optimizer's own, not copies.
+  // Keys look like "state.0.exp_avg" and "param_groups.0.lr". The state's tensors are the optimizer's own, not copies.
   StateDict state_dict(TAPEWATCH_SITE) const;
-  // Lists every missing, extra and misshapen name, and changes nothing unless all fit.
+  // The error lists every key that is missing, unexpected or of the wrong shape, and then nothing has changed.
   void load_state_dict(const StateDict& state, TAPEWATCH_SITE);
 
  protected:
@@ -173,11 +173,11 @@ class Optimizer {
   std::unique_ptr<OptimizerOptions> defaults_;
   std::vector<OptimizerParamGroup> groups_;
   std::vector<Tensor> parameters_;
-  std::set<const void*> known_;  // the same, to find one that is added twice
+  std::set<const void*> known_;  // the parameters again, to detect one that is added twice
   std::vector<State> states_;
 };
 
-// The constructors that take groups are templates only so that a braced list which fits both means tensors.
+// The constructors that take groups are templates only so that an ambiguous braced list is taken as a list of tensors.
 
 class SGD final : public Optimizer {
  public:
@@ -197,7 +197,7 @@ class Adam final : public Optimizer {
       : Optimizer("Adam", groups, defaults, site) {}
 };
 
-// Its weight decay shrinks the parameters, and stays out of the moments.
+// Adam with decoupled weight decay, which shrinks the parameters directly and stays out of the moments.
 class AdamW final : public Optimizer {
  public:
   explicit AdamW(std::vector<Tensor> parameters, const AdamWOptions& options = {}, TAPEWATCH_SITE)
@@ -211,8 +211,8 @@ class AdamW final : public Optimizer {
 
 namespace nn::utils {
 
-// Scales the gradients so that their joint norm is at most `max_norm`, and returns what it was. On a device it waits.
-// With `error_if_nonfinite` off, a norm that is not finite makes the gradients NaN or zero.
+// Scales the gradients so that their total norm is at most `max_norm`, and returns the norm before scaling. On a device
+// this synchronises. Without `error_if_nonfinite`, a norm that is not finite makes the gradients NaN or zero.
 double clip_grad_norm_(TensorList parameters, double max_norm, double norm_type = 2, bool error_if_nonfinite = true,
                        TAPEWATCH_SITE);
 void clip_grad_value_(TensorList parameters, double clip_value, TAPEWATCH_SITE);

@@ -1,3 +1,4 @@
+// TensorOptions, which the functions that make tensors take.
 #pragma once
 
 #include <cstddef>

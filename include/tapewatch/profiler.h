@@ -1,4 +1,4 @@
-// The per-node timer: which line of forward code makes backward slow.
+// The profiler, which times each backward node to show which line of forward code makes backward slow.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,8 @@ namespace detail {
 struct ProfilerAccess;
 }
 
-// Names the ops that this thread calls while it lives, in forward and in backward. Scopes nest as "outer/inner".
+// While a Scope lives, the ops that this thread calls are reported under its name, in forward and in backward. Scopes
+// nest as "outer/inner".
 class Scope {
  public:
   explicit Scope(std::string_view name);
@@ -26,11 +27,11 @@ class Scope {
   uint32_t outer_;
 };
 
-// Times the ops and backward passes of the thread that made it, for as long as it lives.
+// While a Profiler lives, it times the ops and backward passes of the thread that constructed it.
 class Profiler {
  public:
   Profiler();
-  // Also saves its report there when it dies, as Report::save does. Throws at once if the file cannot be written.
+  // Also saves the report to `path` on destruction, as Report::save does. Throws at once if the file cannot be written.
   explicit Profiler(const Path& path, TAPEWATCH_SITE);
   ~Profiler();
   Profiler(const Profiler&) = delete;
@@ -38,7 +39,7 @@ class Profiler {
 
   // Ends a step. In a program that never calls this, each outermost backward() does.
   void step(TAPEWATCH_SITE);
-  // The first report also measures the machine's ceilings, which takes a moment.
+  // The first report also measures the machine's peak FLOP rate and bandwidth, which takes a moment.
   Report report() const;
 
  private:

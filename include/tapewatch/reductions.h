@@ -40,7 +40,8 @@ inline Tensor cumsum(const Tensor& x, int64_t dim, std::optional<ScalarType> dty
   return x.cumsum(dim, dtype, site);
 }
 
-// NaN is both the largest and the smallest. Equal extremes share the gradient, except where an index names the first.
+// Maxima and minima propagate NaN. Ties share the gradient, except in the forms that return an index, which choose the
+// first.
 inline Tensor amax(const Tensor& x, OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) {
   return x.amax(dims, keepdim, site);
 }
@@ -70,7 +71,7 @@ inline Tensor any(const Tensor& x, OptionalIntArrayRef dims = std::nullopt, bool
   return x.any(dims, keepdim, site);
 }
 
-// Stable, with NaN as the largest.
+// Sorting is stable, and treats NaN as the largest value.
 inline ValuesAndIndices sort(const Tensor& x, int64_t dim = -1, bool descending = false, TAPEWATCH_SITE) {
   return x.sort(dim, descending, site);
 }
@@ -99,7 +100,7 @@ inline Tensor std(const Tensor& x, OptionalIntArrayRef dims, bool unbiased = tru
                   TAPEWATCH_SITE) {
   return x.std(dims, unbiased, keepdim, site);
 }
-// Of the elements as one vector. At a zero vector the gradient is 0.
+// The norm of the elements along `dims`, taken as one vector. At a zero vector the gradient is 0.
 Tensor linalg_vector_norm(const Tensor& x, Scalar order = 2, OptionalIntArrayRef dims = std::nullopt,
                           bool keepdim = false, TAPEWATCH_SITE);
 inline Tensor norm(const Tensor& x, Scalar order = 2, OptionalIntArrayRef dims = std::nullopt, bool keepdim = false,
@@ -117,9 +118,9 @@ inline Tensor log_softmax(const Tensor& x, int64_t dim, std::optional<ScalarType
   return x.log_softmax(dim, dtype, site);
 }
 
-// Same shape and same values.
+// Whether the shapes and all values are equal.
 inline bool equal(const Tensor& a, const Tensor& b, TAPEWATCH_SITE) { return a.equal(b, site); }
-// |a - b| <= atol + rtol * |b| everywhere.
+// Whether |a - b| <= atol + rtol * |b| for every element.
 inline bool allclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false,
                      TAPEWATCH_SITE) {
   return a.allclose(b, rtol, atol, equal_nan, site);

@@ -7,8 +7,8 @@
 
 namespace tapewatch {
 
-// Threads of the CPU kernels. By default OpenMP's count, within the process's affinity and CPU quota unless
-// OMP_NUM_THREADS is set. Results do not depend on it.
+// The number of threads for CPU kernels. The default is OpenMP's count, limited by the process's affinity and CPU quota
+// unless OMP_NUM_THREADS is set. Results do not depend on the number.
 int get_num_threads();
 void set_num_threads(int count, TAPEWATCH_SITE);
 
@@ -17,7 +17,7 @@ namespace cpu {
 // "baseline", "avx2" or "avx512": the widest that the processor has, unless TAPEWATCH_ISA names one.
 std::string instruction_set(TAPEWATCH_SITE);
 
-// Returns the freed buffers that are kept for reuse to the system.
+// Returns cached buffers to the system.
 void empty_cache();
 
 }  // namespace cpu

@@ -51,7 +51,7 @@ Tensor stack(TensorList tensors, int64_t dim = 0, TAPEWATCH_SITE);
 inline Tensor flip(const Tensor& x, IntArrayRef dims, TAPEWATCH_SITE) { return x.flip(dims, site); }
 inline Tensor tril(const Tensor& x, int64_t diagonal = 0, TAPEWATCH_SITE) { return x.tril(diagonal, site); }
 inline Tensor triu(const Tensor& x, int64_t diagonal = 0, TAPEWATCH_SITE) { return x.triu(diagonal, site); }
-// A pair of widths for each dim, from the last one backwards. A negative width cuts.
+// `pad` has a (before, after) pair for each dim, starting from the last dim. A negative width crops.
 Tensor constant_pad_nd(const Tensor& x, IntArrayRef pad, Scalar value = 0, TAPEWATCH_SITE);
 
 }  // namespace tapewatch

@@ -10,15 +10,15 @@
 
 namespace tapewatch {
 
-// A 1-D tensor on the same memory, which must outlive it as for from_blob; view() gives it a shape. One of const
-// elements is read-only.
+// A 1-D tensor on the span's memory, which must outlive the tensor as for from_blob; view() gives it a shape. A span of
+// const elements gives a read-only tensor.
 template <class T, size_t kExtent>
 Tensor from_span(std::span<T, kExtent> values, TAPEWATCH_SITE) {
   auto* const data = const_cast<std::remove_const_t<T>*>(values.data());
   return detail::on_memory(detail::kBorrowedAs<T>, from_blob(data, {std::ssize(values)}, detail::dtype_of<T>(), site));
 }
 
-// The tensor takes the vector's memory over. Pass it with std::move, or it is copied first.
+// The tensor takes ownership of the vector's memory. Pass the vector with std::move, or it is copied first.
 template <class T>
 Tensor from_vector(std::vector<T> values, TAPEWATCH_SITE) {
   static_assert(!std::is_same_v<T, bool>, "std::vector<bool> has no array of bool; use uint8_t");
@@ -28,8 +28,8 @@ Tensor from_vector(std::vector<T> values, TAPEWATCH_SITE) {
                            from_blob(owner->data(), {std::ssize(*owner)}, release, detail::dtype_of<T>(), site));
 }
 
-// The elements of a contiguous CPU tensor, for as long as it lives. Unless T is const, graphs save copies
-// of them from then on.
+// The elements of a contiguous CPU tensor, valid while the tensor lives. Unless T is const, autograd cannot see writes
+// through the span, and so saves copies of the tensor from then on.
 template <class T>
 std::span<T> as_span(const Tensor& tensor, TAPEWATCH_SITE) {
   void* const data = detail::host_data("as_span", tensor, detail::dtype_of<T>(), detail::Wanted::Contiguous,

@@ -1,4 +1,4 @@
-// The public API, but for the optional catch2.h, dlpack.h, eigen.h, mpi.h and span.h.
+// The whole public API, except the optional catch2.h, dlpack.h, eigen.h, mpi.h and span.h.
 // Names in tapewatch::detail are not part of it.
 #pragma once
 

@@ -58,7 +58,7 @@ struct Subscript {
   CallSite where;
 };
 
-// Takes no number, so that var(0) means a dim.
+// A bool parameter that refuses integers, so that the 0 in var(0) means a dim.
 struct Truth {
   template <class Bool>
   requires std::is_same_v<Bool, bool> Truth(Bool given) : value(given) {}
@@ -97,7 +97,7 @@ class Tensor {
 
   void reset() { *this = Tensor(); }
 
-  // Properties. All but the first three throw on an undefined tensor.
+  // Properties. All except the first three throw on an undefined tensor.
   bool defined() const { return impl_ != nullptr; }
   bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
   bool requires_grad() const;
@@ -119,8 +119,9 @@ class Tensor {
   bool is_cuda(TAPEWATCH_SITE) const { return device(site).is_cuda(); }
   TensorOptions options(TAPEWATCH_SITE) const { return TensorOptions(dtype(site)).device(device(site)); }
 
-  // Values. A graph that has saved the tensor keeps a copy once you take a writable address; a const T avoids that.
-  // So ask for the address again after an op has used the tensor, or else take a lasting one with as_span.
+  // Element access. Taking a writable pointer makes any graph that has saved the tensor keep a copy; a const T avoids
+  // that. Later ops do not know about the pointer, so take it again after an op has used the tensor, or use as_span,
+  // which stays safe.
   void* data_ptr(TAPEWATCH_SITE) const;
   template <class T>
   T* data_ptr(TAPEWATCH_SITE) const {
@@ -154,10 +155,11 @@ class Tensor {
   Tensor data(TAPEWATCH_SITE) const { return detach(site); }
   void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = std::nullopt, bool create_graph = false,
                 std::optional<TensorList> inputs = std::nullopt, TAPEWATCH_SITE) const;
-  // Makes backward() fill grad() although this is no leaf.
+  // Makes backward() fill grad() although this tensor is not a leaf.
   void retain_grad(TAPEWATCH_SITE) const;
   bool retains_grad(TAPEWATCH_SITE) const;
-  // The hook gets each complete gradient of this tensor, and may return one to replace it. Returns its number.
+  // Calls `hook` with this tensor's summed gradient in each backward pass. The hook may return a replacement. Returns a
+  // handle for remove_hook.
   template <class Hook>
   unsigned register_hook(Hook hook, TAPEWATCH_SITE) const {
     if constexpr (std::is_void_v<decltype(hook(*this))>) {
@@ -167,7 +169,7 @@ class Tensor {
       return add_hook(std::move(hook), site);
     }
   }
-  void remove_hook(unsigned handle, TAPEWATCH_SITE) const;
+  void remove_hook(unsigned number, TAPEWATCH_SITE) const;
 
   // New tensors, with this one's dtype and device unless the options name others.
   Tensor new_empty(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE) const;
@@ -192,7 +194,7 @@ class Tensor {
   Tensor cpu(TAPEWATCH_SITE) const { return to(kCPU, false, false, site); }
   Tensor cuda(TAPEWATCH_SITE) const { return to(kCUDA, false, false, site); }
 
-  // Writes.
+  // In-place writes.
   Tensor copy_(const Tensor& source, bool non_blocking = false, TAPEWATCH_SITE) const;
   Tensor fill_(Scalar value, TAPEWATCH_SITE) const;
   Tensor fill_(const Tensor& value, TAPEWATCH_SITE) const;
@@ -204,7 +206,7 @@ class Tensor {
 
   // Views.
   Tensor operator[](detail::Subscript subscript) const { return select(0, subscript.index, subscript.where); }
-  Tensor operator[](detail::Operand index) const;  // an integer without dims
+  Tensor operator[](detail::Operand number) const;  // takes a 0-dim integer tensor
   Tensor index(ArrayRef<indexing::TensorIndex> indices, TAPEWATCH_SITE) const;
   Tensor view(IntArrayRef sizes, TAPEWATCH_SITE) const;
   Tensor view_as(const Tensor& other, TAPEWATCH_SITE) const { return view(other.sizes(site), site); }
@@ -237,7 +239,7 @@ class Tensor {
   Tensor tril(int64_t diagonal = 0, TAPEWATCH_SITE) const, tril_(int64_t diagonal = 0, TAPEWATCH_SITE) const;
   Tensor triu(int64_t diagonal = 0, TAPEWATCH_SITE) const, triu_(int64_t diagonal = 0, TAPEWATCH_SITE) const;
 
-  // By tensors of indices. What they read is a copy.
+  // Indexing by tensors of indices. Reads return copies.
   Tensor index_put(OptionalTensors indices, const Tensor& values, bool accumulate = false, TAPEWATCH_SITE) const;
   Tensor index_put_(OptionalTensors indices, const Tensor& values, bool accumulate, TAPEWATCH_SITE) const;
   Tensor index_select(int64_t dim, const Tensor& index, TAPEWATCH_SITE) const;
@@ -310,7 +312,7 @@ class Tensor {
   Tensor softmax(int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
   Tensor log_softmax(int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
 
-  // Products and linear algebra.
+  // Matrix products and linear algebra.
   Tensor matmul(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor mm(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor bmm(const Tensor& other, TAPEWATCH_SITE) const;

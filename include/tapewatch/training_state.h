@@ -1,4 +1,4 @@
-// Checkpoints: everything that a run needs to go on, in one safetensors file.
+// Training checkpoints: everything needed to resume a run, in one safetensors file.
 #pragma once
 
 #include <string>
@@ -10,8 +10,8 @@
 
 namespace tapewatch {
 
-// It refers to what is added, which must outlive it. The random state is always included, so ranks with seeds of their
-// own need files of their own.
+// Holds references to the objects that are added, which must outlive it. The random generator's state is always
+// included, so ranks with different seeds need separate files.
 //
 //   TrainingState state;
 //   state.add("model", model).add("optimizer", adam).add("step", step);
@@ -25,7 +25,7 @@ class TrainingState {
   TrainingState& add(const std::string& name, optim::Optimizer& optimizer, TAPEWATCH_SITE) {
     return add_part(name, &optimizer, site);
   }
-  // It is loaded in place, so it must have its shape by then.
+  // The tensor is loaded in place, so it must already have the right shape.
   TrainingState& add(const std::string& name, const Tensor& tensor, TAPEWATCH_SITE) {
     return add_part(name, &tensor, site);
   }
@@ -36,7 +36,7 @@ class TrainingState {
 
   // The file is replaced only once the new one is complete and on the disk.
   void save(const Path& path, TAPEWATCH_SITE) const;
-  // Lists every missing, extra and misshapen name, and changes nothing unless all fit.
+  // The error lists every key that is missing, unexpected or of the wrong shape, and then nothing has changed.
   void load(const Path& path, TAPEWATCH_SITE);
 
  private:
@@ -46,7 +46,8 @@ class TrainingState {
   std::vector<std::pair<std::string, Part>> parts_;
 };
 
-// The entries whose names start with `prefix`, without it: with "model.", a checkpoint's weights as a state_dict.
+// The entries whose names start with `prefix`, with the prefix removed. With "model.", this turns a checkpoint into the
+// model's state_dict.
 StateDict with_prefix_removed(const StateDict& state, std::string_view prefix, TAPEWATCH_SITE);
 
 }  // namespace tapewatch
