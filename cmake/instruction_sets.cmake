@@ -5,7 +5,7 @@ function(tapewatch_kernels target name)
   add_library(${target} OBJECT ${arg_SOURCES})
   tapewatch_library_settings(${target} ${arg_SETTINGS})
   target_link_libraries(${target} PRIVATE Eigen3::Eigen SLEEF::sleef)
-  # Eigen gets a namespace per set, so it meets neither our other builds of it nor the user's.
+  # Eigen gets a namespace per set, so its symbols clash neither with our other builds nor with the user's.
   target_compile_definitions(${target} PRIVATE TW_ISA=${name} TW_ISA_NAME="${name}" Eigen=tapewatch_eigen_${name}
                              EIGEN_DONT_PARALLELIZE EIGEN_NO_DEBUG EIGEN_FAST_MATH=0
                              EIGEN_STACK_ALLOCATION_LIMIT=16384)  # the caller's stack may be small
@@ -22,14 +22,14 @@ function(tapewatch_instruction_set name)
   tapewatch_kernels(tapewatch_${name} ${name} FLAGS ${ARGN}
                     SOURCES cpu/graph/spmm_kernels.isa.cpp cpu/depthwise/plane_kernels.isa.cpp cpu/reduce/reductions.isa.cpp
                             cpu/gemm/microkernels.isa.cpp)
-  # These know nothing of buffers and tiles, so the sanitizers see what matters of them in the baseline.
+  # The files below compile slowly and barely differ between the sets, so the sanitizers check only their baseline build.
   if(NOT name STREQUAL "baseline")
     set(settings SETTINGS SLOW_TO_CHECK)
   endif()
   tapewatch_kernels(tapewatch_${name}_formulas ${name} FLAGS ${ARGN} ${settings}
                     SOURCES cpu/gemm/eigen.isa.cpp cpu/linalg/factors.isa.cpp cpu/elementwise/formulas.isa.cpp
                             cpu/reduce/norms.isa.cpp)
-  # For the same reason, clang-tidy reads them once.
+  # For the same reason, clang-tidy reads only their baseline build.
   if(NOT name STREQUAL "baseline")
     set_target_properties(tapewatch_${name}_formulas PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   endif()
@@ -37,7 +37,7 @@ function(tapewatch_instruction_set name)
   set_property(SOURCE cpu/runtime/instruction_sets.cpp APPEND PROPERTY COMPILE_DEFINITIONS TW_HAS_${upper_name})
 endfunction()
 
-# Elementwise formulas round after each operation, as the ops that they stand for do.
+# No FMA contraction: a fused formula must round after each operation, as the same formula made of separate ops does.
 set_source_files_properties(cpu/elementwise/formulas.isa.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 if(NOT TAPEWATCH_ISAS MATCHES "^(all|native)$")

@@ -10,6 +10,7 @@ namespace {
 
 namespace f = functors;
 
+// a + alpha * b, or a - alpha * b. If `target` is not null, the op is in place.
 template <class Other>
 Tensor add_into(const Tensor* target, const Tensor& a, const Other& b, Scalar alpha, bool subtract) {
   if (is_floating(checked(a, "an operand").dtype) && alpha.toDouble() == 1) [[likely]] {
@@ -27,6 +28,7 @@ Tensor add_into(const Tensor* target, const Tensor& a, const Other& b, Scalar al
   return apply<f::AddScaled>(target, a, b, alpha);
 }
 
+// Common exponents have cheaper kernels than the general pow.
 Tensor pow_into(const Tensor* target, const Tensor& x, Scalar exponent) {
   const double power = exponent.toDouble();
   if (is_floating(checked(x).dtype)) {
@@ -54,13 +56,13 @@ Tensor on_masks(const char* op, CallSite site, const Masks&... masks) {
 
 }  // namespace
 
-// The function and the method, for one type of second operand.
+// Defines the function and the method, for a second operand of type Other.
 #define TW_BINARY_WITH(Other, name, Functor)                                                                  \
   Tensor name(const Tensor& a, Other b, CallSite site) { return elementwise<f::Functor>(#name, site, a, b); } \
   Tensor Tensor::name(Other other, CallSite site) const { return tapewatch::name(*this, other, site); }
 #define TW_BINARY(name, Functor) TW_BINARY_WITH(const Tensor&, name, Functor)
 #define TW_BINARY_OR_SCALAR(name, Functor) TW_BINARY(name, Functor) TW_BINARY_WITH(Scalar, name, Functor)
-// ops/unary.cpp defines these rows.
+// ops/unary.cpp defines the rows with one operand.
 #define TW_UNARY(name, Functor)
 #define TW_PREDICATE(name, Functor)
 #include "tapewatch/elementwise.def"

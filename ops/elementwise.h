@@ -10,6 +10,7 @@
 
 namespace tapewatch::detail {
 
+// An operand: a tensor, or a scalar if `tensor` is null.
 struct Argument {
   Argument(const Tensor& value) : tensor(&value) {}
   Argument(Scalar value) : number(value) {}
@@ -18,12 +19,14 @@ struct Argument {
   Scalar number;
 };
 
+// How to compute the gradient of one operand.
 struct GradientRule {
   functors::Gradient kind;
   ElementwiseKernel kernel;
   uint8_t sources[kMaxElementwiseInputs - 1];
+  // `sources` as a bit mask.
   unsigned source_set;
-  // The same formula made of recorded ops. Takes the result's gradient, then the sources.
+  // The kernel's formula as recorded ops, for create_graph. `inputs` holds the result's gradient, then the sources.
   Tensor (*compose)(const Tensor* inputs);
 };
 
@@ -64,18 +67,18 @@ inline constexpr ElementwiseRule kRule = {
 template <size_t kCount>
 using Arguments = std::array<Argument, kCount>;
 
-// Writes into `target` and returns it, if there is one.
+// Runs the op and records its node. If `target` is not null, the op is in place and returns `*target`.
 template <size_t kCount>
 Tensor run_elementwise(const ElementwiseRule& rule, const Arguments<kCount>& arguments, const Tensor* target);
 
-// For use inside an OpCall.
+// Runs a functor inside an op that has already opened its OpCall.
 template <class Functor, class... Operands>
 Tensor apply(const Tensor* target, const Operands&... arguments) {
   static_assert(sizeof...(Operands) == Functor::kArity);
   return run_elementwise<sizeof...(Operands)>(kRule<Functor>, {Argument(arguments)...}, target);
 }
 
-// A whole op.
+// Runs a functor as an op of its own, named `op`.
 template <class Functor, class... Operands>
 Tensor elementwise(const char* op, CallSite site, const Operands&... arguments) {
   const OpCall call(op, site, arguments...);
@@ -88,8 +91,8 @@ Tensor elementwise_in_place(const char* op, CallSite site, const Tensor& target,
   return apply<Functor>(&target, target, others...);
 }
 
-// libtorch's promotion: tensors with dims come first, then those without, then numbers. A later group matters only if
-// it is of a higher kind (bool, integer, real). Bit i of `skipped` leaves argument i out.
+// libtorch's type promotion: tensors with dims take priority over 0-dim tensors, and those over scalars. A lower
+// priority counts only if its category (bool, integer, float) is higher. Bit i of `skipped` leaves argument i out.
 ScalarType promoted_dtype(ArrayRef<Argument> arguments, unsigned skipped = 0);
 
 }  // namespace tapewatch::detail

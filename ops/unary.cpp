@@ -9,7 +9,7 @@ namespace tapewatch {
 using namespace detail;
 using namespace detail::functors;
 
-// ops/binary.cpp defines the other rows.
+// The rows with one operand. ops/binary.cpp defines the others.
 #define TW_PREDICATE(name, Functor)                                                            \
   Tensor name(const Tensor& x, CallSite site) { return elementwise<Functor>(#name, site, x); } \
   Tensor Tensor::name(CallSite site) const { return tapewatch::name(*this, site); }

@@ -28,8 +28,8 @@
 
 namespace tapewatch::detail {
 
-// As static_cast, but defined for every value: a real is cut off and saturates at the range of int64, NaN gives 0,
-// and narrower integers wrap.
+// static_cast, defined for every value. A float is truncated and saturates at the range of int64, NaN gives 0, and
+// narrower integers wrap.
 template <class To, class From>
 TW_PORTABLE To convert(From value) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
@@ -41,11 +41,12 @@ TW_PORTABLE To convert(From value) {
   }
 }
 
-// Reals add up in double, integers wrap, and a bool is true if any term is.
+// The accumulator type of a sum of T. Floats are summed in double; integers wrap, and a bool is true if any term is.
 template <class T>
 using TotalOf = std::conditional_t<std::is_floating_point_v<T>, double, uint64_t>;
 
-// It wraps on overflow. A negative power is the quotient cut off, so 0 unless the base is 1 or -1.
+// Exponentiation by squaring, which wraps on overflow. A negative power truncates, and so gives 0 unless the base is 1
+// or -1.
 template <class T>
 TW_PORTABLE T integer_power(T base, T power) {
   if constexpr (std::is_signed_v<T>) {

@@ -3,7 +3,7 @@
 
 #include "core/kernels/unary_functors.h"
 
-// NOLINTBEGIN(performance-unnecessary-value-param): the operands are numbers, unless backward is recorded
+// NOLINTBEGIN(performance-unnecessary-value-param): operands are cheap to copy, except under create_graph
 namespace tapewatch::detail::functors {
 
 struct Add : Numeric<PassThrough, PassThrough> {
@@ -29,6 +29,7 @@ struct Div : PromotesToFloat<Reads<1>, Reads<0, 1>> {
   TW_FORMULA grad1(auto g, auto a, auto b) { return -times_over(g, a / b, b); }
 };
 
+// times(), over() and times_over() as ops, for gradients that are recorded under create_graph.
 struct Times : PromotesToFloat<Reads<1>, Reads<0>> {
   TW_FORMULA value(auto a, auto b) { return times(a, b); }
   TW_FORMULA grad0(auto g, auto b) { return times(g, b); }
@@ -49,11 +50,11 @@ struct TimesOver : PromotesToFloat<Reads<1, 2>, Reads<0, 2>, Reads<0, 1, 2>> {
 
 struct Pow : Numeric<Reads<0, 1>, Reads<0, 1, kResult>> {
   TW_FORMULA value(auto base, auto power) { return pow(base, power); }
-  // The derivative of a constant is 0 even where 1 / base is not finite.
+  // With power 0 the op is constant, so the gradient is 0 even where 1 / base is not finite.
   TW_FORMULA grad0(auto g, auto base, auto power) {
     const auto constant = (power == 0) & ~isfinite(1 / base);
     const auto safe_base = where(constant, 1, base);
-    // base^(power - 1) is further from 1 than the result is, if the power is negative.
+    // For a negative power, base^(power - 1) could leave the range before the result does, so divide instead.
     const auto divides = (power < 0) & (base != 0);
     const auto raised = pow(safe_base, where(divides, power, power - 1));
     return where(constant, 0, times_over(times(g, power), raised, where(divides, base, 1)));
@@ -74,7 +75,7 @@ struct Atan2 : PromotesToFloat<Reads<0, 1>, Reads<0, 1>> {
   TW_FORMULA grad0(auto g, auto y, auto x) { return over_squared_radius(g, x, y); }
   TW_FORMULA grad1(auto g, auto y, auto x) { return -over_squared_radius(g, y, x); }
 };
-// 1 / sqrt(a^2 + b^2), of numbers that are not negative.
+// 1 / sqrt(a^2 + b^2) for a, b >= 0, without overflow in the squares.
 struct InverseHypot : PromotesToFloat<NoGrad, NoGrad> {
   TW_FORMULA value(auto a, auto b) {
     const auto larger = where(a < b, b, a), ratio = over(where(a < b, a, b), larger);
@@ -82,10 +83,11 @@ struct InverseHypot : PromotesToFloat<NoGrad, NoGrad> {
   }
 };
 
-// From the gradient of log_softmax, its result, and the sum of that gradient along the line.
+// The input gradient of log_softmax, from the output gradient, the output y, and the output gradient's sum along the
+// axis.
 struct LogSoftmaxGradient : PromotesToFloat<PassThrough, Reads<1, 2>, Reads<1>> {
   static constexpr int kFlops = 3;
-  // Above this, a probability is taken as its distance from 1.
+  // Above this log-probability, exp(y) is taken as 1 + expm1(y), so that a small gradient does not cancel.
   static constexpr double kLikely = -0.5;
   TW_FORMULA of_unlikely(auto gradient, auto y, auto total) { return gradient - times(exp(y), total); }
   TW_FORMULA value(auto gradient, auto y, auto total) {
@@ -95,7 +97,7 @@ struct LogSoftmaxGradient : PromotesToFloat<PassThrough, Reads<1, 2>, Reads<1>> 
   TW_FORMULA grad2(auto g, auto y) { return -times(g, exp(y)); }
 };
 
-// NaN wins, and a tie shares the gradient.
+// Maximum and Minimum propagate NaN. In a tie, each operand gets half of the gradient.
 struct Maximum : PiecewiseLinear<Any<Reads<0, 1>, Reads<0, 1>>> {
   TW_FORMULA value(auto a, auto b) { return where((a > b) | isnan(a), a, b); }
   TW_FORMULA grad0(auto g, auto a, auto b) { return where(a < b, 0, where(a == b, 0.5 * g, g)); }
@@ -107,7 +109,7 @@ struct Minimum : PiecewiseLinear<Any<Reads<0, 1>, Reads<0, 1>>> {
   TW_FORMULA grad1(auto g, auto a, auto b) { return Maximum::grad0(g, a, b); }
 };
 
-// With numbers for bounds. At a bound the gradient is 0, as for relu.
+// Clamps with scalar bounds. At a bound the gradient is 0, as for relu.
 struct ClampMin : PiecewiseLinear<Numeric<Reads<0, 1>, NoGrad>> {
   TW_FORMULA value(auto x, auto low) { return Maximum::value(x, low); }
   TW_FORMULA grad0(auto g, auto x, auto low) { return where(x > low, g, 0); }
@@ -120,7 +122,7 @@ struct Clamp : PiecewiseLinear<Numeric<Reads<0, 1, 2>, NoGrad, NoGrad>> {
   TW_FORMULA value(auto x, auto low, auto high) { return Minimum::value(Maximum::value(x, low), high); }
   TW_FORMULA grad0(auto g, auto x, auto low, auto high) { return where((x > low) & (x < high), g, 0); }
 };
-// With tensors for bounds. At one of two different bounds, x shares the gradient with it.
+// A clamp with tensor bounds. Where x equals a bound and low < high, each of the two gets half of the gradient.
 struct ClampBetween : PiecewiseLinear<Numeric<Reads<0, 1, 2>, Reads<0, 1, 2>, Reads<0, 1, 2>>> {
   TW_FORMULA value(auto x, auto low, auto high) { return Clamp::value(x, low, high); }
   TW_FORMULA grad0(auto g, auto x, auto low, auto high) {

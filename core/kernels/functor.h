@@ -1,6 +1,9 @@
+// The base classes of elementwise functors, and the description of their kernels.
+//
 // Note [Functors]
 // An elementwise op is a struct with the formula `value`, and `grad0`, `grad1`, `grad2` for its operands' gradients.
-// Its base class gives its dtypes and, for each operand, what that gradient reads:
+// Its base class gives its dtypes and, for each operand, which operands that gradient reads after `g`, the result's
+// gradient. Only those are saved for backward:
 //
 //   struct Div : PromotesToFloat<Reads<1>, Reads<0, 1>> {
 //     TW_FORMULA value(auto a, auto b) { return a / b; }
@@ -10,7 +13,7 @@
 //
 // Each back end compiles every formula into a kernel, over its own number type. The tape compiles the gradient
 // formulas once more over Tensor, which makes them differentiable for create_graph. So they may use only what both
-// offer: arithmetic and comparisons (also with plain numbers), &, | and ~ on masks, where(), and the math functions.
+// offer: arithmetic and comparisons (also with scalars), &, | and ~ on masks, where(), and the math functions.
 // A gradient is multiplied and divided with times(), over() and times_over(), so that one of zero stays zero.
 #pragma once
 
@@ -26,7 +29,7 @@ namespace tapewatch::detail {
 inline constexpr int kMaxElementwiseInputs = 5;
 inline constexpr int kMaxGradients = 3;
 
-// Formula 0 of a functor is its value; formula 1 + i is the gradient of operand i.
+// Identifies a kernel. Formula 0 of a functor is its value; formula 1 + i is the gradient of operand i.
 struct ElementwiseKernel {
   uint8_t functor;
   uint8_t formula;
@@ -43,23 +46,24 @@ struct TypeList {
 
 namespace functors {
 
+// The dtypes that a functor accepts.
 enum class Domain : uint8_t {
   Any,              // every dtype; bool computes as uint8
   Numeric,          // refuses bool
-  PromotesToFloat,  // converts bool and integers to reals
-  FloatOnly,        // refuses them
+  PromotesToFloat,  // converts bool and integers to the default floating-point dtype
+  FloatOnly,        // refuses bool and integers
   Real = PromotesToFloat,
 };
 
-// What an operand's gradient is.
+// How an operand's gradient is computed.
 enum class Gradient : uint8_t {
-  None,         // the operand is never a tensor that has one
-  Zero,         // the op is flat in it
-  PassThrough,  // the result's own
+  None,         // the operand is not differentiable
+  Zero,         // the op is piecewise constant in the operand
+  PassThrough,  // equal to the result's gradient
   Formula,      // gradN(g, sources...)
 };
 
-// Among the sources, after the operands' numbers.
+// In Reads<...>, stands for the op's result. The other sources are indices of operands.
 inline constexpr int kResult = kMaxElementwiseInputs;
 
 template <Gradient kKind, int... kSources>
@@ -76,6 +80,7 @@ using Reads = OperandRule<Gradient::Formula, kSources...>;
 using NoGrad = OperandRule<Gradient::None>;
 using ZeroGrad = OperandRule<Gradient::Zero>;
 using PassThrough = OperandRule<Gradient::PassThrough>;
+// An operand that is a bool tensor, whatever the dtype of the others.
 struct Mask : NoGrad {};
 
 template <int kIndex, class First, class... Rest>
@@ -95,9 +100,10 @@ struct Signature {
     return ((operand++ == source && std::is_same_v<Rules, Mask>) || ...);
   }
   static constexpr int kFlops = 1;
-  // The gradients only compare the operands, so the tape has to be told that they depend on them.
+  // True if the gradients use the operands only in comparisons. The tape then links the gradients to the operands
+  // itself, so that higher derivatives are zeros rather than errors.
   static constexpr bool kIsPiecewiseLinear = false;
-  // NoGrad past the last operand.
+  // The rule of operand kIndex, or NoGrad if there is no such operand.
   template <int kIndex>
   using Rule = typename Nth<kIndex, Rules..., NoGrad, NoGrad>::Type;
 };

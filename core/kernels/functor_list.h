@@ -1,4 +1,4 @@
-// Every elementwise functor. A kernel's number is its functor's place in this list.
+// The list of all elementwise functors. Back ends index their tables of kernels by a functor's position in it.
 #pragma once
 
 #include "core/kernels/binary_functors.h"

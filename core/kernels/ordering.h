@@ -13,19 +13,20 @@ TW_PORTABLE bool is_nan(T value) {
   return value != value;  // NOLINT(misc-redundant-expression)
 }
 
-// Whether `candidate` is the larger, or else the smaller. NaN beats every number either way.
+// Whether `candidate` is strictly larger than `current`, or without `largest` strictly smaller. NaN beats every number
+// in both orders, so that it propagates.
 template <class T>
 TW_PORTABLE bool beats(T candidate, T current, bool largest) {
   return !is_nan(current) && (is_nan(candidate) || (largest ? candidate > current : candidate < current));
 }
 
-// For every Combine but Add.
+// Applies Replace, Max or Min, but not Add.
 template <class T>
 TW_PORTABLE T chosen(ReduceOp op, T current, T candidate) {
   return op == ReduceOp::Replace || beats(candidate, current, op == ReduceOp::Max) ? candidate : current;
 }
 
-// The positions along one axis that a window covers, without the padding: from `first` to before `end`.
+// The input range [first, end) that the window of output position `out` covers along one axis, without the padding.
 struct Covered {
   TW_PORTABLE Covered(const ConvAxis& axis, int64_t out) : first(out * axis.stride - axis.padding) {
     const int64_t reach = first + (axis.kernel - 1) * axis.dilation + 1;
@@ -35,7 +36,7 @@ struct Covered {
   int64_t first, end;
 };
 
-// The position in `plane` of the first maximum of the window at `out`, which must hold an element.
+// The index in `plane` of the first maximum in the pooling window at `out`. The window must not be all padding.
 template <class T>
 TW_PORTABLE int64_t window_maximum(const T* plane, const ConvAxis (&axes)[3], const int64_t (&out)[3]) {
   const auto& [d, h, w] = axes;

@@ -1,7 +1,8 @@
+// The qualifier of functions that are compiled for both the CPU and the device.
 #pragma once
 
-// Marks functions that the kernels of every back end call. A device back end defines it first, with its own
-// qualifiers. Inlining is forced so that no copy built for one instruction set can stand in for another's.
+// The CUDA back end defines TW_PORTABLE first, with its own qualifiers. Inlining is forced so that the linker cannot
+// pick a copy that was compiled for another instruction set.
 #ifndef TW_PORTABLE
 #define TW_PORTABLE [[gnu::always_inline]] inline
 #endif

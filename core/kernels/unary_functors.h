@@ -7,10 +7,10 @@ namespace tapewatch {
 class Tensor;
 }
 
-// NOLINTBEGIN(performance-unnecessary-value-param): the operands are numbers, unless backward is recorded
+// NOLINTBEGIN(performance-unnecessary-value-param): operands are cheap to copy, except under create_graph
 namespace tapewatch::detail::functors {
 
-// For the kernels' number types; a Tensor finds the op of the same name.
+// These three serve the kernels' number types. For a Tensor, overload resolution picks the op of the same name.
 TW_PORTABLE auto sigmoid(const auto& x) { return 1 / (1 + exp(-x)); }
 TW_PORTABLE auto sign(const auto& x) {
   using Number = std::remove_cvref_t<decltype(x)>;
@@ -18,15 +18,15 @@ TW_PORTABLE auto sign(const auto& x) {
 }
 TW_PORTABLE auto isfinite(const auto& x) { return x * 0 == 0; }
 
-// a * b, a / divisor and a * b / divisor, in which a factor of zero gives zero even if the rest is infinite or NaN.
+// a * b and a / divisor, in which a factor of zero gives zero even if the other operand is infinite or NaN.
 TW_PORTABLE auto times(const auto& a, const auto& b) { return where((a != 0) & (b != 0), a * b, 0); }
 TW_PORTABLE auto over(const auto& a, const auto& divisor) { return where(a != 0, a / divisor, 0); }
-// It divides first where a * b could leave the range.
+// a * b / divisor, likewise. The division comes first where a * b could overflow or underflow.
 TW_PORTABLE auto times_over(const auto& a, const auto& b, const auto& divisor) {
   const auto cancels = ((abs(a) > 1) & (abs(b) < 1)) | ((abs(a) < 1) & (abs(b) > 1));
   return where((a != 0) & (b != 0), where(cancels, a, 1) * b / divisor * where(cancels, 1, a), 0);
 }
-// Each is one op on the tape.
+// The Tensor versions record one node each.
 Tensor times(const Tensor& a, const Tensor& b);
 Tensor over(const Tensor& a, const Tensor& divisor);
 Tensor times_over(const Tensor& a, const Tensor& b, const Tensor& divisor);
@@ -85,7 +85,8 @@ struct Rsqrt : PromotesToFloat<Reads<kResult>> {
   TW_FORMULA value(auto x) { return 1 / sqrt(x); }
   TW_FORMULA grad0(auto g, auto y) { return times(times(times(g, -0.5 * y), y), y); }
 };
-// The same three for pow(), whose result may be changed in place before backward.
+// Reciprocal, Sqrt or Rsqrt for pow(). The gradient reads the base, because users may change the result of pow() in
+// place before backward.
 template <class Power>
 struct FromBase : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return Power::value(x); }
@@ -191,7 +192,7 @@ struct Softplus : FloatOnly<Reads<0, 1, 2>, NoGrad, NoGrad> {
     return where(x * beta > threshold, g, times(g, sigmoid(x * beta)));
   }
 };
-// Both avoid 1 + erf and 1 + tanh, which lose the negative tail.
+// Gelu and GeluTanh avoid 1 + erf and 1 + tanh, which cancel for negative x and lose the tail.
 struct Gelu : FloatOnly<Reads<0>> {
   TW_FORMULA value(auto x) { return 0.5 * x * erfc(x * -kRootHalf); }
   TW_FORMULA grad0(auto g, auto x) {

@@ -1,4 +1,4 @@
-// One loop per formula and dtype.
+// The CPU's elementwise kernels: one vector loop for each formula and dtype.
 #include <utility>
 
 #include "core/kernels/functor_list.h"
@@ -9,7 +9,8 @@
 namespace tapewatch::detail::cpu::TW_ISA {
 namespace {
 
-// Walks along one input. A repeated element is broadcast over a vector's worth of memory, where the walk stays put.
+// Reads one input, a vector at a time. A repeated element is copied into the buffer `broadcast`, which is then read
+// with a step of 0, so the loop needs no branch.
 template <class T, bool kIsMask>
 class Reader {
  public:
@@ -40,7 +41,7 @@ class Reader {
   int64_t step_;
 };
 
-// Most of a backward pass is sums and products, in which the loop costs as much as the formula.
+// Most of a backward pass is additions and multiplications, whose loop overhead costs as much as the formula.
 template <class Formula>
 constexpr bool kIsWorthUnrolling = false;
 template <class Functor, int kFormula>

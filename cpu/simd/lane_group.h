@@ -1,4 +1,4 @@
-// What a kernel needs to reduce along lines, whichever way they lie in memory.
+// Vector reductions along one axis, contiguous or strided. A row here is the elements that reduce to one result.
 #pragma once
 
 #include "cpu/simd/tile.h"
@@ -13,7 +13,7 @@ TW_PORTABLE Vec<T> lane_numbers(std::index_sequence<kLane...> /*unused*/) {
   return Vec<T>(Native<T>{static_cast<T>(kLane)...});
 }
 
-// Leaves the result in every lane.
+// A butterfly reduction over the lanes, which leaves the result in every lane.
 template <size_t kDistance = 1, class T, class Op, size_t... kLane>
 TW_PORTABLE Vec<T> fold_lanes(Vec<T> x, const Op& op, std::index_sequence<kLane...> lanes) {
   if constexpr (kDistance == sizeof...(kLane)) {
@@ -24,6 +24,7 @@ TW_PORTABLE Vec<T> fold_lanes(Vec<T> x, const Op& op, std::index_sequence<kLane.
   }
 }
 
+// The lower (kHalf = 0) or upper half of the lanes, as doubles.
 template <int kHalf>
 TW_PORTABLE Vec<double> widened_half(Vec<float> x) {
 #if defined(__AVX512F__)
@@ -62,6 +63,7 @@ class LaneSums {
     return fold_lanes(kIsDouble ? low_ : low_ + high_, plus, kEachLane<double>).raw[0];
   }
 
+  // Each lane's sum, divided by `divisor`.
   TW_PORTABLE Vec<T> each_over(double divisor) const {
     double sums[2 * kHalf];
     (low_ / divisor).store(sums);
@@ -83,7 +85,7 @@ class LaneSums {
   Vec<double> low_ = 0, high_ = 0;
 };
 
-// One vector's place in a Bundle.
+// The position of one vector in a LaneGroup: `count` elements at `offset`, which is `column` elements into run `run`.
 struct Place {
   template <class T>
   TW_PORTABLE Vec<T> load(const T* array) const {
@@ -98,8 +100,8 @@ struct Place {
   int64_t run, column;
 };
 
-// Runs of contiguous elements. They make one line; or side by side, each lane has a line with an element in each run.
-// A reduction gives each lane the result for its line.
+// The rows that are reduced together, stored as `runs` contiguous runs of `length` elements. Without kSideBySide, all
+// of them form one row. With it, each lane has a row of its own, with one element in each run.
 template <class T, bool kSideBySide>
 struct LaneGroup {
   static constexpr int kLanes = Vec<T>::kLanes;
@@ -116,24 +118,25 @@ struct LaneGroup {
     }
   }
 
-  // Lanes past the end of a line get the filler.
+  // Replaces the lanes past the end of the row with `filler`.
   TW_PORTABLE static Vec<T> only(Place place, Vec<T> values, T filler) {
     if (kSideBySide || place.count == kLanes) return values;
     return where(lane_numbers<T>(kEachLane<T>) < place.count, values, filler);
   }
 
-  // The processor does not foresee steps this long, so the bundle after next is fetched meanwhile.
+  // Hardware prefetchers miss strides this long, so this prefetches for the group after next.
   TW_PORTABLE static void prefetch_ahead(Place place, const T* array) {
     if constexpr (kSideBySide) prefetch_line(reinterpret_cast<uintptr_t>(array + place.offset) + 2 * kVectorBytes);
   }
 
+  // Gives each lane its row's sum, divided by `divisor`.
   TW_PORTABLE Vec<T> over(const LaneSums<T>& sums, double divisor) const {
     if constexpr (kSideBySide) return sums.each_over(divisor);
     return sums.total() / divisor;
   }
   TW_PORTABLE double size() const { return static_cast<double>(kSideBySide ? runs : runs * length); }
 
-  // Of an array with an element for each line.
+  // load_result and store_result access an array that has one element for each row.
   TW_PORTABLE Vec<T> load_result(const T* array) const {
     return kSideBySide ? Vec<T>::load(array + number, length) : Vec<T>(array[number]);
   }
@@ -142,10 +145,10 @@ struct LaneGroup {
   }
 
   int64_t first, runs, run_stride, length;
-  int64_t number;  // of the first line
+  int64_t number;  // the index of the first row
 };
 
-// Calls `visit(bundle)` for some of the bundles along the middle dim of [outer, extent, inner].
+// Calls `visit(group)` for the lane groups [begin, end) of a reduction over the middle dim of [outer, extent, inner].
 template <class T, class Visitor>
 TW_PORTABLE void for_each_lane_group(int64_t extent, int64_t inner, int64_t begin, int64_t end, const Visitor& visit) {
   constexpr int kLanes = Vec<T>::kLanes;

@@ -1,4 +1,4 @@
-// A tile of sums in registers, and the helpers of the kernels that use one.
+// A register tile of accumulators, as in a GEMM microkernel, and helpers for the kernels that use one.
 #pragma once
 
 #include <utility>
@@ -12,8 +12,7 @@
 #else
 #define TW_UNROLLED(index, count) _Pragma("GCC unroll 32") for (int index = 0; index < (count); ++index)
 #endif
-// NOLINTEND(bugprone-macro-parentheses)
-// The same holds for a lambda that touches one.
+// Forces a lambda inline, which is needed to keep the tile that it touches in registers.
 #define TW_INLINED __attribute__((always_inline))
 
 namespace tapewatch::detail::cpu::TW_ISA {
@@ -34,7 +33,7 @@ struct Tile {
     TW_UNROLLED (r, kRows) {
       Vec<T> factor = left(r);
 #ifdef __x86_64__
-      // Keeps it in a register; compilers would load it again for each use.
+      // Keeps `factor` in a register; compilers would load it again for each use.
       asm("" : "+v"(factor.raw));
 #endif
       TW_UNROLLED (v, kVectors) sums[r][v] = sums[r][v] + factor * operands[v];
@@ -50,13 +49,15 @@ struct Tile {
   Vec<T> sums[kRows][kVectors];
 };
 
-// Into the second-level cache, or with 3 into the first. The address is a number because it may lie past any array.
+// Prefetches a cache line into L2, or with locality 3 into L1. The address is an integer because it may lie outside any
+// array.
 template <int kLocality = 2>
 TW_PORTABLE void prefetch_line(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Calls `step<n>(first)` to cover `count` items in runs of n <= kMaxLength.
+// Covers [first, count) with blocks of n <= kMaxLength items, longest first, by calling `step<n>(start)` for each. That
+// makes the length of each block a compile-time constant.
 template <int kMaxLength, class Step>
 TW_PORTABLE void in_runs(int64_t first, int64_t count, const Step& step) {
   for (; count - first >= kMaxLength; first += kMaxLength) step.template operator()<kMaxLength>(first);
@@ -70,6 +71,7 @@ TW_PORTABLE Vec<T> interleave(Vec<T> a, Vec<T> b, std::index_sequence<kLane...> 
   return Vec<T>(__builtin_shufflevector(a.raw, b.raw, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...));
 }
 
+// Deinterleaves: the even (kFirst = 0) or odd lanes of a, then of b.
 template <int kFirst, class T, size_t... kLane>
 TW_PORTABLE Vec<T> every_second(Vec<T> a, Vec<T> b, std::index_sequence<kLane...> /*unused*/) {
   return Vec<T>(__builtin_shufflevector(a.raw, b.raw, (kFirst + 2 * kLane)...));

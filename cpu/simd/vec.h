@@ -29,7 +29,8 @@ struct NativeVector {
 template <class T, int kCount = kVectorBytes / sizeof(T)>
 using Native = typename NativeVector<T, kCount>::Type;
 
-// Fewer than a vector's bytes, in pieces of fixed size: a call of memcpy would cost more than a small op's arithmetic.
+// Copies fewer than kVectorBytes, in power-of-two chunks. A call of memcpy would cost more than a small op's
+// arithmetic.
 TW_PORTABLE void copy_short(void* to, const void* from, int64_t bytes) {
   int64_t done = 0;
 #pragma GCC unroll 8
@@ -43,7 +44,7 @@ TW_PORTABLE void copy_short(void* to, const void* from, int64_t bytes) {
 template <class T>
 struct Vec;
 
-// All ones in a lane that is true.
+// The result of comparing two Vec<T>. A true lane has all bits set.
 template <class T>
 struct Mask {
   static constexpr int kLanes = kVectorBytes / sizeof(T);
@@ -109,7 +110,7 @@ struct Vec {
 
   Vec() = default;
   TW_PORTABLE explicit Vec(Raw lanes) : raw(lanes) {}
-  // Subtracting zero keeps the sign of -0, which adding it would not.
+  // Broadcasts a scalar. Subtracting zero keeps the sign of -0, which adding zero would not.
   template <class Value>
   requires std::is_arithmetic_v<Value> TW_PORTABLE Vec(Value value) : raw(static_cast<T>(value) - Raw{}) {}
 
@@ -120,7 +121,7 @@ struct Vec {
   }
   TW_PORTABLE void store(T* to) const { __builtin_memcpy(to, &raw, sizeof raw); }
 
-  // These touch only the first `count` elements of memory, from 1 to kLanes. The other lanes load as 0.
+  // The partial load and store touch only `count` elements of memory, from 1 to kLanes. The other lanes load as 0.
   TW_PORTABLE static Vec load(const T* from, int64_t count) {
     if (count == kLanes) [[likely]]
       return load(from);

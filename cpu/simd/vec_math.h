@@ -15,6 +15,7 @@ inline constexpr bool kIsFloat = std::is_floating_point_v<T>;
 template <class T>
 inline constexpr bool kIsFloat32 = std::is_same_v<T, float>;
 
+// Applies one of Eigen's packet functions to a Vec.
 template <class T, class Function>
 TW_PORTABLE Vec<T> by_eigen(Vec<T> x, Function function) {
   using Packet = typename Eigen::internal::packet_traits<T>::type;
@@ -43,7 +44,7 @@ TW_PORTABLE Vec<T> abs(Vec<T> x) {
     return where(x < 0, -x, x);
 }
 
-// Integers are whole already.
+// Rounding leaves integers unchanged.
 #define TW_ROUNDING(name, function)    \
   template <class T>                   \
   TW_PORTABLE Vec<T> name(Vec<T> x) {  \
@@ -69,7 +70,7 @@ template <class T>
   return (wanted & ~saturated).any() ? where(saturated, limit, library::exp(x)) : limit;
 }
 
-// Fused where the set has that, whatever the file's flags.
+// a * b + c. It is an FMA where the instruction set has one, even under -ffp-contract=off.
 template <class T>
 TW_PORTABLE Vec<T> multiply_add(Vec<T> a, std::type_identity_t<Vec<T>> b, std::type_identity_t<Vec<T>> c) {
   return by_eigen(a, [&]<class Packet>(const Packet& packet) {
@@ -77,11 +78,11 @@ TW_PORTABLE Vec<T> multiply_add(Vec<T> a, std::type_identity_t<Vec<T>> b, std::t
   });
 }
 
-// exp(x) as power * (1 + rest), with a power of two, for |x| < 86. One series serves exp, expm1 and tanh, in half the
-// instructions of Eigen's exp alone.
+// exp(x) = power * (1 + rest) for |x| < 86, by Cody-Waite range reduction and a Taylor series; `power` is a power of
+// two. exp, expm1 and tanh share this, and it takes half the instructions of Eigen's exp.
 struct SplitExp {
   TW_PORTABLE explicit SplitExp(Vec<float> x) {
-    // Adding it rounds to a whole number, and leaves that number's biased exponent in the lowest bits.
+    // Adding kRounder rounds to an integer n, and leaves the biased exponent of 2^n in the lowest bits.
     constexpr float kRounder = 0x1.8p23F + 127;
     constexpr float kLog2OfE = 1.44269504F, kLn2High = 0x1.62e4p-1F, kLn2Low = 1.42860682e-6F;
     const Vec<float> rounded = multiply_add(x, kLog2OfE, kRounder), exponent = rounded - kRounder;
@@ -125,7 +126,7 @@ TW_PORTABLE Vec<float> expm1(Vec<float> x) {
   return (~safe).any() ? where(safe, usual, extreme_exp(x, ~safe) - 1) : usual;
 }
 
-// Near 0, where exp(x) - 1 cancels, by the Taylor series.
+// Uses the Taylor series near 0, where exp(x) - 1 cancels.
 TW_PORTABLE Vec<double> expm1(Vec<double> x) {
   constexpr int kTerms = 15;
   double factorial = 1;
@@ -137,7 +138,7 @@ TW_PORTABLE Vec<double> expm1(Vec<double> x) {
   return where(abs(x) < 0.5, x * series, exp(x) - 1);
 }
 
-// Eigen's takes subnormal numbers for the least normal one.
+// Eigen's log is faster than SLEEF's, but treats a subnormal number as the smallest normal one.
 template <class T>
 Vec<T> log(Vec<T> x) {
   const Vec<T> usual = TW_BY_EIGEN(plog, x);
@@ -145,13 +146,14 @@ Vec<T> log(Vec<T> x) {
   return subnormal.any() ? where(subnormal, library::log(x), usual) : usual;
 }
 
-// The quotient undoes the rounding of 1 + x.
+// The factor x / (sum - 1) corrects for the rounding of 1 + x. SLEEF's log1p overflows for large x.
 template <class T>
 Vec<T> log1p(Vec<T> x) {
   const Vec<T> sum = 1 + x;
   return where((sum == 1) | (sum == std::numeric_limits<T>::infinity()), x, log(sum) * (x / (sum - 1)));
 }
 
+// tanh(x) = expm1(2x) / (expm1(2x) + 2), which rounds to 1 before 2x reaches 40.
 template <class T>
 TW_PORTABLE Vec<T> tanh(Vec<T> x) {
   Vec<T> growth = 2 * abs(x);
@@ -172,10 +174,11 @@ inline Vec<float> cos(Vec<float> x) { return where(isnan(x), x, TW_BY_EIGEN(pcos
 // SLEEF's float64 tan drops the last bit of a subnormal number.
 inline Vec<double> tan(Vec<double> x) { return where(abs(x) < 1e-300, x, library::tan(x)); }
 
-// erf and erfc stay here because SLEEF's take two to eight times as long, and gelu is built on erfc.
-// Eigen's underflows on the way for tiny numbers, where the function is a straight line.
+// SLEEF's erf and erfc take two to eight times as long as the three functions below, and gelu is built on erfc.
+// Eigen's erf underflows internally for tiny x, where erf is linear.
 inline Vec<float> erf(Vec<float> x) { return where(abs(x) >= 1e-5, TW_BY_EIGEN(perf, x), x * 1.1283791670955126); }
 
+// Horner's method.
 template <size_t kTerms, class T>
 TW_PORTABLE Vec<T> polynomial(const double (&highest_first)[kTerms], Vec<T> x) {
   Vec<T> sum = highest_first[0];
@@ -219,7 +222,7 @@ Vec<T> erfc(Vec<T> x) {
   const Vec<T> magnitude = where(abs(x) > kUnderflows, kUnderflows, abs(x));
   const Vec<T> inverse = 1 / (magnitude + kCentre), mapped = (magnitude - kCentre) * inverse;
   const Vec<T> scaled = inverse * (kIsFloat32<T> ? polynomial(kForFloat, mapped) : polynomial(kForDouble, mapped));
-  // The exponential would magnify the rounding of the square.
+  // exp would magnify the square's rounding error, so the result is corrected for it. That works only with FMA.
   const Vec<T> square = magnitude * magnitude, rounding = multiply_add(magnitude, -magnitude, square);
   const Vec<T> tail = exp(-square) * multiply_add(scaled, rounding, scaled);
   return where(x < 0, 2 - tail, where(x == 0, 1, tail));

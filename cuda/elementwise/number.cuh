@@ -1,5 +1,5 @@
 // The number type that the formulas are compiled over on the device. See Note [Functors].
-// Value numbers convert to it, so a constant in a formula does not turn float32 arithmetic into float64.
+// Scalars convert to it, so a constant in a formula does not turn float32 arithmetic into float64.
 #pragma once
 
 #include <cmath>
@@ -26,7 +26,7 @@ struct Mask {
 template <class T>
 struct Number {
   static constexpr bool kIsFloat = std::is_floating_point_v<T>;
-  // Integers wrap.
+  // Integer arithmetic is done unsigned, so that overflow wraps.
   using Operand = std::conditional_t<kIsFloat, T, std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>;
 
   template <class Value, class = std::enable_if_t<std::is_arithmetic_v<Value>>>
@@ -53,7 +53,7 @@ TW_PORTABLE Mask<T> isnan(Number<T> x) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }
 
-// By the library's function for reals, and by the expression for integers.
+// A function that takes integers too: `for_floats` is a name in <cmath>, and `for_integers` an expression.
 #define TW_NUMBER_FUNCTION(name, for_floats, for_integers) \
   template <class T, class... More>                        \
   TW_PORTABLE Number<T> name(Number<T> x, More... more) {  \

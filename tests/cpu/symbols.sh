@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # usage: symbols.sh NM INSTRUCTION_SET OBJECT...
-# Fails if an instruction set's objects define code under a name that another build could also define.
+# Fails if an instruction set's objects define a function that another set's could also define. The linker would keep
+# one of the two, and a processor might then meet instructions that it lacks.
 set -euo pipefail
 nm=$1 set=$2
 shift 2

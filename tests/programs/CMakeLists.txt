@@ -1,3 +1,4 @@
+# The random-program test. With TAPEWATCH_LIBTORCH, ops.cpp and run.cpp are also compiled against libtorch.
 set(engine_sources ops.cpp run.cpp)
 add_executable(random_programs ${engine_sources} judge.cpp main.cpp program.cpp)
 tapewatch_settings(random_programs SLOW_TO_CHECK)

@@ -1,3 +1,4 @@
+// Compares a program with finite differences, with other ways to run it, and with libtorch.
 #include "tests/programs/judge.h"
 
 #include <fmt/format.h>
@@ -15,10 +16,10 @@ namespace {
 namespace tw = tapewatch;
 namespace cpu = tapewatch::detail::cpu;
 
-constexpr double kMaxMagnitude = 1e3;  // beyond it, rounding and curvature drown the comparisons
-// Of the largest value in an order, plus 1.
+constexpr double kMaxMagnitude = 1e3;  // above this, rounding and curvature would fail the comparisons
+// These two are relative to 1 plus the largest value.
 constexpr double kFloat64Tolerance = 1e-9, kFloat32Tolerance = 2e-3;
-// Of the length of the gradient, plus 1.
+// Relative to 1 plus the norm of the gradient.
 constexpr double kDerivativeTolerance = 1e-6;
 constexpr int64_t kMaxEmulatedElements = 6000;
 
@@ -27,7 +28,7 @@ double largest_of(const Values& values) {
                          [](double a, double b) { return std::max(a, std::abs(b)); });
 }
 
-// Of the orders that both have.
+// Describes the first mismatch in the orders that both outcomes have, or returns an empty string.
 std::string difference(const Outcome& expected, const Outcome& actual, double tolerance) {
   if (!actual.error.empty()) return actual.error;
   for (size_t order = 0; order < std::min(expected.orders.size(), actual.orders.size()); ++order) {

@@ -9,12 +9,12 @@
 namespace programs {
 
 struct Judgement {
-  std::string check;  // the first that failed, if any
+  std::string check;  // the name of the first check that failed, or empty
   std::string problem;
   std::string listing;
 };
 
-// How many programs each check was applied to, and how many were set aside for each reason.
+// How many programs each check was applied to, and how many were skipped for each reason.
 using Counts = std::map<std::string, int64_t>;
 
 Judgement judge(const Program& program, Counts& counts);

@@ -1,4 +1,4 @@
-// Turning whatever tensors a step meets into operands that its op accepts. A `seed` picks one of several ways.
+// Helpers that turn any tensors into operands that a step's op accepts. A `seed` chooses among the valid results.
 #pragma once
 
 #include <algorithm>
@@ -42,7 +42,7 @@ inline Sizes shuffled_dims(const Tensor& tensor, int64_t seed) {
   return dims;
 }
 
-// At least one.
+// A random subset of the dims, never empty.
 inline Sizes some_dims(const Tensor& tensor, int64_t seed) {
   Sizes dims = shuffled_dims(tensor, seed);
   dims.resize(1 + seed % tensor.dim());
@@ -58,7 +58,7 @@ inline Tensor resized(const Tensor& source, const Sizes& sizes, int64_t seed) {
   return with_strides(cycled * 0.5 + constant(source, sizes, seed), static_cast<Strides>(seed % 3));
 }
 
-// The elements in their broadcast, or -1 if they have none.
+// The number of elements in the broadcast of a and b, or -1 if they do not broadcast.
 inline int64_t broadcast_numel(const Tensor& a, const Tensor& b) {
   int64_t count = 1;
   for (int64_t back = 1; back <= std::max(a.dim(), b.dim()); ++back) {
@@ -69,7 +69,7 @@ inline int64_t broadcast_numel(const Tensor& a, const Tensor& b) {
   return count;
 }
 
-// One that expands to the sizes of `target`.
+// A tensor that depends on `source` and expands to the sizes of `target`.
 inline Tensor expandable(const Tensor& source, const Tensor& target, int64_t seed) {
   if (sizes_of(source) == sizes_of(target)) return source;
   Rng rng(seed);
@@ -79,7 +79,7 @@ inline Tensor expandable(const Tensor& source, const Tensor& target, int64_t see
   return resized(source, sizes, seed);
 }
 
-// One that broadcasts with `other`.
+// A tensor that depends on `source` and broadcasts with `other`.
 inline Tensor broadcastable(const Tensor& source, const Tensor& other, int64_t seed) {
   const int64_t count = broadcast_numel(source, other);
   return count >= 0 && count <= 4 * std::max(source.numel(), other.numel()) ? source : expandable(source, other, seed);
@@ -90,7 +90,7 @@ inline Tensor with_rank(Tensor tensor, int64_t rank) {
   return tensor.flatten(0, tensor.dim() - rank);
 }
 
-// Well conditioned.
+// A batch of well-conditioned square matrices that depend on `source`.
 inline Tensor square_matrices(const Tensor& source) {
   const Tensor stack = with_rank(source, 3);
   const int64_t rows = std::min({stack.size(1), stack.size(2), int64_t{40}});

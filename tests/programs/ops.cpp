@@ -1,3 +1,4 @@
+// The table of ops that random programs draw from.
 #include "tests/programs/ops.h"
 
 #include <cmath>
@@ -25,6 +26,7 @@ unsigned traits_of(const Domain& domain) { return kAnyRank | (domain.has_kinks ?
 Tensor per_channel(const Tensor& source, const Tensor& x, int64_t seed) {
   return seed % 4 == 0 ? Tensor() : resized(source, {with_rank(x, 3).size(1)}, seed);
 }
+// The factor that keeps a sum of that many random terms near 1.
 double sum_scale(int64_t terms) { return 1 / std::sqrt(1.0 + static_cast<double>(terms)); }
 
 Tensor matrix_product(const Tensor& a, const Tensor& b, int64_t columns, int64_t seed) {
@@ -74,7 +76,7 @@ Tensor hooked(const Tensor& x) {
 }
 
 #ifndef PROGRAMS_LIBTORCH
-// Between the rows of x.
+// A random graph whose nodes are the rows of x.
 tw::Graph graph_on(const Tensor& x, int64_t edges, int64_t seed) {
   return {indices(x, {2, edges}, with_rank(x, 3).size(1), seed), with_rank(x, 3).size(1)};
 }
@@ -232,7 +234,7 @@ const std::vector<Op>& all_ops() {
                                 flag ? tw::Reduction::Mean : tw::Reduction::None, -100, m % 2 == 0 ? 0 : 0.1)),
       OP(kNonEmpty, tw::binary_cross_entropy_with_logits(a, resized(b, sizes_of(a), n).sigmoid())),
 
-#ifndef PROGRAMS_LIBTORCH  // last, so that the others have the same numbers on both engines
+#ifndef PROGRAMS_LIBTORCH  // last, so that the other ops have the same indices on both engines
       OP(kNonEmpty | kOursOnly, aggregated(a, b, 3 * extent, n, flag ? tw::Reduce::Sum : tw::Reduce::Mean)),
       OP(kNonEmpty | kOursOnly | kKinked, aggregated(a, b, 3 * extent, n, flag ? tw::Reduce::Max : tw::Reduce::Min)),
       OP(kNonEmpty | kOursOnly, tw::edge_softmax(tw::edge_dot(with_rank(a, 3), resized(b, sizes_of(with_rank(a, 3)), m),

@@ -19,12 +19,13 @@ using tw::Tensor;
 
 inline constexpr int64_t kMaxElements = 150'000;
 
+// The random arguments that an op may use.
 struct Arguments {
   Tensor a, b;
-  int64_t dim, dim2;  // of a; they differ if it has several
+  int64_t dim, dim2;  // dims of a, which differ if it has several
   int64_t size;       // a.size(dim)
   int64_t extent;
-  int64_t n, m;  // below 1000
+  int64_t n, m;  // random, from 0 to 999
   bool flag;
 };
 
@@ -35,9 +36,9 @@ struct Op {
 };
 const std::vector<Op>& all_ops();
 
-// In float64 on the CPU, from -1 to 1.
+// Uniform values in [-1, 1), in float64 on the CPU.
 Tensor noise(const Sizes& sizes, uint64_t seed);
-// A copy, made of differentiable ops.
+// A differentiable copy with that memory layout.
 Tensor with_strides(const Tensor& values, Strides strides);
 
 }  // namespace programs::PROGRAMS_ENGINE

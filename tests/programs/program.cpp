@@ -1,3 +1,4 @@
+// Generates random programs, and shrinks failing ones.
 #include "tests/programs/program.h"
 
 #include <algorithm>
@@ -7,7 +8,7 @@
 namespace programs {
 namespace {
 
-// Large ones lie around the widths of vectors and tiles.
+// A size of at most `room`. Large sizes cluster around the widths of vectors and tiles, where kernels have edge cases.
 int64_t draw_size(Rng& rng, int64_t room) {
   if (room < 8 || rng.one_in(3)) return 1 + rng.below(std::min<int64_t>(room, 4));
   if (rng.one_in(2)) return 1 + rng.below(std::min<int64_t>(room, rng.one_in(4) ? 3000 : 70));
@@ -23,7 +24,7 @@ Input draw_input(Rng& rng, bool is_large) {
   return input;
 }
 
-// Those that use a removed value take `substitute` in its place.
+// Removes an input or a step. Steps that used its value use `substitute` instead.
 void remove_value(Program& program, size_t value, size_t substitute) {
   if (value < program.inputs.size()) {
     program.inputs.erase(program.inputs.begin() + static_cast<std::ptrdiff_t>(value));
@@ -75,7 +76,7 @@ Program draw_program(uint64_t seed, bool is_portable) {
 
   const std::vector<unsigned> traits = ours::op_traits();
   const unsigned excluded = (program.is_smooth ? kKinked : kPlain) | (is_portable ? kOursOnly : kPlain);
-  // Views and writes go wrong together, so a third of the programs have little else.
+  // Faults often need both a view and a write, so a third of the programs have little else.
   const bool prefers_aliases = rng.one_in(3);
   for (int count = 1 + rng.below(program.is_large ? 6 : 16); count > 0; --count) {
     size_t op = 0;

@@ -20,24 +20,24 @@ struct Input {
   bool requires_grad = true;
 };
 
-// Values are numbered from the inputs on, and each step adds one.
+// One op. The program's values are indexed with the inputs first, and each step appends one.
 struct Step {
   size_t op = 0;
-  size_t first = 0, second = 0;  // its operands
-  int64_t extent = 1;            // of a dim that the op adds
+  size_t first = 0, second = 0;  // the indices of its operands
+  int64_t extent = 1;            // the size of a dim that the op adds
   uint64_t choices = 0;          // the seed of its other arguments
-  bool is_in_loss = false;       // as the last step always is
+  bool is_in_loss = false;       // the last step is in the loss regardless
 };
 
 struct Program {
   std::vector<Input> inputs;
   std::vector<Step> steps;
-  bool is_large = false;     // enough for vectors, tiles and threads
-  bool is_smooth = false;    // it has no op with a kink
-  bool is_portable = false;  // it means the same in libtorch
+  bool is_large = false;     // large enough to reach the vector, tiled and threaded paths
+  bool is_smooth = false;    // no op has a kink
+  bool is_portable = false;  // libtorch must give the same results
 };
 
-// A small generator that gives the same numbers everywhere.
+// SplitMix64, which unlike the standard distributions gives the same numbers on every platform.
 class Rng {
  public:
   explicit Rng(uint64_t seed) : state_(seed) {}
@@ -59,7 +59,7 @@ class Rng {
 };
 
 Program draw_program(uint64_t seed, bool is_portable);
-// The smallest one found for which `fails` still holds.
+// Greedily simplifies `program` for as long as `fails` holds.
 Program shrink(Program program, const std::function<bool(const Program&)>& fails);
 
 }  // namespace programs

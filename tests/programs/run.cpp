@@ -1,3 +1,4 @@
+// Runs a program's steps, and differentiates its loss to the requested order.
 #include "tests/programs/run.h"
 
 #include <cmath>
@@ -57,7 +58,7 @@ class Run {
         .detach();
   }
 
-  // The terms of the loss.
+  // Runs the steps, and returns the terms of the loss.
   Tensors forward(const Tensors& leaves) {
     std::vector<Value> values;
     outcome_.listing.clear();
@@ -130,7 +131,7 @@ class Run {
     Tensor total = convert(tw::zeros({}));
     for (const Tensor& term : terms) {
       append(order.values, term);
-      // A plain sum sends back a gradient that is one number, expanded.
+      // Some terms are summed without weights, so that their gradient is an expanded scalar.
       const auto seed = static_cast<uint64_t>(term.numel()) + order.values.size();
       total = total + (seed % 5 == 0 ? term : term * convert(noise(sizes_of(term), kWeightSeed + seed))).sum();
     }

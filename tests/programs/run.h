@@ -7,27 +7,27 @@ namespace programs {
 
 enum OpTraits : unsigned {
   kPlain = 0,
-  kKinked = 1,      // its derivative jumps somewhere
-  kOursOnly = 2,    // libtorch lacks it, or differs as docs/porting.md says
-  kNonEmpty = 4,    // it needs an operand with elements
-  kAnyRank = 8,     // it also takes one without dims
-  kView = 16,       // its result shares the operand's memory
-  kMaybeView = 32,  // or does so for some strides, and those differ between the engines
-  kReadOnly = 64,   // one of the engines refuses writes to its result
-  kWrites = 128,    // into the operand, which it returns
+  kKinked = 1,      // the op or its derivative jumps somewhere
+  kOursOnly = 2,    // libtorch lacks the op, or differs as docs/porting.md says
+  kNonEmpty = 4,    // the operand must have elements
+  kAnyRank = 8,     // the operand may be 0-dim
+  kView = 16,       // the result shares the operand's memory
+  kMaybeView = 32,  // a view only for some strides, which differ between the engines
+  kReadOnly = 64,   // one of the engines refuses writes to the result
+  kWrites = 128,    // the op is in place, and returns its operand
 };
 
 struct Settings {
-  int orders = 2;    // of derivatives
-  double shift = 0;  // of the inputs, along a fixed direction
+  int orders = 2;    // the highest derivative to compute
+  double shift = 0;  // moves the inputs along a fixed direction, for finite differences
   bool is_float32 = false;
   bool is_on_device = false;
   bool uses_backward = false;  // in place of grad(), for the last order
   bool is_checkpointed = false;
 };
 
-// Order 0 has the values that make up the loss, and the loss. Each later one has the gradient of the previous scalar,
-// and its product with the direction of the shift.
+// The results at one derivative order. Order 0 holds the terms of the loss, and the loss as `scalar`. Each later order
+// holds the gradient of the previous `scalar`, and that gradient's dot product with the shift's direction.
 struct Order {
   Values values;
   double scalar = 0;
@@ -35,9 +35,9 @@ struct Order {
 
 struct Outcome {
   std::vector<Order> orders;  // fewer than asked for if backward found a saved tensor overwritten
-  double largest = 0;         // of all intermediate values
+  double largest = 0;         // the largest magnitude of any intermediate value
   int64_t max_elements = 0;
-  std::string error;  // any other
+  std::string error;  // the message of any other error
   std::string listing;
 };
 

@@ -1,3 +1,4 @@
+// The records of the elementwise ops with several operands.
 #include <algorithm>
 #include <cmath>
 
@@ -9,13 +10,15 @@ namespace {
 
 using Element = std::function<double(const Values&)>;
 
+// One way to call an op.
 struct Form {
-  int operands;  // the others are numbers
+  int operands;  // how many are tensors; the others are scalars
   Op run;
   Element reference;
   Op in_place = nullptr;
 };
 
+// Runs each form on several shapes that broadcast. `mask` is the index of a bool operand, or -1.
 Record elementwise(const std::string& name, const std::vector<Form>& forms, const std::vector<ErrorCase>& errors,
                    unsigned traits = kFloats, Domain domain = {}, int mask = -1) {
   const std::vector<std::vector<Index>> shapes = {{{2, 3}, {2, 3}, {2, 3}}, {{2, 3}, {3}, {}},
@@ -38,7 +41,7 @@ Record elementwise(const std::string& name, const std::vector<Form>& forms, cons
 // `v` holds one element of each operand.
 #define IS(...) [](const Values& v) -> double { return __VA_ARGS__; }
 // NOLINTBEGIN(bugprone-macro-parentheses): `op` is an operator
-// Floors, so that some pairs are equal.
+// The operands are rounded down, so that some pairs are equal.
 #define COMPARISON(name, op)                                                                             \
   elementwise(#name,                                                                                     \
               {{2, RUN(tw::name(x[0].floor(), x[1].floor())), IS(std::floor(v[0]) op std::floor(v[1]))}, \

@@ -1,3 +1,4 @@
+// The records of the elementwise ops with one operand. Most are rows of elementwise.def.
 #include <algorithm>
 #include <cmath>
 
@@ -10,7 +11,7 @@ namespace {
 Record unary(const std::string& name, const Op& run, const Op& in_place, const std::function<double(double)>& reference,
              const ErrorCase& error, Domain domain = {}, unsigned traits = kFloats) {
   Record record{name, {}, {error}, traits};
-  // 70 elements leave a part of a vector over at every width.
+  // 70 elements end in a partial vector at every vector width.
   for (const Index& sizes : std::vector<Index>{{}, {2, 3}, {7, 10}, {3, 0}}) {
     record.cases.push_back({{{sizes, domain.low, domain.high}},
                             run,
