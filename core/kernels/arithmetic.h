@@ -6,10 +6,30 @@
 
 #include "core/kernels/portable.h"
 
+// The floating-point functions of <cmath> that formulas may call. A row defines the function for the CPU's Vec and for
+// the device's Number. The second column is the suffix of SLEEF's version: its error bound in tenths of an ULP.
+#define TW_MATH_FUNCTIONS(ROW) \
+  ROW(exp, u10)                \
+  ROW(expm1, u10)              \
+  ROW(log, u10)                \
+  ROW(log1p, u10)              \
+  ROW(sin, u10)                \
+  ROW(cos, u10)                \
+  ROW(tan, u10)                \
+  ROW(asin, u10)               \
+  ROW(acos, u10)               \
+  ROW(atan, u10)               \
+  ROW(atan2, u10)              \
+  ROW(sinh, u10)               \
+  ROW(cosh, u10)               \
+  ROW(tanh, u10)               \
+  ROW(erf, u10)                \
+  ROW(erfc, u15)
+
 namespace tapewatch::detail {
 
-// As static_cast, but defined for every value: a real is cut off and saturates at the range of int64, NaN gives 0,
-// and narrower integers wrap.
+// static_cast, defined for every value. A float is truncated and saturates at the range of int64, NaN gives 0, and
+// narrower integers wrap.
 template <class To, class From>
 TW_PORTABLE To convert(From value) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
@@ -21,11 +41,12 @@ TW_PORTABLE To convert(From value) {
   }
 }
 
-// Reals add up in double, integers wrap, and a bool is true if any term is.
+// The accumulator type of a sum of T. Floats are summed in double; integers wrap, and a bool is true if any term is.
 template <class T>
 using TotalOf = std::conditional_t<std::is_floating_point_v<T>, double, uint64_t>;
 
-// It wraps on overflow. A negative power is the quotient cut off, so 0 unless the base is 1 or -1.
+// Exponentiation by squaring, which wraps on overflow. A negative power truncates, and so gives 0 unless the base is 1
+// or -1.
 template <class T>
 TW_PORTABLE T integer_power(T base, T power) {
   if constexpr (std::is_signed_v<T>) {

@@ -1,8 +1,11 @@
+// The base classes of elementwise functors, and the description of their kernels.
+//
 // Note [Functors]
 // An elementwise op is a struct with the formula `value`, and `grad0`, `grad1`, `grad2` for its operands' gradients.
-// Its base class gives its dtypes and, for each operand, what that gradient reads:
+// Its base class gives its dtypes and, for each operand, which operands that gradient reads after `g`, the result's
+// gradient. Only those are saved for backward:
 //
-//   struct Div : Real<Reads<1>, Reads<0, 1>> {
+//   struct Div : PromotesToFloat<Reads<1>, Reads<0, 1>> {
 //     TW_FORMULA value(auto a, auto b) { return a / b; }
 //     TW_FORMULA grad0(auto g, auto b) { return over(g, b); }
 //     TW_FORMULA grad1(auto g, auto a, auto b) { return -times_over(g, a / b, b); }
@@ -10,7 +13,7 @@
 //
 // Each back end compiles every formula into a kernel, over its own number type. The tape compiles the gradient
 // formulas once more over Tensor, which makes them differentiable for create_graph. So they may use only what both
-// offer: arithmetic and comparisons (also with plain numbers), &, | and ~ on masks, where(), and the math functions.
+// offer: arithmetic and comparisons (also with scalars), &, | and ~ on masks, where(), and the math functions.
 // A gradient is multiplied and divided with times(), over() and times_over(), so that one of zero stays zero.
 #pragma once
 
@@ -26,7 +29,7 @@ namespace tapewatch::detail {
 inline constexpr int kMaxElementwiseInputs = 5;
 inline constexpr int kMaxGradients = 3;
 
-// Formula 0 of a functor is its value; formula 1 + i is the gradient of operand i.
+// Identifies a kernel. Formula 0 of a functor is its value; formula 1 + i is the gradient of operand i.
 struct ElementwiseKernel {
   uint8_t functor;
   uint8_t formula;
@@ -43,39 +46,42 @@ struct TypeList {
 
 namespace functors {
 
+// The dtypes that a functor accepts.
 enum class Domain : uint8_t {
-  Any,        // every dtype; bool computes as uint8
-  Numeric,    // refuses bool
-  Real,       // converts bool and integers to reals
-  FloatOnly,  // refuses them
+  Any,              // every dtype; bool computes as uint8
+  Numeric,          // refuses bool
+  PromotesToFloat,  // converts bool and integers to the default floating-point dtype
+  FloatOnly,        // refuses bool and integers
+  Real = PromotesToFloat,
 };
 
-// What an operand's gradient is.
+// How an operand's gradient is computed.
 enum class Gradient : uint8_t {
-  None,     // the operand is never a tensor that has one
-  Zero,     // the op is flat in it
-  Passes,   // the result's own
-  Formula,  // gradN(g, sources...)
+  None,         // the operand is not differentiable
+  Zero,         // the op is piecewise constant in the operand
+  PassThrough,  // equal to the result's gradient
+  Formula,      // gradN(g, sources...)
 };
 
-// Among the sources, after the operands' numbers.
+// In Reads<...>, stands for the op's result. The other sources are indices of operands.
 inline constexpr int kResult = kMaxElementwiseInputs;
 
-template <Gradient kKind, int... kRead>
+template <Gradient kKind, int... kSources>
 struct OperandRule {
   static constexpr Gradient kGradient = kKind;
-  static constexpr int kSourceCount = sizeof...(kRead);
+  static constexpr int kSourceCount = sizeof...(kSources);
   static constexpr int source(int index) {
-    const int sources[] = {kRead..., 0};
+    const int sources[] = {kSources..., 0};
     return sources[index];
   }
 };
-template <int... kRead>
-using Reads = OperandRule<Gradient::Formula, kRead...>;
-using Fixed = OperandRule<Gradient::None>;
-using Flat = OperandRule<Gradient::Zero>;
-using Passes = OperandRule<Gradient::Passes>;
-struct Mask : Fixed {};
+template <int... kSources>
+using Reads = OperandRule<Gradient::Formula, kSources...>;
+using NoGrad = OperandRule<Gradient::None>;
+using ZeroGrad = OperandRule<Gradient::Zero>;
+using PassThrough = OperandRule<Gradient::PassThrough>;
+// An operand that is a bool tensor, whatever the dtype of the others.
+struct Mask : NoGrad {};
 
 template <int kIndex, class First, class... Rest>
 struct Nth : Nth<kIndex - 1, Rest...> {};
@@ -84,9 +90,9 @@ struct Nth<0, First, Rest...> {
   using Type = First;
 };
 
-template <Domain kAccepts, bool kGivesMask, class... Rules>
+template <Domain kInputDomain, bool kGivesMask, class... Rules>
 struct Signature {
-  static constexpr Domain kDomain = kAccepts;
+  static constexpr Domain kDomain = kInputDomain;
   static constexpr bool kMaskResult = kGivesMask;
   static constexpr int kArity = sizeof...(Rules);
   static constexpr bool is_mask(int source) {
@@ -94,11 +100,12 @@ struct Signature {
     return ((operand++ == source && std::is_same_v<Rules, Mask>) || ...);
   }
   static constexpr int kFlops = 1;
-  // The gradients only compare the operands, so the tape has to be told that they depend on them.
+  // True if the gradients use the operands only in comparisons. The tape then links the gradients to the operands
+  // itself, so that higher derivatives are zeros rather than errors.
   static constexpr bool kIsPiecewiseLinear = false;
-  // Fixed past the last operand.
+  // The rule of operand kIndex, or NoGrad if there is no such operand.
   template <int kIndex>
-  using Rule = typename Nth<kIndex, Rules..., Fixed, Fixed>::Type;
+  using Rule = typename Nth<kIndex, Rules..., NoGrad, NoGrad>::Type;
 };
 
 template <class... Rules>
@@ -106,7 +113,9 @@ using Any = Signature<Domain::Any, false, Rules...>;
 template <class... Rules>
 using Numeric = Signature<Domain::Numeric, false, Rules...>;
 template <class... Rules>
-using Real = Signature<Domain::Real, false, Rules...>;
+using PromotesToFloat = Signature<Domain::PromotesToFloat, false, Rules...>;
+template <class... Rules>
+using Real = PromotesToFloat<Rules...>;
 template <class... Rules>
 using FloatOnly = Signature<Domain::FloatOnly, false, Rules...>;
 template <class... Rules>

@@ -1,4 +1,4 @@
-// Every elementwise functor. A kernel's number is its functor's place in this list.
+// The list of all elementwise functors. Back ends index their tables of kernels by a functor's position in it.
 #pragma once
 
 #include "core/kernels/binary_functors.h"
@@ -7,27 +7,30 @@
 namespace tapewatch::detail {
 namespace functors {
 
-using All =
-    TypeList<Identity, Neg, Abs, Sign, Floor, Ceil, Round, Square, Cube, Reciprocal, Sqrt, Rsqrt, FromBase<Reciprocal>,
-             FromBase<Sqrt>, FromBase<Rsqrt>, Exp, Expm1, Log, Log1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh,
-             Erf, Erfc, Sigmoid, Relu, LeakyRelu, Elu, Silu, Softplus, Gelu, GeluTanh, NanToNum, IsNan, IsFinite,
-             LogicalNot, Add, Sub, AddScaled, Mul, Div, Pow, Atan2, Maximum, Minimum, ClampMin, ClampMax, Clamp,
-             ClampBetween, Where, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, LogicalAnd, LogicalOr, Times,
-             Over, TimesOver, LogSoftmaxGradient, InverseHypot>;
+#define TW_UNARY(name, Functor) , Functor
+#define TW_PREDICATE TW_UNARY
+#define TW_BINARY TW_UNARY
+#define TW_BINARY_OR_SCALAR TW_UNARY
+// First come the functors of ops that are defined by hand, then those of the table.
+using All = TypeList<Identity, Square, Cube, FromBase<Reciprocal>, FromBase<Sqrt>, FromBase<Rsqrt>, LeakyRelu, Elu,
+                     Silu, Softplus, Gelu, GeluTanh, NanToNum, Add, Sub, AddScaled, ClampMin, ClampMax, Clamp,
+                     ClampBetween, Where, Times, Over, TimesOver, LogSoftmaxGradient, InverseHypot
+#include "tapewatch/elementwise.def"
+                     >;
 
 template <class Functor, class... Listed>
-constexpr uint8_t number_in(TypeList<Listed...> /*unused*/) {
+constexpr uint8_t index_in(TypeList<Listed...> /*unused*/) {
   static_assert((std::is_same_v<Functor, Listed> || ...), "add the functor to functors::All");
-  uint8_t number = 0;
-  static_cast<void>(((std::is_same_v<Functor, Listed> || (++number, false)) || ...));
-  return number;
+  uint8_t index = 0;
+  static_cast<void>(((std::is_same_v<Functor, Listed> || (++index, false)) || ...));
+  return index;
 }
 
 }  // namespace functors
 
 template <class Functor, int kFormula = 0>
 inline constexpr ElementwiseKernel kElementwiseKernel = {
-    functors::number_in<Functor>(functors::All{}),     kFormula,
+    functors::index_in<Functor>(functors::All{}),      kFormula,
     functors::Formula<Functor, kFormula>::kArity,      Functor::kFlops,
     functors::Formula<Functor, kFormula>::kMaskInputs, functors::Formula<Functor, kFormula>::kMaskOutput};
 

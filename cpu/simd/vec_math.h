@@ -1,15 +1,12 @@
-// The math functions of the formulas, on Vec: Eigen's vector code where it has some, the C library lane by lane
-// elsewhere, and our own exponential in float32, erf in float64, and erfc. A lane's result never depends on its
-// neighbours, so neither layout nor threads change a result.
+// The math functions that formulas call, on Vec. Each comes from library_math.h, unless an overload here is faster or
+// covers more of the range. A lane's result never depends on its neighbours, so neither layout nor threads change it.
 #pragma once
 
 #include <Eigen/Core>
-#include <cmath>
 #include <limits>
 #include <unsupported/Eigen/SpecialFunctions>
 
-#include "core/kernels/arithmetic.h"
-#include "cpu/simd/vec.h"
+#include "cpu/simd/library_math.h"
 
 namespace tapewatch::detail::cpu::TW_ISA {
 
@@ -18,6 +15,7 @@ inline constexpr bool kIsFloat = std::is_floating_point_v<T>;
 template <class T>
 inline constexpr bool kIsFloat32 = std::is_same_v<T, float>;
 
+// Applies one of Eigen's packet functions to a Vec.
 template <class T, class Function>
 TW_PORTABLE Vec<T> by_eigen(Vec<T> x, Function function) {
   using Packet = typename Eigen::internal::packet_traits<T>::type;
@@ -25,12 +23,13 @@ TW_PORTABLE Vec<T> by_eigen(Vec<T> x, Function function) {
 }
 #define TW_BY_EIGEN(function, x) by_eigen(x, [](const auto& packet) { return Eigen::internal::function(packet); })
 
-template <class T, class Function, class... More>
-[[gnu::noinline]] Vec<T> by_lane(Function function, Vec<T> x, More... more) {
-  for (int lane = 0; lane < Vec<T>::kLanes; ++lane) x.raw[lane] = function(x.raw[lane], more.raw[lane]...);
-  return x;
-}
-#define TW_BY_LANE(function, ...) by_lane([](auto... values) { return std::function(values...); }, __VA_ARGS__)
+// The defaults. Overload resolution prefers the more specialised versions below.
+#define TW_DEFAULT_FUNCTION(name, ulp)              \
+  template <class T, class... More>                 \
+  TW_PORTABLE Vec<T> name(Vec<T> x, More... more) { \
+    return library::name(x, more...);               \
+  }
+TW_MATH_FUNCTIONS(TW_DEFAULT_FUNCTION)
 
 template <class T>
 TW_PORTABLE Mask<T> isnan(Vec<T> x) {
@@ -45,7 +44,7 @@ TW_PORTABLE Vec<T> abs(Vec<T> x) {
     return where(x < 0, -x, x);
 }
 
-// Integers are whole already.
+// Rounding leaves integers unchanged.
 #define TW_ROUNDING(name, function)    \
   template <class T>                   \
   TW_PORTABLE Vec<T> name(Vec<T> x) {  \
@@ -63,14 +62,15 @@ TW_PORTABLE Vec<T> sqrt(Vec<T> x) {
   return TW_BY_EIGEN(psqrt, x);
 }
 
+// exp of the `wanted` lanes, which are not is_safe_for_exp. Masked scores are often so far out that no call is needed.
 template <class T>
 [[gnu::noinline]] Vec<T> extreme_exp(Vec<T> x, Mask<T> wanted) {
   const Mask<T> saturated = abs(x) > (kIsFloat32<T> ? 105 : 750);
   const Vec<T> limit = where(x < 0, 0, std::numeric_limits<T>::infinity());
-  return (wanted & ~saturated).any() ? where(saturated, limit, TW_BY_LANE(exp, x)) : limit;
+  return (wanted & ~saturated).any() ? where(saturated, limit, library::exp(x)) : limit;
 }
 
-// Fused where the set has that, whatever the file's flags.
+// a * b + c. It is an FMA where the instruction set has one, even under -ffp-contract=off.
 template <class T>
 TW_PORTABLE Vec<T> multiply_add(Vec<T> a, std::type_identity_t<Vec<T>> b, std::type_identity_t<Vec<T>> c) {
   return by_eigen(a, [&]<class Packet>(const Packet& packet) {
@@ -78,11 +78,11 @@ TW_PORTABLE Vec<T> multiply_add(Vec<T> a, std::type_identity_t<Vec<T>> b, std::t
   });
 }
 
-// exp(x) as power * (1 + rest), with a power of two, for |x| < 86. One series serves exp, expm1 and tanh, in half the
-// instructions of Eigen's exp alone.
+// exp(x) = power * (1 + rest) for |x| < 86, by Cody-Waite range reduction and a Taylor series; `power` is a power of
+// two. exp, expm1 and tanh share this, and it takes half the instructions of Eigen's exp.
 struct SplitExp {
   TW_PORTABLE explicit SplitExp(Vec<float> x) {
-    // Adding it rounds to a whole number, and leaves that number's biased exponent in the lowest bits.
+    // Adding kRounder rounds to an integer n, and leaves the biased exponent of 2^n in the lowest bits.
     constexpr float kRounder = 0x1.8p23F + 127;
     constexpr float kLog2OfE = 1.44269504F, kLn2High = 0x1.62e4p-1F, kLn2Low = 1.42860682e-6F;
     const Vec<float> rounded = multiply_add(x, kLog2OfE, kRounder), exponent = rounded - kRounder;
@@ -94,8 +94,8 @@ struct SplitExp {
     rest = multiply_add(r * r, series, r);
   }
 
-  TW_PORTABLE Vec<float> whole() const { return multiply_add(power, rest, power); }
-  TW_PORTABLE Vec<float> less_one() const { return multiply_add(power, rest, power - 1); }
+  TW_PORTABLE Vec<float> value() const { return multiply_add(power, rest, power); }
+  TW_PORTABLE Vec<float> minus_one() const { return multiply_add(power, rest, power - 1); }
 
   static constexpr double kFactorials[] = {720, 120, 24, 6, 2};
   Vec<float> power, rest;
@@ -106,13 +106,14 @@ TW_PORTABLE Mask<T> is_safe_for_exp(Vec<T> x) {
   return abs(x) < (kIsFloat32<T> ? 86 : 700);
 }
 
-// The C library does the few lanes near overflow and subnormal results.
+// Inlined, because a library call would slow down the formulas that are built on exp. The library takes only the lanes
+// whose result is near overflow or subnormal.
 template <class T>
 TW_PORTABLE Vec<T> exp(Vec<T> x) {
   const Mask<T> safe = is_safe_for_exp(x);
   Vec<T> usual = where(safe, x, 0);
   if constexpr (kIsFloat32<T>) {
-    usual = SplitExp(usual).whole();
+    usual = SplitExp(usual).value();
   } else {
     usual = TW_BY_EIGEN(pexp, usual);
   }
@@ -121,11 +122,11 @@ TW_PORTABLE Vec<T> exp(Vec<T> x) {
 
 TW_PORTABLE Vec<float> expm1(Vec<float> x) {
   const Mask<float> safe = is_safe_for_exp(x);
-  const Vec<float> usual = where(x == 0, x, SplitExp(where(safe, x, 0)).less_one());
+  const Vec<float> usual = where(x == 0, x, SplitExp(where(safe, x, 0)).minus_one());
   return (~safe).any() ? where(safe, usual, extreme_exp(x, ~safe) - 1) : usual;
 }
 
-// Near 0, where exp(x) - 1 cancels, by the Taylor series.
+// Uses the Taylor series near 0, where exp(x) - 1 cancels.
 TW_PORTABLE Vec<double> expm1(Vec<double> x) {
   constexpr int kTerms = 15;
   double factorial = 1;
@@ -137,48 +138,47 @@ TW_PORTABLE Vec<double> expm1(Vec<double> x) {
   return where(abs(x) < 0.5, x * series, exp(x) - 1);
 }
 
-// Eigen's takes subnormal numbers for the least normal one.
+// Eigen's log is faster than SLEEF's, but treats a subnormal number as the smallest normal one.
 template <class T>
 Vec<T> log(Vec<T> x) {
   const Vec<T> usual = TW_BY_EIGEN(plog, x);
   const Mask<T> subnormal = (x > 0) & (x < std::numeric_limits<T>::min());
-  return subnormal.any() ? where(subnormal, TW_BY_LANE(log, x), usual) : usual;
+  return subnormal.any() ? where(subnormal, library::log(x), usual) : usual;
 }
 
-// The quotient undoes the rounding of 1 + x.
+// The factor x / (sum - 1) corrects for the rounding of 1 + x. SLEEF's log1p overflows for large x.
 template <class T>
 Vec<T> log1p(Vec<T> x) {
   const Vec<T> sum = 1 + x;
   return where((sum == 1) | (sum == std::numeric_limits<T>::infinity()), x, log(sum) * (x / (sum - 1)));
 }
 
+// tanh(x) = expm1(2x) / (expm1(2x) + 2), which rounds to 1 before 2x reaches 40.
 template <class T>
 TW_PORTABLE Vec<T> tanh(Vec<T> x) {
-  Vec<T> grown = 2 * abs(x);
-  grown = where(grown > 40, 40, grown);
+  Vec<T> growth = 2 * abs(x);
+  growth = where(growth > 40, 40, growth);
   if constexpr (kIsFloat32<T>) {
-    grown = SplitExp(grown).less_one();
+    growth = SplitExp(growth).minus_one();
   } else {
-    grown = expm1(grown);
+    growth = expm1(growth);
   }
-  const Vec<T> ratio = grown / (grown + 2);
+  const Vec<T> ratio = growth / (growth + 2);
   return where(x < 0, -ratio, where(x == 0, x, ratio));
 }
 
-#define TW_EIGEN_FOR_FLOAT(name, function)                 \
-  template <class T>                                       \
-  Vec<T> name(Vec<T> x) {                                  \
-    if constexpr (kIsFloat32<T>)                           \
-      return where(isnan(x), x, TW_BY_EIGEN(function, x)); \
-    else                                                   \
-      return TW_BY_LANE(name, x);                          \
-  }
-TW_EIGEN_FOR_FLOAT(sin, psin)
-TW_EIGEN_FOR_FLOAT(cos, pcos)
+// In float32, Eigen's sine and cosine are faster than SLEEF's.
+inline Vec<float> sin(Vec<float> x) { return where(isnan(x), x, TW_BY_EIGEN(psin, x)); }
+inline Vec<float> cos(Vec<float> x) { return where(isnan(x), x, TW_BY_EIGEN(pcos, x)); }
 
-// Eigen's underflows on the way for tiny numbers, where the function is a straight line.
+// SLEEF's float64 tan drops the last bit of a subnormal number.
+inline Vec<double> tan(Vec<double> x) { return where(abs(x) < 1e-300, x, library::tan(x)); }
+
+// SLEEF's erf and erfc take two to eight times as long as the three functions below, and gelu is built on erfc.
+// Eigen's erf underflows internally for tiny x, where erf is linear.
 inline Vec<float> erf(Vec<float> x) { return where(abs(x) >= 1e-5, TW_BY_EIGEN(perf, x), x * 1.1283791670955126); }
 
+// Horner's method.
 template <size_t kTerms, class T>
 TW_PORTABLE Vec<T> polynomial(const double (&highest_first)[kTerms], Vec<T> x) {
   Vec<T> sum = highest_first[0];
@@ -200,9 +200,9 @@ inline Vec<double> erf(Vec<double> x) {
                                     0.00022837996332576431,  0.00087591528757743279,  -0.0026423659518134547,
                                     -0.0039937011601230291,  0.039922539075465231,    -0.12503305237891782,
                                     0.25171319321744878,     -0.37173673394897294,    0.21080636406114359};
-  const Vec<double> size = where(abs(x) < 6, abs(x), 6);
-  const Vec<double> far = 1 - exp(-size * size) * polynomial(kFar, (size - 2.5) / (size + 2.5));
-  return where(abs(x) >= 1, where(x < 0, -far, far), multiply_add(x, polynomial(kNear, size * size), x));
+  const Vec<double> magnitude = where(abs(x) < 6, abs(x), 6);
+  const Vec<double> far = 1 - exp(-magnitude * magnitude) * polynomial(kFar, (magnitude - 2.5) / (magnitude + 2.5));
+  return where(abs(x) >= 1, where(x < 0, -far, far), multiply_add(x, polynomial(kNear, magnitude * magnitude), x));
 }
 
 // Chebyshev fits of erfc(x) * exp(x * x) * (x + centre) in terms of (x - centre) / (x + centre), to within 2e-8 and
@@ -219,28 +219,34 @@ Vec<T> erfc(Vec<T> x) {
       -0.17401093724007291,    0.33085158787759567,     -0.54085383131323583,   0.77320870226524474,
       -0.97654872908088197,    1.0959956610004911};
   constexpr double kCentre = kIsFloat32<T> ? 2.5 : 4, kUnderflows = kIsFloat32<T> ? 10.25 : 27.5;
-  const Vec<T> size = where(abs(x) > kUnderflows, kUnderflows, abs(x));
-  const Vec<T> inverse = 1 / (size + kCentre), place = (size - kCentre) * inverse;
-  const Vec<T> scaled = inverse * (kIsFloat32<T> ? polynomial(kForFloat, place) : polynomial(kForDouble, place));
-  // The exponential would magnify the rounding of the square.
-  const Vec<T> square = size * size, rounding = multiply_add(size, -size, square);
+  const Vec<T> magnitude = where(abs(x) > kUnderflows, kUnderflows, abs(x));
+  const Vec<T> inverse = 1 / (magnitude + kCentre), mapped = (magnitude - kCentre) * inverse;
+  const Vec<T> scaled = inverse * (kIsFloat32<T> ? polynomial(kForFloat, mapped) : polynomial(kForDouble, mapped));
+  // exp would magnify the square's rounding error, so the result is corrected for it. That works only with FMA.
+  const Vec<T> square = magnitude * magnitude, rounding = multiply_add(magnitude, -magnitude, square);
   const Vec<T> tail = exp(-square) * multiply_add(scaled, rounding, scaled);
   return where(x < 0, 2 - tail, where(x == 0, 1, tail));
 }
 
-#define TW_LIBRARY_FUNCTION(name)        \
-  template <class T, class... More>      \
-  Vec<T> name(Vec<T> x, More... more) {  \
-    return TW_BY_LANE(name, x, more...); \
-  }
-TW_LIBRARY_FUNCTION(tan)
-TW_LIBRARY_FUNCTION(asin)
-TW_LIBRARY_FUNCTION(acos)
-TW_LIBRARY_FUNCTION(atan)
-TW_LIBRARY_FUNCTION(atan2)
-TW_LIBRARY_FUNCTION(sinh)
-TW_LIBRARY_FUNCTION(cosh)
+// SLEEF's sinh and cosh overflow where exp(|x|) does, which is before they should. The C library takes those lanes.
+template <class T>
+TW_PORTABLE Mask<T> is_near_overflow(Vec<T> x) {
+  return abs(x) > (kIsFloat32<T> ? 88 : 709);
+}
 
+template <class T>
+Vec<T> sinh(Vec<T> x) {
+  const Mask<T> large = is_near_overflow(x);
+  return large.any() ? where(large, TW_BY_LANE(sinh, x), library::sinh(x)) : library::sinh(x);
+}
+
+template <class T>
+Vec<T> cosh(Vec<T> x) {
+  const Mask<T> large = is_near_overflow(x);
+  return large.any() ? where(large, TW_BY_LANE(cosh, x), library::cosh(x)) : library::cosh(x);
+}
+
+// SLEEF's pow is little faster than the C library's with FMA and slower without, and it overflows early.
 template <class T>
 Vec<T> pow(Vec<T> base, Vec<T> power) {
   if constexpr (kIsFloat<T>)

@@ -1,5 +1,5 @@
 // The number type that the formulas are compiled over on the device. See Note [Functors].
-// Plain numbers convert to it, so a constant in a formula does not turn float32 arithmetic into float64.
+// Scalars convert to it, so a constant in a formula does not turn float32 arithmetic into float64.
 #pragma once
 
 #include <cmath>
@@ -26,11 +26,11 @@ struct Mask {
 template <class T>
 struct Number {
   static constexpr bool kIsFloat = std::is_floating_point_v<T>;
-  // Integers wrap.
+  // Integer arithmetic is done unsigned, so that overflow wraps.
   using Operand = std::conditional_t<kIsFloat, T, std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>;
 
-  template <class Plain, class = std::enable_if_t<std::is_arithmetic_v<Plain>>>
-  TW_PORTABLE Number(Plain plain) : value(static_cast<T>(plain)) {}
+  template <class Value, class = std::enable_if_t<std::is_arithmetic_v<Value>>>
+  TW_PORTABLE Number(Value scalar) : value(static_cast<T>(scalar)) {}
   TW_PORTABLE Operand operand() const { return static_cast<Operand>(value); }
 
   TW_PORTABLE friend Number operator-(Number a) { return -a.operand(); }
@@ -53,7 +53,7 @@ TW_PORTABLE Mask<T> isnan(Number<T> x) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }
 
-// By the library's function for reals, and by the expression for integers.
+// A function that takes integers too: `for_floats` is a name in <cmath>, and `for_integers` an expression.
 #define TW_NUMBER_FUNCTION(name, for_floats, for_integers) \
   template <class T, class... More>                        \
   TW_PORTABLE Number<T> name(Number<T> x, More... more) {  \
@@ -69,27 +69,16 @@ TW_NUMBER_FUNCTION(ceil, ceil, x)
 TW_NUMBER_FUNCTION(round, rint, x)
 TW_NUMBER_FUNCTION(pow, pow, integer_power(x.value, more.value...))
 
-#define TW_FLOAT_FUNCTION(name)                           \
+#define TW_FLOAT_FUNCTION(name, ulp)                      \
   template <class T, class... More>                       \
   TW_PORTABLE Number<T> name(Number<T> x, More... more) { \
     return std::name(x.value, more.value...);             \
   }
-TW_FLOAT_FUNCTION(sqrt)
-TW_FLOAT_FUNCTION(exp)
-TW_FLOAT_FUNCTION(expm1)
-TW_FLOAT_FUNCTION(log)
-TW_FLOAT_FUNCTION(log1p)
-TW_FLOAT_FUNCTION(sin)
-TW_FLOAT_FUNCTION(cos)
-TW_FLOAT_FUNCTION(tan)
-TW_FLOAT_FUNCTION(asin)
-TW_FLOAT_FUNCTION(acos)
-TW_FLOAT_FUNCTION(atan)
-TW_FLOAT_FUNCTION(atan2)
-TW_FLOAT_FUNCTION(sinh)
-TW_FLOAT_FUNCTION(cosh)
-TW_FLOAT_FUNCTION(tanh)
-TW_FLOAT_FUNCTION(erf)
-TW_FLOAT_FUNCTION(erfc)
+TW_MATH_FUNCTIONS(TW_FLOAT_FUNCTION)
+
+template <class T>
+TW_PORTABLE Number<T> sqrt(Number<T> x) {
+  return std::sqrt(x.value);
+}
 
 }  // namespace tapewatch::detail::gpu

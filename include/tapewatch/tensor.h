@@ -58,7 +58,7 @@ struct Subscript {
   CallSite where;
 };
 
-// Takes no number, so that var(0) means a dim.
+// A bool parameter that refuses integers, so that the 0 in var(0) means a dim.
 struct Truth {
   template <class Bool>
   requires std::is_same_v<Bool, bool> Truth(Bool given) : value(given) {}
@@ -97,7 +97,7 @@ class Tensor {
 
   void reset() { *this = Tensor(); }
 
-  // Properties. All but the first three throw on an undefined tensor.
+  // Properties. All except the first three throw on an undefined tensor.
   bool defined() const { return impl_ != nullptr; }
   bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
   bool requires_grad() const;
@@ -119,8 +119,9 @@ class Tensor {
   bool is_cuda(TAPEWATCH_SITE) const { return device(site).is_cuda(); }
   TensorOptions options(TAPEWATCH_SITE) const { return TensorOptions(dtype(site)).device(device(site)); }
 
-  // Values. A graph that has saved the tensor keeps a copy once you take a writable address; a const T avoids that.
-  // So ask for the address again after an op has used the tensor, or else take a lasting one with as_span.
+  // Element access. Taking a writable pointer makes any graph that has saved the tensor keep a copy; a const T avoids
+  // that. Later ops do not know about the pointer, so take it again after an op has used the tensor, or use as_span,
+  // which stays safe.
   void* data_ptr(TAPEWATCH_SITE) const;
   template <class T>
   T* data_ptr(TAPEWATCH_SITE) const {
@@ -154,10 +155,11 @@ class Tensor {
   Tensor data(TAPEWATCH_SITE) const { return detach(site); }
   void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = std::nullopt, bool create_graph = false,
                 std::optional<TensorList> inputs = std::nullopt, TAPEWATCH_SITE) const;
-  // Makes backward() fill grad() although this is no leaf.
+  // Makes backward() fill grad() although this tensor is not a leaf.
   void retain_grad(TAPEWATCH_SITE) const;
   bool retains_grad(TAPEWATCH_SITE) const;
-  // The hook gets each complete gradient of this tensor, and may return one to replace it. Returns its number.
+  // Calls `hook` with this tensor's summed gradient in each backward pass. The hook may return a replacement. Returns a
+  // handle for remove_hook.
   template <class Hook>
   unsigned register_hook(Hook hook, TAPEWATCH_SITE) const {
     if constexpr (std::is_void_v<decltype(hook(*this))>) {
@@ -192,7 +194,7 @@ class Tensor {
   Tensor cpu(TAPEWATCH_SITE) const { return to(kCPU, false, false, site); }
   Tensor cuda(TAPEWATCH_SITE) const { return to(kCUDA, false, false, site); }
 
-  // Writes.
+  // In-place writes.
   Tensor copy_(const Tensor& source, bool non_blocking = false, TAPEWATCH_SITE) const;
   Tensor fill_(Scalar value, TAPEWATCH_SITE) const;
   Tensor fill_(const Tensor& value, TAPEWATCH_SITE) const;
@@ -204,7 +206,7 @@ class Tensor {
 
   // Views.
   Tensor operator[](detail::Subscript subscript) const { return select(0, subscript.index, subscript.where); }
-  Tensor operator[](detail::Operand number) const;  // an integer without dims
+  Tensor operator[](detail::Operand number) const;  // takes a 0-dim integer tensor
   Tensor index(ArrayRef<indexing::TensorIndex> indices, TAPEWATCH_SITE) const;
   Tensor view(IntArrayRef sizes, TAPEWATCH_SITE) const;
   Tensor view_as(const Tensor& other, TAPEWATCH_SITE) const { return view(other.sizes(site), site); }
@@ -237,7 +239,7 @@ class Tensor {
   Tensor tril(int64_t diagonal = 0, TAPEWATCH_SITE) const, tril_(int64_t diagonal = 0, TAPEWATCH_SITE) const;
   Tensor triu(int64_t diagonal = 0, TAPEWATCH_SITE) const, triu_(int64_t diagonal = 0, TAPEWATCH_SITE) const;
 
-  // By tensors of indices. What they read is a copy.
+  // Indexing by tensors of indices. Reads return copies.
   Tensor index_put(OptionalTensors indices, const Tensor& values, bool accumulate = false, TAPEWATCH_SITE) const;
   Tensor index_put_(OptionalTensors indices, const Tensor& values, bool accumulate, TAPEWATCH_SITE) const;
   Tensor index_select(int64_t dim, const Tensor& index, TAPEWATCH_SITE) const;
@@ -310,7 +312,7 @@ class Tensor {
   Tensor softmax(int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
   Tensor log_softmax(int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
 
-  // Products and linear algebra.
+  // Matrix products and linear algebra.
   Tensor matmul(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor mm(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor bmm(const Tensor& other, TAPEWATCH_SITE) const;
@@ -324,44 +326,25 @@ class Tensor {
   bool allclose(const Tensor& other, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false,
                 TAPEWATCH_SITE) const;
 
-  // Elementwise, with one operand.
-  Tensor neg(TAPEWATCH_SITE) const, neg_(TAPEWATCH_SITE) const;
-  Tensor abs(TAPEWATCH_SITE) const, abs_(TAPEWATCH_SITE) const;
-  Tensor sign(TAPEWATCH_SITE) const, sign_(TAPEWATCH_SITE) const;
-  Tensor reciprocal(TAPEWATCH_SITE) const, reciprocal_(TAPEWATCH_SITE) const;
-  Tensor sqrt(TAPEWATCH_SITE) const, sqrt_(TAPEWATCH_SITE) const;
-  Tensor rsqrt(TAPEWATCH_SITE) const, rsqrt_(TAPEWATCH_SITE) const;
+  // Elementwise: exp, tanh_, mul, eq and the other ops of the table.
+#define TW_PREDICATE(name, Functor) Tensor name(TAPEWATCH_SITE) const;
+#define TW_UNARY(name, Functor) Tensor name(TAPEWATCH_SITE) const, name##_(TAPEWATCH_SITE) const;
+#define TW_BINARY(name, Functor) Tensor name(const Tensor& other, TAPEWATCH_SITE) const;
+#define TW_BINARY_OR_SCALAR(name, Functor) \
+  TW_BINARY(name, Functor)                 \
+  Tensor name(Scalar other, TAPEWATCH_SITE) const;
+#include "tapewatch/elementwise.def"
+
+  // Other elementwise ops with one operand.
   Tensor square(TAPEWATCH_SITE) const, square_(TAPEWATCH_SITE) const;
-  Tensor exp(TAPEWATCH_SITE) const, exp_(TAPEWATCH_SITE) const;
-  Tensor expm1(TAPEWATCH_SITE) const, expm1_(TAPEWATCH_SITE) const;
-  Tensor log(TAPEWATCH_SITE) const, log_(TAPEWATCH_SITE) const;
-  Tensor log1p(TAPEWATCH_SITE) const, log1p_(TAPEWATCH_SITE) const;
-  Tensor sin(TAPEWATCH_SITE) const, sin_(TAPEWATCH_SITE) const;
-  Tensor cos(TAPEWATCH_SITE) const, cos_(TAPEWATCH_SITE) const;
-  Tensor tan(TAPEWATCH_SITE) const, tan_(TAPEWATCH_SITE) const;
-  Tensor asin(TAPEWATCH_SITE) const, asin_(TAPEWATCH_SITE) const;
-  Tensor acos(TAPEWATCH_SITE) const, acos_(TAPEWATCH_SITE) const;
-  Tensor atan(TAPEWATCH_SITE) const, atan_(TAPEWATCH_SITE) const;
-  Tensor sinh(TAPEWATCH_SITE) const, sinh_(TAPEWATCH_SITE) const;
-  Tensor cosh(TAPEWATCH_SITE) const, cosh_(TAPEWATCH_SITE) const;
-  Tensor tanh(TAPEWATCH_SITE) const, tanh_(TAPEWATCH_SITE) const;
-  Tensor erf(TAPEWATCH_SITE) const, erf_(TAPEWATCH_SITE) const;
-  Tensor erfc(TAPEWATCH_SITE) const, erfc_(TAPEWATCH_SITE) const;
-  Tensor sigmoid(TAPEWATCH_SITE) const, sigmoid_(TAPEWATCH_SITE) const;
-  Tensor floor(TAPEWATCH_SITE) const, floor_(TAPEWATCH_SITE) const;
-  Tensor ceil(TAPEWATCH_SITE) const, ceil_(TAPEWATCH_SITE) const;
-  Tensor round(TAPEWATCH_SITE) const, round_(TAPEWATCH_SITE) const;
-  Tensor relu(TAPEWATCH_SITE) const, relu_(TAPEWATCH_SITE) const;
-  Tensor isnan(TAPEWATCH_SITE) const;
   Tensor isinf(TAPEWATCH_SITE) const;
-  Tensor isfinite(TAPEWATCH_SITE) const;
-  Tensor logical_not(TAPEWATCH_SITE) const, logical_not_(TAPEWATCH_SITE) const;
+  Tensor logical_not_(TAPEWATCH_SITE) const;
   Tensor nan_to_num(std::optional<double> nan = {}, std::optional<double> posinf = {},
                     std::optional<double> neginf = {}, TAPEWATCH_SITE) const;
   Tensor nan_to_num_(std::optional<double> nan = {}, std::optional<double> posinf = {},
                      std::optional<double> neginf = {}, TAPEWATCH_SITE) const;
 
-  // Elementwise, with more operands.
+  // Other elementwise ops with several operands.
   Tensor add(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
   Tensor add(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
   Tensor add_(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
@@ -370,24 +353,14 @@ class Tensor {
   Tensor sub(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
   Tensor sub_(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
   Tensor sub_(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
-  Tensor mul(const Tensor&other, TAPEWATCH_SITE) const, mul(Scalar other, TAPEWATCH_SITE) const;
-  Tensor mul_(const Tensor&other, TAPEWATCH_SITE) const, mul_(Scalar other, TAPEWATCH_SITE) const;
-  Tensor div(const Tensor&other, TAPEWATCH_SITE) const, div(Scalar other, TAPEWATCH_SITE) const;
-  Tensor div_(const Tensor&other, TAPEWATCH_SITE) const, div_(Scalar other, TAPEWATCH_SITE) const;
-  Tensor pow(const Tensor&other, TAPEWATCH_SITE) const, pow(Scalar other, TAPEWATCH_SITE) const;
-  Tensor pow_(const Tensor&other, TAPEWATCH_SITE) const, pow_(Scalar other, TAPEWATCH_SITE) const;
-  Tensor eq(const Tensor&other, TAPEWATCH_SITE) const, eq(Scalar other, TAPEWATCH_SITE) const;
-  Tensor ne(const Tensor&other, TAPEWATCH_SITE) const, ne(Scalar other, TAPEWATCH_SITE) const;
-  Tensor lt(const Tensor&other, TAPEWATCH_SITE) const, lt(Scalar other, TAPEWATCH_SITE) const;
-  Tensor le(const Tensor&other, TAPEWATCH_SITE) const, le(Scalar other, TAPEWATCH_SITE) const;
-  Tensor gt(const Tensor&other, TAPEWATCH_SITE) const, gt(Scalar other, TAPEWATCH_SITE) const;
-  Tensor ge(const Tensor&other, TAPEWATCH_SITE) const, ge(Scalar other, TAPEWATCH_SITE) const;
-  Tensor atan2(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor mul_(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor mul_(Scalar other, TAPEWATCH_SITE) const;
+  Tensor div_(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor div_(Scalar other, TAPEWATCH_SITE) const;
+  Tensor pow(Scalar other, TAPEWATCH_SITE) const;
+  Tensor pow_(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor pow_(Scalar other, TAPEWATCH_SITE) const;
   Tensor atan2_(const Tensor& other, TAPEWATCH_SITE) const;
-  Tensor maximum(const Tensor& other, TAPEWATCH_SITE) const;
-  Tensor minimum(const Tensor& other, TAPEWATCH_SITE) const;
-  Tensor logical_and(const Tensor& other, TAPEWATCH_SITE) const;
-  Tensor logical_or(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;
   Tensor clamp(const std::optional<Tensor>& min, const std::optional<Tensor>& max = std::nullopt, TAPEWATCH_SITE) const;
   Tensor clamp_(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: symbols.sh NM INSTRUCTION_SET OBJECT...
-# Fails if one instruction set's objects export a function that another's could define too, since the linker would keep
-# only one of them.
+# Fails if an instruction set's objects define a function that another set's could also define. The linker would keep
+# one of the two, and a processor might then meet instructions that it lacks.
 set -euo pipefail
 nm=$1 set=$2
 shift 2
