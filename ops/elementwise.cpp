@@ -61,7 +61,7 @@ ScalarType dtype_to_compute_in(const ElementwiseRule& rule, ArrayRef<Argument> a
   const ScalarType dtype =
       promoted_dtype(rule.domain == Domain::FloatOnly ? arguments.slice(0, 1) : arguments, rule.kernel.mask_inputs);
   if (is_floating(dtype)) return widened(dtype);
-  if (rule.domain == Domain::Real) return default_float();
+  if (rule.domain == Domain::PromotesToFloat) return default_float();
   if (rule.domain == Domain::FloatOnly) fail("needs a floating-point tensor, got {}", dtype);
   if (rule.domain == Domain::Numeric && dtype == kBool) fail("is not defined for bool tensors; convert them with to()");
   // A number must not wrap around: a uint8 tensor is never above 300. Only -1 and the like may, in arithmetic.

@@ -52,7 +52,6 @@ enum class Domain : uint8_t {
   Numeric,          // refuses bool
   PromotesToFloat,  // converts bool and integers to the default floating-point dtype
   FloatOnly,        // refuses bool and integers
-  Real = PromotesToFloat,
 };
 
 // How an operand's gradient is computed.
@@ -114,8 +113,6 @@ template <class... Rules>
 using Numeric = Signature<Domain::Numeric, false, Rules...>;
 template <class... Rules>
 using PromotesToFloat = Signature<Domain::PromotesToFloat, false, Rules...>;
-template <class... Rules>
-using Real = PromotesToFloat<Rules...>;
 template <class... Rules>
 using FloatOnly = Signature<Domain::FloatOnly, false, Rules...>;
 template <class... Rules>

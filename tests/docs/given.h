@@ -11,8 +11,8 @@
 #include "core/kernels/unary_functors.h"
 
 namespace tw = tapewatch;
-using tw::detail::functors::Reads;  // NOLINT(misc-unused-using-decls)
-using tw::detail::functors::Real;   // NOLINT(misc-unused-using-decls)
+using tw::detail::functors::PromotesToFloat;  // NOLINT(misc-unused-using-decls)
+using tw::detail::functors::Reads;            // NOLINT(misc-unused-using-decls)
 
 extern tw::Tensor x, y, w, weight, bias, expected, loss, hits, rows, mask, values, keys, queries;
 extern tw::Tensor edge_index, eye, target, points, colours, photo;

@@ -8,7 +8,7 @@ namespace programs {
 enum OpTraits : unsigned {
   kPlain = 0,
   kKinked = 1,      // the op or its derivative jumps somewhere
-  kOursOnly = 2,    // libtorch lacks the op, or differs as docs/porting.md says
+  kOursOnly = 2,    // libtorch lacks the op, or differs as docs/tensors.md says
   kNonEmpty = 4,    // the operand must have elements
   kAnyRank = 8,     // the operand may be 0-dim
   kView = 16,       // the result shares the operand's memory
