@@ -122,8 +122,8 @@ class StreamGuard {
     announce_work(backend_);
     return backend_.stream_;
   }
-  // True the first time that it is asked about a kernel.
-  bool meets_first(const void* kernel) const { return backend_.loaded_kernels_.insert(kernel).second; }
+  // Returns the launch configuration for a kernel. The kernel's first launch also loads its code, as set-up.
+  cudaLaunchConfig_t prepare_launch(const void* entry, int64_t blocks, int threads) const;
   // The libraries choose and load a kernel inside their first call for a problem. So while the timer runs, a new
   // problem is rehearsed as set-up.
   bool needs_rehearsal(const LibraryProblem& problem) const;

@@ -60,6 +60,24 @@ void CudaBackend::check_errors() {
   errors_.throw_if_raised(stream_);
 }
 
+cudaLaunchConfig_t StreamGuard::prepare_launch(const void* entry, int64_t blocks, int threads) const {
+  if (blocks > INT32_MAX) fail("the tensors are too large for one kernel, at {} blocks of threads", blocks);
+  if (backend_.loaded_kernels_.insert(entry).second) {
+    // The driver loads a kernel's code when it is first asked about it.
+    const DeviceSetup setup(*this);
+    cudaFuncAttributes attributes{};
+    if (!succeeds(cudaFuncGetAttributes(&attributes, entry))) {
+      backend_.empty_cache();  // the code needs room beside our pool
+      check(cudaFuncGetAttributes(&attributes, entry), "load a kernel");
+    }
+  }
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(blocks));
+  config.blockDim = dim3(threads);
+  config.stream = stream();
+  return config;
+}
+
 bool StreamGuard::needs_rehearsal(const LibraryProblem& problem) const {
   constexpr size_t kMostRemembered = 4096;
   if (backend_.known_problems_.size() >= kMostRemembered) backend_.known_problems_.clear();

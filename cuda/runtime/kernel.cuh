@@ -35,14 +35,11 @@ __global__ void __launch_bounds__(Kernel::kThreads, resident_blocks<Kernel>())
   kernel();
 }
 
-// Loads the kernel if need be, and says where it goes.
-cudaLaunchConfig_t prepare_launch(const StreamGuard& work, const void* entry, int64_t blocks, int threads);
-
 template <class Kernel>
 void launch_blocks(const StreamGuard& work, const Kernel& kernel, int64_t blocks, int threads = Kernel::kThreads) {
   static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 4096);
   void (*const entry)(Kernel) = run_kernel<Kernel>;
-  const cudaLaunchConfig_t config = prepare_launch(work, reinterpret_cast<const void*>(entry), blocks, threads);
+  const cudaLaunchConfig_t config = work.prepare_launch(reinterpret_cast<const void*>(entry), blocks, threads);
   check(cudaLaunchKernelEx(&config, entry, kernel), "launch a kernel");
 }
 

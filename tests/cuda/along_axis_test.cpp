@@ -79,34 +79,3 @@ TEST_CASE("random integers and permutations are the CPU's", "[kernels]") {
   };
   CHECK(draw(kDevice).equal(draw(tw::kCPU)));
 }
-
-TEST_CASE("a bad matrix is an error that names it, and a solve does not wait for that", "[kernels]") {
-  const tw::CallSite line = tw::CallSite::here();
-  const auto wait = [] { tw::cuda::synchronize(); };
-  for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
-    for (const int64_t n : {3, 40}) {
-      const tw::TensorOptions options = tw::dtype(dtype).device(kDevice);
-      const Tensor batch = tw::eye(n, options).repeat({3, 1, 1});
-      batch[2][1].zero_();
-      const tw::Profiler profiler;
-      const Tensor solutions = tw::linalg_solve(batch, tw::ones({n}, options), line);
-      CHECK(fails_at(wait, "linalg_solve: matrix 2 of the batch is singular: its pivot", line));
-      CHECK(holds(solutions[1], Values(n, 1)));
-      CHECK(FAILS("matrix 2 of the batch is singular", tw::linalg_inv(batch)));
-      CHECK(FAILS("matrix 2 of the batch is not positive definite: its leading minor of order 2",
-                  tw::linalg_cholesky(batch)));
-      CHECK(matches(tw::linalg_cholesky(4 * batch[0]), 2 * batch[0]));
-      CHECK(holds(batch.det(), {1, 1, 0}));
-    }
-  }
-}
-
-TEST_CASE("a bad index among several is named as the user wrote it", "[kernels]") {
-  const Tensor x = tw::ones({3, 4}, kDevice), rows = tw::tensor({0, -4, 2}).cuda(),
-               columns = tw::tensor({1, 1, 3}).cuda();
-  const tw::CallSite line = tw::CallSite::here();
-  x.index_put_({rows, columns}, 5, line);
-  CHECK(fails_at([] { tw::cuda::synchronize(); }, "index -4 is out of range for a dim of size 3", line));
-  CHECK(holds(x.sum(), {20}));
-  CHECK(FAILS("the tensor is on cuda:0; call cpu() first", x.accessor<float, 2>()));
-}

@@ -1,6 +1,8 @@
 // What the tests of the CUDA back end share. They run on a GPU, and on the emulator.
 #pragma once
 
+#include <optional>
+
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
 #include "tests/support/reports.h"
@@ -33,5 +35,11 @@ inline tw::cuda::Settings forcing(const std::string& candidate) {
 // Keeps the stream busy for that long by the device's own clock.
 void spin(tw::cuda::Stream stream, double milliseconds);
 void add_one(tw::cuda::Stream stream, float* values, int count);
+
+// The median length of spin(milliseconds) in CUPTI's records. Empty if CUPTI is missing or does not work here.
+std::optional<double> traced_spin_ms(double milliseconds);
+
+// The median, on a busy stream.
+double empty_event_pair_ms();
 
 }  // namespace testing

@@ -1,5 +1,3 @@
-#include "tests/cuda/kernel_records.h"
-
 #ifdef TAPEWATCH_CUPTI_FILE
 #include <cupti_activity.h>
 #endif

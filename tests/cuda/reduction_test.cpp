@@ -110,3 +110,13 @@ TEST_CASE("an index out of range touches nothing, and is an error at the next wa
     CHECK(holds(sums, {4, 2, 4}));
   }
 }
+
+TEST_CASE("a bad index among several is named as the user wrote it", "[kernels]") {
+  const Tensor x = tw::ones({3, 4}, kDevice), rows = tw::tensor({0, -4, 2}).cuda(),
+               columns = tw::tensor({1, 1, 3}).cuda();
+  const tw::CallSite line = tw::CallSite::here();
+  x.index_put_({rows, columns}, 5, line);
+  CHECK(fails_at([] { tw::cuda::synchronize(); }, "index -4 is out of range for a dim of size 3", line));
+  CHECK(holds(x.sum(), {20}));
+  CHECK(FAILS("the tensor is on cuda:0; call cpu() first", x.accessor<float, 2>()));
+}

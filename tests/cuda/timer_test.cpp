@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "tests/cuda/cuda_test.h"
-#include "tests/cuda/kernel_records.h"
 
 using namespace testing;
 using tw::autograd::AutogradContext;
