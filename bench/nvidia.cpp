@@ -26,32 +26,32 @@ CudaBackend& backend_of(const Tensor& tensor) {
 cudaDataType type_of(const Tensor& tensor) { return tensor.dtype() == tw::kFloat32 ? CUDA_R_32F : CUDA_R_64F; }
 
 // Empty if cuDNN refuses the plan or there is no room for it.
-std::optional<double> seconds_for(const StreamGuard& work, Cudnn& cudnn, const Plan& plan, const ConvCall& call) try {
-  const Scratch<std::byte> workspace(work, plan.workspace_bytes);
+std::optional<double> seconds_for(const StreamGuard& guard, Cudnn& cudnn, const Plan& plan, const ConvCall& call) try {
+  const Scratch<std::byte> workspace(guard, plan.workspace_bytes);
   std::chrono::steady_clock::time_point start;
   for (int run = 0; run < 2; ++run) {  // the first loads the code
     start = std::chrono::steady_clock::now();
-    if (!cudnn.run(work, plan, call, workspace.data()).empty()) return {};
-    work.backend().synchronize();
+    if (!cudnn.run(guard, plan, call, workspace.data()).empty()) return {};
+    guard.backend().synchronize();
   }
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 } catch (const tw::Error&) {
   return {};
 }
 
-Plan fastest_plan(const StreamGuard& work, Cudnn& cudnn, const ConvCall& call) {
-  constexpr size_t kMostTimed = 20;
+Plan fastest_plan(const StreamGuard& guard, Cudnn& cudnn, const ConvCall& call) {
+  constexpr size_t kMaxTimed = 20;
   // The best come first, and the last can take seconds each.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
   ConvProblem problem = ConvProblem::of(call);
   problem.channels_last = true;
   std::multimap<double, Plan> timed;
-  for (const Proposal& proposal : cudnn.propose(problem)) {
+  for (const EngineConfig& config : cudnn.engine_configs(problem)) {
     if (!timed.empty() && std::chrono::steady_clock::now() > deadline) break;
-    const Plan plan = cudnn.plan(proposal);
+    const Plan plan = cudnn.plan(config);
     if (plan.descriptor == nullptr) continue;
-    if (const std::optional<double> seconds = seconds_for(work, cudnn, plan, call)) timed.emplace(*seconds, plan);
-    if (timed.size() == kMostTimed) break;
+    if (const std::optional<double> seconds = seconds_for(guard, cudnn, plan, call)) timed.emplace(*seconds, plan);
+    if (timed.size() == kMaxTimed) break;
   }
   if (timed.empty()) throw std::runtime_error("cuDNN has no plan for this convolution");
   return timed.begin()->second;
@@ -64,16 +64,16 @@ void convolve(ConvPass pass, const Tensor& x, const Tensor& w, const Tensor& y, 
                 nullptr};
   for (int axis = 0; axis < 3; ++axis)
     call.shape.axes[axis] = {x.size(1 + axis), y.size(1 + axis), w.size(1 + axis), 1, padding, 1};
-  const StreamGuard work(backend_of(x));
-  static auto* const cudnn = new Cudnn(work);
+  const StreamGuard guard(backend_of(x));
+  static auto* const cudnn = new Cudnn(guard);
   static auto* const plans =
       new std::map<std::tuple<ConvPass, std::vector<int64_t>, std::vector<int64_t>, int64_t>, Plan>;
   const std::tuple key(pass, x.sizes().vec(), w.sizes().vec(), padding);
-  if (!plans->contains(key)) plans->emplace(key, fastest_plan(work, *cudnn, call));
+  if (!plans->contains(key)) plans->emplace(key, fastest_plan(guard, *cudnn, call));
   const Plan& plan = plans->at(key);
-  const Scratch<std::byte> workspace(work, plan.workspace_bytes);
-  if (const std::string refusal = cudnn->run(work, plan, call, workspace.data()); !refusal.empty())
-    throw std::runtime_error("cuDNN failed: " + refusal);
+  const Scratch<std::byte> workspace(guard, plan.workspace_bytes);
+  if (const std::string error = cudnn->run(guard, plan, call, workspace.data()); !error.empty())
+    throw std::runtime_error("cuDNN failed: " + error);
 }
 
 struct CudnnConv : tw::autograd::Function<CudnnConv> {
@@ -87,27 +87,27 @@ struct CudnnConv : tw::autograd::Function<CudnnConv> {
   }
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const variable_list saved = context->get_saved_variables();
-    const Tensor &x = saved[0], &w = saved[1], of_y = gradients[0].contiguous();
+    const Tensor &x = saved[0], &w = saved[1], grad_y = gradients[0].contiguous();
     const int64_t padding = context->saved_data["padding"].toInt();
     variable_list results(3);
     if (context->needs_input_grad(0))
-      convolve(ConvPass::InputGradient, results[0] = tw::empty_like(x), w, of_y, padding);
+      convolve(ConvPass::InputGradient, results[0] = tw::empty_like(x), w, grad_y, padding);
     if (context->needs_input_grad(1))
-      convolve(ConvPass::WeightGradient, x, results[1] = tw::empty_like(w), of_y, padding);
+      convolve(ConvPass::WeightGradient, x, results[1] = tw::empty_like(w), grad_y, padding);
     return results;
   }
 };
 
 // Each operand is contiguous or the transpose of one that is. cuBLAS counts by columns, so it computes b' a'.
-Tensor multiply(const Tensor& a, const Tensor& b) {
+Tensor gemm(const Tensor& a, const Tensor& b) {
   Tensor out = tw::empty({a.size(0), b.size(1)}, a.options());
   const auto operation = [](const Tensor& matrix) { return matrix.is_contiguous() ? CUBLAS_OP_N : CUBLAS_OP_T; };
   const auto leading = [](const Tensor& matrix) { return matrix.size(matrix.is_contiguous() ? 1 : 0); };
   const Element one = to_element(1, a.dtype()), zero = to_element(0, a.dtype());
-  const StreamGuard work(backend_of(a));
-  Blas& blas = work.blas();
+  const StreamGuard guard(backend_of(a));
+  Blas& blas = guard.blas();
   blas.check(
-      blas.cublasGemmEx_64(blas.handle(work), operation(b), operation(a), b.size(1), a.size(0), a.size(1), one.bytes,
+      blas.cublasGemmEx_64(blas.handle(guard), operation(b), operation(a), b.size(1), a.size(0), a.size(1), one.bytes,
                            b.data_ptr(), type_of(b), leading(b), a.data_ptr(), type_of(a), leading(a), zero.bytes,
                            out.data_ptr(), type_of(out), b.size(1),
                            a.dtype() == tw::kFloat32 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_64F, CUBLAS_GEMM_DEFAULT),
@@ -118,12 +118,12 @@ Tensor multiply(const Tensor& a, const Tensor& b) {
 struct CublasLinear : tw::autograd::Function<CublasLinear> {
   static Tensor forward(AutogradContext* context, const Tensor& x, const Tensor& w) {
     context->save_for_backward({x, w});
-    return multiply(x, w.t());
+    return gemm(x, w.t());
   }
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const variable_list saved = context->get_saved_variables();
-    const Tensor of_y = gradients[0].contiguous();
-    return {context->needs_input_grad(0) ? multiply(of_y, saved[1]) : Tensor(), multiply(of_y.t(), saved[0])};
+    const Tensor grad_y = gradients[0].contiguous();
+    return {context->needs_input_grad(0) ? gemm(grad_y, saved[1]) : Tensor(), gemm(grad_y.t(), saved[0])};
   }
 };
 
@@ -160,16 +160,17 @@ class CsrMatrix {
                                          CUSPARSE_ORDER_ROW));
       return std::shared_ptr<cusparseDnMatDescr>(made, cusparseDestroyDnMat);
     };
-    const auto of_x = describe(x), of_out = describe(out);
+    const auto x_descriptor = describe(x), out_descriptor = describe(out);
     const Element one = to_element(1, x.dtype()), zero = to_element(0, x.dtype());
     const auto call = [&](auto function, auto last) {
       check_cusparse(function(handle_, CUSPARSE_OPERATION_NON_TRANSPOSE, CUSPARSE_OPERATION_NON_TRANSPOSE, one.bytes,
-                              matrix_, of_x.get(), zero.bytes, of_out.get(), type_of(x), CUSPARSE_SPMM_CSR_ALG2, last));
+                              matrix_, x_descriptor.get(), zero.bytes, out_descriptor.get(), type_of(x),
+                              CUSPARSE_SPMM_CSR_ALG2, last));
     };
-    const StreamGuard work(backend_of(x));
+    const StreamGuard guard(backend_of(x));
     size_t bytes = 0;
     call(cusparseSpMM_bufferSize, &bytes);
-    call(cusparseSpMM, Scratch<std::byte>(work, static_cast<int64_t>(bytes)).data());
+    call(cusparseSpMM, Scratch<std::byte>(guard, static_cast<int64_t>(bytes)).data());
     return out;
   }
 
@@ -188,7 +189,7 @@ class CsrMatrix {
 };
 
 // A worker runs one workload, so it has one graph.
-struct CusparseProduct : tw::autograd::Function<CusparseProduct> {
+struct CusparseSpmm : tw::autograd::Function<CusparseSpmm> {
   static inline const CsrMatrix *matrix = nullptr, *transposed = nullptr;
   static Tensor forward(AutogradContext* /*context*/, const Tensor& x) { return matrix->times(x); }
   static variable_list backward(AutogradContext* /*context*/, const variable_list& gradients) {
@@ -203,9 +204,9 @@ Tensor conv3d(const Tensor& x, const Tensor& w, int64_t padding) { return CudnnC
 Tensor linear(const Tensor& x, const Tensor& w) { return CublasLinear::apply(x, w); }
 
 std::function<Tensor()> aggregation(const Tensor& x, const Tensor& edge_index, const Tensor& edge_weight) {
-  CusparseProduct::matrix = new CsrMatrix(edge_index[1], edge_index[0], edge_weight, x.size(0));
-  CusparseProduct::transposed = new CsrMatrix(edge_index[0], edge_index[1], edge_weight, x.size(0));
-  return [=] { return CusparseProduct::apply(x); };
+  CusparseSpmm::matrix = new CsrMatrix(edge_index[1], edge_index[0], edge_weight, x.size(0));
+  CusparseSpmm::transposed = new CsrMatrix(edge_index[0], edge_index[1], edge_weight, x.size(0));
+  return [=] { return CusparseSpmm::apply(x); };
 }
 
 }  // namespace nvidia

@@ -15,7 +15,7 @@
 namespace tapewatch::detail::gpu {
 
 struct Blas;
-struct Convolutions;
+struct ConvState;
 class Solver;
 
 // The dtype and sizes of a call of cuBLAS or cuSOLVER.
@@ -100,11 +100,11 @@ class CudaBackend final : public Accelerator {
   // Made on first use, because their libraries take long to load.
   Blas* blas_ = nullptr;
   Solver* solver_ = nullptr;
-  Convolutions* convolutions_ = nullptr;
+  ConvState* conv_state_ = nullptr;
 
   // Held while a copy waits, so that other threads can go on launching. It is taken before mutex_.
   std::mutex staging_mutex_;
-  Staging staging_;
+  StagingRing staging_;
 
   // Taken last, because the timer asks for marks of one device while it queues work on another.
   std::mutex events_mutex_;
@@ -126,7 +126,7 @@ class StreamGuard {
   cudaLaunchConfig_t prepare_launch(const void* entry, int64_t blocks, int threads) const;
   // The libraries choose and load a kernel inside their first call for a problem. So while the timer runs, a new
   // problem is rehearsed as set-up.
-  bool needs_rehearsal(const LibraryProblem& problem) const;
+  bool needs_warm_up(const LibraryProblem& problem) const;
   Blas& blas() const;
   Solver& solver() const;
   DeviceErrorReporter error_reporter() const { return backend_.errors_.reporter(backend_.stream_); }
@@ -140,7 +140,7 @@ class StreamGuard {
 // Set-up, during which the device stands still or runs trials.
 class DeviceSetup {
  public:
-  explicit DeviceSetup(const StreamGuard& work) { announce_work(work.backend()); }
+  explicit DeviceSetup(const StreamGuard& guard) { announce_work(guard.backend()); }
 
  private:
   SettingUp setting_up_;
@@ -150,8 +150,8 @@ class DeviceSetup {
 template <class T>
 class Scratch {
  public:
-  Scratch(const StreamGuard& work, int64_t count)
-      : backend_(work.backend()),
+  Scratch(const StreamGuard& guard, int64_t count)
+      : backend_(guard.backend()),
         bytes_(static_cast<size_t>(count) * sizeof(T)),
         data_(count > 0 ? static_cast<T*>(backend_.allocate(bytes_)) : nullptr) {}
   ~Scratch() {

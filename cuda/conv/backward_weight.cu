@@ -6,17 +6,17 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-constexpr int64_t kWantedWarps = 1 << 14;
+constexpr int64_t kTargetWarps = 1 << 14;
 // A lane's sums are in the tensors' dtype, so they should be short.
-constexpr int64_t kMostStripsPerLane = 32;
-constexpr int64_t kMostPartialSums = 1 << 24;
+constexpr int64_t kMaxRowBlocksPerLane = 32;
+constexpr int64_t kMaxPartialSums = 1 << 24;
 
 // The tile is kChannels output channels by kRun x kRun taps, of one input channel and one tap along D.
-template <class T, int kChannels, int kRun>
-struct WeightGradient {
+template <class T, int kChannels, int kTapGroup>
+struct BackwardWeight {
   static constexpr int kThreads = 128, kResidentBlocks = 2;
-  static constexpr int kRows = kStripRows<T>, kInputRows = kRows + kRun - 1;
-  using Sums = T[kChannels][kRun][kRun];
+  static constexpr int kRows = kRowsPerThread<T>, kInputRows = kRows + kTapGroup - 1;
+  using Sums = T[kChannels][kTapGroup][kTapGroup];
 
   struct Tile {
     int64_t tap_d, tap_h, tap_w;
@@ -25,22 +25,23 @@ struct WeightGradient {
   };
 
   __device__ static void add_rows(Sums& sums, const T (&gradients)[kRows][kChannels],
-                                  const T (&inputs)[kInputRows][kRun], int count) {
+                                  const T (&inputs)[kInputRows][kTapGroup], int count) {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       if (row >= count) break;
 #pragma unroll
       for (int channel = 0; channel < kChannels; ++channel) {
 #pragma unroll
-        for (int tap = 0; tap < kRun * kRun; ++tap)
-          sums[channel][tap / kRun][tap % kRun] += gradients[row][channel] * inputs[row + tap / kRun][tap % kRun];
+        for (int tap = 0; tap < kTapGroup * kTapGroup; ++tap)
+          sums[channel][tap / kTapGroup][tap % kTapGroup] +=
+              gradients[row][channel] * inputs[row + tap / kTapGroup][tap % kTapGroup];
       }
     }
   }
 
-  __device__ void add_strip(Sums& sums, const Tile& tile, int64_t strip) const {
-    int64_t sample = strip;
-    const int64_t column = columns.divmod(sample), first_row = strips.divmod(sample) * kRows;
+  __device__ void add_row_block(Sums& sums, const Tile& tile, int64_t row_block) const {
+    int64_t sample = row_block;
+    const int64_t column = columns.divmod(sample), first_row = row_blocks.divmod(sample) * kRows;
     const int64_t plane = planes.divmod(sample);
     const uint64_t z = d.position(plane, tile.tap_d), y = h.position(first_row, tile.tap_h);
     if (sample >= batch || z >= d.size) return;
@@ -51,11 +52,12 @@ struct WeightGradient {
     const unsigned rows_inside = h.template inside_from<kInputRows>(y);
 
     // All loads come first, so that they are in flight together.
-    T inputs[kInputRows][kRun];
+    T inputs[kInputRows][kTapGroup];
 #pragma unroll
     for (int i = 0; i < kInputRows; ++i, next_inputs.advance(in_row_step)) {
 #pragma unroll
-      for (int j = 0; j < kRun; ++j) inputs[i][j] = (rows_inside >> i & 1) != 0 && x + j < w.size ? next_inputs[j] : 0;
+      for (int j = 0; j < kTapGroup; ++j)
+        inputs[i][j] = (rows_inside >> i & 1) != 0 && x + j < w.size ? next_inputs[j] : 0;
     }
     // Past the last row or channel they repeat it, which spares a test for each. Those values are not used.
     const int rows_here = rows - first_row < kRows ? static_cast<int>(rows - first_row) : kRows;
@@ -77,32 +79,32 @@ struct WeightGradient {
   }
 
   __device__ void operator()() const {
-    int64_t piece = thread_number() / kWarp;
+    int64_t split = thread_number() / kWarpSize;
     Tile tile;
-    tile.tap_w = runs_w.divmod(piece) * kRun;
-    tile.tap_h = runs_h.divmod(piece) * kRun;
-    tile.tap_d = taps_d.divmod(piece);
-    tile.in_channel = in_channels.divmod(piece);
-    tile.out_channel = tiles.divmod(piece) * kChannels;
-    tile.group = groups.divmod(piece);
-    if (piece >= pieces) return;
+    tile.tap_w = tap_groups_w.divmod(split) * kTapGroup;
+    tile.tap_h = tap_groups_h.divmod(split) * kTapGroup;
+    tile.tap_d = taps_d.divmod(split);
+    tile.in_channel = in_channels.divmod(split);
+    tile.out_channel = tiles.divmod(split) * kChannels;
+    tile.group = groups.divmod(split);
+    if (split >= splits) return;
     tile.channels = static_cast<int>(std::min(out_channels - tile.out_channel, int64_t{kChannels}));
 
     Sums sums = {};
 #pragma unroll 1
-    for (int64_t i = 0; i < strips_per_lane; ++i)
-      add_strip(sums, tile, (piece * strips_per_lane + i) * kWarp + lane_number());
+    for (int64_t i = 0; i < row_blocks_per_lane; ++i)
+      add_row_block(sums, tile, (split * row_blocks_per_lane + i) * kWarpSize + lane_number());
 
 #pragma unroll
     for (int channel = 0; channel < kChannels; ++channel) {
       if (channel >= tile.channels) break;
-      const int64_t out_channel = (piece * groups.value() + tile.group) * out_channels + tile.out_channel + channel;
+      const int64_t out_channel = (split * groups.value() + tile.group) * out_channels + tile.out_channel + channel;
       const int64_t filter = out_channel * in_channels.value() + tile.in_channel;
       T* corner = partial + ((filter * d.taps + tile.tap_d) * h.taps + tile.tap_h) * w.taps + tile.tap_w;
 #pragma unroll
-      for (int tap = 0; tap < kRun * kRun; ++tap) {
-        const T total = sum_over_lanes(sums[channel][tap / kRun][tap % kRun]);
-        if (lane_number() == 0) corner[tap / kRun * w.taps + tap % kRun] = total;
+      for (int tap = 0; tap < kTapGroup * kTapGroup; ++tap) {
+        const T total = warp_sum(sums[channel][tap / kTapGroup][tap % kTapGroup]);
+        if (lane_number() == 0) corner[tap / kTapGroup * w.taps + tap % kTapGroup] = total;
       }
     }
   }
@@ -110,29 +112,31 @@ struct WeightGradient {
   Window d, h, w;
   uint64_t in_row_step;
   int64_t batch, rows, out_channels;
-  FastDivmod columns, strips, planes;
-  FastDivmod runs_w, runs_h, taps_d, in_channels, tiles, groups;
-  int64_t pieces, strips_per_lane;
+  FastDivmod columns, row_blocks, planes;
+  FastDivmod tap_groups_w, tap_groups_h, taps_d, in_channels, tiles, groups;
+  int64_t splits, row_blocks_per_lane;
   const T *in, *out_gradient;
   T* partial;  // [pieces, weights]
 };
 
-template <class T, int kChannels, int kRun>
-void sum_in_tiles(const StreamGuard& work, const ConvCall& call) {
-  using Kernel = WeightGradient<T, kChannels, kRun>;
+template <class T, int kChannels, int kTapGroup>
+void launch_backward_weight(const StreamGuard& guard, const ConvCall& call) {
+  using Kernel = BackwardWeight<T, kChannels, kTapGroup>;
   const ConvShape& shape = call.shape;
   const auto& [d, h, w] = shape.axes;
   const int64_t inputs = shape.in_channels / shape.groups, outputs = shape.out_channels / shape.groups;
   const int64_t filters = inputs * d.kernel * h.kernel * w.kernel, weights = shape.out_channels * filters;
-  const int64_t tiles = ceil_div(outputs, kChannels), warps_per_piece = shape.groups * tiles * filters / (kRun * kRun);
-  const int64_t strips = ceil_div(h.out, Kernel::kRows), rounds = ceil_div(shape.batch * d.out * strips * w.out, kWarp);
+  const int64_t tiles = ceil_div(outputs, kChannels),
+                warps_per_split = shape.groups * tiles * filters / (kTapGroup * kTapGroup);
+  const int64_t row_blocks = ceil_div(h.out, Kernel::kRows),
+                rounds = ceil_div(shape.batch * d.out * row_blocks * w.out, kWarpSize);
 
   // At least a few strips each, because a warp's last step costs as much as two or three.
-  const int64_t wanted = std::clamp<int64_t>(rounds * warps_per_piece / kWantedWarps, 4, int64_t{kMostStripsPerLane});
-  const int64_t per_lane = std::min(rounds, std::max(wanted, ceil_div(rounds, ceil_div(kMostPartialSums, weights))));
-  const int64_t pieces = ceil_div(rounds, per_lane);
-  const Scratch<T> partial(work, pieces > 1 ? pieces * weights : 0);
-  launch(work,
+  const int64_t wanted = std::clamp<int64_t>(rounds * warps_per_split / kTargetWarps, 4, int64_t{kMaxRowBlocksPerLane});
+  const int64_t per_lane = std::min(rounds, std::max(wanted, ceil_div(rounds, ceil_div(kMaxPartialSums, weights))));
+  const int64_t splits = ceil_div(rounds, per_lane);
+  const Scratch<T> partial(guard, splits > 1 ? splits * weights : 0);
+  launch(guard,
          Kernel{.d = Window::of(d),
                 .h = Window::of(h),
                 .w = Window::of(w),
@@ -141,37 +145,39 @@ void sum_in_tiles(const StreamGuard& work, const ConvCall& call) {
                 .rows = h.out,
                 .out_channels = outputs,
                 .columns = w.out,
-                .strips = strips,
+                .row_blocks = row_blocks,
                 .planes = d.out,
-                .runs_w = w.kernel / kRun,
-                .runs_h = h.kernel / kRun,
+                .tap_groups_w = w.kernel / kTapGroup,
+                .tap_groups_h = h.kernel / kTapGroup,
                 .taps_d = d.kernel,
                 .in_channels = inputs,
                 .tiles = tiles,
                 .groups = shape.groups,
-                .pieces = pieces,
-                .strips_per_lane = per_lane,
+                .splits = splits,
+                .row_blocks_per_lane = per_lane,
                 .in = static_cast<const T*>(call.x),
                 .out_gradient = static_cast<const T*>(call.y),
-                .partial = pieces > 1 ? partial.data() : static_cast<T*>(call.w)},
-         pieces * warps_per_piece * kWarp);
-  if (pieces > 1) add_up_pieces(work, call, partial.data(), pieces, weights);
+                .partial = splits > 1 ? partial.data() : static_cast<T*>(call.w)},
+         splits * warps_per_split * kWarpSize);
+  if (splits > 1) reduce_splits(guard, call, partial.data(), splits, weights);
 }
 
 }  // namespace
 
-void conv_backward_weight_direct(const StreamGuard& work, const ConvCall& call) {
+void conv_backward_weight_direct(const StreamGuard& guard, const ConvCall& call) {
   const ConvShape& shape = call.shape;
-  const int run = Window::of(shape.axes[1]).run();
+  const int tap_group = Window::of(shape.axes[1]).tap_group();
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
-    visit_run(shape.axes[2].kernel % run == 0 && shape.axes[2].dilation == 1 ? run : 1, [&]<int kRun>(Constant<kRun>) {
-      // More channels would not fit in the registers.
-      visit_tile_channels<(kRun < 5         ? 6
-                           : sizeof(T) == 4 ? 3
-                                            : 2)>(
-          shape.out_channels / shape.groups,
-          [&]<int kChannels>(Constant<kChannels>) { sum_in_tiles<T, kChannels, kRun>(work, call); });
-    });
+    visit_tap_group(shape.axes[2].kernel % tap_group == 0 && shape.axes[2].dilation == 1 ? tap_group : 1,
+                    [&]<int kTapGroup>(Constant<kTapGroup>) {
+                      // More channels would not fit in the registers.
+                      visit_tile_channels<(kTapGroup < 5    ? 6
+                                           : sizeof(T) == 4 ? 3
+                                                            : 2)>(
+                          shape.out_channels / shape.groups, [&]<int kChannels>(Constant<kChannels>) {
+                            launch_backward_weight<T, kChannels, kTapGroup>(guard, call);
+                          });
+                    });
   });
 }
 

@@ -14,8 +14,8 @@ namespace {
 
 constexpr const char* kDirect = "direct";
 constexpr const char* kDepthwise = "depthwise";
-constexpr size_t kMostTimedPlans = 10;
-constexpr size_t kMostCachedChoices = 1024;
+constexpr size_t kMaxTimedPlans = 10;
+constexpr size_t kMaxCachedChoices = 1024;
 
 }  // namespace
 
@@ -27,8 +27,8 @@ struct ConvCandidate {
 // All that a choice depends on.
 using ConvKey = std::pair<std::vector<int64_t>, std::string>;
 
-struct Convolutions {
-  explicit Convolutions(const StreamGuard& work) : cudnn(work) {}
+struct ConvState {
+  explicit ConvState(const StreamGuard& guard) : cudnn(guard) {}
 
   Cudnn cudnn;
   std::map<ConvKey, ConvCandidate> choices;
@@ -48,42 +48,43 @@ bool suits_direct_kernels(const ConvCall& call) {
 }
 
 // Null where that is left to cuDNN or to a trial.
-const char* own_choice(const ConvCall& call, const cuda::Settings& settings, const std::string& forced) {
+const char* choose_own_kernel(const ConvCall& call, const cuda::Settings& settings, const std::string& forced) {
   const bool by_rule = forced.empty() && !settings.time_candidates;
   if ((by_rule || forced == kDepthwise) && has_depthwise_kernel(call)) return kDepthwise;
   return forced == kDirect || (by_rule && suits_direct_kernels(call)) ? kDirect : nullptr;
 }
 
-void run_own(const StreamGuard& work, const char* name, const ConvCall& call) {
-  const bool sums_weights = call.pass == ConvPass::WeightGradient;
-  if (name == kDepthwise) return sums_weights ? conv_backward_weight_depthwise(work, call) : conv_depthwise(work, call);
-  sums_weights ? conv_backward_weight_direct(work, call) : conv_direct(work, call);
+void run_own_kernel(const StreamGuard& guard, const char* name, const ConvCall& call) {
+  const bool is_weight_gradient = call.pass == ConvPass::WeightGradient;
+  if (name == kDepthwise)
+    return is_weight_gradient ? conv_backward_weight_depthwise(guard, call) : conv_depthwise(guard, call);
+  is_weight_gradient ? conv_backward_weight_direct(guard, call) : conv_direct(guard, call);
 }
 
-void add_bias(const StreamGuard& work, const ConvCall& call) {
+void add_bias(const StreamGuard& guard, const ConvCall& call) {
   const ConvShape& shape = call.shape;
   const std::array<int64_t, 3> sizes = {shape.batch, shape.out_channels,
                                         shape.axes[0].out * shape.axes[1].out * shape.axes[2].out};
-  const std::array<int64_t, 3> by_channel = {0, 1, 0};
-  work.backend().run(ElementwiseCall(kElementwiseKernel<functors::Add>, call.dtype, call.y, {call.y, call.bias}, sizes,
-                                     {nullptr, nullptr, by_channel.data()}));
+  const std::array<int64_t, 3> bias_strides = {0, 1, 0};
+  guard.backend().run(ElementwiseCall(kElementwiseKernel<functors::Add>, call.dtype, call.y, {call.y, call.bias}, sizes,
+                                      {nullptr, nullptr, bias_strides.data()}));
 }
 
-SplitPlan::Outcome try_to_run(const StreamGuard& work, Cudnn& cudnn, const ConvCandidate& candidate,
+SplitPlan::Outcome try_to_run(const StreamGuard& guard, Cudnn& cudnn, const ConvCandidate& candidate,
                               const ConvCall& call) {
   if (!candidate.plan) {
-    run_own(work, candidate.name, call);
+    run_own_kernel(guard, candidate.name, call);
     return {true, ""};
   }
-  SplitPlan::Outcome outcome = candidate.plan->run(work, cudnn, call);
-  if (outcome.ran() && call.bias != nullptr) add_bias(work, call);
+  SplitPlan::Outcome outcome = candidate.plan->run(guard, cudnn, call);
+  if (outcome.ran() && call.bias != nullptr) add_bias(guard, call);
   return outcome;
 }
 
-class Choice {
+class CandidateChooser {
  public:
-  Choice(const StreamGuard& work, Convolutions& state, const ConvCall& call, const cuda::Settings& settings)
-      : work_(work), state_(state), call_(call), search_(work, state.cudnn, call, settings) {}
+  CandidateChooser(const StreamGuard& guard, ConvState& state, const ConvCall& call, const cuda::Settings& settings)
+      : guard_(guard), state_(state), call_(call), search_(guard, state.cudnn, call, settings) {}
 
   // Our own kernels do any convolution too, and unlike the catch-all engine they reuse what they load.
   ConvCandidate by_rule() {
@@ -93,18 +94,17 @@ class Choice {
 
   ConvCandidate fastest() {
     std::vector<ConvCandidate> candidates;
-    for (const SplitPlan& plan : search_.working_plans(kMostTimedPlans, false))
-      candidates.push_back(candidate_of(plan));
+    for (const SplitPlan& plan : search_.working_plans(kMaxTimedPlans, false)) candidates.push_back(candidate_of(plan));
     candidates.emplace_back();
     if (has_depthwise_kernel(call_)) candidates.push_back({kDepthwise, {}});
     std::vector<float> times;
     const UniqueEvent start = make_event(cudaEventDefault), end = make_event(cudaEventDefault);
     for (const ConvCandidate& candidate : candidates) {
       // The untimed run loads the code, and keeps the device busy while the timed one is queued.
-      try_to_run(work_, state_.cudnn, candidate, call_);
-      check(cudaEventRecord(start.get(), work_.stream()), "record an event");
-      const bool ran = try_to_run(work_, state_.cudnn, candidate, call_).ran();
-      check(cudaEventRecord(end.get(), work_.stream()), "record an event");
+      try_to_run(guard_, state_.cudnn, candidate, call_);
+      check(cudaEventRecord(start.get(), guard_.stream()), "record an event");
+      const bool ran = try_to_run(guard_, state_.cudnn, candidate, call_).ran();
+      check(cudaEventRecord(end.get(), guard_.stream()), "record an event");
       check(cudaEventSynchronize(end.get()), "finish the queued work");
       times.push_back(HUGE_VALF);
       if (ran) check(cudaEventElapsedTime(&times.back(), start.get(), end.get()), "time a convolution");
@@ -118,7 +118,7 @@ class Choice {
     if (!found.empty()) return candidate_of(found[0]);
     std::string others = has_depthwise_kernel(call_) ? fmt::format("{}, {}", kDepthwise, kDirect) : kDirect;
     for (const SplitPlan& plan : search_.working_plans(SIZE_MAX, true)) others += ", " + plan.name;
-    if (const std::string fault = Cudnn::known_fault(call_.shape); !fault.empty()) others += ". " + fault;
+    if (const std::string bug = Cudnn::known_bug(call_.shape); !bug.empty()) others += ". " + bug;
     fail(R"(the forced candidate "{}" cannot do this convolution under the current cuda::Settings and in the free )"
          "memory; these can: {}",
          printable(name), others);
@@ -127,8 +127,8 @@ class Choice {
  private:
   ConvCandidate candidate_of(const SplitPlan& plan) { return {state_.names.insert(plan.name).first->c_str(), plan}; }
 
-  const StreamGuard& work_;
-  Convolutions& state_;
+  const StreamGuard& guard_;
+  ConvState& state_;
   const ConvCall& call_;
   PlanSearch search_;
 };
@@ -148,36 +148,36 @@ ConvKey key_of(const ConvCall& call, const cuda::Settings& settings, const std::
 }  // namespace
 
 const char* CudaBackend::run(const ConvCall& call) {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   const cuda::Settings settings = cuda::settings();
   const std::string& forced = call.pass == ConvPass::Forward         ? settings.conv_forward
                               : call.pass == ConvPass::InputGradient ? settings.conv_input_gradient
                                                                      : settings.conv_weight_gradient;
-  if (const char* name = own_choice(call, settings, forced)) {
-    run_own(work, name, call);
+  if (const char* name = choose_own_kernel(call, settings, forced)) {
+    run_own_kernel(guard, name, call);
     return name;
   }
 
   const ConvKey key = key_of(call, settings, forced);
   const auto choose = [&] {
-    const DeviceSetup setup(work);
-    if (convolutions_ == nullptr) convolutions_ = new Convolutions(work);
-    std::map<ConvKey, ConvCandidate>& choices = convolutions_->choices;
-    if (choices.size() >= kMostCachedChoices || choices.contains(key)) wait_quietly();  // queued work may use the plans
-    if (choices.size() >= kMostCachedChoices) choices.clear();
-    Choice choice(work, *convolutions_, call, settings);
-    choices.insert_or_assign(key, !forced.empty()            ? choice.named(forced)
-                                  : settings.time_candidates ? choice.fastest()
-                                                             : choice.by_rule());
+    const DeviceSetup setup(guard);
+    if (conv_state_ == nullptr) conv_state_ = new ConvState(guard);
+    std::map<ConvKey, ConvCandidate>& choices = conv_state_->choices;
+    if (choices.size() >= kMaxCachedChoices || choices.contains(key)) wait_quietly();  // queued work may use the plans
+    if (choices.size() >= kMaxCachedChoices) choices.clear();
+    CandidateChooser chooser(guard, *conv_state_, call, settings);
+    choices.insert_or_assign(key, !forced.empty()            ? chooser.named(forced)
+                                  : settings.time_candidates ? chooser.fastest()
+                                                             : chooser.by_rule());
   };
-  if (convolutions_ == nullptr || !convolutions_->choices.contains(key)) choose();
+  if (conv_state_ == nullptr || !conv_state_->choices.contains(key)) choose();
   for (;; choose()) {  // again if the device has filled up since the choice
-    const ConvCandidate& chosen = convolutions_->choices.at(key);
-    const SplitPlan::Outcome outcome = try_to_run(work, convolutions_->cudnn, chosen, call);
+    const ConvCandidate& chosen = conv_state_->choices.at(key);
+    const SplitPlan::Outcome outcome = try_to_run(guard, conv_state_->cudnn, chosen, call);
     if (outcome.ran()) return chosen.name;
     if (outcome.had_memory) {
       fail(R"(cuDNN failed to run the plan {}: {}. cuda::Settings can force another, or "direct")", chosen.name,
-           outcome.refusal);
+           outcome.error);
     }
   }
 }

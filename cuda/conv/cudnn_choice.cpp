@@ -9,7 +9,7 @@ namespace tapewatch::detail::gpu {
 namespace {
 
 // With more, the launches and the halos would cost more than a slower engine.
-constexpr int64_t kMostParts = 256;
+constexpr int64_t kMaxParts = 256;
 
 // From the device's total memory. Its free memory would make results vary from run to run.
 int64_t workspace_limit(const cuda::Settings& settings) {
@@ -20,7 +20,7 @@ int64_t workspace_limit(const cuda::Settings& settings) {
 }
 
 ConvSplit coarsest_split(const ConvProblem& whole) {
-  for (int64_t parts = 1; parts <= kMostParts; ++parts) {
+  for (int64_t parts = 1; parts <= kMaxParts; ++parts) {
     if (const ConvSplit split(whole, parts); !split.usual_part().is_too_large()) return split;
   }
   return {whole, 1};
@@ -28,82 +28,82 @@ ConvSplit coarsest_split(const ConvProblem& whole) {
 
 }  // namespace
 
-SplitPlan::Outcome SplitPlan::run(const StreamGuard& work, Cudnn& cudnn, const ConvCall& call) const {
+SplitPlan::Outcome SplitPlan::run(const StreamGuard& guard, Cudnn& cudnn, const ConvCall& call) const {
   std::optional<Scratch<std::byte>> memory;
   try {
-    memory.emplace(work, memory_bytes());
+    memory.emplace(guard, memory_bytes());
   } catch (const Error&) {
     return {false, ""};
   }
-  return {true, split.run(work, call, memory->data(), [&](const ConvCall& part, bool is_usual) {
-            return cudnn.run(work, is_usual ? usual : last, part, memory->data() + split.scratch_bytes());
+  return {true, split.run(guard, call, memory->data(), [&](const ConvCall& part, bool is_usual) {
+            return cudnn.run(guard, is_usual ? usual : last, part, memory->data() + split.scratch_bytes());
           })};
 }
 
-PlanSearch::PlanSearch(const StreamGuard& work, Cudnn& cudnn, const ConvCall& call, const cuda::Settings& settings)
-    : work_(work),
+PlanSearch::PlanSearch(const StreamGuard& guard, Cudnn& cudnn, const ConvCall& call, const cuda::Settings& settings)
+    : guard_(guard),
       cudnn_(cudnn),
       call_(call),
       settings_(settings),
-      most_bytes_(workspace_limit(settings)),
+      max_bytes_(workspace_limit(settings)),
       coarsest_(coarsest_split(ConvProblem::of(call))) {}
 
-std::vector<SplitPlan> PlanSearch::working_plans(size_t most, bool with_catch_all, const std::string& only) {
+std::vector<SplitPlan> PlanSearch::working_plans(size_t max_count, bool with_catch_all, const std::string& only) {
   std::vector<SplitPlan> found;
-  for (const Proposal& proposal : proposals_for(coarsest_.usual_part())) {
-    if (found.size() == most || (proposal.is_catch_all() && !with_catch_all)) break;
-    if (!only.empty() && proposal.name != only) continue;
-    if (std::optional<SplitPlan> plan = working_plan(proposal)) found.push_back(std::move(*plan));
+  for (const EngineConfig& config : configs_for(coarsest_.usual_part())) {
+    if (found.size() == max_count || (config.is_catch_all() && !with_catch_all)) break;
+    if (!only.empty() && config.name != only) continue;
+    if (std::optional<SplitPlan> plan = working_plan(config)) found.push_back(std::move(*plan));
   }
   return found;
 }
 
 // Those that the settings allow.
-const std::vector<Proposal>& PlanSearch::proposals_for(const ConvProblem& part) {
+const std::vector<EngineConfig>& PlanSearch::configs_for(const ConvProblem& part) {
   const auto& [d, h, w] = part.shape.axes;
-  const auto [entry, is_new] = proposals_.try_emplace({part.alignment, part.shape.batch, d.out, h.out, w.out});
-  std::vector<Proposal>& proposals = entry->second;
-  if (!is_new) return proposals;
-  proposals = cudnn_.propose(part);
-  std::erase_if(proposals, [&](const Proposal& proposal) {
-    return (proposal.rounds_inputs && !(settings_.allow_tf32 && part.dtype == kFloat32)) ||
-           (proposal.is_nondeterministic && !settings_.allow_nondeterministic);
+  const auto [entry, is_new] = configs_.try_emplace({part.alignment, part.shape.batch, d.out, h.out, w.out});
+  std::vector<EngineConfig>& configs = entry->second;
+  if (!is_new) return configs;
+  configs = cudnn_.engine_configs(part);
+  std::erase_if(configs, [&](const EngineConfig& config) {
+    return (config.rounds_inputs && !(settings_.allow_tf32 && part.dtype == kFloat32)) ||
+           (config.is_nondeterministic && !settings_.allow_nondeterministic);
   });
-  std::ranges::stable_sort(proposals, {}, &Proposal::is_catch_all);
-  return proposals;
+  std::ranges::stable_sort(configs, {}, &EngineConfig::is_catch_all);
+  return configs;
 }
 
 // An engine's best settings depend on the shape, so cuDNN is asked anew.
 std::optional<Plan> PlanSearch::plan_part(const ConvProblem& part, int64_t engine) {
-  for (const Proposal& proposal : proposals_for(part)) {
-    if (proposal.engine != engine) continue;
-    if (Plan plan = cudnn_.plan(proposal); plan.descriptor != nullptr) return plan;
+  for (const EngineConfig& config : configs_for(part)) {
+    if (config.engine != engine) continue;
+    if (Plan plan = cudnn_.plan(config); plan.descriptor != nullptr) return plan;
   }
   return {};
 }
 
-std::optional<SplitPlan> PlanSearch::plan_split(const Proposal& proposal, const ConvSplit& split) {
+std::optional<SplitPlan> PlanSearch::plan_split(const EngineConfig& config, const ConvSplit& split) {
   const std::optional<Plan> usual =
-      split.parts() == coarsest_.parts() ? cudnn_.plan(proposal) : plan_part(split.usual_part(), proposal.engine);
+      split.parts() == coarsest_.parts() ? cudnn_.plan(config) : plan_part(split.usual_part(), config.engine);
   if (!usual || usual->descriptor == nullptr) return {};
-  const std::optional<Plan> last = split.is_even() ? usual : plan_part(split.last_part(), proposal.engine);
+  const std::optional<Plan> last = split.is_even() ? usual : plan_part(split.last_part(), config.engine);
   if (!last) return {};
-  return SplitPlan{proposal.name + (split.parts() > 1 ? fmt::format("/{}", split.parts()) : ""), split, *usual, *last};
+  return SplitPlan{config.name + (split.parts() > 1 ? fmt::format("/{}", split.parts()) : ""), split, *usual, *last};
 }
 
 // The fast engines transpose their arrays into the workspace, so smaller parts need less of it.
-std::optional<SplitPlan> PlanSearch::working_plan(const Proposal& proposal) {
+std::optional<SplitPlan> PlanSearch::working_plan(const EngineConfig& config) {
   ConvSplit split = coarsest_;
-  while (std::optional<SplitPlan> plan = plan_split(proposal, split)) {
+  while (std::optional<SplitPlan> plan = plan_split(config, split)) {
     const int64_t bytes = plan->memory_bytes();
-    if (bytes <= most_bytes_) {
-      const SplitPlan::Outcome outcome = plan->run(work_, cudnn_, call_);
+    if (bytes <= max_bytes_) {
+      const SplitPlan::Outcome outcome = plan->run(guard_, cudnn_, call_);
       if (outcome.had_memory) return outcome.ran() ? plan : std::nullopt;
-      most_bytes_ = bytes / 2;
+      max_bytes_ = bytes / 2;
     }
     const double wanted = std::ceil(static_cast<double>(split.parts()) * static_cast<double>(bytes) /
-                                    static_cast<double>(most_bytes_ + 1));
-    if (wanted > kMostParts) break;
+                                    static_cast<double>(max_bytes_ + 1));
+    if (wanted > kMaxParts) break;
     const ConvSplit finer(ConvProblem::of(call_), std::max(static_cast<int64_t>(wanted), split.parts() + 1));
     if (finer.parts() <= split.parts()) break;
     split = finer;

@@ -62,8 +62,8 @@ Descriptor make_descriptor(cudnnBackendDescriptorType_t type) {
 struct Attribute {
   Attribute(cudnnBackendAttributeName_t key, cudnnBackendAttributeType_t of_type, const void* first, int64_t size = 1)
       : name(key), type(of_type), values(first), count(size) {}
-  Attribute(cudnnBackendAttributeName_t key, IntArrayRef numbers)
-      : Attribute(key, CUDNN_TYPE_INT64, numbers.data(), std::ssize(numbers)) {}
+  Attribute(cudnnBackendAttributeName_t key, IntArrayRef integers)
+      : Attribute(key, CUDNN_TYPE_INT64, integers.data(), std::ssize(integers)) {}
   Attribute(cudnnBackendAttributeName_t key, const Descriptor& part)
       : name(key), type(CUDNN_TYPE_BACKEND_DESCRIPTOR), descriptor(part.get()) {}
 
@@ -88,9 +88,9 @@ Descriptor describe(cudnnBackendDescriptorType_t type, std::initializer_list<Att
 
 // Returns how many there are, of which up to `room` are written.
 int64_t read(const Descriptor& from, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, void* values,
-             int64_t room = 1) {
+             int64_t capacity = 1) {
   int64_t count = 0;
-  check_cudnn(api().cudnnBackendGetAttribute(from.get(), name, type, room, &count, values), "describe a plan");
+  check_cudnn(api().cudnnBackendGetAttribute(from.get(), name, type, capacity, &count, values), "describe a plan");
   return count;
 }
 
@@ -146,13 +146,13 @@ std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvProblem
 
   const OperationNames& names = kOperations[static_cast<size_t>(problem.pass)];
   const Element one = to_element(1, problem.dtype), zero = to_element(0, problem.dtype);
-  const cudnnBackendAttributeType_t real = by_float_type(problem.dtype, CUDNN_TYPE_FLOAT, CUDNN_TYPE_DOUBLE);
+  const cudnnBackendAttributeType_t scalar_type = by_float_type(problem.dtype, CUDNN_TYPE_FLOAT, CUDNN_TYPE_DOUBLE);
   const Descriptor operation = describe(names.type, {{names.x, x},
                                                      {names.w, w},
                                                      {names.y, y},
                                                      {names.convolution, convolution},
-                                                     {names.alpha, real, one.bytes},
-                                                     {names.beta, real, zero.bytes}});
+                                                     {names.alpha, scalar_type, one.bytes},
+                                                     {names.beta, scalar_type, zero.bytes}});
   return {x,
           w,
           y,
@@ -163,7 +163,7 @@ std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvProblem
                     {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, &handle}})};
 }
 
-std::vector<Descriptor> configs_from(const Descriptor& heuristics) {
+std::vector<Descriptor> heuristic_results(const Descriptor& heuristics) {
   if (heuristics == nullptr) return {};
   int64_t count = 0;
   const auto results = [&](std::vector<void*>& into) {
@@ -173,20 +173,20 @@ std::vector<Descriptor> configs_from(const Descriptor& heuristics) {
   };
   std::vector<void*> handles;
   if (!results(handles)) return {};
-  std::vector<Descriptor> configs(count);
-  for (Descriptor& config : configs)
-    handles.push_back((config = make_descriptor(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)).get());
+  std::vector<Descriptor> descriptors(count);
+  for (Descriptor& descriptor : descriptors)
+    handles.push_back((descriptor = make_descriptor(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)).get());
   if (!results(handles)) return {};
-  configs.resize(std::min<size_t>(count, configs.size()));
-  return configs;
+  descriptors.resize(std::min<size_t>(count, descriptors.size()));
+  return descriptors;
 }
 
-Proposal examine(const Descriptor& config, ScalarType dtype) {
+EngineConfig read_config(const Descriptor& descriptor, ScalarType dtype) {
   const Descriptor engine = make_descriptor(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   void* handle = engine.get();
-  read(config, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, &handle);
-  int64_t number = 0;
-  read(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, &number);
+  read(descriptor, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, &handle);
+  int64_t index = 0;
+  read(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, &index);
   std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   notes.resize(
       read(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes.data(), std::ssize(notes)));
@@ -196,9 +196,13 @@ Proposal examine(const Descriptor& config, ScalarType dtype) {
   const bool rounds = (tensor_cores && dtype == kFloat32) || has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
                       has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) || has(CUDNN_NUMERICAL_NOTE_FFT) ||
                       has(CUDNN_NUMERICAL_NOTE_WINOGRAD);
-  return {
-      number, fmt::format("cudnn:{}", number), tensor_cores, rounds, has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC), config,
-      {}};
+  return {index,
+          fmt::format("cudnn:{}", index),
+          tensor_cores,
+          rounds,
+          has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),
+          descriptor,
+          {}};
 }
 
 }  // namespace
@@ -224,64 +228,64 @@ bool ConvProblem::is_too_large() const {
   return std::max({inputs, outputs, weights}) > INT32_MAX;
 }
 
-Cudnn::Cudnn(const StreamGuard& work) {
+Cudnn::Cudnn(const StreamGuard& guard) {
   if (api().cudnnCreate(&handle_) == CUDNN_STATUS_SUCCESS) return;
-  work.backend().empty_cache();  // it allocates beside our pool
+  guard.backend().empty_cache();  // it allocates beside our pool
   check_cudnn(api().cudnnCreate(&handle_), "start");
 }
 
 // The versions are those of github.com/pytorch/pytorch/pull/166480 and /167024. Which shapes fail is not known.
-std::string Cudnn::known_fault(const ConvShape& shape) {
-  constexpr size_t kFirstFaulty = 90800, kFirstMended = 91600;
+std::string Cudnn::known_bug(const ConvShape& shape) {
+  constexpr size_t kFirstBuggy = 90800, kFirstFixed = 91600;
   const size_t version = api().cudnnGetVersion();
-  if (version < kFirstFaulty || version >= kFirstMended || described_axes(shape).size() < 3) return "";
+  if (version < kFirstBuggy || version >= kFirstFixed || described_axes(shape).size() < 3) return "";
   return fmt::format("cuDNN 9.{} gets some 3D convolutions wrong on tensor cores, so those plans need 9.16 or later",
                      version / 100 % 100);
 }
 
-std::vector<Proposal> Cudnn::propose(const ConvProblem& problem) const {
+std::vector<EngineConfig> Cudnn::engine_configs(const ConvProblem& problem) const {
   if (problem.is_too_large()) return {};
   const std::vector<Descriptor> graph = describe_problem(handle_, problem);
-  std::vector<Proposal> proposals;
+  std::vector<EngineConfig> configs;
   std::map<std::string, int> uses;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     const Descriptor heuristics =
         describe(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, {{CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph.back()},
                                                        {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, &mode}});
-    const int64_t earlier = std::ssize(proposals);
-    for (const Descriptor& config : configs_from(heuristics)) {
-      Proposal& proposal = proposals.emplace_back(examine(config, problem.dtype));
-      if (const int use = ++uses[proposal.name]; use > 1) proposal.name += fmt::format(".{}", use);
-      proposal.problem = graph;
+    const int64_t earlier = std::ssize(configs);
+    for (const Descriptor& descriptor : heuristic_results(heuristics)) {
+      EngineConfig& config = configs.emplace_back(read_config(descriptor, problem.dtype));
+      if (const int use = ++uses[config.name]; use > 1) config.name += fmt::format(".{}", use);
+      config.problem = graph;
     }
     // The fallbacks are not ranked, and begin with the oldest engines, which the heuristics seldom think worth listing.
     if (mode == CUDNN_HEUR_MODE_FALLBACK)
-      std::ranges::stable_sort(proposals.begin() + earlier, proposals.end(), std::greater(), &Proposal::engine);
+      std::ranges::stable_sort(configs.begin() + earlier, configs.end(), std::greater(), &EngineConfig::engine);
   }
-  if (!known_fault(problem.shape).empty())
-    std::erase_if(proposals, [](const Proposal& proposal) { return proposal.uses_tensor_cores; });
-  return proposals;
+  if (!known_bug(problem.shape).empty())
+    std::erase_if(configs, [](const EngineConfig& config) { return config.uses_tensor_cores; });
+  return configs;
 }
 
-Plan Cudnn::plan(const Proposal& proposal) const {
-  Plan made{proposal,
+Plan Cudnn::plan(const EngineConfig& config) const {
+  Plan made{config,
             describe(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
                      {{CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, &handle_},
-                      {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, proposal.config}}),
+                      {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.descriptor}}),
             0};
   if (made.descriptor != nullptr)
     read(made.descriptor, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, &made.workspace_bytes);
   return made;
 }
 
-std::string Cudnn::run(const StreamGuard& work, const Plan& plan, const ConvCall& call, void* workspace) {
+std::string Cudnn::run(const StreamGuard& guard, const Plan& plan, const ConvCall& call, void* workspace) {
   const std::array<void*, 3> arrays = {call.x, call.w, call.y};
   const Descriptor pointers = describe(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
                                        {{CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, kArrayIds},
                                         {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, arrays.data(), 3},
                                         {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, &workspace}});
   if (pointers == nullptr) return "it does not take the arrays";
-  if (cudaStream_t stream = work.stream(); stream != stream_) {
+  if (cudaStream_t stream = guard.stream(); stream != stream_) {
     check_cudnn(api().cudnnSetStream(handle_, stream), "change its stream");
     stream_ = stream;
   }

@@ -27,35 +27,35 @@ struct ConvProblem {
 };
 
 // One way to compute a problem, as cuDNN's heuristics propose it.
-struct Proposal {
+struct EngineConfig {
   // Engine 0 takes any problem, and can be a hundred times slower than the others.
   bool is_catch_all() const { return engine == 0; }
 
   int64_t engine;
   std::string name;  // "cudnn:ENGINE", and ".2" and so on for an engine's later settings
   bool uses_tensor_cores, rounds_inputs, is_nondeterministic;
-  Descriptor config;
+  Descriptor descriptor;
   std::vector<Descriptor> problem;  // what the config refers to
 };
 
 struct Plan {
-  Proposal proposal;
+  EngineConfig config;
   Descriptor descriptor;  // null if cuDNN could not make the plan after all
   int64_t workspace_bytes;
 };
 
 class Cudnn {
  public:
-  explicit Cudnn(const StreamGuard& work);
+  explicit Cudnn(const StreamGuard& guard);
 
   // Best first, and then those that cuDNN falls back on. Empty if it cannot do the problem.
-  std::vector<Proposal> propose(const ConvProblem& problem) const;
-  Plan plan(const Proposal& proposal) const;
+  std::vector<EngineConfig> engine_configs(const ConvProblem& problem) const;
+  Plan plan(const EngineConfig& config) const;
   // Without the bias. Returns why cuDNN refused, or nothing.
-  std::string run(const StreamGuard& work, const Plan& plan, const ConvCall& call, void* workspace);
+  std::string run(const StreamGuard& guard, const Plan& plan, const ConvCall& call, void* workspace);
 
   // Why propose() leaves out the tensor cores for this shape, or nothing.
-  static std::string known_fault(const ConvShape& shape);
+  static std::string known_bug(const ConvShape& shape);
 
  private:
   cudnnHandle_t handle_ = nullptr;

@@ -9,16 +9,16 @@ namespace tapewatch::detail::gpu {
 namespace {
 
 // `count` places in an array: start, start + step, and so on.
-struct Places {
+struct StridedRange {
   int64_t count, start, step;
 };
 
 struct Axis {
   Window window;
-  Places results, taps;  // in the output and in the filter, counted in elements
+  StridedRange results, taps;  // in the output and in the filter, counted in elements
 };
 
-struct Correlation {
+struct DirectConvShape {
   Axis d, h, w;
   int64_t batch, groups;
   int64_t in_channels, out_channels;        // of a group
@@ -34,47 +34,48 @@ struct PackWeights {
 
   __device__ void operator()() const {
     int64_t group = thread_number();
-    const auto next_digit = [&group](int64_t base) {
-      const int64_t digit = group % base;
-      group /= base;
-      return digit;
+    const auto next_index = [&group](int64_t divisor) {
+      const int64_t remainder = group % divisor;
+      group /= divisor;
+      return remainder;
     };
-    const int64_t slot = next_digit(slots), tap_w = next_digit(c.w.taps.count), in_channel = next_digit(c.in_channels);
-    const int64_t tap_d = next_digit(c.d.taps.count), tap_h = next_digit(c.h.taps.count / run) * run + slot / channels;
-    const int64_t out_channel = next_digit(ceil_div(c.out_channels, channels)) * channels + slot % channels;
+    const int64_t slot = next_index(slots), tap_w = next_index(c.w.taps.count), in_channel = next_index(c.in_channels);
+    const int64_t tap_d = next_index(c.d.taps.count),
+                  tap_h = next_index(c.h.taps.count / tap_group) * tap_group + slot / channels;
+    const int64_t out_channel = next_index(ceil_div(c.out_channels, channels)) * channels + slot % channels;
     if (group >= c.groups) return;
     const int64_t filter = group * c.in_channels * c.out_channels * c.filter_size + in_channel * c.in_filter_step +
                            out_channel * c.out_filter_step;
     const int64_t tap = c.d.taps.start + tap_d * c.d.taps.step + c.h.taps.start + tap_h * c.h.taps.step +
                         c.w.taps.start + tap_w * c.w.taps.step;
-    packed[thread_number()] = slot < run * channels && out_channel < c.out_channels ? weights[filter + tap] : 0;
+    packed[thread_number()] = slot < tap_group * channels && out_channel < c.out_channels ? weights[filter + tap] : 0;
   }
 
-  Correlation c;
-  int64_t run, channels, slots;
+  DirectConvShape c;
+  int64_t tap_group, channels, slots;
   const T* weights;
   T* packed;
 };
 
-template <class T, int kChannels, int kRun>
-struct Correlate {
+template <class T, int kChannels, int kTapGroup>
+struct DirectConv {
   static constexpr int kThreads = 128, kResidentBlocks = 3;
-  static constexpr int kRows = kStripRows<T>, kInputRows = kRows + kRun - 1;
-  static constexpr int kPackSize = Pack<T>::kSize, kPacks = (kRun * kChannels + kPackSize - 1) / kPackSize;
+  static constexpr int kRows = kRowsPerThread<T>, kInputRows = kRows + kTapGroup - 1;
+  static constexpr int kPackSize = Pack<T>::kSize, kPacks = (kTapGroup * kChannels + kPackSize - 1) / kPackSize;
   using Sums = T[kRows][kChannels];
 
   // One run of taps, on the column of inputs that begins at `next`.
-  __device__ void add_run(Sums& sums, Cursor<T> next, unsigned inside, const Pack<T>* run_weights) const {
+  __device__ void add_tap_group(Sums& sums, Cursor<T> next, unsigned inside, const Pack<T>* tap_weights) const {
     T inputs[kInputRows];
 #pragma unroll
     for (int i = 0; i < kInputRows; ++i, next.advance(row_step)) inputs[i] = (inside >> i & 1) != 0 ? next[0] : 0;
 #pragma unroll
     for (int pack = 0; pack < kPacks; ++pack) {
-      const Pack<T> loaded = run_weights[pack];
+      const Pack<T> loaded = tap_weights[pack];
 #pragma unroll
       for (int i = 0; i < kPackSize; ++i) {
         const int slot = pack * kPackSize + i;
-        if (slot >= kRun * kChannels) break;
+        if (slot >= kTapGroup * kChannels) break;
 #pragma unroll
         for (int row = 0; row < kRows; ++row)
           sums[row][slot % kChannels] += loaded.values[i] * inputs[row + slot / kChannels];
@@ -84,49 +85,49 @@ struct Correlate {
 
   __device__ void operator()() const {
     int64_t sample = thread_number();
-    const int64_t column = columns.divmod(sample), first_row = strips.divmod(sample) * kRows;
+    const int64_t column = columns.divmod(sample), first_row = row_blocks.divmod(sample) * kRows;
     const int64_t plane = planes.divmod(sample), tile = tiles.divmod(sample), group = groups.divmod(sample);
     if (sample >= c.batch) return;
     const Window &d = c.d.window, &h = c.h.window, &w = c.w.window;
 
     Sums sums = {};
     const int64_t packs_per_plane = c.in_channels * w.taps * kPacks;
-    int64_t next_pack = (group * tiles.value() + tile) * (h.taps / kRun) * d.taps * packs_per_plane;
+    int64_t next_pack = (group * tiles.value() + tile) * (h.taps / kTapGroup) * d.taps * packs_per_plane;
     const uint64_t volume = d.size * h.size * w.size, first_channel = (sample * c.groups + group) * c.in_channels;
-    for (int64_t tap_h = 0; tap_h < h.taps; tap_h += kRun) {
+    for (int64_t tap_h = 0; tap_h < h.taps; tap_h += kTapGroup) {
       const uint64_t y = h.position(first_row, tap_h);
       const unsigned inside = h.template inside_from<kInputRows>(y);
       for (int64_t tap_d = 0; tap_d < d.taps; ++tap_d, next_pack += packs_per_plane) {
         const uint64_t z = d.position(plane, tap_d);
         if (z >= d.size) continue;
-        const Pack<T>* run_weights = weights + next_pack;
+        const Pack<T>* tap_weights = weights + next_pack;
         uint64_t row = first_channel * volume + (z * h.size + y) * w.size;
         for (int64_t channel = 0; channel < c.in_channels; ++channel, row += volume) {
           uint64_t x = w.position(column, 0);
 #pragma unroll 1
-          for (int64_t tap_w = 0; tap_w < w.taps; ++tap_w, x += w.tap_step, run_weights += kPacks)
-            add_run(sums, Cursor(in, row + x), x < w.size ? inside : 0, run_weights);
+          for (int64_t tap_w = 0; tap_w < w.taps; ++tap_w, x += w.tap_step, tap_weights += kPacks)
+            add_tap_group(sums, Cursor(in, row + x), x < w.size ? inside : 0, tap_weights);
         }
       }
     }
 
-    const int64_t place = c.d.results.start + plane * c.d.results.step + c.h.results.start +
-                          first_row * c.h.results.step + c.w.results.start + column * c.w.results.step;
+    const int64_t offset = c.d.results.start + plane * c.d.results.step + c.h.results.start +
+                           first_row * c.h.results.step + c.w.results.start + column * c.w.results.step;
 #pragma unroll
     for (int i = 0; i < kChannels; ++i) {
       if (tile * kChannels + i >= c.out_channels) break;
       const int64_t channel = group * c.out_channels + tile * kChannels + i;
-      const T offset = bias != nullptr ? bias[channel] : 0;
-      T* strip = out + (sample * c.groups * c.out_channels + channel) * c.out_volume + place;
+      const T bias_value = bias != nullptr ? bias[channel] : 0;
+      T* first_output = out + (sample * c.groups * c.out_channels + channel) * c.out_volume + offset;
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
-        if (first_row + row < c.h.results.count) strip[row * c.h.results.step] = sums[row][i] + offset;
+        if (first_row + row < c.h.results.count) first_output[row * c.h.results.step] = sums[row][i] + bias_value;
       }
     }
   }
 
-  Correlation c;
-  FastDivmod columns, strips, planes, tiles, groups;
+  DirectConvShape c;
+  FastDivmod columns, row_blocks, planes, tiles, groups;
   uint64_t row_step;
   const T* in;
   const Pack<T>* weights;
@@ -134,22 +135,23 @@ struct Correlate {
   T* out;
 };
 
-template <class T, int kChannels, int kRun>
-void correlate_in_tiles(const StreamGuard& work, const Correlation& c, const ConvCall& call) {
-  using Kernel = Correlate<T, kChannels, kRun>;
-  const int64_t tiles = ceil_div(c.out_channels, kChannels), strips = ceil_div(c.h.results.count, Kernel::kRows);
+template <class T, int kChannels, int kTapGroup>
+void launch_direct(const StreamGuard& guard, const DirectConvShape& c, const ConvCall& call) {
+  using Kernel = DirectConv<T, kChannels, kTapGroup>;
+  const int64_t tiles = ceil_div(c.out_channels, kChannels), row_blocks = ceil_div(c.h.results.count, Kernel::kRows);
   const int64_t slots = Kernel::kPacks * Kernel::kPackSize;
   const int64_t weights =
-      c.groups * tiles * (c.h.taps.count / kRun) * c.d.taps.count * c.in_channels * c.w.taps.count * slots;
-  const Scratch<T> packed(work, weights);
+      c.groups * tiles * (c.h.taps.count / kTapGroup) * c.d.taps.count * c.in_channels * c.w.taps.count * slots;
+  const Scratch<T> packed(guard, weights);
   if (weights > 0)
-    launch(work, PackWeights<T>{c, kRun, kChannels, slots, static_cast<const T*>(call.w), packed.data()}, weights);
+    launch(guard, PackWeights<T>{c, kTapGroup, kChannels, slots, static_cast<const T*>(call.w), packed.data()},
+           weights);
   const bool forward = call.pass == ConvPass::Forward;
-  launch(work,
-         Kernel{c, c.w.results.count, strips, c.d.results.count, tiles, c.groups, c.h.window.step * c.w.window.size,
+  launch(guard,
+         Kernel{c, c.w.results.count, row_blocks, c.d.results.count, tiles, c.groups, c.h.window.step * c.w.window.size,
                 static_cast<const T*>(forward ? call.x : call.y), reinterpret_cast<const Pack<T>*>(packed.data()),
                 static_cast<const T*>(call.bias), static_cast<T*>(forward ? call.y : call.x)},
-         c.batch * c.groups * tiles * c.d.results.count * strips * c.w.results.count);
+         c.batch * c.groups * tiles * c.d.results.count * row_blocks * c.w.results.count);
 }
 
 Axis forward_axis(const ConvAxis& axis) { return {Window::of(axis), {axis.out, 0, 1}, {axis.kernel, 0, 1}}; }
@@ -169,15 +171,16 @@ Axis gradient_axis(const ConvAxis& axis, int64_t phase) {
 }
 
 // Turns the axes' places from indices into offsets, and launches.
-void correlate(const StreamGuard& work, const ConvCall& call, const Axis& d, const Axis& h, const Axis& w) {
+void run_phase(const StreamGuard& guard, const ConvCall& call, const Axis& d, const Axis& h, const Axis& w) {
   const ConvShape& shape = call.shape;
   const bool forward = call.pass == ConvPass::Forward;
   const int64_t inputs = shape.in_channels / shape.groups, outputs = shape.out_channels / shape.groups;
-  Correlation c{d, h, w, shape.batch, shape.groups, forward ? inputs : outputs, forward ? outputs : inputs, 0, 0, 1, 1};
+  DirectConvShape c{d, h, w, shape.batch, shape.groups, forward ? inputs : outputs, forward ? outputs : inputs, 0,
+                    0, 1, 1};
   Axis* const axes[] = {&c.d, &c.h, &c.w};
   for (int i = 2; i >= 0; --i) {
-    const auto scale = [](Places& places, int64_t& stride, int64_t size) {
-      places = {places.count, places.start * stride, places.step * stride};
+    const auto scale = [](StridedRange& range, int64_t& stride, int64_t size) {
+      range = {range.count, range.start * stride, range.step * stride};
       stride *= size;
     };
     scale(axes[i]->results, c.out_volume, forward ? shape.axes[i].out : shape.axes[i].in);
@@ -187,9 +190,9 @@ void correlate(const StreamGuard& work, const ConvCall& call, const Axis& d, con
   c.out_filter_step = forward ? inputs * c.filter_size : c.filter_size;
 
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
-    visit_run(c.h.window.run(), [&]<int kRun>(Constant<kRun>) {
+    visit_tap_group(c.h.window.tap_group(), [&]<int kTapGroup>(Constant<kTapGroup>) {
       visit_tile_channels<6>(c.out_channels, [&]<int kChannels>(Constant<kChannels>) {
-        correlate_in_tiles<T, kChannels, kRun>(work, c, call);
+        launch_direct<T, kChannels, kTapGroup>(guard, c, call);
       });
     });
   });
@@ -197,13 +200,13 @@ void correlate(const StreamGuard& work, const ConvCall& call, const Axis& d, con
 
 }  // namespace
 
-void conv_direct(const StreamGuard& work, const ConvCall& call) {
+void conv_direct(const StreamGuard& guard, const ConvCall& call) {
   const auto& [d, h, w] = call.shape.axes;
-  if (call.pass == ConvPass::Forward) return correlate(work, call, forward_axis(d), forward_axis(h), forward_axis(w));
+  if (call.pass == ConvPass::Forward) return run_phase(guard, call, forward_axis(d), forward_axis(h), forward_axis(w));
   for (int64_t z = 0; z < std::min(d.stride, d.in); ++z) {
     for (int64_t y = 0; y < std::min(h.stride, h.in); ++y) {
       for (int64_t x = 0; x < std::min(w.stride, w.in); ++x)
-        correlate(work, call, gradient_axis(d, z), gradient_axis(h, y), gradient_axis(w, x));
+        run_phase(guard, call, gradient_axis(d, z), gradient_axis(h, y), gradient_axis(w, x));
     }
   }
 }

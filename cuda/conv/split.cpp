@@ -28,8 +28,8 @@ void* advanced(void* array, int64_t elements, ScalarType dtype) {
   return static_cast<std::byte*>(array) + elements * size_of(dtype);
 }
 
-void clear_bytes(const StreamGuard& work, void* array, int64_t bytes) {
-  check(cudaMemsetAsync(array, 0, bytes, work.stream()), "clear memory");
+void clear_bytes(const StreamGuard& guard, void* array, int64_t bytes) {
+  check(cudaMemsetAsync(array, 0, bytes, guard.stream()), "clear memory");
 }
 
 // The elements that a slab has in common with its sample, as equally long rows in each of the two.
@@ -39,15 +39,15 @@ struct Overlap {
     std::array<int64_t, 2> strides;
   };
 
-  void copy(const StreamGuard& work, const Side& to, const Side& from) const {
+  void copy(const StreamGuard& guard, const Side& to, const Side& from) const {
     if (sizes[1] == 0) return;
-    work.backend().run(ElementwiseCall(kElementwiseKernel<functors::Identity>, dtype, to.data, {from.data}, sizes,
-                                       {to.strides.data(), from.strides.data()}));
+    guard.backend().run(ElementwiseCall(kElementwiseKernel<functors::Identity>, dtype, to.data, {from.data}, sizes,
+                                        {to.strides.data(), from.strides.data()}));
   }
-  void add_to_sample(const StreamGuard& work) const {
+  void add_to_sample(const StreamGuard& guard) const {
     if (sizes[1] == 0) return;
-    work.backend().run(ElementwiseCall(kElementwiseKernel<functors::Add>, dtype, sample.data, {sample.data, slab.data},
-                                       sizes, {sample.strides.data(), sample.strides.data(), slab.strides.data()}));
+    guard.backend().run(ElementwiseCall(kElementwiseKernel<functors::Add>, dtype, sample.data, {sample.data, slab.data},
+                                        sizes, {sample.strides.data(), sample.strides.data(), slab.strides.data()}));
   }
 
   ScalarType dtype;
@@ -56,22 +56,22 @@ struct Overlap {
 };
 
 // The slab has `length` of the sample's lines' elements, from `start` on. That may reach into the padding.
-Overlap overlap_of(ScalarType dtype, AxisShape lines, void* sample, void* slab, int64_t start, int64_t length) {
-  const int64_t begin = std::clamp<int64_t>(start, 0, lines.extent),
-                end = std::clamp<int64_t>(start + length, 0, lines.extent);
+Overlap overlap_of(ScalarType dtype, AxisShape shape, void* sample, void* slab, int64_t start, int64_t length) {
+  const int64_t begin = std::clamp<int64_t>(start, 0, shape.extent),
+                end = std::clamp<int64_t>(start + length, 0, shape.extent);
   return {dtype,
-          {lines.outer, (end - begin) * lines.inner},
-          {advanced(sample, begin * lines.inner, dtype), {lines.extent * lines.inner, 1}},
-          {advanced(slab, end > begin ? (begin - start) * lines.inner : 0, dtype), {length * lines.inner, 1}}};
+          {shape.outer, (end - begin) * shape.inner},
+          {advanced(sample, begin * shape.inner, dtype), {shape.extent * shape.inner, 1}},
+          {advanced(slab, end > begin ? (begin - start) * shape.inner : 0, dtype), {length * shape.inner, 1}}};
 }
 
 }  // namespace
 
 ConvSplit::ConvSplit(const ConvProblem& whole, int64_t wanted_parts) : whole_(whole) {
   const ConvShape& shape = whole.shape;
-  const ConvAxis* longest = std::ranges::max_element(shape.axes, {}, &ConvAxis::out);
-  if (wanted_parts > shape.batch && longest->out > 1) {
-    axis_ = static_cast<int>(longest - shape.axes);
+  const ConvAxis* longest_axis = std::ranges::max_element(shape.axes, {}, &ConvAxis::out);
+  if (wanted_parts > shape.batch && longest_axis->out > 1) {
+    axis_ = static_cast<int>(longest_axis - shape.axes);
     wanted_parts = ceil_div(wanted_parts, shape.batch);
   }
   // The longest step that gives so many parts, and then the shortest that gives no more, so that they are alike.
@@ -110,12 +110,12 @@ int64_t ConvSplit::w_bytes() const {
   return sums_parts ? round_up(weights_of(whole_.shape) * size_of(whole_.dtype), kScratchAlignment) : 0;
 }
 
-std::string ConvSplit::run(const StreamGuard& work, const ConvCall& call, std::byte* scratch,
+std::string ConvSplit::run(const StreamGuard& guard, const ConvCall& call, std::byte* scratch,
                            const RunPart& run_part) const {
   const ConvShape& shape = call.shape;
   const bool in_slabs = axis_ != kSamples;
   if (in_slabs && call.pass == ConvPass::InputGradient)
-    clear_bytes(work, call.x, shape.batch * x_per_sample(shape) * size_of(call.dtype));
+    clear_bytes(guard, call.x, shape.batch * x_per_sample(shape) * size_of(call.dtype));
   const int64_t steps = ceil_div(extent(), step_);
   for (int64_t index = 0; index < parts(); ++index) {
     const int64_t first = index % steps * step_, count = std::min(step_, extent() - first);
@@ -128,38 +128,39 @@ std::string ConvSplit::run(const StreamGuard& work, const ConvCall& call, std::b
                         adds_weights ? scratch + x_bytes() + y_bytes() : call.w.data,
                         advanced(call.y, sample * y_per_sample(shape), call.dtype),
                         nullptr};
-    std::string failure = in_slabs ? run_slab(work, part, first, scratch, run_part) : run_part(part, count == step_);
+    std::string failure = in_slabs ? run_slab(guard, part, first, scratch, run_part) : run_part(part, count == step_);
     if (!failure.empty()) return failure;
     if (adds_weights)
-      work.backend().run(
+      guard.backend().run(
           ElementwiseCall(kElementwiseKernel<functors::Add>, call.dtype, call.w, {call.w, part.w}, weights_of(shape)));
   }
   return "";
 }
 
 // `slab` comes with the pointers to its whole sample.
-std::string ConvSplit::run_slab(const StreamGuard& work, ConvCall slab, int64_t first, std::byte* scratch,
+std::string ConvSplit::run_slab(const StreamGuard& guard, ConvCall slab, int64_t first, std::byte* scratch,
                                 const RunPart& run_part) const {
   const ConvShape& shape = whole_.shape;
-  const ConvAxis &axis = shape.axes[axis_], &own = slab.shape.axes[axis_];
-  const auto lines = [&](int64_t channels, int64_t ConvAxis::*size) {
+  const ConvAxis &axis = shape.axes[axis_], &slab_axis = slab.shape.axes[axis_];
+  const auto around_axis = [&](int64_t channels, int64_t ConvAxis::*size) {
     return AxisShape{channels * volume_of(shape, size, 0, axis_), axis.*size, volume_of(shape, size, axis_ + 1)};
   };
   const int64_t start = first * axis.stride - axis.padding;
-  const Overlap x = overlap_of(slab.dtype, lines(shape.in_channels, &ConvAxis::in), slab.x, scratch, start, own.in);
-  const Overlap y =
-      overlap_of(slab.dtype, lines(shape.out_channels, &ConvAxis::out), slab.y, scratch + x_bytes(), first, own.out);
+  const Overlap x =
+      overlap_of(slab.dtype, around_axis(shape.in_channels, &ConvAxis::in), slab.x, scratch, start, slab_axis.in);
+  const Overlap y = overlap_of(slab.dtype, around_axis(shape.out_channels, &ConvAxis::out), slab.y, scratch + x_bytes(),
+                               first, slab_axis.out);
   slab.x = scratch;
   slab.y = scratch + x_bytes();
 
   if (slab.pass != ConvPass::InputGradient) {
-    if (start < 0 || start + own.in > axis.in) clear_bytes(work, slab.x, x_bytes());
-    x.copy(work, x.slab, x.sample);
+    if (start < 0 || start + slab_axis.in > axis.in) clear_bytes(guard, slab.x, x_bytes());
+    x.copy(guard, x.slab, x.sample);
   }
-  if (slab.pass != ConvPass::Forward) y.copy(work, y.slab, y.sample);
-  std::string failure = run_part(slab, own.out == step_);
-  if (failure.empty() && slab.pass == ConvPass::Forward) y.copy(work, y.sample, y.slab);
-  if (failure.empty() && slab.pass == ConvPass::InputGradient) x.add_to_sample(work);  // the halos overlap
+  if (slab.pass != ConvPass::Forward) y.copy(guard, y.slab, y.sample);
+  std::string failure = run_part(slab, slab_axis.out == step_);
+  if (failure.empty() && slab.pass == ConvPass::Forward) y.copy(guard, y.sample, y.slab);
+  if (failure.empty() && slab.pass == ConvPass::InputGradient) x.add_to_sample(guard);  // the halos overlap
   return failure;
 }
 

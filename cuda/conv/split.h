@@ -27,7 +27,7 @@ class ConvSplit {
   // Gets each part's call, and whether that has the usual shape. Returns why it failed, or nothing.
   using RunPart = std::function<std::string(const ConvCall&, bool is_usual)>;
   // Without the bias. Sums over parts are taken in order. Stops at the first failure, and returns it.
-  std::string run(const StreamGuard& work, const ConvCall& call, std::byte* scratch, const RunPart& run_part) const;
+  std::string run(const StreamGuard& guard, const ConvCall& call, std::byte* scratch, const RunPart& run_part) const;
 
  private:
   static constexpr int kSamples = -1;
@@ -37,7 +37,7 @@ class ConvSplit {
   int64_t x_bytes() const;
   int64_t y_bytes() const;
   int64_t w_bytes() const;
-  std::string run_slab(const StreamGuard& work, ConvCall slab, int64_t first, std::byte* scratch,
+  std::string run_slab(const StreamGuard& guard, ConvCall slab, int64_t first, std::byte* scratch,
                        const RunPart& run_part) const;
 
   ConvProblem whole_;

@@ -29,7 +29,7 @@ struct Window {
     return inside;
   }
   // The longest run of taps that can share their loads.
-  int run() const { return step != 1 || tap_step != 1 ? 1 : taps % 5 == 0 ? 5 : taps % 3 == 0 ? 3 : 1; }
+  int tap_group() const { return step != 1 || tap_step != 1 ? 1 : taps % 5 == 0 ? 5 : taps % 3 == 0 ? 3 : 1; }
 
   int64_t taps;
   uint64_t size, start, step, tap_step;
@@ -51,33 +51,33 @@ class Cursor {
 };
 
 // The second stage of a weight gradient.
-inline void add_up_pieces(const StreamGuard& work, const ConvCall& call, void* partial, int64_t pieces,
+inline void reduce_splits(const StreamGuard& guard, const ConvCall& call, void* partial, int64_t splits,
                           int64_t weights) {
-  work.backend().run(SumCall{call.dtype, partial, Layout::contiguous({pieces, weights}), 1, 1, call.w});
+  guard.backend().run(SumCall{call.dtype, partial, Layout::contiguous({splits, weights}), 1, 1, call.w});
 }
 
 template <class T>
-inline constexpr int kStripRows = sizeof(T) == 4 ? 8 : 4;
+inline constexpr int kRowsPerThread = sizeof(T) == 4 ? 8 : 4;
 
 template <int kValue>
 using Constant = std::integral_constant<int, kValue>;
 
 template <class Visitor>
-void visit_run(int run, const Visitor& visit) {
-  run == 5 ? visit(Constant<5>()) : run == 3 ? visit(Constant<3>()) : visit(Constant<1>());
+void visit_tap_group(int size, const Visitor& visit) {
+  size == 5 ? visit(Constant<5>()) : size == 3 ? visit(Constant<3>()) : visit(Constant<1>());
 }
 
 // Calls `visit` with the number of channels in a tile, up to kMost, that covers `channels` in the fewest tiles.
-template <int kMost, class Visitor>
+template <int kMax, class Visitor>
 void visit_tile_channels(int64_t channels, const Visitor& visit) {
-  const int64_t share = ceil_div(channels, ceil_div(channels, kMost));
-  if constexpr (kMost == 6) {
-    if (share > 3) return share > 4 ? visit(Constant<6>()) : visit(Constant<4>());
+  const int64_t per_tile = ceil_div(channels, ceil_div(channels, kMax));
+  if constexpr (kMax == 6) {
+    if (per_tile > 3) return per_tile > 4 ? visit(Constant<6>()) : visit(Constant<4>());
   }
-  if constexpr (kMost >= 3) {
-    if (share == 3) return visit(Constant<3>());
+  if constexpr (kMax >= 3) {
+    if (per_tile == 3) return visit(Constant<3>());
   }
-  share == 2 ? visit(Constant<2>()) : visit(Constant<1>());
+  per_tile == 2 ? visit(Constant<2>()) : visit(Constant<1>());
 }
 
 }  // namespace tapewatch::detail::gpu

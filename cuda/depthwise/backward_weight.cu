@@ -6,7 +6,7 @@ namespace tapewatch::detail::gpu {
 namespace {
 
 template <class T, class F, int kStride>
-struct AllTaps {
+struct DepthwiseBackwardWeight {
   static constexpr int kThreads = 128, kResidentBlocks = F::kTaps * sizeof(T) > 128 ? 2 : 4;
   static constexpr int kRows = 16 / sizeof(T) / (F::kTaps * sizeof(T) > 256 && kStride > 1 ? 2 : 1);
   static constexpr int kInRows = (kRows - 1) * kStride + F::kWidth;
@@ -22,7 +22,7 @@ struct AllTaps {
   __device__ void add_tile(Sums& sums, int64_t channel, int64_t tile) const {
     int64_t sample = tile, in_channel = channel;
     const auto column = static_cast<int>(columns.divmod(sample));
-    const int row = static_cast<int>(strips.divmod(sample)) * kRows;
+    const int row = static_cast<int>(row_blocks.divmod(sample)) * kRows;
     const int64_t first_plane = chunks.divmod(sample) * chunk;
     if (sample >= y.samples) return;
     multiplier.divmod(in_channel);
@@ -61,17 +61,17 @@ struct AllTaps {
   }
 
   __device__ void operator()() const {
-    int64_t channel = thread_number() / kWarp;
-    const int64_t piece = pieces.divmod(channel);
+    int64_t channel = thread_number() / kWarpSize;
+    const int64_t split = splits.divmod(channel);
     if (channel >= y.channels) return;
     Sums sums = {};
 #pragma unroll 1
     for (int64_t i = 0; i < tiles_per_lane; ++i)
-      add_tile(sums, channel, (piece * tiles_per_lane + i) * kWarp + lane_number());
-    T* filter = partial + (piece * y.channels + channel) * F::kTaps;
+      add_tile(sums, channel, (split * tiles_per_lane + i) * kWarpSize + lane_number());
+    T* filter = partial + (split * y.channels + channel) * F::kTaps;
 #pragma unroll
     for (int tap = 0; tap < F::kTaps; ++tap) {
-      const T total = sum_over_lanes(sums[tap / (F::kWidth * F::kWidth)][tap % (F::kWidth * F::kWidth)]);
+      const T total = warp_sum(sums[tap / (F::kWidth * F::kWidth)][tap % (F::kWidth * F::kWidth)]);
       if (lane_number() == 0) filter[tap] = total;
     }
   }
@@ -79,48 +79,49 @@ struct AllTaps {
   Planes x, y;
   int padding[3];
   int64_t chunk, tiles_per_lane;
-  FastDivmod columns, strips, chunks, multiplier, pieces;
+  FastDivmod columns, row_blocks, chunks, multiplier, splits;
   const T *input, *out_gradient;
   T* partial;  // [pieces, weights]
 };
 
 template <class T, class F, int kStride>
-void sum_all_taps(const StreamGuard& work, const ConvCall& call) {
-  using Kernel = AllTaps<T, F, kStride>;
+void launch_backward_weight_depthwise(const StreamGuard& guard, const ConvCall& call) {
+  using Kernel = DepthwiseBackwardWeight<T, F, kStride>;
   // A lane's sums are in the tensors' dtype, so they should be short.
-  constexpr int64_t kMostPlanesPerLane = 32;
+  constexpr int64_t kMaxPlanesPerLane = 32;
   const Planes x(call.shape, false), y(call.shape, true);
-  const int64_t strips = ceil_div(y.rows, Kernel::kRows), per_chunk = y.samples * strips * y.columns;
+  const int64_t row_blocks = ceil_div(y.rows, Kernel::kRows), per_chunk = y.samples * row_blocks * y.columns;
   const int64_t chunk = chunk_length(y.count, y.channels * per_chunk), chunks = ceil_div(y.count, chunk);
-  const int64_t rounds = ceil_div(chunks * per_chunk, kWarp), weights = y.channels * F::kTaps;
-  const int64_t per_lane = std::clamp<int64_t>(rounds * kWarp * y.channels / kWantedThreads, 1,
-                                               std::min(rounds, kMostPlanesPerLane / chunk));
-  const int64_t pieces = ceil_div(rounds, per_lane);
-  const Scratch<T> partial(work, pieces > 1 ? pieces * weights : 0);
+  const int64_t rounds = ceil_div(chunks * per_chunk, kWarpSize), weights = y.channels * F::kTaps;
+  const int64_t per_lane = std::clamp<int64_t>(rounds * kWarpSize * y.channels / kTargetThreads, 1,
+                                               std::min(rounds, kMaxPlanesPerLane / chunk));
+  const int64_t splits = ceil_div(rounds, per_lane);
+  const Scratch<T> partial(guard, splits > 1 ? splits * weights : 0);
   const auto padding = [&](int axis) { return static_cast<int>(call.shape.axes[axis].padding); };
-  launch(work,
+  launch(guard,
          Kernel{.x = x,
                 .y = y,
                 .padding = {padding(0), padding(1), padding(2)},
                 .chunk = chunk,
                 .tiles_per_lane = per_lane,
                 .columns = y.columns,
-                .strips = strips,
+                .row_blocks = row_blocks,
                 .chunks = chunks,
                 .multiplier = y.channels / x.channels,
-                .pieces = pieces,
+                .splits = splits,
                 .input = static_cast<const T*>(call.x),
                 .out_gradient = static_cast<const T*>(call.y),
-                .partial = pieces > 1 ? partial.data() : static_cast<T*>(call.w)},
-         y.channels * pieces * kWarp);
-  if (pieces > 1) add_up_pieces(work, call, partial.data(), pieces, weights);
+                .partial = splits > 1 ? partial.data() : static_cast<T*>(call.w)},
+         y.channels * splits * kWarpSize);
+  if (splits > 1) reduce_splits(guard, call, partial.data(), splits, weights);
 }
 
 }  // namespace
 
-void conv_backward_weight_depthwise(const StreamGuard& work, const ConvCall& call) {
-  visit_depthwise(
-      call, [&]<class T, class F, int kStride>(T, F, Constant<kStride>) { sum_all_taps<T, F, kStride>(work, call); });
+void conv_backward_weight_depthwise(const StreamGuard& guard, const ConvCall& call) {
+  visit_depthwise(call, [&]<class T, class F, int kStride>(T, F, Constant<kStride>) {
+    launch_backward_weight_depthwise<T, F, kStride>(guard, call);
+  });
 }
 
 }  // namespace tapewatch::detail::gpu

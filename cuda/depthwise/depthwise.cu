@@ -7,7 +7,7 @@ namespace {
 // Result i and tap t of a tile meet at input (i * kUp + t) / kDown, if that is whole. The forward pass has its stride
 // in kUp. The input's gradient has it in kDown, and takes the filter in reverse.
 template <class T, class F, int kUp, int kDown>
-struct Slide {
+struct Depthwise {
   static constexpr int kThreads = 128, kResidentBlocks = F::kTaps * sizeof(T) > 128 ? 2 : 4;
   static constexpr int kRows = F::kTaps * sizeof(T) > 256 && kUp* kDown > 1 ? 2 : sizeof(T) == 4 ? 4 : 2;
   static constexpr int kColumns = kDown;
@@ -41,17 +41,18 @@ struct Slide {
 
   __device__ void operator()() const {
     int64_t sample = thread_number();
-    const auto column = static_cast<int>(columns.divmod(sample)), strip = static_cast<int>(strips.divmod(sample));
+    const auto column = static_cast<int>(columns.divmod(sample)),
+               row_block = static_cast<int>(row_blocks.divmod(sample));
     const int64_t first_plane = chunks.divmod(sample) * chunk, channel = channels.divmod(sample);
     if (sample >= out.samples) return;
     int64_t first_source = channel;
     outputs_per_input.divmod(first_source);
-    const int in_row = strip * (kRows * kUp / kDown) + h.in_start, in_column = column * kUp + w.in_start;
-    const int out_row = strip * kRows + h.out_start, out_column = column * kColumns + w.out_start;
+    const int in_row = row_block * (kRows * kUp / kDown) + h.in_start, in_column = column * kUp + w.in_start;
+    const int out_row = row_block * kRows + h.out_start, out_column = column * kColumns + w.out_start;
     const TileMask<kInRows, kInColumns> reads(in, in_row, in_column);
     const TileMask<kRows, kColumns> writes(out, out_row, out_column);
     const int steps = static_cast<int>(std::min(chunk, out.count - first_plane)) + F::kDepth - 1;
-    const T start = bias != nullptr ? bias[channel] : 0;
+    const T bias_value = bias != nullptr ? bias[channel] : 0;
 
 #pragma unroll 1
     for (int64_t source = 0; source < sources; ++source) {
@@ -60,7 +61,7 @@ struct Slide {
       is_reversed ? load<true>(weights, filter) : load<false>(weights, filter);
       int64_t plane = first_plane + first_in_plane;
       Cursor next(input, in.offset(sample, first_source * sources + source, plane, in_row, in_column));
-      int64_t place = out.offset(sample, channel, first_plane, out_row, out_column);
+      int64_t out_offset = out.offset(sample, channel, first_plane, out_row, out_column);
       Sums sums = {};
 #pragma unroll 1
       for (int step = 0; step < steps; ++step, ++plane, next.advance(in.stride)) {
@@ -74,26 +75,26 @@ struct Slide {
         for (int i = 0; i < kRows * kColumns; ++i) {
           const int r = i / kColumns, c = i % kColumns;
           if (is_complete && writes.has(r, c)) {
-            T& result = output[place + int64_t{r} * out.columns + c];
-            result = sums[F::kDepth - 1][r][c] + (source == 0 ? start : result);
+            T& result = output[out_offset + int64_t{r} * out.columns + c];
+            result = sums[F::kDepth - 1][r][c] + (source == 0 ? bias_value : result);
           }
 #pragma unroll
           for (int d = F::kDepth - 1; d >= 0; --d) sums[d][r][c] = d > 0 ? sums[d - 1][r][c] : 0;
         }
-        if (is_complete) place += out.stride;
+        if (is_complete) out_offset += out.stride;
       }
     }
   }
 
   // Where the first tile's inputs and results begin.
-  struct Starts {
+  struct Origin {
     int in_start, out_start;
   };
 
   Planes in, out;
-  Starts h, w;
+  Origin h, w;
   int64_t first_in_plane, chunk;
-  FastDivmod columns, strips, chunks, channels, outputs_per_input;
+  FastDivmod columns, row_blocks, chunks, channels, outputs_per_input;
   int64_t sources;  // input channels for each of the output
   bool is_reversed;
   const T *input, *filters, *bias;
@@ -101,30 +102,30 @@ struct Slide {
 };
 
 template <class Kernel, class T>
-void slide(const StreamGuard& work, const ConvCall& call, int stride) {
+void launch_depthwise(const StreamGuard& guard, const ConvCall& call, int stride) {
   const bool backward = call.pass == ConvPass::InputGradient;
   // The gradient's tiles begin at multiples of the stride in the padded input.
-  const auto starts = [&](const ConvAxis& axis, int step) {
+  const auto origin_of = [&](const ConvAxis& axis, int step) {
     const auto padding = static_cast<int>(axis.padding), taps = static_cast<int>(axis.kernel);
-    return backward ? typename Kernel::Starts{padding / step - (taps - 1) / step, -(padding % step)}
-                    : typename Kernel::Starts{-padding, 0};
+    return backward ? typename Kernel::Origin{padding / step - (taps - 1) / step, -(padding % step)}
+                    : typename Kernel::Origin{-padding, 0};
   };
   const Planes in(call.shape, backward), out(call.shape, !backward);
-  const auto h = starts(call.shape.axes[1], stride), w = starts(call.shape.axes[2], stride);
-  const int64_t strips = ceil_div(out.rows - h.out_start, Kernel::kRows);
+  const auto h = origin_of(call.shape.axes[1], stride), w = origin_of(call.shape.axes[2], stride);
+  const int64_t row_blocks = ceil_div(out.rows - h.out_start, Kernel::kRows);
   const int64_t columns = ceil_div(out.columns - w.out_start, Kernel::kColumns);
-  const int64_t threads = out.samples * out.channels * strips * columns;
+  const int64_t threads = out.samples * out.channels * row_blocks * columns;
   const int64_t chunk = chunk_length(out.count, threads), chunks = ceil_div(out.count, chunk);
   const int64_t multiplier = call.shape.out_channels / call.shape.groups;
-  launch(work,
+  launch(guard,
          Kernel{.in = in,
                 .out = out,
                 .h = h,
                 .w = w,
-                .first_in_plane = starts(call.shape.axes[0], 1).in_start,
+                .first_in_plane = origin_of(call.shape.axes[0], 1).in_start,
                 .chunk = chunk,
                 .columns = columns,
-                .strips = strips,
+                .row_blocks = row_blocks,
                 .chunks = chunks,
                 .channels = out.channels,
                 .outputs_per_input = backward ? 1 : multiplier,
@@ -143,10 +144,10 @@ bool has_depthwise_kernel(const ConvCall& call) {
   return visit_depthwise(call, [](auto...) {});
 }
 
-void conv_depthwise(const StreamGuard& work, const ConvCall& call) {
+void conv_depthwise(const StreamGuard& guard, const ConvCall& call) {
   visit_depthwise(call, [&]<class T, class F, int kStride>(T, F, Constant<kStride>) {
-    call.pass == ConvPass::Forward ? slide<Slide<T, F, kStride, 1>, T>(work, call, kStride)
-                                   : slide<Slide<T, F, 1, kStride>, T>(work, call, kStride);
+    call.pass == ConvPass::Forward ? launch_depthwise<Depthwise<T, F, kStride, 1>, T>(guard, call, kStride)
+                                   : launch_depthwise<Depthwise<T, F, 1, kStride>, T>(guard, call, kStride);
   });
 }
 

@@ -19,17 +19,17 @@ struct Filter {
 template <class Visitor>
 bool visit_depthwise(const ConvCall& call, const Visitor& visit) {
   // Places within a plane are 32-bit numbers.
-  constexpr int64_t kLargestPlane = 1 << 30;
+  constexpr int64_t kMaxPlaneSize = 1 << 30;
   const ConvAxis &d = call.shape.axes[0], &h = call.shape.axes[1], &w = call.shape.axes[2];
   const int64_t stride = std::max(h.stride, w.stride);
   const auto fits = [](const ConvAxis& axis, int64_t step) {
-    return axis.dilation == 1 && (axis.stride == step || axis.out == 1) && axis.in < kLargestPlane &&
-           axis.padding < kLargestPlane / 4;
+    return axis.dilation == 1 && (axis.stride == step || axis.out == 1) && axis.in < kMaxPlaneSize &&
+           axis.padding < kMaxPlaneSize / 4;
   };
   if (!call.shape.is_depthwise() || stride > 2 || !fits(d, 1) || !fits(h, stride) || !fits(w, stride)) return false;
-  if (std::max(h.in * w.in, h.out * w.out) > kLargestPlane) return false;
+  if (std::max(h.in * w.in, h.out * w.out) > kMaxPlaneSize) return false;
   return dispatch<Floats>(call.dtype, [&]<class T>(T) {
-    const auto offer = [&]<class F>(F filter) {
+    const auto try_filter = [&]<class F>(F filter) {
       // A larger filter would not fit in the registers.
       if constexpr (F::kTaps * sizeof(T) <= 512) {
         if (d.kernel != F::kDepth || h.kernel != F::kWidth || w.kernel != F::kWidth) return false;
@@ -39,8 +39,8 @@ bool visit_depthwise(const ConvCall& call, const Visitor& visit) {
         return false;
       }
     };
-    return offer(Filter<3, 3>()) || offer(Filter<5, 5>()) || offer(Filter<5, 1>()) || offer(Filter<1, 3>()) ||
-           offer(Filter<1, 7>());
+    return try_filter(Filter<3, 3>()) || try_filter(Filter<5, 5>()) || try_filter(Filter<5, 1>()) ||
+           try_filter(Filter<1, 3>()) || try_filter(Filter<1, 7>());
   });
 }
 
@@ -92,20 +92,20 @@ class TileMask {
   }
 
  private:
-  __device__ static bool is_below(int place, int end) {
-    return static_cast<unsigned>(place) < static_cast<unsigned>(end);
+  __device__ static bool is_below(int index, int end) {
+    return static_cast<unsigned>(index) < static_cast<unsigned>(end);
   }
 
   unsigned rows_ = 0, columns_ = 0;
 };
 
 // Enough to fill 132 multiprocessors.
-inline constexpr int64_t kWantedThreads = 1 << 17;
+inline constexpr int64_t kTargetThreads = 1 << 17;
 
 // The planes of a chunk, where each chunk takes `threads`. Longer chunks load less twice.
 inline int64_t chunk_length(int64_t planes, int64_t threads) {
-  constexpr int64_t kLongest = 32;
-  return ceil_div(planes, std::clamp(ceil_div(kWantedThreads, threads), ceil_div(planes, kLongest), planes));
+  constexpr int64_t kMaxLength = 32;
+  return ceil_div(planes, std::clamp(ceil_div(kTargetThreads, threads), ceil_div(planes, kMaxLength), planes));
 }
 
 }  // namespace tapewatch::detail::gpu

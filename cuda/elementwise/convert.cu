@@ -10,16 +10,16 @@ struct Convert {
   static constexpr int kSize = 4;
 
   __device__ void operator()() const {
-    if (thread_number() >= walk.packs()) return;
-    const auto place = walk.locate(thread_number());
-    const Pack<From, kSize> given = load_pack<kSize>(in + place.offsets[1], walk.step(1), place.count);
+    if (thread_number() >= indexer.packs()) return;
+    const auto location = indexer.get(thread_number());
+    const Pack<From, kSize> loaded = load_pack<kSize>(in + location.offsets[1], indexer.step(1), location.count);
     Pack<To, kSize> converted;
 #pragma unroll
-    for (int i = 0; i < kSize; ++i) converted.values[i] = convert<To>(given.values[i]);
-    store_pack(converted, out + place.offsets[0], walk.step(0), place.count);
+    for (int i = 0; i < kSize; ++i) converted.values[i] = convert<To>(loaded.values[i]);
+    store_pack(converted, out + location.offsets[0], indexer.step(0), location.count);
   }
 
-  OffsetCalculator<2> walk;
+  OffsetCalculator<2> indexer;
   To* out;
   const From* in;
 };
@@ -27,13 +27,13 @@ struct Convert {
 }  // namespace
 
 void CudaBackend::run(const ConvertCall& call) {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   dispatch<AllTypes>(call.out_dtype, [&]<class To>(To) {
     dispatch<AllTypes>(call.in_dtype, [&]<class From>(From) {
       if constexpr (!std::is_same_v<To, From>) {
         using Kernel = Convert<To, From>;
-        const OffsetCalculator<2> walk(call.shape, Kernel::kSize);
-        launch(work, Kernel{walk, static_cast<To*>(call.out), static_cast<const From*>(call.in)}, walk.packs());
+        const OffsetCalculator<2> indexer(call.shape, Kernel::kSize);
+        launch(guard, Kernel{indexer, static_cast<To*>(call.out), static_cast<const From*>(call.in)}, indexer.packs());
       }
     });
   });

@@ -24,7 +24,7 @@ void CudaBackend::run(const ElementwiseCall& call) {
   ElementwiseArguments arguments{{call.loop_shape(), static_cast<int>(16 / size_of(call.dtype))}, call.out, {}, {}};
   for (int i = 0; i < call.kernel.arity; ++i) {
     if (call.is_scalar(i)) {
-      std::memcpy(&arguments.numbers[i], call.scalars[i].bytes, size_of(call.dtype));
+      std::memcpy(&arguments.scalars[i], call.scalars[i].bytes, size_of(call.dtype));
     } else {
       arguments.inputs[i] = call.inputs[i];
     }

@@ -9,32 +9,32 @@
 namespace tapewatch::detail::gpu {
 
 struct ElementwiseArguments {
-  OffsetCalculator<1 + kMaxElementwiseInputs> walk;  // the output, then the inputs
+  OffsetCalculator<1 + kMaxElementwiseInputs> indexer;  // the output, then the inputs
   void* out;
   const void* inputs[kMaxElementwiseInputs];  // null for a number
-  uint64_t numbers[kMaxElementwiseInputs];    // each in the low bytes
+  uint64_t scalars[kMaxElementwiseInputs];    // each in the low bytes
 };
 
 template <class Formula, class T>
 struct ApplyElementwise {
   static constexpr int kThreads = 256;
   static constexpr int kSize = Pack<T>::kSize;
-  using Place = OffsetCalculator<1 + kMaxElementwiseInputs>::Place;
+  using Location = OffsetCalculator<1 + kMaxElementwiseInputs>::Location;
 
   template <int kInput>
   static constexpr bool kIsMask = (Formula::kMaskInputs >> kInput & 1) != 0;
 
   template <int kInput>
-  __device__ auto read(const Place& place) const {
+  __device__ auto read(const Location& location) const {
     using Element = std::conditional_t<kIsMask<kInput>, uint8_t, T>;
     if (const auto* data = static_cast<const Element*>(arguments.inputs[kInput]); data != nullptr)
-      return load_pack<kSize>(data + place.offsets[1 + kInput], arguments.walk.step(1 + kInput), place.count);
-    const uint64_t bits = arguments.numbers[kInput];
-    Element number;
-    memcpy(&number, &bits, sizeof number);
+      return load_pack<kSize>(data + location.offsets[1 + kInput], arguments.indexer.step(1 + kInput), location.count);
+    const uint64_t bits = arguments.scalars[kInput];
+    Element scalar;
+    memcpy(&scalar, &bits, sizeof scalar);
     Pack<Element, kSize> repeated;
 #pragma unroll
-    for (Element& value : repeated.values) value = number;
+    for (Element& value : repeated.values) value = scalar;
     return repeated;
   }
 
@@ -48,33 +48,34 @@ struct ApplyElementwise {
   }
 
   template <int... kInput, class... Packs>
-  __device__ void compute(const Place& place, const Packs&... packs) const {
+  __device__ void compute(const Location& location, const Packs&... packs) const {
     using Out = std::conditional_t<Formula::kMaskOutput, uint8_t, T>;
     Pack<Out, kSize> result;
 #pragma unroll
     for (int i = 0; i < kSize; ++i) result.values[i] = Formula::apply(wrapped<kInput>(packs.values[i])...).value;
-    store_pack(result, static_cast<Out*>(arguments.out) + place.offsets[0], arguments.walk.step(0), place.count);
+    store_pack(result, static_cast<Out*>(arguments.out) + location.offsets[0], arguments.indexer.step(0),
+               location.count);
   }
 
   template <int... kInput>
-  __device__ void apply(const Place& place, std::integer_sequence<int, kInput...> /*unused*/) const {
-    compute<kInput...>(place, read<kInput>(place)...);
+  __device__ void apply(const Location& location, std::integer_sequence<int, kInput...> /*unused*/) const {
+    compute<kInput...>(location, read<kInput>(location)...);
   }
 
   __device__ void operator()() const {
-    if (thread_number() >= arguments.walk.packs()) return;
-    apply(arguments.walk.template locate<1 + Formula::kArity>(thread_number()),
+    if (thread_number() >= arguments.indexer.packs()) return;
+    apply(arguments.indexer.template get<1 + Formula::kArity>(thread_number()),
           std::make_integer_sequence<int, Formula::kArity>());
   }
 
   ElementwiseArguments arguments;
 };
 
-using ElementwiseLauncher = void (*)(const StreamGuard& work, const ElementwiseArguments& arguments);
+using ElementwiseLauncher = void (*)(const StreamGuard& guard, const ElementwiseArguments& arguments);
 
 template <class Formula, class T>
-void launch_elementwise(const StreamGuard& work, const ElementwiseArguments& arguments) {
-  launch(work, ApplyElementwise<Formula, T>{arguments}, arguments.walk.packs());
+void launch_elementwise(const StreamGuard& guard, const ElementwiseArguments& arguments) {
+  launch(guard, ApplyElementwise<Formula, T>{arguments}, arguments.indexer.packs());
 }
 
 template <class Formula, class T>

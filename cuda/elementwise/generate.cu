@@ -12,30 +12,30 @@ struct Arange {
   __device__ void operator()() const {
     const int64_t i = thread_number();
     if (i >= count) return;
-    out[i] = is_real ? convert<T>(real_start + static_cast<double>(i) * real_step)
-                     : convert<T>(static_cast<int64_t>(start + static_cast<uint64_t>(i) * step));
+    out[i] = is_float ? convert<T>(float_start + static_cast<double>(i) * float_step)
+                      : convert<T>(static_cast<int64_t>(start + static_cast<uint64_t>(i) * step));
   }
 
   T* out;
   int64_t count;
-  bool is_real;
-  double real_start, real_step;
+  bool is_float;
+  double float_start, float_step;
   uint64_t start, step;  // the products may wrap
 };
 
 template <class T>
-struct Draw {
+struct FillRandom {
   static constexpr int kThreads = 256;
   static constexpr int kCount = RandomBlock<T>::kCount;
 
   __device__ void operator()() const {
-    const int64_t start = thread_number() * kCount, left = call.numel - start;
-    if (left <= 0) return;
+    const int64_t start = thread_number() * kCount, remaining = call.numel - start;
+    if (remaining <= 0) return;
     const RandomBlock<T> drawn = draw_block<T>(call, thread_number());
     Pack<T> pack;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) pack.values[i] = drawn.values[i];
-    store_pack(pack, static_cast<T*>(call.out) + start, 1, left < kCount ? static_cast<int>(left) : kCount);
+    store_pack(pack, static_cast<T*>(call.out) + start, 1, remaining < kCount ? static_cast<int>(remaining) : kCount);
   }
 
   RandomCall call;
@@ -44,20 +44,20 @@ struct Draw {
 }  // namespace
 
 void CudaBackend::run(const ArangeCall& call) {
-  const bool is_real = call.start.isFloatingPoint() || call.step.isFloatingPoint();
-  const auto whole = [&](Scalar value) { return is_real ? 0 : static_cast<uint64_t>(value.toLong()); };
+  const bool is_float = call.start.isFloatingPoint() || call.step.isFloatingPoint();
+  const auto as_integer = [&](Scalar value) { return is_float ? 0 : static_cast<uint64_t>(value.toLong()); };
   dispatch<AllTypes>(call.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>)
       launch(StreamGuard(*this),
-             Arange<T>{static_cast<T*>(call.out), call.count, is_real, call.start.toDouble(), call.step.toDouble(),
-                       whole(call.start), whole(call.step)},
+             Arange<T>{static_cast<T*>(call.out), call.count, is_float, call.start.toDouble(), call.step.toDouble(),
+                       as_integer(call.start), as_integer(call.step)},
              call.count);
   });
 }
 
 void CudaBackend::run(const RandomCall& call) {
   dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) {
-    launch(StreamGuard(*this), Draw<T>{call}, ceil_div(call.numel, Draw<T>::kCount));
+    launch(StreamGuard(*this), FillRandom<T>{call}, ceil_div(call.numel, FillRandom<T>::kCount));
   });
 }
 

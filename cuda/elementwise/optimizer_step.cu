@@ -5,14 +5,14 @@ namespace tapewatch::detail::gpu {
 namespace {
 
 template <StepRule kRule, class T>
-struct Update {
+struct OptimizerStep {
   static constexpr int kThreads = 256;
   static constexpr int kSize = Pack<T>::kSize, kStates = static_cast<int>(kRule);
 
   __device__ void operator()() const {
-    const int64_t start = thread_number() * kSize, left = call.numel - start;
-    if (left <= 0) return;
-    const int count = left < kSize ? static_cast<int>(left) : kSize;
+    const int64_t start = thread_number() * kSize, remaining = call.numel - start;
+    if (remaining <= 0) return;
+    const int count = remaining < kSize ? static_cast<int>(remaining) : kSize;
     Pack<T> values = load_pack<kSize>(static_cast<const T*>(call.parameter) + start, 1, count);
     const Pack<T> gradients = load_pack<kSize>(static_cast<const T*>(call.gradient) + start, 1, count);
     Pack<T> states[kMostStates] = {};
@@ -35,7 +35,8 @@ struct Update {
 
 template <StepRule kRule, class T>
 void launch_step(CudaBackend& backend, const OptimizerStepCall& call) {
-  launch(StreamGuard(backend), Update<kRule, T>{call, call.constants_as<T>()}, ceil_div(call.numel, Pack<T>::kSize));
+  launch(StreamGuard(backend), OptimizerStep<kRule, T>{call, call.constants_as<T>()},
+         ceil_div(call.numel, Pack<T>::kSize));
 }
 
 }  // namespace

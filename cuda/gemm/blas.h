@@ -19,11 +19,11 @@ struct Blas {
   TW_IMPORT(cublas_library, cublasSgetrsBatched);
   TW_IMPORT(cublas_library, cublasDgetrsBatched);
 
-  static constexpr int64_t kLargestBatch = 65535;  // larger ones fail in some versions
+  static constexpr int64_t kMaxBatch = 65535;  // larger ones fail in some versions
 
   explicit Blas(CudaBackend& backend);
   // Ask for it anew for each call, as for Submission::stream().
-  cublasHandle_t handle(const StreamGuard& work);
+  cublasHandle_t handle(const StreamGuard& guard);
   void check(cublasStatus_t status, const char* action) const;
 
  private:

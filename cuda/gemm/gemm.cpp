@@ -9,8 +9,8 @@ namespace tapewatch::detail::gpu {
 namespace {
 
 // cuBLAS counts by columns, so it takes each of our matrices for its transpose, and computes out' = b' a'.
-struct Factor {
-  Factor(const MatrixBatch& matrices, int64_t columns)
+struct BlasOperand {
+  BlasOperand(const MatrixBatch& matrices, int64_t columns)
       : operation(matrices.column_stride == 1 && matrices.row_stride >= columns ? CUBLAS_OP_N : CUBLAS_OP_T),
         leading(operation == CUBLAS_OP_N ? matrices.row_stride : matrices.column_stride) {}
   cublasOperation_t operation;
@@ -18,29 +18,29 @@ struct Factor {
 };
 
 template <class T>
-void multiply(const StreamGuard& work, Blas& blas, const GemmCall& call, bool tf32) {
+void cublas_gemm(const StreamGuard& guard, Blas& blas, const GemmCall& call, bool tf32) {
   if (call.bias != nullptr) {
-    const std::array<int64_t, 2> sizes = {call.batch * call.m, call.n}, down_the_rows = {0, 1};
-    work.backend().run(ElementwiseCall(kElementwiseKernel<functors::Identity>, call.dtype, call.out, {call.bias}, sizes,
-                                       {nullptr, down_the_rows.data()}));
+    const std::array<int64_t, 2> sizes = {call.batch * call.m, call.n}, bias_strides = {0, 1};
+    guard.backend().run(ElementwiseCall(kElementwiseKernel<functors::Identity>, call.dtype, call.out, {call.bias},
+                                        sizes, {nullptr, bias_strides.data()}));
   }
   const cudaDataType type = std::is_same_v<T, float> ? CUDA_R_32F : CUDA_R_64F;
   const cublasComputeType_t precision = sizeof(T) == 8 ? CUBLAS_COMPUTE_64F
                                         : tf32         ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                        : CUBLAS_COMPUTE_32F;
-  const T one = 1, of_old = call.bias != nullptr ? 1 : 0;
-  const Factor a(call.a, call.k), b(call.b, call.n);
-  for (int64_t first = 0; first < call.batch; first += Blas::kLargestBatch) {
-    const int64_t count = std::min(Blas::kLargestBatch, call.batch - first);
+  const T alpha = 1, beta = call.bias != nullptr ? 1 : 0;
+  const BlasOperand a(call.a, call.k), b(call.b, call.n);
+  for (int64_t first = 0; first < call.batch; first += Blas::kMaxBatch) {
+    const int64_t count = std::min(Blas::kMaxBatch, call.batch - first);
     const T* left = static_cast<const T*>(call.a.data) + first * call.a.batch_stride;
     const T* right = static_cast<const T*>(call.b.data) + first * call.b.batch_stride;
     T* out = static_cast<T*>(call.out) + first * call.m * call.n;
-    blas.check(count == 1 ? blas.cublasGemmEx_64(blas.handle(work), b.operation, a.operation, call.n, call.m, call.k,
-                                                 &one, right, type, b.leading, left, type, a.leading, &of_old, out,
+    blas.check(count == 1 ? blas.cublasGemmEx_64(blas.handle(guard), b.operation, a.operation, call.n, call.m, call.k,
+                                                 &alpha, right, type, b.leading, left, type, a.leading, &beta, out,
                                                  type, call.n, precision, CUBLAS_GEMM_DEFAULT)
                           : blas.cublasGemmStridedBatchedEx_64(
-                                blas.handle(work), b.operation, a.operation, call.n, call.m, call.k, &one, right, type,
-                                b.leading, call.b.batch_stride, left, type, a.leading, call.a.batch_stride, &of_old,
+                                blas.handle(guard), b.operation, a.operation, call.n, call.m, call.k, &alpha, right,
+                                type, b.leading, call.b.batch_stride, left, type, a.leading, call.a.batch_stride, &beta,
                                 out, type, call.n, call.m * call.n, count, precision, CUBLAS_GEMM_DEFAULT),
                "multiply matrices");
   }
@@ -62,8 +62,8 @@ Blas::Blas(CudaBackend& backend) {
   check(cublasCreate_v2(&handle_), "start");
 }
 
-cublasHandle_t Blas::handle(const StreamGuard& work) {
-  if (cudaStream_t stream = work.stream(); stream != stream_) {
+cublasHandle_t Blas::handle(const StreamGuard& guard) {
+  if (cudaStream_t stream = guard.stream(); stream != stream_) {
     check(cublasSetStream_v2(handle_, stream), "change its stream");
     stream_ = stream;
   }
@@ -76,22 +76,22 @@ void Blas::check(cublasStatus_t status, const char* action) const {
 }
 
 const char* CudaBackend::run(const GemmCall& call) {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   if (!is_floating(call.dtype)) {
-    integer_gemm(work, call);
+    integer_gemm(guard, call);
     return "loops";
   }
-  Blas& blas = work.blas();
+  Blas& blas = guard.blas();
   const bool tf32 = call.dtype == kFloat32 && cuda::settings().allow_tf32;
-  const auto multiply_all = [&] {
-    dispatch<Floats>(call.dtype, [&]<class T>(T) { multiply<T>(work, blas, call, tf32); });
+  const auto run_gemm = [&] {
+    dispatch<Floats>(call.dtype, [&]<class T>(T) { cublas_gemm<T>(guard, blas, call, tf32); });
   };
-  if (work.needs_rehearsal({size_of(call.dtype), tf32 ? 1 : 0, call.batch, call.m, call.n, call.k, call.a.column_stride,
-                            call.b.column_stride})) {
-    const DeviceSetup setup(work);
-    multiply_all();
+  if (guard.needs_warm_up({size_of(call.dtype), tf32 ? 1 : 0, call.batch, call.m, call.n, call.k, call.a.column_stride,
+                           call.b.column_stride})) {
+    const DeviceSetup setup(guard);
+    run_gemm();
   }
-  multiply_all();
+  run_gemm();
   return tf32 ? "cublas-tf32" : "cublas";
 }
 

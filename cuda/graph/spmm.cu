@@ -20,27 +20,27 @@ template <class T, int kWidth, bool kOnlyWinners>
 struct EdgeReader {
   using Value = Pack<T, kWidth>;
 
-  __device__ Value& at_row(const EdgeArrays& arrays, int64_t row, const Lane& lane) const {
-    return static_cast<Value*>(arrays.at_rows)[(lane.block * call.csr.rows + row) * packs + lane.column];
+  __device__ Value& at_row(const EdgeArrays& arrays, int64_t row, const Coordinates& at) const {
+    return static_cast<Value*>(arrays.at_rows)[(at.outer * call.csr.rows + row) * packs + at.inner];
   }
-  __device__ Value at_neighbour(const EdgeArrays& arrays, int64_t i, const Lane& lane) const {
-    const int64_t node = lane.block * call.csr.neighbour_count + call.csr.neighbours[i];
-    return static_cast<const Value*>(arrays.at_neighbours)[node * packs + lane.column];
+  __device__ Value at_neighbour(const EdgeArrays& arrays, int64_t i, const Coordinates& at) const {
+    const int64_t node = at.outer * call.csr.neighbour_count + call.csr.neighbours[i];
+    return static_cast<const Value*>(arrays.at_neighbours)[node * packs + at.inner];
   }
-  __device__ T weight(const EdgeArrays& arrays, int64_t i, const Lane& lane) const {
+  __device__ T weight(const EdgeArrays& arrays, int64_t i, const Coordinates& at) const {
     if (arrays.weights == nullptr) return 1;
-    return static_cast<const T*>(arrays.weights)[lane.block * arrays.weight_stride + call.csr.edges[i]];
+    return static_cast<const T*>(arrays.weights)[at.outer * arrays.weight_stride + call.csr.edges[i]];
   }
-  __device__ int64_t owner_at(int64_t i) const { return call.csr.row_of_edge[call.csr.edges[i]]; }
+  __device__ int64_t key_at(int64_t i) const { return call.csr.row_of_edge[call.csr.edges[i]]; }
 
-  __device__ Value without_losers(Value terms, int64_t i, const Lane& lane, int64_t row) const {
+  __device__ Value without_losers(Value terms, int64_t i, const Coordinates& at, int64_t row) const {
     if constexpr (kOnlyWinners) {
-      const Value own = at_row(call.winners, row, lane), other = at_neighbour(call.winners, i, lane);
-      const T factor = weight(call.winners, i, lane);
+      const Value row_values = at_row(call.winners, row, at), neighbour_values = at_neighbour(call.winners, i, at);
+      const T factor = weight(call.winners, i, at);
 #pragma unroll
       for (int c = 0; c < kWidth; ++c) {
-        const T message = weighted(factor, call.rows_are_targets ? other.values[c] : own.values[c]);
-        if (message != (call.rows_are_targets ? own.values[c] : other.values[c]) && !is_nan(message))
+        const T message = weighted(factor, call.rows_are_targets ? neighbour_values.values[c] : row_values.values[c]);
+        if (message != (call.rows_are_targets ? row_values.values[c] : neighbour_values.values[c]) && !is_nan(message))
           terms.values[c] = 0;
       }
     }
@@ -52,61 +52,61 @@ struct EdgeReader {
 };
 
 // See Note [Long runs].
-template <class T, int kWidth, bool kOnlyWinners, bool kIsExtreme>
-struct Rows : EdgeReader<T, kWidth, kOnlyWinners> {
+template <class T, int kWidth, bool kOnlyWinners, bool kIsMaxOrMin>
+struct SpmmRows : EdgeReader<T, kWidth, kOnlyWinners> {
   using Value = Pack<T, kWidth>;
 
-  __device__ bool find(int64_t row, const Lane& /*lane*/, Run& run) const {
-    run = {row, this->call.csr.row_offsets[row], this->call.csr.row_offsets[row + 1]};
+  __device__ bool find_segment(int64_t row, const Coordinates& /*at*/, Segment& segment) const {
+    segment = {row, this->call.csr.row_offsets[row], this->call.csr.row_offsets[row + 1]};
     return true;
   }
-  __device__ Value term(int64_t i, const Lane& lane, int64_t row) const {
-    Value terms = this->at_neighbour(this->call.arrays, i, lane);
-    const T factor = this->weight(this->call.arrays, i, lane);
+  __device__ Value load(int64_t i, const Coordinates& at, int64_t row) const {
+    Value terms = this->at_neighbour(this->call.arrays, i, at);
+    const T factor = this->weight(this->call.arrays, i, at);
 #pragma unroll
     for (T& value : terms.values) value = weighted(factor, value);
-    return this->without_losers(terms, i, lane, row);
+    return this->without_losers(terms, i, at, row);
   }
-  __device__ Value neutral(const Run& run, const Lane& lane) const {
-    return kIsExtreme && run.begin < run.end ? term(run.begin, lane, run.owner) : Value{};
+  __device__ Value initial(const Segment& segment, const Coordinates& at) const {
+    return kIsMaxOrMin && segment.begin < segment.end ? load(segment.begin, at, segment.key) : Value{};
   }
-  __device__ Value join(Value a, const Value b) const {
+  __device__ Value reduce(Value a, const Value b) const {
 #pragma unroll
     for (int c = 0; c < kWidth; ++c)
-      a.values[c] = kIsExtreme ? chosen(combine, a.values[c], b.values[c]) : a.values[c] + b.values[c];
+      a.values[c] = kIsMaxOrMin ? chosen(op, a.values[c], b.values[c]) : a.values[c] + b.values[c];
     return a;
   }
-  __device__ void finish(const Run& run, const Lane& lane, Value total) const {
-    this->at_row(this->call.arrays, run.owner, lane) = total;
+  __device__ void store(const Segment& segment, const Coordinates& at, Value total) const {
+    this->at_row(this->call.arrays, segment.key, at) = total;
   }
 
-  ReduceOp combine;
+  ReduceOp op;
 };
 
 // A power of two of lanes share an edge.
 template <class T, int kWidth, bool kOnlyWinners>
-struct Dots : EdgeReader<T, kWidth, kOnlyWinners> {
+struct Sddmm : EdgeReader<T, kWidth, kOnlyWinners> {
   static constexpr int kThreads = 256, kResidentBlocks = 2;
 
   __device__ void operator()() const {
-    const EdgeCall& given = this->call;
-    Lane lane{thread_number(), 0};
-    const int64_t first = lanes.divmod(lane.block), i = edges.divmod(lane.block);
-    const bool is_real = lane.block < given.batch;
+    const EdgeCall& edge_call = this->call;
+    Coordinates at{thread_number(), 0};
+    const int64_t lane = lanes.divmod(at.outer), i = edges.divmod(at.outer);
+    const bool is_active = at.outer < edge_call.batch;
     T total = 0;
-    const int64_t row = this->owner_at(i);
-    for (lane.column = first; is_real && lane.column < this->packs; lane.column += lanes.value()) {
-      Pack<T, kWidth> terms = this->at_neighbour(given.arrays, i, lane);
-      const Pack<T, kWidth> own = this->at_row(given.arrays, row, lane);
+    const int64_t row = this->key_at(i);
+    for (at.inner = lane; is_active && at.inner < this->packs; at.inner += lanes.value()) {
+      Pack<T, kWidth> terms = this->at_neighbour(edge_call.arrays, i, at);
+      const Pack<T, kWidth> row_values = this->at_row(edge_call.arrays, row, at);
 #pragma unroll
-      for (int c = 0; c < kWidth; ++c) terms.values[c] = weighted(own.values[c], terms.values[c]);
-      terms = this->without_losers(terms, i, lane, row);
+      for (int c = 0; c < kWidth; ++c) terms.values[c] = weighted(row_values.values[c], terms.values[c]);
+      terms = this->without_losers(terms, i, at, row);
 #pragma unroll
       for (const T value : terms.values) total += value;
     }
-    total = sum_over_lanes(total, static_cast<int>(lanes.value()));
-    if (is_real && first == 0)
-      static_cast<T*>(given.arrays.weights)[lane.block * edges.value() + given.csr.edges[i]] = total;
+    total = warp_sum(total, static_cast<int>(lanes.value()));
+    if (is_active && lane == 0)
+      static_cast<T*>(edge_call.arrays.weights)[at.outer * edges.value() + edge_call.csr.edges[i]] = total;
   }
 
   FastDivmod lanes, edges;
@@ -130,21 +130,22 @@ void visit_reader(const EdgeCall& call, const Visitor& visit) {
 }  // namespace
 
 void CudaBackend::run(const SpmmCall& call) {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   visit_reader(call, [&]<class T, int kWidth, bool kOnlyWinners>(const EdgeReader<T, kWidth, kOnlyWinners>& reader) {
     const SegmentShape shape{call.batch, call.csr.rows, reader.packs, call.csr.edge_count, call.csr.max_degree};
     if constexpr (!kOnlyWinners) {
-      if (call.op != ReduceOp::Add) return segmented_reduce(work, Rows<T, kWidth, false, true>{reader, call.op}, shape);
+      if (call.op != ReduceOp::Add)
+        return segmented_reduce(guard, SpmmRows<T, kWidth, false, true>{reader, call.op}, shape);
     }
-    segmented_reduce(work, Rows<T, kWidth, kOnlyWinners, false>{reader, call.op}, shape);
+    segmented_reduce(guard, SpmmRows<T, kWidth, kOnlyWinners, false>{reader, call.op}, shape);
   });
 }
 
 void CudaBackend::run(const SddmmCall& call) {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   visit_reader(call, [&]<class T, int kWidth, bool kOnlyWinners>(const EdgeReader<T, kWidth, kOnlyWinners>& reader) {
-    const auto lanes = static_cast<int64_t>(std::bit_floor(std::min<uint64_t>(reader.packs, kWarp)));
-    launch(work, Dots<T, kWidth, kOnlyWinners>{reader, lanes, call.csr.edge_count},
+    const auto lanes = static_cast<int64_t>(std::bit_floor(std::min<uint64_t>(reader.packs, kWarpSize)));
+    launch(guard, Sddmm<T, kWidth, kOnlyWinners>{reader, lanes, call.csr.edge_count},
            call.batch * call.csr.edge_count * lanes);
   });
 }

@@ -8,14 +8,14 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-constexpr int64_t kMostRhsForOneThread = 32;
+constexpr int64_t kMaxRhsForOneThread = 32;
 
 // The batched routines are made for many small matrices; LU takes seconds over one of 4096 rows.
-constexpr int64_t kMostRowsForBatchedLu = 511, kMostRowsForBatchedCholesky = 2047;
+constexpr int64_t kMaxRowsForBatchedLu = 511, kMaxRowsForBatchedCholesky = 2047;
 
-struct Failures {
-  __device__ void note(int64_t matrix, int64_t number) const {
-    if (number != 0 && cause != nullptr) report(reporter, cause, matrix, number);
+struct FailureReporter {
+  __device__ void report_if_failed(int64_t matrix, int64_t pivot) const {
+    if (pivot != 0 && cause != nullptr) report(reporter, cause, matrix, pivot);
   }
 
   DeviceErrorReporter reporter;
@@ -30,18 +30,18 @@ struct SolveSmall {
     const int64_t matrix = thread_number(), n = call.n;
     if (matrix >= call.batch) return;
     T determinant;
-    failures.note(matrix, lu_solve(static_cast<T*>(call.a) + matrix * n * n, n,
-                                   static_cast<T*>(call.rhs) + matrix * call.k * n, call.k, determinant));
+    failures.report_if_failed(matrix, lu_solve(static_cast<T*>(call.a) + matrix * n * n, n,
+                                               static_cast<T*>(call.rhs) + matrix * call.k * n, call.k, determinant));
     if (call.determinants != nullptr) static_cast<T*>(call.determinants)[matrix] = determinant;
   }
 
   SolveCall call;
-  Failures failures;
+  FailureReporter failures;
 };
 
 // The batched routines take arrays of pointers.
 template <class T>
-struct ListPointers {
+struct FillPointers {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
@@ -55,19 +55,19 @@ struct ListPointers {
 template <class T>
 class MatrixPointers : public Scratch<T*> {
  public:
-  MatrixPointers(const StreamGuard& work, void* first, int64_t count, int64_t step) : Scratch<T*>(work, count) {
-    if (step > 0) launch(work, ListPointers<T>{static_cast<T*>(first), this->data(), count, step}, count);
+  MatrixPointers(const StreamGuard& guard, void* first, int64_t count, int64_t step) : Scratch<T*>(guard, count) {
+    if (step > 0) launch(guard, FillPointers<T>{static_cast<T*>(first), this->data(), count, step}, count);
   }
 };
 
 template <class T>
-struct ReadFactors {
+struct FinishLu {
   static constexpr int kThreads = 64, kResidentBlocks = 8;
 
   __device__ void operator()() const {
     const int64_t matrix = thread_number(), n = call.n;
     if (matrix >= call.batch) return;
-    failures.note(matrix, zero_pivots[matrix]);
+    failures.report_if_failed(matrix, zero_pivots[matrix]);
     if (call.determinants == nullptr) return;
     ScaledProduct determinant;
     for (int64_t i = 0; i < n; ++i) {
@@ -80,53 +80,53 @@ struct ReadFactors {
 
   SolveCall call;
   const int* zero_pivots;
-  Failures failures;
+  FailureReporter failures;
 };
 
-template <class T, class Factor, class Substitute>
-void solve_batched(const StreamGuard& work, const SolveCall& call, int* zero_pivots, Factor factor,
-                   Substitute substitute) {
-  constexpr int64_t kMostRhsOfOldCublas = 524'280;
-  if (CUDART_VERSION < 12010 && call.k > kMostRhsOfOldCublas)
-    fail("more than {} right-hand sides need CUDA 12.1; solve them in parts", kMostRhsOfOldCublas);
-  Blas& blas = work.blas();
+template <class T, class Getrf, class Getrs>
+void solve_batched(const StreamGuard& guard, const SolveCall& call, int* zero_pivots, Getrf getrf, Getrs getrs) {
+  constexpr int64_t kMaxRhsOfOldCublas = 524'280;
+  if (CUDART_VERSION < 12010 && call.k > kMaxRhsOfOldCublas)
+    fail("more than {} right-hand sides need CUDA 12.1; solve them in parts", kMaxRhsOfOldCublas);
+  Blas& blas = guard.blas();
   const auto n = static_cast<int>(call.n), k = static_cast<int>(call.k);
-  const MatrixPointers<T> matrices(work, call.a, call.batch, n * n), rhs(work, call.rhs, call.batch, k * n);
-  for (int64_t first = 0; first < call.batch; first += Blas::kLargestBatch) {
-    const auto count = static_cast<int>(std::min(int64_t{Blas::kLargestBatch}, call.batch - first));
+  const MatrixPointers<T> matrices(guard, call.a, call.batch, n * n), rhs(guard, call.rhs, call.batch, k * n);
+  for (int64_t first = 0; first < call.batch; first += Blas::kMaxBatch) {
+    const auto count = static_cast<int>(std::min(int64_t{Blas::kMaxBatch}, call.batch - first));
     T** const a = matrices.data() + first;
-    int* const swaps = call.pivots + first * n;
-    if (!call.is_factored) blas.check(factor(blas.handle(work), n, a, n, swaps, zero_pivots + first, count), "factor");
-    int bad_argument = 0;
+    int* const pivots = call.pivots + first * n;
+    if (!call.is_factored) blas.check(getrf(blas.handle(guard), n, a, n, pivots, zero_pivots + first, count), "factor");
+    int info = 0;
     if (k == 0) continue;
-    blas.check(substitute(blas.handle(work), operation_for(call), n, k, a, n, swaps, rhs.data() + first, n,
-                          &bad_argument, count),
+    blas.check(getrs(blas.handle(guard), operation_for(call), n, k, a, n, pivots, rhs.data() + first, n, &info, count),
                "solve");
   }
 }
 
 template <class T>
-void solve_with_library(const StreamGuard& work, const SolveCall& call, const Failures& failures) {
+void solve_with_library(const StreamGuard& guard, const SolveCall& call, const FailureReporter& failures) {
   if (call.n * std::max(call.n, call.k) > INT32_MAX)
     fail("a system of {} by {} is too large for cuBLAS and cuSOLVER", call.n, call.k);
-  const Scratch<int> zero_pivots(work, call.batch);
-  if (call.batch == 1 || call.n > kMostRowsForBatchedLu) {
-    work.solver().solve_each(work, call, zero_pivots.data());
+  const Scratch<int> zero_pivots(guard, call.batch);
+  if (call.batch == 1 || call.n > kMaxRowsForBatchedLu) {
+    guard.solver().solve_each(guard, call, zero_pivots.data());
   } else if constexpr (sizeof(T) == 4) {
-    solve_batched<T>(work, call, zero_pivots.data(), work.blas().cublasSgetrfBatched, work.blas().cublasSgetrsBatched);
+    solve_batched<T>(guard, call, zero_pivots.data(), guard.blas().cublasSgetrfBatched,
+                     guard.blas().cublasSgetrsBatched);
   } else {
-    solve_batched<T>(work, call, zero_pivots.data(), work.blas().cublasDgetrfBatched, work.blas().cublasDgetrsBatched);
+    solve_batched<T>(guard, call, zero_pivots.data(), guard.blas().cublasDgetrfBatched,
+                     guard.blas().cublasDgetrsBatched);
   }
-  if (!call.is_factored) launch(work, ReadFactors<T>{call, zero_pivots.data(), failures}, call.batch);
+  if (!call.is_factored) launch(guard, FinishLu<T>{call, zero_pivots.data(), failures}, call.batch);
 }
 
 // For a rehearsal, because factoring destroys its input.
 class MatrixCopy : public Scratch<std::byte> {
  public:
-  MatrixCopy(const StreamGuard& work, ScalarType dtype, const void* from, int64_t count)
-      : Scratch(work, count * size_of(dtype)) {
+  MatrixCopy(const StreamGuard& guard, ScalarType dtype, const void* from, int64_t count)
+      : Scratch(guard, count * size_of(dtype)) {
     if (count > 0)
-      work.backend().run(ElementwiseCall(kElementwiseKernel<functors::Identity>, dtype, data(), {from}, count));
+      guard.backend().run(ElementwiseCall(kElementwiseKernel<functors::Identity>, dtype, data(), {from}, count));
   }
 };
 
@@ -135,12 +135,13 @@ struct CholeskySmall {
   static constexpr int kThreads = 64, kResidentBlocks = 8;
 
   __device__ void operator()() const {
-    if (thread_number() < batch) failures.note(thread_number(), factor_cholesky(matrices + thread_number() * n * n, n));
+    if (thread_number() < batch)
+      failures.report_if_failed(thread_number(), factor_cholesky(matrices + thread_number() * n * n, n));
   }
 
   T* matrices;
   int64_t batch, n;
-  Failures failures;
+  FailureReporter failures;
 };
 
 // Clears the upper triangles, and reports the first failure of a matrix. cuSOLVER may take NaN for a positive pivot,
@@ -161,66 +162,66 @@ struct FinishCholesky {
     const auto fails = [&](int64_t pivot) {
       return (stopped_at > 0 && pivot + 1 >= stopped_at) || !(matrices[(matrix * n + pivot) * n + pivot] > 0);
     };
-    if (fails(row) && (row == 0 || !fails(row - 1))) failures.note(matrix, row + 1);
+    if (fails(row) && (row == 0 || !fails(row - 1))) failures.report_if_failed(matrix, row + 1);
   }
 
   T* matrices;
   int64_t batch;
   FastDivmod order;
   const int* minors;
-  Failures failures;
+  FailureReporter failures;
 };
 
 template <class T>
-void cholesky_with_library(const StreamGuard& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
-                           const Failures& failures) {
-  const Scratch<int> minors(work, batch);
-  if (batch == 1 || n > kMostRowsForBatchedCholesky) {
-    work.solver().cholesky_each(work, dtype, batch, n, matrices, minors.data());
+void cholesky_with_library(const StreamGuard& guard, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
+                           const FailureReporter& failures) {
+  const Scratch<int> minors(guard, batch);
+  if (batch == 1 || n > kMaxRowsForBatchedCholesky) {
+    guard.solver().cholesky_each(guard, dtype, batch, n, matrices, minors.data());
   } else {
-    const MatrixPointers<T> pointers(work, matrices, batch, n * n);
-    for (int64_t first = 0; first < batch; first += Blas::kLargestBatch) {
-      work.solver().cholesky_batched(work, std::min(int64_t{Blas::kLargestBatch}, batch - first), n,
-                                     pointers.data() + first, minors.data() + first);
+    const MatrixPointers<T> pointers(guard, matrices, batch, n * n);
+    for (int64_t first = 0; first < batch; first += Blas::kMaxBatch) {
+      guard.solver().cholesky_batched(guard, std::min(int64_t{Blas::kMaxBatch}, batch - first), n,
+                                      pointers.data() + first, minors.data() + first);
     }
   }
-  launch(work, FinishCholesky<T>{static_cast<T*>(matrices), batch, n, minors.data(), failures}, batch * n * n);
+  launch(guard, FinishCholesky<T>{static_cast<T*>(matrices), batch, n, minors.data(), failures}, batch * n * n);
 }
 
 }  // namespace
 
 void CudaBackend::run(const SolveCall& call) {
-  const StreamGuard work(*this);
-  const Failures failures{work.error_reporter(), call.must_be_regular ? kSingular : nullptr};
+  const StreamGuard guard(*this);
+  const FailureReporter failures{guard.error_reporter(), call.must_be_regular ? kSingular : nullptr};
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
-    if (call.n <= kSmallMatrix && call.k <= kMostRhsForOneThread)
-      return launch(work, SolveSmall<T>{call, failures}, call.batch);
-    if (work.needs_rehearsal(
+    if (call.n <= kSmallMatrix && call.k <= kMaxRhsForOneThread)
+      return launch(guard, SolveSmall<T>{call, failures}, call.batch);
+    if (guard.needs_warm_up(
             {sizeof(T), call.batch, call.n, call.k, call.is_factored ? 1 + int{call.is_transposed} : 0})) {
-      const DeviceSetup setup(work);
-      const MatrixCopy a(work, call.dtype, call.a, call.batch * call.n * call.n),
-          rhs(work, call.dtype, call.rhs, call.batch * call.k * call.n);
-      solve_with_library<T>(work,
+      const DeviceSetup setup(guard);
+      const MatrixCopy a(guard, call.dtype, call.a, call.batch * call.n * call.n),
+          rhs(guard, call.dtype, call.rhs, call.batch * call.k * call.n);
+      solve_with_library<T>(guard,
                             {call.dtype, call.batch, call.n, call.k, a.data(), rhs.data(), call.pivots, nullptr, false,
                              call.is_factored, call.is_transposed},
                             {});
     }
-    solve_with_library<T>(work, call, failures);
+    solve_with_library<T>(guard, call, failures);
   });
 }
 
 void CudaBackend::run(const CholeskyCall& call) {
-  const StreamGuard work(*this);
-  const Failures failures{work.error_reporter(), kNotPositiveDefinite};
+  const StreamGuard guard(*this);
+  const FailureReporter failures{guard.error_reporter(), kNotPositiveDefinite};
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
     if (call.n <= kSmallMatrix)
-      return launch(work, CholeskySmall<T>{static_cast<T*>(call.matrices), call.batch, call.n, failures}, call.batch);
-    if (work.needs_rehearsal({sizeof(T), call.batch, call.n, -1})) {
-      const DeviceSetup setup(work);
-      cholesky_with_library<T>(work, call.dtype, call.batch, call.n,
-                               MatrixCopy(work, call.dtype, call.matrices, call.batch * call.n * call.n).data(), {});
+      return launch(guard, CholeskySmall<T>{static_cast<T*>(call.matrices), call.batch, call.n, failures}, call.batch);
+    if (guard.needs_warm_up({sizeof(T), call.batch, call.n, -1})) {
+      const DeviceSetup setup(guard);
+      cholesky_with_library<T>(guard, call.dtype, call.batch, call.n,
+                               MatrixCopy(guard, call.dtype, call.matrices, call.batch * call.n * call.n).data(), {});
     }
-    cholesky_with_library<T>(work, call.dtype, call.batch, call.n, call.matrices, failures);
+    cholesky_with_library<T>(guard, call.dtype, call.batch, call.n, call.matrices, failures);
   });
 }
 

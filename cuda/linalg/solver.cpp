@@ -38,29 +38,29 @@ Solver::Solver(CudaBackend& backend) {
 #endif
 }
 
-cusolverDnHandle_t Solver::handle(const StreamGuard& work) {
-  if (cudaStream_t stream = work.stream(); stream != stream_) {
+cusolverDnHandle_t Solver::handle(const StreamGuard& guard) {
+  if (cudaStream_t stream = guard.stream(); stream != stream_) {
     check_cusolver(cusolverDnSetStream(handle_, stream), "change its stream");
     stream_ = stream;
   }
   return handle_;
 }
 
-void Solver::solve_each(const StreamGuard& work, const SolveCall& call, int* zero_pivots) {
+void Solver::solve_each(const StreamGuard& guard, const SolveCall& call, int* zero_pivots) {
   const auto n = static_cast<int>(call.n), k = static_cast<int>(call.k);
-  const auto solve_with = [&]<class T>(T* matrices, auto measure, auto factor, auto substitute) {
+  const auto solve_with = [&]<class T>(T* matrices, auto getrf_buffer_size, auto getrf, auto getrs) {
     int count = 0;
-    if (!call.is_factored) check_cusolver(measure(handle(work), n, n, matrices, n, &count), "size its workspace");
-    const Scratch<T> workspace(work, count);
-    const Scratch<int> bad_argument(work, 1);
+    if (!call.is_factored)
+      check_cusolver(getrf_buffer_size(handle(guard), n, n, matrices, n, &count), "size its workspace");
+    const Scratch<T> workspace(guard, count);
+    const Scratch<int> info(guard, 1);
     for (int64_t matrix = 0; matrix < call.batch; ++matrix) {
       T *const a = matrices + matrix * n * n, *const rhs = static_cast<T*>(call.rhs) + matrix * k * n;
-      int* const its_swaps = call.pivots + matrix * n;
+      int* const pivots = call.pivots + matrix * n;
       if (!call.is_factored)
-        check_cusolver(factor(handle(work), n, n, a, n, workspace.data(), its_swaps, zero_pivots + matrix), "factor");
+        check_cusolver(getrf(handle(guard), n, n, a, n, workspace.data(), pivots, zero_pivots + matrix), "factor");
       if (k > 0)
-        check_cusolver(
-            substitute(handle(work), operation_for(call), n, k, a, n, its_swaps, rhs, n, bad_argument.data()), "solve");
+        check_cusolver(getrs(handle(guard), operation_for(call), n, k, a, n, pivots, rhs, n, info.data()), "solve");
     }
   };
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
@@ -72,33 +72,34 @@ void Solver::solve_each(const StreamGuard& work, const SolveCall& call, int* zer
   });
 }
 
-void Solver::cholesky_each(const StreamGuard& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
-                           int* failures) {
+void Solver::cholesky_each(const StreamGuard& guard, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
+                           int* minors) {
   const cudaDataType type = by_float_type(dtype, CUDA_R_32F, CUDA_R_64F);
   size_t device_bytes = 0, host_bytes = 0;
-  check_cusolver(cusolverDnXpotrf_bufferSize(handle(work), defaults_, CUBLAS_FILL_MODE_UPPER, n, type, matrices, n,
+  check_cusolver(cusolverDnXpotrf_bufferSize(handle(guard), defaults_, CUBLAS_FILL_MODE_UPPER, n, type, matrices, n,
                                              type, &device_bytes, &host_bytes),
                  "size its workspace");
-  const Scratch<std::byte> on_device(work, static_cast<int64_t>(device_bytes));
-  std::vector<std::byte> on_host(host_bytes);
+  const Scratch<std::byte> device_workspace(guard, static_cast<int64_t>(device_bytes));
+  std::vector<std::byte> host_workspace(host_bytes);
   for (int64_t matrix = 0; matrix < batch; ++matrix) {
     void* const a = static_cast<std::byte*>(matrices) + matrix * n * n * size_of(dtype);
-    check_cusolver(cusolverDnXpotrf(handle(work), defaults_, CUBLAS_FILL_MODE_UPPER, n, type, a, n, type,
-                                    on_device.data(), device_bytes, on_host.data(), host_bytes, failures + matrix),
-                   "factor");
+    check_cusolver(
+        cusolverDnXpotrf(handle(guard), defaults_, CUBLAS_FILL_MODE_UPPER, n, type, a, n, type, device_workspace.data(),
+                         device_bytes, host_workspace.data(), host_bytes, minors + matrix),
+        "factor");
   }
-  if (host_bytes > 0) work.backend().wait_quietly();  // the queued work may use the host's workspace
+  if (host_bytes > 0) guard.backend().wait_quietly();  // the queued work may use the host's workspace
 }
 
-void Solver::cholesky_batched(const StreamGuard& work, int64_t batch, int64_t n, float** matrices, int* failures) {
+void Solver::cholesky_batched(const StreamGuard& guard, int64_t batch, int64_t n, float** matrices, int* minors) {
   const auto order = static_cast<int>(n), count = static_cast<int>(batch);
-  check_cusolver(cusolverDnSpotrfBatched(handle(work), CUBLAS_FILL_MODE_UPPER, order, matrices, order, failures, count),
+  check_cusolver(cusolverDnSpotrfBatched(handle(guard), CUBLAS_FILL_MODE_UPPER, order, matrices, order, minors, count),
                  "factor");
 }
 
-void Solver::cholesky_batched(const StreamGuard& work, int64_t batch, int64_t n, double** matrices, int* failures) {
+void Solver::cholesky_batched(const StreamGuard& guard, int64_t batch, int64_t n, double** matrices, int* minors) {
   const auto order = static_cast<int>(n), count = static_cast<int>(batch);
-  check_cusolver(cusolverDnDpotrfBatched(handle(work), CUBLAS_FILL_MODE_UPPER, order, matrices, order, failures, count),
+  check_cusolver(cusolverDnDpotrfBatched(handle(guard), CUBLAS_FILL_MODE_UPPER, order, matrices, order, minors, count),
                  "factor");
 }
 

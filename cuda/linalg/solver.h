@@ -16,16 +16,15 @@ class Solver {
   explicit Solver(CudaBackend& backend);
 
   // These two take the matrices in turn, each with the whole device. Pivots and failures are as LAPACK reports them.
-  void solve_each(const StreamGuard& work, const SolveCall& call, int* zero_pivots);
-  void cholesky_each(const StreamGuard& work, ScalarType dtype, int64_t batch, int64_t n, void* matrices,
-                     int* failures);
+  void solve_each(const StreamGuard& guard, const SolveCall& call, int* zero_pivots);
+  void cholesky_each(const StreamGuard& guard, ScalarType dtype, int64_t batch, int64_t n, void* matrices, int* minors);
   // It overwrites the upper triangles too.
-  void cholesky_batched(const StreamGuard& work, int64_t batch, int64_t n, float** matrices, int* failures);
-  void cholesky_batched(const StreamGuard& work, int64_t batch, int64_t n, double** matrices, int* failures);
+  void cholesky_batched(const StreamGuard& guard, int64_t batch, int64_t n, float** matrices, int* minors);
+  void cholesky_batched(const StreamGuard& guard, int64_t batch, int64_t n, double** matrices, int* minors);
 
  private:
   // Ask for it anew for each call, as for Submission::stream().
-  cusolverDnHandle_t handle(const StreamGuard& work);
+  cusolverDnHandle_t handle(const StreamGuard& guard);
 
   TW_IMPORT(cusolver_library, cusolverDnCreate);
   TW_IMPORT(cusolver_library, cusolverDnCreateParams);

@@ -6,7 +6,7 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-constexpr int kChannelsAtOnce = 4;
+constexpr int kChannelsPerThread = 4;
 
 template <class T>
 struct Pixels {
@@ -23,7 +23,7 @@ struct Pixels {
 };
 
 template <class T>
-struct Blend : Pixels<T> {
+struct Composite : Pixels<T> {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
@@ -39,13 +39,13 @@ struct Blend : Pixels<T> {
 };
 
 template <class T>
-struct Owed {
+struct FragmentGradients {
   T *weights, *gradients;  // [pixels, slots]
   int* is_kept;            // for each point, so that a hidden one costs nothing
 };
 
 template <class T>
-struct Differentiate : Pixels<T> {
+struct BackwardPerPixel : Pixels<T> {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
@@ -53,20 +53,21 @@ struct Differentiate : Pixels<T> {
     if (pixel >= this->count()) return;
     T x, y;
     this->find_centre(pixel, x, y);
-    const int64_t count = this->splats.differentiate(pixel, x, y, owed.weights + first, owed.gradients + first);
-    for (int64_t k = 0; k < count; ++k) atomicExch(owed.is_kept + this->splats.idx[first + k], 1);
+    const int64_t count =
+        this->splats.differentiate(pixel, x, y, fragments.weights + first, fragments.gradients + first);
+    for (int64_t k = 0; k < count; ++k) atomicExch(fragments.is_kept + this->splats.idx[first + k], 1);
   }
 
-  Owed<T> owed;
+  FragmentGradients<T> fragments;
 };
 
 // A thread for each point and each few channels. The whole warp helps with a large box.
 template <class T>
-struct Collect {
+struct BackwardPerPoint {
   static constexpr int kThreads = 128, kResidentBlocks = 4;
-  static constexpr int64_t kMostPixelsAlone = 64;
+  static constexpr int64_t kMaxPixelsPerThread = 64;
   // x, y, the radius, and the channels.
-  static constexpr int kSums = 3 + kChannelsAtOnce;
+  static constexpr int kSums = 3 + kChannelsPerThread;
 
   struct Task {
     int64_t point, cloud, channel;
@@ -74,11 +75,11 @@ struct Collect {
   };
 
   __device__ Task task_of(int64_t thread) const {
-    const int64_t channel = channel_groups.divmod(thread) * kChannelsAtOnce;
+    const int64_t channel = channel_groups.divmod(thread) * kChannelsPerThread;
     int64_t cloud = thread;
     points_per_cloud.divmod(cloud);
     return {thread, cloud, channel,
-            cloud < splats.clouds && owed.is_kept[thread] != 0 ? splats.box(thread) : PixelBox{}};
+            cloud < splats.clouds && fragments.is_kept[thread] != 0 ? splats.box(thread) : PixelBox{}};
   }
 
   // Takes every `step`th pixel of the box.
@@ -96,18 +97,18 @@ struct Collect {
       const int64_t last = slot + splats.slots - 1;
       while (slot < last && splats.idx[slot] != task.point) ++slot;
       if (splats.idx[slot] != task.point) continue;
-      splat.add_gradient(owed.gradients[slot], x, y, sums[0], sums[1], sums[2]);
+      splat.add_gradient(fragments.gradients[slot], x, y, sums[0], sums[1], sums[2]);
 #pragma unroll
-      for (int c = 0; c < kChannelsAtOnce; ++c) {
+      for (int c = 0; c < kChannelsPerThread; ++c) {
         if (task.channel + c < splats.channels)
-          sums[3 + c] += owed.weights[slot] * splats.pixel_at(pixel)[task.channel + c];
+          sums[3 + c] += fragments.weights[slot] * splats.pixel_at(pixel)[task.channel + c];
       }
     }
   }
 
   __device__ void store(const T (&sums)[kSums], const Task& task) const {
 #pragma unroll
-    for (int c = 0; c < kChannelsAtOnce; ++c) {
+    for (int c = 0; c < kChannelsPerThread; ++c) {
       if (out.features != nullptr && task.channel + c < splats.channels)
         static_cast<T*>(out.features)[task.point * splats.channels + task.channel + c] = sums[3 + c];
     }
@@ -121,16 +122,16 @@ struct Collect {
 
   __device__ void operator()() const {
     const Task own = task_of(thread_number());
-    const bool is_large = own.box.area() > kMostPixelsAlone;
+    const bool is_large = own.box.area() > kMaxPixelsPerThread;
     T sums[kSums] = {};
     if (!is_large && !own.box.is_empty()) add_pixels(sums, own, 0, 1);
-    for (unsigned waiting = __ballot_sync(kAllLanes, is_large); waiting != 0; waiting &= waiting - 1) {
-      const int lane = __popc(~waiting & (waiting - 1));
-      double shares[kSums] = {};
-      add_pixels(shares, task_of(thread_number() - lane_number() + lane), lane_number(), kWarp);
+    for (unsigned pending = __ballot_sync(kFullMask, is_large); pending != 0; pending &= pending - 1) {
+      const int lane = __popc(~pending & (pending - 1));
+      double partial_sums[kSums] = {};
+      add_pixels(partial_sums, task_of(thread_number() - lane_number() + lane), lane_number(), kWarpSize);
 #pragma unroll
       for (int i = 0; i < kSums; ++i) {
-        const double total = sum_over_lanes(shares[i]);
+        const double total = warp_sum(partial_sums[i]);
         if (lane == lane_number()) sums[i] = static_cast<T>(total);
       }
     }
@@ -139,33 +140,34 @@ struct Collect {
 
   Splats<T> splats;
   FastDivmod channel_groups, points_per_cloud;
-  Owed<T> owed;
+  FragmentGradients<T> fragments;
   RasterGradients out;
 };
 
 }  // namespace
 
 void CudaBackend::run(const CompositeCall& call) {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const Pixels<T> pixels(call);
-    launch(work, Blend<T>{pixels, call.channels}, pixels.count() * call.channels);
+    launch(guard, Composite<T>{pixels, call.channels}, pixels.count() * call.channels);
   });
 }
 
 void CudaBackend::run(const CompositeBackwardCall& call) {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const Pixels<T> pixels(call);
-    const int64_t fragments = pixels.count() * call.slots;
-    const int64_t groups = call.gradients.features != nullptr ? ceil_div(call.channels, kChannelsAtOnce) : 1;
-    const Scratch<T> memory(work, 2 * fragments);
+    const int64_t fragment_count = pixels.count() * call.slots;
+    const int64_t groups = call.gradients.features != nullptr ? ceil_div(call.channels, kChannelsPerThread) : 1;
+    const Scratch<T> memory(guard, 2 * fragment_count);
     const int64_t points = call.clouds * call.points_per_cloud;
-    const Scratch<int> is_kept(work, points);
-    check(cudaMemsetAsync(is_kept.data(), 0, points * sizeof(int), work.stream()), "clear memory");
-    const Owed<T> owed{memory.data(), memory.data() + fragments, is_kept.data()};
-    launch(work, Differentiate<T>{pixels, owed}, pixels.count());
-    launch(work, Collect<T>{{call}, groups, call.points_per_cloud, owed, call.gradients}, points * groups);
+    const Scratch<int> is_kept(guard, points);
+    check(cudaMemsetAsync(is_kept.data(), 0, points * sizeof(int), guard.stream()), "clear memory");
+    const FragmentGradients<T> fragments{memory.data(), memory.data() + fragment_count, is_kept.data()};
+    launch(guard, BackwardPerPixel<T>{pixels, fragments}, pixels.count());
+    launch(guard, BackwardPerPoint<T>{{call}, groups, call.points_per_cloud, fragments, call.gradients},
+           points * groups);
   });
 }
 

@@ -19,25 +19,25 @@ int64_t chunk_length(const RasterCall& call) {
 }
 
 template <class T>
-struct KeyDepths {
+struct MakeDepthKeys {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
     const int64_t point = thread_number();
-    if (point < count) keyed[point] = {splats.depth_key(point), point};
+    if (point < count) pairs[point] = {splats.depth_key(point), point};
   }
 
   Splats<T> splats;
   int64_t count;
-  KeyValue* keyed;
+  KeyValue* pairs;
 };
 
 template <class T>
 struct Binning {
   __device__ PixelBox tiles_of(int64_t point, int64_t& cloud) const {
     cloud = point;
-    const int64_t place = points_per_cloud.divmod(cloud);
-    const PixelBox box = place < splats.length_of(cloud) ? splats.box(point) : PixelBox{};
+    const int64_t index = points_per_cloud.divmod(cloud);
+    const PixelBox box = index < splats.length_of(cloud) ? splats.box(point) : PixelBox{};
     return box.is_empty() ? box : box.in_tiles(kTileHeight, kTileWidth);
   }
 
@@ -45,7 +45,7 @@ struct Binning {
   FastDivmod points_per_cloud;
   int64_t count, tiles_down, tiles_across;
   const KeyValue* by_depth;
-  int64_t* starts;  // of each point's entries, and then their total
+  int64_t* offsets;  // of each point's entries, and then their total
 };
 
 template <class T>
@@ -55,7 +55,8 @@ struct CountEntries : Binning<T> {
   __device__ void operator()() const {
     const int64_t i = thread_number();
     int64_t cloud = 0;
-    if (i <= this->count) this->starts[i] = i < this->count ? this->tiles_of(this->by_depth[i].value, cloud).area() : 0;
+    if (i <= this->count)
+      this->offsets[i] = i < this->count ? this->tiles_of(this->by_depth[i].value, cloud).area() : 0;
   }
 };
 
@@ -67,13 +68,13 @@ struct FillEntries : Binning<T> {
   __device__ void operator()() const {
     if (thread_number() >= length) return;
     const int64_t entry = first + thread_number();
-    const int64_t i = first_where(0, this->count, [&](int64_t at) { return this->starts[at + 1] > entry; });
-    const int64_t point = this->by_depth[i].value, nth = entry - this->starts[i];
+    const int64_t i = first_where(0, this->count, [&](int64_t at) { return this->offsets[at + 1] > entry; });
+    const int64_t point = this->by_depth[i].value, nth = entry - this->offsets[i];
     int64_t cloud = 0;
-    const PixelBox met = this->tiles_of(point, cloud);
-    const int64_t row = cloud * this->tiles_down + met.top + nth / (met.right - met.left);
+    const PixelBox tiles = this->tiles_of(point, cloud);
+    const int64_t row = cloud * this->tiles_down + tiles.top + nth / (tiles.right - tiles.left);
     entries[thread_number()] = {
-        static_cast<uint64_t>(row * this->tiles_across + met.left + nth % (met.right - met.left)), point};
+        static_cast<uint64_t>(row * this->tiles_across + tiles.left + nth % (tiles.right - tiles.left)), point};
   }
 
   int64_t first, length;
@@ -82,14 +83,14 @@ struct FillEntries : Binning<T> {
 
 // A warp takes a tile's list through shared memory, a lane's worth at a time.
 template <class T>
-struct Select {
+struct RasterizeTiles {
   static constexpr int kThreads = 128;
 
   __device__ void operator()() const {
     TW_SHARED(Splat<T>, staged, kThreads);
     TW_SHARED(int32_t, staged_points, kThreads);
-    const auto tile = static_cast<uint64_t>(thread_number() / kWarp);
-    int64_t cloud = thread_number() / kWarp;
+    const auto tile = static_cast<uint64_t>(thread_number() / kWarpSize);
+    int64_t cloud = thread_number() / kWarpSize;
     const int64_t column = tiles_across.divmod(cloud) * kTileWidth + lane_number() % kTileWidth;
     const int64_t row = tiles_down.divmod(cloud) * kTileHeight + lane_number() / kTileWidth;
     if (cloud >= splats.clouds) return;
@@ -103,13 +104,13 @@ struct Select {
     const int64_t begin = first_where(0, length, [&](int64_t i) { return entries[i].key >= tile; });
     const int64_t end = first_where(begin, length, [&](int64_t i) { return entries[i].key > tile; });
     const unsigned warp_start = threadIdx.x - lane_number();
-    for (int64_t next = begin; next < end && __ballot_sync(kAllLanes, used < slots) != 0; next += kWarp) {
+    for (int64_t next = begin; next < end && __ballot_sync(kFullMask, used < slots) != 0; next += kWarpSize) {
       if (next + lane_number() < end) {
         staged_points[threadIdx.x] = static_cast<int32_t>(entries[next + lane_number()].value);
         staged[threadIdx.x] = splats.splat(staged_points[threadIdx.x]);
       }
       __syncwarp();
-      for (int i = 0; i < kWarp && next + i < end; ++i) {
+      for (int i = 0; i < kWarpSize && next + i < end; ++i) {
         if (staged[warp_start + i].covers(x, y) && used < slots) kept[used++] = staged_points[warp_start + i];
       }
       __syncwarp();
@@ -128,18 +129,20 @@ struct Select {
 
 template <class T>
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes to it
-void select(const StreamGuard& work, const Binning<T>& binning, int64_t total, int64_t first, int* has_room) {
+void rasterize_chunk(const StreamGuard& guard, const Binning<T>& binning, int64_t total, int64_t first, int* has_room) {
   const int64_t length = std::min(total - first, chunk_length(binning.splats)),
                 tiles = binning.splats.clouds * binning.tiles_down * binning.tiles_across;
-  const Scratch<KeyValue> entries(work, length), spare(work, length);
+  const Scratch<KeyValue> entries(guard, length), spare(guard, length);
   const KeyValue* lists = nullptr;
   if (length > 0) {
-    launch(work, FillEntries<T>{binning, first, length, entries.data()}, length);
-    lists = sort_by_key(work, entries.data(), spare.data(), length,
+    launch(guard, FillEntries<T>{binning, first, length, entries.data()}, length);
+    lists = sort_by_key(guard, entries.data(), spare.data(), length,
                         static_cast<int>(std::bit_width(static_cast<uint64_t>(tiles - 1))));
   }
-  launch(work, Select<T>{binning.splats, binning.tiles_down, binning.tiles_across, lists, length, first == 0, has_room},
-         tiles * kWarp);
+  launch(
+      guard,
+      RasterizeTiles<T>{binning.splats, binning.tiles_down, binning.tiles_across, lists, length, first == 0, has_room},
+      tiles * kWarpSize);
 }
 
 }  // namespace
@@ -148,28 +151,29 @@ void select(const StreamGuard& work, const Binning<T>& binning, int64_t total, i
 void CudaBackend::run(const RasterizeCall& call) {
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const int64_t count = call.clouds * call.points_per_cloud;
-    const Scratch<KeyValue> keyed(StreamGuard(*this), count), spare(StreamGuard(*this), count);
-    const Scratch<int64_t> starts(StreamGuard(*this), count + 1);
+    const Scratch<KeyValue> pairs(StreamGuard(*this), count), spare(StreamGuard(*this), count);
+    const Scratch<int64_t> offsets(StreamGuard(*this), count + 1);
     const Scratch<int> has_room(StreamGuard(*this), 1);
     Binning<T> binning{
         {call},  call.points_per_cloud, count, ceil_div(call.height, kTileHeight), ceil_div(call.width, kTileWidth),
-        nullptr, starts.data()};
+        nullptr, offsets.data()};
     {
-      const StreamGuard work(*this);
-      launch(work, KeyDepths<T>{binning.splats, count, keyed.data()}, count);
-      binning.by_depth = sort_by_key(work, keyed.data(), spare.data(), count, 8 * sizeof(T));
-      launch(work, CountEntries<T>{binning}, count + 1);
-      exclusive_scan(work, starts.data(), count + 1);
+      const StreamGuard guard(*this);
+      launch(guard, MakeDepthKeys<T>{binning.splats, count, pairs.data()}, count);
+      binning.by_depth = sort_by_key(guard, pairs.data(), spare.data(), count, 8 * sizeof(T));
+      launch(guard, CountEntries<T>{binning}, count + 1);
+      exclusive_scan(guard, offsets.data(), count + 1);
     }
     int64_t total = 0;
-    copy_to_host(&total, starts.data() + count, sizeof total);
+    copy_to_host(&total, offsets.data() + count, sizeof total);
     for (int64_t first = 0; true; first += chunk_length(call)) {
-      if (total - first <= chunk_length(call)) return select(StreamGuard(*this), binning, total, first, nullptr);
-      int goes_on = 0;
-      copy_from_host(has_room.data(), &goes_on, sizeof goes_on);
-      select(StreamGuard(*this), binning, total, first, has_room.data());
-      copy_to_host(&goes_on, has_room.data(), sizeof goes_on);
-      if (goes_on == 0) return;
+      if (total - first <= chunk_length(call))
+        return rasterize_chunk(StreamGuard(*this), binning, total, first, nullptr);
+      int needs_more = 0;
+      copy_from_host(has_room.data(), &needs_more, sizeof needs_more);
+      rasterize_chunk(StreamGuard(*this), binning, total, first, has_room.data());
+      copy_to_host(&needs_more, has_room.data(), sizeof needs_more);
+      if (needs_more == 0) return;
     }
   });
 }

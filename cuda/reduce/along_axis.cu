@@ -8,66 +8,66 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-constexpr int64_t kWantedThreads = 1 << 18;
-constexpr int64_t kLeastSteps = 32;  // of a thread
+constexpr int64_t kTargetThreads = 1 << 18;
+constexpr int64_t kMinElementsPerThread = 32;  // of a thread
 
 // Where lines are too few to fill the card, each is cut into pieces, whose results [outer, pieces, inner] are lines in
 // turn. A team of neighbouring lanes takes a piece.
-struct Pieces {
-  Pieces(AxisShape given, int team_size)
-      : lines(given),
-        length(std::max(kLeastSteps * team_size,
-                        ceil_div(given.extent, ceil_div(kWantedThreads, given.outer * given.inner * team_size)))),
+struct AxisChunks {
+  AxisChunks(AxisShape given, int group_size)
+      : shape(given),
+        length(std::max(kMinElementsPerThread * group_size,
+                        ceil_div(given.extent, ceil_div(kTargetThreads, given.outer * given.inner * group_size)))),
         count(ceil_div(given.extent, length)),
         inner(given.inner) {}
-  AxisShape results() const { return {lines.outer, count.value(), lines.inner}; }
-  int64_t teams() const { return lines.outer * count.value() * lines.inner; }
+  AxisShape partials_shape() const { return {shape.outer, count.value(), shape.inner}; }
+  int64_t total_count() const { return shape.outer * count.value() * shape.inner; }
 
-  struct Piece {
-    int64_t line, begin, end;  // the first is an offset, and the others count steps; empty past the last piece
+  struct Chunk {
+    int64_t base, begin, end;  // the first is an offset, and the others count steps; empty past the last piece
   };
-  __device__ Piece of_team(int64_t team) const {
-    const int64_t column = inner.divmod(team), begin = count.divmod(team) * length;
-    if (team >= lines.outer) return {0, 0, 0};
-    return {team * lines.extent * lines.inner + column, begin,
-            begin + length < lines.extent ? begin + length : lines.extent};
+  __device__ Chunk at(int64_t index) const {
+    const int64_t column = inner.divmod(index), begin = count.divmod(index) * length;
+    if (index >= shape.outer) return {0, 0, 0};
+    return {index * shape.extent * shape.inner + column, begin,
+            begin + length < shape.extent ? begin + length : shape.extent};
   }
 
-  AxisShape lines;
+  AxisShape shape;
   int64_t length;
   FastDivmod count, inner;
 };
 
 template <class T>
-struct FindExtrema {
+struct ArgReduce {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
-    const int64_t team = team_size == 1 ? thread_number() : thread_number() / kWarp;
-    const int member = lane_number() % team_size;
-    const auto piece = pieces.of_team(team);
+    const int64_t group = group_size == 1 ? thread_number() : thread_number() / kWarpSize;
+    const int lane = lane_number() % group_size;
+    const auto chunk = chunks.at(group);
     T best{};
-    int64_t step_of_best = -1;
-    const auto offer = [&](T value, int64_t step) {
+    int64_t best_index = -1;
+    const auto consider = [&](T value, int64_t index) {
       const bool wins =
-          step_of_best < 0 || beats(value, best, largest) || (step < step_of_best && !beats(best, value, largest));
-      if (step < 0 || !wins) return;
+          best_index < 0 || beats(value, best, largest) || (index < best_index && !beats(best, value, largest));
+      if (index < 0 || !wins) return;
       best = value;
-      step_of_best = step;
+      best_index = index;
     };
-    for (int64_t step = piece.begin + member; step < piece.end; step += team_size)
-      offer(in[piece.line + step * pieces.lines.inner], step);
-    for (int distance = team_size / 2; distance > 0; distance /= 2) {
-      const auto value = static_cast<T>(__shfl_xor_sync(kAllLanes, +best, distance));
-      offer(value, __shfl_xor_sync(kAllLanes, step_of_best, distance));
+    for (int64_t index = chunk.begin + lane; index < chunk.end; index += group_size)
+      consider(in[chunk.base + index * chunks.shape.inner], index);
+    for (int distance = group_size / 2; distance > 0; distance /= 2) {
+      const auto value = static_cast<T>(__shfl_xor_sync(kFullMask, +best, distance));
+      consider(value, __shfl_xor_sync(kFullMask, best_index, distance));
     }
-    if (member != 0 || step_of_best < 0) return;
-    out[team] = best;
-    indices[team] = in_indices != nullptr ? in_indices[piece.line + step_of_best * pieces.lines.inner] : step_of_best;
+    if (lane != 0 || best_index < 0) return;
+    out[group] = best;
+    indices[group] = in_indices != nullptr ? in_indices[chunk.base + best_index * chunks.shape.inner] : best_index;
   }
 
-  Pieces pieces;
-  int team_size;
+  AxisChunks chunks;
+  int group_size;
   bool largest;
   const T* in;
   const int64_t* in_indices;  // if the input is the result of an earlier stage
@@ -76,33 +76,34 @@ struct FindExtrema {
 };
 
 template <class T>
-void find_extrema(const StreamGuard& work, const AxisCall& call, const int64_t* in_indices, bool largest) {
-  const int team_size = call.shape.inner == 1 && call.shape.extent >= kWarp ? kWarp : 1;
-  const Pieces pieces(call.shape, team_size);
-  const bool is_last = pieces.count.value() == 1;
-  const Scratch<T> values(work, is_last ? 0 : pieces.teams());
-  const Scratch<int64_t> indices(work, is_last ? 0 : pieces.teams());
-  launch(
-      work,
-      FindExtrema<T>{pieces, team_size, largest, static_cast<const T*>(call.in), in_indices,
-                     is_last ? static_cast<T*>(call.out) : values.data(), is_last ? call.indices.data : indices.data()},
-      pieces.teams() * team_size);
-  if (!is_last)
-    find_extrema<T>(work, {call.dtype, pieces.results(), values.data(), call.out, call.indices}, indices.data(),
-                    largest);
+void arg_reduce(const StreamGuard& guard, const AxisCall& call, const int64_t* in_indices, bool largest) {
+  const int group_size = call.shape.inner == 1 && call.shape.extent >= kWarpSize ? kWarpSize : 1;
+  const AxisChunks chunks(call.shape, group_size);
+  const bool is_last_stage = chunks.count.value() == 1;
+  const Scratch<T> values(guard, is_last_stage ? 0 : chunks.total_count());
+  const Scratch<int64_t> indices(guard, is_last_stage ? 0 : chunks.total_count());
+  launch(guard,
+         ArgReduce<T>{chunks, group_size, largest, static_cast<const T*>(call.in), in_indices,
+                      is_last_stage ? static_cast<T*>(call.out) : values.data(),
+                      is_last_stage ? call.indices.data : indices.data()},
+         chunks.total_count() * group_size);
+  if (!is_last_stage)
+    arg_reduce<T>(guard, {call.dtype, chunks.partials_shape(), values.data(), call.out, call.indices}, indices.data(),
+                  largest);
 }
 
 // A thread multiplies a piece of elements, or of the Factors of an earlier stage. Without `partial`, a piece is a whole
 // line, and it writes the product.
 template <class In, class T>
-struct MultiplyAlong {
+struct Prod {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
-    const auto piece = pieces.of_team(thread_number());
-    if (piece.end == 0) return;
+    const auto chunk = chunks.at(thread_number());
+    if (chunk.end == 0) return;
     Factors factors;
-    for (int64_t step = piece.begin; step < piece.end; ++step) factors.add(in[piece.line + step * pieces.lines.inner]);
+    for (int64_t index = chunk.begin; index < chunk.end; ++index)
+      factors.add(in[chunk.base + index * chunks.shape.inner]);
     if (partial != nullptr) {
       partial[thread_number()] = factors;
     } else {
@@ -110,7 +111,7 @@ struct MultiplyAlong {
     }
   }
 
-  Pieces pieces;
+  AxisChunks chunks;
   const In* in;
   Factors* partial;
   T* out;
@@ -118,26 +119,26 @@ struct MultiplyAlong {
 
 // Into `whole`, or else as products into `out`.
 template <class In, class T>
-void multiply_along(const StreamGuard& work, AxisShape lines, const In* in, Factors* whole, T* out) {
-  const Pieces pieces(lines, 1);
-  const bool is_last = pieces.count.value() == 1;
-  const Scratch<Factors> partial(work, is_last ? 0 : pieces.teams());
-  launch(work, MultiplyAlong<In, T>{pieces, in, is_last ? whole : partial.data(), out}, pieces.teams());
-  if (!is_last) multiply_along<Factors>(work, pieces.results(), partial.data(), whole, out);
+void prod_along_axis(const StreamGuard& guard, AxisShape shape, const In* in, Factors* out_factors, T* out) {
+  const AxisChunks chunks(shape, 1);
+  const bool is_last_stage = chunks.count.value() == 1;
+  const Scratch<Factors> partial(guard, is_last_stage ? 0 : chunks.total_count());
+  launch(guard, Prod<In, T>{chunks, in, is_last_stage ? out_factors : partial.data(), out}, chunks.total_count());
+  if (!is_last_stage) prod_along_axis<Factors>(guard, chunks.partials_shape(), partial.data(), out_factors, out);
 }
 
 template <class T>
-struct FactorGradients {
+struct ProdBackward {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
     const int64_t i = thread_number();
     if (i >= count) return;
-    int64_t block = i;
-    const int64_t column = inner.divmod(block);
-    extent.divmod(block);
-    const int64_t line = block * inner.value() + column;
-    out[i] = static_cast<T>(factors[line].gradient_of(in[i], gradient[line]));
+    int64_t outer = i;
+    const int64_t column = inner.divmod(outer);
+    extent.divmod(outer);
+    const int64_t product = outer * inner.value() + column;
+    out[i] = static_cast<T>(factors[product].gradient_of(in[i], gradient[product]));
   }
 
   int64_t count;
@@ -149,23 +150,23 @@ struct FactorGradients {
 
 // Without `out`, it writes each piece's total to `totals`. With it, `totals` is null or has their running sums.
 template <class T>
-struct AddAlong {
+struct Cumsum {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
-    const auto piece = pieces.of_team(thread_number());
-    const AxisShape& lines = pieces.lines;
-    TotalOf<T> total = out != nullptr && piece.begin > 0 ? totals[thread_number() - lines.inner] : 0;
-    for (int64_t step = piece.begin; step < piece.end; ++step) {
-      const int64_t offset = piece.line + (backwards ? lines.extent - 1 - step : step) * lines.inner;
+    const auto chunk = chunks.at(thread_number());
+    const AxisShape& shape = chunks.shape;
+    TotalOf<T> total = out != nullptr && chunk.begin > 0 ? totals[thread_number() - shape.inner] : 0;
+    for (int64_t index = chunk.begin; index < chunk.end; ++index) {
+      const int64_t offset = chunk.base + (backwards ? shape.extent - 1 - index : index) * shape.inner;
       total += static_cast<TotalOf<T>>(in[offset]);
       if (out != nullptr) out[offset] = static_cast<T>(total);
     }
-    if (out == nullptr && piece.end > 0) totals[thread_number()] = static_cast<Partial>(total);
+    if (out == nullptr && chunk.end > 0) totals[thread_number()] = static_cast<Partial>(total);
   }
 
   using Partial = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
-  Pieces pieces;
+  AxisChunks chunks;
   bool backwards;
   const T* in;
   T* out;
@@ -173,20 +174,20 @@ struct AddAlong {
 };
 
 template <class T>
-void add_along(const StreamGuard& work, AxisShape lines, bool backwards, const T* in, T* out) {
-  using Partial = typename AddAlong<T>::Partial;
-  const Pieces pieces(lines, 1);
-  const Scratch<Partial> totals(work, pieces.count.value() > 1 ? pieces.teams() : 0);
-  if (pieces.count.value() > 1) {
-    launch(work, AddAlong<T>{pieces, backwards, in, nullptr, totals.data()}, pieces.teams());
-    add_along<Partial>(work, pieces.results(), false, totals.data(), totals.data());
+void cumsum_along_axis(const StreamGuard& guard, AxisShape shape, bool backwards, const T* in, T* out) {
+  using Partial = typename Cumsum<T>::Partial;
+  const AxisChunks chunks(shape, 1);
+  const Scratch<Partial> totals(guard, chunks.count.value() > 1 ? chunks.total_count() : 0);
+  if (chunks.count.value() > 1) {
+    launch(guard, Cumsum<T>{chunks, backwards, in, nullptr, totals.data()}, chunks.total_count());
+    cumsum_along_axis<Partial>(guard, chunks.partials_shape(), false, totals.data(), totals.data());
   }
-  launch(work, AddAlong<T>{pieces, backwards, in, out, totals.data()}, pieces.teams());
+  launch(guard, Cumsum<T>{chunks, backwards, in, out, totals.data()}, chunks.total_count());
 }
 
 // Keys whose order is that of the values, with NaN last and the two zeros equal.
 template <class T>
-struct KeyValues {
+struct MakeRadixKeys {
   static constexpr int kThreads = 256;
   using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
 
@@ -198,41 +199,41 @@ struct KeyValues {
     Bits bits;
     memcpy(&bits, &value, sizeof bits);
     bits = is_nan(value) ? ~Bits{} : std::is_floating_point_v<T> && value < 0 ? ~bits : bits ^ kSign;
-    keyed[i] = {descending ? static_cast<Bits>(~bits) : bits, i};
+    pairs[i] = {descending ? static_cast<Bits>(~bits) : bits, i};
   }
 
   const T* values;
   int64_t count;
   bool descending;
-  KeyValue* keyed;
+  KeyValue* pairs;
 };
 
-struct KeyRows {
+struct MakeRowKeys {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
     if (thread_number() >= count) return;
-    int64_t row = keyed[thread_number()].value;
+    int64_t row = pairs[thread_number()].value;
     const int64_t column = length.divmod(row);
-    keyed[thread_number()] = {static_cast<uint64_t>(row), column};
+    pairs[thread_number()] = {static_cast<uint64_t>(row), column};
   }
 
-  KeyValue* keyed;
+  KeyValue* pairs;
   int64_t count;
   FastDivmod length;
 };
 
-struct KeepColumns {
+struct WriteSortedIndices {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
     int64_t row = thread_number();
-    const int64_t place = kept.divmod(row);
-    if (row < lines.outer) indices[thread_number()] = sorted[row * lines.extent + place].value;
+    const int64_t column = kept.divmod(row);
+    if (row < shape.outer) indices[thread_number()] = sorted[row * shape.extent + column].value;
   }
 
   const KeyValue* sorted;
-  AxisShape lines;
+  AxisShape shape;
   FastDivmod kept;
   int64_t* indices;
 };
@@ -257,46 +258,46 @@ struct MaxPoolIndices {
 }  // namespace
 
 void CudaBackend::run(const ArgReduceCall& call) {
-  dispatch<AllTypes>(call.dtype, [&]<class T>(T) { find_extrema<T>(StreamGuard(*this), call, nullptr, call.largest); });
+  dispatch<AllTypes>(call.dtype, [&]<class T>(T) { arg_reduce<T>(StreamGuard(*this), call, nullptr, call.largest); });
 }
 
 void CudaBackend::run(const ProdCall& call) {
-  const StreamGuard work(*this);
-  const AxisShape lines = call.shape;
+  const StreamGuard guard(*this);
+  const AxisShape shape = call.shape;
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const auto* const in = static_cast<const T*>(call.in);
     T* const out = static_cast<T*>(call.out);
-    if (call.gradient == nullptr) return multiply_along(work, lines, in, nullptr, out);
-    const Scratch<Factors> factors(work, lines.outer * lines.inner);
-    multiply_along(work, lines, in, factors.data(), out);
-    const int64_t count = lines.outer * lines.extent * lines.inner;
-    launch(work,
-           FactorGradients<T>{count, lines.extent, lines.inner, factors.data(), in,
-                              static_cast<const T*>(call.gradient), out},
+    if (call.gradient == nullptr) return prod_along_axis(guard, shape, in, nullptr, out);
+    const Scratch<Factors> factors(guard, shape.outer * shape.inner);
+    prod_along_axis(guard, shape, in, factors.data(), out);
+    const int64_t count = shape.outer * shape.extent * shape.inner;
+    launch(guard,
+           ProdBackward<T>{count, shape.extent, shape.inner, factors.data(), in, static_cast<const T*>(call.gradient),
+                           out},
            count);
   });
 }
 
 void CudaBackend::run(const CumsumCall& call) {
   dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) {
-    add_along(StreamGuard(*this), call.shape, call.backwards, static_cast<const T*>(call.in),
-              static_cast<T*>(call.out));
+    cumsum_along_axis(StreamGuard(*this), call.shape, call.backwards, static_cast<const T*>(call.in),
+                      static_cast<T*>(call.out));
   });
 }
 
 // All the rows are sorted together by value, and then by row.
 void CudaBackend::run(const SortCall& call) {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   const int64_t count = call.shape.outer * call.shape.extent;
-  const Scratch<KeyValue> first(work, count), second(work, count);
+  const Scratch<KeyValue> first(guard, count), second(guard, count);
   dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) {
-    launch(work, KeyValues<T>{static_cast<const T*>(call.in), count, call.descending, first.data()}, count);
+    launch(guard, MakeRadixKeys<T>{static_cast<const T*>(call.in), count, call.descending, first.data()}, count);
   });
-  KeyValue* sorted = sort_by_key(work, first.data(), second.data(), count, static_cast<int>(8 * size_of(call.dtype)));
-  launch(work, KeyRows{sorted, count, call.shape.extent}, count);
-  sorted = sort_by_key(work, sorted, sorted == first.data() ? second.data() : first.data(), count,
+  KeyValue* sorted = sort_by_key(guard, first.data(), second.data(), count, static_cast<int>(8 * size_of(call.dtype)));
+  launch(guard, MakeRowKeys{sorted, count, call.shape.extent}, count);
+  sorted = sort_by_key(guard, sorted, sorted == first.data() ? second.data() : first.data(), count,
                        static_cast<int>(std::bit_width(static_cast<uint64_t>(call.shape.outer - 1))));
-  launch(work, KeepColumns{sorted, call.shape, call.kept, call.indices}, call.shape.outer * call.kept);
+  launch(guard, WriteSortedIndices{sorted, call.shape, call.kept, call.indices}, call.shape.outer * call.kept);
 }
 
 void CudaBackend::run(const MaxPoolIndicesCall& call) {

@@ -17,29 +17,29 @@ namespace cub = tapewatch_cub::cub;
 
 // Runs `algorithm(temporary, bytes, stream)` as CUB expects: first with null, to get the temporary storage size.
 template <class Algorithm>
-void run_cub(const StreamGuard& work, const char* action, const Algorithm& algorithm) {
+void run_cub(const StreamGuard& guard, const char* action, const Algorithm& algorithm) {
   cudaGetLastError();  // CUB would return an earlier error of the user's as its own
   size_t bytes = 0;
   check(algorithm(nullptr, bytes, nullptr), action);
-  const Scratch<std::byte> temporary(work, static_cast<int64_t>(bytes));
-  cudaError_t status = algorithm(temporary.data(), bytes, work.stream());
+  const Scratch<std::byte> temporary(guard, static_cast<int64_t>(bytes));
+  cudaError_t status = algorithm(temporary.data(), bytes, guard.stream());
   // Loading a kernel needs memory beside our pool. All kernels are loaded before the first one changes the input.
   if (!succeeds(status) && status == cudaErrorMemoryAllocation) {
-    work.backend().empty_cache();
-    status = algorithm(temporary.data(), bytes, work.stream());
+    guard.backend().empty_cache();
+    status = algorithm(temporary.data(), bytes, guard.stream());
   }
   check(status, action);
 }
 
 // CUB chooses kernels by size. The rasterizer's counts change in every step, so they are rounded to a power of two.
 enum class CubAlgorithm : int8_t { Scan = -1, Sort = -2 };  // negative, to differ from the other libraries' problems
-bool needs_rehearsal(const StreamGuard& work, CubAlgorithm algorithm, int64_t count) {
-  return work.needs_rehearsal(
+bool needs_warm_up(const StreamGuard& guard, CubAlgorithm algorithm, int64_t count) {
+  return guard.needs_warm_up(
       {static_cast<int64_t>(algorithm), static_cast<int>(std::bit_width(static_cast<uint64_t>(count)))});
 }
 
-void scan_with_cub(const StreamGuard& work, int64_t* in, int64_t* out, int64_t count) {
-  run_cub(work, "compute a prefix sum", [&](void* temporary, size_t& bytes, cudaStream_t stream) {
+void scan_with_cub(const StreamGuard& guard, int64_t* in, int64_t* out, int64_t count) {
+  run_cub(guard, "compute a prefix sum", [&](void* temporary, size_t& bytes, cudaStream_t stream) {
 #if CUB_VERSION >= 200700
     return cub::DeviceScan::ExclusiveSum(temporary, bytes, in, out, count, stream);
 #else
@@ -85,29 +85,29 @@ struct JoinPairs {
 
 }  // namespace
 
-void exclusive_scan(const StreamGuard& work, int64_t* values, int64_t count) {
-  if (needs_rehearsal(work, CubAlgorithm::Scan, count)) {
-    const DeviceSetup setup(work);
-    scan_with_cub(work, values, Scratch<int64_t>(work, count).data(), count);
+void exclusive_scan(const StreamGuard& guard, int64_t* values, int64_t count) {
+  if (needs_warm_up(guard, CubAlgorithm::Scan, count)) {
+    const DeviceSetup setup(guard);
+    scan_with_cub(guard, values, Scratch<int64_t>(guard, count).data(), count);
   }
-  scan_with_cub(work, values, values, count);
+  scan_with_cub(guard, values, values, count);
 }
 
-KeyValue* sort_by_key(const StreamGuard& work, KeyValue* items, KeyValue* spare, int64_t count, int bits) {
+KeyValue* sort_by_key(const StreamGuard& guard, KeyValue* items, KeyValue* spare, int64_t count, int bits) {
   if (count < 2 || bits == 0) return items;
   cub::DoubleBuffer<uint64_t> keys(keys_in(spare), keys_in(items));
   cub::DoubleBuffer<int64_t> values(values_in(spare, count), values_in(items, count));
-  launch(work, SplitPairs{items, count, keys.Current(), values.Current()}, count);
+  launch(guard, SplitPairs{items, count, keys.Current(), values.Current()}, count);
   const auto sort = [&](void* temporary, size_t& bytes, cudaStream_t stream) {
     return cub::DeviceRadixSort::SortPairs(temporary, bytes, keys, values, count, 0, bits, stream);
   };
-  if (needs_rehearsal(work, CubAlgorithm::Sort, count)) {
-    const DeviceSetup setup(work);
-    run_cub(work, "sort", sort);  // harmless, because a second stable sort changes nothing
+  if (needs_warm_up(guard, CubAlgorithm::Sort, count)) {
+    const DeviceSetup setup(guard);
+    run_cub(guard, "sort", sort);  // harmless, because a second stable sort changes nothing
   }
-  run_cub(work, "sort", sort);
+  run_cub(guard, "sort", sort);
   KeyValue* const sorted = keys.Current() == keys_in(spare) ? items : spare;
-  launch(work, JoinPairs{keys.Current(), values.Current(), count, sorted}, count);
+  launch(guard, JoinPairs{keys.Current(), values.Current(), count, sorted}, count);
   return sorted;
 }
 

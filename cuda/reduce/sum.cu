@@ -8,11 +8,11 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-constexpr int64_t kWantedThreads = 1 << 18;
-constexpr int64_t kLeastPacksPerThread = 16;
+constexpr int64_t kTargetThreads = 1 << 18;
+constexpr int64_t kMinPacksPerThread = 16;
 
 // What a stage does before and after it adds.
-struct Steps {
+struct SumOptions {
   bool squares;
   int64_t repeats;
   double divisor;
@@ -21,82 +21,84 @@ struct Steps {
 
 // A team of neighbouring lanes adds up one piece of one result.
 template <class In, class Out>
-struct SumPieces {
+struct SumChunks {
   static constexpr int kThreads = 256;
   static constexpr int kSize = Pack<In>::kSize;
 
   __device__ void operator()() const {
-    const int64_t team = thread_number() >> team_shift;
-    const int team_size = 1 << team_shift, member = lane_number() & (team_size - 1);
-    int64_t piece = team;
-    const int64_t result = result_count.divmod(piece);
+    const int64_t group = thread_number() >> group_shift;
+    const int group_size = 1 << group_shift, lane = lane_number() & (group_size - 1);
+    int64_t chunk = group;
+    const int64_t result = result_count.divmod(chunk);
     TotalOf<In> total = 0;
-    if (piece < pieces) {
-      const In* first = in + results.locate(result).offsets[0];
+    if (chunk < chunks) {
+      const In* first = in + results.get(result).offsets[0];
       // Pieces interleave, so that all teams work on the same stretch of memory.
-      for (int64_t pack = piece * team_size + member; pack < terms.packs(); pack += pieces * team_size) {
-        const auto place = terms.locate(pack);
-        const Pack<In> loaded = load_pack<kSize>(first + place.offsets[0], terms.step(0), place.count);
+      for (int64_t pack = chunk * group_size + lane; pack < terms.packs(); pack += chunks * group_size) {
+        const auto location = terms.get(pack);
+        const Pack<In> loaded = load_pack<kSize>(first + location.offsets[0], terms.step(0), location.count);
 #pragma unroll
         for (const In value : loaded.values) {
           const auto term = static_cast<TotalOf<In>>(value);
-          total += steps.squares ? term * term : term;
+          total += options.squares ? term * term : term;
         }
       }
     }
-    total = sum_over_lanes(total, team_size);
-    if (piece >= pieces || member != 0) return;
-    total *= static_cast<TotalOf<In>>(steps.repeats);
+    total = warp_sum(total, group_size);
+    if (chunk >= chunks || lane != 0) return;
+    total *= static_cast<TotalOf<In>>(options.repeats);
     if constexpr (std::is_floating_point_v<In>)
-      total = steps.takes_root ? std::sqrt(total / steps.divisor) : total / steps.divisor;
-    out[team] = static_cast<Out>(total);
+      total = options.takes_root ? std::sqrt(total / options.divisor) : total / options.divisor;
+    out[group] = static_cast<Out>(total);
   }
 
   OffsetCalculator<1> results, terms;
   FastDivmod result_count;
-  int64_t pieces;
-  int team_shift;
-  Steps steps;
+  int64_t chunks;
+  int group_shift;
+  SumOptions options;
   const In* in;
   Out* out;  // [pieces, results]
 };
 
 template <class In, class Out>
-void add_up(const StreamGuard& work, const In* in, const Layout& whole, DimSet reduced, Steps steps, Out* out) {
-  const Layout kept = dims_of(whole, ~reduced), summed = dims_of(whole, reduced);
+void sum_dims(const StreamGuard& guard, const In* in, const Layout& layout, DimSet reduced, SumOptions options,
+              Out* out) {
+  const Layout kept = dims_of(layout, ~reduced), summed = dims_of(layout, reduced);
   const Layout ordered = permuted(summed, dims_by_stride(summed));
   const OffsetCalculator<1> results(kept, 1);
   const OffsetCalculator<1> terms(ordered, Pack<In>::kSize);
   const int64_t count = results.packs();
 
   // Neighbouring lanes should read neighbouring memory: the terms of one result, or else one term of several.
-  int team_shift = 0;
+  int group_shift = 0;
   if (count == 1 || terms.step(0) < results.step(0)) {
-    while (1 << team_shift < std::min(terms.packs(), int64_t{kWarp})) ++team_shift;
+    while (1 << group_shift < std::min(terms.packs(), int64_t{kWarpSize})) ++group_shift;
   }
-  const int64_t threads = count << team_shift;
-  const int64_t pieces =
-      std::clamp<int64_t>((terms.packs() >> team_shift) / kLeastPacksPerThread, 1, ceil_div(kWantedThreads, threads));
-  if (pieces == 1)
-    return launch(work, SumPieces<In, Out>{results, terms, count, 1, team_shift, steps, in, out}, threads);
+  const int64_t threads = count << group_shift;
+  const int64_t chunks =
+      std::clamp<int64_t>((terms.packs() >> group_shift) / kMinPacksPerThread, 1, ceil_div(kTargetThreads, threads));
+  if (chunks == 1)
+    return launch(guard, SumChunks<In, Out>{results, terms, count, 1, group_shift, options, in, out}, threads);
 
   using Partial = std::conditional_t<std::is_floating_point_v<In>, double, int64_t>;
-  const Scratch<Partial> partial(work, pieces * count);
-  launch(work,
-         SumPieces<In, Partial>{
-             results, terms, count, pieces, team_shift, {steps.squares, 1, 1, false}, in, partial.data()},
-         pieces * threads);
-  add_up<Partial>(work, partial.data(), Layout::contiguous({pieces, count}), 1,
-                  {false, steps.repeats, steps.divisor, steps.takes_root}, out);
+  const Scratch<Partial> partial(guard, chunks * count);
+  launch(guard,
+         SumChunks<In, Partial>{
+             results, terms, count, chunks, group_shift, {options.squares, 1, 1, false}, in, partial.data()},
+         chunks * threads);
+  sum_dims<Partial>(guard, partial.data(), Layout::contiguous({chunks, count}), 1,
+                    {false, options.repeats, options.divisor, options.takes_root}, out);
 }
 
 }  // namespace
 
 void CudaBackend::run(const SumCall& call) {
-  const Steps steps{call.terms != SumOf::Values, call.repeats, call.divisor, call.terms == SumOf::SquaresThenRoot};
+  const SumOptions options{call.terms != SumOf::Values, call.repeats, call.divisor,
+                           call.terms == SumOf::SquaresThenRoot};
   dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) {
-    add_up(StreamGuard(*this), static_cast<const T*>(call.in), call.layout, call.reduced, steps,
-           static_cast<T*>(call.out));
+    sum_dims(StreamGuard(*this), static_cast<const T*>(call.in), call.layout, call.reduced, options,
+             static_cast<T*>(call.out));
   });
 }
 

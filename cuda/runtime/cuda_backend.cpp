@@ -31,7 +31,7 @@ CudaBackend::CudaBackend(int index) : Accelerator(Device(kCUDA, index)) {
 void CudaBackend::set_stream(cuda::Stream replacement) {
   if (replacement == cudaStreamPerThread) fail("all threads share the stream, so it cannot be cudaStreamPerThread");
   const std::lock_guard staging(staging_mutex_);
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   if (replacement == stream_) return;
   // A stream of another device refuses this device's events.
   const UniqueEvent probe = make_event();
@@ -47,7 +47,7 @@ cudaError_t CudaBackend::wait() noexcept {
 }
 
 void CudaBackend::wait_quietly() noexcept {
-  if (!has_ended()) succeeds(wait());
+  if (!process_is_exiting()) succeeds(wait());
 }
 
 void CudaBackend::synchronize() {
@@ -56,7 +56,7 @@ void CudaBackend::synchronize() {
 }
 
 void CudaBackend::check_errors() {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   errors_.throw_if_raised(stream_);
 }
 
@@ -78,9 +78,9 @@ cudaLaunchConfig_t StreamGuard::prepare_launch(const void* entry, int64_t blocks
   return config;
 }
 
-bool StreamGuard::needs_rehearsal(const LibraryProblem& problem) const {
-  constexpr size_t kMostRemembered = 4096;
-  if (backend_.known_problems_.size() >= kMostRemembered) backend_.known_problems_.clear();
+bool StreamGuard::needs_warm_up(const LibraryProblem& problem) const {
+  constexpr size_t kMaxRemembered = 4096;
+  if (backend_.known_problems_.size() >= kMaxRemembered) backend_.known_problems_.clear();
   return backend_.known_problems_.insert(problem).second && is_timed();
 }
 

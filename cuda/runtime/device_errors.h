@@ -25,7 +25,7 @@ struct DeviceError {
 // A kernel's argument, for report() in cuda/runtime/kernel.cuh.
 struct DeviceErrorReporter {
   int* claimed;        // in device memory, where atomics are sure to work
-  DeviceError* fault;  // in pinned memory, which the host reads without a copy
+  DeviceError* error;  // in pinned memory, which the host reads without a copy
   DeviceErrorOrigin origin;
 };
 
@@ -38,7 +38,7 @@ class DeviceErrorLog {
 
  private:
   int* claimed_ = nullptr;
-  DeviceError* fault_ = nullptr;
+  DeviceError* error_ = nullptr;
 };
 
 }  // namespace tapewatch::detail::gpu

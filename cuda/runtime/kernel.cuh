@@ -17,8 +17,8 @@
 
 namespace tapewatch::detail::gpu {
 
-inline constexpr int kWarp = 32;
-inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kFullMask = 0xFFFFFFFF;
 
 // The blocks that should fit on a multiprocessor at once, which caps the registers. With 0, the compiler chooses.
 template <class Kernel>
@@ -36,36 +36,36 @@ __global__ void __launch_bounds__(Kernel::kThreads, resident_blocks<Kernel>())
 }
 
 template <class Kernel>
-void launch_blocks(const StreamGuard& work, const Kernel& kernel, int64_t blocks, int threads = Kernel::kThreads) {
+void launch_blocks(const StreamGuard& guard, const Kernel& kernel, int64_t blocks, int threads = Kernel::kThreads) {
   static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 4096);
   void (*const entry)(Kernel) = run_kernel<Kernel>;
-  const cudaLaunchConfig_t config = work.prepare_launch(reinterpret_cast<const void*>(entry), blocks, threads);
+  const cudaLaunchConfig_t config = guard.prepare_launch(reinterpret_cast<const void*>(entry), blocks, threads);
   check(cudaLaunchKernelEx(&config, entry, kernel), "launch a kernel");
 }
 
 // Starts at least `threads`, in whole warps.
 template <class Kernel>
-void launch(const StreamGuard& work, const Kernel& kernel, int64_t threads) {
-  const auto per_block = static_cast<int>(std::min(int64_t{Kernel::kThreads}, round_up(threads, kWarp)));
-  launch_blocks(work, kernel, ceil_div(threads, per_block), per_block);
+void launch(const StreamGuard& guard, const Kernel& kernel, int64_t threads) {
+  const auto per_block = static_cast<int>(std::min(int64_t{Kernel::kThreads}, round_up(threads, kWarpSize)));
+  launch_blocks(guard, kernel, ceil_div(threads, per_block), per_block);
 }
 
 __device__ inline int64_t thread_number() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
-__device__ inline int lane_number() { return static_cast<int>(threadIdx.x % kWarp); }
+__device__ inline int lane_number() { return static_cast<int>(threadIdx.x % kWarpSize); }
 
 // Over each run of `lanes` neighbours, a power of two, in a fixed order. The whole warp must call it.
 template <class T>
-__device__ T sum_over_lanes(T value, int lanes = kWarp) {
-  for (int distance = lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+__device__ T warp_sum(T value, int lanes = kWarpSize) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kFullMask, value, distance);
   return value;
 }
 
 // By bisection, for a test that holds from some place on; `end` if it never does.
-template <class Test>
-__device__ int64_t first_where(int64_t begin, int64_t end, const Test& holds) {
+template <class Predicate>
+__device__ int64_t first_where(int64_t begin, int64_t end, const Predicate& predicate) {
   while (begin < end) {
     const int64_t middle = begin + (end - begin) / 2;
-    holds(middle) ? end = middle : begin = middle + 1;
+    predicate(middle) ? end = middle : begin = middle + 1;
   }
   return begin;
 }
@@ -88,10 +88,10 @@ class FastDivmod {
 
   __host__ __device__ int64_t value() const { return value_; }
   // Takes the last digit off a number that is not negative, with this as the base.
-  __device__ int64_t divmod(int64_t& number) const {
-    const int64_t whole = number;
-    number = static_cast<int64_t>((__umul64hi(magic_, whole) + whole) >> shift_);
-    return whole - number * value_;
+  __device__ int64_t divmod(int64_t& index) const {
+    const int64_t dividend = index;
+    index = static_cast<int64_t>((__umul64hi(magic_, dividend) + dividend) >> shift_);
+    return dividend - index * value_;
   }
 
  private:
@@ -103,9 +103,9 @@ class FastDivmod {
 // `cause` is the host's pointer to a format for the two numbers.
 __device__ inline void report(const DeviceErrorReporter& reporter, const char* cause, int64_t first, int64_t second) {
   if (atomicExch(reporter.claimed, 1) != 0) return;
-  *reporter.fault = {reporter.origin, cause, first, second, 0};
+  *reporter.error = {reporter.origin, cause, first, second, 0};
   __threadfence_system();
-  *static_cast<volatile int*>(&reporter.fault->raised) = 1;
+  *static_cast<volatile int*>(&reporter.error->raised) = 1;
 }
 
 }  // namespace tapewatch::detail::gpu

@@ -11,7 +11,7 @@ double gigabytes(uint64_t bytes) { return static_cast<double>(bytes) / 1e9; }
 }  // namespace
 
 void* CudaBackend::allocate(size_t bytes) {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   void* data = nullptr;
   cudaError_t status = cudaMallocFromPoolAsync(&data, bytes, pool_, stream_);
   if (!succeeds(status) && status == cudaErrorMemoryAllocation) {
@@ -34,14 +34,14 @@ void* CudaBackend::allocate(size_t bytes) {
 }
 
 void CudaBackend::deallocate(void* data, size_t bytes) noexcept {
-  if (has_ended()) return;
-  const StreamGuard work(*this);
+  if (process_is_exiting()) return;
+  const StreamGuard guard(*this);
   succeeds(cudaFreeAsync(data, stream_));
   memory_.allocated -= static_cast<int64_t>(bytes);
 }
 
 cuda::MemoryStats CudaBackend::memory_stats() {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   uint64_t reserved = 0;
   check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &reserved), "measure the memory pool");
   memory_.reserved = static_cast<int64_t>(reserved);
@@ -49,7 +49,7 @@ cuda::MemoryStats CudaBackend::memory_stats() {
 }
 
 void CudaBackend::reset_peak_memory() {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   memory_.peak_allocated = memory_.allocated;
 }
 

@@ -9,7 +9,7 @@ namespace tapewatch::detail::gpu {
 template <int kArrays>
 class OffsetCalculator {
  public:
-  struct Place {
+  struct Location {
     int64_t offsets[kArrays];  // of the pack's first element
     int count;                 // of its elements
   };
@@ -33,19 +33,19 @@ class OffsetCalculator {
 
   // Only the first kUsed offsets are set.
   template <int kUsed = kArrays>
-  __device__ Place locate(int64_t pack) const {
+  __device__ Location get(int64_t pack) const {
     const int64_t column = (rank_ > 1 ? sizes_[0].divmod(pack) : pack) * pack_size_;
-    Place place;
-    place.count = row_length_ - column < pack_size_ ? static_cast<int>(row_length_ - column) : pack_size_;
+    Location location;
+    location.count = row_length_ - column < pack_size_ ? static_cast<int>(row_length_ - column) : pack_size_;
 #pragma unroll
-    for (int array = 0; array < kUsed; ++array) place.offsets[array] = column * strides_[0][array];
+    for (int array = 0; array < kUsed; ++array) location.offsets[array] = column * strides_[0][array];
 #pragma unroll 1
     for (int d = 1; d < rank_; ++d) {
       const int64_t index = d + 1 < rank_ ? sizes_[d].divmod(pack) : pack;
 #pragma unroll
-      for (int array = 0; array < kUsed; ++array) place.offsets[array] += index * strides_[d][array];
+      for (int array = 0; array < kUsed; ++array) location.offsets[array] += index * strides_[d][array];
     }
-    return place;
+    return location;
   }
 
  private:
@@ -66,14 +66,14 @@ class OffsetCalculator {
 };
 
 template <class Packed>
-__device__ bool is_whole_pack(const void* first, int64_t step, int count) {
+__device__ bool can_vectorize(const void* first, int64_t step, int count) {
   return step == 1 && count == Packed::kSize && reinterpret_cast<uintptr_t>(first) % alignof(Packed) == 0;
 }
 
 // The elements past `count` are 0.
 template <int kSize, class T>
 __device__ Pack<T, kSize> load_pack(const T* first, int64_t step, int count) {
-  if (is_whole_pack<Pack<T, kSize>>(first, step, count)) return *reinterpret_cast<const Pack<T, kSize>*>(first);
+  if (can_vectorize<Pack<T, kSize>>(first, step, count)) return *reinterpret_cast<const Pack<T, kSize>*>(first);
   Pack<T, kSize> pack;
 #pragma unroll
   for (int i = 0; i < kSize; ++i) pack.values[i] = i < count ? first[i * step] : T{};
@@ -82,7 +82,7 @@ __device__ Pack<T, kSize> load_pack(const T* first, int64_t step, int count) {
 
 template <class T, int kSize>
 __device__ void store_pack(const Pack<T, kSize>& pack, T* first, int64_t step, int count) {
-  if (is_whole_pack<Pack<T, kSize>>(first, step, count)) {
+  if (can_vectorize<Pack<T, kSize>>(first, step, count)) {
     *reinterpret_cast<Pack<T, kSize>*>(first) = pack;
     return;
   }

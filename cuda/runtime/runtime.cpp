@@ -42,7 +42,7 @@ void watch_for_exit() {
   [[maybe_unused]] static const int kRegistered = std::atexit([] { is_exiting = true; });
 }
 
-bool has_ended() noexcept { return is_exiting.load(std::memory_order_relaxed); }
+bool process_is_exiting() noexcept { return is_exiting.load(std::memory_order_relaxed); }
 
 UniqueEvent make_event(unsigned flags) {
   cudaEvent_t event = nullptr;

@@ -24,7 +24,7 @@ inline bool succeeds(cudaError_t status) noexcept {
 // The runtime must not be called once it has been unloaded, but static tensors are freed as late as that.
 // watch_for_exit() is called after the runtime has started, so that has_ended() turns true before it goes.
 void watch_for_exit();
-bool has_ended() noexcept;
+bool process_is_exiting() noexcept;
 
 // Makes a device current, and then puts back the user's choice.
 class CurrentDevice {

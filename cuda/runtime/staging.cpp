@@ -15,9 +15,9 @@ void wait_for_copy(cudaEvent_t event) {
 
 // The runtime finds the direction, since a device tensor from from_blob may lie in pinned host memory.
 void queue_copy(CudaBackend& backend, void* to, const void* from, size_t bytes, cudaEvent_t done) {
-  const StreamGuard work(backend);
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, work.stream()), "queue a copy");
-  check(cudaEventRecord(done, work.stream()), "record an event");
+  const StreamGuard guard(backend);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, guard.stream()), "queue a copy");
+  check(cudaEventRecord(done, guard.stream()), "record an event");
 }
 
 bool is_in_host_memory(const void* data) {
@@ -28,8 +28,8 @@ bool is_in_host_memory(const void* data) {
 
 }  // namespace
 
-Staging::Piece Staging::take(size_t bytes) {
-  if (used_ + bytes > kLargestPiece) {
+StagingRing::Chunk StagingRing::acquire(size_t bytes) {
+  if (used_ + bytes > kBufferBytes) {
     const size_t next = (current_ + 1) % buffers_.size();
     if (buffers_[next].data != nullptr) wait_for_copy(buffers_[next].last_use.get());
     current_ = next;
@@ -39,7 +39,7 @@ Staging::Piece Staging::take(size_t bytes) {
   if (buffer.data == nullptr) {
     const SettingUp setting_up;
     buffer.last_use = make_event();
-    check(cudaHostAlloc(&buffer.data, kLargestPiece, cudaHostAllocDefault), "allocate pinned memory");
+    check(cudaHostAlloc(&buffer.data, kBufferBytes, cudaHostAllocDefault), "allocate pinned memory");
   }
   constexpr int64_t kAlignment = 256;
   const size_t start = std::exchange(used_, used_ + round_up(static_cast<int64_t>(bytes), kAlignment));
@@ -49,11 +49,11 @@ Staging::Piece Staging::take(size_t bytes) {
 void CudaBackend::copy_from_host(void* to, const void* from, size_t bytes) {
   const std::lock_guard lock(staging_mutex_);
   const CurrentDevice current(index());
-  for (size_t done = 0; done < bytes; done += Staging::kLargestPiece) {
-    const size_t count = std::min(Staging::kLargestPiece, bytes - done);
-    const Staging::Piece piece = staging_.take(count);
-    std::memcpy(piece.data, static_cast<const std::byte*>(from) + done, count);
-    queue_copy(*this, static_cast<std::byte*>(to) + done, piece.data, count, piece.last_use);
+  for (size_t done = 0; done < bytes; done += StagingRing::kBufferBytes) {
+    const size_t count = std::min(StagingRing::kBufferBytes, bytes - done);
+    const StagingRing::Chunk chunk = staging_.acquire(count);
+    std::memcpy(chunk.data, static_cast<const std::byte*>(from) + done, count);
+    queue_copy(*this, static_cast<std::byte*>(to) + done, chunk.data, count, chunk.last_use);
   }
 }
 
@@ -61,18 +61,18 @@ void CudaBackend::copy_from_host(void* to, const void* from, size_t bytes) {
 void CudaBackend::copy_to_host(void* to, const void* from, size_t bytes) {
   const std::lock_guard lock(staging_mutex_);
   const CurrentDevice current(index());
-  const auto size_at = [&](size_t start) { return std::min(Staging::kLargestPiece, bytes - start); };
+  const auto size_at = [&](size_t start) { return std::min(StagingRing::kBufferBytes, bytes - start); };
   const auto request = [&](size_t start) {
-    const Staging::Piece piece = staging_.take(size_at(start));
-    queue_copy(*this, piece.data, static_cast<const std::byte*>(from) + start, size_at(start), piece.last_use);
-    return piece;
+    const StagingRing::Chunk chunk = staging_.acquire(size_at(start));
+    queue_copy(*this, chunk.data, static_cast<const std::byte*>(from) + start, size_at(start), chunk.last_use);
+    return chunk;
   };
-  Staging::Piece next = request(0);
-  for (size_t done = 0; done < bytes; done += Staging::kLargestPiece) {
-    const Staging::Piece piece = next;
-    if (bytes - done > Staging::kLargestPiece) next = request(done + Staging::kLargestPiece);
-    wait_for_copy(piece.last_use);
-    std::memcpy(static_cast<std::byte*>(to) + done, piece.data, size_at(done));
+  StagingRing::Chunk next = request(0);
+  for (size_t done = 0; done < bytes; done += StagingRing::kBufferBytes) {
+    const StagingRing::Chunk chunk = next;
+    if (bytes - done > StagingRing::kBufferBytes) next = request(done + StagingRing::kBufferBytes);
+    wait_for_copy(chunk.last_use);
+    std::memcpy(static_cast<std::byte*>(to) + done, chunk.data, size_at(done));
   }
   check_errors();
 }
@@ -80,14 +80,14 @@ void CudaBackend::copy_to_host(void* to, const void* from, size_t bytes) {
 void CudaBackend::copy_from_peer(void* to, Accelerator& peer, const void* from, size_t bytes) {
   auto& source = static_cast<CudaBackend&>(peer);
   const std::scoped_lock both(mutex_, source.mutex_);
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   order_after(stream_, source.stream_, source.index());
   check(is_in_host_memory(from) || is_in_host_memory(to)
-            ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, work.stream())
-            : cudaMemcpyPeerAsync(to, index(), from, source.index(), bytes, work.stream()),
+            ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, guard.stream())
+            : cudaMemcpyPeerAsync(to, index(), from, source.index(), bytes, guard.stream()),
         "queue a copy");
   // The source must not change or be reused until the copy is done.
-  const StreamGuard source_work(source);
+  const StreamGuard source_guard(source);
   order_after(source.stream_, stream_, index());
 }
 

@@ -9,16 +9,16 @@
 namespace tapewatch::detail::gpu {
 
 // A ring of buffers, each handed out piece by piece. So the host waits only when the ring is full of queued copies.
-class Staging {
+class StagingRing {
  public:
-  static constexpr size_t kLargestPiece = size_t{4} << 20;
+  static constexpr size_t kBufferBytes = size_t{4} << 20;
 
-  struct Piece {
+  struct Chunk {
     std::byte* data;
     cudaEvent_t last_use;  // to be recorded after the copy; it may be recorded again for later pieces
   };
   // The device must be current.
-  Piece take(size_t bytes);
+  Chunk acquire(size_t bytes);
 
  private:
   struct Buffer {

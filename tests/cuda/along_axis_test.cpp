@@ -13,10 +13,10 @@ using Function = std::function<Tensor(const Tensor&)>;
 void check_on_both(const Index& sizes, tw::ScalarType dtype, const std::vector<Function>& functions) {
   const Tensor x = tw::randn(sizes, tw::kFloat64).mul_(20).round_().to(dtype);
   if (x.is_floating_point()) x.view(-1).index_put_({tw::randint(x.numel(), {1})}, NAN);
-  const Tensor there = x.to(kDevice);
+  const Tensor on_device = x.to(kDevice);
   for (size_t i = 0; i < functions.size(); ++i) {
     INFO(dtype << " " << x.sizes() << ", function " << i);
-    CHECK(matches(functions[i](there), functions[i](x)));
+    CHECK(matches(functions[i](on_device), functions[i](x)));
   }
 }
 
@@ -45,12 +45,13 @@ TEST_CASE("products, single picks and their gradients are the CPU's, along long 
     for (const Index& sizes : std::vector<Index>{{3, 5, 2}, {2, 1100, 3}}) {
       INFO(dtype << " " << sizes[1]);
       const Tensor x = tw::randn(sizes, dtype).mul_(0.05).exp_(),
-                   picks = tw::randint(sizes[1], {sizes[0], 1, sizes[2]});
+                   indices = tw::randint(sizes[1], {sizes[0], 1, sizes[2]});
       x[1][4][1] = 0;
       const auto results_on = [&](tw::Device device) {
         const Tensor input = x.to(device).detach().requires_grad_(), product = input.prod(1);
-        const Tensor picked = tw::zeros_like(input).scatter_add(1, picks.to(device), product.detach().unsqueeze(1));
-        return Tensors{product, picked, tw::autograd::grad({product.sum()}, {input})[0]};
+        const Tensor scattered =
+            tw::zeros_like(input).scatter_add(1, indices.to(device), product.detach().unsqueeze(1));
+        return Tensors{product, scattered, tw::autograd::grad({product.sum()}, {input})[0]};
       };
       const Tensors expected = results_on(tw::kCPU), actual = results_on(kDevice);
       for (size_t i = 0; i < expected.size(); ++i)

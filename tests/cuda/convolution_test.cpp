@@ -147,7 +147,7 @@ TEST_CASE("nondeterministic plans are a switch of their own") {
 }
 
 TEST_CASE("no plan gets more workspace than the cap") {
-  const auto most_memory = [](const tw::cuda::Settings& settings) {
+  const auto peak_workspace = [](const tw::cuda::Settings& settings) {
     const WithSettings capped(settings);
     const Tensor x = tw::ones({2, 16, 6, 8, 8}, kDevice), w = tw::ones({16, 16, 3, 3, 3}, kDevice);
     tw::cuda::reset_peak_memory();
@@ -156,9 +156,9 @@ TEST_CASE("no plan gets more workspace than the cap") {
     CHECK(holds(y[1][2][3][4][5], {16 * 27}));
     return memory.peak_allocated - memory.allocated;
   };
-  const int64_t wanted = most_memory({.allow_tf32 = true});
+  const int64_t wanted = peak_workspace({.allow_tf32 = true});
   REQUIRE((wanted > 0 || !is_emulated()));
-  if (wanted > 0) CHECK(most_memory({.allow_tf32 = true, .workspace_bytes = wanted - 1}) < wanted);
+  if (wanted > 0) CHECK(peak_workspace({.allow_tf32 = true, .workspace_bytes = wanted - 1}) < wanted);
   const WithSettings none({.workspace_bytes = 0});
   check_passes(wide());
   CHECK(FAILS("must be a size, or -1", tw::cuda::set_settings({.workspace_bytes = -2})));

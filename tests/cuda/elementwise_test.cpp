@@ -33,9 +33,9 @@ std::vector<Listed> formulas_of(TypeList<Functors...> /*unused*/) {
 
 // With kinks, poles and the ends of the range.
 Tensor awkward_values(const Index& sizes, tw::ScalarType dtype, unsigned seed) {
-  const Values reals = {0, -0.0, 0.25, -0.375, 0.5, 1, -1, 1.5, 2.5, -2.5, 7, HUGE_VAL, -HUGE_VAL, NAN};
+  const Values floats = {0, -0.0, 0.25, -0.375, 0.5, 1, -1, 1.5, 2.5, -2.5, 7, HUGE_VAL, -HUGE_VAL, NAN};
   const Values integers = {0, 1, -1, 2, -3, 7, 255, INT32_MAX, INT32_MIN, 0x1p62, -0x1p63};
-  const Values& choices = is_floating(dtype) ? reals : integers;
+  const Values& choices = is_floating(dtype) ? floats : integers;
   std::mt19937 random(seed);
   return to_tensor(Array::generate(sizes, [&](const Index&) { return choices[random() % choices.size()]; })).to(dtype);
 }
@@ -44,14 +44,14 @@ using View = std::function<Tensor(const Tensor&, int operand)>;
 
 // `view` cuts each operand from a [6, 40] array. The output is operand 0, and the whole of its array is returned.
 Tensor run_formula(ElementwiseKernel kernel, tw::ScalarType dtype, tw::Device device, const View& view,
-                   bool with_number) {
+                   bool with_scalar) {
   Tensor whole = tw::zeros({6, 40}, tw::dtype(kernel.mask_output ? tw::kBool : dtype).device(device));
   Tensors arrays;
   raw::Input inputs[kMaxElementwiseInputs];
   for (int i = 0; i < kernel.arity; ++i) {
     const bool is_mask = contains(kernel.mask_inputs, i);
     arrays.push_back(view(awkward_values({6, 40}, is_mask ? tw::kBool : dtype, i).to(device), 1 + i));
-    inputs[i] = with_number && !is_mask && i + 1 == kernel.arity ? raw::Input(2.0) : raw::Input(arrays.back());
+    inputs[i] = with_scalar && !is_mask && i + 1 == kernel.arity ? raw::Input(2.0) : raw::Input(arrays.back());
   }
   raw::elementwise(kernel, dtype, impl(view(whole, 0)), inputs);
   return whole;

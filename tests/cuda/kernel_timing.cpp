@@ -38,12 +38,12 @@ const gpu::SharedLibrary& cupti_library() {
 
 // CUPTI may deliver them on a thread of its own.
 std::mutex traced_mutex;
-Values traced_lengths;
+Values traced_durations;
 
-void lend_buffer(uint8_t** buffer, size_t* bytes, size_t* most_records) {
+void lend_buffer(uint8_t** buffer, size_t* bytes, size_t* max_records) {
   *bytes = size_t{1} << 20;
   *buffer = new uint8_t[*bytes];
-  *most_records = 0;
+  *max_records = 0;
 }
 
 void read_buffer(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* buffer, size_t /*bytes*/, size_t valid_bytes) {
@@ -53,7 +53,8 @@ void read_buffer(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* buffer, si
     if (record->kind != CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) continue;
     // Later versions of the record only add fields at its end.
     const auto* kernel = reinterpret_cast<const CUpti_ActivityKernel9*>(record);
-    if (kernel->end > kernel->start) traced_lengths.push_back(1e-6 * static_cast<double>(kernel->end - kernel->start));
+    if (kernel->end > kernel->start)
+      traced_durations.push_back(1e-6 * static_cast<double>(kernel->end - kernel->start));
   }
   delete[] buffer;
 }
@@ -75,8 +76,8 @@ std::optional<double> traced_spin_ms(double milliseconds) try {
   cuptiActivityDisable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
   cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   const std::lock_guard lock(traced_mutex);
-  const Values lengths = std::exchange(traced_lengths, {});
-  return lengths.empty() ? std::nullopt : std::optional(tw::detail::median(lengths));
+  const Values durations = std::exchange(traced_durations, {});
+  return durations.empty() ? std::nullopt : std::optional(tw::detail::median(durations));
 } catch (const tw::Error& error) {
   WARN(error.what());
   return {};

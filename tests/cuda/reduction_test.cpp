@@ -83,13 +83,13 @@ TEST_CASE("indexed slices are the CPU's to the bit, across tiles and digits of t
         return tw::randn({shape[0], count, shape[3]}, tw::kFloat64).mul_(9 * 0x1p30).round_().div_(0x1p30).to(dtype);
       };
       const Tensor table = draw(shape[1]), source = draw(shape[2]);
-      const Tensor there = table.to(kDevice), index_there = index.to(kDevice);
+      const Tensor device_table = table.to(kDevice), device_index = index.to(kDevice);
       INFO(tw::IntArrayRef(shape) << " " << dtype);
-      CHECK(there.index_select(1, index_there).cpu().equal(table.index_select(1, index)));
-      CHECK(there.index_add(1, index_there, source.to(kDevice)).cpu().equal(table.index_add(1, index, source)));
+      CHECK(device_table.index_select(1, device_index).cpu().equal(table.index_select(1, index)));
+      CHECK(device_table.index_add(1, device_index, source.to(kDevice)).cpu().equal(table.index_add(1, index, source)));
       // The last write stays only if the sort is stable.
       const Tensor each = index.unsqueeze(1).expand_as(source);
-      CHECK(there.scatter(1, each.to(kDevice), source.to(kDevice)).cpu().equal(table.scatter(1, each, source)));
+      CHECK(device_table.scatter(1, each.to(kDevice), source.to(kDevice)).cpu().equal(table.scatter(1, each, source)));
     }
   }
 }
@@ -101,9 +101,9 @@ TEST_CASE("an index out of range touches nothing, and is an error at the next wa
     const std::string cause = "index " + std::to_string(bad) + " is out of range for a dim of size 3";
     const tw::CallSite line = tw::CallSite::here();
 
-    const Tensor picked = table.index_select(0, index, line);
+    const Tensor selected = table.index_select(0, index, line);
     CHECK(fails_at([] { tw::cuda::synchronize(); }, "index_select: " + cause, line));
-    CHECK(holds(picked, {3, 0, 1}));
+    CHECK(holds(selected, {3, 0, 1}));
 
     const Tensor sums = table.index_add(0, index, table, 1, line);
     CHECK(fails_at([&] { sums[0].item(); }, "index_add: " + cause, line));

@@ -10,14 +10,14 @@
 using namespace testing;
 
 TEST_CASE("devices do not mix, but for a number on the CPU") {
-  const Tensor host = tw::ones({2, 2}), away = host.cuda();
-  CHECK(FAILS("different devices, cpu and cuda:0; move one with to()", host + away));
-  CHECK(FAILS("different devices", host.mm(away)));
-  CHECK(FAILS("different devices", tw::cat({host, away})));
-  CHECK(FAILS("different devices", tw::conv3d(away.view({1, 1, 2, 2}), host.view({1, 1, 1, 2, 2}))));
-  CHECK(FAILS("different devices", away.index_select(0, tw::arange(1))));
-  CHECK(FAILS("different devices", host[0][0].add_(away[0][0])));
-  CHECK(holds(away + host[0][0], {2, 2, 2, 2}));
+  const Tensor host = tw::ones({2, 2}), on_device = host.cuda();
+  CHECK(FAILS("different devices, cpu and cuda:0; move one with to()", host + on_device));
+  CHECK(FAILS("different devices", host.mm(on_device)));
+  CHECK(FAILS("different devices", tw::cat({host, on_device})));
+  CHECK(FAILS("different devices", tw::conv3d(on_device.view({1, 1, 2, 2}), host.view({1, 1, 1, 2, 2}))));
+  CHECK(FAILS("different devices", on_device.index_select(0, tw::arange(1))));
+  CHECK(FAILS("different devices", host[0][0].add_(on_device[0][0])));
+  CHECK(holds(on_device + host[0][0], {2, 2, 2, 2}));
   CHECK(FAILS("there is no device cuda:99; the last is", tw::cuda::synchronize(99)));
   CHECK(FAILS("there is no device cuda:-2", tw::cuda::memory_stats(-2)));
 
@@ -34,9 +34,9 @@ TEST_CASE("a copy to the device has a gradient, and serves every step") {
 }
 
 TEST_CASE("copies go round the staging ring, and leave the source free at once") {
-  constexpr auto kPiece = static_cast<int64_t>(tw::detail::gpu::Staging::kLargestPiece / sizeof(int32_t));
+  constexpr auto kPerBuffer = static_cast<int64_t>(tw::detail::gpu::StagingRing::kBufferBytes / sizeof(int32_t));
   Tensors copies;
-  const Index counts = {5 * kPiece + 3, 1, kPiece, kPiece - 1, 7, kPiece / 2 + 1, kPiece / 2 + 1};
+  const Index counts = {5 * kPerBuffer + 3, 1, kPerBuffer, kPerBuffer - 1, 7, kPerBuffer / 2 + 1, kPerBuffer / 2 + 1};
   for (const int64_t count : counts) {
     const Tensor source = tw::arange(count, 2 * count, tw::kInt32);
     copies.push_back(source.cuda());
@@ -177,25 +177,25 @@ TEST_CASE("a second device works beside the first, and the user's current device
     return cudaGetDevice(&current) == cudaSuccess && current == device;
   };
   const tw::Profiler profiler;
-  Tensor x, there;
+  Tensor x, on_second;
   for (const int current : {1, 0}) {
     REQUIRE(cudaSetDevice(current) == cudaSuccess);
     x = on_host.detach().to(tw::Device(tw::kCUDA, 0)).requires_grad_();
     {
       const Tensor source = x * 3;
       CHECK(stays_current(current));
-      there = source.to(second);
+      on_second = source.to(second);
       source.detach().zero_();
     }
-    const Tensor loss = loss_of(there);
+    const Tensor loss = loss_of(on_second);
     CHECK(stays_current(current));
     loss.backward();
     CHECK(stays_current(current));
-    CHECK(matches(there, on_host * 3, 0));
+    CHECK(matches(on_second, on_host * 3, 0));
     CHECK(matches(x.grad(), on_host.grad(), 1e-12));
   }
-  CHECK(FAILS("different devices, cuda:0 and cuda:1", x + there));
-  CHECK(FAILS("memory of cuda:1, not of cuda:0", tw::from_blob(there.data_ptr(), {1}, kDevice)));
+  CHECK(FAILS("different devices, cuda:0 and cuda:1", x + on_second));
+  CHECK(FAILS("memory of cuda:1, not of cuda:0", tw::from_blob(on_second.data_ptr(), {1}, kDevice)));
   CHECK(FAILS("the stream is not one of cuda:0", tw::cuda::set_stream(tw::cuda::stream(1), 0)));
 }
 

@@ -88,7 +88,7 @@ TEST_CASE("a row has its kernel's length, and forward work that is still queued 
 }
 
 TEST_CASE("kernels of 2 us, 2 ms and 100 ms are timed as CUPTI times them", "[timer]") {
-  constexpr double kMostOverhead = 0.01;  // of a launch and an event, on a busy stream
+  constexpr double kMaxOverhead = 0.01;  // of a launch and an event, on a busy stream
   const Tensor x = device_leaf();
   // A long kernel at the end of forward holds the stream until all of backward is queued.
   const auto time_of = [&](double length, int calls, double lead) {
@@ -108,7 +108,7 @@ TEST_CASE("kernels of 2 us, 2 ms and 100 ms are timed as CUPTI times them", "[ti
     std::printf("A kernel of %.1f us by %s was timed as %.1f us, and on an idle stream as %.1f us.\n", 1e3 * known,
                 traced ? "CUPTI" : "its own clock", 1e3 * timed, 1e3 * time_of(length, calls, 0));
     CHECK(timed > 0.95 * known);
-    CHECK(timed < 1.05 * known + kMostOverhead);
+    CHECK(timed < 1.05 * known + kMaxOverhead);
   }
 }
 

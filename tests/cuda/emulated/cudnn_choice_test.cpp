@@ -63,8 +63,8 @@ TEST_CASE("a plan that was chosen while there was room is split once the device 
 }
 
 TEST_CASE("the faulty versions of cuDNN do no 3D convolution on tensor cores") {
-  const auto [version, is_faulty] = GENERATE(std::pair(90701, false), std::pair(90800, true), std::pair(91002, true),
-                                             std::pair(91501, true), std::pair(91600, false));
+  const auto [version, is_buggy] = GENERATE(std::pair(90701, false), std::pair(90800, true), std::pair(91002, true),
+                                            std::pair(91501, true), std::pair(91600, false));
   INFO(version);
   emulator::fake_cudnn_version(version);
   // Another cap is another choice to make.
@@ -75,7 +75,7 @@ TEST_CASE("the faulty versions of cuDNN do no 3D convolution on tensor cores") {
     CHECK(all_start_with(check_passes(problem), "cudnn:"));
     return emulator::take_routines().contains("tensor cores");
   };
-  CHECK(uses_tensor_cores(wide()) != is_faulty);
+  CHECK(uses_tensor_cores(wide()) != is_buggy);
   CHECK(uses_tensor_cores({{2, 64, 1, 8, 8}, {64, 64, 1, 3, 3}}));
   if (version == 91002) {
     const WithSettings forced({.allow_tf32 = true, .conv_forward = "cudnn:67"});

@@ -76,12 +76,12 @@ template <int kFlip>
 void exchange(bool first_barrier, bool second_barrier) {
   float* out = zeros();
   start([=] {
-    TW_SHARED(float, numbers, kCount);
-    const auto barrier = [] { kFlip < kWarp ? __syncwarp() : __syncthreads(); };
+    TW_SHARED(float, shared, kCount);
+    const auto barrier = [] { kFlip < kWarpSize ? __syncwarp() : __syncthreads(); };
     for (unsigned round = 0; round < 2; ++round) {
-      numbers[threadIdx.x] = static_cast<float>(threadIdx.x + 100 * round);
+      shared[threadIdx.x] = static_cast<float>(threadIdx.x + 100 * round);
       if (first_barrier) barrier();
-      out[threadIdx.x] += numbers[threadIdx.x ^ kFlip];
+      out[threadIdx.x] += shared[threadIdx.x ^ kFlip];
       if (second_barrier) barrier();
     }
   });
@@ -98,7 +98,7 @@ void fill(float* out, cudaStream_t on = stream()) {
   start([=] { out[threadIdx.x] = 1; }, 1, kCount, on);
 }
 
-void multiply(int64_t leading, int64_t columns, cudaStream_t on) {
+void gemm(int64_t leading, int64_t columns, cudaStream_t on) {
   static cublasHandle_t handle = nullptr;
   cublasCreate(&handle);
   cublasSetStream(handle, on);
@@ -114,20 +114,20 @@ void multiply(int64_t leading, int64_t columns, cudaStream_t on) {
 
 // With the first plan that needs a workspace.
 void convolve(int64_t missing_workspace, int shift, int64_t out_size) {
-  const StreamGuard work(static_cast<CudaBackend&>(accelerator(0)));
-  const Scratch<float> x(work, 4096), w(work, 8192), y(work, 4096);
+  const StreamGuard guard(static_cast<CudaBackend&>(accelerator(0)));
+  const Scratch<float> x(guard, 4096), w(guard, 8192), y(guard, 4096);
   const ConvAxis axis{4, out_size, 3, 1, 1, 1};
   ConvCall call{
       ConvPass::Forward, tapewatch::kFloat32, {2, 16, 16, 1, {axis, axis, axis}}, x.data(), w.data(), y.data(), {}};
-  static auto* const cudnn = new Cudnn(work);
-  for (const Proposal& proposal : cudnn->propose(ConvProblem::of(call))) {
-    Plan plan = cudnn->plan(proposal);
+  static auto* const cudnn = new Cudnn(guard);
+  for (const EngineConfig& config : cudnn->engine_configs(ConvProblem::of(call))) {
+    Plan plan = cudnn->plan(config);
     if (plan.workspace_bytes <= missing_workspace) continue;
     plan.workspace_bytes -= missing_workspace;
     call.x = x.data() + shift;
-    const Scratch<std::byte> workspace(work, plan.workspace_bytes);
-    expect(cudnn->run(work, plan, call, workspace.data()).empty(), "cuDNN refuses");
-    return work.backend().synchronize();
+    const Scratch<std::byte> workspace(guard, plan.workspace_bytes);
+    expect(cudnn->run(guard, plan, call, workspace.data()).empty(), "cuDNN refuses");
+    return guard.backend().synchronize();
   }
   expect(false, "cuDNN refuses");
 }
@@ -172,7 +172,7 @@ const Case kKernelCases[] = {
     {"return_before_shuffle", "lanes that never come",
      [] {
        start([] {
-         if (!bug || threadIdx.x != 5) sum_over_lanes(1);
+         if (!bug || threadIdx.x != 5) warp_sum(1);
        });
      }},
     {"shuffle_outside_mask", "outside its mask",
@@ -182,8 +182,8 @@ const Case kKernelCases[] = {
     {"past_shared_array", CAUGHT_BY("shared memory is out of bounds", "AddressSanitizer", nullptr),
      [] {
        start([] {
-         TW_SHARED(float, numbers, kCount);
-         (&numbers[0])[threadIdx.x + (bug ? 1 : 0)] = 1;
+         TW_SHARED(float, shared, kCount);
+         (&shared[0])[threadIdx.x + (bug ? 1 : 0)] = 1;
        });
      }},
     {"misaligned_pack", CAUGHT_BY("misaligned access of 16", "misaligned address", nullptr),
@@ -213,8 +213,8 @@ const Case kKernelCases[] = {
     {"too_much_shared", "more than 48 KB",
      [] {
        start([] {
-         TW_SHARED(float, most, 12 * 1024);
-         most[threadIdx.x] = 0;
+         TW_SHARED(float, max_count, 12 * 1024);
+         max_count[threadIdx.x] = 0;
          if (!bug) return;
          TW_SHARED(float, more, kCount);
          more[threadIdx.x] = 0;
@@ -281,9 +281,9 @@ const Case kHostCases[] = {
        ok(cudaSetDevice(bug ? 1 : 0));
        fill(data);
      }},
-    {"cublas_short_leading", "cuBLAS refuses", [] { multiply(bug ? 7 : 8, 8, stream()); }},
-    {"cublas_past_matrix", "matrix of cuBLAS is out of bounds", [] { multiply(8, bug ? 9 : 8, stream()); }},
-    {"cublas_wrong_stream", "wrong result", [] { multiply(8, 8, bug ? new_stream() : stream()); }},
+    {"cublas_short_leading", "cuBLAS refuses", [] { gemm(bug ? 7 : 8, 8, stream()); }},
+    {"cublas_past_matrix", "matrix of cuBLAS is out of bounds", [] { gemm(8, bug ? 9 : 8, stream()); }},
+    {"cublas_wrong_stream", "wrong result", [] { gemm(8, 8, bug ? new_stream() : stream()); }},
     {"cudnn_short_workspace", "workspace of cuDNN is out of bounds", [] { convolve(bug ? 1 : 0, 0, 4); }},
     {"cudnn_misaligned", "less aligned", [] { convolve(0, bug ? 1 : 0, 4); }},
     {"cudnn_wrong_size", "cuDNN refuses", [] { convolve(0, 0, bug ? 5 : 4); }},
