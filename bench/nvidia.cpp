@@ -1,3 +1,4 @@
+// Autograd functions that call cuDNN, cuBLAS and cuSPARSE directly.
 #include "bench/nvidia.h"
 
 #include <cusparse.h>
@@ -25,11 +26,11 @@ CudaBackend& backend_of(const Tensor& tensor) {
 }
 cudaDataType type_of(const Tensor& tensor) { return tensor.dtype() == tw::kFloat32 ? CUDA_R_32F : CUDA_R_64F; }
 
-// Empty if cuDNN refuses the plan or there is no room for it.
+// Times one plan. Empty if cuDNN fails to run it, or if its workspace does not fit.
 std::optional<double> seconds_for(const StreamGuard& guard, Cudnn& cudnn, const Plan& plan, const ConvCall& call) try {
   const Scratch<std::byte> workspace(guard, plan.workspace_bytes);
   std::chrono::steady_clock::time_point start;
-  for (int run = 0; run < 2; ++run) {  // the first loads the code
+  for (int run = 0; run < 2; ++run) {  // the first call is a warm-up
     start = std::chrono::steady_clock::now();
     if (!cudnn.run(guard, plan, call, workspace.data()).empty()) return {};
     guard.backend().synchronize();
@@ -41,7 +42,7 @@ std::optional<double> seconds_for(const StreamGuard& guard, Cudnn& cudnn, const 
 
 Plan fastest_plan(const StreamGuard& guard, Cudnn& cudnn, const ConvCall& call) {
   constexpr size_t kMaxTimed = 20;
-  // The best come first, and the last can take seconds each.
+  // The best configs come first, and the last ones can take seconds each, so the search has a deadline.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
   ConvProblem problem = ConvProblem::of(call);
   problem.channels_last = true;
@@ -57,7 +58,7 @@ Plan fastest_plan(const StreamGuard& guard, Cudnn& cudnn, const ConvCall& call) 
   return timed.begin()->second;
 }
 
-// Writes the pass's result into its array.
+// Runs one pass, which writes one of x, w and y.
 void convolve(ConvPass pass, const Tensor& x, const Tensor& w, const Tensor& y, int64_t padding) {
   ConvCall call{pass,         x.dtype(),    {x.size(0), x.size(4), y.size(4), x.size(4) / w.size(4), {}},
                 x.data_ptr(), w.data_ptr(), y.data_ptr(),
@@ -98,7 +99,7 @@ struct CudnnConv : tw::autograd::Function<CudnnConv> {
   }
 };
 
-// Each operand is contiguous or the transpose of one that is. cuBLAS counts by columns, so it computes b' a'.
+// Each operand is row-major or column-major. cuBLAS is column-major, so we ask it for out^T = b^T a^T.
 Tensor gemm(const Tensor& a, const Tensor& b) {
   Tensor out = tw::empty({a.size(0), b.size(1)}, a.options());
   const auto operation = [](const Tensor& matrix) { return matrix.is_contiguous() ? CUBLAS_OP_N : CUBLAS_OP_T; };
@@ -188,7 +189,7 @@ class CsrMatrix {
   cusparseSpMatDescr_t matrix_ = nullptr;
 };
 
-// A worker runs one workload, so it has one graph.
+// The matrices can be static, because a worker process runs one workload with one graph.
 struct CusparseSpmm : tw::autograd::Function<CusparseSpmm> {
   static inline const CsrMatrix *matrix = nullptr, *transposed = nullptr;
   static Tensor forward(AutogradContext* /*context*/, const Tensor& x) { return matrix->times(x); }

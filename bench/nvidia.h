@@ -1,5 +1,5 @@
-// A rival that needs no framework: the heavy ops as direct calls of NVIDIA's libraries, in the form that suits them
-// best and with PyTorch's precision. The other ops of a workload stay ours, so that the gradients can be compared.
+// A baseline that needs no framework. It runs the heavy ops as direct calls of NVIDIA's libraries, in their preferred
+// layouts and with PyTorch's default precision. A workload's other ops stay ours, so that gradients can be compared.
 #pragma once
 
 #include <tapewatch/tapewatch.h>
@@ -14,7 +14,7 @@ tapewatch::Tensor conv3d(const tapewatch::Tensor& x, const tapewatch::Tensor& w,
 // cuBLAS, without TF32.
 tapewatch::Tensor linear(const tapewatch::Tensor& x, const tapewatch::Tensor& w);
 
-// cuSPARSE's CSR product, with the transposed matrix for backward made beforehand.
+// cuSPARSE's CSR SpMM. The transposed matrix for backward is built beforehand.
 std::function<tapewatch::Tensor()> aggregation(const tapewatch::Tensor& x, const tapewatch::Tensor& edge_index,
                                                const tapewatch::Tensor& edge_weight);
 

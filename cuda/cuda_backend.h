@@ -1,3 +1,4 @@
+// The CUDA back end of one device, and the scoped helpers that its kernels are launched with.
 #pragma once
 
 #include <array>
@@ -18,11 +19,11 @@ struct Blas;
 struct ConvState;
 class Solver;
 
-// The dtype and sizes of a call of cuBLAS or cuSOLVER.
+// Identifies a call of cuBLAS, cuSOLVER or CUB by its dtype and sizes.
 using LibraryProblem = std::array<int64_t, 8>;
 
-// One device. All threads queue their work on its one stream, so memory that is freed in that order can be reused at
-// once. The methods are defined by family, in the folders beside this file. It is never destroyed.
+// All host threads queue their work on the device's one stream, so freed memory can be reused at once, in stream order.
+// The methods are defined by family, in the folders beside this file. A back end is never destroyed.
 class CudaBackend final : public Accelerator {
  public:
   // The device must be current.
@@ -97,35 +98,35 @@ class CudaBackend final : public Accelerator {
   DeviceErrorLog errors_;
   std::unordered_set<const void*> loaded_kernels_;
   std::set<LibraryProblem> known_problems_;
-  // Made on first use, because their libraries take long to load.
+  // Created on first use, because the libraries are slow to load.
   Blas* blas_ = nullptr;
   Solver* solver_ = nullptr;
   ConvState* conv_state_ = nullptr;
 
-  // Held while a copy waits, so that other threads can go on launching. It is taken before mutex_.
+  // A copy holds only this mutex while it waits, so that other threads can go on launching. Lock it before mutex_.
   std::mutex staging_mutex_;
   StagingRing staging_;
 
-  // Taken last, because the timer asks for marks of one device while it queues work on another.
+  // Locked last, because the timer records events on one device while it holds another device's mutex_.
   std::mutex events_mutex_;
   std::vector<cudaEvent_t> spare_events_;
 };
 
-// The right to queue work on a device, which it makes current. It may nest.
+// Locks a device's stream for this thread, and makes the device current. Guards may nest.
 class StreamGuard {
  public:
   explicit StreamGuard(CudaBackend& backend) : backend_(backend), lock_(backend.mutex_), current_(backend.index()) {}
 
   CudaBackend& backend() const { return backend_; }
-  // Ask for it anew for each launch: that is how the timer learns of the work.
+  // Call this for each launch and do not keep the result, because the call tells the timer that work is being queued.
   cudaStream_t stream() const {
     announce_work(backend_);
     return backend_.stream_;
   }
   // Returns the launch configuration for a kernel. The kernel's first launch also loads its code, as set-up.
   cudaLaunchConfig_t prepare_launch(const void* entry, int64_t blocks, int threads) const;
-  // The libraries choose and load a kernel inside their first call for a problem. So while the timer runs, a new
-  // problem is rehearsed as set-up.
+  // True if the timer is running and the problem is new. NVIDIA's libraries choose and load kernels in their first call
+  // for a problem, so the caller then makes a warm-up call inside a DeviceSetup.
   bool needs_warm_up(const LibraryProblem& problem) const;
   Blas& blas() const;
   Solver& solver() const;
@@ -137,7 +138,7 @@ class StreamGuard {
   CurrentDevice current_;
 };
 
-// Set-up, during which the device stands still or runs trials.
+// While this lives, the timer charges host and device time to set-up, and not to the current op.
 class DeviceSetup {
  public:
   explicit DeviceSetup(const StreamGuard& guard) { announce_work(guard.backend()); }
@@ -146,7 +147,7 @@ class DeviceSetup {
   SettingUp setting_up_;
 };
 
-// A kernel's uninitialised working memory. It may go out of scope while the kernel is still queued.
+// A kernel's uninitialised workspace. It is freed in stream order, so it may be destroyed while the kernel is queued.
 template <class T>
 class Scratch {
  public:

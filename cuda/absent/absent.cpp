@@ -1,4 +1,4 @@
-// Stands in for cuda/ in a build without CUDA.
+// Replaces the rest of cuda/ in a build without CUDA.
 #include "core/backend/accelerator.h"
 
 namespace tapewatch::detail {

@@ -1,17 +1,18 @@
-// The weight gradient: few results, each a sum over all voxels. See Note [Direct convolution on the device].
-// Space is cut into pieces. A warp sums one tile of weights over one piece, and a second stage adds the pieces up.
-// The warps of a block work on the same piece, so they find each other's loads in the cache.
+// The weight gradient of direct convolution. See Note [Direct convolution on the device].
+// There are few weights, and each is a sum over all voxels, so this uses split-K. A warp sums one tile of weights over
+// one split of the voxels, and a second stage adds the splits. Adjacent warps work on the same split, so they share
+// loads through the cache.
 #include "cuda/conv/tiles.cuh"
 
 namespace tapewatch::detail::gpu {
 namespace {
 
 constexpr int64_t kTargetWarps = 1 << 14;
-// A lane's sums are in the tensors' dtype, so they should be short.
+// A lane accumulates in the tensors' dtype, so its sums are kept short to limit rounding error.
 constexpr int64_t kMaxRowBlocksPerLane = 32;
 constexpr int64_t kMaxPartialSums = 1 << 24;
 
-// The tile is kChannels output channels by kRun x kRun taps, of one input channel and one tap along D.
+// A warp's tile is kChannels output channels by kTapGroup x kTapGroup taps, for one input channel and one tap along D.
 template <class T, int kChannels, int kTapGroup>
 struct BackwardWeight {
   static constexpr int kThreads = 128, kResidentBlocks = 2;
@@ -59,7 +60,7 @@ struct BackwardWeight {
       for (int j = 0; j < kTapGroup; ++j)
         inputs[i][j] = (rows_inside >> i & 1) != 0 && x + j < w.size ? next_inputs[j] : 0;
     }
-    // Past the last row or channel they repeat it, which spares a test for each. Those values are not used.
+    // Past the last row or channel, the loads repeat it to avoid bounds checks. Those values are not used.
     const int rows_here = rows - first_row < kRows ? static_cast<int>(rows - first_row) : kRows;
     const int64_t out_volume = planes.value() * out_plane;
     Cursor next_row(out_gradient, (group * out_channels + tile.out_channel) * out_volume + plane * out_plane +
@@ -73,7 +74,7 @@ struct BackwardWeight {
         gradients[row][channel] = next[0];
     }
 
-    // A whole strip has code of its own, without branches into which the compiler would move the loads.
+    // A full row block gets its own branch-free code, because the compiler would move the loads into any branches.
     if (rows_here == kRows) return add_rows(sums, gradients, inputs, kRows);
     add_rows(sums, gradients, inputs, rows_here);
   }
@@ -116,7 +117,7 @@ struct BackwardWeight {
   FastDivmod tap_groups_w, tap_groups_h, taps_d, in_channels, tiles, groups;
   int64_t splits, row_blocks_per_lane;
   const T *in, *out_gradient;
-  T* partial;  // [pieces, weights]
+  T* partial;  // [splits, weights]
 };
 
 template <class T, int kChannels, int kTapGroup>
@@ -131,7 +132,7 @@ void launch_backward_weight(const StreamGuard& guard, const ConvCall& call) {
   const int64_t row_blocks = ceil_div(h.out, Kernel::kRows),
                 rounds = ceil_div(shape.batch * d.out * row_blocks * w.out, kWarpSize);
 
-  // At least a few strips each, because a warp's last step costs as much as two or three.
+  // A lane gets at least 4 row blocks, because the warp's final reduction costs as much as two or three.
   const int64_t wanted = std::clamp<int64_t>(rounds * warps_per_split / kTargetWarps, 4, int64_t{kMaxRowBlocksPerLane});
   const int64_t per_lane = std::min(rounds, std::max(wanted, ceil_div(rounds, ceil_div(kMaxPartialSums, weights))));
   const int64_t splits = ceil_div(rounds, per_lane);

@@ -1,4 +1,4 @@
-// Chooses among the candidates for a pass of a convolution: our own kernels, and cuDNN's plans.
+// Chooses and runs the algorithm for a pass of a convolution. The candidates are our own kernels and cuDNN's plans.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -19,12 +19,13 @@ constexpr size_t kMaxCachedChoices = 1024;
 
 }  // namespace
 
+// A cuDNN plan or, without `plan`, our own kernel of that name.
 struct ConvCandidate {
   const char* name = kDirect;
   std::optional<SplitPlan> plan;
 };
 
-// All that a choice depends on.
+// The key of the cache of choices: the problem, the settings, and the forced candidate.
 using ConvKey = std::pair<std::vector<int64_t>, std::string>;
 
 struct ConvState {
@@ -32,13 +33,14 @@ struct ConvState {
 
   Cudnn cudnn;
   std::map<ConvKey, ConvCandidate> choices;
-  std::set<std::string> names;  // the timer keeps pointers to them
+  std::set<std::string>
+      names;  // the plans' names, which must outlive the cache because the timer keeps pointers to them
 };
 
 namespace {
 
-// cuDNN's kernels are matrix products with a tile of 32 channels or more, so few channels leave them mostly empty.
-// Ours start a kernel for each phase of a strided input gradient.
+// cuDNN's kernels are implicit GEMMs with tiles of 32 channels or more, which few channels leave mostly empty. Our
+// input gradient launches a kernel for each phase, so large strides go to cuDNN.
 bool suits_direct_kernels(const ConvCall& call) {
   const int64_t inputs = call.shape.in_channels / call.shape.groups,
                 outputs = call.shape.out_channels / call.shape.groups;
@@ -47,7 +49,7 @@ bool suits_direct_kernels(const ConvCall& call) {
   return inputs * outputs <= 64 && (call.pass != ConvPass::InputGradient || phases <= 64);
 }
 
-// Null where that is left to cuDNN or to a trial.
+// Returns the name of our kernel to run, or null if the choice needs cuDNN's plans or timing.
 const char* choose_own_kernel(const ConvCall& call, const cuda::Settings& settings, const std::string& forced) {
   const bool by_rule = forced.empty() && !settings.time_candidates;
   if ((by_rule || forced == kDepthwise) && has_depthwise_kernel(call)) return kDepthwise;
@@ -86,7 +88,8 @@ class CandidateChooser {
   CandidateChooser(const StreamGuard& guard, ConvState& state, const ConvCall& call, const cuda::Settings& settings)
       : guard_(guard), state_(state), call_(call), search_(guard, state.cudnn, call, settings) {}
 
-  // Our own kernels do any convolution too, and unlike the catch-all engine they reuse what they load.
+  // Takes cuDNN's first working plan. The fallback is our direct kernel and not the catch-all engine: both take any
+  // convolution, but ours reuses the inputs that it loads.
   ConvCandidate by_rule() {
     const std::vector<SplitPlan> found = search_.working_plans(1, false);
     return found.empty() ? ConvCandidate() : candidate_of(found[0]);
@@ -100,7 +103,7 @@ class CandidateChooser {
     std::vector<float> times;
     const UniqueEvent start = make_event(cudaEventDefault), end = make_event(cudaEventDefault);
     for (const ConvCandidate& candidate : candidates) {
-      // The untimed run loads the code, and keeps the device busy while the timed one is queued.
+      // The warm-up call loads the code, and keeps the device busy while the timed call is queued.
       try_to_run(guard_, state_.cudnn, candidate, call_);
       check(cudaEventRecord(start.get(), guard_.stream()), "record an event");
       const bool ran = try_to_run(guard_, state_.cudnn, candidate, call_).ran();
@@ -171,7 +174,7 @@ const char* CudaBackend::run(const ConvCall& call) {
                                                              : chooser.by_rule());
   };
   if (conv_state_ == nullptr || !conv_state_->choices.contains(key)) choose();
-  for (;; choose()) {  // again if the device has filled up since the choice
+  for (;; choose()) {  // chooses again if the workspace no longer fits in free memory
     const ConvCandidate& chosen = conv_state_->choices.at(key);
     const SplitPlan::Outcome outcome = try_to_run(guard, conv_state_->cudnn, chosen, call);
     if (outcome.ran()) return chosen.name;

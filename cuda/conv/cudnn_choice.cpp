@@ -1,3 +1,4 @@
+// Searches cuDNN's engine configs for plans that run, and splits the convolution if it is too large.
 #include "cuda/conv/cudnn_choice.h"
 
 #include <algorithm>
@@ -8,10 +9,10 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-// With more, the launches and the halos would cost more than a slower engine.
+// With more parts, the launches and the halos would cost more than a slower engine.
 constexpr int64_t kMaxParts = 256;
 
-// From the device's total memory. Its free memory would make results vary from run to run.
+// The default depends on the device's total memory, since free memory would make results vary from run to run.
 int64_t workspace_limit(const cuda::Settings& settings) {
   if (settings.workspace_bytes >= 0) return settings.workspace_bytes;
   size_t free = 0, total = 0;
@@ -19,6 +20,7 @@ int64_t workspace_limit(const cuda::Settings& settings) {
   return static_cast<int64_t>(total / 8);
 }
 
+// The split into the fewest parts that cuDNN can index.
 ConvSplit coarsest_split(const ConvProblem& whole) {
   for (int64_t parts = 1; parts <= kMaxParts; ++parts) {
     if (const ConvSplit split(whole, parts); !split.usual_part().is_too_large()) return split;
@@ -58,7 +60,7 @@ std::vector<SplitPlan> PlanSearch::working_plans(size_t max_count, bool with_cat
   return found;
 }
 
-// Those that the settings allow.
+// The part's engine configs that the settings allow, with the catch-all engine last. The result is cached.
 const std::vector<EngineConfig>& PlanSearch::configs_for(const ConvProblem& part) {
   const auto& [d, h, w] = part.shape.axes;
   const auto [entry, is_new] = configs_.try_emplace({part.alignment, part.shape.batch, d.out, h.out, w.out});
@@ -73,7 +75,7 @@ const std::vector<EngineConfig>& PlanSearch::configs_for(const ConvProblem& part
   return configs;
 }
 
-// An engine's best settings depend on the shape, so cuDNN is asked anew.
+// Plans a part on the given engine. An engine's best config depends on the shape, so the heuristics are queried again.
 std::optional<Plan> PlanSearch::plan_part(const ConvProblem& part, int64_t engine) {
   for (const EngineConfig& config : configs_for(part)) {
     if (config.engine != engine) continue;
@@ -91,7 +93,8 @@ std::optional<SplitPlan> PlanSearch::plan_split(const EngineConfig& config, cons
   return SplitPlan{config.name + (split.parts() > 1 ? fmt::format("/{}", split.parts()) : ""), split, *usual, *last};
 }
 
-// The fast engines transpose their arrays into the workspace, so smaller parts need less of it.
+// Splits the convolution more finely until the workspace fits. The fast engines transpose their arrays into the
+// workspace, so smaller parts need less of it.
 std::optional<SplitPlan> PlanSearch::working_plan(const EngineConfig& config) {
   ConvSplit split = coarsest_;
   while (std::optional<SplitPlan> plan = plan_split(config, split)) {

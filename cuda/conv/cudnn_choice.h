@@ -1,4 +1,4 @@
-// Which of cuDNN's plans can run a convolution, under the settings and in the memory that there is.
+// Finds the cuDNN plans that can run a convolution, given the settings and the available memory.
 #pragma once
 
 #include <map>
@@ -14,15 +14,15 @@ namespace tapewatch::detail::gpu {
 struct SplitPlan {
   struct Outcome {
     bool ran() const { return had_memory && error.empty(); }
-    bool had_memory;
-    std::string error;
+    bool had_memory;    // false if the workspace could not be allocated
+    std::string error;  // from cuDNN; empty on success
   };
 
   int64_t memory_bytes() const { return split.scratch_bytes() + std::max(usual.workspace_bytes, last.workspace_bytes); }
-  // Without the bias.
+  // Does not add the bias.
   Outcome run(const StreamGuard& guard, Cudnn& cudnn, const ConvCall& call) const;
 
-  std::string name;  // the proposal's, and "/" and the count of parts if there are several
+  std::string name;  // the config's name, then "/" and the number of parts if there are several
   ConvSplit split;
   Plan usual, last;
 };
@@ -31,8 +31,9 @@ class PlanSearch {
  public:
   PlanSearch(const StreamGuard& guard, Cudnn& cudnn, const ConvCall& call, const cuda::Settings& settings);
 
-  // In cuDNN's order, but with the catch-all engine last or not at all. Each has been run once, because cuDNN refuses
-  // some plans only then. A pass overwrites its result, so that is safe. `only`, unless empty, names one proposal.
+  // Returns up to `max_count` plans in cuDNN's order, with the catch-all engine last or left out. Each has been run
+  // once, because some plans fail only when executed. That is safe, since a pass overwrites its result. If `only` is
+  // not empty, only the config of that name is tried.
   std::vector<SplitPlan> working_plans(size_t max_count, bool with_catch_all, const std::string& only = "");
 
  private:
@@ -46,7 +47,7 @@ class PlanSearch {
   const ConvCall& call_;
   const cuda::Settings& settings_;
   int64_t max_bytes_;
-  ConvSplit coarsest_;  // that cuDNN can index
+  ConvSplit coarsest_;  // the fewest parts that cuDNN can index
   std::map<std::vector<int64_t>, std::vector<EngineConfig>> configs_;
 };
 

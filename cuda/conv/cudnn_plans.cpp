@@ -1,3 +1,4 @@
+// Builds cuDNN's backend descriptors, queries its heuristics, and executes its plans.
 #include "cuda/conv/cudnn_plans.h"
 
 #include <algorithm>
@@ -32,13 +33,13 @@ void check_cudnn(cudnnStatus_t status, const char* action) {
   if (status != CUDNN_STATUS_SUCCESS) fail("cuDNN failed to {}: {}", action, api().cudnnGetErrorString(status));
 }
 
-// cuDNN has more and faster engines for two axes than for three, and none for fewer.
+// Drops one unused axis, if there is one. cuDNN has more and faster engines for 2D than for 3D, and none for 1D.
 std::vector<ConvAxis> described_axes(const ConvShape& shape) {
   std::vector<ConvAxis> axes(std::begin(shape.axes), std::end(shape.axes));
   const auto unused =
       std::ranges::find_if(axes, [](const ConvAxis& axis) { return axis.in == 1 && axis.padding == 0; });
   if (unused != axes.end()) axes.erase(unused);
-  // Where there is one result, our stride is 1. cuDNN wants one that gives no second result.
+  // An axis with one output has stride 1 in our shape. cuDNN needs a stride large enough to give no second output.
   for (ConvAxis& axis : axes) {
     if (axis.out == 1) axis.stride = axis.in + 2 * axis.padding - axis.dilation * (axis.kernel - 1);
   }
@@ -74,7 +75,7 @@ struct Attribute {
   void* descriptor = nullptr;
 };
 
-// Null if cuDNN refuses it, as it does if a part is null.
+// Creates and finalises a descriptor. Returns null if cuDNN rejects it, or if an attribute is a null descriptor.
 Descriptor describe(cudnnBackendDescriptorType_t type, std::initializer_list<Attribute> attributes) {
   Descriptor made = make_descriptor(type);
   for (const Attribute& entry : attributes) {
@@ -86,7 +87,7 @@ Descriptor describe(cudnnBackendDescriptorType_t type, std::initializer_list<Att
   return api().cudnnBackendFinalize(made.get()) == CUDNN_STATUS_SUCCESS ? made : nullptr;
 }
 
-// Returns how many there are, of which up to `room` are written.
+// Reads up to `capacity` of an attribute's values, and returns how many it has.
 int64_t read(const Descriptor& from, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, void* values,
              int64_t capacity = 1) {
   int64_t count = 0;
@@ -94,7 +95,7 @@ int64_t read(const Descriptor& from, cudnnBackendAttributeName_t name, cudnnBack
   return count;
 }
 
-// By ConvPass.
+// cuDNN's names for one pass's operation and its attributes. kOperations is indexed by ConvPass.
 struct OperationNames {
   cudnnBackendDescriptorType_t type;
   cudnnBackendAttributeName_t alpha, beta, convolution, x, w, y;
@@ -112,7 +113,7 @@ constexpr std::array kOperations = {TW_OPERATION(FORWARD, FORWARD, X, W, Y),
 
 constexpr std::array<int64_t, 3> kArrayIds = {'x', 'w', 'y'};
 
-// The last is the graph, or null.
+// Returns all the problem's descriptors. The last is the operation graph, which is null if cuDNN rejects the problem.
 std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvProblem& problem) {
   const ConvShape& shape = problem.shape;
   const std::vector<ConvAxis> axes = described_axes(shape);
@@ -191,7 +192,7 @@ EngineConfig read_config(const Descriptor& descriptor, ScalarType dtype) {
   notes.resize(
       read(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes.data(), std::ssize(notes)));
   const auto has = [&](cudnnBackendNumericalNote_t note) { return std::ranges::count(notes, note) > 0; };
-  // Tensor cores keep all the bits of float64. The two transforms lose some in any dtype.
+  // Tensor cores lose no precision in float64. FFT and Winograd lose some in any dtype.
   const bool tensor_cores = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   const bool rounds = (tensor_cores && dtype == kFloat32) || has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
                       has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) || has(CUDNN_NUMERICAL_NOTE_FFT) ||
@@ -214,7 +215,7 @@ ConvProblem ConvProblem::of(const ConvCall& call) {
 }
 
 bool ConvProblem::is_too_large() const {
-  // In double, because a slab holds its padding, which can be of any width.
+  // The sizes are multiplied in double, because a slab includes its padding, which may be wide enough to overflow.
   const int64_t per_filter = shape.in_channels / shape.groups;
   auto inputs = static_cast<double>(shape.batch * shape.in_channels),
        outputs = static_cast<double>(shape.batch * shape.out_channels),
@@ -230,7 +231,7 @@ bool ConvProblem::is_too_large() const {
 
 Cudnn::Cudnn(const StreamGuard& guard) {
   if (api().cudnnCreate(&handle_) == CUDNN_STATUS_SUCCESS) return;
-  guard.backend().empty_cache();  // it allocates beside our pool
+  guard.backend().empty_cache();  // cuDNN allocates outside our pool
   check_cudnn(api().cudnnCreate(&handle_), "start");
 }
 
@@ -258,7 +259,8 @@ std::vector<EngineConfig> Cudnn::engine_configs(const ConvProblem& problem) cons
       if (const int use = ++uses[config.name]; use > 1) config.name += fmt::format(".{}", use);
       config.problem = graph;
     }
-    // The fallbacks are not ranked, and begin with the oldest engines, which the heuristics seldom think worth listing.
+    // The fallback list is not ranked, and starts with the oldest engines, which the heuristics seldom choose. So the
+    // newest engines are moved to its front.
     if (mode == CUDNN_HEUR_MODE_FALLBACK)
       std::ranges::stable_sort(configs.begin() + earlier, configs.end(), std::greater(), &EngineConfig::engine);
   }

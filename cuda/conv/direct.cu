@@ -1,6 +1,7 @@
-// The forward pass and the input's gradient. See Note [Direct convolution on the device].
-// The gradient is a forward pass with the channels swapped and the taps reversed. With a stride it falls into phases,
-// by the position modulo the stride, and each phase is such a pass with some of the taps.
+// Direct convolution: the forward pass and the input gradient. See Note [Direct convolution on the device].
+// The input gradient is a forward pass with the input and output channels swapped and the filter flipped. With a stride
+// it has several phases, one for each input position modulo the stride. Each phase is such a pass over a subset of the
+// taps (a polyphase decomposition).
 #include <numeric>
 
 #include "cuda/conv/tiles.cuh"
@@ -8,16 +9,17 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-// `count` places in an array: start, start + step, and so on.
+// `count` positions in an array: start, start + step, and so on.
 struct StridedRange {
   int64_t count, start, step;
 };
 
 struct Axis {
   Window window;
-  StridedRange results, taps;  // in the output and in the filter, counted in elements
+  StridedRange results, taps;  // in the output and in the filter: indices, until run_phase makes them offsets
 };
 
+// The geometry of one launch. For the input gradient, the kernel's input is y and its output is x.
 struct DirectConvShape {
   Axis d, h, w;
   int64_t batch, groups;
@@ -26,8 +28,8 @@ struct DirectConvShape {
   int64_t filter_size, out_volume;
 };
 
-// Weights in the order in which a thread reads them: [group, tile, run along H, D, in channel, W], and for each of
-// those the run's taps times the tile's channels, filled up to whole packs.
+// Repacks the weights into the order in which a thread reads them: [group, channel tile, tap group along H, D, input
+// channel, W, slot]. The slots are the tap group's taps times the tile's channels, padded with zeros to whole packs.
 template <class T>
 struct PackWeights {
   static constexpr int kThreads = 256;
@@ -64,7 +66,7 @@ struct DirectConv {
   static constexpr int kPackSize = Pack<T>::kSize, kPacks = (kTapGroup * kChannels + kPackSize - 1) / kPackSize;
   using Sums = T[kRows][kChannels];
 
-  // One run of taps, on the column of inputs that begins at `next`.
+  // Accumulates one tap group, over the column of inputs that begins at `next`.
   __device__ void add_tap_group(Sums& sums, Cursor<T> next, unsigned inside, const Pack<T>* tap_weights) const {
     T inputs[kInputRows];
 #pragma unroll
@@ -156,8 +158,8 @@ void launch_direct(const StreamGuard& guard, const DirectConvShape& c, const Con
 
 Axis forward_axis(const ConvAxis& axis) { return {Window::of(axis), {axis.out, 0, 1}, {axis.kernel, 0, 1}}; }
 
-// For the inputs at phase, phase + stride, and so on. Tap t meets them if the stride divides
-// phase + padding - t * dilation, and the quotient is the output that the first of them meets.
+// One phase of the input gradient, for the inputs at phase, phase + stride, and so on. Tap t contributes if the stride
+// divides phase + padding - t * dilation. The quotient is then the position in y that the phase's first input reads.
 Axis gradient_axis(const ConvAxis& axis, int64_t phase) {
   const auto reach = [&](int64_t tap) { return phase + axis.padding - tap * axis.dilation; };
   const int64_t common = std::gcd(axis.stride, axis.dilation), period = axis.stride / common;
@@ -170,7 +172,7 @@ Axis gradient_axis(const ConvAxis& axis, int64_t phase) {
   return {window, {results, phase, results > 1 ? axis.stride : 0}, {taps, last, taps > 1 ? -period : 0}};
 }
 
-// Turns the axes' places from indices into offsets, and launches.
+// Runs the forward pass, or one phase of the input gradient. The axes' ranges are first scaled from indices to offsets.
 void run_phase(const StreamGuard& guard, const ConvCall& call, const Axis& d, const Axis& h, const Axis& w) {
   const ConvShape& shape = call.shape;
   const bool forward = call.pass == ConvPass::Forward;

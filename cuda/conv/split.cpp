@@ -1,3 +1,4 @@
+// Cuts a convolution into parts, and runs them in turn.
 #include "cuda/conv/split.h"
 
 #include <algorithm>
@@ -11,7 +12,7 @@ namespace {
 
 constexpr int64_t kScratchAlignment = 256;
 
-// Over the axes from `first` up to `end`.
+// The product of one size over the axes [first, end).
 int64_t volume_of(const ConvShape& shape, int64_t ConvAxis::*size, int first = 0, int end = 3) {
   int64_t volume = 1;
   for (int axis = first; axis < end; ++axis) volume *= shape.axes[axis].*size;
@@ -32,7 +33,7 @@ void clear_bytes(const StreamGuard& guard, void* array, int64_t bytes) {
   check(cudaMemsetAsync(array, 0, bytes, guard.stream()), "clear memory");
 }
 
-// The elements that a slab has in common with its sample, as equally long rows in each of the two.
+// The elements that a slab has in common with its sample, as a strided 2D view of each.
 struct Overlap {
   struct Side {
     void* data;
@@ -55,7 +56,7 @@ struct Overlap {
   Side sample, slab;
 };
 
-// The slab has `length` of the sample's lines' elements, from `start` on. That may reach into the padding.
+// The slab covers [start, start + length) of the sample's axis, which may reach into the padding.
 Overlap overlap_of(ScalarType dtype, AxisShape shape, void* sample, void* slab, int64_t start, int64_t length) {
   const int64_t begin = std::clamp<int64_t>(start, 0, shape.extent),
                 end = std::clamp<int64_t>(start + length, 0, shape.extent);
@@ -74,7 +75,7 @@ ConvSplit::ConvSplit(const ConvProblem& whole, int64_t wanted_parts) : whole_(wh
     axis_ = static_cast<int>(longest_axis - shape.axes);
     wanted_parts = ceil_div(wanted_parts, shape.batch);
   }
-  // The longest step that gives so many parts, and then the shortest that gives no more, so that they are alike.
+  // Find the largest step that gives enough parts. Then shrink it without adding parts, to even out their sizes.
   step_ = wanted_parts == 1 ? extent() : std::max<int64_t>((extent() - 1) / (wanted_parts - 1), 1);
   step_ = ceil_div(extent(), ceil_div(extent(), step_));
 }
@@ -137,7 +138,7 @@ std::string ConvSplit::run(const StreamGuard& guard, const ConvCall& call, std::
   return "";
 }
 
-// `slab` comes with the pointers to its whole sample.
+// On entry, slab.x and slab.y point to the whole sample. `first` is the first output along the split axis.
 std::string ConvSplit::run_slab(const StreamGuard& guard, ConvCall slab, int64_t first, std::byte* scratch,
                                 const RunPart& run_part) const {
   const ConvShape& shape = whole_.shape;

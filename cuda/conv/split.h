@@ -12,7 +12,7 @@ namespace tapewatch::detail::gpu {
 
 class ConvSplit {
  public:
-  // Into at least that many parts, if the shape allows. With 1, the part is the whole.
+  // Splits into at least `wanted_parts` parts, if the shape allows. One part is the whole convolution.
   ConvSplit(const ConvProblem& whole, int64_t wanted_parts);
 
   int64_t parts() const;
@@ -21,16 +21,16 @@ class ConvSplit {
   ConvProblem last_part() const { return part_of(extent() - (ceil_div(extent(), step_) - 1) * step_); }
   bool is_even() const { return extent() % step_ == 0; }
 
-  // For the slabs, and for a part's weight gradient. It keeps the alignment of what follows.
+  // The workspace for the slabs and for one part's weight gradient. Its size is a multiple of 256, for alignment.
   int64_t scratch_bytes() const { return x_bytes() + y_bytes() + w_bytes(); }
 
-  // Gets each part's call, and whether that has the usual shape. Returns why it failed, or nothing.
+  // Runs one part, given whether it has the usual shape. Returns an error, or an empty string on success.
   using RunPart = std::function<std::string(const ConvCall&, bool is_usual)>;
-  // Without the bias. Sums over parts are taken in order. Stops at the first failure, and returns it.
+  // Runs the parts in order, and does not add the bias. Stops at the first error, and returns it.
   std::string run(const StreamGuard& guard, const ConvCall& call, std::byte* scratch, const RunPart& run_part) const;
 
  private:
-  static constexpr int kSamples = -1;
+  static constexpr int kSamples = -1;  // the value of axis_ when the batch is split
 
   int64_t extent() const { return axis_ == kSamples ? whole_.shape.batch : whole_.shape.axes[axis_].out; }
   ConvProblem part_of(int64_t count) const;
@@ -42,7 +42,7 @@ class ConvSplit {
 
   ConvProblem whole_;
   int axis_ = kSamples;
-  int64_t step_;  // samples, or outputs along the axis
+  int64_t step_;  // a usual part's size: in samples, or in outputs along axis_
 };
 
 }  // namespace tapewatch::detail::gpu

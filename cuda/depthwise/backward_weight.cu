@@ -1,5 +1,6 @@
-// See Note [Depthwise convolution on the device]. Each thread sums all taps of one filter over its tiles, a warp adds
-// up its threads, and a second stage the warps.
+// The weight gradient of depthwise convolution, with split-K. See Note [Depthwise convolution on the device].
+// Each thread accumulates all taps of one filter over its tiles. Each warp reduces its lanes to one split, and a second
+// stage adds the splits.
 #include "cuda/depthwise/depthwise.cuh"
 
 namespace tapewatch::detail::gpu {
@@ -34,7 +35,7 @@ struct DepthwiseBackwardWeight {
     int64_t plane = first_plane - padding[0];
     Cursor next_inputs(input, x.offset(sample, in_channel, plane, in_row, in_column));
     Cursor next_gradients(out_gradient, y.offset(sample, channel, first_plane, row, column));
-    // Those at [i] are of the plane for which the current input is tap i.
+    // gradients[i] belongs to the output plane for which the current input plane is tap i.
     T gradients[F::kDepth][kRows][1] = {};
 #pragma unroll 1
     for (int step = 0; step < planes + F::kDepth - 1; ++step, ++plane) {
@@ -45,7 +46,7 @@ struct DepthwiseBackwardWeight {
       if (plane >= 0 && plane < x.count) {
         T inputs[kInRows][F::kWidth];
         in_x.load(inputs, next_inputs, x.columns);
-        // What is outside is skipped, since zero times an infinite input would spoil the sum.
+        // Planes and rows outside the output are skipped, since a zero gradient times an infinite input would give NaN.
 #pragma unroll
         for (int d = 0; d < F::kDepth; ++d) {
           if (step < d || step - d >= planes) continue;
@@ -81,13 +82,13 @@ struct DepthwiseBackwardWeight {
   int64_t chunk, tiles_per_lane;
   FastDivmod columns, row_blocks, chunks, multiplier, splits;
   const T *input, *out_gradient;
-  T* partial;  // [pieces, weights]
+  T* partial;  // [splits, weights]
 };
 
 template <class T, class F, int kStride>
 void launch_backward_weight_depthwise(const StreamGuard& guard, const ConvCall& call) {
   using Kernel = DepthwiseBackwardWeight<T, F, kStride>;
-  // A lane's sums are in the tensors' dtype, so they should be short.
+  // A lane accumulates in the tensors' dtype, so its sums are kept short to limit rounding error.
   constexpr int64_t kMaxPlanesPerLane = 32;
   const Planes x(call.shape, false), y(call.shape, true);
   const int64_t row_blocks = ceil_div(y.rows, Kernel::kRows), per_chunk = y.samples * row_blocks * y.columns;

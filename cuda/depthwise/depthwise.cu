@@ -1,11 +1,11 @@
-// The forward pass and the input's gradient. See Note [Depthwise convolution on the device].
+// Depthwise convolution: the forward pass and the input gradient. See Note [Depthwise convolution on the device].
 #include "cuda/depthwise/depthwise.cuh"
 
 namespace tapewatch::detail::gpu {
 namespace {
 
-// Result i and tap t of a tile meet at input (i * kUp + t) / kDown, if that is whole. The forward pass has its stride
-// in kUp. The input's gradient has it in kDown, and takes the filter in reverse.
+// Output i and tap t of a tile read input (i * kUp + t) / kDown, if the division is exact. In the forward pass, kUp is
+// the stride. In the input gradient, kDown is the stride and the filter is flipped.
 template <class T, class F, int kUp, int kDown>
 struct Depthwise {
   static constexpr int kThreads = 128, kResidentBlocks = F::kTaps * sizeof(T) > 128 ? 2 : 4;
@@ -14,7 +14,7 @@ struct Depthwise {
   static constexpr int kInRows = ((kRows - 1) * kUp + F::kWidth - 1) / kDown + 1;
   static constexpr int kInColumns = (kColumns - 1 + F::kWidth - 1) / kDown + 1;
   using Weights = T[F::kDepth][F::kWidth][F::kWidth];
-  // The sums at [i] are those for which the current plane is tap i.
+  // sums[i] belongs to the output plane for which the current input plane is tap i.
   using Sums = T[F::kDepth][kRows][kColumns];
 
   template <bool kReversed>
@@ -95,7 +95,7 @@ struct Depthwise {
   Origin h, w;
   int64_t first_in_plane, chunk;
   FastDivmod columns, row_blocks, chunks, channels, outputs_per_input;
-  int64_t sources;  // input channels for each of the output
+  int64_t sources;  // the input channels that contribute to each output channel
   bool is_reversed;
   const T *input, *filters, *bias;
   T* output;

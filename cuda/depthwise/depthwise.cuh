@@ -1,9 +1,11 @@
+// What the depthwise convolution kernels share.
+//
 // Note [Depthwise convolution on the device]
-// A thread owns a small tile of H and W in one channel, and slides along D through a chunk of planes. It loads the
-// tile's part of each input plane once, and uses it for every tap along D, so the filter and the sums of all planes in
-// progress stay in registers. Threads are numbered through columns, strips of rows, chunks and volumes in turn: narrow
-// planes leave no lane idle, and few channels only make the chunks shorter. Neighbours share loads through the L1
-// cache.
+// A thread owns a small H x W tile of one channel, and slides along D through a chunk of planes. It loads its part of
+// each input plane once, and uses it for every tap along D. The filter and the partial sums of the unfinished output
+// planes stay in registers. Consecutive threads cover columns, then row blocks, then chunks, then channels and samples.
+// So narrow planes leave no lane idle, and with few channels the chunks get shorter to keep the GPU full. Adjacent
+// threads share loads through the L1 cache.
 #pragma once
 
 #include "cuda/conv/tiles.cuh"
@@ -15,10 +17,10 @@ struct Filter {
   static constexpr int kDepth = kAlongD, kWidth = kAcross, kTaps = kDepth * kWidth * kWidth;
 };
 
-// Calls `visit(T, Filter, Constant<stride>)` if there is an instance for the call, and says whether there is.
+// Calls `visit(T, Filter, Constant<stride>)` and returns true if a kernel is instantiated for this call.
 template <class Visitor>
 bool visit_depthwise(const ConvCall& call, const Visitor& visit) {
-  // Places within a plane are 32-bit numbers.
+  // Positions within a plane are 32-bit integers.
   constexpr int64_t kMaxPlaneSize = 1 << 30;
   const ConvAxis &d = call.shape.axes[0], &h = call.shape.axes[1], &w = call.shape.axes[2];
   const int64_t stride = std::max(h.stride, w.stride);
@@ -44,8 +46,8 @@ bool visit_depthwise(const ConvCall& call, const Visitor& visit) {
   });
 }
 
-// The planes of x or y. In a 2D convolution the samples stand for the planes, to give a thread something to slide
-// along.
+// x or y as stacks of H x W planes. In a 2D convolution the batch acts as the D axis, so that a thread still has
+// several planes to slide through.
 struct Planes {
   Planes(const ConvShape& shape, bool of_y) {
     const auto extent = [&](int axis) { return of_y ? shape.axes[axis].out : shape.axes[axis].in; };
@@ -102,7 +104,8 @@ class TileMask {
 // Enough to fill 132 multiprocessors.
 inline constexpr int64_t kTargetThreads = 1 << 17;
 
-// The planes of a chunk, where each chunk takes `threads`. Longer chunks load less twice.
+// The number of planes in a chunk, given the threads per chunk. Longer chunks reload fewer halo planes, so they are
+// only as short as is needed to fill the GPU.
 inline int64_t chunk_length(int64_t planes, int64_t threads) {
   constexpr int64_t kMaxLength = 32;
   return ceil_div(planes, std::clamp(ceil_div(kTargetThreads, threads), ceil_div(planes, kMaxLength), planes));

@@ -1,4 +1,4 @@
-// Elementwise formulas: their arguments, and the kernels for integers.
+// Dispatches elementwise calls, and instantiates the kernels for integers and bool.
 #include "cuda/elementwise/elementwise.cuh"
 
 namespace tapewatch::detail::gpu {

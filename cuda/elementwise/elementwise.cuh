@@ -1,4 +1,5 @@
-// One kernel per formula and dtype. They are many, so three files share their compilation.
+// The elementwise kernel. It has an instance for each formula and dtype, so elementwise.cu, float32.cu and float64.cu
+// divide them up and compile in parallel.
 #pragma once
 
 #include <utility>
@@ -11,10 +12,11 @@ namespace tapewatch::detail::gpu {
 struct ElementwiseArguments {
   OffsetCalculator<1 + kMaxElementwiseInputs> indexer;  // the output, then the inputs
   void* out;
-  const void* inputs[kMaxElementwiseInputs];  // null for a number
-  uint64_t scalars[kMaxElementwiseInputs];    // each in the low bytes
+  const void* inputs[kMaxElementwiseInputs];  // null for a scalar
+  uint64_t scalars[kMaxElementwiseInputs];    // a scalar's bits, in the low bytes
 };
 
+// A thread applies the formula to one pack.
 template <class Formula, class T>
 struct ApplyElementwise {
   static constexpr int kThreads = 256;
@@ -78,6 +80,7 @@ void launch_elementwise(const StreamGuard& guard, const ElementwiseArguments& ar
   launch(guard, ApplyElementwise<Formula, T>{arguments}, arguments.indexer.packs());
 }
 
+// Null if the formula does not exist, or does not take T.
 template <class Formula, class T>
 constexpr ElementwiseLauncher launcher_of() {
   if constexpr (Formula::kExists && (std::is_floating_point_v<T> || Formula::kTakesIntegers)) {

@@ -1,3 +1,4 @@
+// Instantiates the float64 elementwise kernels.
 #include "cuda/elementwise/elementwise.cuh"
 
 namespace tapewatch::detail::gpu {

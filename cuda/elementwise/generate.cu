@@ -1,4 +1,4 @@
-// Arrays that are computed from the position alone.
+// Kernels without input arrays: arange and random numbers.
 #include "core/kernels/philox.h"
 #include "cuda/runtime/offset_calculator.cuh"
 
@@ -20,9 +20,10 @@ struct Arange {
   int64_t count;
   bool is_float;
   double float_start, float_step;
-  uint64_t start, step;  // the products may wrap
+  uint64_t start, step;  // unsigned, because i * step may overflow
 };
 
+// A thread writes the values of one Philox block.
 template <class T>
 struct FillRandom {
   static constexpr int kThreads = 256;

@@ -1,3 +1,4 @@
+// The fused optimizer step, which updates a parameter and its state in one kernel.
 #include "core/kernels/optimizer_step.h"
 #include "cuda/runtime/offset_calculator.cuh"
 

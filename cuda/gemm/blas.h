@@ -1,4 +1,4 @@
-// A device's handle on cuBLAS, with the functions that we call.
+// A device's cuBLAS handle, and the cuBLAS functions that we call.
 #pragma once
 
 #include <cublas_v2.h>
@@ -19,10 +19,10 @@ struct Blas {
   TW_IMPORT(cublas_library, cublasSgetrsBatched);
   TW_IMPORT(cublas_library, cublasDgetrsBatched);
 
-  static constexpr int64_t kMaxBatch = 65535;  // larger ones fail in some versions
+  static constexpr int64_t kMaxBatch = 65535;  // larger batches fail in some versions of cuBLAS
 
   explicit Blas(CudaBackend& backend);
-  // Ask for it anew for each call, as for Submission::stream().
+  // Binds the handle to the current stream. Call this for each cuBLAS call, as with StreamGuard::stream().
   cublasHandle_t handle(const StreamGuard& guard);
   void check(cublasStatus_t status, const char* action) const;
 

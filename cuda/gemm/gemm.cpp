@@ -1,4 +1,4 @@
-// Matrix products of reals, on cuBLAS.
+// Creates the cuBLAS handle, and runs GEMMs of floats on it.
 #include <algorithm>
 #include <array>
 
@@ -8,7 +8,7 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-// cuBLAS counts by columns, so it takes each of our matrices for its transpose, and computes out' = b' a'.
+// cuBLAS is column-major, so it sees each row-major matrix as its transpose, and we ask it for out^T = b^T a^T.
 struct BlasOperand {
   BlasOperand(const MatrixBatch& matrices, int64_t columns)
       : operation(matrices.column_stride == 1 && matrices.row_stride >= columns ? CUBLAS_OP_N : CUBLAS_OP_T),
@@ -58,7 +58,7 @@ Blas& StreamGuard::blas() const {
 
 Blas::Blas(CudaBackend& backend) {
   if (cublasCreate_v2(&handle_) == CUBLAS_STATUS_SUCCESS) return;
-  backend.empty_cache();  // it allocates beside our pool
+  backend.empty_cache();  // cuBLAS allocates outside our pool
   check(cublasCreate_v2(&handle_), "start");
 }
 

@@ -1,4 +1,4 @@
-// Matrix products of integers, which cuBLAS lacks. They are rare, so a thread simply computes one result.
+// GEMM for integers, which cuBLAS lacks. It is rarely used, so each thread simply computes one output element.
 #include "cuda/runtime/kernel.cuh"
 
 namespace tapewatch::detail::gpu {

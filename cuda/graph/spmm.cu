@@ -1,5 +1,5 @@
-// Gathers along the edges of a graph. Neighbouring threads take neighbouring channels, 16 bytes each where those allow
-// it, and then the next row, so that few channels leave no lane idle.
+// SpMM and SDDMM on a CSR graph. Adjacent threads take adjacent channels, 16 bytes each if the alignment allows, and
+// then the next row or edge, so that no lane is idle when there are few channels.
 #include <bit>
 
 #include "core/backend/graph_calls.h"
@@ -9,13 +9,13 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-// A weight or a value of zero adds nothing, even if the other is infinite.
+// weight * value, except that zero times infinity or NaN is zero.
 template <class T>
 __device__ T weighted(T weight, T value) {
   return weight != 0 && value != 0 ? weight * value : 0;
 }
 
-// What both kernels read, in packs of kWidth channels.
+// The loads that both kernels share, in packs of kWidth channels. `i` is a position in the CSR's list of edges.
 template <class T, int kWidth, bool kOnlyWinners>
 struct EdgeReader {
   using Value = Pack<T, kWidth>;
@@ -33,6 +33,7 @@ struct EdgeReader {
   }
   __device__ int64_t key_at(int64_t i) const { return call.csr.row_of_edge[call.csr.edges[i]]; }
 
+  // Zeroes the channels in which edge i did not give the forward max or min; see `winners` in EdgeCall.
   __device__ Value without_losers(Value terms, int64_t i, const Coordinates& at, int64_t row) const {
     if constexpr (kOnlyWinners) {
       const Value row_values = at_row(call.winners, row, at), neighbour_values = at_neighbour(call.winners, i, at);
@@ -51,7 +52,7 @@ struct EdgeReader {
   int64_t packs;
 };
 
-// See Note [Long runs].
+// SpMM as a segmented reduction, where a segment is a row's edges. See Note [Segmented reduction].
 template <class T, int kWidth, bool kOnlyWinners, bool kIsMaxOrMin>
 struct SpmmRows : EdgeReader<T, kWidth, kOnlyWinners> {
   using Value = Pack<T, kWidth>;
@@ -83,7 +84,7 @@ struct SpmmRows : EdgeReader<T, kWidth, kOnlyWinners> {
   ReduceOp op;
 };
 
-// A power of two of lanes share an edge.
+// A group of `lanes` lanes, a power of two, computes one edge's dot product over the channels.
 template <class T, int kWidth, bool kOnlyWinners>
 struct Sddmm : EdgeReader<T, kWidth, kOnlyWinners> {
   static constexpr int kThreads = 256, kResidentBlocks = 2;

@@ -1,4 +1,4 @@
-// Slices picked by an array of indices.
+// Kernels that take or make indices: gather, scatter, coo_to_csr, ravel_index and nonzero.
 #include <bit>
 
 #include "core/backend/graph_calls.h"
@@ -9,6 +9,7 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
+// A bounds check that reports a bad index to the host.
 struct IndexCheck {
   // `given` is the index as the user wrote it.
   __device__ bool passes(int64_t index, int64_t given) const {
@@ -23,7 +24,7 @@ struct IndexCheck {
   const char* cause = kIndexOutOfRange;
 };
 
-// A thread for each picked element.
+// A thread for each gathered element.
 template <class T>
 struct Gather {
   static constexpr int kThreads = 256;
@@ -44,7 +45,7 @@ struct Gather {
   IndexCheck check;
 };
 
-// With one pick in each line no two can meet, so they need no sorting.
+// scatter_add with one index along the axis. No two values then have the same target, so no sort is needed.
 template <class T>
 struct ScatterAddSingle {
   static constexpr int kThreads = 256;
@@ -64,7 +65,7 @@ struct ScatterAddSingle {
   IndexCheck check;
 };
 
-// An index that is out of range gives an offset that is.
+// An index out of range gives the offset -1, which is out of range too.
 struct IndexOffsets {
   static constexpr int kThreads = 256;
 
@@ -86,7 +87,7 @@ struct IndexOffsets {
   int64_t* offsets;
 };
 
-// An index that is out of range gets the key after the last one in range.
+// Pairs each index with its position. An index out of range gets the key `extent`, and so sorts last.
 struct MakeIndexKeys {
   static constexpr int kThreads = 256;
 
@@ -101,6 +102,7 @@ struct MakeIndexKeys {
   IndexCheck check;
 };
 
+// Reads the permutation from the sorted pairs, and finds each row's offset by binary search.
 struct WriteCsr {
   static constexpr int kThreads = 256;
 
@@ -116,7 +118,8 @@ struct WriteCsr {
   const KeyValue* sorted;
 };
 
-// In the order of the sorted indices, the first of each run of equal ones does the run. See Note [Long runs].
+// Scatter as a segmented reduction over the sorted indices; see Note [Segmented reduction]. Each position is a slot,
+// and the first slot of equal indices owns their segment. For Replace, the last slot is a segment by itself.
 template <class T>
 struct ScatterSegments {
   using Value = TotalOf<T>;
@@ -130,6 +133,7 @@ struct ScatterSegments {
     if (segment.key == call.shape.extent) return false;
     if (op == ReduceOp::Replace) return ends_here;
     if (slot > 0 && key_at(slot - 1) == segment.key) return false;
+    // Exponential search for the segment's end.
     int64_t distance = 1;
     while (key_at(slot + distance) == segment.key) distance *= 2;
     segment.end =
@@ -158,7 +162,7 @@ struct ScatterSegments {
   bool* is_last;
 };
 
-// Keeps the memory of the result.
+// Sorts the pairs (index, position), and owns their memory.
 class SortedIndices {
  public:
   SortedIndices(const StreamGuard& guard, const int64_t* index, int64_t count, int64_t extent)
@@ -189,6 +193,7 @@ struct RavelIndex {
   IndexCheck check;
 };
 
+// Stream compaction: `output_rows` is the exclusive scan of the mask.
 struct Nonzero {
   static constexpr int kThreads = 256;
 

@@ -1,5 +1,5 @@
-// Batches of linear systems and Cholesky factors. A small matrix gets one thread. A large one gets the whole device,
-// through cuSOLVER, and batches in between go to the batched routines of cuBLAS and cuSOLVER.
+// Batched linear solves and Cholesky factorisation. A small matrix gets one thread. Large or single matrices go to
+// cuSOLVER one at a time, and the rest to the batched routines of cuBLAS and cuSOLVER.
 #include "core/kernels/small_matrices.h"
 #include "cuda/gemm/blas.h"
 #include "cuda/linalg/solver.h"
@@ -10,9 +10,11 @@ namespace {
 
 constexpr int64_t kMaxRhsForOneThread = 32;
 
-// The batched routines are made for many small matrices; LU takes seconds over one of 4096 rows.
+// The batched routines are made for many small matrices; batched LU takes seconds for a matrix of 4096 rows.
 constexpr int64_t kMaxRowsForBatchedLu = 511, kMaxRowsForBatchedCholesky = 2047;
 
+// Reports a matrix that cannot be factored. `pivot` is as LAPACK's info: it counts from 1, and 0 means success. With a
+// null `cause`, failures are ignored.
 struct FailureReporter {
   __device__ void report_if_failed(int64_t matrix, int64_t pivot) const {
     if (pivot != 0 && cause != nullptr) report(reporter, cause, matrix, pivot);
@@ -60,6 +62,7 @@ class MatrixPointers : public Scratch<T*> {
   }
 };
 
+// Reports singular matrices, and computes determinants from a library's LU factors.
 template <class T>
 struct FinishLu {
   static constexpr int kThreads = 64, kResidentBlocks = 8;
@@ -120,7 +123,7 @@ void solve_with_library(const StreamGuard& guard, const SolveCall& call, const F
   if (!call.is_factored) launch(guard, FinishLu<T>{call, zero_pivots.data(), failures}, call.batch);
 }
 
-// For a rehearsal, because factoring destroys its input.
+// A copy for the warm-up call, because factoring overwrites its input.
 class MatrixCopy : public Scratch<std::byte> {
  public:
   MatrixCopy(const StreamGuard& guard, ScalarType dtype, const void* from, int64_t count)
@@ -144,8 +147,8 @@ struct CholeskySmall {
   FailureReporter failures;
 };
 
-// Clears the upper triangles, and reports the first failure of a matrix. cuSOLVER may take NaN for a positive pivot,
-// but then all later pivots are NaN too.
+// Clears the upper triangles, and reports each matrix's first bad pivot. cuSOLVER may accept NaN as a positive pivot.
+// All later pivots are then NaN too, so the first bad pivot is the one whose predecessor is good.
 template <class T>
 struct FinishCholesky {
   static constexpr int kThreads = 256;

@@ -1,3 +1,4 @@
+// Creates the cuSOLVER handle, and runs LU and Cholesky factorisations on it.
 #include "cuda/linalg/solver.h"
 
 #include <vector>
@@ -28,7 +29,7 @@ Solver& StreamGuard::solver() const {
 
 Solver::Solver(CudaBackend& backend) {
   if (cusolverDnCreate(&handle_) != CUSOLVER_STATUS_SUCCESS) {
-    backend.empty_cache();  // it allocates beside our pool
+    backend.empty_cache();  // cuSOLVER allocates outside our pool
     check_cusolver(cusolverDnCreate(&handle_), "start");
   }
   check_cusolver(cusolverDnCreateParams(&defaults_), "start");

@@ -1,4 +1,4 @@
-// A device's handle on cuSOLVER. It counts by columns, so it takes each of our matrices for its transpose.
+// A device's cuSOLVER handle. cuSOLVER is column-major, so it sees each of our matrices as its transpose.
 #pragma once
 
 #include <cusolverDn.h>
@@ -8,22 +8,22 @@
 
 namespace tapewatch::detail::gpu {
 
-// For the substitution. The libraries have factored the transposes.
+// The `trans` argument of getrs. It is inverted, because getrf has factored the transposes.
 inline cublasOperation_t operation_for(const SolveCall& call) { return call.is_transposed ? CUBLAS_OP_N : CUBLAS_OP_T; }
 
 class Solver {
  public:
   explicit Solver(CudaBackend& backend);
 
-  // These two take the matrices in turn, each with the whole device. Pivots and failures are as LAPACK reports them.
+  // These two factor one matrix at a time. `zero_pivots` and `minors` get LAPACK's info for each matrix.
   void solve_each(const StreamGuard& guard, const SolveCall& call, int* zero_pivots);
   void cholesky_each(const StreamGuard& guard, ScalarType dtype, int64_t batch, int64_t n, void* matrices, int* minors);
-  // It overwrites the upper triangles too.
+  // The batched routine overwrites the upper triangles too.
   void cholesky_batched(const StreamGuard& guard, int64_t batch, int64_t n, float** matrices, int* minors);
   void cholesky_batched(const StreamGuard& guard, int64_t batch, int64_t n, double** matrices, int* minors);
 
  private:
-  // Ask for it anew for each call, as for Submission::stream().
+  // Binds the handle to the current stream. Call this for each cuSOLVER call, as with StreamGuard::stream().
   cusolverDnHandle_t handle(const StreamGuard& guard);
 
   TW_IMPORT(cusolver_library, cusolverDnCreate);

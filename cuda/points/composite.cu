@@ -1,5 +1,6 @@
-// Blending the points that the pixels keep, and its gradient. See Note [Splats].
-// In backward each pixel first works out what it owes its fragments. Then each point collects that from its own box.
+// Compositing of each pixel's fragments, and its backward pass. See Note [Splats].
+// Backward has two kernels, so that it needs no atomic adds. First each pixel computes the gradients of its fragments.
+// Then each point gathers the gradients of its own fragments from the pixels in its bounding box.
 #include "core/kernels/splats.h"
 #include "cuda/runtime/kernel.cuh"
 
@@ -22,6 +23,7 @@ struct Pixels {
   FastDivmod rows, columns;
 };
 
+// A thread for each channel of each pixel.
 template <class T>
 struct Composite : Pixels<T> {
   static constexpr int kThreads = 256;
@@ -38,10 +40,11 @@ struct Composite : Pixels<T> {
   FastDivmod channels;
 };
 
+// What BackwardPerPixel passes to BackwardPerPoint.
 template <class T>
 struct FragmentGradients {
-  T *weights, *gradients;  // [pixels, slots]
-  int* is_kept;            // for each point, so that a hidden one costs nothing
+  T *weights, *gradients;  // [pixels, slots]: a fragment's blending weight, and the gradient of its alpha
+  int* is_kept;            // for each point, whether any pixel keeps it, so that hidden points are skipped
 };
 
 template <class T>
@@ -61,12 +64,12 @@ struct BackwardPerPixel : Pixels<T> {
   FragmentGradients<T> fragments;
 };
 
-// A thread for each point and each few channels. The whole warp helps with a large box.
+// A thread for each point and each group of channels. The whole warp cooperates on a point with a large box.
 template <class T>
 struct BackwardPerPoint {
   static constexpr int kThreads = 128, kResidentBlocks = 4;
   static constexpr int64_t kMaxPixelsPerThread = 64;
-  // x, y, the radius, and the channels.
+  // The gradients of x, y, the radius and the channels.
   static constexpr int kSums = 3 + kChannelsPerThread;
 
   struct Task {
@@ -82,7 +85,7 @@ struct BackwardPerPoint {
             cloud < splats.clouds && fragments.is_kept[thread] != 0 ? splats.box(thread) : PixelBox{}};
   }
 
-  // Takes every `step`th pixel of the box.
+  // Accumulates over the pixels first, first + step, and so on, of the box in row-major order.
   template <class Total>
   __device__ void add_pixels(Total (&sums)[kSums], const Task& task, int first, int step) const {
     const Splat<T> splat = splats.splat(task.point);
@@ -126,7 +129,7 @@ struct BackwardPerPoint {
     T sums[kSums] = {};
     if (!is_large && !own.box.is_empty()) add_pixels(sums, own, 0, 1);
     for (unsigned pending = __ballot_sync(kFullMask, is_large); pending != 0; pending &= pending - 1) {
-      const int lane = __popc(~pending & (pending - 1));
+      const int lane = __popc(~pending & (pending - 1));  // the lowest set bit
       double partial_sums[kSums] = {};
       add_pixels(partial_sums, task_of(thread_number() - lane_number() + lane), lane_number(), kWarpSize);
 #pragma unroll

@@ -1,7 +1,7 @@
-// Which points each pixel keeps. See Note [Splats].
-// The points are sorted by depth, and their entries, one for each tile, are counted and numbered in that order. A
-// stable sort by tile then gives the lists. A chunk is a range of those numbers, so later chunks only append to a
-// pixel.
+// Tile-based rasterization, which finds the nearest points of each pixel. See Note [Splats].
+// The points are sorted by depth. Each then gets one entry (tile, point) for every tile that its bounding box overlaps.
+// A stable sort of the entries by tile gives each tile's list in order of depth. To bound memory, the entries are
+// processed in chunks, from near to far, so a later chunk only appends to a pixel's fragments.
 #include <bit>
 
 #include "core/kernels/splats.h"
@@ -10,9 +10,10 @@
 namespace tapewatch::detail::gpu {
 namespace {
 
-constexpr int kTileHeight = 4, kTileWidth = 8;  // a warp
+constexpr int kTileHeight = 4, kTileWidth = 8;  // one warp per tile
 
-// In entries. Its memory is in proportion to that of the points and the fragments, which each chunk visits anyway.
+// The number of entries in a chunk. It grows with the points and the fragments, because each chunk has a cost in
+// proportion to those, and their memory is needed anyway.
 int64_t chunk_length(const RasterCall& call) {
   return std::clamp<int64_t>(call.clouds * (8 * call.points_per_cloud + call.slots * call.height * call.width), 1 << 16,
                              1 << 23);
@@ -45,7 +46,7 @@ struct Binning {
   FastDivmod points_per_cloud;
   int64_t count, tiles_down, tiles_across;
   const KeyValue* by_depth;
-  int64_t* offsets;  // of each point's entries, and then their total
+  int64_t* offsets;  // [count + 1]: the first entry of each point in `by_depth`, then the number of entries
 };
 
 template <class T>
@@ -60,7 +61,7 @@ struct CountEntries : Binning<T> {
   }
 };
 
-// A thread for each entry, so that a huge point is no more work for one than a small one.
+// A thread for each entry of the chunk, so that the load is balanced even if a point covers many tiles.
 template <class T>
 struct FillEntries : Binning<T> {
   static constexpr int kThreads = 256;
@@ -81,7 +82,8 @@ struct FillEntries : Binning<T> {
   KeyValue* entries;
 };
 
-// A warp takes a tile's list through shared memory, a lane's worth at a time.
+// A warp for each tile, and a lane for each pixel. The warp stages the tile's list in shared memory, 32 points at a
+// time, and stops when all its pixels are full.
 template <class T>
 struct RasterizeTiles {
   static constexpr int kThreads = 128;
@@ -124,7 +126,7 @@ struct RasterizeTiles {
   const KeyValue* entries;
   int64_t length;
   bool is_first_chunk;
-  int* has_room;  // null in the last chunk
+  int* has_room;  // set if a pixel still has a free slot; null in the last chunk
 };
 
 template <class T>
@@ -147,7 +149,7 @@ void rasterize_chunk(const StreamGuard& guard, const Binning<T>& binning, int64_
 
 }  // namespace
 
-// It holds no Submission while it waits, since copy_to_host takes its own lock first.
+// No StreamGuard is held across the copies, because they must lock staging_mutex_ before mutex_.
 void CudaBackend::run(const RasterizeCall& call) {
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const int64_t count = call.clouds * call.points_per_cloud;

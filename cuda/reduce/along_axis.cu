@@ -1,4 +1,4 @@
-// Extrema, products, running sums and sorting along one dim, and the maxima of windows.
+// Kernels that work along one axis (arg_reduce, prod, cumsum and argsort), and max_pool_indices.
 #include <bit>
 
 #include "core/kernels/ordering.h"
@@ -9,10 +9,10 @@ namespace tapewatch::detail::gpu {
 namespace {
 
 constexpr int64_t kTargetThreads = 1 << 18;
-constexpr int64_t kMinElementsPerThread = 32;  // of a thread
+constexpr int64_t kMinElementsPerThread = 32;
 
-// Where lines are too few to fill the card, each is cut into pieces, whose results [outer, pieces, inner] are lines in
-// turn. A team of neighbouring lanes takes a piece.
+// Cuts the axis into chunks if outer * inner is too small to fill the GPU. A group of `group_size` adjacent lanes
+// reduces each chunk, and a later stage reduces the partial results, of shape [outer, chunks, inner].
 struct AxisChunks {
   AxisChunks(AxisShape given, int group_size)
       : shape(given),
@@ -24,8 +24,9 @@ struct AxisChunks {
   int64_t total_count() const { return shape.outer * count.value() * shape.inner; }
 
   struct Chunk {
-    int64_t base, begin, end;  // the first is an offset, and the others count steps; empty past the last piece
+    int64_t base, begin, end;  // the offset of index 0 of the axis, and a range of indices along the axis
   };
+  // Past the last chunk, the result is empty.
   __device__ Chunk at(int64_t index) const {
     const int64_t column = inner.divmod(index), begin = count.divmod(index) * length;
     if (index >= shape.outer) return {0, 0, 0};
@@ -38,6 +39,7 @@ struct AxisChunks {
   FastDivmod count, inner;
 };
 
+// Finds the maximum or minimum of each chunk, and its index. Of equal values, the lowest index wins.
 template <class T>
 struct ArgReduce {
   static constexpr int kThreads = 256;
@@ -70,7 +72,7 @@ struct ArgReduce {
   int group_size;
   bool largest;
   const T* in;
-  const int64_t* in_indices;  // if the input is the result of an earlier stage
+  const int64_t* in_indices;  // the indices from the previous stage, or null in the first stage
   T* out;
   int64_t* indices;
 };
@@ -92,8 +94,8 @@ void arg_reduce(const StreamGuard& guard, const AxisCall& call, const int64_t* i
                   largest);
 }
 
-// A thread multiplies a piece of elements, or of the Factors of an earlier stage. Without `partial`, a piece is a whole
-// line, and it writes the product.
+// A thread multiplies one chunk of elements, or of Factors from the previous stage. It writes the Factors to `partial`
+// or, if that is null, the final product to `out`.
 template <class In, class T>
 struct Prod {
   static constexpr int kThreads = 256;
@@ -117,7 +119,7 @@ struct Prod {
   T* out;
 };
 
-// Into `whole`, or else as products into `out`.
+// Writes each result as Factors to `out_factors` or, if that is null, as a product to `out`.
 template <class In, class T>
 void prod_along_axis(const StreamGuard& guard, AxisShape shape, const In* in, Factors* out_factors, T* out) {
   const AxisChunks chunks(shape, 1);
@@ -148,7 +150,8 @@ struct ProdBackward {
   T* out;
 };
 
-// Without `out`, it writes each piece's total to `totals`. With it, `totals` is null or has their running sums.
+// One pass of a reduce-then-scan, with a thread for each chunk. If `out` is null, it writes each chunk's sum to
+// `totals`. Otherwise it scans each chunk, starting from the inclusive scan of the chunks' sums in `totals`.
 template <class T>
 struct Cumsum {
   static constexpr int kThreads = 256;
@@ -185,7 +188,7 @@ void cumsum_along_axis(const StreamGuard& guard, AxisShape shape, bool backwards
   launch(guard, Cumsum<T>{chunks, backwards, in, out, totals.data()}, chunks.total_count());
 }
 
-// Keys whose order is that of the values, with NaN last and the two zeros equal.
+// Maps values to unsigned keys of the same order, for the radix sort. NaN is the largest, and -0 equals +0.
 template <class T>
 struct MakeRadixKeys {
   static constexpr int kThreads = 256;
@@ -208,6 +211,7 @@ struct MakeRadixKeys {
   KeyValue* pairs;
 };
 
+// Turns each pair (key, linear index) into (row, column), for the sort by row.
 struct MakeRowKeys {
   static constexpr int kThreads = 256;
 
@@ -223,6 +227,7 @@ struct MakeRowKeys {
   FastDivmod length;
 };
 
+// Writes the first `kept` columns of each sorted row.
 struct WriteSortedIndices {
   static constexpr int kThreads = 256;
 
@@ -285,7 +290,7 @@ void CudaBackend::run(const CumsumCall& call) {
   });
 }
 
-// All the rows are sorted together by value, and then by row.
+// A segmented sort made of two stable sorts of all elements: first by value, then by row.
 void CudaBackend::run(const SortCall& call) {
   const StreamGuard guard(*this);
   const int64_t count = call.shape.outer * call.shape.extent;

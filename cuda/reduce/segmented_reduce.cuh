@@ -1,8 +1,11 @@
-// Note [Long runs]
-// A list is made of runs, such as the edges of each node, and one thread folds a run in one column. For that to be
-// short work even at a hub, the list is cut into fixed windows of 64, those into windows of 64 windows, and so on. A
-// kernel for each level folds the windows that lie within one run, from the level below. A run then takes fewer than
-// 128 terms from each level, in an order that its place alone fixes.
+// Deterministic reduction of the segments of a list, for scatters and SpMM.
+//
+// Note [Segmented reduction]
+// A segment is a range of list elements with the same key, such as the edges of one node. One thread reduces one
+// segment in one channel. So that a long segment does not stall its thread, the list is also cut into aligned chunks:
+// of 64 elements at level 1, of 64 * 64 at level 2, and so on. One kernel per level reduces the chunks that lie wholly
+// inside a segment, using the partial results of the level below. The last kernel then needs fewer than 128 terms from
+// each level for any segment. There are no atomics, and the order of the terms depends only on the segment's position.
 #pragma once
 
 #include "cuda/runtime/kernel.cuh"
@@ -12,24 +15,30 @@ namespace tapewatch::detail::gpu {
 struct Segment {
   int64_t key, begin, end;
 };
+// A position in the dims outside and inside the list: for SpMM, the sample and the pack of channels.
 struct Coordinates {
   int64_t outer, inner;
 };
 
-// Threads are numbered by [blocks, slots, columns]. A slot holds one run, or none.
+// The threads form an array [outer, slots, inner]. Each slot owns one segment, or none.
 struct SegmentShape {
   int64_t outer, slots, inner;
-  int64_t length, max_segment_length;  // of the list, and of a run at most
+  int64_t length, max_segment_length;  // the list's length, and an upper bound on a segment's
 };
 
-// `Runs` has a Value, and owner_at(), find(), term(), neutral(), join() and finish().
+// `Segments` describes the problem. It has a type Value, and these methods:
+// - key_at(i) is the key of list element i;
+// - find_segment(slot, at, segment) sets the segment that a slot owns, or returns false if there is none;
+// - load(i, at, key) is the value of list element i;
+// - initial(segment, at) is the value to start from, and reduce(a, b) is the operator;
+// - store(segment, at, total) writes a segment's result.
 template <class Segments>
 struct SegmentedReduce {
   static constexpr int kThreads = 256, kResidentBlocks = 2;
   static constexpr int kChunkBits = 6;
   using Value = typename Segments::Value;
 
-  // Of the levels from 1 to before this one.
+  // The number of chunks in levels 1 to at_level - 1.
   __host__ __device__ static int64_t chunks_below(int at_level, int64_t length) {
     int64_t count = 0;
     while (--at_level > 0) count += length >> kChunkBits * at_level;
@@ -40,11 +49,12 @@ struct SegmentedReduce {
     return partials + chunks_below(at_level, length) * width() + at.outer * inner.value() + at.inner;
   }
 
+  // Uses the partial results of the levels up to `top`.
   __device__ Value reduce_segment(const Segment& segment, const Coordinates& at, int top) const {
     Value total = segments.initial(segment, at);
     int64_t begin = segment.begin, end = segment.end;
     for (int at_level = 0; begin < end; ++at_level) {
-      // The windows of the next level leave a gap here.
+      // Chunks [low, high) of the next level cover the middle of the range, so this level reduces only the two ends.
       int64_t low = (begin + (1 << kChunkBits) - 1) >> kChunkBits, high = end >> kChunkBits;
       if (at_level == top || low > high) low = high = 0;
       const int64_t gap = (high - low) << kChunkBits;
@@ -78,18 +88,18 @@ struct SegmentedReduce {
   }
 
   Segments segments;
-  int level, levels;  // level 0 stands for the runs themselves, which come last
+  int level, levels;  // level 0 is the last launch, which reduces the segments themselves
   int64_t outer;
   FastDivmod slots, inner;
   int64_t length;
-  Value* partials;
+  Value* partials;  // [chunks of all levels, outer, inner]
 };
 
 template <class Segments>
 void segmented_reduce(const StreamGuard& guard, const Segments& segments, const SegmentShape& shape) {
   using Kernel = SegmentedReduce<Segments>;
   int levels = 0;
-  // A window pays only if a run can hold two.
+  // A level is worth its launch only if a segment can be as long as two of its chunks.
   while (shape.max_segment_length >> Kernel::kChunkBits * (levels + 1) >= 2) ++levels;
   const int64_t width = shape.outer * shape.inner;
   const Scratch<typename Segments::Value> partials(guard, Kernel::chunks_below(levels + 1, shape.length) * width);

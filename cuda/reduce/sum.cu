@@ -1,5 +1,5 @@
-// Sums over any dims, without atomics. Reals add up in double. Where results are too few to fill the card, each sum is
-// cut into pieces, whose totals are summed in turn. Shapes and strides alone decide the order.
+// Sums over any dims, without atomics. Floats accumulate in double. If there are too few outputs to fill the GPU, each
+// sum is cut into chunks, and a later stage adds the partial sums. The order depends only on shapes and strides.
 #include <cmath>
 
 #include "core/layout.h"
@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kTargetThreads = 1 << 18;
 constexpr int64_t kMinPacksPerThread = 16;
 
-// What a stage does before and after it adds.
+// What a stage does besides adding: it may square the terms, and then scale the sum and take its root.
 struct SumOptions {
   bool squares;
   int64_t repeats;
@@ -19,7 +19,7 @@ struct SumOptions {
   bool takes_root;
 };
 
-// A team of neighbouring lanes adds up one piece of one result.
+// A group of 2^group_shift adjacent lanes sums one chunk of one result.
 template <class In, class Out>
 struct SumChunks {
   static constexpr int kThreads = 256;
@@ -33,7 +33,7 @@ struct SumChunks {
     TotalOf<In> total = 0;
     if (chunk < chunks) {
       const In* first = in + results.get(result).offsets[0];
-      // Pieces interleave, so that all teams work on the same stretch of memory.
+      // The chunks are interleaved, so that all groups read nearby memory at the same time.
       for (int64_t pack = chunk * group_size + lane; pack < terms.packs(); pack += chunks * group_size) {
         const auto location = terms.get(pack);
         const Pack<In> loaded = load_pack<kSize>(first + location.offsets[0], terms.step(0), location.count);
@@ -58,7 +58,7 @@ struct SumChunks {
   int group_shift;
   SumOptions options;
   const In* in;
-  Out* out;  // [pieces, results]
+  Out* out;  // [chunks, results]
 };
 
 template <class In, class Out>
@@ -70,7 +70,8 @@ void sum_dims(const StreamGuard& guard, const In* in, const Layout& layout, DimS
   const OffsetCalculator<1> terms(ordered, Pack<In>::kSize);
   const int64_t count = results.packs();
 
-  // Neighbouring lanes should read neighbouring memory: the terms of one result, or else one term of several.
+  // For coalesced loads, adjacent lanes take terms of the same result if the summed dims have the smaller stride.
+  // Otherwise each lane has a result of its own.
   int group_shift = 0;
   if (count == 1 || terms.step(0) < results.step(0)) {
     while (1 << group_shift < std::min(terms.packs(), int64_t{kWarpSize})) ++group_shift;

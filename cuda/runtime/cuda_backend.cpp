@@ -1,4 +1,4 @@
-// A device's start and its stream.
+// Initialises a device, manages its stream, and loads kernels.
 #include "cuda/cuda_backend.h"
 
 namespace tapewatch::detail::gpu {
@@ -14,12 +14,12 @@ CudaBackend::CudaBackend(int index) : Accelerator(Device(kCUDA, index)) {
   if (properties.memoryPoolsSupported == 0)
     fail("{} ({}) has no stream-ordered memory pools, which tapewatch needs; use the CPU", device(), hardware_);
 
-  // A blocking stream, so that a user's kernel on the default stream is in order with ours.
+  // A blocking stream, so that a user's kernels on the legacy default stream are ordered with ours.
   cudaStream_t own = nullptr;
   check(cudaStreamCreateWithFlags(&own, cudaStreamDefault), "start the device");
   stream_ = own;
 
-  // A pool of our own, which leaves the settings of the user's default pool alone.
+  // A private memory pool, so that the settings of the user's default pool stay as they are.
   cudaMemPoolProps pool{};
   pool.allocType = cudaMemAllocationTypePinned;
   pool.location = {cudaMemLocationTypeDevice, index};
@@ -33,7 +33,7 @@ void CudaBackend::set_stream(cuda::Stream replacement) {
   const std::lock_guard staging(staging_mutex_);
   const StreamGuard guard(*this);
   if (replacement == stream_) return;
-  // A stream of another device refuses this device's events.
+  // Recording an event fails if the stream belongs to another device.
   const UniqueEvent probe = make_event();
   if (!succeeds(cudaEventRecord(probe.get(), replacement))) fail("the stream is not one of {}", device());
   order_after(replacement, stream_, index());
@@ -63,11 +63,11 @@ void CudaBackend::check_errors() {
 cudaLaunchConfig_t StreamGuard::prepare_launch(const void* entry, int64_t blocks, int threads) const {
   if (blocks > INT32_MAX) fail("the tensors are too large for one kernel, at {} blocks of threads", blocks);
   if (backend_.loaded_kernels_.insert(entry).second) {
-    // The driver loads a kernel's code when it is first asked about it.
+    // With lazy loading, querying a kernel's attributes makes the driver load its code.
     const DeviceSetup setup(*this);
     cudaFuncAttributes attributes{};
     if (!succeeds(cudaFuncGetAttributes(&attributes, entry))) {
-      backend_.empty_cache();  // the code needs room beside our pool
+      backend_.empty_cache();  // the code is loaded into memory outside our pool
       check(cudaFuncGetAttributes(&attributes, entry), "load a kernel");
     }
   }

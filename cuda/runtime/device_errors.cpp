@@ -1,3 +1,4 @@
+// The host's side of errors that kernels report.
 #include "cuda/runtime/device_errors.h"
 
 #include <atomic>
@@ -36,7 +37,7 @@ void DeviceErrorLog::throw_if_raised(cudaStream_t stream) {
       lasting_name(waiter->site().file()) == error.origin.file && waiter->site().line() == error.origin.line) {
     fail("{}", cause);
   }
-  // The error belongs to the call that launched the kernel, and names the one that waited after it.
+  // The message names the op that launched the kernel first, and then the op that waited for it.
   const UserCodeFrame boundary;
   const Frame launcher(error.origin.op, CallSite::here(error.origin.file, error.origin.line),
                        error.origin.in_backward ? Frame::Kind::Backward : Frame::Kind::Call);

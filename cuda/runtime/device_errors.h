@@ -1,5 +1,5 @@
-// Errors that only a kernel can see, such as an index out of range. The kernel leaves the memory alone and writes a
-// note to the host, which throws it at its next wait. Until then, only the first is kept.
+// Errors that only a kernel can detect, such as an index out of range. The kernel skips the bad access and writes a
+// record to pinned memory, and the host throws at its next synchronisation. Only the first error until then is kept.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace tapewatch::detail::gpu {
 
-// The pointers are the host's, to text that lives as long as the process. Kernels only pass them on.
+// The op that launched a kernel. The strings are in host memory and are never freed; kernels only copy the pointers.
 struct DeviceErrorOrigin {
   const char *op, *file;
   int line;
@@ -17,22 +17,22 @@ struct DeviceErrorOrigin {
 
 struct DeviceError {
   DeviceErrorOrigin origin;
-  const char* cause;  // a format for the two numbers
+  const char* cause;  // a format string for `first` and `second`
   int64_t first, second;
   int raised;
 };
 
 // A kernel's argument, for report() in cuda/runtime/kernel.cuh.
 struct DeviceErrorReporter {
-  int* claimed;        // in device memory, where atomics are sure to work
+  int* claimed;        // set by the first thread to report; in device memory, where atomics always work
   DeviceError* error;  // in pinned memory, which the host reads without a copy
   DeviceErrorOrigin origin;
 };
 
-// The device must be current for both methods.
+// Owns a device's error record. The device must be current for both methods.
 class DeviceErrorLog {
  public:
-  // For the op in progress.
+  // Returns a reporter that attributes errors to the current op.
   DeviceErrorReporter reporter(cudaStream_t stream);
   void throw_if_raised(cudaStream_t stream);
 

@@ -1,4 +1,4 @@
-// Finding and starting the devices. Nothing here runs until a program asks for one.
+// Finds the devices and creates their back ends. Nothing here runs until a program asks for a device.
 #include <atomic>
 #include <mutex>
 #include <vector>
@@ -54,7 +54,7 @@ Accelerator& accelerator(int index) {
     const SettingUp setting_up;
     const std::lock_guard lock(devices().starting);
     const gpu::CurrentDevice current(index);
-    // The guard above keeps quiet, and this can fail on a card that another process holds.
+    // CurrentDevice ignores errors, and cudaSetDevice fails on a card that another process holds exclusively.
     gpu::check(cudaSetDevice(index), "start the device");
     if (backend.load() == nullptr) backend = new gpu::CudaBackend(index);
     gpu::watch_for_exit();

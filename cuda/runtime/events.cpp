@@ -1,4 +1,4 @@
-// The device's side of Note [Device time]: pooled events, and NVTX ranges for Nsight.
+// Pooled events for the timer, and NVTX ranges for Nsight. See Note [Device time].
 #include <nvtx3/nvToolsExt.h>
 
 #include "core/best_effort.h"

@@ -1,7 +1,11 @@
+// How kernels are written and launched, and device functions that many of them use.
+//
 // Note [Kernels]
-// A kernel is a struct: its members are its arguments, operator() is a thread's work, and kThreads is its launch bound.
-// All start through launch(), and declare shared memory with TW_SHARED. They use no <<<>>>, inline PTX or CUB, so the
-// emulator in tests/ can compile and check the same text.
+// A kernel is a struct. Its members are the kernel's arguments, operator() is the code of one thread, and kThreads is
+// the largest block size (its __launch_bounds__). launch() runs it on a one-dimensional grid.
+// The emulator in tests/emulator compiles the same source with the host compiler. So kernels declare shared memory with
+// TW_SHARED, and use no <<<>>> and no inline PTX. cuda/reduce/sort.cu is the one file that uses CUB, for which the
+// emulator has stand-ins in tests/emulator/cub.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -20,7 +24,7 @@ namespace tapewatch::detail::gpu {
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kFullMask = 0xFFFFFFFF;
 
-// The blocks that should fit on a multiprocessor at once, which caps the registers. With 0, the compiler chooses.
+// The minimum of blocks per multiprocessor in __launch_bounds__, which caps a thread's registers. 0 means no cap.
 template <class Kernel>
 constexpr int resident_blocks() {
   if constexpr (requires { Kernel::kResidentBlocks; })
@@ -43,24 +47,26 @@ void launch_blocks(const StreamGuard& guard, const Kernel& kernel, int64_t block
   check(cudaLaunchKernelEx(&config, entry, kernel), "launch a kernel");
 }
 
-// Starts at least `threads`, in whole warps.
+// Launches at least `threads` threads, in whole warps. The kernel must ignore the extra ones.
 template <class Kernel>
 void launch(const StreamGuard& guard, const Kernel& kernel, int64_t threads) {
   const auto per_block = static_cast<int>(std::min(int64_t{Kernel::kThreads}, round_up(threads, kWarpSize)));
   launch_blocks(guard, kernel, ceil_div(threads, per_block), per_block);
 }
 
+// This thread's index in the grid, and in its warp.
 __device__ inline int64_t thread_number() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ inline int lane_number() { return static_cast<int>(threadIdx.x % kWarpSize); }
 
-// Over each run of `lanes` neighbours, a power of two, in a fixed order. The whole warp must call it.
+// Butterfly sum within each aligned group of `lanes` lanes, a power of two. Every lane gets the sum of its group. The
+// whole warp must call it.
 template <class T>
 __device__ T warp_sum(T value, int lanes = kWarpSize) {
   for (int distance = lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kFullMask, value, distance);
   return value;
 }
 
-// By bisection, for a test that holds from some place on; `end` if it never does.
+// Binary search for the first index at which a monotonic predicate is true. Returns `end` if there is none.
 template <class Predicate>
 __device__ int64_t first_where(int64_t begin, int64_t end, const Predicate& predicate) {
   while (begin < end) {
@@ -70,14 +76,15 @@ __device__ int64_t first_where(int64_t begin, int64_t end, const Predicate& pred
   return begin;
 }
 
-// What one access of up to 16 bytes moves.
+// Adjacent elements, aligned so that one vectorised load or store of up to 16 bytes moves them.
 template <class T, int kCount = 16 / sizeof(T)>
 struct alignas(std::min<size_t>(16, kCount * sizeof(T))) Pack {
   static constexpr int kSize = kCount;
   T values[kCount];
 };
 
-// A device has no instruction for dividing integers, so this multiplies (Granlund and Montgomery, PLDI 1994).
+// Division by a fixed divisor. GPUs have no integer divide instruction, so this multiplies by a magic number (Granlund
+// and Montgomery, PLDI 1994).
 class FastDivmod {
  public:
   FastDivmod() = default;
@@ -87,7 +94,7 @@ class FastDivmod {
   }
 
   __host__ __device__ int64_t value() const { return value_; }
-  // Takes the last digit off a number that is not negative, with this as the base.
+  // Divides a non-negative `index` in place, and returns the remainder. Successive calls unravel a linear index.
   __device__ int64_t divmod(int64_t& index) const {
     const int64_t dividend = index;
     index = static_cast<int64_t>((__umul64hi(magic_, dividend) + dividend) >> shift_);
@@ -100,7 +107,7 @@ class FastDivmod {
   int shift_ = 0;
 };
 
-// `cause` is the host's pointer to a format for the two numbers.
+// Records an error for the host, unless one is already pending. `cause` is a format string in host memory.
 __device__ inline void report(const DeviceErrorReporter& reporter, const char* cause, int64_t first, int64_t second) {
   if (atomicExch(reporter.claimed, 1) != 0) return;
   *reporter.error = {reporter.origin, cause, first, second, 0};

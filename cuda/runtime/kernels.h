@@ -1,4 +1,4 @@
-// Kernels that the back end's calls are built from. Each function queues its work and returns.
+// The host functions that launch kernels for other files of the back end. Each queues its work and returns.
 #pragma once
 
 #include "core/kernels/functor_list.h"

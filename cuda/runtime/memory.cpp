@@ -53,7 +53,7 @@ void CudaBackend::reset_peak_memory() {
   memory_.peak_allocated = memory_.allocated;
 }
 
-// The pool keeps what queued work has yet to free, hence the wait.
+// Waits first, because the pool cannot release memory whose cudaFreeAsync is still queued.
 void CudaBackend::empty_cache() {
   check(wait(), "finish the queued work");
   check(cudaMemPoolTrimTo(pool_, 0), "release cached memory");

@@ -1,20 +1,21 @@
-// Visits strided arrays of one shape together. The last dim is cut into packs, and a thread takes a pack at a time. So
-// one kernel serves every layout, and moves 16 bytes at once wherever the elements are adjacent and aligned.
+// Indexing and vectorised access for strided arrays. The last dim is cut into packs, and a thread handles one pack at a
+// time. So one kernel serves every layout, and moves 16 bytes at once wherever the elements are adjacent and aligned.
 #pragma once
 
 #include "cuda/runtime/kernel.cuh"
 
 namespace tapewatch::detail::gpu {
 
+// Maps a pack's linear index to its offsets in kArrays strided arrays of one shape.
 template <int kArrays>
 class OffsetCalculator {
  public:
   struct Location {
-    int64_t offsets[kArrays];  // of the pack's first element
-    int count;                 // of its elements
+    int64_t offsets[kArrays];  // of the pack's first element, in each array
+    int count;                 // elements in the pack; the last pack of a row may be partial
   };
 
-  // The dims are coalesced already.
+  // The dims must already be coalesced.
   OffsetCalculator(const LoopShape& shape, int pack_size) : rank_(shape.sizes.size()), pack_size_(pack_size) {
     row_length_ = shape.sizes.back();
     packs_ = numel_of(shape.sizes) / row_length_ * ceil_div(row_length_, pack_size);
@@ -28,10 +29,10 @@ class OffsetCalculator {
   OffsetCalculator(const Layout& layout, int pack_size) : OffsetCalculator(shape_of(coalesced(layout)), pack_size) {}
 
   __host__ __device__ int64_t packs() const { return packs_; }
-  // From one element of a pack to the next.
+  // The stride between the elements of a pack.
   __host__ __device__ int64_t step(int array) const { return strides_[0][array]; }
 
-  // Only the first kUsed offsets are set.
+  // Computes offsets only for the first kUsed arrays.
   template <int kUsed = kArrays>
   __device__ Location get(int64_t pack) const {
     const int64_t column = (rank_ > 1 ? sizes_[0].divmod(pack) : pack) * pack_size_;
@@ -58,9 +59,9 @@ class OffsetCalculator {
     return shape;
   }
 
-  // The last dim comes first.
   int rank_, pack_size_;
   int64_t row_length_, packs_;
+  // The dims are stored innermost first. sizes_[0] counts packs, and the outermost size is not needed.
   FastDivmod sizes_[kMaxRank - 1];
   int64_t strides_[kMaxRank][kArrays] = {};
 };
@@ -70,7 +71,7 @@ __device__ bool can_vectorize(const void* first, int64_t step, int count) {
   return step == 1 && count == Packed::kSize && reinterpret_cast<uintptr_t>(first) % alignof(Packed) == 0;
 }
 
-// The elements past `count` are 0.
+// Loads `count` elements, and fills the rest of the pack with 0.
 template <int kSize, class T>
 __device__ Pack<T, kSize> load_pack(const T* first, int64_t step, int count) {
   if (can_vectorize<Pack<T, kSize>>(first, step, count)) return *reinterpret_cast<const Pack<T, kSize>*>(first);

@@ -1,4 +1,4 @@
-// The build puts this before each .cu file, so that the functions which core shares compile for the device too.
+// The build includes this before each .cu file, so that the TW_PORTABLE functions of core/ compile for the device too.
 #pragma once
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 750

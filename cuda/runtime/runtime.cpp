@@ -1,3 +1,4 @@
+// Messages for the CUDA runtime's errors, exit detection, and events.
 #include "cuda/runtime/runtime.h"
 
 #include <atomic>

@@ -1,4 +1,4 @@
-// Calling the CUDA runtime: its errors, the current device, and handles that free themselves.
+// Wrappers for the CUDA runtime: error checks, the current device, and events.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -15,18 +15,18 @@ inline void check(cudaError_t status, const char* action) {
     fail_in_cuda(status, action);
 }
 
-// The runtime remembers a failure, where the user's own cudaGetLastError() would find it. This clears it.
+// Also clears the runtime's last error, which the user's own cudaGetLastError() would otherwise find.
 inline bool succeeds(cudaError_t status) noexcept {
   if (status != cudaSuccess) cudaGetLastError();
   return status == cudaSuccess;
 }
 
-// The runtime must not be called once it has been unloaded, but static tensors are freed as late as that.
-// watch_for_exit() is called after the runtime has started, so that has_ended() turns true before it goes.
+// Static tensors may be freed after the CUDA runtime has shut down, when it must not be called. Call watch_for_exit()
+// after the runtime has started; its atexit handler then runs first, and makes process_is_exiting() true.
 void watch_for_exit();
 bool process_is_exiting() noexcept;
 
-// Makes a device current, and then puts back the user's choice.
+// Makes a device current while it lives, and then restores the previous one. It ignores errors.
 class CurrentDevice {
  public:
   explicit CurrentDevice(int index) noexcept {
@@ -48,11 +48,10 @@ struct DestroyEvent {
 };
 using UniqueEvent = std::unique_ptr<CUevent_st, DestroyEvent>;
 
-// On the current device.
+// Creates an event on the current device.
 UniqueEvent make_event(unsigned flags = cudaEventDisableTiming);
 
-// Work that is queued on `waiting` from now on starts after all that is now on `earlier`, which is on the device
-// `earlier_index`.
+// Makes the stream `waiting` wait for all work queued so far on `earlier`, a stream of the device `earlier_index`.
 void order_after(cudaStream_t waiting, cudaStream_t earlier, int earlier_index);
 
 }  // namespace tapewatch::detail::gpu

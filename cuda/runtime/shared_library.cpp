@@ -1,3 +1,4 @@
+// Loads cuBLAS, cuSOLVER and cuDNN with dlopen.
 #include "cuda/runtime/shared_library.h"
 
 #include <cublas_v2.h>
@@ -33,7 +34,7 @@ const SharedLibrary& cublas_library() {
 }
 
 const SharedLibrary& cusolver_library() {
-  cublas_library();  // it needs that too
+  cublas_library();  // cuSOLVER depends on cuBLAS
   static const auto* const library =
       new SharedLibrary(TAPEWATCH_CUSOLVER_FILE, fmt::format("libcusolver.so.{}", CUSOLVER_VER_MAJOR));
   return *library;

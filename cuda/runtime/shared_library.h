@@ -5,7 +5,7 @@
 
 namespace tapewatch::detail::gpu {
 
-// It stays loaded.
+// A dlopen handle, which is never closed.
 class SharedLibrary {
  public:
   // Tries the file that the build found, then the dynamic linker's search for `soname`.
@@ -29,6 +29,6 @@ const SharedLibrary& cudnn_library();
 
 }  // namespace tapewatch::detail::gpu
 
-// Declares a member that points to the function of that name.
+// Declares a pointer named `function`, and initialises it with the library's function of that name.
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define TW_IMPORT(library, function) decltype(::function)* function = library().find<decltype(::function)>(#function)

@@ -1,4 +1,4 @@
-// Copies between a device and other memory.
+// Copies between the host and a device, through pinned staging buffers, and between two devices.
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -13,7 +13,7 @@ void wait_for_copy(cudaEvent_t event) {
   check(cudaEventSynchronize(event), "finish the queued work");
 }
 
-// The runtime finds the direction, since a device tensor from from_blob may lie in pinned host memory.
+// cudaMemcpyDefault lets the runtime infer the direction, since a device tensor from from_blob may be in pinned memory.
 void queue_copy(CudaBackend& backend, void* to, const void* from, size_t bytes, cudaEvent_t done) {
   const StreamGuard guard(backend);
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, guard.stream()), "queue a copy");
@@ -57,7 +57,7 @@ void CudaBackend::copy_from_host(void* to, const void* from, size_t bytes) {
   }
 }
 
-// The device copies one piece while the host unloads the one before.
+// Double buffered: the device fills the next chunk while the host copies out the current one.
 void CudaBackend::copy_to_host(void* to, const void* from, size_t bytes) {
   const std::lock_guard lock(staging_mutex_);
   const CurrentDevice current(index());

@@ -1,4 +1,4 @@
-// Pinned host memory that copies pass through. From there the device copies while the host goes on.
+// Pinned staging buffers, which make copies from the host asynchronous.
 #pragma once
 
 #include <array>
@@ -8,16 +8,16 @@
 
 namespace tapewatch::detail::gpu {
 
-// A ring of buffers, each handed out piece by piece. So the host waits only when the ring is full of queued copies.
+// A ring of pinned buffers, each handed out in chunks. The host waits only when the ring is full of queued copies.
 class StagingRing {
  public:
   static constexpr size_t kBufferBytes = size_t{4} << 20;
 
   struct Chunk {
     std::byte* data;
-    cudaEvent_t last_use;  // to be recorded after the copy; it may be recorded again for later pieces
+    cudaEvent_t last_use;  // record it after the copy; all chunks of a buffer share this event
   };
-  // The device must be current.
+  // `bytes` is at most kBufferBytes. The device must be current.
   Chunk acquire(size_t bytes);
 
  private:

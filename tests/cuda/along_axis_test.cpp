@@ -1,4 +1,4 @@
-// Extrema, running sums, sorting and lists of elements, at sizes that take several stages; and errors in matrices.
+// argmax, prod, cumsum, sorting, nonzero and max pooling, at sizes that take several stages.
 #include <cmath>
 
 #include "tests/cuda/cuda_test.h"
@@ -9,7 +9,7 @@ namespace {
 
 using Function = std::function<Tensor(const Tensor&)>;
 
-// With many ties, and NaN.
+// Compares each function with the CPU's, on an input with many ties and a NaN.
 void check_on_both(const Index& sizes, tw::ScalarType dtype, const std::vector<Function>& functions) {
   const Tensor x = tw::randn(sizes, tw::kFloat64).mul_(20).round_().to(dtype);
   if (x.is_floating_point()) x.view(-1).index_put_({tw::randint(x.numel(), {1})}, NAN);
@@ -22,7 +22,7 @@ void check_on_both(const Index& sizes, tw::ScalarType dtype, const std::vector<F
 
 }  // namespace
 
-TEST_CASE("extrema and running sums are the CPU's, along long and short lines", "[kernels]") {
+TEST_CASE("argmax, argmin, amin and cumsum are the CPU's, along long and short axes", "[kernels]") {
   for (const tw::ScalarType dtype : kDtypes) {
     for (const Index& sizes : std::vector<Index>{{3, 5, 2}, {2, 1100, 3}, {3, 2100, 1}, {40, 33, 1}}) {
       check_on_both(sizes, dtype,
@@ -40,7 +40,7 @@ TEST_CASE("extrema and running sums are the CPU's, along long and short lines", 
   check_on_both({2, 1100, 2}, tw::kFloat32, {from_the_end});
 }
 
-TEST_CASE("products, single picks and their gradients are the CPU's, along long and short lines", "[kernels]") {
+TEST_CASE("prod, its gradient and a scatter of single indices are the CPU's, along long and short axes", "[kernels]") {
   for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
     for (const Index& sizes : std::vector<Index>{{3, 5, 2}, {2, 1100, 3}}) {
       INFO(dtype << " " << sizes[1]);
@@ -60,7 +60,7 @@ TEST_CASE("products, single picks and their gradients are the CPU's, along long 
   }
 }
 
-TEST_CASE("sorting, masks and window maxima are the CPU's", "[kernels]") {
+TEST_CASE("sorting, nonzero and max pooling are the CPU's", "[kernels]") {
   for (const tw::ScalarType dtype : {tw::kInt64, tw::kFloat32, tw::kFloat64}) {
     for (const Index& sizes : std::vector<Index>{{1, 1100}, {260, 3}}) {
       check_on_both(

@@ -5,7 +5,7 @@
 
 using namespace testing;
 
-// It takes minutes on a card, and prints what the rule's tuning needs.
+// This takes minutes on a GPU, and prints the times needed to tune the default choice of algorithm.
 TEST_CASE("at full size every engine gives the same result", "[.][candidates]") {
   const int64_t edge = is_emulated() ? 2 : 128;
   // Small enough for every sum to be exact.
@@ -24,7 +24,7 @@ TEST_CASE("at full size every engine gives the same result", "[.][candidates]") 
         tw::cuda::Settings settings;
         settings.*kForced[pass] = name;
         const WithSettings forced(settings);
-        const tw::Profiler profiler;  // it leaves out the trial run
+        const tw::Profiler profiler;  // the profiler counts a plan's trial run as set-up
         CHECK(run().equal(expected));
         const Row row = row_of(profiler.report(), "conv3d", std::array{"", "input", "weight"}[pass]);
         std::cout << ' ' << row.algorithm << ' ' << (pass == 0 ? row.forward_ms : row.backward_ms) << " ms"

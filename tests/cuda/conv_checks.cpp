@@ -1,3 +1,4 @@
+// Helpers that compare convolutions on the device with the CPU.
 #include "tests/cuda/conv_checks.h"
 
 #include <regex>
@@ -29,7 +30,7 @@ Names check_passes(const Problem& problem, int64_t shift) {
   Names ran = conv_algorithms_in([&] { actual = all_passes(problem, operands, kDevice, shift); });
   for (size_t i = 0; i < expected.size(); ++i) {
     INFO("result " << i << " of " << ran[0] << ", " << ran[1] << ", " << ran[2]);
-    // Exact, but for the plans that transform their inputs.
+    // The results are exact, except that allow_tf32 also permits FFT and Winograd plans.
     REQUIRE(matches(actual[i], expected[i], tw::cuda::settings().allow_tf32 ? 1e-2 : 0));
   }
   return ran;

@@ -31,7 +31,7 @@ TEST_CASE("convolutions of random shapes are exact, on our kernels and on cuDNN"
   }
 }
 
-TEST_CASE("the direct kernels are exact across blocks, pieces and extreme strides", "[kernels]") {
+TEST_CASE("the direct kernels are exact across blocks, splits and extreme strides", "[kernels]") {
   check_passes({{2, 2, 5, 19, 37}, {3, 2, 3, 3, 3}, {.padding = {1, 1, 1}}});
   check_passes({{1, 1, 1, 25, 12}, {2, 1, 1, 10, 6}, {.stride = {1, 2, 1}}});
   check_passes({{1, 12, 3, 9, 5}, {12, 1, 3, 6, 3}, {.groups = 12}, tw::kFloat64});
@@ -78,7 +78,7 @@ TEST_CASE("every depthwise kernel is exact across chunks, and along the samples 
       }
     }
   }
-  // The only window along the depth is padding, so the samples cannot stand for planes.
+  // The only window along D lies in the padding, so the batch cannot act as the D axis.
   check_passes({{3, 2, 1, 3, 3}, {2, 1, 1, 3, 3}, {.stride = {3, 1, 1}, .padding = {1, 0, 0}, .groups = 2}});
   // With this many threads, each slides through several planes.
   check_passes({{1, 1000, 7, 1, 45}, {1000, 1, 5, 1, 1}, {.padding = {2, 0, 0}, .groups = 1000}});
@@ -86,7 +86,7 @@ TEST_CASE("every depthwise kernel is exact across chunks, and along the samples 
   CHECK(FAILS("these can: direct", tw::conv1d(tw::ones({1, 2}, kDevice), tw::ones({1, 1, 2}, kDevice))));
 }
 
-TEST_CASE("an infinite voxel spoils only the weights that it meets, on the device too", "[kernels]") {
+TEST_CASE("an infinite voxel spoils only the weights that it contributes to, on the device too", "[kernels]") {
   const WithSettings forced(forcing(GENERATE("direct", "depthwise")));
   const Tensor x = tw::ones({1, 1, 1, 4, 3}, kDevice), w = tw::ones({1, 1, 1, 3, 3}, x.options().requires_grad(true));
   x.view({4, 3})[3][0] = HUGE_VAL;

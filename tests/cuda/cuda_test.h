@@ -14,7 +14,7 @@ inline constexpr tw::ScalarType kDtypes[] = {tw::kBool, tw::kUInt8, tw::kInt32, 
 
 inline bool is_emulated() { return tw::cuda::device_name().starts_with("emulator"); }
 
-// Until the end of the block.
+// Applies the settings while it lives.
 class WithSettings {
  public:
   explicit WithSettings(const tw::cuda::Settings& settings) { tw::cuda::set_settings(settings); }
@@ -30,16 +30,14 @@ inline tw::cuda::Settings forcing(const std::string& candidate) {
   return {.conv_forward = candidate, .conv_input_gradient = candidate, .conv_weight_gradient = candidate};
 }
 
-// Kernels as a user would write and launch them.
-
-// Keeps the stream busy for that long by the device's own clock.
+// These two launch a kernel as a user would. spin keeps the stream busy for that long, by the device's own clock.
 void spin(tw::cuda::Stream stream, double milliseconds);
 void add_one(tw::cuda::Stream stream, float* values, int count);
 
-// The median length of spin(milliseconds) in CUPTI's records. Empty if CUPTI is missing or does not work here.
+// The median duration of spin(milliseconds) in CUPTI's trace. Empty if CUPTI is missing or does not work here.
 std::optional<double> traced_spin_ms(double milliseconds);
 
-// The median, on a busy stream.
+// The median time between two consecutive events on a busy stream.
 double empty_event_pair_ms();
 
 }  // namespace testing

@@ -25,7 +25,7 @@ std::string version_from(Function get_property) {
   return std::to_string(major) + "." + std::to_string(minor) + "." + std::to_string(patch);
 }
 
-// Empty if this cuDNN gives none.
+// Empty if this version of cuDNN cannot describe the card.
 std::string card_as_json() {
 #if CUDNN_VERSION >= 90800
   TW_IMPORT(cudnn_library, cudnnBackendCreateDescriptor);

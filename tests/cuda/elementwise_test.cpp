@@ -31,7 +31,7 @@ std::vector<Listed> formulas_of(TypeList<Functors...> /*unused*/) {
   return all;
 }
 
-// With kinks, poles and the ends of the range.
+// Random choices among kinks, poles and extreme values.
 Tensor awkward_values(const Index& sizes, tw::ScalarType dtype, unsigned seed) {
   const Values floats = {0, -0.0, 0.25, -0.375, 0.5, 1, -1, 1.5, 2.5, -2.5, 7, HUGE_VAL, -HUGE_VAL, NAN};
   const Values integers = {0, 1, -1, 2, -3, 7, 255, INT32_MAX, INT32_MIN, 0x1p62, -0x1p63};
@@ -62,7 +62,7 @@ Tensor run_formula(ElementwiseKernel kernel, tw::ScalarType dtype, tw::Device de
 TEST_CASE("every formula gives the CPU's values, in every dtype and on every path", "[kernels]") {
   const std::vector<View> views = {
       [](const Tensor& x, int) { return x; },
-      // Each at another alignment, and with a last pack that is not full.
+      // Each operand has a different alignment, and the last pack is partial.
       [](const Tensor& x, int operand) { return x.view(-1).narrow(0, operand, 203); },
       [](const Tensor& x, int operand) { return operand == 1   ? x.narrow(1, 3, 1)
                                                 : operand == 2 ? x[0]
@@ -98,7 +98,7 @@ TEST_CASE("every conversion gives the CPU's values", "[kernels]") {
   }
 }
 
-TEST_CASE("eight dims that do not join are walked in order", "[kernels]") {
+TEST_CASE("eight dims that cannot be coalesced are indexed correctly", "[kernels]") {
   const auto run = [](tw::Device device) {
     const Tensor x = tw::arange(3 * 2 * 2 * 3 * 2 * 2 * 2 * 5, device).view({3, 2, 2, 3, 2, 2, 2, 5});
     return x.permute({7, 6, 5, 4, 3, 2, 1, 0}) * 2 + tw::arange(3, device);
@@ -106,7 +106,7 @@ TEST_CASE("eight dims that do not join are walked in order", "[kernels]") {
   CHECK(matches(run(kDevice), run(tw::kCPU)));
 }
 
-TEST_CASE("sequences and random numbers are the CPU's", "[kernels]") {
+TEST_CASE("arange and random numbers are the CPU's", "[kernels]") {
   for (const tw::ScalarType dtype : {tw::kUInt8, tw::kInt32, tw::kInt64, tw::kFloat32, tw::kFloat64})
     CHECK(matches(tw::arange(250, 3, -3, tw::dtype(dtype).device(kDevice)), tw::arange(250, 3, -3, dtype)));
   for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {

@@ -5,7 +5,7 @@ using namespace testing;
 
 namespace {
 
-// The result and the gradients, for leaves of one dtype.
+// Compares the op's result and gradients with the CPU's, in float32 and float64.
 void check_against_cpu(const Tensors& operands, const std::function<Tensor(const Tensors&)>& op) {
   for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
     const auto passes = [&](tw::Device device) {

@@ -1,3 +1,4 @@
+// Reference times from CUDA events and CUPTI, which are independent of our timer.
 #ifdef TAPEWATCH_CUPTI_FILE
 #include <cupti_activity.h>
 #endif
@@ -36,7 +37,7 @@ const gpu::SharedLibrary& cupti_library() {
   return library;
 }
 
-// CUPTI may deliver them on a thread of its own.
+// CUPTI may deliver its records on a thread of its own.
 std::mutex traced_mutex;
 Values traced_durations;
 

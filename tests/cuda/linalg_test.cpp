@@ -1,4 +1,4 @@
-// Linear systems and Cholesky factors, by each of their three methods.
+// Linear solves and Cholesky factorisation: with one thread per matrix, batched, and one matrix at a time.
 #include "tests/cuda/cuda_test.h"
 
 using namespace testing;
@@ -50,7 +50,7 @@ TEST_CASE("a Cholesky factor names the first minor that fails, also for NaN") {
   }
 }
 
-TEST_CASE("a rehearsal under the timer leaves the results alone") {
+TEST_CASE("a warm-up call under the timer leaves the results alone") {
   const tw::Profiler profiler;
   const Tensor a = 4 * tw::eye(13, kDevice);
   CHECK(matches(tw::linalg_cholesky(a), a / 2));

@@ -1,10 +1,11 @@
+// Optimizer steps on the device, against the CPU's.
 #include "tests/cuda/cuda_test.h"
 #include "tests/support/scratch_folder.h"
 
 using namespace testing;
 namespace optim = tw::optim;
 
-TEST_CASE("each update rule gives the CPU's result") {
+TEST_CASE("each optimizer gives the CPU's result") {
   const tw::ScalarType dtype = GENERATE(tw::kFloat32, tw::kFloat64);
   const Tensor start = tw::randn({1031}, dtype);
   const auto check_rule = [&](const auto& make) {
@@ -31,7 +32,7 @@ TEST_CASE("each update rule gives the CPU's result") {
   });
 }
 
-TEST_CASE("a run that was saved on a device goes on on the CPU") {
+TEST_CASE("a run that was saved on a device resumes on the CPU") {
   const ScratchFolder folder;
   const auto run = [&](tw::Device device, bool loads) {
     tw::nn::Linear model(3, 1);

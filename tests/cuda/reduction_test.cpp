@@ -1,4 +1,4 @@
-// Sums, products and indexed slices, at sizes that take each path of their kernels.
+// Sums, GEMMs, gathers and scatters, at sizes that take each path of their kernels.
 #include <algorithm>
 #include <numeric>
 #include <random>
@@ -62,7 +62,7 @@ TEST_CASE("a batch may have more matrices than one call of cuBLAS takes", "[kern
   CHECK(a.to(kDevice).bmm(b.to(kDevice)).cpu().equal(a.bmm(b)));
 }
 
-TEST_CASE("products use TF32 only on request") {
+TEST_CASE("matrix products use TF32 only on request") {
   // 1 + 2^-12 is 1 in TF32.
   const Tensor a = tw::full({128, 128}, 1 + 0x1p-12, kDevice), b = tw::ones({128, 128}, kDevice);
   CHECK(holds(a.mm(b)[5][7], {128 + 0x1p-5}));
@@ -73,12 +73,12 @@ TEST_CASE("products use TF32 only on request") {
   CHECK(holds(a.to(tw::kFloat64).mm(b.to(tw::kFloat64))[5][7], {128 + 0x1p-5}));
 }
 
-TEST_CASE("indexed slices are the CPU's to the bit, across tiles and digits of the sort", "[kernels]") {
+TEST_CASE("gathers and scatters are the CPU's to the bit, with few indices and with many", "[kernels]") {
   for (const Index& shape : std::vector<Index>{{2, 5, 40, 3}, {1, 256, 1100, 1}, {1, 70'000, 5000, 1}}) {
     const Tensor index = tw::rand({shape[2]}).square_().mul_(shape[1]).to(tw::kInt64);
     for (const tw::ScalarType dtype : kDtypes) {
       if (shape[2] > 100 && dtype != tw::kFloat64) continue;
-      // Sums of these are exact in double, whichever way a long run is cut.
+      // Sums of these values are exact in double, however a long segment is cut into chunks.
       const auto draw = [&](int64_t count) {
         return tw::randn({shape[0], count, shape[3]}, tw::kFloat64).mul_(9 * 0x1p30).round_().div_(0x1p30).to(dtype);
       };

@@ -9,7 +9,7 @@
 
 using namespace testing;
 
-TEST_CASE("devices do not mix, but for a number on the CPU") {
+TEST_CASE("devices do not mix, but for a scalar on the CPU") {
   const Tensor host = tw::ones({2, 2}), on_device = host.cuda();
   CHECK(FAILS("different devices, cpu and cuda:0; move one with to()", host + on_device));
   CHECK(FAILS("different devices", host.mm(on_device)));

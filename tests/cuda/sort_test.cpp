@@ -28,7 +28,7 @@ TEST_CASE("sorts are stable and prefix sums exact, in one block and in many", "[
   if (!is_emulated()) check_sort_and_scan(5, 1'000'003, tw::kFloat64);
 }
 
-TEST_CASE("the first sort and prefix sum of a size are rehearsed under the timer, with the same results") {
+TEST_CASE("the first sort and prefix sum of a size get a warm-up call under the timer, with the same results") {
   // No other test has between 2^15 and 2^16 elements to sort, or to scan.
   const Tensor host = tw::randint(0, 9, {1, 33'000}), device = host.to(kDevice), mask = device > 3;
   const auto setups_in = [](const std::function<void()>& run) {

@@ -17,7 +17,7 @@ namespace {
 
 constexpr double kLong = 100;
 
-// It launches on a stream that it asked for long before, so nothing tells the library of its kernels.
+// Launches on a stream that was fetched long before, so nothing tells the timer of these kernels.
 struct Busy : tw::autograd::Function<Busy> {
   static inline tw::cuda::Stream stream = nullptr;
   static Tensor forward(AutogradContext* context, const Tensor& x, double forward_ms, double backward_ms) {
@@ -62,7 +62,8 @@ bool is_about(double measured, double known) { return std::abs(measured / known 
 
 }  // namespace
 
-TEST_CASE("a row has its kernel's length, and forward work that is still queued is not billed to backward", "[timer]") {
+TEST_CASE("a row has its kernel's length, and forward work that is still queued is not charged to backward",
+          "[timer]") {
   const Tensor x = device_leaf();
   const tw::Report report = profile([&] { return Busy::apply(x * 2, 2 * kLong, kLong).sum(); });
   INFO(report);
@@ -130,7 +131,7 @@ TEST_CASE("the wait for a full launch queue is neither the host's work nor a syn
   CHECK(report.finding("syncs") == nullptr);
 }
 
-TEST_CASE("a copy that waits is not billed for the wait", "[timer]") {
+TEST_CASE("a copy that waits is not charged for the wait", "[timer]") {
   const Tensor x = leaf({1, 2});
   const tw::Report report = profile([&] { return Busy::apply(x.cuda(), kLong, kLong).sum(); });
   INFO(report);
@@ -156,7 +157,7 @@ TEST_CASE("a function's own kernel is on its row after a wait too", "[timer]") {
                  kLong));
 }
 
-TEST_CASE("while the host computes, the device is idle, and no kernel is billed", "[timer]") {
+TEST_CASE("while the host computes, the device is idle, and no kernel is charged", "[timer]") {
   const Tensor x = device_leaf();
   const tw::Report report = profile([&] { return SlowOnHost::apply((x * 2).cpu()).cuda().sum(); });
   INFO(report);
@@ -167,7 +168,7 @@ TEST_CASE("while the host computes, the device is idle, and no kernel is billed"
   CHECK(mentions(report.text(2), "SlowOnHost"));
 }
 
-TEST_CASE("the device's idling after waits is billed to the line that waited", "[timer]") {
+TEST_CASE("the device's idling after waits is charged to the line that waited", "[timer]") {
   const Tensor x = device_leaf();
   const auto syncs_with = [&](int reads) {
     return profile([&] {
@@ -209,7 +210,7 @@ TEST_CASE("planning is set-up, in the first step alone", "[timer]") {
   for (const tw::Report::Row& setup : rows_of(later, "setup")) CHECK(setup.step_backward_ms.back() == 0);
 }
 
-TEST_CASE("a step may have more nodes than the timer keeps marks", "[timer]") {
+TEST_CASE("a step may have more nodes than the timer keeps events", "[timer]") {
   const Tensor x = device_leaf();
   Busy::stream = tw::cuda::stream();
   const tw::Profiler profiler;

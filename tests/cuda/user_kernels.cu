@@ -1,3 +1,4 @@
+// Test kernels that are launched on a raw stream, as a user's would be.
 #include "cuda/runtime/kernel.cuh"
 
 namespace testing {

@@ -1,4 +1,4 @@
-// The choice of a plan when cuDNN or the device lets us down.
+// The choice of a plan when cuDNN fails or the device runs out of memory.
 #include "tests/cuda/conv_checks.h"
 #include "tests/emulator/controls.h"
 
@@ -6,7 +6,7 @@ using namespace testing;
 
 TEST_CASE("a plan that cuDNN refuses to run gives way to the next, and the last to our kernels") {
   const auto algorithm = [](int refusals) {
-    // Another cap is another choice to make.
+    // A different workspace cap bypasses the cache of choices.
     const WithSettings settings({.workspace_bytes = (1 << 29) + refusals});
     emulator::refuse_cudnn_executions(refusals);
     const tw::Profiler profiler;
@@ -62,12 +62,12 @@ TEST_CASE("a plan that was chosen while there was room is split once the device 
   CHECK(without.starts_with(with_room + "/"));
 }
 
-TEST_CASE("the faulty versions of cuDNN do no 3D convolution on tensor cores") {
+TEST_CASE("the buggy versions of cuDNN do no 3D convolution on tensor cores") {
   const auto [version, is_buggy] = GENERATE(std::pair(90701, false), std::pair(90800, true), std::pair(91002, true),
                                             std::pair(91501, true), std::pair(91600, false));
   INFO(version);
   emulator::fake_cudnn_version(version);
-  // Another cap is another choice to make.
+  // A different workspace cap bypasses the cache of choices.
   tw::cuda::Settings settings{.allow_tf32 = true, .workspace_bytes = (1 << 29) + version};
   const WithSettings fast(settings);
   const auto uses_tensor_cores = [](const Problem& problem) {

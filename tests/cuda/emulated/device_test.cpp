@@ -1,4 +1,4 @@
-// What only the emulator can show or provoke.
+// Behaviour of the back end that only the emulator's controls can observe or provoke.
 #include "tests/cuda/cuda_test.h"
 #include "tests/emulator/controls.h"
 

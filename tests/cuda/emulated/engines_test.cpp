@@ -1,4 +1,4 @@
-// Which engines the rule takes at real sizes. The real cuDNN plans for the described H100, and nothing is computed.
+// Which engines are chosen by default at realistic sizes. The real cuDNN plans for an H100, and nothing is computed.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -31,7 +31,7 @@ class PlanningOnly {
 };
 
 struct PlannedPass {
-  // Without the engine's setting and the count of parts.
+  // The name without the config's number and the number of parts.
   std::string engine() const { return name.substr(0, name.find_first_of("./")); }
   bool is_split() const { return name.find('/') != std::string::npos; }
 

@@ -1,3 +1,4 @@
+// Lists the convolution layers of 3D U-Net, X3D, ResNet and the demo.
 #include "tests/cuda/emulated/networks.h"
 
 #include <algorithm>

@@ -71,7 +71,7 @@ void start(const Body& body, dim3 grid = 1, dim3 block = kCount, cudaStream_t on
   ok(cudaLaunchKernelEx(&config, run_kernel<Bounded<Body, kBound>>, kernel));
 }
 
-// Thread i gets the number of thread i ^ kFlip, through shared memory, twice over.
+// Thread i reads the value of thread i ^ kFlip through shared memory, in two rounds.
 template <int kFlip>
 void exchange(bool first_barrier, bool second_barrier) {
   float* out = zeros();
@@ -112,7 +112,7 @@ void gemm(int64_t leading, int64_t columns, cudaStream_t on) {
   expect(read(out) == 8);
 }
 
-// With the first plan that needs a workspace.
+// Runs the first plan that needs a workspace.
 void convolve(int64_t missing_workspace, int shift, int64_t out_size) {
   const StreamGuard guard(static_cast<CudaBackend&>(accelerator(0)));
   const Scratch<float> x(guard, 4096), w(guard, 8192), y(guard, 4096);
