@@ -1,3 +1,4 @@
+// Builds cuDNN's backend descriptors, queries its heuristics, and executes its plans.
 #include "cuda/conv/cudnn_plans.h"
 
 #include <algorithm>
@@ -32,13 +33,13 @@ void check_cudnn(cudnnStatus_t status, const char* action) {
   if (status != CUDNN_STATUS_SUCCESS) fail("cuDNN failed to {}: {}", action, api().cudnnGetErrorString(status));
 }
 
-// cuDNN has more and faster engines for two axes than for three, and none for fewer.
+// Drops one unused axis, if there is one. cuDNN has more and faster engines for 2D than for 3D, and none for 1D.
 std::vector<ConvAxis> described_axes(const ConvShape& shape) {
   std::vector<ConvAxis> axes(std::begin(shape.axes), std::end(shape.axes));
   const auto unused =
       std::ranges::find_if(axes, [](const ConvAxis& axis) { return axis.in == 1 && axis.padding == 0; });
   if (unused != axes.end()) axes.erase(unused);
-  // Where there is one result, our stride is 1. cuDNN wants one that gives no second result.
+  // An axis with one output has stride 1 in our shape. cuDNN needs a stride large enough to give no second output.
   for (ConvAxis& axis : axes) {
     if (axis.out == 1) axis.stride = axis.in + 2 * axis.padding - axis.dilation * (axis.kernel - 1);
   }
@@ -62,8 +63,8 @@ Descriptor make_descriptor(cudnnBackendDescriptorType_t type) {
 struct Attribute {
   Attribute(cudnnBackendAttributeName_t key, cudnnBackendAttributeType_t of_type, const void* first, int64_t size = 1)
       : name(key), type(of_type), values(first), count(size) {}
-  Attribute(cudnnBackendAttributeName_t key, IntArrayRef numbers)
-      : Attribute(key, CUDNN_TYPE_INT64, numbers.data(), std::ssize(numbers)) {}
+  Attribute(cudnnBackendAttributeName_t key, IntArrayRef integers)
+      : Attribute(key, CUDNN_TYPE_INT64, integers.data(), std::ssize(integers)) {}
   Attribute(cudnnBackendAttributeName_t key, const Descriptor& part)
       : name(key), type(CUDNN_TYPE_BACKEND_DESCRIPTOR), descriptor(part.get()) {}
 
@@ -74,7 +75,7 @@ struct Attribute {
   void* descriptor = nullptr;
 };
 
-// Null if cuDNN refuses it, as it does if a part is null.
+// Creates and finalises a descriptor. Returns null if cuDNN rejects it, or if an attribute is a null descriptor.
 Descriptor describe(cudnnBackendDescriptorType_t type, std::initializer_list<Attribute> attributes) {
   Descriptor made = make_descriptor(type);
   for (const Attribute& entry : attributes) {
@@ -86,15 +87,15 @@ Descriptor describe(cudnnBackendDescriptorType_t type, std::initializer_list<Att
   return api().cudnnBackendFinalize(made.get()) == CUDNN_STATUS_SUCCESS ? made : nullptr;
 }
 
-// Returns how many there are, of which up to `room` are written.
+// Reads up to `capacity` of an attribute's values, and returns how many it has.
 int64_t read(const Descriptor& from, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, void* values,
-             int64_t room = 1) {
+             int64_t capacity = 1) {
   int64_t count = 0;
-  check_cudnn(api().cudnnBackendGetAttribute(from.get(), name, type, room, &count, values), "describe a plan");
+  check_cudnn(api().cudnnBackendGetAttribute(from.get(), name, type, capacity, &count, values), "describe a plan");
   return count;
 }
 
-// By ConvPass.
+// cuDNN's names for one pass's operation and its attributes. kOperations is indexed by ConvPass.
 struct OperationNames {
   cudnnBackendDescriptorType_t type;
   cudnnBackendAttributeName_t alpha, beta, convolution, x, w, y;
@@ -112,7 +113,7 @@ constexpr std::array kOperations = {TW_OPERATION(FORWARD, FORWARD, X, W, Y),
 
 constexpr std::array<int64_t, 3> kArrayIds = {'x', 'w', 'y'};
 
-// The last is the graph, or null.
+// Returns all the problem's descriptors. The last is the operation graph, which is null if cuDNN rejects the problem.
 std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvProblem& problem) {
   const ConvShape& shape = problem.shape;
   const std::vector<ConvAxis> axes = described_axes(shape);
@@ -146,13 +147,13 @@ std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvProblem
 
   const OperationNames& names = kOperations[static_cast<size_t>(problem.pass)];
   const Element one = to_element(1, problem.dtype), zero = to_element(0, problem.dtype);
-  const cudnnBackendAttributeType_t real = by_float_type(problem.dtype, CUDNN_TYPE_FLOAT, CUDNN_TYPE_DOUBLE);
+  const cudnnBackendAttributeType_t scalar_type = by_float_type(problem.dtype, CUDNN_TYPE_FLOAT, CUDNN_TYPE_DOUBLE);
   const Descriptor operation = describe(names.type, {{names.x, x},
                                                      {names.w, w},
                                                      {names.y, y},
                                                      {names.convolution, convolution},
-                                                     {names.alpha, real, one.bytes},
-                                                     {names.beta, real, zero.bytes}});
+                                                     {names.alpha, scalar_type, one.bytes},
+                                                     {names.beta, scalar_type, zero.bytes}});
   return {x,
           w,
           y,
@@ -163,7 +164,7 @@ std::vector<Descriptor> describe_problem(cudnnHandle_t handle, const ConvProblem
                     {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, &handle}})};
 }
 
-std::vector<Descriptor> configs_from(const Descriptor& heuristics) {
+std::vector<Descriptor> heuristic_results(const Descriptor& heuristics) {
   if (heuristics == nullptr) return {};
   int64_t count = 0;
   const auto results = [&](std::vector<void*>& into) {
@@ -173,32 +174,36 @@ std::vector<Descriptor> configs_from(const Descriptor& heuristics) {
   };
   std::vector<void*> handles;
   if (!results(handles)) return {};
-  std::vector<Descriptor> configs(count);
-  for (Descriptor& config : configs)
-    handles.push_back((config = make_descriptor(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)).get());
+  std::vector<Descriptor> descriptors(count);
+  for (Descriptor& descriptor : descriptors)
+    handles.push_back((descriptor = make_descriptor(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)).get());
   if (!results(handles)) return {};
-  configs.resize(std::min<size_t>(count, configs.size()));
-  return configs;
+  descriptors.resize(std::min<size_t>(count, descriptors.size()));
+  return descriptors;
 }
 
-Proposal examine(const Descriptor& config, ScalarType dtype) {
+EngineConfig read_config(const Descriptor& descriptor, ScalarType dtype) {
   const Descriptor engine = make_descriptor(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   void* handle = engine.get();
-  read(config, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, &handle);
-  int64_t number = 0;
-  read(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, &number);
+  read(descriptor, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, &handle);
+  int64_t index = 0;
+  read(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, &index);
   std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   notes.resize(
       read(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, notes.data(), std::ssize(notes)));
   const auto has = [&](cudnnBackendNumericalNote_t note) { return std::ranges::count(notes, note) > 0; };
-  // Tensor cores keep all the bits of float64. The two transforms lose some in any dtype.
+  // Tensor cores lose no precision in float64. FFT and Winograd lose some in any dtype.
   const bool tensor_cores = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   const bool rounds = (tensor_cores && dtype == kFloat32) || has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
                       has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) || has(CUDNN_NUMERICAL_NOTE_FFT) ||
                       has(CUDNN_NUMERICAL_NOTE_WINOGRAD);
-  return {
-      number, fmt::format("cudnn:{}", number), tensor_cores, rounds, has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC), config,
-      {}};
+  return {index,
+          fmt::format("cudnn:{}", index),
+          tensor_cores,
+          rounds,
+          has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC),
+          descriptor,
+          {}};
 }
 
 }  // namespace
@@ -210,7 +215,7 @@ ConvProblem ConvProblem::of(const ConvCall& call) {
 }
 
 bool ConvProblem::is_too_large() const {
-  // In double, because a slab holds its padding, which can be of any width.
+  // The sizes are multiplied in double, because a slab includes its padding, which may be wide enough to overflow.
   const int64_t per_filter = shape.in_channels / shape.groups;
   auto inputs = static_cast<double>(shape.batch * shape.in_channels),
        outputs = static_cast<double>(shape.batch * shape.out_channels),
@@ -224,64 +229,65 @@ bool ConvProblem::is_too_large() const {
   return std::max({inputs, outputs, weights}) > INT32_MAX;
 }
 
-Cudnn::Cudnn(const StreamGuard& work) {
+Cudnn::Cudnn(const StreamGuard& guard) {
   if (api().cudnnCreate(&handle_) == CUDNN_STATUS_SUCCESS) return;
-  work.backend().empty_cache();  // it allocates beside our pool
+  guard.backend().empty_cache();  // cuDNN allocates outside our pool
   check_cudnn(api().cudnnCreate(&handle_), "start");
 }
 
 // The versions are those of github.com/pytorch/pytorch/pull/166480 and /167024. Which shapes fail is not known.
-std::string Cudnn::known_fault(const ConvShape& shape) {
-  constexpr size_t kFirstFaulty = 90800, kFirstMended = 91600;
+std::string Cudnn::known_bug(const ConvShape& shape) {
+  constexpr size_t kFirstBuggy = 90800, kFirstFixed = 91600;
   const size_t version = api().cudnnGetVersion();
-  if (version < kFirstFaulty || version >= kFirstMended || described_axes(shape).size() < 3) return "";
+  if (version < kFirstBuggy || version >= kFirstFixed || described_axes(shape).size() < 3) return "";
   return fmt::format("cuDNN 9.{} gets some 3D convolutions wrong on tensor cores, so those plans need 9.16 or later",
                      version / 100 % 100);
 }
 
-std::vector<Proposal> Cudnn::propose(const ConvProblem& problem) const {
+std::vector<EngineConfig> Cudnn::engine_configs(const ConvProblem& problem) const {
   if (problem.is_too_large()) return {};
   const std::vector<Descriptor> graph = describe_problem(handle_, problem);
-  std::vector<Proposal> proposals;
+  std::vector<EngineConfig> configs;
   std::map<std::string, int> uses;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     const Descriptor heuristics =
         describe(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, {{CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph.back()},
                                                        {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, &mode}});
-    const int64_t earlier = std::ssize(proposals);
-    for (const Descriptor& config : configs_from(heuristics)) {
-      Proposal& proposal = proposals.emplace_back(examine(config, problem.dtype));
-      if (const int use = ++uses[proposal.name]; use > 1) proposal.name += fmt::format(".{}", use);
-      proposal.problem = graph;
+    const int64_t earlier = std::ssize(configs);
+    for (const Descriptor& descriptor : heuristic_results(heuristics)) {
+      EngineConfig& config = configs.emplace_back(read_config(descriptor, problem.dtype));
+      if (const int use = ++uses[config.name]; use > 1) config.name += fmt::format(".{}", use);
+      config.problem = graph;
     }
-    // The fallbacks are not ranked, and begin with the oldest engines, which the heuristics seldom think worth listing.
+    // The fallback list is not ranked, and starts with the oldest engines, which the heuristics seldom choose. So the
+    // newest engines are moved to its front.
     if (mode == CUDNN_HEUR_MODE_FALLBACK)
-      std::ranges::stable_sort(proposals.begin() + earlier, proposals.end(), std::greater(), &Proposal::engine);
+      std::ranges::stable_sort(configs.begin() + earlier, configs.end(), std::greater(), &EngineConfig::engine);
   }
-  if (!known_fault(problem.shape).empty())
-    std::erase_if(proposals, [](const Proposal& proposal) { return proposal.uses_tensor_cores; });
-  return proposals;
+  if (!known_bug(problem.shape).empty())
+    std::erase_if(configs, [](const EngineConfig& config) { return config.uses_tensor_cores; });
+  return configs;
 }
 
-Plan Cudnn::plan(const Proposal& proposal) const {
-  Plan made{proposal,
+Plan Cudnn::plan(const EngineConfig& config) const {
+  Plan made{config,
             describe(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
                      {{CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, &handle_},
-                      {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, proposal.config}}),
+                      {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.descriptor}}),
             0};
   if (made.descriptor != nullptr)
     read(made.descriptor, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, &made.workspace_bytes);
   return made;
 }
 
-std::string Cudnn::run(const StreamGuard& work, const Plan& plan, const ConvCall& call, void* workspace) {
+std::string Cudnn::run(const StreamGuard& guard, const Plan& plan, const ConvCall& call, void* workspace) {
   const std::array<void*, 3> arrays = {call.x, call.w, call.y};
   const Descriptor pointers = describe(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
                                        {{CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, kArrayIds},
                                         {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, arrays.data(), 3},
                                         {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, &workspace}});
   if (pointers == nullptr) return "it does not take the arrays";
-  if (cudaStream_t stream = work.stream(); stream != stream_) {
+  if (cudaStream_t stream = guard.stream(); stream != stream_) {
     check_cudnn(api().cudnnSetStream(handle_, stream), "change its stream");
     stream_ = stream;
   }

@@ -1,9 +1,11 @@
+// What the depthwise convolution kernels share.
+//
 // Note [Depthwise convolution on the device]
-// A thread owns a small tile of H and W in one channel, and slides along D through a chunk of planes. It loads the
-// tile's part of each input plane once, and uses it for every tap along D, so the filter and the sums of all planes in
-// progress stay in registers. Threads are numbered through columns, strips of rows, chunks and volumes in turn: narrow
-// planes leave no lane idle, and few channels only make the chunks shorter. Neighbours share loads through the L1
-// cache.
+// A thread owns a small H x W tile of one channel, and slides along D through a chunk of planes. It loads its part of
+// each input plane once, and uses it for every tap along D. The filter and the partial sums of the unfinished output
+// planes stay in registers. Consecutive threads cover columns, then row blocks, then chunks, then channels and samples.
+// So narrow planes leave no lane idle, and with few channels the chunks get shorter to keep the GPU full. Adjacent
+// threads share loads through the L1 cache.
 #pragma once
 
 #include "cuda/conv/tiles.cuh"
@@ -15,21 +17,21 @@ struct Filter {
   static constexpr int kDepth = kAlongD, kWidth = kAcross, kTaps = kDepth * kWidth * kWidth;
 };
 
-// Calls `visit(T, Filter, Constant<stride>)` if there is an instance for the call, and says whether there is.
+// Calls `visit(T, Filter, Constant<stride>)` and returns true if a kernel is instantiated for this call.
 template <class Visitor>
 bool visit_depthwise(const ConvCall& call, const Visitor& visit) {
-  // Places within a plane are 32-bit numbers.
-  constexpr int64_t kLargestPlane = 1 << 30;
+  // Positions within a plane are 32-bit integers.
+  constexpr int64_t kMaxPlaneSize = 1 << 30;
   const ConvAxis &d = call.shape.axes[0], &h = call.shape.axes[1], &w = call.shape.axes[2];
   const int64_t stride = std::max(h.stride, w.stride);
   const auto fits = [](const ConvAxis& axis, int64_t step) {
-    return axis.dilation == 1 && (axis.stride == step || axis.out == 1) && axis.in < kLargestPlane &&
-           axis.padding < kLargestPlane / 4;
+    return axis.dilation == 1 && (axis.stride == step || axis.out == 1) && axis.in < kMaxPlaneSize &&
+           axis.padding < kMaxPlaneSize / 4;
   };
   if (!call.shape.is_depthwise() || stride > 2 || !fits(d, 1) || !fits(h, stride) || !fits(w, stride)) return false;
-  if (std::max(h.in * w.in, h.out * w.out) > kLargestPlane) return false;
+  if (std::max(h.in * w.in, h.out * w.out) > kMaxPlaneSize) return false;
   return dispatch<Floats>(call.dtype, [&]<class T>(T) {
-    const auto offer = [&]<class F>(F filter) {
+    const auto try_filter = [&]<class F>(F filter) {
       // A larger filter would not fit in the registers.
       if constexpr (F::kTaps * sizeof(T) <= 512) {
         if (d.kernel != F::kDepth || h.kernel != F::kWidth || w.kernel != F::kWidth) return false;
@@ -39,13 +41,13 @@ bool visit_depthwise(const ConvCall& call, const Visitor& visit) {
         return false;
       }
     };
-    return offer(Filter<3, 3>()) || offer(Filter<5, 5>()) || offer(Filter<5, 1>()) || offer(Filter<1, 3>()) ||
-           offer(Filter<1, 7>());
+    return try_filter(Filter<3, 3>()) || try_filter(Filter<5, 5>()) || try_filter(Filter<5, 1>()) ||
+           try_filter(Filter<1, 3>()) || try_filter(Filter<1, 7>());
   });
 }
 
-// The planes of x or y. In a 2D convolution the samples stand for the planes, to give a thread something to slide
-// along.
+// x or y as stacks of H x W planes. In a 2D convolution the batch acts as the D axis, so that a thread still has
+// several planes to slide through.
 struct Planes {
   Planes(const ConvShape& shape, bool of_y) {
     const auto extent = [&](int axis) { return of_y ? shape.axes[axis].out : shape.axes[axis].in; };
@@ -92,20 +94,21 @@ class TileMask {
   }
 
  private:
-  __device__ static bool is_below(int place, int end) {
-    return static_cast<unsigned>(place) < static_cast<unsigned>(end);
+  __device__ static bool is_below(int index, int end) {
+    return static_cast<unsigned>(index) < static_cast<unsigned>(end);
   }
 
   unsigned rows_ = 0, columns_ = 0;
 };
 
 // Enough to fill 132 multiprocessors.
-inline constexpr int64_t kWantedThreads = 1 << 17;
+inline constexpr int64_t kTargetThreads = 1 << 17;
 
-// The planes of a chunk, where each chunk takes `threads`. Longer chunks load less twice.
+// The number of planes in a chunk, given the threads per chunk. Longer chunks reload fewer halo planes, so they are
+// only as short as is needed to fill the GPU.
 inline int64_t chunk_length(int64_t planes, int64_t threads) {
-  constexpr int64_t kLongest = 32;
-  return ceil_div(planes, std::clamp(ceil_div(kWantedThreads, threads), ceil_div(planes, kLongest), planes));
+  constexpr int64_t kMaxLength = 32;
+  return ceil_div(planes, std::clamp(ceil_div(kTargetThreads, threads), ceil_div(planes, kMaxLength), planes));
 }
 
 }  // namespace tapewatch::detail::gpu

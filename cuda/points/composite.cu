@@ -1,12 +1,13 @@
-// Blending the points that the pixels keep, and its gradient. See Note [Splats].
-// In backward each pixel first works out what it owes its fragments. Then each point collects that from its own box.
+// Compositing of each pixel's fragments, and its backward pass. See Note [Splats].
+// Backward has two kernels, so that it needs no atomic adds. First each pixel computes the gradients of its fragments.
+// Then each point gathers the gradients of its own fragments from the pixels in its bounding box.
 #include "core/kernels/splats.h"
 #include "cuda/runtime/kernel.cuh"
 
 namespace tapewatch::detail::gpu {
 namespace {
 
-constexpr int kChannelsAtOnce = 4;
+constexpr int kChannelsPerThread = 4;
 
 template <class T>
 struct Pixels {
@@ -22,8 +23,9 @@ struct Pixels {
   FastDivmod rows, columns;
 };
 
+// A thread for each channel of each pixel.
 template <class T>
-struct Blend : Pixels<T> {
+struct Composite : Pixels<T> {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
@@ -38,14 +40,15 @@ struct Blend : Pixels<T> {
   FastDivmod channels;
 };
 
+// What BackwardPerPixel passes to BackwardPerPoint.
 template <class T>
-struct Owed {
-  T *weights, *gradients;  // [pixels, slots]
-  int* is_kept;            // for each point, so that a hidden one costs nothing
+struct FragmentGradients {
+  T *weights, *gradients;  // [pixels, slots]: a fragment's blending weight, and the gradient of its alpha
+  int* is_kept;            // for each point, whether any pixel keeps it, so that hidden points are skipped
 };
 
 template <class T>
-struct Differentiate : Pixels<T> {
+struct BackwardPerPixel : Pixels<T> {
   static constexpr int kThreads = 256;
 
   __device__ void operator()() const {
@@ -53,20 +56,21 @@ struct Differentiate : Pixels<T> {
     if (pixel >= this->count()) return;
     T x, y;
     this->find_centre(pixel, x, y);
-    const int64_t count = this->splats.differentiate(pixel, x, y, owed.weights + first, owed.gradients + first);
-    for (int64_t k = 0; k < count; ++k) atomicExch(owed.is_kept + this->splats.idx[first + k], 1);
+    const int64_t count =
+        this->splats.differentiate(pixel, x, y, fragments.weights + first, fragments.gradients + first);
+    for (int64_t k = 0; k < count; ++k) atomicExch(fragments.is_kept + this->splats.idx[first + k], 1);
   }
 
-  Owed<T> owed;
+  FragmentGradients<T> fragments;
 };
 
-// A thread for each point and each few channels. The whole warp helps with a large box.
+// A thread for each point and each group of channels. The whole warp cooperates on a point with a large box.
 template <class T>
-struct Collect {
+struct BackwardPerPoint {
   static constexpr int kThreads = 128, kResidentBlocks = 4;
-  static constexpr int64_t kMostPixelsAlone = 64;
-  // x, y, the radius, and the channels.
-  static constexpr int kSums = 3 + kChannelsAtOnce;
+  static constexpr int64_t kMaxPixelsPerThread = 64;
+  // The gradients of x, y, the radius and the channels.
+  static constexpr int kSums = 3 + kChannelsPerThread;
 
   struct Task {
     int64_t point, cloud, channel;
@@ -74,14 +78,14 @@ struct Collect {
   };
 
   __device__ Task task_of(int64_t thread) const {
-    const int64_t channel = channel_groups.divmod(thread) * kChannelsAtOnce;
+    const int64_t channel = channel_groups.divmod(thread) * kChannelsPerThread;
     int64_t cloud = thread;
     points_per_cloud.divmod(cloud);
     return {thread, cloud, channel,
-            cloud < splats.clouds && owed.is_kept[thread] != 0 ? splats.box(thread) : PixelBox{}};
+            cloud < splats.clouds && fragments.is_kept[thread] != 0 ? splats.box(thread) : PixelBox{}};
   }
 
-  // Takes every `step`th pixel of the box.
+  // Accumulates over the pixels first, first + step, and so on, of the box in row-major order.
   template <class Total>
   __device__ void add_pixels(Total (&sums)[kSums], const Task& task, int first, int step) const {
     const Splat<T> splat = splats.splat(task.point);
@@ -96,18 +100,18 @@ struct Collect {
       const int64_t last = slot + splats.slots - 1;
       while (slot < last && splats.idx[slot] != task.point) ++slot;
       if (splats.idx[slot] != task.point) continue;
-      splat.add_gradient(owed.gradients[slot], x, y, sums[0], sums[1], sums[2]);
+      splat.add_gradient(fragments.gradients[slot], x, y, sums[0], sums[1], sums[2]);
 #pragma unroll
-      for (int c = 0; c < kChannelsAtOnce; ++c) {
+      for (int c = 0; c < kChannelsPerThread; ++c) {
         if (task.channel + c < splats.channels)
-          sums[3 + c] += owed.weights[slot] * splats.pixel_at(pixel)[task.channel + c];
+          sums[3 + c] += fragments.weights[slot] * splats.pixel_at(pixel)[task.channel + c];
       }
     }
   }
 
   __device__ void store(const T (&sums)[kSums], const Task& task) const {
 #pragma unroll
-    for (int c = 0; c < kChannelsAtOnce; ++c) {
+    for (int c = 0; c < kChannelsPerThread; ++c) {
       if (out.features != nullptr && task.channel + c < splats.channels)
         static_cast<T*>(out.features)[task.point * splats.channels + task.channel + c] = sums[3 + c];
     }
@@ -121,16 +125,16 @@ struct Collect {
 
   __device__ void operator()() const {
     const Task own = task_of(thread_number());
-    const bool is_large = own.box.area() > kMostPixelsAlone;
+    const bool is_large = own.box.area() > kMaxPixelsPerThread;
     T sums[kSums] = {};
     if (!is_large && !own.box.is_empty()) add_pixels(sums, own, 0, 1);
-    for (unsigned waiting = __ballot_sync(kAllLanes, is_large); waiting != 0; waiting &= waiting - 1) {
-      const int lane = __popc(~waiting & (waiting - 1));
-      double shares[kSums] = {};
-      add_pixels(shares, task_of(thread_number() - lane_number() + lane), lane_number(), kWarp);
+    for (unsigned pending = __ballot_sync(kFullMask, is_large); pending != 0; pending &= pending - 1) {
+      const int lane = __popc(~pending & (pending - 1));  // the lowest set bit
+      double partial_sums[kSums] = {};
+      add_pixels(partial_sums, task_of(thread_number() - lane_number() + lane), lane_number(), kWarpSize);
 #pragma unroll
       for (int i = 0; i < kSums; ++i) {
-        const double total = sum_over_lanes(shares[i]);
+        const double total = warp_sum(partial_sums[i]);
         if (lane == lane_number()) sums[i] = static_cast<T>(total);
       }
     }
@@ -139,33 +143,34 @@ struct Collect {
 
   Splats<T> splats;
   FastDivmod channel_groups, points_per_cloud;
-  Owed<T> owed;
+  FragmentGradients<T> fragments;
   RasterGradients out;
 };
 
 }  // namespace
 
 void CudaBackend::run(const CompositeCall& call) {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const Pixels<T> pixels(call);
-    launch(work, Blend<T>{pixels, call.channels}, pixels.count() * call.channels);
+    launch(guard, Composite<T>{pixels, call.channels}, pixels.count() * call.channels);
   });
 }
 
 void CudaBackend::run(const CompositeBackwardCall& call) {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const Pixels<T> pixels(call);
-    const int64_t fragments = pixels.count() * call.slots;
-    const int64_t groups = call.gradients.features != nullptr ? ceil_div(call.channels, kChannelsAtOnce) : 1;
-    const Scratch<T> memory(work, 2 * fragments);
+    const int64_t fragment_count = pixels.count() * call.slots;
+    const int64_t groups = call.gradients.features != nullptr ? ceil_div(call.channels, kChannelsPerThread) : 1;
+    const Scratch<T> memory(guard, 2 * fragment_count);
     const int64_t points = call.clouds * call.points_per_cloud;
-    const Scratch<int> is_kept(work, points);
-    check(cudaMemsetAsync(is_kept.data(), 0, points * sizeof(int), work.stream()), "clear memory");
-    const Owed<T> owed{memory.data(), memory.data() + fragments, is_kept.data()};
-    launch(work, Differentiate<T>{pixels, owed}, pixels.count());
-    launch(work, Collect<T>{{call}, groups, call.points_per_cloud, owed, call.gradients}, points * groups);
+    const Scratch<int> is_kept(guard, points);
+    check(cudaMemsetAsync(is_kept.data(), 0, points * sizeof(int), guard.stream()), "clear memory");
+    const FragmentGradients<T> fragments{memory.data(), memory.data() + fragment_count, is_kept.data()};
+    launch(guard, BackwardPerPixel<T>{pixels, fragments}, pixels.count());
+    launch(guard, BackwardPerPoint<T>{{call}, groups, call.points_per_cloud, fragments, call.gradients},
+           points * groups);
   });
 }
 

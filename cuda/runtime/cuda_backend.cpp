@@ -1,4 +1,4 @@
-// A device's start and its stream.
+// Initialises a device, manages its stream, and loads kernels.
 #include "cuda/cuda_backend.h"
 
 namespace tapewatch::detail::gpu {
@@ -14,12 +14,12 @@ CudaBackend::CudaBackend(int index) : Accelerator(Device(kCUDA, index)) {
   if (properties.memoryPoolsSupported == 0)
     fail("{} ({}) has no stream-ordered memory pools, which tapewatch needs; use the CPU", device(), hardware_);
 
-  // A blocking stream, so that a user's kernel on the default stream is in order with ours.
+  // A blocking stream, so that a user's kernels on the legacy default stream are ordered with ours.
   cudaStream_t own = nullptr;
   check(cudaStreamCreateWithFlags(&own, cudaStreamDefault), "start the device");
   stream_ = own;
 
-  // A pool of our own, which leaves the settings of the user's default pool alone.
+  // A private memory pool, so that the settings of the user's default pool stay as they are.
   cudaMemPoolProps pool{};
   pool.allocType = cudaMemAllocationTypePinned;
   pool.location = {cudaMemLocationTypeDevice, index};
@@ -31,9 +31,9 @@ CudaBackend::CudaBackend(int index) : Accelerator(Device(kCUDA, index)) {
 void CudaBackend::set_stream(cuda::Stream replacement) {
   if (replacement == cudaStreamPerThread) fail("all threads share the stream, so it cannot be cudaStreamPerThread");
   const std::lock_guard staging(staging_mutex_);
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   if (replacement == stream_) return;
-  // A stream of another device refuses this device's events.
+  // Recording an event fails if the stream belongs to another device.
   const UniqueEvent probe = make_event();
   if (!succeeds(cudaEventRecord(probe.get(), replacement))) fail("the stream is not one of {}", device());
   order_after(replacement, stream_, index());
@@ -47,7 +47,7 @@ cudaError_t CudaBackend::wait() noexcept {
 }
 
 void CudaBackend::wait_quietly() noexcept {
-  if (!has_ended()) succeeds(wait());
+  if (!process_is_exiting()) succeeds(wait());
 }
 
 void CudaBackend::synchronize() {
@@ -56,13 +56,31 @@ void CudaBackend::synchronize() {
 }
 
 void CudaBackend::check_errors() {
-  const StreamGuard work(*this);
+  const StreamGuard guard(*this);
   errors_.throw_if_raised(stream_);
 }
 
-bool StreamGuard::needs_rehearsal(const LibraryProblem& problem) const {
-  constexpr size_t kMostRemembered = 4096;
-  if (backend_.known_problems_.size() >= kMostRemembered) backend_.known_problems_.clear();
+cudaLaunchConfig_t StreamGuard::prepare_launch(const void* entry, int64_t blocks, int threads) const {
+  if (blocks > INT32_MAX) fail("the tensors are too large for one kernel, at {} blocks of threads", blocks);
+  if (backend_.loaded_kernels_.insert(entry).second) {
+    // With lazy loading, querying a kernel's attributes makes the driver load its code.
+    const DeviceSetup setup(*this);
+    cudaFuncAttributes attributes{};
+    if (!succeeds(cudaFuncGetAttributes(&attributes, entry))) {
+      backend_.empty_cache();  // the code is loaded into memory outside our pool
+      check(cudaFuncGetAttributes(&attributes, entry), "load a kernel");
+    }
+  }
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(blocks));
+  config.blockDim = dim3(threads);
+  config.stream = stream();
+  return config;
+}
+
+bool StreamGuard::needs_warm_up(const LibraryProblem& problem) const {
+  constexpr size_t kMaxRemembered = 4096;
+  if (backend_.known_problems_.size() >= kMaxRemembered) backend_.known_problems_.clear();
   return backend_.known_problems_.insert(problem).second && is_timed();
 }
 

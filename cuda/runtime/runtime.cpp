@@ -1,3 +1,4 @@
+// Messages for the CUDA runtime's errors, exit detection, and events.
 #include "cuda/runtime/runtime.h"
 
 #include <atomic>
@@ -42,7 +43,7 @@ void watch_for_exit() {
   [[maybe_unused]] static const int kRegistered = std::atexit([] { is_exiting = true; });
 }
 
-bool has_ended() noexcept { return is_exiting.load(std::memory_order_relaxed); }
+bool process_is_exiting() noexcept { return is_exiting.load(std::memory_order_relaxed); }
 
 UniqueEvent make_event(unsigned flags) {
   cudaEvent_t event = nullptr;

@@ -1,4 +1,4 @@
-// Sums, products and indexed slices, at sizes that take each path of their kernels.
+// Sums, GEMMs, gathers and scatters, at sizes that take each path of their kernels.
 #include <algorithm>
 #include <numeric>
 #include <random>
@@ -62,7 +62,7 @@ TEST_CASE("a batch may have more matrices than one call of cuBLAS takes", "[kern
   CHECK(a.to(kDevice).bmm(b.to(kDevice)).cpu().equal(a.bmm(b)));
 }
 
-TEST_CASE("products use TF32 only on request") {
+TEST_CASE("matrix products use TF32 only on request") {
   // 1 + 2^-12 is 1 in TF32.
   const Tensor a = tw::full({128, 128}, 1 + 0x1p-12, kDevice), b = tw::ones({128, 128}, kDevice);
   CHECK(holds(a.mm(b)[5][7], {128 + 0x1p-5}));
@@ -73,23 +73,23 @@ TEST_CASE("products use TF32 only on request") {
   CHECK(holds(a.to(tw::kFloat64).mm(b.to(tw::kFloat64))[5][7], {128 + 0x1p-5}));
 }
 
-TEST_CASE("indexed slices are the CPU's to the bit, across tiles and digits of the sort", "[kernels]") {
+TEST_CASE("gathers and scatters are the CPU's to the bit, with few indices and with many", "[kernels]") {
   for (const Index& shape : std::vector<Index>{{2, 5, 40, 3}, {1, 256, 1100, 1}, {1, 70'000, 5000, 1}}) {
     const Tensor index = tw::rand({shape[2]}).square_().mul_(shape[1]).to(tw::kInt64);
     for (const tw::ScalarType dtype : kDtypes) {
       if (shape[2] > 100 && dtype != tw::kFloat64) continue;
-      // Sums of these are exact in double, whichever way a long run is cut.
+      // Sums of these values are exact in double, however a long segment is cut into chunks.
       const auto draw = [&](int64_t count) {
         return tw::randn({shape[0], count, shape[3]}, tw::kFloat64).mul_(9 * 0x1p30).round_().div_(0x1p30).to(dtype);
       };
       const Tensor table = draw(shape[1]), source = draw(shape[2]);
-      const Tensor there = table.to(kDevice), index_there = index.to(kDevice);
+      const Tensor device_table = table.to(kDevice), device_index = index.to(kDevice);
       INFO(tw::IntArrayRef(shape) << " " << dtype);
-      CHECK(there.index_select(1, index_there).cpu().equal(table.index_select(1, index)));
-      CHECK(there.index_add(1, index_there, source.to(kDevice)).cpu().equal(table.index_add(1, index, source)));
+      CHECK(device_table.index_select(1, device_index).cpu().equal(table.index_select(1, index)));
+      CHECK(device_table.index_add(1, device_index, source.to(kDevice)).cpu().equal(table.index_add(1, index, source)));
       // The last write stays only if the sort is stable.
       const Tensor each = index.unsqueeze(1).expand_as(source);
-      CHECK(there.scatter(1, each.to(kDevice), source.to(kDevice)).cpu().equal(table.scatter(1, each, source)));
+      CHECK(device_table.scatter(1, each.to(kDevice), source.to(kDevice)).cpu().equal(table.scatter(1, each, source)));
     }
   }
 }
@@ -101,12 +101,22 @@ TEST_CASE("an index out of range touches nothing, and is an error at the next wa
     const std::string cause = "index " + std::to_string(bad) + " is out of range for a dim of size 3";
     const tw::CallSite line = tw::CallSite::here();
 
-    const Tensor picked = table.index_select(0, index, line);
+    const Tensor selected = table.index_select(0, index, line);
     CHECK(fails_at([] { tw::cuda::synchronize(); }, "index_select: " + cause, line));
-    CHECK(holds(picked, {3, 0, 1}));
+    CHECK(holds(selected, {3, 0, 1}));
 
     const Tensor sums = table.index_add(0, index, table, 1, line);
     CHECK(fails_at([&] { sums[0].item(); }, "index_add: " + cause, line));
     CHECK(holds(sums, {4, 2, 4}));
   }
+}
+
+TEST_CASE("a bad index among several is named as the user wrote it", "[kernels]") {
+  const Tensor x = tw::ones({3, 4}, kDevice), rows = tw::tensor({0, -4, 2}).cuda(),
+               columns = tw::tensor({1, 1, 3}).cuda();
+  const tw::CallSite line = tw::CallSite::here();
+  x.index_put_({rows, columns}, 5, line);
+  CHECK(fails_at([] { tw::cuda::synchronize(); }, "index -4 is out of range for a dim of size 3", line));
+  CHECK(holds(x.sum(), {20}));
+  CHECK(FAILS("the tensor is on cuda:0; call cpu() first", x.accessor<float, 2>()));
 }

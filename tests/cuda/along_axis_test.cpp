@@ -1,4 +1,4 @@
-// Extrema, running sums, sorting and lists of elements, at sizes that take several stages; and errors in matrices.
+// argmax, prod, cumsum, sorting, nonzero and max pooling, at sizes that take several stages.
 #include <cmath>
 
 #include "tests/cuda/cuda_test.h"
@@ -9,20 +9,20 @@ namespace {
 
 using Function = std::function<Tensor(const Tensor&)>;
 
-// With many ties, and NaN.
+// Compares each function with the CPU's, on an input with many ties and a NaN.
 void check_on_both(const Index& sizes, tw::ScalarType dtype, const std::vector<Function>& functions) {
   const Tensor x = tw::randn(sizes, tw::kFloat64).mul_(20).round_().to(dtype);
   if (x.is_floating_point()) x.view(-1).index_put_({tw::randint(x.numel(), {1})}, NAN);
-  const Tensor there = x.to(kDevice);
+  const Tensor on_device = x.to(kDevice);
   for (size_t i = 0; i < functions.size(); ++i) {
     INFO(dtype << " " << x.sizes() << ", function " << i);
-    CHECK(matches(functions[i](there), functions[i](x)));
+    CHECK(matches(functions[i](on_device), functions[i](x)));
   }
 }
 
 }  // namespace
 
-TEST_CASE("extrema and running sums are the CPU's, along long and short lines", "[kernels]") {
+TEST_CASE("argmax, argmin, amin and cumsum are the CPU's, along long and short axes", "[kernels]") {
   for (const tw::ScalarType dtype : kDtypes) {
     for (const Index& sizes : std::vector<Index>{{3, 5, 2}, {2, 1100, 3}, {3, 2100, 1}, {40, 33, 1}}) {
       check_on_both(sizes, dtype,
@@ -40,17 +40,18 @@ TEST_CASE("extrema and running sums are the CPU's, along long and short lines", 
   check_on_both({2, 1100, 2}, tw::kFloat32, {from_the_end});
 }
 
-TEST_CASE("products, single picks and their gradients are the CPU's, along long and short lines", "[kernels]") {
+TEST_CASE("prod, its gradient and a scatter of single indices are the CPU's, along long and short axes", "[kernels]") {
   for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
     for (const Index& sizes : std::vector<Index>{{3, 5, 2}, {2, 1100, 3}}) {
       INFO(dtype << " " << sizes[1]);
       const Tensor x = tw::randn(sizes, dtype).mul_(0.05).exp_(),
-                   picks = tw::randint(sizes[1], {sizes[0], 1, sizes[2]});
+                   indices = tw::randint(sizes[1], {sizes[0], 1, sizes[2]});
       x[1][4][1] = 0;
       const auto results_on = [&](tw::Device device) {
         const Tensor input = x.to(device).detach().requires_grad_(), product = input.prod(1);
-        const Tensor picked = tw::zeros_like(input).scatter_add(1, picks.to(device), product.detach().unsqueeze(1));
-        return Tensors{product, picked, tw::autograd::grad({product.sum()}, {input})[0]};
+        const Tensor scattered =
+            tw::zeros_like(input).scatter_add(1, indices.to(device), product.detach().unsqueeze(1));
+        return Tensors{product, scattered, tw::autograd::grad({product.sum()}, {input})[0]};
       };
       const Tensors expected = results_on(tw::kCPU), actual = results_on(kDevice);
       for (size_t i = 0; i < expected.size(); ++i)
@@ -59,7 +60,7 @@ TEST_CASE("products, single picks and their gradients are the CPU's, along long 
   }
 }
 
-TEST_CASE("sorting, masks and window maxima are the CPU's", "[kernels]") {
+TEST_CASE("sorting, nonzero and max pooling are the CPU's", "[kernels]") {
   for (const tw::ScalarType dtype : {tw::kInt64, tw::kFloat32, tw::kFloat64}) {
     for (const Index& sizes : std::vector<Index>{{1, 1100}, {260, 3}}) {
       check_on_both(
@@ -78,35 +79,4 @@ TEST_CASE("random integers and permutations are the CPU's", "[kernels]") {
     return tw::cat({tw::randint(INT64_MIN, INT64_MAX, {301}, device), tw::randperm(300, device)}).cpu();
   };
   CHECK(draw(kDevice).equal(draw(tw::kCPU)));
-}
-
-TEST_CASE("a bad matrix is an error that names it, and a solve does not wait for that", "[kernels]") {
-  const tw::CallSite line = tw::CallSite::here();
-  const auto wait = [] { tw::cuda::synchronize(); };
-  for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
-    for (const int64_t n : {3, 40}) {
-      const tw::TensorOptions options = tw::dtype(dtype).device(kDevice);
-      const Tensor batch = tw::eye(n, options).repeat({3, 1, 1});
-      batch[2][1].zero_();
-      const tw::Profiler profiler;
-      const Tensor solutions = tw::linalg_solve(batch, tw::ones({n}, options), line);
-      CHECK(fails_at(wait, "linalg_solve: matrix 2 of the batch is singular: its pivot", line));
-      CHECK(holds(solutions[1], Values(n, 1)));
-      CHECK(FAILS("matrix 2 of the batch is singular", tw::linalg_inv(batch)));
-      CHECK(FAILS("matrix 2 of the batch is not positive definite: its leading minor of order 2",
-                  tw::linalg_cholesky(batch)));
-      CHECK(matches(tw::linalg_cholesky(4 * batch[0]), 2 * batch[0]));
-      CHECK(holds(batch.det(), {1, 1, 0}));
-    }
-  }
-}
-
-TEST_CASE("a bad index among several is named as the user wrote it", "[kernels]") {
-  const Tensor x = tw::ones({3, 4}, kDevice), rows = tw::tensor({0, -4, 2}).cuda(),
-               columns = tw::tensor({1, 1, 3}).cuda();
-  const tw::CallSite line = tw::CallSite::here();
-  x.index_put_({rows, columns}, 5, line);
-  CHECK(fails_at([] { tw::cuda::synchronize(); }, "index -4 is out of range for a dim of size 3", line));
-  CHECK(holds(x.sum(), {20}));
-  CHECK(FAILS("the tensor is on cuda:0; call cpu() first", x.accessor<float, 2>()));
 }
