@@ -93,6 +93,13 @@ Indices Indices::through(const Layout& where, int64_t count) const {
   return {whole_slices.flattened(slices, count / length).positions, {1, count / length, length}};
 }
 
+void add_positions(const Tensor& positions, const Tensor& index, int64_t extent, int64_t stride, bool wraps) {
+  if (positions.numel() == 0) return;
+  const Tensor dense = raw::contiguous(index.numel() == positions.numel() ? index : index.expand_as(positions));
+  launch(impl(positions).backend(),
+         RavelIndexCall{positions.numel(), buffer_of(dense), extent, stride, wraps, buffer_of(positions)});
+}
+
 void scatter_into(const TensorImpl& target, const Indices& picks, const Tensor& values, ReduceOp combine,
                   const Tensor& is_last) {
   if (impl(values).numel == 0) return;

@@ -37,6 +37,9 @@ inline AxisShape axis_shape(IntArrayRef sizes, int first, int end) {
   return {numel_of(sizes.slice(0, first)), numel_of(sizes.slice(first, end - first)), numel_of(sizes.slice(end))};
 }
 
+// positions += index * stride, where the index broadcasts and is checked against `extent`.
+void add_positions(const Tensor& positions, const Tensor& index, int64_t extent, int64_t stride, bool wraps);
+
 Tensor take(const Tensor& x, const Indices& picks, IntArrayRef sizes);
 
 // `values` has an element for each picked one, in any shape, and the target's dtype and device. `combine` is Add or

@@ -77,6 +77,23 @@ Layout first_slice(Layout layout, DimSet dims) {
   return layout;
 }
 
+void select_in(Layout& layout, int dim, int64_t index, int named_dim) {
+  const int64_t size = layout.sizes[dim];
+  if (index < -size || index >= size) fail("index {} is out of range for dim {} of size {}", index, named_dim, size);
+  layout.offset += (index < 0 ? index + size : index) * layout.strides[dim];
+  layout.erase_dim(dim);
+}
+
+void slice_in(Layout& layout, int dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) {
+  if (step <= 0) fail("the step must be positive, got {}", step);
+  const int64_t size = layout.sizes[dim];
+  const auto clamped = [&](int64_t index) { return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size); };
+  const int64_t first = clamped(start.value_or(0));
+  layout.sizes[dim] = ceil_div(std::max<int64_t>(clamped(end.value_or(size)) - first, 0), step);
+  layout.offset += first * layout.strides[dim];
+  if (layout.sizes[dim] > 1) layout.strides[dim] *= step;
+}
+
 Dims broadcast_strides(const Layout& layout, IntArrayRef target) {
   const int lead = rank_of(target) - layout.rank();
   Dims strides = Dims::filled(lead, 0);

@@ -44,6 +44,10 @@ Layout dims_of(const Layout& layout, DimSet wanted);
 // With size 1 in these dims.
 Layout first_slice(Layout layout, DimSet dims);
 
+// `named_dim` is what the user calls it.
+void select_in(Layout& layout, int dim, int64_t index, int named_dim);
+void slice_in(Layout& layout, int dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step);
+
 // Strides that read `layout` as if it had the shape `target`, which it must broadcast to.
 Dims broadcast_strides(const Layout& layout, IntArrayRef target);
 

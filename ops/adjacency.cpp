@@ -7,7 +7,7 @@
 
 #include "autograd/record.h"
 #include "core/backend/raw.h"
-#include "ops/kinks.h"
+#include "ops/piecewise_linear.h"
 #include "tapewatch/factories.h"
 
 namespace tapewatch::detail {

@@ -3,15 +3,30 @@
 #include <algorithm>
 #include <cmath>
 
+#include "autograd/views.h"
 #include "core/backend/accelerator.h"
 #include "core/backend/raw.h"
-#include "ops/creation.h"
+#include "core/generator.h"
 
 namespace tapewatch {
 
 using namespace detail;
 
 namespace {
+
+// Allocates as the options say, with `usual` if they name no dtype, and has `fill` write the values.
+template <class Fill>
+Tensor create(IntArrayRef sizes, TensorOptions options, ScalarType usual, const Fill& fill) {
+  Tensor result = allocate(backend_for(options.device()), options.has_dtype() ? options.dtype() : usual, sizes);
+  fill(result);
+  return options.has_requires_grad() ? result.requires_grad_(options.requires_grad()) : result;
+}
+
+// The options of a tensor made after `like`.
+TensorOptions options_like(const Tensor& like, TensorOptions options) {
+  if (!options.has_dtype()) options = options.dtype(widened(checked(like).dtype));
+  return options.has_device() ? options : options.device(checked(like).backend().device());
+}
 
 Tensor filled(IntArrayRef sizes, Scalar value, TensorOptions options, ScalarType usual) {
   return create(sizes, options, usual, [&](const Tensor& out) {
@@ -35,6 +50,28 @@ int64_t sequence_length(Scalar start, Scalar end, Scalar step, bool floats) {
   const auto magnitude = [&](uint64_t difference) { return stride < 0 ? 0 - difference : difference; };
   const uint64_t distance = magnitude(static_cast<uint64_t>(end.toLong()) - static_cast<uint64_t>(start.toLong()));
   return distance == 0 ? 0 : static_cast<int64_t>((distance - 1) / magnitude(step.toLong()) + 1);
+}
+
+// Into a contiguous tensor that is not empty.
+void fill_randomly(const TensorImpl& to, RandomCall call) {
+  constexpr int64_t kBlockBytes = 16;
+  call.position = reserve_random_blocks(ceil_div(to.bytes(), kBlockBytes));
+  call.dtype = to.dtype;
+  call.numel = to.numel;
+  call.out = to.buffer();
+  launch(to.backend(), call);
+}
+
+void draw(const Tensor& target, Distribution distribution, double first, double second) {
+  const TensorImpl& to = impl(target);
+  if (!is_floating(to.dtype)) fail("needs a floating-point dtype, got {}", to.dtype);
+  check_fits(first, to.dtype);
+  check_fits(second, to.dtype);
+  if (distribution == Distribution::Uniform) check_fits(second - first, to.dtype);
+  if (to.numel == 0) return;
+  const Tensor dense = to.contiguous ? target : allocate_like(to, to.dtype);
+  fill_randomly(impl(dense), {.distribution = distribution, .first = first, .second = second});
+  if (!to.contiguous) raw::copy(to, impl(dense));
 }
 
 }  // namespace
@@ -85,9 +122,19 @@ Tensor full(IntArrayRef sizes, Scalar value, TensorOptions options, CallSite sit
   return filled(sizes, value, options, default_dtype(value));
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TW_FACTORY_LIKE(name)                                                    \
+  Tensor name##_like(const Tensor& like, TensorOptions options, CallSite site) { \
+    const OpCall call(#name "_like", site, like);                                \
+    return name(like.sizes(), options_like(like, options));                      \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
 TW_FACTORY_LIKE(empty)
 TW_FACTORY_LIKE(zeros)
 TW_FACTORY_LIKE(ones)
+TW_FACTORY_LIKE(rand)
+TW_FACTORY_LIKE(randn)
 
 Tensor full_like(const Tensor& like, Scalar value, TensorOptions options, CallSite site) {
   const OpCall call("full_like", site, like);
@@ -144,6 +191,57 @@ Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options, Call
       check_fits(start.toDouble() + static_cast<double>(length - 1) * step.toDouble(), out.dtype);
     launch(out.backend(), ArangeCall{out.dtype, length, start, step, out.buffer()});
   });
+}
+
+Tensor randint(int64_t low, int64_t high, IntArrayRef sizes, TensorOptions options, CallSite site) {
+  const OpCall call("randint", site);
+  if (low >= high) fail("needs low < high, got {} and {}", low, high);
+  return create(sizes, options, kInt64, [&](const Tensor& out) {
+    check_fits(low, out.dtype());
+    check_fits(high - 1, out.dtype());
+    if (out.numel() == 0) return;
+    const Tensor numbers = allocate_like(impl(out), kInt64);
+    fill_randomly(impl(numbers), {.distribution = Distribution::Integers, .low = low, .high = high});
+    raw::copy(impl(out), impl(numbers));
+  });
+}
+
+Tensor randint_like(const Tensor& like, int64_t low, int64_t high, TensorOptions options, CallSite site) {
+  const OpCall call("randint_like", site, like);
+  return randint(low, high, like.sizes(), options_like(like, options));
+}
+
+Tensor randperm(int64_t count, TensorOptions options, CallSite site) {
+  const OpCall call("randperm", site);
+  return create({count}, options, kInt64, [&](const Tensor& out) {
+    check_fits(std::max<int64_t>(count - 1, 0), out.dtype());
+    out.copy_(randint(INT64_MIN, INT64_MAX, {count}, out.device()).argsort());
+  });
+}
+
+Tensor rand(IntArrayRef sizes, TensorOptions options, CallSite site) {
+  const OpCall call("rand", site);
+  return create(sizes, options, default_float(), [](const Tensor& out) { draw(out, Distribution::Uniform, 0, 1); });
+}
+
+Tensor randn(IntArrayRef sizes, TensorOptions options, CallSite site) {
+  const OpCall call("randn", site);
+  return create(sizes, options, default_float(), [](const Tensor& out) { draw(out, Distribution::Normal, 0, 1); });
+}
+
+Tensor Tensor::uniform_(double low, double high, CallSite site) const {
+  const OpCall call("uniform_", site, *this);
+  if (!(low <= high) || !std::isfinite(high - low))
+    fail("needs finite bounds with low <= high, got {} and {}", low, high);
+  overwrite(*this, [&] { draw(*this, Distribution::Uniform, low, high); });
+  return *this;
+}
+
+Tensor Tensor::normal_(double mean, double deviation, CallSite site) const {
+  const OpCall call("normal_", site, *this);
+  if (!(deviation >= 0)) fail("the deviation must not be negative, got {}", deviation);
+  overwrite(*this, [&] { draw(*this, Distribution::Normal, mean, deviation); });
+  return *this;
 }
 
 Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, Deleter deleter, TensorOptions options,

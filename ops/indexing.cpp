@@ -5,8 +5,7 @@
 
 #include "autograd/views.h"
 #include "core/backend/raw.h"
-#include "ops/positions.h"
-#include "ops/slicing.h"
+#include "ops/operands.h"
 #include "tapewatch/factories.h"
 
 namespace tapewatch {
@@ -137,7 +136,7 @@ class detail::Selection {
     const IntArrayRef covered = view_.sizes().slice(picker.dim, picker.span);
     if (sizes_with_a_dim(picker.index) != covered)
       fail("a mask of shape {} does not match the indexed dims {}", picker.index.sizes(), covered);
-    return coordinates_of_true(picker.index.to(kBool).reshape(-1)).view(-1).to(view_.device());
+    return picker.index.to(kBool).reshape(-1).nonzero().view(-1).to(view_.device());
   }
 
   void locate() {

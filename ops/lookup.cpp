@@ -1,7 +1,7 @@
 // Slices picked by a list of indices, and elements picked by a mask.
+#include "autograd/record.h"
 #include "core/backend/raw.h"
 #include "ops/operands.h"
-#include "ops/positions.h"
 
 namespace tapewatch {
 
@@ -65,9 +65,15 @@ Tensor Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source
   return *this;
 }
 
+// On a device, this waits for the count.
 Tensor Tensor::nonzero(CallSite site) const {
   const OpCall call("nonzero", site, *this);
-  return coordinates_of_true(checked(*this).dtype == kBool ? *this : ne(0));
+  const Tensor mask = checked(*this).dtype == kBool ? *this : ne(0);
+  Tensor coordinates = allocate(impl(mask).backend(), kInt64, {mask.sum().item<int64_t>(), mask.dim()});
+  if (coordinates.numel() == 0) return coordinates;
+  launch(impl(mask).backend(),
+         NonzeroCall{buffer_of(raw::contiguous(mask)), mask.sizes(), coordinates.size(0), buffer_of(coordinates)});
+  return coordinates;
 }
 
 Tensor Tensor::masked_select(const Tensor& mask, CallSite site) const {
@@ -75,7 +81,7 @@ Tensor Tensor::masked_select(const Tensor& mask, CallSite site) const {
   if (checked(mask, "the mask").dtype != kBool) fail("the mask must be bool, got {}", mask.dtype());
   check_same_device(checked(*this), impl(mask));
   const Dims whole = broadcast_sizes(sizes(), mask.sizes());
-  const Tensor positions = coordinates_of_true(mask.expand(whole).reshape(-1));
+  const Tensor positions = mask.expand(whole).reshape(-1).nonzero();
   return take(sizes() == whole ? *this : expand(whole), {positions, {1, numel_of(whole), 1}}, positions.numel());
 }
 

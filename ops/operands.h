@@ -10,6 +10,19 @@ inline void check_floating(const Tensor& x) {
   if (!is_floating(checked(x).dtype)) fail("needs floating-point tensors, got {}", x.dtype());
 }
 
+// As int64. It must be on the device of `table`.
+inline Tensor checked_index(const Tensor& index, const TensorImpl& table) {
+  const TensorImpl& given = checked(index, "the index");
+  if (given.dtype != kInt64 && given.dtype != kInt32) fail("the index must be int64 or int32, got {}", given.dtype);
+  check_same_device(table, given);
+  return index.to(kInt64);
+}
+
+// A tensor without dims counts as one of one element.
+inline Dims sizes_with_a_dim(const Tensor& tensor) {
+  return checked(tensor).rank() == 0 ? Dims{1} : Dims(tensor.sizes());
+}
+
 // The sizes before the last two.
 inline IntArrayRef batch_of(const Tensor& x) { return x.sizes().slice(0, x.dim() - 2); }
 
@@ -17,6 +30,15 @@ inline Dims with_matrices(Dims batch, int64_t rows, int64_t columns) {
   batch.push_back(rows);
   batch.push_back(columns);
   return batch;
+}
+
+// From a list with one value for all `axes`, or one for each.
+inline int64_t on_axis(IntArrayRef values, int axis, int axes, const char* name, int64_t least) {
+  if (values.size() != 1 && rank_of(values) != axes)
+    fail("the {} needs {}, got {}", name, axes > 1 ? fmt::format("1 or {} values", axes) : "1 value", values);
+  const int64_t value = values[values.size() == 1 ? 0 : axis];
+  if (value < least) fail("the {} must be at least {}, got {}", name, least, values);
+  return value;
 }
 
 // For ops that do not promote: checks that the defined tensors agree in dtype and device.

@@ -7,9 +7,8 @@
 #include "autograd/record.h"
 #include "core/backend/raw.h"
 #include "ops/expanded.h"
-#include "ops/kinks.h"
 #include "ops/operands.h"
-#include "ops/windows.h"
+#include "ops/piecewise_linear.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
 #include "tapewatch/layers.h"
@@ -42,12 +41,12 @@ struct Windows {
               on_axis(padding, d, used, "padding", 0),
               on_axis(dilation, d, used, "dilation", 1)};
       if (axis.padding > axis.kernel / 2) fail("the padding {} must be at most half the kernel {}", padding, kernel);
-      const int64_t room = checked_add(padded_size(axis) - reach_of(axis), ceil_mode ? axis.stride - 1 : 0);
+      const int64_t room = checked_add(axis.padded_size() - axis.dilated_kernel(), ceil_mode ? axis.stride - 1 : 0);
       if (room < 0)
         fail("the kernel {} is larger than the input {} with padding {}", kernel, x.sizes().slice(lead), padding);
       // A last window that would start in the padding is left out.
       axis.out = sizes[lead + d] = std::min(room / axis.stride + 1, ceil_div(axis.in + axis.padding, axis.stride));
-      drop_unused_steps(axis);
+      axis.reset_unused_steps();
     }
   }
 
@@ -107,9 +106,9 @@ Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad,
     }
     // The convolution must get as many windows: a last one may overhang, and a step that is never taken has been
     // dropped.
-    widths.insert(0, std::max<int64_t>((axis.out - 1) * axis.stride + axis.kernel - padded_size(axis), 0));
+    widths.insert(0, std::max<int64_t>((axis.out - 1) * axis.stride + axis.kernel - axis.padded_size(), 0));
     widths.insert(0, 0);
-    if (axis.out == 1) axis.stride = padded_size(axis);
+    if (axis.out == 1) axis.stride = axis.padded_size();
   }
   if (IntArrayRef(widths) != Dims::filled(widths.size(), 0)) planes = constant_pad_nd(planes, widths);
   const Dims filter = left.along_axes(&ConvAxis::kernel, {1, 1});
@@ -118,7 +117,7 @@ Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad,
   const Tensor sums = conv3d(planes, full(filter, 1 / power_of_two, x.options()), {},
                              left.along_axes(&ConvAxis::stride), left.along_axes(&ConvAxis::padding));
   const auto is_always_full = [&](const ConvAxis& axis) {
-    return (axis.out - 1) * axis.stride + axis.kernel <= padded_size(axis) && (count_include_pad || axis.padding == 0);
+    return (axis.out - 1) * axis.stride + axis.kernel <= axis.padded_size() && (count_include_pad || axis.padding == 0);
   };
   if (!divisor && std::ranges::all_of(windows.axes, is_always_full))
     divisor = checked_numel(windows.along_axes(&ConvAxis::kernel));

@@ -1,9 +1,8 @@
 // Elements picked one by one along a dim: gather, and the scatters that mirror it.
 #include "core/backend/raw.h"
-#include "ops/factors.h"
-#include "ops/kinks.h"
 #include "ops/operands.h"
-#include "ops/positions.h"
+#include "ops/piecewise_linear.h"
+#include "ops/reducing.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
 #include "tapewatch/shape.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/backend/buffer.h"
+#include "core/dims.h"
 #include "core/dtype.h"
 
 namespace tapewatch::detail {
@@ -59,8 +60,19 @@ struct CholeskyCall {
 
 // One spatial axis of a convolution or a pool, with the sizes of the input and the output.
 struct ConvAxis {
+  int64_t padded_size() const { return checked_add(in, checked_mul(2, padding)); }
+  // From a window's first element to one past its last.
+  int64_t dilated_kernel() const { return checked_add(checked_mul(dilation, kernel - 1), 1); }
+  // A stride or a dilation that is never used may have any size. Resetting it to 1 spares the kernels that case.
+  void reset_unused_steps() {
+    if (out == 1) stride = 1;
+    if (kernel == 1) dilation = 1;
+  }
+
   int64_t in, out, kernel, stride, padding, dilation;
 };
+// Kernels always see three axes. An op with fewer has this as its leading ones.
+inline constexpr ConvAxis kUnusedAxis = {1, 1, 1, 1, 0, 1};
 
 // The arrays are contiguous and not empty: x [batch, in_channels, D, H, W], w [out_channels, in_channels / groups, KD,
 // KH, KW] and y [batch, out_channels, D', H', W'].

@@ -1,0 +1,53 @@
+// The gradient of a piecewise linear op only compares its inputs, which the tape does not see. These put the inputs
+// into its history, so that differentiating it again gives zeros and not an error.
+#pragma once
+
+#include <algorithm>
+
+#include "autograd/anomaly.h"
+#include "autograd/record.h"
+
+namespace tapewatch::detail {
+
+// Input 0 has the result's values. The others are those of the piecewise linear op.
+class KinkNode final : public Node {
+ public:
+  explicit KinkNode(bool is_gradient) : is_gradient_(is_gradient) {}
+
+  void backward(BackwardContext& pass) override;
+
+ private:
+  bool is_gradient_;
+};
+
+// The same values, with a derivative of zero by each of the inputs.
+inline Tensor constant_in(std::span<const Edge> inputs, const Tensor& gradient) {
+  Tensor result = gradient.detach();
+  Edge own = edge_of(impl(gradient));
+  Ref<Node> node = Node::make<KinkNode>(*tape.origin, {1 + inputs.size()}, true);
+  node->inputs()[0] = std::move(own);
+  std::ranges::copy(inputs, node->inputs().begin() + 1);
+  set_result(*node, 0, impl(result));
+  set_grad_fn(impl(result), {std::move(node)});
+  return result;
+}
+
+// For the new result of an op. Its gradient will be constant_in() the inputs, of which the second may be undefined.
+inline Tensor piecewise_linear(Tensor result, const Tensor& input, const Tensor& other_input = {}) {
+  if (records(result))
+    attach(Node::make<KinkNode>(*tape.origin, {3}, false), result, {&result, &input, &other_input}, {});
+  return result;
+}
+
+inline void KinkNode::backward(BackwardContext& pass) {
+  const auto kept_constant = [&](Tensor gradient) {
+    if (tape.recording) gradient = constant_in(inputs().subspan(1), gradient);
+    return gradient;
+  };
+  if (pass.needs(0)) pass.set_exact(0, kept_constant(pass.take_grad()));
+  for (size_t i = 1; i < inputs().size() && is_gradient_; ++i) {
+    if (pass.needs(i)) pass.set_exact(i, kept_constant(zeros_for(pass.input_spec(i))));
+  }
+}
+
+}  // namespace tapewatch::detail
