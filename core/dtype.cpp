@@ -1,7 +1,6 @@
 #include "core/dtype.h"
 
 #include <cmath>
-#include <limits>
 
 namespace tapewatch {
 namespace detail {

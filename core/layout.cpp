@@ -123,11 +123,6 @@ Layout coalesced(Layout layout) {
   return layout;
 }
 
-std::optional<Layout> reshaped(const Layout& layout, IntArrayRef sizes) {
-  if (layout.is_contiguous()) return Layout::contiguous(sizes, layout.offset);
-  return composed(Layout::contiguous(sizes), layout);
-}
-
 // A position in the contiguous copy is a number whose digits are indices into `outer`. Strides can express the result
 // as long as stepping through `inner` never carries from one digit to the next.
 std::optional<Layout> composed(const Layout& inner, const Layout& outer) {

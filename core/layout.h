@@ -56,9 +56,6 @@ Dims broadcast_strides(const Layout& layout, IntArrayRef target);
 void coalesce(Dims& sizes, ArrayRef<int64_t*> strides_of_arrays);
 Layout coalesced(Layout layout);
 
-// The same elements in the same order under new sizes, if strides can express that.
-std::optional<Layout> reshaped(const Layout& layout, IntArrayRef sizes);
-
 // `inner` picks elements from a contiguous copy of `outer`. This is where they lie in the storage of `outer`, if
 // strides can express that.
 std::optional<Layout> composed(const Layout& inner, const Layout& outer);

@@ -19,14 +19,10 @@ using Arrays = std::array<Tensor, 3>;
 
 // It also makes them contiguous.
 EdgeArrays buffers_of(Arrays& arrays, bool rows_are_targets) {
-  std::array<Buffer<void>, 3> data{};
-  for (size_t role = 0; role < arrays.size(); ++role) {
-    if (!arrays[role].defined()) continue;
-    arrays[role] = raw::contiguous(arrays[role]);
-    data[role] = buffer_of(arrays[role]);
-  }
+  for (Tensor& array : arrays) array = raw::contiguous(array);
   const Tensor& weights = arrays[kWeights];
-  return {data[rows_are_targets ? kTargets : kSources], data[rows_are_targets ? kSources : kTargets], data[kWeights],
+  return {buffer_of(arrays[rows_are_targets ? kTargets : kSources]),
+          buffer_of(arrays[rows_are_targets ? kSources : kTargets]), buffer_of(weights),
           weights.defined() && weights.dim() > 1 ? weights.size(-1) : 0};
 }
 
@@ -43,15 +39,16 @@ Tensor compute(Role wanted, const Adjacency& links, Arrays arrays, Arrays winner
   if (batch == 0 || channels == 0 || edges == 0) return raw::full(backend, given.dtype(), sizes, 0);
 
   arrays[wanted] = allocate(backend, given.dtype(), sizes);
-
-  const EdgeCall call{given.dtype(),
-                      {csr.rows(), given.size(-2), edges, csr.max_degree, buffer_of(csr.neighbours),
-                       buffer_of(csr.edges), buffer_of(csr.row_offsets), buffer_of(csr.row_of_edge)},
-                      batch,
-                      channels,
-                      buffers_of(arrays, rows_are_targets),
-                      buffers_of(winners, rows_are_targets),
-                      rows_are_targets};
+  const CsrView view{csr.rows(),
+                     given.size(-2),
+                     edges,
+                     csr.max_degree,
+                     buffer_of(csr.neighbours),
+                     buffer_of(csr.edges),
+                     buffer_of(csr.row_offsets),
+                     buffer_of(csr.row_of_edge)};
+  const EdgeArrays operands = buffers_of(arrays, rows_are_targets), forward = buffers_of(winners, rows_are_targets);
+  const EdgeCall call{given.dtype(), view, batch, channels, operands, forward, rows_are_targets};
   wanted == kWeights ? launch(backend, SddmmCall{call}) : launch(backend, SpmmCall{call, combine});
   return arrays[wanted];
 }
@@ -139,11 +136,6 @@ Csr Csr::grouped(const Tensor& rows, int64_t count, const Tensor& neighbours) {
   return csr;
 }
 
-Csr Csr::by_edge(const Tensor& neighbours) {
-  const Tensor counting = arange(neighbours.numel() + 1, neighbours.options()), edges = counting.slice(0, 0, -1);
-  return {counting, neighbours, edges, edges, 1};
-}
-
 SharedAdjacency Adjacency::between(const Tensor& sources, int64_t source_count, const Tensor& targets,
                                    int64_t target_count) {
   return std::make_shared<Adjacency>(
@@ -151,8 +143,10 @@ SharedAdjacency Adjacency::between(const Tensor& sources, int64_t source_count, 
 }
 
 SharedAdjacency Adjacency::from_edges(const Csr& csr) {
-  return std::make_shared<Adjacency>(Adjacency{
-      Csr::by_edge(csr.row_of_edge), {csr.row_offsets, csr.edges, csr.edges, csr.row_of_edge, csr.max_degree}});
+  const Tensor offsets = arange(csr.row_of_edge.numel() + 1, csr.row_of_edge.options()), ids = offsets.slice(0, 0, -1);
+  const Csr one_row_per_edge{offsets, csr.row_of_edge, ids, ids, 1};
+  const Csr edges_as_neighbours{csr.row_offsets, csr.edges, csr.edges, csr.row_of_edge, csr.max_degree};
+  return std::make_shared<Adjacency>(Adjacency{one_row_per_edge, edges_as_neighbours});
 }
 
 Tensor reduce_over(const SharedAdjacency& links, const Tensor& x, const Tensor& weights, Reduce reduce) {

@@ -3,7 +3,6 @@
 
 #include <memory>
 
-#include "core/backend/graph_calls.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/graph.h"
 
@@ -13,8 +12,6 @@ namespace tapewatch::detail {
 struct Csr {
   // The ids in `rows` are known to be below `count`. On a device it waits.
   static Csr grouped(const Tensor& rows, int64_t count, const Tensor& neighbours);
-  // Each edge is a row of its own.
-  static Csr by_edge(const Tensor& neighbours);
 
   int64_t rows() const { return row_offsets.numel() - 1; }
   Tensor degrees() const { return row_offsets.slice(0, 1) - row_offsets.slice(0, 0, -1); }
@@ -23,20 +20,19 @@ struct Csr {
   int64_t max_degree;
 };
 
-struct Adjacency {
-  static std::shared_ptr<const Adjacency> between(const Tensor& sources, int64_t source_count, const Tensor& targets,
-                                                  int64_t target_count);
-  // From the edges of `list`, as sources, to its rows.
-  static std::shared_ptr<const Adjacency> from_edges(const Csr& csr);
+using SharedAdjacency = std::shared_ptr<const struct Adjacency>;
 
-  std::shared_ptr<const Adjacency> reversed() const {
-    return std::make_shared<Adjacency>(Adjacency{by_target, by_source});
-  }
+struct Adjacency {
+  static SharedAdjacency between(const Tensor& sources, int64_t source_count, const Tensor& targets,
+                                 int64_t target_count);
+  // From the edges of `list`, as sources, to its rows.
+  static SharedAdjacency from_edges(const Csr& csr);
+
+  SharedAdjacency reversed() const { return std::make_shared<Adjacency>(Adjacency{by_target, by_source}); }
   int64_t edge_count() const { return by_target.edges.numel(); }
 
   Csr by_source, by_target;
 };
-using SharedAdjacency = std::shared_ptr<const Adjacency>;
 
 struct GraphData {
   SharedAdjacency links;

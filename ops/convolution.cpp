@@ -43,13 +43,6 @@ Dims sizes_of(Role role, const Geometry& geometry) {
   return sizes;
 }
 
-// The shape in which one value for each channel broadcasts.
-Dims by_channel(int64_t channels, int axes) {
-  Dims sizes = Dims::filled(1 + axes, 1);
-  sizes[0] = channels;
-  return sizes;
-}
-
 // Whether a convolution of this tensor may run as another that costs less. Not if a candidate is forced.
 bool may_rewrite(const Tensor& operand) {
   if (operand.is_cpu()) return true;
@@ -138,15 +131,14 @@ void find_input_with_roles_swapped(const Geometry& geometry, const Arrays& array
 
 void run_pass(Role wanted, const Geometry& geometry, Arrays arrays, const Tensor& bias) {
   const ConvShape& shape = geometry.shape;
-
   for (Tensor& array : arrays) {
     if (impl(array).numel == 0) {
       if (!bias.defined()) return raw::fill(arrays[wanted], 0);
-      return raw::copy(impl(arrays[wanted]), impl(bias.detach().view(by_channel(shape.out_channels, geometry.axes))));
+      return raw::copy(impl(arrays[wanted]), impl(along_dim(bias.detach(), 1, 2 + geometry.axes)));
     }
     array = raw::contiguous(array);
   }
-  const Tensor dense_bias = bias.defined() ? raw::contiguous(bias) : bias;
+  const Tensor dense_bias = raw::contiguous(bias);
   if (may_rewrite(arrays[wanted])) {
     constexpr int64_t kLargestSmallPatch = 16;
     if (has_one_window(shape)) return multiply_by_group(wanted, shape, arrays, dense_bias);
@@ -302,7 +294,7 @@ Tensor transposed_convolution(int axes, const Operands& given, IntArrayRef strid
   const bool is_padded = IntArrayRef(widths) != Dims::filled(2 * axes, 0);
   const Tensor result =
       convolve(conv::kInput, geometry, {Tensor(), weight, is_padded ? constant_pad_nd(given.x, widths) : given.x});
-  return given.as_given(given.bias.defined() ? result.add_(given.bias.view(conv::by_channel(channels, axes))) : result);
+  return given.as_given(given.bias.defined() ? result.add_(along_dim(given.bias, 1, 2 + axes)) : result);
 }
 
 }  // namespace

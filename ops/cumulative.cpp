@@ -1,7 +1,6 @@
 // Running sums, and products.
 #include <numbers>
 
-#include "autograd/indices.h"
 #include "autograd/record.h"
 #include "core/backend/raw.h"
 #include "ops/reducing.h"
@@ -28,7 +27,7 @@ Tensor scan(const Tensor& x, int dim, bool backwards) {
 
 // With a gradient of the products, the result is that of x.
 Tensor multiplied_lines(const Tensor& x, int dim, IntArrayRef sizes, const Tensor& gradient = {}) {
-  const Tensor dense = raw::contiguous(x), seeds = gradient.defined() ? raw::contiguous(gradient) : gradient;
+  const Tensor dense = raw::contiguous(x), seeds = raw::contiguous(gradient);
   const TensorImpl& in = impl(dense);
   Tensor out = allocate(in.backend(), in.dtype, sizes);
   launch(in.backend(),

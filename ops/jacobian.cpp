@@ -1,6 +1,7 @@
 #include "tapewatch/jacobian.h"
 
 #include "autograd/record.h"
+#include "ops/operands.h"
 #include "tapewatch/autograd.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
@@ -46,13 +47,6 @@ Tensor pulled_back(const Recorded& graph, const Tensor& vector, bool create_grap
   return gradient.defined() ? gradient : zeros_like(graph.input);
 }
 
-// Along `dim` of a tensor with `rank` dims.
-Tensor along(const Tensor& line, int dim, int64_t rank) {
-  Dims sizes;
-  for (int d = 0; d < rank; ++d) sizes.push_back(d == dim ? line.numel() : 1);
-  return line.view(sizes);
-}
-
 // `rows` is [sample, output, input] from passes that seeded all samples at once, so each block has in it what the other
 // samples' outputs owe to that input. One pass with another weight for each sample gives the same only if that is 0.
 void check_samples_are_apart(const Recorded& graph, int output_batch, int input_batch, const Tensor& all_rows,
@@ -69,7 +63,7 @@ void check_samples_are_apart(const Recorded& graph, int output_batch, int input_
   Dims one_sample = graph.output.sizes();
   one_sample[output_batch] = 1;
   const auto pulled = [&](const Tensor& by_sample) {
-    const Tensor seed = along(by_sample, output_batch, graph.output.dim()) * of_outputs.view(one_sample);
+    const Tensor seed = along_dim(by_sample, output_batch, one_sample.size()) * of_outputs.view(one_sample);
     return pulled_back(graph, seed.to(graph.output.device()), false, site)
         .unsqueeze(0)
         .transpose(0, input_batch + 1)
@@ -87,8 +81,7 @@ void check_samples_are_apart(const Recorded& graph, int output_batch, int input_
   if ((pulled(of_samples)[worst].abs().max() > allowed[worst]).item<bool>()) {
     fail(
         "the outputs of other samples depend on the input of sample {}, as after batch_norm in training; leave "
-        "batch_dim "
-        "out, or call eval() first",
+        "batch_dim out, or call eval() first",
         worst);
   }
 }

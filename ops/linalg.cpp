@@ -48,18 +48,11 @@ LuFactors lu_solve(const Tensor& a, const Tensor& rhs, const Tensor& determinant
 void substitute(const LuFactors& factors, const Tensor& rhs, bool transposed) {
   if (rhs.numel() == 0) return;
   const TensorImpl& lu = impl(factors.lu);
-  const int64_t n = rhs.size(-1);
-  launch(lu.backend(), SolveCall{lu.dtype,
-                                 numel_of(batch_of(rhs)),
-                                 n,
-                                 rhs.size(-2),
-                                 lu.buffer(),
-                                 buffer_of(rhs),
-                                 buffer_of(factors.pivots),
-                                 {},
-                                 false,
-                                 true,
-                                 transposed});
+  const int64_t batch = numel_of(batch_of(rhs)), n = rhs.size(-1), k = rhs.size(-2);
+  SolveCall call{lu.dtype, batch, n, k, lu.buffer(), buffer_of(rhs), buffer_of(factors.pivots)};
+  call.is_factored = true;
+  call.is_transposed = transposed;
+  launch(lu.backend(), call);
 }
 
 // a is [..., n, n] and b [..., n, k], with the same batch. To solve with a's transpose, its factors must be given if it

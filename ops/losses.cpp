@@ -52,9 +52,7 @@ struct Classes {
   }
 
   Tensor weighted(const Tensor& terms) const {
-    Dims by_class = Dims::filled(impl(terms).rank() - dim, 1);
-    by_class[0] = count;
-    return weight.defined() ? times(terms, weight.view(by_class)) : terms;
+    return weight.defined() ? times(terms, along_dim(weight, dim, impl(terms).rank())) : terms;
   }
 
   Tensor weight;

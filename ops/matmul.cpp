@@ -72,7 +72,7 @@ Tensor product(Factor a, Factor b, const Tensor& bias, const PartNames& names) {
     raw::fill(out, 0);
   } else if (impl(out).numel > 0) {
     Tensor a_copy, b_copy;
-    const Tensor dense_bias = bias.defined() ? raw::contiguous(bias) : bias;
+    const Tensor dense_bias = raw::contiguous(bias);
     note_algorithm(launch(left.backend(), GemmCall{left.dtype, batch, m, n, k, as_matrices(a, a_copy),
                                                    as_matrices(b, b_copy), buffer_of(dense_bias), buffer_of(out)}));
   }
@@ -114,10 +114,6 @@ void check_factors(Tensor& a, Tensor& b, int rank) {
   unify_operands({&a, &b});
 }
 
-IntArrayRef leading(const Tensor& tensor, size_t without) {
-  return tensor.sizes().slice(0, tensor.sizes().size() - without);
-}
-
 // The rows of `x`, in any number of leading dims, times one matrix.
 Tensor rows_times(const Tensor& x, Factor matrix, const Tensor& bias, const PartNames& names) {
   const DimSet of_x = expanded_dims(x) & ~(1U << (x.dim() - 1));
@@ -132,7 +128,7 @@ Tensor rows_times(const Tensor& x, Factor matrix, const Tensor& bias, const Part
                              return rows_times(in[0], {in[1], transposed}, in[2], names);
                            });
   }
-  const Tensor rows = x.reshape({numel_of(leading(x, 1)), x.size(-1)});
+  const Tensor rows = x.reshape({numel_of(x.sizes().slice(0, x.dim() - 1)), x.size(-1)});
   return without_base(product({rows}, matrix, bias, names).view(sizes));
 }
 

@@ -26,8 +26,6 @@ Dims moment_sizes(NormShape shape) { return {shape.across_batch ? 1 : shape.batc
 Dims group_dims(NormShape shape) { return {shape.across_batch ? 0 : 2, 3}; }
 Tensor mean_by_group(const Tensor& x, NormShape shape) { return x.mean(IntArrayRef(group_dims(shape)), true); }
 
-Tensor dense_or_undefined(const Tensor& tensor) { return tensor.defined() ? raw::contiguous(tensor) : tensor; }
-
 // What backward needs. See NormCall.
 struct Scores {
   Tensor normalised, scale;
@@ -60,9 +58,9 @@ Normalised fused_norm(const Tensor& x, NormShape shape, const Tensor& weight, co
   Normalised out{made(x.sizes()), made(moment_sizes(shape)), made(moment_sizes(shape))};
   scores = {records(x, weight) ? made(x.sizes()) : Tensor(), made(moment_sizes(shape))};
   launch(impl(x).backend(),
-         NormCall{x.dtype(), shape, eps, buffer_of(raw::contiguous(x)), buffer_of(dense_or_undefined(weight)),
-                  buffer_of(dense_or_undefined(bias)), buffer_of(out.result), buffer_of(out.mean),
-                  buffer_of(out.variance), buffer_of(scores.scale), buffer_of(scores.normalised)});
+         NormCall{x.dtype(), shape, eps, buffer_of(raw::contiguous(x)), buffer_of(raw::contiguous(weight)),
+                  buffer_of(raw::contiguous(bias)), buffer_of(out.result), buffer_of(out.mean), buffer_of(out.variance),
+                  buffer_of(scores.scale), buffer_of(scores.normalised)});
   return out;
 }
 
@@ -82,7 +80,7 @@ struct NormFormula {
 
   void fused(BackwardContext& pass) const {
     const Tensor g = raw::contiguous(pass.take_grad()), normalised = pass.saved(0),
-                 weight = dense_or_undefined(pass.saved(1));
+                 weight = raw::contiguous(pass.saved(1));
     const auto made = [&](IntArrayRef sizes) { return allocate(impl(g).backend(), g.dtype(), sizes); };
     Tensor results[3];
     if (pass.needs(0)) results[0] = is_sole_owner(impl(g)) ? g : made(g.sizes());
@@ -157,12 +155,6 @@ Tensor parameter(const std::optional<Tensor>& given, const char* role, const Ten
   return result;
 }
 
-Tensor by_channel(const Tensor& values, const Tensor& x) {
-  Dims sizes = Dims::filled(impl(x).rank() - 1, 1);
-  sizes[0] = x.size(1);
-  return values.view(sizes);
-}
-
 Tensor standardised(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps) {
   return norm_forward(x.to(widened(x.dtype())), shape, gain, offset, checked_eps(eps)).result;
 }
@@ -201,12 +193,13 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& weight, const st
   const Tensor gain = parameter(weight, "weight", x, channels), offset = parameter(bias, "bias", x, channels);
   const Tensor mean = parameter(running_mean, "running mean", x, channels);
   const Tensor variance = parameter(running_var, "running variance", x, channels);
-  const auto with_offset = [&](const Tensor& y) { return offset.defined() ? y + by_channel(offset, x) : y; };
-  if (x.numel() == 0) return with_offset(gain.defined() ? x * by_channel(gain, x) : x.clone());
+  const auto by_channel = [&](const Tensor& values) { return along_dim(values, 1, impl(x).rank()); };
+  const auto with_offset = [&](const Tensor& y) { return offset.defined() ? y + by_channel(offset) : y; };
+  if (x.numel() == 0) return with_offset(gain.defined() ? x * by_channel(gain) : x.clone());
   if (!training) {
     if (!mean.defined() || !variance.defined()) fail("outside training it needs the running mean and variance");
     const Tensor scale = (variance + checked_eps(eps)).rsqrt();
-    return with_offset((x - by_channel(mean, x)) * by_channel(gain.defined() ? scale * gain : scale, x));
+    return with_offset((x - by_channel(mean)) * by_channel(gain.defined() ? scale * gain : scale));
   }
 
   const int64_t count = x.numel() / channels;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <initializer_list>
-
 #include "core/tensor_impl.h"
 
 namespace tapewatch::detail {
@@ -21,6 +19,13 @@ inline Tensor checked_index(const Tensor& index, const TensorImpl& table) {
 // A tensor without dims counts as one of one element.
 inline Dims sizes_with_a_dim(const Tensor& tensor) {
   return checked(tensor).rank() == 0 ? Dims{1} : Dims(tensor.sizes());
+}
+
+// Views a vector so that it broadcasts along `dim` of a tensor with `rank` dims.
+inline Tensor along_dim(const Tensor& vector, int dim, int rank) {
+  Dims sizes = Dims::filled(rank - dim, 1);
+  sizes[0] = vector.numel();
+  return vector.view(sizes);
 }
 
 // The sizes before the last two.

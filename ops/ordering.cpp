@@ -1,7 +1,6 @@
 // Reductions that compare.
 #include <bit>
 
-#include "autograd/indices.h"
 #include "autograd/record.h"
 #include "core/backend/raw.h"
 #include "ops/piecewise_linear.h"
@@ -33,14 +32,7 @@ ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef size
 
   // The reduced dims come together where the last of them is.
   const int end = std::bit_width(dims);
-  Dims order;
-  for (const bool reduced : {false, true}) {
-    for (int d = 0; d < end; ++d) {
-      if (contains(dims, d) == reduced) order.push_back(d);
-    }
-  }
-  for (int d = end; d < x.rank(); ++d) order.push_back(d);
-  const Tensor lined_up = raw::contiguous(alias(x, permuted(x.layout, order)));
+  const Tensor lined_up = raw::contiguous(alias(x, permuted(x.layout, order_with_dims_adjacent(dims, end, x.rank()))));
   const AxisShape shape = axis_shape(lined_up.sizes(), end - std::popcount(dims), end);
   launch(x.backend(),
          ArgReduceCall{{x.dtype, shape, buffer_of(lined_up), buffer_of(values), buffer_of(indices)}, largest});

@@ -3,7 +3,6 @@
 #include <array>
 #include <bit>
 
-#include "autograd/indices.h"
 #include "autograd/record.h"
 #include "core/backend/raw.h"
 #include "ops/expanded.h"

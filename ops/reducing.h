@@ -23,6 +23,17 @@ inline Dims reduced_sizes(IntArrayRef sizes, DimSet dims, bool keepdim) {
 // The elements behind each result.
 inline int64_t terms_of(IntArrayRef sizes, DimSet dims) { return numel_of(reduced_sizes(sizes, ~dims, false)); }
 
+// The permutation that moves `dims` so that they end just before dim `end`. None of them may lie at or after `end`.
+inline Dims order_with_dims_adjacent(DimSet dims, int end, int rank) {
+  Dims order;
+  for (const bool is_moved : {false, true}) {
+    for (int d = 0; d < rank; ++d) {
+      if ((contains(dims, d) || d >= end) == is_moved) order.push_back(d);
+    }
+  }
+  return order;
+}
+
 // Gives `reduce(x, dims)`, and where x is expanded along dims that are kept, reduces only its first slice.
 // See Note [Expanded operands].
 template <class Reduce>

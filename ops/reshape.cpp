@@ -26,9 +26,11 @@ Dims resolved_sizes(IntArrayRef wanted, const TensorImpl& x) {
 
 // Undefined if the strides allow none.
 Tensor try_view(const Tensor& x, const Dims& sizes) {
-  const std::optional<Layout> physical = reshaped(impl(x).layout, sizes);
-  if (!physical) return {};
+  const TensorImpl& in = impl(x);
   const Layout logical = Layout::contiguous(sizes);
+  const auto physical =
+      in.contiguous ? std::optional(Layout{sizes, logical.strides, in.layout.offset}) : composed(logical, in.layout);
+  if (!physical) return {};
   return make_view(x, *physical, records(x) ? &logical : nullptr);
 }
 

@@ -2,10 +2,8 @@
 #include <bit>
 #include <cmath>
 
-#include "autograd/indices.h"
 #include "autograd/record.h"
 #include "core/backend/raw.h"
-#include "core/backend/reduce_calls.h"
 #include "ops/elementwise.h"
 #include "ops/operands.h"
 #include "ops/reducing.h"
@@ -28,9 +26,8 @@ Tensor log_of_total(const Tensor& shifted, int dim, const Tensor& places) {
 // With a gradient, which is used up, `x` is the earlier result.
 Tensor fused_softmax(const Tensor& x, int dim, bool is_log, Tensor gradient = {}) {
   const Tensor dense = raw::contiguous(x);
-  if (gradient.defined()) gradient = raw::contiguous(gradient);
-  const bool is_backward = gradient.defined();
-  Tensor out = is_backward && is_sole_owner(impl(gradient)) ? gradient : allocate_like(impl(dense), x.dtype());
+  gradient = raw::contiguous(gradient);
+  Tensor out = gradient.defined() && is_sole_owner(impl(gradient)) ? gradient : allocate_like(impl(dense), x.dtype());
   launch(impl(x).backend(),
          SoftmaxCall{{x.dtype(), axis_shape(x.sizes(), dim, dim + 1), buffer_of(dense), buffer_of(out)},
                      is_log,
@@ -70,12 +67,7 @@ Tensor as_lines(const Tensor& x, DimSet dims) {
     const auto [outer, extent, inner] = axis_shape(x.sizes(), std::countr_zero(dims), std::countr_zero(dims) + 1);
     return x.reshape({outer, extent, inner});
   }
-  Dims order;
-  for (const bool reduced : {false, true}) {
-    for (int d = 0; d < x.dim(); ++d) {
-      if (contains(dims, d) == reduced) order.push_back(d);
-    }
-  }
+  const Dims order = order_with_dims_adjacent(dims, impl(x).rank(), impl(x).rank());
   return x.permute(order).reshape({terms_of(x.sizes(), ~dims), terms_of(x.sizes(), dims), 1});
 }
 

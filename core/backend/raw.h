@@ -1,8 +1,6 @@
 // Elementwise calls on tensors, below the tape: no node is recorded, no version changes, and nothing is checked.
 #pragma once
 
-#include <initializer_list>
-
 #include "core/backend/launch.h"
 #include "core/kernels/functor_list.h"
 #include "core/tensor_impl.h"
@@ -59,7 +57,8 @@ void copy(const TensorImpl& out, const TensorImpl& in);
 // A contiguous copy.
 Tensor converted(const TensorImpl& in, Backend& backend, ScalarType dtype);
 inline Tensor clone(const TensorImpl& in) { return converted(in, in.backend(), in.dtype); }
-inline Tensor contiguous(const Tensor& in) { return impl(in).contiguous ? in : clone(impl(in)); }
+// An undefined tensor stays undefined.
+inline Tensor contiguous(const Tensor& in) { return !in.defined() || impl(in).contiguous ? in : clone(impl(in)); }
 
 inline void fill(const Tensor& out, Scalar value) { elementwise<functors::Identity>(out, {value}); }
 Tensor full(Backend& backend, ScalarType dtype, IntArrayRef sizes, Scalar value);

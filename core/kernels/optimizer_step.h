@@ -8,7 +8,6 @@
 #include "core/backend/buffer.h"
 #include "core/dtype.h"
 #include "core/kernels/portable.h"
-#include "tapewatch/dtype.h"
 
 namespace tapewatch::detail {
 

@@ -10,7 +10,6 @@
 #include <type_traits>
 
 #include "core/backend/backend.h"
-#include "core/backend/point_calls.h"
 #include "core/kernels/portable.h"
 
 namespace tapewatch::detail {
