@@ -6,14 +6,14 @@
 namespace tapewatch::detail {
 namespace {
 
-bool can_take_sum(const Tensor& gradient) { return impl(gradient).contiguous && is_sole_owner(impl(gradient)); }
+bool can_accumulate_into(const Tensor& gradient) { return impl(gradient).contiguous && is_sole_owner(impl(gradient)); }
 
 // Along dims in which both are expanded, as the gradients of sums are, so is the result.
-Tensor sum_apart(const TensorImpl& a, const TensorImpl& b) {
+Tensor add_out_of_place(const TensorImpl& a, const TensorImpl& b) {
   const DimSet repeated = a.contiguous ? 0 : a.layout.repeated_dims() & b.layout.repeated_dims();
   if (repeated != 0) {
-    const Tensor part =
-        sum_apart(impl(alias(a, first_slice(a.layout, repeated))), impl(alias(b, first_slice(b.layout, repeated))));
+    const Tensor part = add_out_of_place(impl(alias(a, first_slice(a.layout, repeated))),
+                                         impl(alias(b, first_slice(b.layout, repeated))));
     return alias(impl(part), {a.sizes(), broadcast_strides(impl(part).layout, a.sizes()), 0});
   }
   Tensor sum = allocate_like(a, a.dtype);
@@ -22,7 +22,7 @@ Tensor sum_apart(const TensorImpl& a, const TensorImpl& b) {
 }
 
 // A region that covers everything is a permutation or a reshape, which views undo without a copy.
-Tensor rearranged(const Region& region, const OutputSpec& spec) {
+Tensor as_dense(const Region& region, const OutputSpec& spec) {
   if (!region.where.is_contiguous()) return region.values.permute(dims_by_stride(region.where)).reshape(spec.sizes());
   return region.values.sizes() == spec.sizes() ? region.values : region.values.reshape(spec.sizes());
 }
@@ -36,9 +36,9 @@ void GradientSum::add_to_dense(Tensor&& gradient) {
     dense_ = dense_.add(gradient);
     return;
   }
-  if (!can_take_sum(dense_)) {
-    if (!can_take_sum(gradient)) {
-      dense_ = sum_apart(impl(dense_), impl(gradient));
+  if (!can_accumulate_into(dense_)) {
+    if (!can_accumulate_into(gradient)) {
+      dense_ = add_out_of_place(impl(dense_), impl(gradient));
       return;
     }
     std::swap(dense_, gradient);
@@ -51,46 +51,46 @@ void GradientSum::add_to_dense(Tensor&& gradient) {
   add.run(sum);
 }
 
-void GradientSum::add(Region region, const OutputSpec& spec, bool hands_on) {
+void GradientSum::add(Region region, const OutputSpec& spec, bool forwards_regions) {
   // Adding it here would take a dense array, unless there is one already.
-  const bool stays_apart = hands_on && !(dense_.defined() && impl(dense_).contiguous);
-  const bool is_picked = region.picks.positions.defined();
-  if (is_picked && !(stays_apart && region.picks.are_sparse())) return add_picked(region, spec);
+  const bool is_deferred = forwards_regions && !(dense_.defined() && impl(dense_).contiguous);
+  const bool is_indexed = region.picks.positions.defined();
+  if (is_indexed && !(is_deferred && region.picks.are_sparse())) return add_indexed(region, spec);
   const int64_t elements = region.values.numel();
-  const int64_t all = numel_of(spec.sizes());
-  if (elements == all) {
-    Tensor whole = rearranged(region, spec);
+  const int64_t total = numel_of(spec.sizes());
+  if (elements == total) {
+    Tensor whole = as_dense(region, spec);
     region.values = {};
     return add(std::move(whole));
   }
-  if (!tape.recording && !stays_apart) return join({&region, 1}, spec);
+  if (!tape.recording && !is_deferred) return add_strided({&region, 1}, spec);
 
   // Under create_graph they wait too, so that a single node joins them.
-  if (!listed_) listed_ = std::make_unique<Listed>();
-  listed_->regions.push_back(std::move(region));
-  listed_->elements += elements;
-  if (!tape.recording && listed_->elements > all) densify(spec);  // the dense form has become the smaller
+  if (!deferred_) deferred_ = std::make_unique<Deferred>();
+  deferred_->regions.push_back(std::move(region));
+  deferred_->elements += elements;
+  if (!tape.recording && deferred_->elements > total) densify(spec);  // the dense form has become the smaller
 }
 
 Regions GradientSum::take_regions() {
-  return listed_ ? std::move(std::exchange(listed_, nullptr)->regions) : Regions();
+  return deferred_ ? std::move(std::exchange(deferred_, nullptr)->regions) : Regions();
 }
 
-void GradientSum::join_listed(const OutputSpec& spec) {
+void GradientSum::add_deferred(const OutputSpec& spec) {
   Regions regions = take_regions();
-  const auto is_picked = [](const Region& region) { return region.picks.positions.defined(); };
+  const auto is_indexed = [](const Region& region) { return region.picks.positions.defined(); };
   for (const Region& region : regions) {
-    if (is_picked(region)) add_picked(region, spec);
+    if (is_indexed(region)) add_indexed(region, spec);
   }
-  std::erase_if(regions, is_picked);
-  if (!regions.empty()) join(regions, spec);
+  std::erase_if(regions, is_indexed);
+  if (!regions.empty()) add_strided(regions, spec);
 }
 
-void GradientSum::add_picked(const Region& region, const OutputSpec& spec) {
+void GradientSum::add_indexed(const Region& region, const OutputSpec& spec) {
   dense_ = put(dense_.defined() ? std::move(dense_) : zeros_for(spec), region.picks, region.values, ReduceOp::Add);
 }
 
-void GradientSum::join(std::span<const Region> regions, const OutputSpec& spec) {
+void GradientSum::add_strided(std::span<const Region> regions, const OutputSpec& spec) {
   dense_ = add_regions(dense_.defined() ? std::move(dense_) : zeros_for(spec), regions);
 }
 

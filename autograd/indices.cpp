@@ -12,59 +12,59 @@
 namespace tapewatch::detail {
 namespace {
 
-IndexCall index_call(ScalarType dtype, const Indices& picks, Buffer<void> table, Buffer<void> values) {
-  return {dtype, picks.shape, picks.picked_sizes()[1], buffer_of(picks.positions), table, values, picks.per_element};
+IndexCall index_call(ScalarType dtype, const Indices& indices, Buffer<void> table, Buffer<void> values) {
+  return {dtype, indices.shape, indices.value_sizes()[1], buffer_of(indices.positions),
+          table, values,        indices.per_element};
 }
 
 // As positions in memory, counted from the tensor's first element.
-Indices in_memory(const TensorImpl& tensor, const Indices& picks) {
-  return tensor.contiguous ? picks
-                           : picks.through({tensor.layout.sizes, tensor.layout.strides, 0}, tensor.layout.span());
+Indices in_storage_order(const TensorImpl& tensor, const Indices& indices) {
+  return tensor.contiguous ? indices
+                           : indices.remapped({tensor.layout.sizes, tensor.layout.strides, 0}, tensor.layout.span());
 }
 
 // It saves the positions, and for Replace which of them stayed.
 class PutNode final : public Node {
  public:
-  PutNode(const Indices& picks, ReduceOp combine)
-      : lines_(picks.shape), per_element_(picks.per_element), combine_(combine) {}
+  PutNode(const Indices& indices, ReduceOp op) : shape_(indices.shape), per_element_(indices.per_element), op_(op) {}
 
   void backward(BackwardContext& pass) override {
-    const Indices picks{pass.saved(0), lines_, per_element_};
-    const Dims picked = picks.picked_sizes();
+    const Indices indices{pass.saved(0), shape_, per_element_};
+    const Dims sizes = indices.value_sizes();
     if (pass.needs(1)) {
-      Tensor values = take(pass.grad(), picks, picked);
-      if (combine_ == ReduceOp::Replace) values = where(pass.saved(1), values, 0);
+      Tensor values = take(pass.grad(), indices, sizes);
+      if (op_ == ReduceOp::Replace) values = where(pass.saved(1), values, 0);
       pass.set(1, values.view(pass.input_spec(1).sizes()));
     }
     if (!pass.needs(0)) return;
-    if (combine_ == ReduceOp::Add) return pass.set(0, pass.take_grad());
-    const Tensor zeros = raw::full(*outputs()[0].backend, outputs()[0].dtype, picked, 0);
-    pass.set(0, put(pass.take_grad(), picks, zeros, ReduceOp::Replace));
+    if (op_ == ReduceOp::Add) return pass.set(0, pass.take_grad());
+    const Tensor zeros = raw::full(*outputs()[0].backend, outputs()[0].dtype, sizes, 0);
+    pass.set(0, put(pass.take_grad(), indices, zeros, ReduceOp::Replace));
   }
 
  private:
-  AxisShape lines_;
+  AxisShape shape_;
   bool per_element_;
-  ReduceOp combine_;
+  ReduceOp op_;
 };
 
 // Returns the target's new history, if it has one.
-Edge scatter_and_record(const TensorImpl& target, Edge before, const Indices& picks, const Tensor& values,
-                        ReduceOp combine) {
+Edge scatter_and_record(const TensorImpl& target, Edge before, const Indices& indices, const Tensor& values,
+                        ReduceOp op) {
   Edge source = tape.recording ? edge_of(impl(values)) : Edge();
   Tensor is_last;
-  if (source.node && combine == ReduceOp::Replace)
+  if (source.node && op == ReduceOp::Replace)
     is_last = raw::full(target.backend(), kBool,
-                        picks.per_element ? picks.picked_sizes() : Dims{picks.positions.numel(), 1}, true);
-  scatter_into(target, picks, values, combine, is_last);
+                        indices.per_element ? indices.value_sizes() : Dims{indices.positions.numel(), 1}, true);
+  scatter_into(target, indices, values, op, is_last);
   if (!before.node && !source.node) return {};
 
   Ref<PutNode> node =
-      Node::make<PutNode>(*tape.origin, {.inputs = 2, .saved = is_last.defined() ? 2U : 1U}, picks, combine);
+      Node::make<PutNode>(*tape.origin, {.inputs = 2, .saved = is_last.defined() ? 2U : 1U}, indices, op);
   set_result(*node, 0, target);
   node->inputs()[0] = std::move(before);
   node->inputs()[1] = std::move(source);
-  node->save(0, impl(picks.positions), SavedRole::constant());
+  node->save(0, impl(indices.positions), SavedRole::constant());
   if (is_last.defined()) node->save(1, impl(is_last), SavedRole::constant());
   return {std::move(node)};
 }
@@ -73,13 +73,13 @@ Edge scatter_and_record(const TensorImpl& target, Edge before, const Indices& pi
 
 Indices Indices::flattened(const Layout& where, int64_t count) const {
   Backend& backend = impl(positions).backend();
-  const Tensor offsets = allocate(backend, kInt64, {numel_of(picked_sizes())});
+  const Tensor offsets = allocate(backend, kInt64, {numel_of(value_sizes())});
   if (offsets.numel() > 0)
     launch(backend, IndexOffsetsCall{index_call(kInt64, *this, {}, {}), where, buffer_of(offsets)});
   return {offsets, {1, count, 1}};
 }
 
-Indices Indices::through(const Layout& where, int64_t count) const {
+Indices Indices::remapped(const Layout& where, int64_t count) const {
   if (where.numel() == count && where.is_contiguous()) return *this;
   Layout slices = coalesced(where);
   if (per_element || slices.rank() == 0 || slices.strides.back() != 1) return flattened(where, count);
@@ -93,58 +93,59 @@ Indices Indices::through(const Layout& where, int64_t count) const {
   return {whole_slices.flattened(slices, count / length).positions, {1, count / length, length}};
 }
 
-void add_positions(const Tensor& positions, const Tensor& index, int64_t extent, int64_t stride, bool wraps) {
+void ravel_index(const Tensor& positions, const Tensor& index, int64_t extent, int64_t stride, bool wraps) {
   if (positions.numel() == 0) return;
   const Tensor dense = raw::contiguous(index.numel() == positions.numel() ? index : index.expand_as(positions));
   launch(impl(positions).backend(),
          RavelIndexCall{positions.numel(), buffer_of(dense), extent, stride, wraps, buffer_of(positions)});
 }
 
-void scatter_into(const TensorImpl& target, const Indices& picks, const Tensor& values, ReduceOp combine,
+void scatter_into(const TensorImpl& target, const Indices& indices, const Tensor& values, ReduceOp op,
                   const Tensor& is_last) {
   if (impl(values).numel == 0) return;
-  const Indices placed = in_memory(target, picks);
+  const Indices in_storage = in_storage_order(target, indices);
   const Tensor dense = raw::contiguous(values);
   launch(target.backend(),
-         ScatterCall{index_call(target.dtype, placed, target.buffer(), buffer_of(dense)), combine, buffer_of(is_last)});
+         ScatterCall{index_call(target.dtype, in_storage, target.buffer(), buffer_of(dense)), op, buffer_of(is_last)});
 }
 
-Tensor take(const Tensor& x, const Indices& picks, IntArrayRef sizes) {
+Tensor take(const Tensor& x, const Indices& indices, IntArrayRef sizes) {
   Tensor out = allocate(impl(x).backend(), impl(x).dtype, sizes);
   if (impl(out).numel > 0) {
-    const Tensor table = picks.are_sparse() ? x : raw::contiguous(x);
-    const Indices placed = in_memory(impl(table), picks);
-    launch(impl(x).backend(), GatherCall{index_call(x.dtype(), placed, buffer_of(table), buffer_of(out))});
+    const Tensor table = indices.are_sparse() ? x : raw::contiguous(x);
+    const Indices in_storage = in_storage_order(impl(table), indices);
+    launch(impl(x).backend(), GatherCall{index_call(x.dtype(), in_storage, buffer_of(table), buffer_of(out))});
   }
   if (!records(x)) return out;
-  record(out, {&x}, {&picks.positions}, [lines = picks.shape, per_element = picks.per_element](BackwardContext& pass) {
-    pass.set_picked(0, {pass.saved(0), lines, per_element}, pass.take_grad());
-  });
+  record(out, {&x}, {&indices.positions},
+         [shape = indices.shape, per_element = indices.per_element](BackwardContext& pass) {
+           pass.set_picked(0, {pass.saved(0), shape, per_element}, pass.take_grad());
+         });
   return out;
 }
 
-Tensor put(Tensor base, const Indices& picks, const Tensor& values, ReduceOp combine) {
+Tensor put(Tensor base, const Indices& indices, const Tensor& values, ReduceOp op) {
   Edge before = tape.recording ? edge_of(impl(base)) : Edge();
   Tensor result = owned(std::move(base));
-  set_grad_fn(impl(result), scatter_and_record(impl(result), std::move(before), picks, values, combine));
+  set_grad_fn(impl(result), scatter_and_record(impl(result), std::move(before), indices, values, op));
   return result;
 }
 
-void put_in_place(const Tensor& target, Indices picks, Tensor values, ReduceOp combine) {
+void put_in_place(const Tensor& target, Indices indices, Tensor values, ReduceOp op) {
   const bool recorded = check_write(target, needs_gradient(values));
   TensorImpl& written = impl(target);
   if (may_overlap(written, impl(values))) values = values.to(values.options(), false, true);
-  if (may_overlap(written, impl(picks.positions))) picks.positions = raw::clone(impl(picks.positions));
-  if (!written.contiguous && (!picks.are_sparse() || (recorded && any_view_has_listeners()))) {
-    target.copy_(put(target, picks, values, combine));
+  if (may_overlap(written, impl(indices.positions))) indices.positions = raw::clone(impl(indices.positions));
+  if (!written.contiguous && (!indices.are_sparse() || (recorded && any_view_has_listeners()))) {
+    target.copy_(put(target, indices, values, op));
     return;
   }
   // A write to the view would cost all of the view in backward.
-  if (recorded && (written.base || !written.contiguous) && picks.are_sparse() && !any_view_has_listeners()) {
+  if (recorded && (written.base || !written.contiguous) && indices.are_sparse() && !any_view_has_listeners()) {
     const auto [base, where] = place_in_base(target);
-    return put_in_place(base, picks.through(where, base.numel()), std::move(values), combine);
+    return put_in_place(base, indices.remapped(where, base.numel()), std::move(values), op);
   }
-  Edge after = scatter_and_record(written, recorded ? edge_of(written) : Edge(), picks, values, combine);
+  Edge after = scatter_and_record(written, recorded ? edge_of(written) : Edge(), indices, values, op);
   written.storage->bump_version();
   if (recorded) record_update(target, std::move(after));
 }

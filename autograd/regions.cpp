@@ -33,7 +33,7 @@ class ViewNode final : public RegionNode {
     GradientSum& sum = pass.incoming();
     for (Region& region : sum.take_regions()) {
       if (region.picks.positions.defined()) {
-        pass.set_picked(input, region.picks.through(view, numel_of(pass.input_spec(input).sizes())),
+        pass.set_picked(input, region.picks.remapped(view, numel_of(pass.input_spec(input).sizes())),
                         std::move(region.values));
       } else if (const auto outer = composed(region.where, view)) {
         pass.set_region(input, *outer, std::move(region.values));
@@ -45,9 +45,9 @@ class ViewNode final : public RegionNode {
     if (pass.grad().defined()) pass.set_region(input, view, pass.take_grad());
   }
 
-  Layout where_in(size_t input) const { return (input == 0 ? where : where_in_start).unpack(); }
+  Layout where_in(size_t input) const { return (input == 0 ? where : where_in_first).unpack(); }
 
-  PackedLayout where_in_start;
+  PackedLayout where_in_first;
 };
 
 class WriteNode final : public RegionNode {
@@ -62,17 +62,17 @@ class WriteNode final : public RegionNode {
 };
 
 // Input 0 is the dense part; the others are the regions' values.
-class JoinNode final : public Node {
+class AddRegionsNode final : public Node {
  public:
   void backward(BackwardContext& pass) override {
     Tensor gradient = pass.take_grad().contiguous();
-    for (size_t i = 0; i < places.size(); ++i) {
-      if (pass.needs(i + 1)) pass.set(i + 1, read_region(gradient, places[i]));
+    for (size_t i = 0; i < layouts.size(); ++i) {
+      if (pass.needs(i + 1)) pass.set(i + 1, read_region(gradient, layouts[i]));
     }
     if (pass.needs(0)) pass.set(0, std::move(gradient));
   }
 
-  pool::Vector<Layout> places;
+  pool::Vector<Layout> layouts;
 };
 
 }  // namespace
@@ -84,12 +84,13 @@ Tensor owned(Tensor gradient) {  // NOLINT(performance-unnecessary-value-param):
 }
 
 Edge viewed(const Origin& origin, Edge whole, const Layout& where, const TensorImpl& like) {
-  auto* link = whole.node->kind() == Node::Kind::View ? static_cast<ViewNode*>(whole.node.get()) : nullptr;
-  const auto in_start = link != nullptr ? composed(where, link->where_in(link->inputs().size() - 1)) : std::nullopt;
-  Ref<ViewNode> node = Node::make<ViewNode>(origin, {.inputs = in_start ? 2U : 1U});
-  if (in_start) {
-    node->where_in_start.assign(*in_start, in_start->is_contiguous());
-    node->inputs()[1] = link->inputs().back();
+  auto* parent = whole.node->kind() == Node::Kind::View ? static_cast<ViewNode*>(whole.node.get()) : nullptr;
+  const auto in_first =
+      parent != nullptr ? composed(where, parent->where_in(parent->inputs().size() - 1)) : std::nullopt;
+  Ref<ViewNode> node = Node::make<ViewNode>(origin, {.inputs = in_first ? 2U : 1U});
+  if (in_first) {
+    node->where_in_first.assign(*in_first, in_first->is_contiguous());
+    node->inputs()[1] = parent->inputs().back();
   }
   node->where.assign(where, where.is_contiguous());
   node->outputs()[0].assign(like.backend(), like.dtype, where);
@@ -141,12 +142,12 @@ Tensor add_regions(Tensor gradient, std::span<const Region> regions) {
   }
   if (!recorded) return result;
 
-  Ref<JoinNode> node = Node::make<JoinNode>(*tape.origin, {.inputs = 1 + regions.size()});
+  Ref<AddRegionsNode> node = Node::make<AddRegionsNode>(*tape.origin, {.inputs = 1 + regions.size()});
   node->outputs()[0].assign(impl(result));
   node->inputs()[0] = std::move(before);
   for (size_t i = 0; i < regions.size(); ++i) {
     node->inputs()[i + 1] = edge_of(impl(regions[i].values));
-    node->places.push_back(regions[i].where);
+    node->layouts.push_back(regions[i].where);
   }
   set_grad_fn(impl(result), {std::move(node)});
   return result;

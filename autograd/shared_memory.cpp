@@ -51,7 +51,7 @@ void hand_out(const TensorImpl& tensor, Access access) {
 }
 
 Tensor private_copy(const TensorImpl& tensor) {
-  constexpr int64_t kLeastReused = 4096;
+  constexpr int64_t kMinReusedBytes = 4096;
   if (!may_be_saved(tensor)) tensor.storage->drop_snapshot();
   Layout layout = tensor.layout;
   if (layout.span() > tensor.numel) {
@@ -59,10 +59,10 @@ Tensor private_copy(const TensorImpl& tensor) {
     const Tensor packed = raw::clone(impl(alias(tensor, first_slice(layout, layout.repeated_dims()))));
     return alias(impl(packed), {tensor.sizes(), broadcast_strides(impl(packed).layout, tensor.sizes()), 0});
   }
-  const Tensor stretch = alias(tensor, Layout::contiguous({layout.span()}, layout.offset));
-  const bool is_reused = stretch.is_cpu() && impl(stretch).bytes() >= kLeastReused;
+  const Tensor flat = alias(tensor, Layout::contiguous({layout.span()}, layout.offset));
+  const bool is_reused = flat.is_cpu() && impl(flat).bytes() >= kMinReusedBytes;
   layout.offset = 0;
-  return alias(is_reused ? reused_copy(impl(stretch)) : impl(raw::clone(impl(stretch))).storage, tensor.dtype, layout);
+  return alias(is_reused ? reused_copy(impl(flat)) : impl(raw::clone(impl(flat))).storage, tensor.dtype, layout);
 }
 
 }  // namespace detail

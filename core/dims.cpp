@@ -45,9 +45,9 @@ int64_t checked_mul(int64_t a, int64_t b) {
 Dims broadcast_sizes(IntArrayRef a, IntArrayRef b) {
   const IntArrayRef shorter = a.size() < b.size() ? a : b;
   Dims result = a.size() < b.size() ? b : a;
-  const int lead = result.size() - rank_of(shorter);
+  const int extra_dims = result.size() - rank_of(shorter);
   for (int d = 0; d < rank_of(shorter); ++d) {
-    int64_t& size = result[lead + d];
+    int64_t& size = result[extra_dims + d];
     if (size == 1) size = shorter[d];
     if (shorter[d] != size && shorter[d] != 1) fail("shapes {} and {} do not broadcast", a, b);
   }
@@ -56,9 +56,9 @@ Dims broadcast_sizes(IntArrayRef a, IntArrayRef b) {
 
 bool broadcasts_to(IntArrayRef sizes, IntArrayRef target) {
   if (sizes.size() > target.size()) return false;
-  const size_t lead = target.size() - sizes.size();
+  const size_t extra_dims = target.size() - sizes.size();
   for (size_t d = 0; d < sizes.size(); ++d) {
-    if (sizes[d] != 1 && sizes[d] != target[lead + d]) return false;
+    if (sizes[d] != 1 && sizes[d] != target[extra_dims + d]) return false;
   }
   return true;
 }

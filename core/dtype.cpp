@@ -21,13 +21,13 @@ static_assert(tables_are_complete(), "each dtype needs its row in kDTypes, and i
 bool fits_integer(Scalar value, int bytes, bool is_signed) {
   const int bits = 8 * bytes - (is_signed ? 1 : 0);
   if (value.isFloatingPoint()) {
-    const double whole = std::trunc(value.toDouble());
+    const double integer = std::trunc(value.toDouble());
     const double limit = std::ldexp(1.0, bits);
-    return whole < limit && whole >= (is_signed ? -limit : 0);
+    return integer < limit && integer >= (is_signed ? -limit : 0);
   }
-  const int64_t whole = value.toLong();
-  if (whole < 0 && !is_signed) return false;
-  return bits >= 63 || (whole < 0 ? ~whole : whole) >> bits == 0;
+  const int64_t integer = value.toLong();
+  if (integer < 0 && !is_signed) return false;
+  return bits >= 63 || (integer < 0 ? ~integer : integer) >> bits == 0;
 }
 
 }  // namespace

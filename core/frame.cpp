@@ -11,11 +11,11 @@ bool has_users_line(const Frame& frame) {
   return frame.parent() == nullptr || frame.parent()->kind() == Frame::Kind::UserCode;
 }
 
-std::string title(const Frame& frame) {
+std::string op_text(const Frame& frame) {
   return (frame.kind() == Frame::Kind::Backward ? "backward of " : "") + printable(frame.op());
 }
 
-std::string place(const Frame& frame) {
+std::string site_text(const Frame& frame) {
   return (frame.kind() == Frame::Kind::Backward ? "forward call at " : "at ") + to_text(frame.site());
 }
 
@@ -34,10 +34,10 @@ void throw_error(const std::string& cause) {
   if (innermost == nullptr) throw Error(cause, CallSite::here("", 0));
   std::string callers;
   for (const Frame* frame = innermost->parent(); frame != nullptr; frame = frame->parent()) {
-    if (has_users_line(*frame)) callers += fmt::format("; in {}, {}", title(*frame), place(*frame));
+    if (has_users_line(*frame)) callers += fmt::format("; in {}, {}", op_text(*frame), site_text(*frame));
   }
   const CallSite site = CallSite::here(lasting_name(innermost->site().file()), innermost->site().line());
-  throw Error(fmt::format("{}: {} ({}{})", title(*innermost), cause, place(*innermost), callers), site);
+  throw Error(fmt::format("{}: {} ({}{})", op_text(*innermost), cause, site_text(*innermost), callers), site);
 }
 
 }  // namespace tapewatch::detail

@@ -13,7 +13,7 @@ namespace {
 constinit RandomPosition next_position{0, 0};
 constinit thread_local DrawLog* innermost_log = nullptr;
 
-RandomPosition reserve_through(DrawLog* log, uint64_t count) {
+RandomPosition reserve_in(DrawLog* log, uint64_t count) {
   if (log != nullptr) return log->reserve(count);
   const std::lock_guard lock(mutex_of(Lock::Generator));
   return {next_position.seed, std::exchange(next_position.block, next_position.block + count)};
@@ -21,23 +21,23 @@ RandomPosition reserve_through(DrawLog* log, uint64_t count) {
 
 }  // namespace
 
-RandomPosition reserve_random_blocks(uint64_t count) { return reserve_through(innermost_log, count); }
+RandomPosition reserve_random_blocks(uint64_t count) { return reserve_in(innermost_log, count); }
 
-RandomPosition random_position() { return reserve_through(nullptr, 0); }
+RandomPosition random_position() { return reserve_in(nullptr, 0); }
 
 void set_random_position(RandomPosition position) {
   const std::lock_guard lock(mutex_of(Lock::Generator));
   next_position = position;
 }
 
-DrawLog::DrawLog(Positions* noted, const Positions* repeated)
-    : noted_(noted), repeated_(repeated), outer_(std::exchange(innermost_log, this)) {}
+DrawLog::DrawLog(Positions* recorded, const Positions* replayed)
+    : recorded_(recorded), replayed_(replayed), outer_(std::exchange(innermost_log, this)) {}
 DrawLog::~DrawLog() { innermost_log = outer_; }
 
 RandomPosition DrawLog::reserve(uint64_t count) {
-  if (noted_ != nullptr) return noted_->emplace_back(reserve_through(outer_, count));
-  if (next_ == repeated_->size()) fail("a checkpointed function draws more random numbers than in its first run");
-  return (*repeated_)[next_++];
+  if (recorded_ != nullptr) return recorded_->emplace_back(reserve_in(outer_, count));
+  if (next_ == replayed_->size()) fail("a checkpointed function draws more random numbers than in its first run");
+  return (*replayed_)[next_++];
 }
 
 }  // namespace detail

@@ -27,13 +27,13 @@ class DrawLog {
   DrawLog& operator=(const DrawLog&) = delete;
 
   RandomPosition reserve(uint64_t count);
-  bool repeats() const { return repeated_ != nullptr || (outer_ != nullptr && outer_->repeats()); }
+  bool repeats() const { return replayed_ != nullptr || (outer_ != nullptr && outer_->repeats()); }
 
  private:
-  DrawLog(Positions* noted, const Positions* repeated);
+  DrawLog(Positions* recorded, const Positions* replayed);
 
-  Positions* noted_;
-  const Positions* repeated_;
+  Positions* recorded_;
+  const Positions* replayed_;
   size_t next_ = 0;
   DrawLog* outer_;
 };

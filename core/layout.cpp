@@ -95,10 +95,10 @@ void slice_in(Layout& layout, int dim, std::optional<int64_t> start, std::option
 }
 
 Dims broadcast_strides(const Layout& layout, IntArrayRef target) {
-  const int lead = rank_of(target) - layout.rank();
-  Dims strides = Dims::filled(lead, 0);
+  const int extra_dims = rank_of(target) - layout.rank();
+  Dims strides = Dims::filled(extra_dims, 0);
   for (int d = 0; d < layout.rank(); ++d)
-    strides.push_back(layout.sizes[d] == target[lead + d] ? layout.strides[d] : 0);
+    strides.push_back(layout.sizes[d] == target[extra_dims + d] ? layout.strides[d] : 0);
   return strides;
 }
 
@@ -128,23 +128,23 @@ Layout coalesced(Layout layout) {
 std::optional<Layout> composed(const Layout& inner, const Layout& outer) {
   if (inner.numel() == 0) return Layout::contiguous(inner.sizes, outer.offset);
   const Layout digits = coalesced(outer);
-  Dims highest = Dims::filled(digits.rank(), 0);
+  Dims max_digit = Dims::filled(digits.rank(), 0);
   const auto place = [&](int64_t position, int64_t repeats) {
-    int64_t placed = 0;
+    int64_t offset = 0;
     for (int d = digits.rank() - 1; d >= 0; --d) {
       const int64_t digit = d > 0 ? position % digits.sizes[d] : position;
       position = d > 0 ? position / digits.sizes[d] : 0;
-      highest[d] += digit * repeats;
-      placed += digit * digits.strides[d];
+      max_digit[d] += digit * repeats;
+      offset += digit * digits.strides[d];
     }
-    return placed;
+    return offset;
   };
   Layout result{{}, {}, outer.offset + place(inner.offset, 1)};
   for (int d = 0; d < inner.rank(); ++d) {
     result.add_dim(inner.sizes[d], inner.sizes[d] > 1 ? place(inner.strides[d], inner.sizes[d] - 1) : 1);
   }
   for (int d = 0; d < digits.rank(); ++d) {
-    if (highest[d] >= digits.sizes[d]) return std::nullopt;
+    if (max_digit[d] >= digits.sizes[d]) return std::nullopt;
   }
   return result;
 }

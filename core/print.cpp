@@ -13,13 +13,13 @@ namespace {
 
 using namespace detail;
 
-constexpr int64_t kMostElements = 1000;
+constexpr int64_t kMaxElements = 1000;
 constexpr size_t kLineWidth = 100;
 
 class Printer {
  public:
   explicit Printer(const TensorImpl& tensor) : tensor_(tensor) {
-    while (edge_items_ > 1 && shown_in_all() > 2 * kMostElements) --edge_items_;
+    while (edge_items_ > 1 && shown_in_all() > 2 * kMaxElements) --edge_items_;
     collect(0, tensor.layout.offset);
     format_cells();
   }
@@ -31,7 +31,7 @@ class Printer {
   }
 
  private:
-  bool abridges(int dim) const { return tensor_.numel > kMostElements && tensor_.layout.sizes[dim] > 2 * edge_items_; }
+  bool abridges(int dim) const { return tensor_.numel > kMaxElements && tensor_.layout.sizes[dim] > 2 * edge_items_; }
   int64_t shown(int dim) const { return abridges(dim) ? 2 * edge_items_ : tensor_.layout.sizes[dim]; }
 
   int64_t shown_in_all() const {

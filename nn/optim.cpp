@@ -32,7 +32,8 @@ void check_gradient(const Tensor& parameter, size_t index) {
   }
 }
 
-void update(const Tensor& parameter, const OptimizerSettings& settings, int64_t step, std::span<Tensor> states) {
+void optimizer_step(const Tensor& parameter, const OptimizerSettings& settings, int64_t step,
+                    std::span<Tensor> states) {
   const TensorImpl &target = impl(parameter), &given = impl(parameter.grad());
   const int arrays = static_cast<int>(settings.rule());
   OptimizerStepCall call{
@@ -130,7 +131,7 @@ void Optimizer::step(CallSite site) {
     const OptimizerSettings settings = OptimizerSettings::of(group.options(), *defaults_);
     for (const Tensor& parameter : group.params()) {
       if (parameter.grad().defined()) {
-        overwrite(parameter, [&] { update(parameter, settings, state->steps + 1, state->arrays); });
+        overwrite(parameter, [&] { optimizer_step(parameter, settings, state->steps + 1, state->arrays); });
         ++state->steps;
       }
       ++state;

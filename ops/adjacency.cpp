@@ -26,11 +26,12 @@ EdgeArrays buffers_of(Arrays& arrays, bool rows_are_targets) {
           weights.defined() && weights.dim() > 1 ? weights.size(-1) : 0};
 }
 
-Tensor compute(Role wanted, const Adjacency& links, Arrays arrays, Arrays winners, ReduceOp combine = ReduceOp::Add) {
+Tensor run_edge_kernel(Role wanted, const Adjacency& adjacency, Arrays arrays, Arrays winners,
+                       ReduceOp op = ReduceOp::Add) {
   const bool rows_are_targets = wanted != kSources;
-  const Csr& csr = rows_are_targets ? links.by_target : links.by_source;
+  const Csr& csr = rows_are_targets ? adjacency.by_target : adjacency.by_source;
   const Tensor given = arrays[rows_are_targets ? kSources : kTargets];
-  const int64_t channels = given.size(-1), edges = links.edge_count();
+  const int64_t channels = given.size(-1), edges = adjacency.edge_count();
   Dims sizes = given.sizes().slice(0, given.dim() - 2);
   const int64_t batch = numel_of(sizes);
   sizes.push_back(wanted == kWeights ? edges : csr.rows());
@@ -49,12 +50,12 @@ Tensor compute(Role wanted, const Adjacency& links, Arrays arrays, Arrays winner
                      buffer_of(csr.row_of_edge)};
   const EdgeArrays operands = buffers_of(arrays, rows_are_targets), forward = buffers_of(winners, rows_are_targets);
   const EdgeCall call{given.dtype(), view, batch, channels, operands, forward, rows_are_targets};
-  wanted == kWeights ? launch(backend, SddmmCall{call}) : launch(backend, SpmmCall{call, combine});
+  wanted == kWeights ? launch(backend, SddmmCall{call}) : launch(backend, SpmmCall{call, op});
   return arrays[wanted];
 }
 
-Tensor recorded(Role wanted, const SharedAdjacency& links, const Arrays& arrays, const Arrays& winners,
-                ReduceOp combine = ReduceOp::Add);
+Tensor run_and_record(Role wanted, const SharedAdjacency& adjacency, const Arrays& arrays, const Arrays& winners,
+                      ReduceOp op = ReduceOp::Add);
 
 // Weights that a batch shares would get a gradient for each sample. Where those outweigh the nodes' values, the samples
 // go side by side as channels, which the kernel sums over.
@@ -71,8 +72,8 @@ class EdgeNode final : public Node {
   // The two operands come first among the saved tensors, and then the winners.
   static constexpr size_t kSaved = 5;
 
-  EdgeNode(Role result, SharedAdjacency links, bool is_extreme)
-      : links_(std::move(links)), result_(result), is_extreme_(is_extreme) {}
+  EdgeNode(Role result, SharedAdjacency adjacency, bool is_extreme)
+      : adjacency_(std::move(adjacency)), result_(result), is_extreme_(is_extreme) {}
 
   static std::array<Role, 2> operands_for(Role result) {
     return {result == kSources ? kWeights : kSources, result == kTargets ? kWeights : kTargets};
@@ -85,7 +86,8 @@ class EdgeNode final : public Node {
     }
     Tensor gradient = pass.grad();
     if (is_extreme_)
-      gradient = gradient / compute(kTargets, *links_, {ones_like(winners[kSources])}, winners).clamp_min_(1);
+      gradient =
+          gradient / run_edge_kernel(kTargets, *adjacency_, {ones_like(winners[kSources])}, winners).clamp_min_(1);
     const std::array roles = operands_for(result_);
     for (size_t i = 0; i < roles.size(); ++i) {
       if (!pass.needs(i)) continue;
@@ -93,36 +95,37 @@ class EdgeNode final : public Node {
       Arrays known;
       known[result_] = gradient;
       known[roles[1 - i]] = pass.saved(1 - i);
-      Arrays among = winners;
-      const bool are_shared =
-          pass.input_spec(i).sizes().size() == 1 && !(among[kWeights].defined() && among[kWeights].dim() > 1);
-      if (roles[i] == kWeights && are_shared) fold_batch_into_channels(known, among, links_->edge_count());
-      pass.set(i, recorded(roles[i], links_, known, among));
+      Arrays own_winners = winners;
+      const bool are_shared = pass.input_spec(i).sizes().size() == 1 &&
+                              !(own_winners[kWeights].defined() && own_winners[kWeights].dim() > 1);
+      if (roles[i] == kWeights && are_shared) fold_batch_into_channels(known, own_winners, adjacency_->edge_count());
+      pass.set(i, run_and_record(roles[i], adjacency_, known, own_winners));
     }
   }
 
  private:
-  SharedAdjacency links_;
+  SharedAdjacency adjacency_;
   Role result_;
   bool is_extreme_;
 };
 
-Tensor recorded(Role wanted, const SharedAdjacency& links, const Arrays& arrays, const Arrays& winners,
-                ReduceOp combine) {
-  Tensor result = compute(wanted, *links, arrays, winners, combine);
+Tensor run_and_record(Role wanted, const SharedAdjacency& adjacency, const Arrays& arrays, const Arrays& winners,
+                      ReduceOp op) {
+  Tensor result = run_edge_kernel(wanted, *adjacency, arrays, winners, op);
   const auto [first, second] = EdgeNode::operands_for(wanted);
   const Tensor &a = arrays[first], &b = arrays[second];
   if (!records(a, b)) return result;
-  const bool is_extreme = combine != ReduceOp::Add;
-  const Arrays kept = is_extreme ? Arrays{a, b, result} : winners;
-  attach(Node::make<EdgeNode>(*tape.origin, {2, EdgeNode::kSaved}, wanted, links, is_extreme), result, {&a, &b},
-         {if_needed(b, a), if_needed(a, b), &kept[kSources], &kept[kWeights], &kept[kTargets]});
+  const bool is_extreme = op != ReduceOp::Add;
+  const Arrays saved_winners = is_extreme ? Arrays{a, b, result} : winners;
+  attach(
+      Node::make<EdgeNode>(*tape.origin, {2, EdgeNode::kSaved}, wanted, adjacency, is_extreme), result, {&a, &b},
+      {if_needed(b, a), if_needed(a, b), &saved_winners[kSources], &saved_winners[kWeights], &saved_winners[kTargets]});
   return result;
 }
 
 }  // namespace
 
-Csr Csr::grouped(const Tensor& rows, int64_t count, const Tensor& neighbours) {
+Csr Csr::from_coo(const Tensor& rows, int64_t count, const Tensor& neighbours) {
   Backend& backend = impl(rows).backend();
   Csr csr{allocate(backend, kInt64, {checked_add(count, 1)}), {}, allocate(backend, kInt64, rows.sizes()), rows, 0};
   if (rows.numel() == 0) {
@@ -139,7 +142,7 @@ Csr Csr::grouped(const Tensor& rows, int64_t count, const Tensor& neighbours) {
 SharedAdjacency Adjacency::between(const Tensor& sources, int64_t source_count, const Tensor& targets,
                                    int64_t target_count) {
   return std::make_shared<Adjacency>(
-      Adjacency{Csr::grouped(sources, source_count, targets), Csr::grouped(targets, target_count, sources)});
+      Adjacency{Csr::from_coo(sources, source_count, targets), Csr::from_coo(targets, target_count, sources)});
 }
 
 SharedAdjacency Adjacency::from_edges(const Csr& csr) {
@@ -149,18 +152,16 @@ SharedAdjacency Adjacency::from_edges(const Csr& csr) {
   return std::make_shared<Adjacency>(Adjacency{one_row_per_edge, edges_as_neighbours});
 }
 
-Tensor reduce_over(const SharedAdjacency& links, const Tensor& x, const Tensor& weights, Reduce reduce) {
+Tensor reduce_over(const SharedAdjacency& adjacency, const Tensor& x, const Tensor& weights, Reduce reduce) {
   if (reduce > Reduce::Min) fail("reduce must be Sum, Mean, Max or Min, got {}", static_cast<int>(reduce));
-  const ReduceOp combine = reduce == Reduce::Max   ? ReduceOp::Max
-                           : reduce == Reduce::Min ? ReduceOp::Min
-                                                   : ReduceOp::Add;
-  Tensor result = recorded(kTargets, links, {x, weights}, {}, combine);
-  if (reduce == Reduce::Mean) result.div_(links->by_target.degrees().clamp_min_(1).to(x.dtype()).unsqueeze(1));
-  return combine == ReduceOp::Add ? result : piecewise_linear(result, x, weights);
+  const ReduceOp op = reduce == Reduce::Max ? ReduceOp::Max : reduce == Reduce::Min ? ReduceOp::Min : ReduceOp::Add;
+  Tensor result = run_and_record(kTargets, adjacency, {x, weights}, {}, op);
+  if (reduce == Reduce::Mean) result.div_(adjacency->by_target.degrees().clamp_min_(1).to(x.dtype()).unsqueeze(1));
+  return op == ReduceOp::Add ? result : piecewise_linear(result, x, weights);
 }
 
-Tensor dot_over(const SharedAdjacency& links, const Tensor& at_sources, const Tensor& at_targets) {
-  return recorded(kWeights, links, {at_sources, {}, at_targets}, {});
+Tensor dot_over(const SharedAdjacency& adjacency, const Tensor& at_sources, const Tensor& at_targets) {
+  return run_and_record(kWeights, adjacency, {at_sources, {}, at_targets}, {});
 }
 
 }  // namespace tapewatch::detail

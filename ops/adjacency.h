@@ -11,7 +11,7 @@ namespace tapewatch::detail {
 // Owns an CsrView.
 struct Csr {
   // The ids in `rows` are known to be below `count`. On a device it waits.
-  static Csr grouped(const Tensor& rows, int64_t count, const Tensor& neighbours);
+  static Csr from_coo(const Tensor& rows, int64_t count, const Tensor& neighbours);
 
   int64_t rows() const { return row_offsets.numel() - 1; }
   Tensor degrees() const { return row_offsets.slice(0, 1) - row_offsets.slice(0, 0, -1); }
@@ -35,8 +35,8 @@ struct Adjacency {
 };
 
 struct GraphData {
-  SharedAdjacency links;
-  SharedAdjacency members;  // from the targets to their graphs; null for a single graph
+  SharedAdjacency adjacency;
+  SharedAdjacency membership;  // from the targets to their graphs; null for a single graph
 };
 
 struct GraphAccess {
@@ -45,7 +45,7 @@ struct GraphAccess {
 };
 
 // Both take checked tensors of one dtype and device. The weights are undefined, [edges], or have the batch dims of x.
-Tensor reduce_over(const SharedAdjacency& links, const Tensor& x, const Tensor& weights, Reduce reduce);
-Tensor dot_over(const SharedAdjacency& links, const Tensor& at_sources, const Tensor& at_targets);
+Tensor reduce_over(const SharedAdjacency& adjacency, const Tensor& x, const Tensor& weights, Reduce reduce);
+Tensor dot_over(const SharedAdjacency& adjacency, const Tensor& at_sources, const Tensor& at_targets);
 
 }  // namespace tapewatch::detail

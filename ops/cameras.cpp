@@ -14,32 +14,32 @@ using namespace detail;
 
 namespace {
 
-void check_vectors(const Tensor& vectors, const char* role, int least_rank) {
+void check_vectors(const Tensor& vectors, const char* role, int min_rank) {
   checked(vectors, role);
   check_floating(vectors);
-  if (vectors.dim() < least_rank || vectors.size(-1) != 3)
-    fail("{} must have shape [..., {}3], got {}", role, least_rank > 1 ? "points, " : "", vectors.sizes());
+  if (vectors.dim() < min_rank || vectors.size(-1) != 3)
+    fail("{} must have shape [..., {}3], got {}", role, min_rank > 1 ? "points, " : "", vectors.sizes());
 }
 
 // Scales vectors to length 1, and checks all of them with one wait for the device.
 class Directions {
  public:
-  Tensor of(const Tensor& vectors, double shortest, const char* otherwise) {
+  Tensor of(const Tensor& vectors, double min_length, const char* error) {
     const Tensor lengths = vectors.norm(2, {-1}, true);
-    are_good_.push_back(((lengths > shortest) & lengths.isfinite()).all());
-    causes_.push_back(otherwise);
+    are_valid_.push_back(((lengths > min_length) & lengths.isfinite()).all());
+    causes_.push_back(error);
     return vectors / lengths;
   }
 
   void check() const {
-    const Tensor are_good = stack(are_good_).cpu();
+    const Tensor are_valid = stack(are_valid_).cpu();
     for (size_t i = 0; i < causes_.size(); ++i) {
-      if (!are_good.data_ptr<bool>()[i]) fail("{}", causes_[i]);
+      if (!are_valid.data_ptr<bool>()[i]) fail("{}", causes_[i]);
     }
   }
 
  private:
-  std::vector<Tensor> are_good_;
+  std::vector<Tensor> are_valid_;
   std::vector<const char*> causes_;
 };
 
@@ -47,8 +47,8 @@ class Directions {
 template <class Transform>
 Tensor on_finite_points(const Tensor& points, const Transform& transform) {
   check_vectors(points, "the points", 2);
-  const Tensor is_lost = ~points.isfinite().all(-1, true);
-  return transform(points.masked_fill(is_lost, 0)).masked_fill(is_lost, NAN);
+  const Tensor is_invalid = ~points.isfinite().all(-1, true);
+  return transform(points.masked_fill(is_invalid, 0)).masked_fill(is_invalid, NAN);
 }
 
 // In a shape that broadcasts to the points.
@@ -65,7 +65,7 @@ Tensor per_cloud(const Tensor& factor, const Tensor& points, const char* role) {
 }  // namespace
 
 Pose look_at(const Tensor& eye, const Tensor& target, const Tensor& up, CallSite site) {
-  constexpr double kLeastSine = 1e-6;
+  constexpr double kMinSine = 1e-6;
   const OpCall call("look_at", site, eye, target);
   check_vectors(eye, "the eye", 1);
   check_vectors(target, "the target", 1);
@@ -76,7 +76,7 @@ Pose look_at(const Tensor& eye, const Tensor& target, const Tensor& up, CallSite
       up.defined() ? directions.of(up, 0, "up must not be zero, and be finite") : tensor({0, 1, 0}, ahead.options());
   const Dims sizes = broadcast_sizes(ahead.sizes(), upward.sizes());
   const Tensor z = ahead.expand(sizes);
-  const Tensor x = directions.of(upward.to(z.dtype()).expand(sizes).cross(z, -1), kLeastSine,
+  const Tensor x = directions.of(upward.to(z.dtype()).expand(sizes).cross(z, -1), kMinSine,
                                  "the camera looks along `up`; pass another");
   directions.check();
   const Tensor rotation = stack({x, z.cross(x, -1), z}, -1);

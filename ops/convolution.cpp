@@ -56,7 +56,7 @@ bool has_one_window(const ConvShape& shape) {
 }
 
 // A filter that covers the whole input is a linear layer for each group. Kernels would have one position to work on.
-void multiply_by_group(Role wanted, const ConvShape& shape, const Arrays& arrays, const Tensor& bias) {
+void run_as_matmul(Role wanted, const ConvShape& shape, const Arrays& arrays, const Tensor& bias) {
   const Override no_recording(tape.recording, false);
   const auto by_group = [&](Role role) { return arrays[role].view({shape.batch, shape.groups, -1}).transpose(0, 1); };
   const Tensor x = by_group(kInput), y = by_group(kOutput), w = arrays[kWeight].view({shape.groups, y.size(2), -1});
@@ -69,12 +69,12 @@ void multiply_by_group(Role wanted, const ConvShape& shape, const Arrays& arrays
 
 // Kernels for the input gradient try every tap at every place, which is wasted where there are few outputs.
 bool has_few_outputs(const ConvShape& shape) {
-  constexpr double kMostWaste = 3;
+  constexpr double kMaxWaste = 3;
   double waste = 1;
   for (const ConvAxis& axis : shape.axes)
     waste *= static_cast<double>(ceil_div(axis.kernel, axis.stride)) /
              static_cast<double>(ceil_div(axis.out, axis.dilation));
-  return waste > kMostWaste;
+  return waste > kMaxWaste;
 }
 
 // The taps along each axis whose windows lie end to end and cover it, as patches do; 1 along the others.
@@ -88,7 +88,7 @@ Dims patch_sizes(const ConvShape& shape) {
 }
 
 // The taps of a patch become channels, where kernels would take a pass for each.
-void find_input_by_patches(const Geometry& geometry, const Arrays& arrays) {
+void backward_input_by_patches(const Geometry& geometry, const Arrays& arrays) {
   const Override no_recording(tape.recording, false);
   const Dims taps = patch_sizes(geometry.shape), taps_first = {0, 2, 4, 6, 1, 3, 5};
   Geometry folded = geometry;
@@ -107,7 +107,7 @@ void find_input_by_patches(const Geometry& geometry, const Arrays& arrays) {
 
 // The input gradient is symmetric in weight and output, so the output can serve as the filter. Then stride and dilation
 // change places, and so do the batch and a group's input channels.
-void find_input_with_roles_swapped(const Geometry& geometry, const Arrays& arrays) {
+void backward_input_swapped(const Geometry& geometry, const Arrays& arrays) {
   const Override no_recording(tape.recording, false);
   const ConvShape& shape = geometry.shape;
   const int64_t channels = shape.in_channels / shape.groups;
@@ -141,10 +141,10 @@ void run_pass(Role wanted, const Geometry& geometry, Arrays arrays, const Tensor
   const Tensor dense_bias = raw::contiguous(bias);
   if (may_rewrite(arrays[wanted])) {
     constexpr int64_t kLargestSmallPatch = 16;
-    if (has_one_window(shape)) return multiply_by_group(wanted, shape, arrays, dense_bias);
+    if (has_one_window(shape)) return run_as_matmul(wanted, shape, arrays, dense_bias);
     if (wanted == kInput && numel_of(patch_sizes(shape)) > kLargestSmallPatch)
-      return find_input_by_patches(geometry, arrays);
-    if (wanted == kInput && has_few_outputs(shape)) return find_input_with_roles_swapped(geometry, arrays);
+      return backward_input_by_patches(geometry, arrays);
+    if (wanted == kInput && has_few_outputs(shape)) return backward_input_swapped(geometry, arrays);
   }
   constexpr std::array kPasses = {ConvPass::InputGradient, ConvPass::WeightGradient, ConvPass::Forward};
   const auto& [x, w, y] = arrays;
@@ -182,10 +182,10 @@ Tensor convolve(Role wanted, const Geometry& geometry, Arrays arrays, const Tens
 
 // With a batch dim, and in one dtype.
 struct Operands {
-  Operands(int axes, Tensor given, Tensor filter, const std::optional<Tensor>& offset, int64_t groups)
+  Operands(int axes, Tensor given, Tensor filter, const std::optional<Tensor>& optional_bias, int64_t groups)
       : x(std::move(given)),
         weight(std::move(filter)),
-        bias(offset.value_or(Tensor())),
+        bias(optional_bias.value_or(Tensor())),
         is_batched(checked(x, "the input").rank() == axes + 2) {
     if ((!is_batched && x.dim() != axes + 1) || checked(weight, "the weight").rank() != axes + 2) {
       fail(
@@ -223,17 +223,17 @@ struct Operands {
 };
 
 // A wide dilation or a small input puts the outer taps on padding alone, which kernels would have to buffer.
-Tensor without_idle_taps(const Tensor& weight, int dim, ConvAxis& axis) {
+Tensor without_unused_taps(const Tensor& weight, int dim, ConvAxis& axis) {
   // The padding is the same at both ends, so a tap that never reaches the input has a mirror image that does not
   // either.
   const int64_t never_reached = axis.padding - (axis.padded_size() - axis.dilated_kernel());
-  const int64_t idle = std::min({ceil_div(std::max<int64_t>(never_reached, 0), axis.dilation),
-                                 axis.padding / axis.dilation, (axis.kernel - 1) / 2});
+  const int64_t unused = std::min({ceil_div(std::max<int64_t>(never_reached, 0), axis.dilation),
+                                   axis.padding / axis.dilation, (axis.kernel - 1) / 2});
   // The usual filters have tuned kernels, which are worth more than a few taps.
-  if (idle == 0 || (axis.dilation == 1 && (4 * idle < axis.kernel || !conv::may_rewrite(weight)))) return weight;
-  axis.kernel -= 2 * idle;
-  axis.padding -= idle * axis.dilation;
-  return weight.narrow(dim, idle, axis.kernel);
+  if (unused == 0 || (axis.dilation == 1 && (4 * unused < axis.kernel || !conv::may_rewrite(weight)))) return weight;
+  axis.kernel -= 2 * unused;
+  axis.padding -= unused * axis.dilation;
+  return weight.narrow(dim, unused, axis.kernel);
 }
 
 Tensor convolution(int axes, const Operands& given, IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
@@ -253,7 +253,7 @@ Tensor convolution(int axes, const Operands& given, IntArrayRef stride, IntArray
            x.slice(2), padding);
     }
     axis.out = (axis.padded_size() - axis.dilated_kernel()) / axis.stride + 1;
-    weight = without_idle_taps(weight, 2 + d, axis);
+    weight = without_unused_taps(weight, 2 + d, axis);
     axis.reset_unused_steps();
   }
   if (contains(expanded_dims(given.x), 0)) {
@@ -288,7 +288,7 @@ Tensor transposed_convolution(int axes, const Operands& given, IntArrayRef strid
     if (length == 0 || axis.in <= 0) fail("the input {} with padding {} leaves no output", x.slice(2), padding);
     // So much output padding makes room for more windows than there are inputs. Those are zeros.
     axis.out = length + (widths[2 * (axes - d) - 1] = extra / axis.stride);
-    weight = without_idle_taps(weight, 2 + d, axis);
+    weight = without_unused_taps(weight, 2 + d, axis);
     axis.reset_unused_steps();
   }
   const bool is_padded = IntArrayRef(widths) != Dims::filled(2 * axes, 0);

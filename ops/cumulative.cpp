@@ -13,51 +13,51 @@ using namespace detail;
 
 namespace {
 
-Tensor scan(const Tensor& x, int dim, bool backwards) {
+Tensor cumsum_along(const Tensor& x, int dim, bool reverse) {
   const Tensor dense = raw::contiguous(x);
   const TensorImpl& in = impl(dense);
   Tensor out = allocate_like(in, in.dtype);
   if (in.numel > 0)
     launch(in.backend(),
-           CumsumCall{{in.dtype, axis_shape(in.sizes(), dim, dim + 1), in.buffer(), buffer_of(out)}, backwards});
+           CumsumCall{{in.dtype, axis_shape(in.sizes(), dim, dim + 1), in.buffer(), buffer_of(out)}, reverse});
   if (records(x))
-    record(out, {&x}, {}, [=](BackwardContext& pass) { pass.set(0, scan(pass.grad(), dim, !backwards)); });
+    record(out, {&x}, {}, [=](BackwardContext& pass) { pass.set(0, cumsum_along(pass.grad(), dim, !reverse)); });
   return out;
 }
 
 // With a gradient of the products, the result is that of x.
-Tensor multiplied_lines(const Tensor& x, int dim, IntArrayRef sizes, const Tensor& gradient = {}) {
-  const Tensor dense = raw::contiguous(x), seeds = raw::contiguous(gradient);
+Tensor run_prod_kernel(const Tensor& x, int dim, IntArrayRef sizes, const Tensor& gradient = {}) {
+  const Tensor dense = raw::contiguous(x), grad_output = raw::contiguous(gradient);
   const TensorImpl& in = impl(dense);
   Tensor out = allocate(in.backend(), in.dtype, sizes);
-  launch(in.backend(),
-         ProdCall{{in.dtype, axis_shape(in.sizes(), dim, dim + 1), in.buffer(), buffer_of(out)}, buffer_of(seeds)});
+  launch(in.backend(), ProdCall{{in.dtype, axis_shape(in.sizes(), dim, dim + 1), in.buffer(), buffer_of(out)},
+                                buffer_of(grad_output)});
   return out;
 }
 
 // The same gradient in ordinary ops, along the last dim and in float64.
-Tensor recorded_gradient(const Tensor& x, const Tensor& gradient) {
+Tensor composed_prod_gradient(const Tensor& x, const Tensor& gradient) {
   using functors::times;
-  const BalancedFactors own(x), seeds(gradient);
-  const Tensor others = times(products_before(own.factors), products_before(own.factors.flip(-1)).flip(-1));
-  return times_power_of_two(times(seeds.factors, others),
-                            seeds.exponents + own.exponents.sum(-1, true) - own.exponents);
+  const BalancedFactors own(x), grad_output(gradient);
+  const Tensor others = times(exclusive_cumprod(own.factors), exclusive_cumprod(own.factors.flip(-1)).flip(-1));
+  return times_power_of_two(times(grad_output.factors, others),
+                            grad_output.exponents + own.exponents.sum(-1, true) - own.exponents);
 }
 
 Tensor product_of_floats(const Tensor& x, int dim, bool keepdim) {
-  Tensor out = multiplied_lines(x, dim, reduced_sizes(x.sizes(), 1U << dim, keepdim));
+  Tensor out = run_prod_kernel(x, dim, reduced_sizes(x.sizes(), 1U << dim, keepdim));
   if (!records(x)) return out;
   record(out, {&x}, {&x}, [dim](BackwardContext& pass) {
     const Tensor input = pass.saved(0);
-    if (!tape.recording) return pass.set(0, multiplied_lines(input, dim, input.sizes(), pass.grad()));
+    if (!tape.recording) return pass.set(0, run_prod_kernel(input, dim, input.sizes(), pass.grad()));
     const Tensor g = pass.grad().reshape(reduced_sizes(input.sizes(), 1U << dim, true));
-    pass.set(0, recorded_gradient(input.transpose(dim, -1), g.transpose(dim, -1)).transpose(dim, -1));
+    pass.set(0, composed_prod_gradient(input.transpose(dim, -1), g.transpose(dim, -1)).transpose(dim, -1));
   });
   return out;
 }
 
 // For integers and empty tensors. Neighbours are multiplied until one slice is left.
-Tensor product_along(Tensor x, int dim) {
+Tensor pairwise_product(Tensor x, int dim) {
   if (x.size(dim) == 0) return x.sum(dim).add(1);
   if (x.size(dim) == 1) return x.select(dim, 0).clone();
   Tensor left_over;
@@ -68,17 +68,17 @@ Tensor product_along(Tensor x, int dim) {
   return left_over.defined() ? x.mul(left_over) : x;
 }
 
-Tensor moved_back(const Tensor& values, int64_t by, double filler) {
+Tensor shifted_right(const Tensor& values, int64_t by, double filler) {
   return values.size(-1) > 0 ? constant_pad_nd(values.slice(-1, 0, -by), {by, 0}, filler) : values;
 }
 
 }  // namespace
 
 // Each step doubles how far back it reaches.
-Tensor detail::products_before(const Tensor& factors) {
-  Tensor products = moved_back(factors, 1, 1);
+Tensor detail::exclusive_cumprod(const Tensor& factors) {
+  Tensor products = shifted_right(factors, 1, 1);
   for (int64_t back = 1; back < factors.size(-1) - 1; back *= 2)
-    products = functors::times(products, moved_back(products, back, 1));
+    products = functors::times(products, shifted_right(products, back, 1));
   return products;
 }
 
@@ -86,13 +86,13 @@ detail::BalancedFactors::BalancedFactors(const Tensor& x) {
   const Tensor wide = x.to(kFloat64);
   const Tensor logs = wide.detach().abs().log_().mul_(std::numbers::log2e).nan_to_num(0, 0, 0);
   const Tensor totals = logs.cumsum(-1).round_();
-  exponents = totals - moved_back(totals, 1, 0);
+  exponents = totals - shifted_right(totals, 1, 0);
   factors = times_power_of_two(wide, -exponents);
 }
 
 Tensor detail::times_power_of_two(const Tensor& x, const Tensor& exponents) {
-  constexpr int kMostInTwoSteps = 2046;
-  const Tensor whole = exponents.clamp(-kMostInTwoSteps, kMostInTwoSteps), half = (whole / 2).floor_();
+  constexpr int kMaxExponent = 2046;
+  const Tensor whole = exponents.clamp(-kMaxExponent, kMaxExponent), half = (whole / 2).floor_();
   return x * pow(2, half) * pow(2, whole - half);
 }
 
@@ -100,7 +100,7 @@ Tensor Tensor::cumsum(int64_t dim, std::optional<ScalarType> dtype, CallSite sit
   const OpCall call("cumsum", site, *this);
   const int axis = wrap_dim(dim, checked(*this).rank());
   const Terms terms(*this, dtype);
-  return scan(terms.values, axis, false).to(terms.dtype);
+  return cumsum_along(terms.values, axis, false).to(terms.dtype);
 }
 
 Tensor Tensor::cumsum_(int64_t dim, CallSite site) const {
@@ -116,12 +116,12 @@ Tensor Tensor::prod(std::optional<ScalarType> dtype, CallSite site) const {
 Tensor Tensor::prod(int64_t dim, bool keepdim, std::optional<ScalarType> dtype, CallSite site) const {
   const OpCall call("prod", site, *this);
   const int axis = wrap_dim(dim, checked(*this).rank());
-  return reduced_once(*this, dim, keepdim, [=](const Tensor& x, IntArrayRef /*dims*/) {
+  return reduce_unexpanded(*this, dim, keepdim, [=](const Tensor& x, IntArrayRef /*dims*/) {
     const Terms terms(x, dtype);
     if (x.dim() == 0) return terms.values.clone().to(terms.dtype);
     if (is_floating(terms.dtype) && x.numel() > 0)
       return product_of_floats(terms.values.to(widened(terms.dtype)), axis, keepdim).to(terms.dtype);
-    const Tensor result = product_along(terms.values, axis).to(terms.dtype);
+    const Tensor result = pairwise_product(terms.values, axis).to(terms.dtype);
     return keepdim ? without_base(result.unsqueeze(axis)) : result;
   });
 }

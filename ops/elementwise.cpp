@@ -73,18 +73,18 @@ ScalarType dtype_to_compute_in(const ElementwiseRule& rule, ArrayRef<Argument> a
 }
 
 // A tensor without dims on the host counts as a number, and goes wherever the others are.
-const TensorImpl& placing_operand(ArrayRef<Argument> arguments) {
-  const TensorImpl* placing = nullptr;
+const TensorImpl& device_operand(ArrayRef<Argument> arguments) {
+  const TensorImpl* chosen = nullptr;
   for (const Argument& argument : arguments) {
     if (argument.tensor == nullptr) continue;
-    const auto is_number = [](const TensorImpl& tensor) {
+    const auto is_cpu_scalar = [](const TensorImpl& tensor) {
       return tensor.rank() == 0 && tensor.backend().device().is_cpu();
     };
     const TensorImpl& tensor = impl(*argument.tensor);
-    if (placing == nullptr || is_number(*placing)) placing = &tensor;
-    if (!is_number(tensor)) check_same_device(*placing, tensor);
+    if (chosen == nullptr || is_cpu_scalar(*chosen)) chosen = &tensor;
+    if (!is_cpu_scalar(tensor)) check_same_device(*chosen, tensor);
   }
-  return *placing;
+  return *chosen;
 }
 
 template <size_t kCount>
@@ -99,11 +99,11 @@ template <size_t kCount>
       fail("the mask must be bool, got {}", tensor.dtype);
   }
   const ScalarType dtype = dtype_to_compute_in(rule, arguments);
-  const TensorImpl& placing = placing_operand(arguments);
-  Backend& backend = placing.backend();
+  const TensorImpl& chosen = device_operand(arguments);
+  Backend& backend = chosen.backend();
   if (target != nullptr) {
     const TensorImpl& written = impl(*target);
-    check_same_device(written, placing);
+    check_same_device(written, chosen);
     if (written.sizes() != sizes)
       fail("the result has shape {}, and does not fit in place into {}", sizes, written.sizes());
     if (category_of(dtype) > category_of(written.dtype))
@@ -152,12 +152,13 @@ Tensor run_elementwise(const ElementwiseRule& rule, const Arguments<kCount>& arg
   if (like == nullptr) return convert_and_compute(rule, arguments, target);
 
   Tensor out = allocate_like(*like, like->dtype);
-  raw::DenseElementwise map(rule.kernel, like->dtype);
+  raw::DenseElementwise kernel(rule.kernel, like->dtype);
   for (size_t i = 0; i < kCount; ++i) {
     const Tensor* tensor = arguments[i].tensor;
-    tensor != nullptr ? map.set_array(i, impl(*tensor).buffer()) : map.set_scalar(i, arguments[i].number.toDouble());
+    tensor != nullptr ? kernel.set_array(i, impl(*tensor).buffer())
+                      : kernel.set_scalar(i, arguments[i].number.toDouble());
   }
-  map.run(impl(out));
+  kernel.run(impl(out));
   if (const Needs needs = ElementwiseNode<kCount>::needs_of(rule, arguments); needs.node) {
     auto node = ElementwiseNode<kCount>::make(rule, arguments, needs, true, nullptr);
     node->set_result(impl(out), needs);

@@ -45,12 +45,12 @@ class ElementwiseNode final : public Node {
     for (size_t i = 0; i < kCount; ++i) saved += arguments[i].tensor != nullptr ? needs.sources >> i & 1 : 0;
     auto node = Node::make<ElementwiseNode>(*tape.origin, {kGradients, saved}, rule, dense);
     Edge* const edges = node->inputs().data();
-    int8_t slots = 0, constants = 0;
+    int8_t next_slot = 0, constants = 0;
 #pragma GCC unroll 4
     for (size_t i = 0; i < kCount; ++i) {
       if (arguments[i].tensor == nullptr) {
         node->constants_[constants] = arguments[i].number.toDouble();
-        node->places_[i] = static_cast<int8_t>(~constants++);
+        node->slots_[i] = static_cast<int8_t>(~constants++);
         continue;
       }
       const TensorImpl& tensor = impl(*arguments[i].tensor);
@@ -60,11 +60,11 @@ class ElementwiseNode final : public Node {
       if (!contains(needs.sources, i)) continue;
       const bool outdated =
           target != nullptr && (tensor.storage.get() == target->storage.get() || may_overlap(tensor, *target));
-      node->save(slots, outdated ? impl(raw::clone(tensor)) : tensor,
+      node->save(next_slot, outdated ? impl(raw::clone(tensor)) : tensor,
                  is_input ? SavedRole::input(i) : SavedRole::constant());
-      node->places_[i] = slots++;
+      node->slots_[i] = next_slot++;
     }
-    node->places_[kResult] = slots;
+    node->slots_[kResult] = next_slot;
     return node;
   }
 
@@ -72,7 +72,7 @@ class ElementwiseNode final : public Node {
   [[gnu::always_inline]] void set_result(const TensorImpl& result, Needs needs) {
     detail::set_result(*this, 0, result);
     if (contains(needs.sources, kResult))
-      save(places_[kResult], result.base ? impl(raw::clone(result)) : result, SavedRole::output());
+      save(slots_[kResult], result.base ? impl(raw::clone(result)) : result, SavedRole::output());
   }
 
   void backward(BackwardContext& pass) override {
@@ -105,14 +105,14 @@ class ElementwiseNode final : public Node {
   [[gnu::always_inline]] Tensor by_formula(BackwardContext& pass, const GradientRule& gradient, bool is_last) {
     const TensorImpl& g = impl(pass.grad());
     if (!dense_ || !g.contiguous || tape.recording) return by_formula_on_tensors(pass, gradient, is_last);
-    raw::DenseElementwise map(gradient.kernel, g.dtype);
-    map.set_array(0, g.buffer());
+    raw::DenseElementwise kernel(gradient.kernel, g.dtype);
+    kernel.set_array(0, g.buffer());
     for (size_t input = 1; input < gradient.kernel.arity; ++input) {
-      const int8_t place = places_[gradient.sources[input - 1]];
-      place >= 0 ? map.set_array(input, pass.saved_buffer(place)) : map.set_scalar(input, constants_[~place]);
+      const int8_t slot = slots_[gradient.sources[input - 1]];
+      slot >= 0 ? kernel.set_array(input, pass.saved_buffer(slot)) : kernel.set_scalar(input, constants_[~slot]);
     }
     Tensor result = output_for(pass, is_last);
-    map.run(impl(result));
+    kernel.run(impl(result));
     return result;
   }
 
@@ -121,10 +121,10 @@ class ElementwiseNode final : public Node {
     Tensor tensors[kMaxElementwiseInputs];
     raw::Input operands[kMaxElementwiseInputs] = {g};
     for (size_t input = 1; input < gradient.kernel.arity; ++input) {
-      const int8_t place = places_[gradient.sources[input - 1]];
-      if (place >= 0) tensors[input] = pass.saved(place);
-      if (place < 0 && tape.recording) tensors[input] = raw::full(g.backend(), g.dtype, {}, constants_[~place]);
-      operands[input] = place >= 0 ? raw::Input(tensors[input]) : raw::Input(constants_[~place]);
+      const int8_t slot = slots_[gradient.sources[input - 1]];
+      if (slot >= 0) tensors[input] = pass.saved(slot);
+      if (slot < 0 && tape.recording) tensors[input] = raw::full(g.backend(), g.dtype, {}, constants_[~slot]);
+      operands[input] = slot >= 0 ? raw::Input(tensors[input]) : raw::Input(constants_[~slot]);
     }
     if (tape.recording) {
       tensors[0] = pass.grad();
@@ -137,7 +137,7 @@ class ElementwiseNode final : public Node {
 
   const ElementwiseRule& rule_;
   bool dense_;
-  int8_t places_[kResult + 1];  // per source: its saved slot, or ~ its index in constants_
+  int8_t slots_[kResult + 1];  // per source: its saved slot, or ~ its index in constants_
   double constants_[std::max<size_t>(kCount - 1, 1)];
 };
 

@@ -83,28 +83,28 @@ Tensor on_first_slices(TensorList operands, ArrayRef<DimSet> dims, IntArrayRef s
 Tensor with_batch_folded(const Tensor& shared, const Tensor& other, IntArrayRef batch, int axis,
                          Tensor (*op)(const Tensor& shared, const Tensor& other)) {
   const int rows = rank_of(batch), columns = rows + 1, joined = rows + 2 + axis;
-  const Dims own = with_rank(shared.sizes(), rows + 2), theirs = with_rank(other.sizes(), rows + 2);
+  const Dims own = with_rank(shared.sizes(), rows + 2), other_shape = with_rank(other.sizes(), rows + 2);
   Dims order, shared_sizes, other_sizes;
   for (int d = 0; d <= columns; ++d) {
     if (d < rows && own[d] != batch[d]) continue;
     shared_sizes.push_back(own[d]);
-    other_sizes.push_back(theirs[d]);
+    other_sizes.push_back(other_shape[d]);
     for (int folded = 0; folded < rows && d == joined; ++folded) {
       if (own[folded] == batch[folded]) continue;
       order.push_back(folded);
-      other_sizes.back() *= batch[folded];
+      other_sizes.inverse_order() *= batch[folded];
     }
     order.push_back(d);
   }
-  const Tensor result = op(shared.view(shared_sizes), other.view(theirs).permute(order).reshape(other_sizes));
+  const Tensor result = op(shared.view(shared_sizes), other.view(other_shape).permute(order).reshape(other_sizes));
 
-  Dims unfolded, back = order;
+  Dims unfolded, inverse_order = order;
   for (int place = 0; place <= columns; ++place) {
     const int64_t d = order[place];
-    unfolded.push_back(d < rows ? batch[d] : d == joined ? theirs[d] : result.size(d - rows - 2));
-    back[d] = place;
+    unfolded.push_back(d < rows ? batch[d] : d == joined ? other_shape[d] : result.size(d - rows - 2));
+    inverse_order[d] = place;
   }
-  return without_base(result.view(unfolded).permute(back).contiguous());
+  return without_base(result.view(unfolded).permute(inverse_order).contiguous());
 }
 
 }  // namespace tapewatch::detail

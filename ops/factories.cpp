@@ -14,10 +14,10 @@ using namespace detail;
 
 namespace {
 
-// Allocates as the options say, with `usual` if they name no dtype, and has `fill` write the values.
+// Allocates as the options say, with `fallback` if they name no dtype, and has `fill` write the values.
 template <class Fill>
-Tensor create(IntArrayRef sizes, TensorOptions options, ScalarType usual, const Fill& fill) {
-  Tensor result = allocate(backend_for(options.device()), options.has_dtype() ? options.dtype() : usual, sizes);
+Tensor create(IntArrayRef sizes, TensorOptions options, ScalarType fallback, const Fill& fill) {
+  Tensor result = allocate(backend_for(options.device()), options.has_dtype() ? options.dtype() : fallback, sizes);
   fill(result);
   return options.has_requires_grad() ? result.requires_grad_(options.requires_grad()) : result;
 }
@@ -28,14 +28,14 @@ TensorOptions options_like(const Tensor& like, TensorOptions options) {
   return options.has_device() ? options : options.device(checked(like).backend().device());
 }
 
-Tensor filled(IntArrayRef sizes, Scalar value, TensorOptions options, ScalarType usual) {
-  return create(sizes, options, usual, [&](const Tensor& out) {
+Tensor filled(IntArrayRef sizes, Scalar value, TensorOptions options, ScalarType fallback) {
+  return create(sizes, options, fallback, [&](const Tensor& out) {
     check_fits(value, out.dtype());
     raw::fill(out, value);
   });
 }
 
-int64_t sequence_length(Scalar start, Scalar end, Scalar step, bool floats) {
+int64_t arange_length(Scalar start, Scalar end, Scalar step, bool floats) {
   const double low = start.toDouble(), high = end.toDouble(), stride = step.toDouble();
   if (!std::isfinite(low) || !std::isfinite(high) || !std::isfinite(stride) || stride == 0) {
     fail("needs finite bounds and a step that is not 0, got start {}, end {}, step {}", start, end, step);
@@ -87,9 +87,9 @@ detail::TensorData::TensorData(std::initializer_list<TensorData> rows) : sizes{s
 Tensor tensor(const TensorData& data, TensorOptions options, CallSite site) {
   const OpCall call("tensor", site);
   if (data.ragged) fail("the nested lists differ in length");
-  ScalarType usual = data.values.empty() ? default_float() : kBool;
-  for (const Scalar value : data.values) usual = promote(usual, default_dtype(value));
-  return create(data.sizes, options, usual, [&](const Tensor& out) {
+  ScalarType fallback = data.values.empty() ? default_float() : kBool;
+  for (const Scalar value : data.values) fallback = promote(fallback, default_dtype(value));
+  return create(data.sizes, options, fallback, [&](const Tensor& out) {
     const ScalarType dtype = out.dtype();
     const Tensor host = out.is_cpu() ? out : allocate(host_backend(), dtype, data.sizes);
     std::byte* next = impl(host).data();
@@ -181,7 +181,7 @@ Tensor arange(Scalar start, Scalar end, TensorOptions options, CallSite site) {
 Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options, CallSite site) {
   const OpCall call("arange", site);
   const bool floats = start.isFloatingPoint() || end.isFloatingPoint() || step.isFloatingPoint();
-  const int64_t length = sequence_length(start, end, step, floats);
+  const int64_t length = arange_length(start, end, step, floats);
   return create({length}, options, floats ? default_float() : kInt64, [&](const Tensor& result) {
     const TensorImpl& out = impl(result);
     if (out.dtype == kBool) fail("cannot count in bool");
@@ -200,9 +200,9 @@ Tensor randint(int64_t low, int64_t high, IntArrayRef sizes, TensorOptions optio
     check_fits(low, out.dtype());
     check_fits(high - 1, out.dtype());
     if (out.numel() == 0) return;
-    const Tensor numbers = allocate_like(impl(out), kInt64);
-    fill_randomly(impl(numbers), {.distribution = Distribution::Integers, .low = low, .high = high});
-    raw::copy(impl(out), impl(numbers));
+    const Tensor integers = allocate_like(impl(out), kInt64);
+    fill_randomly(impl(integers), {.distribution = Distribution::Integers, .low = low, .high = high});
+    raw::copy(impl(out), impl(integers));
   });
 }
 
@@ -250,10 +250,10 @@ Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, Deleter del
   const ScalarType dtype = options.dtype();
   const int64_t numel = checked_numel(sizes);
   if (strides.size() != sizes.size()) fail("shape {} and strides {} differ in length", sizes, strides);
-  int64_t reach = 0;
+  int64_t extent = 0;
   for (size_t d = 0; d < sizes.size(); ++d) {
     if (strides[d] < 0) fail("strides must not be negative, got {}", strides);
-    reach = checked_add(reach, checked_mul(checked_mul(sizes[d], strides[d]), sizeof(double)));
+    extent = checked_add(extent, checked_mul(checked_mul(sizes[d], strides[d]), sizeof(double)));
   }
   if (data == nullptr && numel > 0) fail("the pointer is null, and shape {} is not empty", sizes);
   if (reinterpret_cast<uintptr_t>(data) % size_of(dtype) != 0) fail("the pointer is not aligned for {}", dtype);

@@ -32,13 +32,13 @@ Tensor checked_edges(const Tensor& edge_index, int64_t sources, int64_t targets)
        edges[1][edge].item<int64_t>(), at_source ? "source" : "target", count);
 }
 
-SharedAdjacency adjacency_of(const Tensor& edges, int64_t sources, int64_t targets) {
+SharedAdjacency build_adjacency(const Tensor& edges, int64_t sources, int64_t targets) {
   return Adjacency::between(edges[0], sources, edges[1], targets);
 }
 
-SharedAdjacency moved(const SharedAdjacency& links, Device device) {
-  if (links == nullptr) return nullptr;
-  auto copy = std::make_shared<Adjacency>(*links);
+SharedAdjacency moved(const SharedAdjacency& adjacency, Device device) {
+  if (adjacency == nullptr) return nullptr;
+  auto copy = std::make_shared<Adjacency>(*adjacency);
   for (Csr* csr : {&copy->by_source, &copy->by_target}) {
     for (Tensor* array : {&csr->row_offsets, &csr->neighbours, &csr->edges, &csr->row_of_edge})
       *array = array->to(device);
@@ -46,9 +46,9 @@ SharedAdjacency moved(const SharedAdjacency& links, Device device) {
   return copy;
 }
 
-const Adjacency& links_in(const Graph& graph, const char* op, CallSite site) {
+const Adjacency& adjacency_in(const Graph& graph, const char* op, CallSite site) {
   const Frame frame(op, site);
-  return *GraphAccess::checked(graph).links;
+  return *GraphAccess::checked(graph).adjacency;
 }
 
 Tensor copied_to(std::vector<int64_t>& values, Device device) {
@@ -75,7 +75,7 @@ Graph::Graph(const Tensor& edge_index, int64_t num_nodes, CallSite site)
 Graph::Graph(const Tensor& edge_index, int64_t num_sources, int64_t num_targets, CallSite site) {
   const OpCall call("Graph", site, edge_index);
   *this = GraphAccess::make(
-      {adjacency_of(checked_edges(edge_index, num_sources, num_targets), num_sources, num_targets), nullptr});
+      {build_adjacency(checked_edges(edge_index, num_sources, num_targets), num_sources, num_targets), nullptr});
 }
 
 int64_t Graph::num_nodes(CallSite site) const {
@@ -85,37 +85,37 @@ int64_t Graph::num_nodes(CallSite site) const {
   return num_targets();
 }
 
-int64_t Graph::num_sources(CallSite site) const { return links_in(*this, "num_sources", site).by_source.rows(); }
-int64_t Graph::num_targets(CallSite site) const { return links_in(*this, "num_targets", site).by_target.rows(); }
-int64_t Graph::num_edges(CallSite site) const { return links_in(*this, "num_edges", site).edge_count(); }
-Device Graph::device(CallSite site) const { return links_in(*this, "device", site).by_target.row_offsets.device(); }
+int64_t Graph::num_sources(CallSite site) const { return adjacency_in(*this, "num_sources", site).by_source.rows(); }
+int64_t Graph::num_targets(CallSite site) const { return adjacency_in(*this, "num_targets", site).by_target.rows(); }
+int64_t Graph::num_edges(CallSite site) const { return adjacency_in(*this, "num_edges", site).edge_count(); }
+Device Graph::device(CallSite site) const { return adjacency_in(*this, "device", site).by_target.row_offsets.device(); }
 
 int64_t Graph::num_graphs(CallSite site) const {
   const Frame frame("num_graphs", site);
-  const SharedAdjacency& members = GraphAccess::checked(*this).members;
-  return members != nullptr ? members->by_target.rows() : 1;
+  const SharedAdjacency& membership = GraphAccess::checked(*this).membership;
+  return membership != nullptr ? membership->by_target.rows() : 1;
 }
 
 Tensor Graph::edge_index(CallSite site) const {
   const OpCall call("edge_index", site);
-  const Adjacency& links = *GraphAccess::checked(*this).links;
-  return stack({links.by_source.row_of_edge, links.by_target.row_of_edge});
+  const Adjacency& adjacency = *GraphAccess::checked(*this).adjacency;
+  return stack({adjacency.by_source.row_of_edge, adjacency.by_target.row_of_edge});
 }
 
 Tensor Graph::in_degree(CallSite site) const {
   const OpCall call("in_degree", site);
-  return GraphAccess::checked(*this).links->by_target.degrees();
+  return GraphAccess::checked(*this).adjacency->by_target.degrees();
 }
 
 Tensor Graph::out_degree(CallSite site) const {
   const OpCall call("out_degree", site);
-  return GraphAccess::checked(*this).links->by_source.degrees();
+  return GraphAccess::checked(*this).adjacency->by_source.degrees();
 }
 
 Graph Graph::to(Device device, CallSite site) const {
   const OpCall call("to", site);
   const GraphData& data = GraphAccess::checked(*this);
-  return GraphAccess::make({moved(data.links, device), moved(data.members, device)});
+  return GraphAccess::make({moved(data.adjacency, device), moved(data.membership, device)});
 }
 
 Graph join_graphs(const std::vector<Graph>& graphs, CallSite site) {
@@ -126,20 +126,20 @@ Graph join_graphs(const std::vector<Graph>& graphs, CallSite site) {
   std::vector<int64_t> source_offsets, target_offsets, graph_of_target;
   int64_t source_count = 0;
   for (size_t i = 0; i < graphs.size(); ++i) {
-    const Adjacency& links = *GraphAccess::checked(graphs[i]).links;
+    const Adjacency& adjacency = *GraphAccess::checked(graphs[i]).adjacency;
     if (graphs[i].device() != device) fail("graph {} is on {}, and graph 0 on {}", i, graphs[i].device(), device);
-    sources.push_back(links.by_source.row_of_edge);
-    targets.push_back(links.by_target.row_of_edge);
-    source_offsets.insert(source_offsets.end(), links.edge_count(), source_count);
-    target_offsets.insert(target_offsets.end(), links.edge_count(), std::ssize(graph_of_target));
-    graph_of_target.insert(graph_of_target.end(), links.by_target.rows(), static_cast<int64_t>(i));
-    source_count += links.by_source.rows();
+    sources.push_back(adjacency.by_source.row_of_edge);
+    targets.push_back(adjacency.by_target.row_of_edge);
+    source_offsets.insert(source_offsets.end(), adjacency.edge_count(), source_count);
+    target_offsets.insert(target_offsets.end(), adjacency.edge_count(), std::ssize(graph_of_target));
+    graph_of_target.insert(graph_of_target.end(), adjacency.by_target.rows(), static_cast<int64_t>(i));
+    source_count += adjacency.by_source.rows();
   }
   const int64_t target_count = std::ssize(graph_of_target);
   return GraphAccess::make({Adjacency::between(cat(sources).add_(copied_to(source_offsets, device)), source_count,
                                                cat(targets).add_(copied_to(target_offsets, device)), target_count),
-                            Adjacency::from_edges(Csr::grouped(copied_to(graph_of_target, device), std::ssize(graphs),
-                                                               arange(target_count, device)))});
+                            Adjacency::from_edges(Csr::from_coo(copied_to(graph_of_target, device), std::ssize(graphs),
+                                                                arange(target_count, device)))});
 }
 
 WeightedGraph gcn_norm(const Tensor& edge_index, int64_t num_nodes, const Tensor& edge_weight, bool add_self_loops,
@@ -159,11 +159,11 @@ WeightedGraph gcn_norm(const Tensor& edge_index, int64_t num_nodes, const Tensor
     weights = cat({weights.index_select(0, others), loop_weights});
     edges = cat({edges.index_select(1, others), arange(num_nodes, edges.options()).expand({2, num_nodes})}, 1);
   }
-  const SharedAdjacency links = adjacency_of(edges, num_nodes, num_nodes);
-  const Tensor degrees = reduce_over(links, ones({num_nodes, 1}, weights.options()), weights, Reduce::Sum);
-  const Tensor is_cut_off = degrees == 0,
-               scales = degrees.masked_fill(is_cut_off, 1).rsqrt().masked_fill(is_cut_off, 0);
-  return {GraphAccess::make({links, nullptr}), weights * dot_over(links, scales, scales)};
+  const SharedAdjacency adjacency = build_adjacency(edges, num_nodes, num_nodes);
+  const Tensor degrees = reduce_over(adjacency, ones({num_nodes, 1}, weights.options()), weights, Reduce::Sum);
+  const Tensor is_isolated = degrees == 0,
+               scales = degrees.masked_fill(is_isolated, 1).rsqrt().masked_fill(is_isolated, 0);
+  return {GraphAccess::make({adjacency, nullptr}), weights * dot_over(adjacency, scales, scales)};
 }
 
 }  // namespace tapewatch

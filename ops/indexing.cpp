@@ -21,7 +21,7 @@ bool is_mask(const Tensor& index) { return index.dtype() == kBool || index.dtype
 
 class detail::Selection {
   // A tensor that picks from `span` dims of the view. Only a mask takes more than one.
-  struct Picker {
+  struct IndexTensor {
     Tensor index;
     int dim, span;
   };
@@ -37,32 +37,34 @@ class detail::Selection {
     }
     if (used > rank) fail("{} indices are too many for shape {}", used, x.sizes());
     if (ellipses > 1) fail("only one Ellipsis is allowed");
-    skipped_ = rank - used;
-    const bool changes_layout = find_pickers();
-    view_ = picks() && !changes_layout ? x : make_view(x, [&](const Layout& layout) { return cut(layout); });
-    if (picks()) locate();
+    ellipsis_dims_ = rank - used;
+    const bool changes_layout = find_tensor_indices();
+    view_ = has_tensor_indices() && !changes_layout
+                ? x
+                : make_view(x, [&](const Layout& layout) { return sliced(layout); });
+    if (has_tensor_indices()) find_positions();
   }
 
-  Tensor read() const { return picks() ? take(view_, picks_, sizes_) : view_; }
+  Tensor read() const { return has_tensor_indices() ? take(view_, indices_, sizes_) : view_; }
 
-  void write(Tensor values, ReduceOp combine) const {
-    const IntArrayRef sizes = picks() ? IntArrayRef(sizes_) : view_.sizes();
+  void write(Tensor values, ReduceOp op) const {
+    const IntArrayRef sizes = has_tensor_indices() ? IntArrayRef(sizes_) : view_.sizes();
     while (checked(values, "the source").rank() > rank_of(sizes) && values.size(0) == 1) values = values.squeeze(0);
     if (!broadcasts_to(values.sizes(), sizes))
       fail("a source of shape {} does not broadcast to the indexed shape {}", values.sizes(), sizes);
-    if (picks()) return put_in_place(view_, picks_, values.to(view_).expand(sizes), combine);
-    combine == ReduceOp::Add ? view_.add_(values) : view_.copy_(values);
+    if (has_tensor_indices()) return put_in_place(view_, indices_, values.to(view_).expand(sizes), op);
+    op == ReduceOp::Add ? view_.add_(values) : view_.copy_(values);
   }
 
   void write(Scalar value) const {
-    if (picks()) return write(full({}, value, view_.options()), ReduceOp::Replace);
+    if (has_tensor_indices()) return write(full({}, value, view_.options()), ReduceOp::Replace);
     view_.fill_(value);
   }
 
  private:
   using Kind = TensorIndex::Kind;
 
-  bool picks() const { return !pickers_.empty(); }
+  bool has_tensor_indices() const { return !tensor_indices_.empty(); }
 
   // As in libtorch, an integer without dims is a number.
   static void simplify(TensorIndex& item) {
@@ -80,22 +82,22 @@ class detail::Selection {
   static bool adds_dim(const TensorIndex& item) { return item.kind_ != Kind::Rest && span_of(item) == 0; }
 
   // Returns whether the other items make a difference.
-  bool find_pickers() {
+  bool find_tensor_indices() {
     bool changes_layout = false;
     int dim = 0;
     for (const TensorIndex& item : items_) {
-      const int span = item.kind_ == Kind::Rest       ? skipped_
+      const int span = item.kind_ == Kind::Rest       ? ellipsis_dims_
                        : item.kind_ == Kind::Position ? 0
                                                       : std::max(span_of(item), 1);
-      if (item.kind_ == Kind::Picker) pickers_.push_back({item.tensor_, dim, span});
+      if (item.kind_ == Kind::Picker) tensor_indices_.push_back({item.tensor_, dim, span});
       dim += span;
-      const bool is_cut = item.slice_.start_ || item.slice_.stop_ || item.slice_.step_ != 1;
-      changes_layout = changes_layout || is_cut || item.kind_ == Kind::Position || adds_dim(item);
+      const bool is_sliced = item.slice_.start_ || item.slice_.stop_ || item.slice_.step_ != 1;
+      changes_layout = changes_layout || is_sliced || item.kind_ == Kind::Position || adds_dim(item);
     }
     return changes_layout;
   }
 
-  Layout cut(Layout layout) const {
+  Layout sliced(Layout layout) const {
     const int rank = layout.rank();
     // New dims wait until the others are gone, or the rank could pass its limit on the way.
     Dims new_dims;
@@ -103,7 +105,7 @@ class detail::Selection {
     for (const TensorIndex& item : items_) {
       if (item.kind_ == Kind::Position) select_in(layout, dim, item.position_, dim + rank - layout.rank());
       if (item.kind_ == Kind::Range) slice_in(layout, dim++, item.slice_.start_, item.slice_.stop_, item.slice_.step_);
-      if (item.kind_ == Kind::Rest) dim += skipped_;
+      if (item.kind_ == Kind::Rest) dim += ellipsis_dims_;
       if (item.kind_ == Kind::Picker) dim += span_of(item);
       if (adds_dim(item)) new_dims.push_back(dim + new_dims.size());
     }
@@ -115,13 +117,13 @@ class detail::Selection {
   }
 
   // As in NumPy, pickers that are apart go to the front.
-  void bring_pickers_together() {
-    const auto are_apart = [](const Picker& a, const Picker& b) { return a.dim + a.span != b.dim; };
-    if (std::ranges::adjacent_find(pickers_, are_apart) == pickers_.end()) return;
+  void make_tensor_indices_adjacent() {
+    const auto are_apart = [](const IndexTensor& a, const IndexTensor& b) { return a.dim + a.span != b.dim; };
+    if (std::ranges::adjacent_find(tensor_indices_, are_apart) == tensor_indices_.end()) return;
     Dims order;
-    for (Picker& picker : pickers_) {
-      const int first = std::exchange(picker.dim, order.size());
-      for (int d = first; d < first + picker.span; ++d) order.push_back(d);
+    for (IndexTensor& entry : tensor_indices_) {
+      const int first = std::exchange(entry.dim, order.size());
+      for (int d = first; d < first + entry.span; ++d) order.push_back(d);
     }
     for (int d = 0; d < view_.dim(); ++d) {
       if (std::ranges::count(order, d) == 0) order.push_back(d);
@@ -130,28 +132,28 @@ class detail::Selection {
   }
 
   // As int64 on the view's device, counting through all the picker's dims.
-  Tensor flat_index(const Picker& picker) const {
-    if (!picker.index.is_cpu()) check_same_device(impl(view_), impl(picker.index));
-    if (!is_mask(picker.index)) return picker.index.to(view_.device(), kInt64);
-    const IntArrayRef covered = view_.sizes().slice(picker.dim, picker.span);
-    if (sizes_with_a_dim(picker.index) != covered)
-      fail("a mask of shape {} does not match the indexed dims {}", picker.index.sizes(), covered);
-    return picker.index.to(kBool).reshape(-1).nonzero().view(-1).to(view_.device());
+  Tensor flat_index(const IndexTensor& entry) const {
+    if (!entry.index.is_cpu()) check_same_device(impl(view_), impl(entry.index));
+    if (!is_mask(entry.index)) return entry.index.to(view_.device(), kInt64);
+    const IntArrayRef covered = view_.sizes().slice(entry.dim, entry.span);
+    if (sizes_with_a_dim(entry.index) != covered)
+      fail("a mask of shape {} does not match the indexed dims {}", entry.index.sizes(), covered);
+    return entry.index.to(kBool).reshape(-1).nonzero().view(-1).to(view_.device());
   }
 
-  void locate() {
-    bring_pickers_together();
+  void find_positions() {
+    make_tensor_indices_adjacent();
     Dims shape;
-    for (Picker& picker : pickers_) {
-      picker.index = flat_index(picker);
-      shape = broadcast_sizes(shape, picker.index.sizes());
+    for (IndexTensor& entry : tensor_indices_) {
+      entry.index = flat_index(entry);
+      shape = broadcast_sizes(shape, entry.index.sizes());
     }
     const IntArrayRef sizes = view_.sizes();
-    const int first = pickers_.front().dim, end = pickers_.back().dim + pickers_.back().span;
-    picks_ = {raw::full(impl(view_).backend(), kInt64, shape, 0), axis_shape(sizes, first, end)};
-    for (const Picker& picker : pickers_) {
-      const AxisShape own = axis_shape(sizes.slice(0, end), picker.dim, picker.dim + picker.span);
-      add_positions(picks_.positions, picker.index, own.extent, own.inner, true);
+    const int first = tensor_indices_.front().dim, end = tensor_indices_.back().dim + tensor_indices_.back().span;
+    indices_ = {raw::full(impl(view_).backend(), kInt64, shape, 0), axis_shape(sizes, first, end)};
+    for (const IndexTensor& entry : tensor_indices_) {
+      const AxisShape own = axis_shape(sizes.slice(0, end), entry.dim, entry.dim + entry.span);
+      ravel_index(indices_.positions, entry.index, own.extent, own.inner, true);
     }
     sizes_ = sizes.slice(0, first);
     for (const IntArrayRef part : {IntArrayRef(shape), sizes.slice(end)}) {
@@ -160,10 +162,10 @@ class detail::Selection {
   }
 
   pool::Vector<TensorIndex> items_;
-  int skipped_;  // the dims that an Ellipsis stands for
-  pool::Vector<Picker> pickers_;
+  int ellipsis_dims_;  // the dims that an Ellipsis stands for
+  pool::Vector<IndexTensor> tensor_indices_;
   Tensor view_;
-  Indices picks_;
+  Indices indices_;
   Dims sizes_;
 };
 

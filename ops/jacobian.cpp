@@ -40,7 +40,7 @@ Recorded applied(const TensorFunction& function, const Tensor& point, bool creat
   return {output, input};
 }
 
-Tensor pulled_back(const Recorded& graph, const Tensor& vector, bool create_graph, CallSite site) {
+Tensor run_vjp(const Recorded& graph, const Tensor& vector, bool create_graph, CallSite site) {
   const Tensor gradient = graph.output.requires_grad()
                               ? grad({graph.output}, {graph.input}, {vector}, true, create_graph, true, site)[0]
                               : Tensor();
@@ -49,8 +49,8 @@ Tensor pulled_back(const Recorded& graph, const Tensor& vector, bool create_grap
 
 // `rows` is [sample, output, input] from passes that seeded all samples at once, so each block has in it what the other
 // samples' outputs owe to that input. One pass with another weight for each sample gives the same only if that is 0.
-void check_samples_are_apart(const Recorded& graph, int output_batch, int input_batch, const Tensor& all_rows,
-                             CallSite site) {
+void check_samples_are_independent(const Recorded& graph, int output_batch, int input_batch, const Tensor& all_rows,
+                                   CallSite site) {
   const int64_t samples = graph.input.size(input_batch);
   if (samples < 2 || all_rows.numel() == 0) return;
   const Override no_recording(tape.recording, false);
@@ -59,26 +59,26 @@ void check_samples_are_apart(const Recorded& graph, int output_batch, int input_
   const auto weights = [&](int64_t count) {
     return arange(count, rows.options().dtype(kFloat64)).mul_(2.4).cos_().add_(1.5).to(rows.dtype());
   };
-  const Tensor of_samples = weights(samples), of_outputs = weights(rows.size(1));
+  const Tensor sample_weights = weights(samples), output_weights = weights(rows.size(1));
   Dims one_sample = graph.output.sizes();
   one_sample[output_batch] = 1;
-  const auto pulled = [&](const Tensor& by_sample) {
-    const Tensor seed = along_dim(by_sample, output_batch, one_sample.size()) * of_outputs.view(one_sample);
-    return pulled_back(graph, seed.to(graph.output.device()), false, site)
+  const auto weighted_vjp = [&](const Tensor& by_sample) {
+    const Tensor seed = along_dim(by_sample, output_batch, one_sample.size()) * output_weights.view(one_sample);
+    return run_vjp(graph, seed.to(graph.output.device()), false, site)
         .unsqueeze(0)
         .transpose(0, input_batch + 1)
         .reshape({samples, -1});
   };
-  const Tensor expected = (rows * of_outputs.unsqueeze(1)).sum(1) * of_samples.unsqueeze(1);
+  const Tensor expected = (rows * output_weights.unsqueeze(1)).sum(1) * sample_weights.unsqueeze(1);
   const double tolerance = rows.dtype() == kFloat64 && graph.output.dtype() == kFloat64 ? 1e-9 : 1e-4;
   const Tensor allowed = rows.abs().amax({1, 2}) * tolerance;
-  const Tensor excess = ((pulled(of_samples) - expected).abs().amax(1) / allowed).nan_to_num();
+  const Tensor excess = ((weighted_vjp(sample_weights) - expected).abs().amax(1) / allowed).nan_to_num();
   if (excess.max().item<double>() <= 1) return;
 
   // That may have been rounding, in a sample that is badly conditioned. The others alone must then give it nothing.
   const auto worst = excess.argmax().item<int64_t>();
-  of_samples[worst].zero_();
-  if ((pulled(of_samples)[worst].abs().max() > allowed[worst]).item<bool>()) {
+  sample_weights[worst].zero_();
+  if ((weighted_vjp(sample_weights)[worst].abs().max() > allowed[worst]).item<bool>()) {
     fail(
         "the outputs of other samples depend on the input of sample {}, as after batch_norm in training; leave "
         "batch_dim out, or call eval() first",
@@ -110,11 +110,11 @@ Tensor rows_of(const Recorded& graph, int output_batch, int input_batch, bool cr
   for (int64_t row = 0; row < numel_of(one_sample); ++row) {
     const Tensor unit = zeros(one_sample, graph.output.options());
     unit.view(-1)[row].fill_(1);
-    rows.push_back(pulled_back(graph, unit.expand_as(graph.output), create_graph, site).permute(order));
+    rows.push_back(run_vjp(graph, unit.expand_as(graph.output), create_graph, site).permute(order));
   }
   if (rows.empty()) return zeros(sizes, graph.input.options());
   Tensor result = without_base(stack(rows, output_batch >= 0 ? 1 : 0).view(sizes));
-  if (output_batch >= 0) check_samples_are_apart(graph, output_batch, input_batch, result, site);
+  if (output_batch >= 0) check_samples_are_independent(graph, output_batch, input_batch, result, site);
   return result;
 }
 
@@ -140,13 +140,13 @@ Tensor hessian_of(const Recorded& graph, JacobianOptions options, CallSite site)
   const int64_t samples = options.batch_dim ? graph.input.size(batch) : 1;
   if (graph.output.numel() != samples)
     fail("the output must have {} elements, one for each sample, got shape {}", samples, graph.output.sizes());
-  const Tensor slope = pulled_back(graph, ones_like(graph.output), true, site);
+  const Tensor gradient = run_vjp(graph, ones_like(graph.output), true, site);
   if (options.batch_dim) {
     const Override recording(tape.recording, true);
-    const Tensor rows = slope.detach().unsqueeze(0).transpose(0, batch + 1);
-    check_samples_are_apart({graph.output.reshape({samples}), graph.input}, 0, batch, rows, site);
+    const Tensor rows = gradient.detach().unsqueeze(0).transpose(0, batch + 1);
+    check_samples_are_independent({graph.output.reshape({samples}), graph.input}, 0, batch, rows, site);
   }
-  return rows_of({slope, graph.input}, batch, batch, options.create_graph, site);
+  return rows_of({gradient, graph.input}, batch, batch, options.create_graph, site);
 }
 
 void check_vector(const Tensor& vector, const Tensor& like, const char* role) {
@@ -157,7 +157,7 @@ void check_vector(const Tensor& vector, const Tensor& like, const char* role) {
 Tensor vjp_of(const Recorded& graph, const Tensor& vector, bool create_graph, CallSite site) {
   const OpCall call("vjp", site, graph.output, graph.input);
   check_vector(vector, graph.output, "output");
-  return pulled_back(graph, vector, create_graph, site);
+  return run_vjp(graph, vector, create_graph, site);
 }
 
 // A pass is linear in its seed, so its derivative by the seed is the Jacobian again, transposed.
@@ -166,7 +166,7 @@ Tensor jvp_of(const Recorded& graph, const Tensor& vector, bool create_graph, Ca
   check_vector(vector, graph.input, "input");
   const Tensor seed =
       without_base(arange(graph.output.numel(), graph.output.options()).cos().view(graph.output.sizes()));
-  return pulled_back({pulled_back(graph, seed.requires_grad_(), true, site), seed}, vector, create_graph, site);
+  return run_vjp({run_vjp(graph, seed.requires_grad_(), true, site), seed}, vector, create_graph, site);
 }
 
 }  // namespace
@@ -180,7 +180,7 @@ Tensor jvp_of(const Recorded& graph, const Tensor& vector, bool create_graph, Ca
     const Frame frame(#name, site);                                                                          \
     return name##_of(applied(function, point, options.create_graph, site), options, site);                   \
   }
-#define TW_PRODUCT(name)                                                                                           \
+#define TW_VECTOR_PRODUCT(name)                                                                                    \
   Tensor name(const Tensor& output, const Tensor& input, const Tensor& vector, bool create_graph, CallSite site) { \
     const Frame frame(#name, site);                                                                                \
     return name##_of(on_tape(output, input), vector, create_graph, site);                                          \
@@ -193,7 +193,7 @@ Tensor jvp_of(const Recorded& graph, const Tensor& vector, bool create_graph, Ca
 
 TW_DERIVATIVE(jacobian)
 TW_DERIVATIVE(hessian)
-TW_PRODUCT(vjp)
-TW_PRODUCT(jvp)
+TW_VECTOR_PRODUCT(vjp)
+TW_VECTOR_PRODUCT(jvp)
 
 }  // namespace tapewatch::autograd

@@ -70,18 +70,18 @@ Tensor cat(TensorList tensors, int64_t dim, CallSite site) {
   const OpCall call("cat", site, tensors.empty() ? Tensor() : tensors[0]);
   check_list(tensors);
   // As in libtorch, the shape [0] goes with any other, so that a loop can start from it.
-  const auto counts = [](const Tensor& tensor) { return tensor.sizes() != IntArrayRef{0}; };
-  const Tensor* model = std::ranges::find_if(tensors, counts);
-  const IntArrayRef shape = model == tensors.end() ? tensors[0].sizes() : model->sizes();
+  const auto is_counted = [](const Tensor& tensor) { return tensor.sizes() != IntArrayRef{0}; };
+  const Tensor* reference = std::ranges::find_if(tensors, is_counted);
+  const IntArrayRef shape = reference == tensors.end() ? tensors[0].sizes() : reference->sizes();
   if (shape.empty()) fail("tensors without dims cannot be concatenated; use stack()");
-  const int d = model == tensors.end() ? 0 : wrap_dim(dim, rank_of(shape));
+  const int d = reference == tensors.end() ? 0 : wrap_dim(dim, rank_of(shape));
 
   Dims sizes = shape;
   pool::Vector<int64_t> starts = {0};
   for (size_t i = 0; i < tensors.size(); ++i) {
     const TensorImpl& tensor = impl(tensors[i]);
-    sizes[d] = counts(tensors[i]) && tensor.rank() > d ? tensor.layout.sizes[d] : 0;
-    if (counts(tensors[i]) && tensor.sizes() != sizes) {
+    sizes[d] = is_counted(tensors[i]) && tensor.rank() > d ? tensor.layout.sizes[d] : 0;
+    if (is_counted(tensors[i]) && tensor.sizes() != sizes) {
       fail("tensor {} has shape {}, which differs from {} outside dim {}", i, tensor.sizes(), shape, d);
     }
     starts.push_back(checked_add(starts.back(), sizes[d]));

@@ -17,7 +17,7 @@ using namespace detail;
 
 namespace {
 
-int64_t order_of(const Tensor& a) {
+int64_t checked_matrix_size(const Tensor& a) {
   if (checked(a).rank() < 2 || a.size(-1) != a.size(-2))
     fail("needs square matrices [..., n, n], got shape {}", a.sizes());
   check_floating(a);
@@ -45,7 +45,7 @@ LuFactors lu_solve(const Tensor& a, const Tensor& rhs, const Tensor& determinant
   return n > kMostRefactoredRows ? factors : LuFactors();
 }
 
-void substitute(const LuFactors& factors, const Tensor& rhs, bool transposed) {
+void solve_factored(const LuFactors& factors, const Tensor& rhs, bool transposed) {
   if (rhs.numel() == 0) return;
   const TensorImpl& lu = impl(factors.lu);
   const int64_t batch = numel_of(batch_of(rhs)), n = rhs.size(-1), k = rhs.size(-2);
@@ -61,7 +61,7 @@ Tensor solve(const Tensor& a, LuFactors factors, bool transposed, const Tensor& 
   Tensor x = unrecorded([&] {
     const Tensor rhs = b.mT().clone();
     if (factors.lu.defined()) {
-      substitute(factors, rhs, transposed);
+      solve_factored(factors, rhs, transposed);
     } else {
       factors = lu_solve(transposed ? a.mT() : a, rhs, {}, must_be_regular);
     }
@@ -69,9 +69,10 @@ Tensor solve(const Tensor& a, LuFactors factors, bool transposed, const Tensor& 
   });
   if (!records(a, b)) return x;
   record(x, {&a, &b}, {&a, if_needed(a, x), &factors.lu, &factors.pivots}, [transposed](BackwardContext& pass) {
-    const Tensor of_b = solve(pass.saved(0), {pass.saved(2), pass.saved(3)}, !transposed, pass.grad());
-    if (pass.needs(0)) pass.set(0, transposed ? pass.saved(1).matmul(-of_b.mT()) : (-of_b).matmul(pass.saved(1).mT()));
-    if (pass.needs(1)) pass.set(1, of_b);
+    const Tensor grad_b = solve(pass.saved(0), {pass.saved(2), pass.saved(3)}, !transposed, pass.grad());
+    if (pass.needs(0))
+      pass.set(0, transposed ? pass.saved(1).matmul(-grad_b.mT()) : (-grad_b).matmul(pass.saved(1).mT()));
+    if (pass.needs(1)) pass.set(1, grad_b);
   });
   return x;
 }
@@ -123,24 +124,24 @@ Tensor cofactors_of(const Tensor& a) {
 // The inverse is cheaper for all but the smallest. But only the host can tell which matrices have one, and has to wait
 // for that.
 Tensor determinant_gradient(const Tensor& a, const Tensor& determinant, const LuFactors& factors = {}) {
-  constexpr int64_t kCheaperByMinors = 4, kMostByMinors = 128;
+  constexpr int64_t kMaxFasterByMinors = 4, kMaxByMinors = 128;
   const int64_t n = a.size(-1);
   if (a.numel() == 0) return a;
-  if (n <= kCheaperByMinors) return cofactors_of(a);
+  if (n <= kMaxFasterByMinors) return cofactors_of(a);
   const Tensor inverse = inverse_of(a, factors, false);
   const Tensor is_singular = (a.isfinite().all({-2, -1}) & ~inverse.isfinite().all({-2, -1})).view(-1);
   const Tensor singular = is_singular.nonzero().view(-1);
   if (singular.numel() == 0) return determinant.view(with_matrices(batch_of(a), 1, 1)) * inverse.mT();
-  if (n > kMostByMinors) {
+  if (n > kMaxByMinors) {
     fail("matrix {} of the flattened batch is singular, and then the gradient is only computed up to {} rows, got {}",
-         singular[0].item<int64_t>(), kMostByMinors, n);
+         singular[0].item<int64_t>(), kMaxByMinors, n);
   }
-  const Tensor matrices = a.reshape({-1, n, n}), regular = (~is_singular).nonzero().view(-1);
+  const Tensor matrices = a.reshape({-1, n, n}), invertible = (~is_singular).nonzero().view(-1);
   return zeros_like(matrices)
       .index_add_(0, singular, cofactors_of(matrices.index_select(0, singular)))
       .index_add_(
-          0, regular,
-          determinant_gradient(matrices.index_select(0, regular), determinant.view(-1).index_select(0, regular)))
+          0, invertible,
+          determinant_gradient(matrices.index_select(0, invertible), determinant.view(-1).index_select(0, invertible)))
       .view(a.sizes());
 }
 
@@ -162,7 +163,7 @@ Tensor cross_along(const Tensor& a, const Tensor& b, int dim) {
 
 Tensor linalg_solve(const Tensor& a, const Tensor& b, CallSite site) {
   const OpCall call("linalg_solve", site, a, b);
-  const int64_t n = order_of(a);
+  const int64_t n = checked_matrix_size(a);
   const bool is_vector = checked(b, "the right-hand side").rank() == 1 || b.sizes() == a.sizes().slice(0, a.dim() - 1);
   Tensor matrices = a, rhs = is_vector ? b.unsqueeze(-1) : b;
   if (rhs.dim() < 2 || rhs.size(-2) != n)
@@ -174,7 +175,7 @@ Tensor linalg_solve(const Tensor& a, const Tensor& b, CallSite site) {
 
 Tensor linalg_inv(const Tensor& a, CallSite site) {
   const OpCall call("linalg_inv", site, a);
-  order_of(a);
+  checked_matrix_size(a);
   if (const DimSet dims = expanded_in_batch(a); dims != 0)
     return on_first_slice(a, dims, a.sizes(), [](const Tensor& part) { return linalg_inv(part); });
   Tensor inverse = inverse_of(a, {}, true);
@@ -184,7 +185,7 @@ Tensor linalg_inv(const Tensor& a, CallSite site) {
 
 Tensor linalg_det(const Tensor& a, CallSite site) {
   const OpCall call("linalg_det", site, a);
-  order_of(a);
+  checked_matrix_size(a);
   if (const DimSet dims = expanded_in_batch(a); dims != 0)
     return on_first_slice(a, dims, batch_of(a), [](const Tensor& part) { return linalg_det(part); });
   // Neither the pivots nor the inverse need fit in float32 for the result and its gradient to.
@@ -202,7 +203,7 @@ Tensor linalg_det(const Tensor& a, CallSite site) {
 
 Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
   const OpCall call("linalg_cholesky", site, a);
-  const int64_t n = order_of(a);
+  const int64_t n = checked_matrix_size(a);
   if (upper) return linalg_cholesky(a.mT()).mT().contiguous();
   if (const DimSet dims = expanded_in_batch(a); dims != 0)
     return on_first_slice(a, dims, a.sizes(), [](const Tensor& part) { return linalg_cholesky(part); });

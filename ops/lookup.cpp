@@ -10,7 +10,7 @@ using namespace detail;
 namespace {
 
 struct Slices {
-  Indices picks;
+  Indices indices;
   Dims sizes;  // of what is picked
 };
 
@@ -22,15 +22,15 @@ Slices slices_of(const Tensor& x, int64_t dim, const Tensor& index) {
   Slices slices{{positions, axis_shape(x.sizes(), axis, axis + 1)}, x.sizes()};
   if (x.dim() > 0) slices.sizes[axis] = index.numel();
   // With nothing to move, no other kernel would look at the indices.
-  if (slices.picks.shape.outer * slices.picks.shape.inner == 0)
-    add_positions(raw::clone(impl(positions)), positions, slices.picks.shape.extent, 0, false);
+  if (slices.indices.shape.outer * slices.indices.shape.inner == 0)
+    ravel_index(raw::clone(impl(positions)), positions, slices.indices.shape.extent, 0, false);
   return slices;
 }
 
 // Checks the source, and scales it. Under gradcheck, `base` may be converted.
 Tensor terms_to_add(Tensor& base, const Slices& slices, const Tensor& source, Scalar alpha) {
   if (checked(source, "the source").sizes() != slices.sizes) {
-    fail("{} indices into shape {} need a source of shape {}, got {}", slices.picks.positions.numel(), base.sizes(),
+    fail("{} indices into shape {} need a source of shape {}, got {}", slices.indices.positions.numel(), base.sizes(),
          slices.sizes, source.sizes());
   }
   Tensor terms = source;
@@ -46,7 +46,7 @@ Tensor terms_to_add(Tensor& base, const Slices& slices, const Tensor& source, Sc
 Tensor Tensor::index_select(int64_t dim, const Tensor& index, CallSite site) const {
   const OpCall call("index_select", site, *this, index);
   const Slices slices = slices_of(*this, dim, index);
-  return take(*this, slices.picks, slices.sizes);
+  return take(*this, slices.indices, slices.sizes);
 }
 
 Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha, CallSite site) const {
@@ -54,14 +54,14 @@ Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source,
   const Slices slices = slices_of(*this, dim, index);
   Tensor base = *this;
   const Tensor terms = terms_to_add(base, slices, source, alpha);
-  return put(base, slices.picks, terms, ReduceOp::Add);
+  return put(base, slices.indices, terms, ReduceOp::Add);
 }
 
 Tensor Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha, CallSite site) const {
   const OpCall call("index_add_", site, *this, index, source);
   const Slices slices = slices_of(*this, dim, index);
   Tensor base = *this;
-  put_in_place(*this, slices.picks, terms_to_add(base, slices, source, alpha).to(dtype()), ReduceOp::Add);
+  put_in_place(*this, slices.indices, terms_to_add(base, slices, source, alpha).to(dtype()), ReduceOp::Add);
   return *this;
 }
 

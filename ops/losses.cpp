@@ -60,24 +60,24 @@ struct Classes {
   int64_t count;
 };
 
-Tensor class_loss(const Tensor& logs, const Classes& classes, const Tensor& target, int64_t reduction,
+Tensor class_loss(const Tensor& log_probs, const Classes& classes, const Tensor& target, int64_t reduction,
                   int64_t ignore_index, double smoothing) {
-  Dims sizes = logs.sizes();
+  Dims sizes = log_probs.sizes();
   sizes.erase(classes.dim);
   if (is_floating(checked(target, "the target").dtype) || target.dtype() == kBool)
     fail("the target must hold class numbers as integers, got {}", target.dtype());
   if (target.sizes() != sizes && !(sizes.empty() && target.sizes() == IntArrayRef{1}))
-    fail("an input of shape {} needs a target of shape {}, got {}{}", logs.sizes(), sizes, target.sizes(),
-         logs.dim() > 2 ? "; the classes are dim 1 of the input" : "");
+    fail("an input of shape {} needs a target of shape {}, got {}{}", log_probs.sizes(), sizes, target.sizes(),
+         log_probs.dim() > 2 ? "; the classes are dim 1 of the input" : "");
   const Tensor given = target.reshape(sizes).to(kInt64), ignored = given == ignore_index;
-  const Tensor numbers = given.masked_fill(ignored, 0);
-  Tensor losses = -logs.gather(classes.dim, numbers.unsqueeze(classes.dim)).squeeze(classes.dim);
-  Tensor weights = (~ignored).to(logs.dtype());
+  const Tensor class_ids = given.masked_fill(ignored, 0);
+  Tensor losses = -log_probs.gather(classes.dim, class_ids.unsqueeze(classes.dim)).squeeze(classes.dim);
+  Tensor weights = (~ignored).to(log_probs.dtype());
   if (classes.weight.defined()) {
-    weights = classes.weight.index_select(0, numbers.reshape(-1)).view(sizes).masked_fill(ignored, 0);
+    weights = classes.weight.index_select(0, class_ids.reshape(-1)).view(sizes).masked_fill(ignored, 0);
     losses = times(losses, weights);
   }
-  if (smoothing > 0) losses = (-smoothing * classes.weighted(logs).mean(classes.dim)).add(losses, 1 - smoothing);
+  if (smoothing > 0) losses = (-smoothing * classes.weighted(log_probs).mean(classes.dim)).add(losses, 1 - smoothing);
   return reduced(losses.masked_fill(ignored, 0), reduction, weights);
 }
 
@@ -107,15 +107,15 @@ Tensor cross_entropy_loss(const Tensor& x, const Tensor& target, const std::opti
   if (!(label_smoothing >= 0 && label_smoothing <= 1))
     fail("the smoothing must be from 0 to 1, got {}", label_smoothing);
   const Classes classes(x, weight);
-  const Tensor logs = x.log_softmax(classes.dim);
+  const Tensor log_probs = x.log_softmax(classes.dim);
   if (!is_floating(checked(target, "the target").dtype))
-    return class_loss(logs, classes, target, reduction, ignore_index, label_smoothing);
+    return class_loss(log_probs, classes, target, reduction, ignore_index, label_smoothing);
   if (target.sizes() != x.sizes())
     fail("a target of probabilities must have the input's shape {}, got {}", x.sizes(), target.sizes());
   const Tensor wanted = label_smoothing > 0
                             ? target * (1 - label_smoothing) + label_smoothing / static_cast<double>(classes.count)
                             : target;
-  return reduced(-classes.weighted(times(logs, wanted)).sum(classes.dim), reduction);
+  return reduced(-classes.weighted(times(log_probs, wanted)).sum(classes.dim), reduction);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target, const std::optional<Tensor>& weight,
@@ -130,9 +130,10 @@ Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target, c
   };
   if (checked(target, "the target").sizes() != x.sizes())
     fail("the target must have the input's shape {}, got {}", x.sizes(), target.sizes());
-  const Tensor chances = target.to(widened(x.dtype()));
-  const Tensor of_positives = weighted(times(chances, softplus(-x, 1, HUGE_VAL)), pos_weight, "pos_weight");
-  return reduced(weighted(of_positives + times(1 - chances, softplus(x, 1, HUGE_VAL)), weight, "weight"), reduction);
+  const Tensor probabilities = target.to(widened(x.dtype()));
+  const Tensor positive_terms = weighted(times(probabilities, softplus(-x, 1, HUGE_VAL)), pos_weight, "pos_weight");
+  return reduced(weighted(positive_terms + times(1 - probabilities, softplus(x, 1, HUGE_VAL)), weight, "weight"),
+                 reduction);
 }
 
 }  // namespace tapewatch

@@ -30,13 +30,13 @@ MatrixBatch as_matrices(Factor factor, Tensor& copy) {
   const TensorImpl& tensor = impl(factor.tensor);
   const Dims& strides = tensor.layout.strides;
   const int64_t rows = factor.rows(), columns = factor.columns();
-  const int64_t down = strides[factor.row_dim()], across = strides[factor.column_dim()];
+  const int64_t row_stride = strides[factor.row_dim()], column_stride = strides[factor.column_dim()];
   const int64_t batch_stride = tensor.rank() == 3 ? strides[0] : 0;
-  if ((across == 1 || columns == 1) && (down >= columns || rows == 1)) {
-    return {tensor.buffer(), batch_stride, rows == 1 ? columns : down, 1};
+  if ((column_stride == 1 || columns == 1) && (row_stride >= columns || rows == 1)) {
+    return {tensor.buffer(), batch_stride, rows == 1 ? columns : row_stride, 1};
   }
-  if ((down == 1 || rows == 1) && (across >= rows || columns == 1)) {
-    return {tensor.buffer(), batch_stride, 1, columns == 1 ? rows : across};
+  if ((row_stride == 1 || rows == 1) && (column_stride >= rows || columns == 1)) {
+    return {tensor.buffer(), batch_stride, 1, columns == 1 ? rows : column_stride};
   }
   copy = raw::clone(tensor);
   return as_matrices({copy, factor.transposed}, copy);
@@ -52,17 +52,17 @@ struct PartNames {
 };
 constexpr PartNames kFactorNames = {"left", "right"}, kLayerNames = {"input", "weight"};
 
-Tensor product(Factor a, Factor b, const Tensor& bias = {}, const PartNames& names = kFactorNames);
+Tensor gemm(Factor a, Factor b, const Tensor& bias = {}, const PartNames& names = kFactorNames);
 
 // p q, transposed if the factor was used so. It is laid out as the factor is stored, so that the gradient of w in
 // x.mm(w.t()) arrives contiguous.
 Tensor factor_gradient(Factor p, Factor q, bool used_transposed, bool stored_transposed) {
-  const Tensor gradient = used_transposed != stored_transposed ? product(~q, ~p) : product(p, q);
+  const Tensor gradient = used_transposed != stored_transposed ? gemm(~q, ~p) : gemm(p, q);
   return stored_transposed ? gradient.transpose(-2, -1) : gradient;
 }
 
 // Both have two dims or both three, and they fit together.
-Tensor product(Factor a, Factor b, const Tensor& bias, const PartNames& names) {
+Tensor gemm(Factor a, Factor b, const Tensor& bias, const PartNames& names) {
   const TensorImpl& left = impl(a.tensor);
   const int64_t batch = left.rank() == 3 ? left.layout.sizes[0] : 1, m = a.rows(), n = b.columns(), k = a.columns();
   Tensor out = allocate(left.backend(), left.dtype, left.rank() == 3 ? Dims{batch, m, n} : Dims{m, n});
@@ -116,20 +116,20 @@ void check_factors(Tensor& a, Tensor& b, int rank) {
 
 // The rows of `x`, in any number of leading dims, times one matrix.
 Tensor rows_times(const Tensor& x, Factor matrix, const Tensor& bias, const PartNames& names) {
-  const DimSet of_x = expanded_dims(x) & ~(1U << (x.dim() - 1));
-  const DimSet of_matrix = expanded_dims(matrix.tensor) & (1U << matrix.column_dim());
-  if (x.dim() == 2 && (of_x | of_matrix) == 0) return product({x}, matrix, bias, names);
-  if (of_matrix != 0 && bias.defined()) return rows_times(x, matrix, {}, names).add(bias);
+  const DimSet x_dims = expanded_dims(x) & ~(1U << (x.dim() - 1));
+  const DimSet matrix_dims = expanded_dims(matrix.tensor) & (1U << matrix.column_dim());
+  if (x.dim() == 2 && (x_dims | matrix_dims) == 0) return gemm({x}, matrix, bias, names);
+  if (matrix_dims != 0 && bias.defined()) return rows_times(x, matrix, {}, names).add(bias);
   Dims sizes = x.sizes();
   sizes.back() = matrix.columns();
-  if ((of_x | of_matrix) != 0) {
-    return on_first_slices({x, matrix.tensor, bias}, {of_x, of_matrix}, sizes,
+  if ((x_dims | matrix_dims) != 0) {
+    return on_first_slices({x, matrix.tensor, bias}, {x_dims, matrix_dims}, sizes,
                            [&names, transposed = matrix.transposed](TensorList in) {
                              return rows_times(in[0], {in[1], transposed}, in[2], names);
                            });
   }
   const Tensor rows = x.reshape({numel_of(x.sizes().slice(0, x.dim() - 1)), x.size(-1)});
-  return without_base(product({rows}, matrix, bias, names).view(sizes));
+  return without_base(gemm({rows}, matrix, bias, names).view(sizes));
 }
 
 Tensor as_batch(const Tensor& x, const Dims& batch) {
@@ -150,16 +150,16 @@ Tensor matrix_product(const Tensor& a, const Tensor& b) {
   if (b.dim() == 2) return rows_times(a, {b}, {}, kFactorNames);
   const Dims batch = broadcast_sizes(batch_of(a), batch_of(b)), sizes = with_matrices(batch, a.size(-2), b.size(-1));
   checked_numel(sizes);
-  const DimSet of_left = expanded_dims(a) & ~(1U << (a.dim() - 1)),
-               of_right = expanded_dims(b) & ~(1U << (b.dim() - 2));
-  if ((of_left | of_right) != 0)
-    return on_first_slices({a, b}, {of_left, of_right}, sizes,
+  const DimSet left_dims = expanded_dims(a) & ~(1U << (a.dim() - 1)),
+               right_dims = expanded_dims(b) & ~(1U << (b.dim() - 2));
+  if ((left_dims | right_dims) != 0)
+    return on_first_slices({a, b}, {left_dims, right_dims}, sizes,
                            [](TensorList in) { return matrix_product(in[0], in[1]); });
   if (is_worth_folding(a, b, sizes)) return with_batch_folded(a, b, batch, -1, matrix_product);
   if (is_worth_folding(b, a, sizes))
     return with_batch_folded(b, a, batch, -2,
                              [](const Tensor& right, const Tensor& left) { return matrix_product(left, right); });
-  const Tensor result = product({as_batch(a, batch)}, {as_batch(b, batch)});
+  const Tensor result = gemm({as_batch(a, batch)}, {as_batch(b, batch)});
   return sizes.size() == 3 ? result : without_base(result.view(sizes));
 }
 
@@ -198,21 +198,21 @@ Tensor Tensor::matmul(const Tensor& other, CallSite site) const {
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias, CallSite site) {
   const OpCall call("linear", site, x, weight);
-  Tensor input = x, matrix = weight, offset = bias.value_or(Tensor());
+  Tensor input = x, w = weight, b = bias.value_or(Tensor());
   if (checked(x, "the input").rank() == 0 || checked(weight, "the weight").rank() != 2 ||
       x.size(-1) != weight.size(1)) {
     fail("needs an input [..., in] and a weight [out, in], got shapes {} and {}", x.sizes(), weight.sizes());
   }
   if (x.dtype() == kBool) fail("is not defined for bool tensors; convert them with to()");
-  unify_operands({&input, &matrix, &offset});
-  if (!offset.defined() || offset.sizes() == IntArrayRef{weight.size(0)}) {
-    return rows_times(input, {matrix, true}, offset, kLayerNames);
+  unify_operands({&input, &w, &b});
+  if (!b.defined() || b.sizes() == IntArrayRef{weight.size(0)}) {
+    return rows_times(input, {w, true}, b, kLayerNames);
   }
-  const Tensor result = rows_times(input, {matrix, true}, {}, kLayerNames);
-  if (!broadcasts_to(offset.sizes(), result.sizes())) {
-    fail("a bias of shape {} does not broadcast to the result's shape {}", offset.sizes(), result.sizes());
+  const Tensor result = rows_times(input, {w, true}, {}, kLayerNames);
+  if (!broadcasts_to(b.sizes(), result.sizes())) {
+    fail("a bias of shape {} does not broadcast to the result's shape {}", b.sizes(), result.sizes());
   }
-  return result.add(offset);
+  return result.add(b);
 }
 
 }  // namespace tapewatch

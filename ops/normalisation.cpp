@@ -27,40 +27,40 @@ Dims group_dims(NormShape shape) { return {shape.across_batch ? 0 : 2, 3}; }
 Tensor mean_by_group(const Tensor& x, NormShape shape) { return x.mean(IntArrayRef(group_dims(shape)), true); }
 
 // What backward needs. See NormCall.
-struct Scores {
+struct NormSaved {
   Tensor normalised, scale;
 };
 
 Normalised composed_norm(const Tensor& x, NormShape shape, const Tensor& weight, const Tensor& bias, double eps,
-                         Scores& scores) {
-  const bool keeps_scores = records(x, weight);
+                         NormSaved& saved) {
+  const bool must_save = records(x, weight);
   const Override no_recording(tape.recording, false);
   const Dims dims = group_dims(shape);
   const Tensor groups = x.reshape(sizes_in(shape)), mean = mean_by_group(groups, shape);
   const Tensor halves = half_deviations(groups, mean, dims);
-  const auto count = static_cast<double>(terms_of(groups.sizes(), dims_to_reduce(groups, dims)));
-  const Tensor spread = sum_of_squares(halves, dims, true, count / 4, SumOf::SquaresThenRoot);
-  const Tensor scale = apply<functors::InverseHypot>(nullptr, spread, Scalar(std::sqrt(eps)));
+  const auto count = static_cast<double>(reduced_count(groups.sizes(), dims_to_reduce(groups, dims)));
+  const Tensor deviation = sum_of_squares(halves, dims, true, count / 4, SumOf::SquaresThenRoot);
+  const Tensor scale = apply<functors::InverseHypot>(nullptr, deviation, Scalar(std::sqrt(eps)));
   Tensor result = halves.mul_(2 * scale);
-  if (keeps_scores) scores = {result.view(x.sizes()).detach(), scale};
+  if (must_save) saved = {result.view(x.sizes()).detach(), scale};
   if (weight.defined()) {
     result = result * weight.reshape(parameter_sizes(shape));
-  } else if (keeps_scores) {
+  } else if (must_save) {
     result = result.clone();
   }
   if (bias.defined()) result.add_(bias.reshape(parameter_sizes(shape)));
-  return {result.view(x.sizes()).detach(), mean, shape.across_batch ? spread.square() : Tensor()};
+  return {result.view(x.sizes()).detach(), mean, shape.across_batch ? deviation.square() : Tensor()};
 }
 
 Normalised fused_norm(const Tensor& x, NormShape shape, const Tensor& weight, const Tensor& bias, double eps,
-                      Scores& scores) {
-  const auto made = [&](IntArrayRef sizes) { return allocate(impl(x).backend(), x.dtype(), sizes); };
-  Normalised out{made(x.sizes()), made(moment_sizes(shape)), made(moment_sizes(shape))};
-  scores = {records(x, weight) ? made(x.sizes()) : Tensor(), made(moment_sizes(shape))};
+                      NormSaved& saved) {
+  const auto new_tensor = [&](IntArrayRef sizes) { return allocate(impl(x).backend(), x.dtype(), sizes); };
+  Normalised out{new_tensor(x.sizes()), new_tensor(moment_sizes(shape)), new_tensor(moment_sizes(shape))};
+  saved = {records(x, weight) ? new_tensor(x.sizes()) : Tensor(), new_tensor(moment_sizes(shape))};
   launch(impl(x).backend(),
          NormCall{x.dtype(), shape, eps, buffer_of(raw::contiguous(x)), buffer_of(raw::contiguous(weight)),
                   buffer_of(raw::contiguous(bias)), buffer_of(out.result), buffer_of(out.mean), buffer_of(out.variance),
-                  buffer_of(scores.scale), buffer_of(scores.normalised)});
+                  buffer_of(saved.scale), buffer_of(saved.normalised)});
   return out;
 }
 
@@ -81,11 +81,11 @@ struct NormFormula {
   void fused(BackwardContext& pass) const {
     const Tensor g = raw::contiguous(pass.take_grad()), normalised = pass.saved(0),
                  weight = raw::contiguous(pass.saved(1));
-    const auto made = [&](IntArrayRef sizes) { return allocate(impl(g).backend(), g.dtype(), sizes); };
+    const auto new_tensor = [&](IntArrayRef sizes) { return allocate(impl(g).backend(), g.dtype(), sizes); };
     Tensor results[3];
-    if (pass.needs(0)) results[0] = is_sole_owner(impl(g)) ? g : made(g.sizes());
-    if (pass.needs(1)) results[1] = made(shape.across_batch ? pass.input_spec(1).sizes() : g.sizes());
-    if (pass.needs(2) && shape.across_batch) results[2] = made(pass.input_spec(2).sizes());
+    if (pass.needs(0)) results[0] = is_sole_owner(impl(g)) ? g : new_tensor(g.sizes());
+    if (pass.needs(1)) results[1] = new_tensor(shape.across_batch ? pass.input_spec(1).sizes() : g.sizes());
+    if (pass.needs(2) && shape.across_batch) results[2] = new_tensor(pass.input_spec(2).sizes());
     launch(impl(g).backend(),
            NormBackwardCall{g.dtype(), shape, buffer_of(g), buffer_of(normalised), pass.saved_buffer(2),
                             buffer_of(weight), buffer_of(results[0]), buffer_of(results[1]), buffer_of(results[2])});
@@ -96,7 +96,7 @@ struct NormFormula {
   }
 
   // The saved scores are x, shifted and scaled by constants. To be differentiated again, they are standardised anew.
-  Scores recorded(const Scores& saved) const {
+  NormSaved recorded(const NormSaved& saved) const {
     const Tensor scaled = saved.normalised.detach();
     record(scaled, {&saved.normalised}, {&saved.scale},
            [](BackwardContext& pass) { pass.set(0, functors::times(pass.grad(), pass.saved(0))); });
@@ -107,7 +107,7 @@ struct NormFormula {
 
   void composed(BackwardContext& pass) const {
     using functors::times;
-    const Scores saved{pass.saved(0).view(sizes_in(shape)), pass.saved(2)};
+    const NormSaved saved{pass.saved(0).view(sizes_in(shape)), pass.saved(2)};
     const auto [normalised, scale] = records(saved.normalised) ? recorded(saved) : saved;
     Tensor g = pass.grad().reshape(sizes_in(shape)), products = times(g, normalised);
     if (pass.needs(1)) set_sum(pass, 1, products);
@@ -130,13 +130,13 @@ struct NormFormula {
 // and one dtype and device. The last two may be undefined.
 Normalised norm_forward(const Tensor& x, NormShape shape, const Tensor& weight, const Tensor& bias, double eps) {
   const bool has_kernels = x.numel() > 0 && impl(x).backend().supports_fused_norms();
-  Scores scores;
-  Normalised out = has_kernels ? fused_norm(x, shape, weight, bias, eps, scores)
-                               : composed_norm(x, shape, weight, bias, eps, scores);
+  NormSaved saved;
+  Normalised out =
+      has_kernels ? fused_norm(x, shape, weight, bias, eps, saved) : composed_norm(x, shape, weight, bias, eps, saved);
   if (!records(x, weight, bias)) return out;
   // The scores stand in for x, which may then be changed in place.
-  if (needs_gradient(x)) set_grad_fn(impl(scores.normalised), edge_of(impl(x)));
-  record(out.result, {&scores.normalised, &weight, &bias}, {&scores.normalised, if_needed(x, weight), &scores.scale},
+  if (needs_gradient(x)) set_grad_fn(impl(saved.normalised), edge_of(impl(x)));
+  record(out.result, {&saved.normalised, &weight, &bias}, {&saved.normalised, if_needed(x, weight), &saved.scale},
          NormFormula{has_kernels, shape, eps});
   return out;
 }
@@ -155,8 +155,8 @@ Tensor parameter(const std::optional<Tensor>& given, const char* role, const Ten
   return result;
 }
 
-Tensor standardised(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps) {
-  return norm_forward(x.to(widened(x.dtype())), shape, gain, offset, checked_eps(eps)).result;
+Tensor normalise(const Tensor& x, NormShape shape, const Tensor& weight, const Tensor& bias, double eps) {
+  return norm_forward(x.to(widened(x.dtype())), shape, weight, bias, checked_eps(eps)).result;
 }
 
 void check_channels(const Tensor& x) {
@@ -165,7 +165,7 @@ void check_channels(const Tensor& x) {
 }
 
 // A checkpoint's second run must not count the batch again.
-void update(const std::optional<Tensor>& running, const Tensor& latest, double momentum) {
+void update_running_stat(const std::optional<Tensor>& running, const Tensor& latest, double momentum) {
   if (!running || !running->defined() || tape.repeats_since > 0) return;
   const Override no_recording(tape.recording, false);
   running->mul_(1 - momentum).add_(latest.view(-1), momentum);
@@ -190,25 +190,26 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& weight, const st
   if (checked(x).sizes() == IntArrayRef{0}) return x.clone();  // as in cat(), this shape stands for any empty one
   check_channels(x);
   const int64_t channels = x.size(1);
-  const Tensor gain = parameter(weight, "weight", x, channels), offset = parameter(bias, "bias", x, channels);
+  const Tensor w = parameter(weight, "weight", x, channels), b = parameter(bias, "bias", x, channels);
   const Tensor mean = parameter(running_mean, "running mean", x, channels);
   const Tensor variance = parameter(running_var, "running variance", x, channels);
   const auto by_channel = [&](const Tensor& values) { return along_dim(values, 1, impl(x).rank()); };
-  const auto with_offset = [&](const Tensor& y) { return offset.defined() ? y + by_channel(offset) : y; };
-  if (x.numel() == 0) return with_offset(gain.defined() ? x * by_channel(gain) : x.clone());
+  const auto plus_bias = [&](const Tensor& y) { return b.defined() ? y + by_channel(b) : y; };
+  if (x.numel() == 0) return plus_bias(w.defined() ? x * by_channel(w) : x.clone());
   if (!training) {
     if (!mean.defined() || !variance.defined()) fail("outside training it needs the running mean and variance");
     const Tensor scale = (variance + checked_eps(eps)).rsqrt();
-    return with_offset((x - by_channel(mean)) * by_channel(gain.defined() ? scale * gain : scale));
+    return plus_bias((x - by_channel(mean)) * by_channel(w.defined() ? scale * w : scale));
   }
 
   const int64_t count = x.numel() / channels;
   if (count == 1) fail("training needs more than 1 value for each channel, got shape {}", x.sizes());
-  const Normalised out = norm_forward(x.to(widened(x.dtype())), {x.size(0), channels, 1, count / x.size(0), true}, gain,
-                                      offset, checked_eps(eps));
-  update(running_mean, out.mean, momentum);
+  const Normalised out =
+      norm_forward(x.to(widened(x.dtype())), {x.size(0), channels, 1, count / x.size(0), true}, w, b, checked_eps(eps));
+  update_running_stat(running_mean, out.mean, momentum);
   if (variance.defined())
-    update(running_var, out.variance * (static_cast<double>(count) / static_cast<double>(count - 1)), momentum);
+    update_running_stat(running_var, out.variance * (static_cast<double>(count) / static_cast<double>(count - 1)),
+                        momentum);
   return out.result;
 }
 
@@ -219,8 +220,8 @@ Tensor layer_norm(const Tensor& x, IntArrayRef shape, const std::optional<Tensor
   const int rank = impl(x).rank(), first = rank - rank_of(shape);
   if (shape.empty() || first < 0 || x.sizes().slice(first) != shape)
     fail("the normalised shape {} must be the last dims of the input's shape {}", shape, x.sizes());
-  const Tensor gain = parameter(weight, "weight", x, shape), offset = parameter(bias, "bias", x, shape);
-  return standardised(x, {numel_of(x.sizes().slice(0, first)), 1, numel_of(shape), 1, false}, gain, offset, eps);
+  const Tensor w = parameter(weight, "weight", x, shape), b = parameter(bias, "bias", x, shape);
+  return normalise(x, {numel_of(x.sizes().slice(0, first)), 1, numel_of(shape), 1, false}, w, b, eps);
 }
 
 Tensor group_norm(const Tensor& x, int64_t groups, const std::optional<Tensor>& weight,
@@ -231,8 +232,8 @@ Tensor group_norm(const Tensor& x, int64_t groups, const std::optional<Tensor>& 
   const int64_t sample = numel_of(x.sizes().slice(1));
   if (sample == 0) fail("only the batch may be empty, got shape {}", x.sizes());
   const int64_t channels = x.size(1);
-  const Tensor gain = parameter(weight, "weight", x, channels), offset = parameter(bias, "bias", x, channels);
-  return standardised(x, {x.size(0), groups, channels / groups, sample / channels, false}, gain, offset, eps);
+  const Tensor w = parameter(weight, "weight", x, channels), b = parameter(bias, "bias", x, channels);
+  return normalise(x, {x.size(0), groups, channels / groups, sample / channels, false}, w, b, eps);
 }
 
 Tensor dropout(const Tensor& x, double probability, bool train, CallSite site) {

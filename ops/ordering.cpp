@@ -15,7 +15,7 @@ namespace {
 
 // Of shape `sizes`, and not recorded. The indices count through all the reduced dims.
 ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef sizes, bool largest) {
-  const int64_t extent = terms_of(x.sizes(), dims);
+  const int64_t extent = reduced_count(x.sizes(), dims);
   if (extent == 0) fail("there is no element to choose: a reduced dim of shape {} is empty", x.sizes());
   const Tensor values = allocate(x.backend(), x.dtype, sizes), indices = allocate(x.backend(), kInt64, sizes);
   if (x.numel == 0) return {values, indices};
@@ -23,19 +23,19 @@ ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef size
   // Of equal elements the first is chosen. An index that counts through several dims needs their full sizes, though.
   if (const DimSet repeated = x.layout.repeated_dims() & (std::has_single_bit(dims) ? ~0U : ~dims); repeated != 0) {
     const Tensor part = alias(x, first_slice(x.layout, repeated));
-    const auto [extremes, places] = find_extrema(impl(part), dims, reduced_sizes(part.sizes(), dims, true), largest);
+    const auto [extremes, positions] = find_extrema(impl(part), dims, reduced_sizes(part.sizes(), dims, true), largest);
     const Layout kept = Layout::contiguous(reduced_sizes(x.sizes(), dims, true));
     raw::copy(impl(alias(impl(values), kept)), impl(extremes));
-    raw::copy(impl(alias(impl(indices), kept)), impl(places));
+    raw::copy(impl(alias(impl(indices), kept)), impl(positions));
     return {values, indices};
   }
 
   // The reduced dims come together where the last of them is.
   const int end = std::bit_width(dims);
-  const Tensor lined_up = raw::contiguous(alias(x, permuted(x.layout, order_with_dims_adjacent(dims, end, x.rank()))));
-  const AxisShape shape = axis_shape(lined_up.sizes(), end - std::popcount(dims), end);
+  const Tensor dense = raw::contiguous(alias(x, permuted(x.layout, order_with_dims_adjacent(dims, end, x.rank()))));
+  const AxisShape shape = axis_shape(dense.sizes(), end - std::popcount(dims), end);
   launch(x.backend(),
-         ArgReduceCall{{x.dtype, shape, buffer_of(lined_up), buffer_of(values), buffer_of(indices)}, largest});
+         ArgReduceCall{{x.dtype, shape, buffer_of(dense), buffer_of(values), buffer_of(indices)}, largest});
   return {values, indices};
 }
 
@@ -74,19 +74,19 @@ Tensor extreme_indices(const Tensor& x, std::optional<int64_t> dim, bool keepdim
   return std::get<1>(find_extrema(impl(x), reduced, reduced_sizes(x.sizes(), reduced, keepdim), largest));
 }
 
-Tensor truth_of(const Tensor& x, IntArrayRef dims, bool keepdim, bool of_any) {
+Tensor all_or_any(const Tensor& x, IntArrayRef dims, bool keepdim, bool is_any) {
   const Layout& layout = checked(x).layout;
   const Tensor truths =
       x.dtype() == kBool ? x : alias(impl(x), first_slice(layout, layout.repeated_dims())).ne(0).expand(x.sizes());
   const DimSet reduced = dims_to_reduce(x, dims);
   const Tensor result = x.numel() > 0
-                            ? extreme_values(truths, dims, keepdim, of_any)
-                            : raw::full(impl(x).backend(), kBool, reduced_sizes(x.sizes(), reduced, keepdim), !of_any);
+                            ? extreme_values(truths, dims, keepdim, is_any)
+                            : raw::full(impl(x).backend(), kBool, reduced_sizes(x.sizes(), reduced, keepdim), !is_any);
   return x.dtype() == kUInt8 ? result.to(kUInt8) : result;
 }
 
 // The indices of the first `kept` along the dim; of all if that is not given.
-Tensor order_of(const Tensor& x, int64_t dim, bool descending, std::optional<int64_t> kept = {}) {
+Tensor sorted_indices(const Tensor& x, int64_t dim, bool descending, std::optional<int64_t> kept = {}) {
   const int axis = wrap_dim(dim, checked(x).rank());
   const int64_t length = x.dim() == 0 ? 1 : x.size(axis), count = kept.value_or(length);
   if (count < 0 || count > length) fail("k must be from 0 to {}, the size of dim {}, got {}", length, axis, count);
@@ -133,28 +133,28 @@ TW_EXTREMES(min, false)
 
 Tensor Tensor::all(OptionalIntArrayRef dims, bool keepdim, CallSite site) const {
   const OpCall call("all", site, *this);
-  return truth_of(*this, dims.values(), keepdim, false);
+  return all_or_any(*this, dims.values(), keepdim, false);
 }
 
 Tensor Tensor::any(OptionalIntArrayRef dims, bool keepdim, CallSite site) const {
   const OpCall call("any", site, *this);
-  return truth_of(*this, dims.values(), keepdim, true);
+  return all_or_any(*this, dims.values(), keepdim, true);
 }
 
 Tensor Tensor::argsort(int64_t dim, bool descending, CallSite site) const {
   const OpCall call("argsort", site, *this);
-  return order_of(*this, dim, descending);
+  return sorted_indices(*this, dim, descending);
 }
 
 ValuesAndIndices Tensor::sort(int64_t dim, bool descending, CallSite site) const {
   const OpCall call("sort", site, *this);
-  const Tensor indices = order_of(*this, dim, descending);
+  const Tensor indices = sorted_indices(*this, dim, descending);
   return {piecewise_linear(gather(dim, indices), *this), indices};
 }
 
 ValuesAndIndices Tensor::topk(int64_t k, int64_t dim, bool largest, bool /*sorted*/, CallSite site) const {
   const OpCall call("topk", site, *this);
-  const Tensor indices = order_of(*this, dim, largest, k);
+  const Tensor indices = sorted_indices(*this, dim, largest, k);
   return {piecewise_linear(gather(dim, indices), *this), indices};
 }
 

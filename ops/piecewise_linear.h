@@ -10,9 +10,9 @@
 namespace tapewatch::detail {
 
 // Input 0 has the result's values. The others are those of the piecewise linear op.
-class KinkNode final : public Node {
+class PiecewiseLinearNode final : public Node {
  public:
-  explicit KinkNode(bool is_gradient) : is_gradient_(is_gradient) {}
+  explicit PiecewiseLinearNode(bool is_gradient) : is_gradient_(is_gradient) {}
 
   void backward(BackwardContext& pass) override;
 
@@ -24,7 +24,7 @@ class KinkNode final : public Node {
 inline Tensor constant_in(std::span<const Edge> inputs, const Tensor& gradient) {
   Tensor result = gradient.detach();
   Edge own = edge_of(impl(gradient));
-  Ref<Node> node = Node::make<KinkNode>(*tape.origin, {1 + inputs.size()}, true);
+  Ref<Node> node = Node::make<PiecewiseLinearNode>(*tape.origin, {1 + inputs.size()}, true);
   node->inputs()[0] = std::move(own);
   std::ranges::copy(inputs, node->inputs().begin() + 1);
   set_result(*node, 0, impl(result));
@@ -35,11 +35,11 @@ inline Tensor constant_in(std::span<const Edge> inputs, const Tensor& gradient) 
 // For the new result of an op. Its gradient will be constant_in() the inputs, of which the second may be undefined.
 inline Tensor piecewise_linear(Tensor result, const Tensor& input, const Tensor& other_input = {}) {
   if (records(result))
-    attach(Node::make<KinkNode>(*tape.origin, {3}, false), result, {&result, &input, &other_input}, {});
+    attach(Node::make<PiecewiseLinearNode>(*tape.origin, {3}, false), result, {&result, &input, &other_input}, {});
   return result;
 }
 
-inline void KinkNode::backward(BackwardContext& pass) {
+inline void PiecewiseLinearNode::backward(BackwardContext& pass) {
   const auto kept_constant = [&](Tensor gradient) {
     if (tape.recording) gradient = constant_in(inputs().subspan(1), gradient);
     return gradient;

@@ -133,18 +133,18 @@ Tensor at_fragments(const Tensor& values, const Tensor& idx, double filler = 0) 
 }
 
 Fragments fragments_of(const Scene& scene) {
-  const Tensor picked = at_fragments(scene.points, scene.idx), is_empty = scene.idx < 0;
-  const Tensor across = picked.select(4, 0) - pixel_centres(scene.idx.size(2), scene).view({-1, 1});
-  const Tensor down = picked.select(4, 1) - pixel_centres(scene.idx.size(1), scene).view({-1, 1, 1});
-  return {scene.idx, picked.select(4, 2).masked_fill(is_empty, -1),
-          (across.square() + down.square()).masked_fill_(is_empty, -1)};
+  const Tensor gathered = at_fragments(scene.points, scene.idx), is_empty = scene.idx < 0;
+  const Tensor dx = gathered.select(4, 0) - pixel_centres(scene.idx.size(2), scene).view({-1, 1});
+  const Tensor dy = gathered.select(4, 1) - pixel_centres(scene.idx.size(1), scene).view({-1, 1, 1});
+  return {scene.idx, gathered.select(4, 2).masked_fill(is_empty, -1),
+          (dx.square() + dy.square()).masked_fill_(is_empty, -1)};
 }
 
 Tensor blended(const Tensor& idx, const Tensor& weights, const Tensor& features, Blend blend) {
   const Tensor alphas = weights.masked_fill(idx == -1, 0);
-  const Tensor shares = blend == Blend::Alpha ? alphas * products_before(1 - alphas)
-                                              : alphas / alphas.sum(3, true).clamp_min(kLeastTotalWeight);
-  return functors::times(at_fragments(features, idx), shares.unsqueeze(4)).sum(3);
+  const Tensor contributions = blend == Blend::Alpha ? alphas * exclusive_cumprod(1 - alphas)
+                                                     : alphas / alphas.sum(3, true).clamp_min(kMinTotalWeight);
+  return functors::times(at_fragments(features, idx), contributions.unsqueeze(4)).sum(3);
 }
 
 void check_fragments(const Tensor& idx, int64_t points_per_cloud) {
@@ -155,11 +155,11 @@ void check_fragments(const Tensor& idx, int64_t points_per_cloud) {
        idx.masked_select(is_bad)[0].item<int64_t>(), is_bad.nonzero()[0][0].item<int64_t>(), points_per_cloud);
 }
 
-using Differentiated = std::array<Tensor*, 3>;
-Differentiated inputs_of(Scene& scene) { return {&scene.points, &scene.radii, &scene.features}; }
+using SceneInputs = std::array<Tensor*, 3>;
+SceneInputs inputs_of(Scene& scene) { return {&scene.points, &scene.radii, &scene.features}; }
 
 void set_recorded_gradients(BackwardContext& pass, Scene scene) {
-  const Differentiated inputs = inputs_of(scene);
+  const SceneInputs inputs = inputs_of(scene);
   // Copies, so that one input that depends on another is not counted twice.
   std::vector<Tensor> wanted;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -175,7 +175,7 @@ void set_recorded_gradients(BackwardContext& pass, Scene scene) {
 }
 
 void set_gradients(BackwardContext& pass, Scene scene) {
-  const Differentiated inputs = inputs_of(scene);
+  const SceneInputs inputs = inputs_of(scene);
   const bool is_empty = scene.features.numel() == 0;
   std::array<Buffer<void>, 3> data{};
   for (size_t i = 0; i < inputs.size(); ++i) {

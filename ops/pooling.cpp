@@ -73,8 +73,8 @@ Tensor maxima(const Tensor& x, const Windows& windows) {
     launch(impl(x).backend(),
            MaxPoolIndicesCall{x.dtype(), windows.planes, {d, h, w}, buffer_of(dense), buffer_of(positions)});
   }
-  const Indices picks{positions, {windows.planes, numel_of(windows.along_axes(&ConvAxis::in)), 1}, true};
-  return piecewise_linear(take(dense, picks, windows.sizes), x);
+  const Indices indices{positions, {windows.planes, numel_of(windows.along_axes(&ConvAxis::in)), 1}, true};
+  return piecewise_linear(take(dense, indices, windows.sizes), x);
 }
 
 // [D, H, W]
@@ -91,15 +91,15 @@ Tensor window_sizes(const Windows& windows, bool with_padding, TensorOptions opt
 Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad, std::optional<int64_t> divisor) {
   if (divisor == 0) fail("the divisor must not be 0");
   Tensor planes = x.reshape(windows.along_axes(&ConvAxis::in, {windows.planes, 1}));
-  Windows left = windows;
+  Windows remaining = windows;
   Dims widths;
-  double shrunk_by = 1;  // the sums are, so that they cannot overflow
+  double prescale = 1;  // the sums are, so that they cannot overflow
   for (int d = 0; d < 3; ++d) {
-    ConvAxis& axis = left.axes[d];
+    ConvAxis& axis = remaining.axes[d];
     // One window alone is a plain mean.
     if (axis.out == 1 && axis.kernel > 1) {
       planes = planes.slice(2 + d, 0, axis.kernel - axis.padding);
-      shrunk_by *= static_cast<double>(planes.size(2 + d));
+      prescale *= static_cast<double>(planes.size(2 + d));
       planes = planes.mean(2 + d, true);
       axis = kUnusedAxis;
     }
@@ -110,18 +110,18 @@ Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad,
     if (axis.out == 1) axis.stride = axis.padded_size();
   }
   if (IntArrayRef(widths) != Dims::filled(widths.size(), 0)) planes = constant_pad_nd(planes, widths);
-  const Dims filter = left.along_axes(&ConvAxis::kernel, {1, 1});
+  const Dims filter = remaining.along_axes(&ConvAxis::kernel, {1, 1});
   const auto power_of_two = static_cast<double>(std::bit_ceil(static_cast<uint64_t>(checked_numel(filter))));
-  shrunk_by *= power_of_two;
+  prescale *= power_of_two;
   const Tensor sums = conv3d(planes, full(filter, 1 / power_of_two, x.options()), {},
-                             left.along_axes(&ConvAxis::stride), left.along_axes(&ConvAxis::padding));
+                             remaining.along_axes(&ConvAxis::stride), remaining.along_axes(&ConvAxis::padding));
   const auto is_always_full = [&](const ConvAxis& axis) {
     return (axis.out - 1) * axis.stride + axis.kernel <= axis.padded_size() && (count_include_pad || axis.padding == 0);
   };
   if (!divisor && std::ranges::all_of(windows.axes, is_always_full))
     divisor = checked_numel(windows.along_axes(&ConvAxis::kernel));
-  const Tensor means = divisor ? sums / (static_cast<double>(*divisor) / shrunk_by)
-                               : sums / window_sizes(windows, count_include_pad, x.options()).div_(shrunk_by);
+  const Tensor means = divisor ? sums / (static_cast<double>(*divisor) / prescale)
+                               : sums / window_sizes(windows, count_include_pad, x.options()).div_(prescale);
   return without_base(means.view(windows.sizes));
 }
 

@@ -21,7 +21,7 @@ inline Dims reduced_sizes(IntArrayRef sizes, DimSet dims, bool keepdim) {
 }
 
 // The elements behind each result.
-inline int64_t terms_of(IntArrayRef sizes, DimSet dims) { return numel_of(reduced_sizes(sizes, ~dims, false)); }
+inline int64_t reduced_count(IntArrayRef sizes, DimSet dims) { return numel_of(reduced_sizes(sizes, ~dims, false)); }
 
 // The permutation that moves `dims` so that they end just before dim `end`. None of them may lie at or after `end`.
 inline Dims order_with_dims_adjacent(DimSet dims, int end, int rank) {
@@ -37,7 +37,7 @@ inline Dims order_with_dims_adjacent(DimSet dims, int end, int rank) {
 // Gives `reduce(x, dims)`, and where x is expanded along dims that are kept, reduces only its first slice.
 // See Note [Expanded operands].
 template <class Reduce>
-Tensor reduced_once(const Tensor& x, IntArrayRef dims, bool keepdim, const Reduce& reduce) {
+Tensor reduce_unexpanded(const Tensor& x, IntArrayRef dims, bool keepdim, const Reduce& reduce) {
   const DimSet reduced = dims_to_reduce(x, dims), expanded = expanded_dims(x) & ~reduced;
   if (expanded == 0) return reduce(x, dims);
   return on_first_slice(x, expanded, reduced_sizes(x.sizes(), reduced, keepdim),
@@ -61,7 +61,7 @@ struct Terms {
 };
 
 // Along the last dim, the product of the factors before each.
-Tensor products_before(const Tensor& factors);
+Tensor exclusive_cumprod(const Tensor& factors);
 
 // x as factors * 2^exponents, in float64. Along the last dim, the product of any run of finite factors that are not
 // zero is near 1. The exponents are not recorded.

@@ -15,7 +15,7 @@ using namespace detail;
 namespace {
 
 // Of a real or int64 tensor. `sizes` is the result's shape, with or without the reduced dims.
-Tensor added_up(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
+Tensor run_sum_kernel(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
   const TensorImpl& in = impl(x);
   Tensor out = allocate(in.backend(), in.dtype, sizes);
   if (in.numel == 0) {
@@ -28,7 +28,7 @@ Tensor added_up(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor,
   if ((repeated & ~dims) != 0 && read.numel() > impl(out).numel) {
     const Tensor part = alias(in, first_slice(in.layout, repeated & ~dims));
     raw::copy(impl(alias(impl(out), Layout::contiguous(reduced_sizes(in.sizes(), dims, true)))),
-              impl(added_up(part, dims, reduced_sizes(part.sizes(), dims, true), divisor, terms)));
+              impl(run_sum_kernel(part, dims, reduced_sizes(part.sizes(), dims, true), divisor, terms)));
     return out;
   }
   launch(in.backend(),
@@ -38,29 +38,30 @@ Tensor added_up(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor,
 
 // Kernels add in double, which leaves float64 no room. So a sum that may have left the range is added up again, times
 // a power of two. A device does that for all, since finding out would take a wait.
-Tensor added_up_in_range(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
-  constexpr double kStep = 0x1p600, kLeastRoot = 0x1p-450;
-  Tensor first = added_up(x, dims, sizes, divisor, terms);
+Tensor sum_without_overflow(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
+  constexpr double kStep = 0x1p600, kMinRoot = 0x1p-450;
+  Tensor first = run_sum_kernel(x, dims, sizes, divisor, terms);
   if (x.dtype() != kFloat64 || (terms == SumOf::Values && divisor <= 1)) return first;
-  const double least = terms == SumOf::SquaresThenRoot ? kLeastRoot : -HUGE_VAL;
-  const auto is_sound = [&](double sum) { return std::isfinite(sum) && sum >= least; };
-  if (x.device().is_cpu() && std::ranges::all_of(std::span(first.data_ptr<double>(), first.numel()), is_sound))
+  const double least = terms == SumOf::SquaresThenRoot ? kMinRoot : -HUGE_VAL;
+  const auto is_in_range = [&](double sum) { return std::isfinite(sum) && sum >= least; };
+  if (x.device().is_cpu() && std::ranges::all_of(std::span(first.data_ptr<double>(), first.numel()), is_in_range))
     return first;
   return unrecorded([&] {
-    const Tensor units = raw::full(impl(x).backend(), kFloat64, sizes, 1 / kStep);
-    units.masked_fill_(first.isfinite(), 1).masked_fill_(first < least, kStep);
-    const Tensor again = added_up(x * units.view(reduced_sizes(x.sizes(), dims, true)), dims, sizes, divisor, terms);
-    return terms == SumOf::Squares ? again.div_(units).div_(units) : again.div_(units);
+    const Tensor scales = raw::full(impl(x).backend(), kFloat64, sizes, 1 / kStep);
+    scales.masked_fill_(first.isfinite(), 1).masked_fill_(first < least, kStep);
+    const Tensor again =
+        run_sum_kernel(x * scales.view(reduced_sizes(x.sizes(), dims, true)), dims, sizes, divisor, terms);
+    return terms == SumOf::Squares ? again.div_(scales).div_(scales) : again.div_(scales);
   });
 }
 
 Tensor divided_sum(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor) {
-  Tensor out = added_up_in_range(x, dims, sizes, divisor, SumOf::Values);
+  Tensor out = sum_without_overflow(x, dims, sizes, divisor, SumOf::Values);
   if (records(x)) {
     record(out, {&x}, {}, [dims, divisor](BackwardContext& pass) {
       const IntArrayRef whole = pass.input_spec(0).sizes();
-      const Tensor share = divisor == 1 ? pass.take_grad() : pass.grad().div(divisor);
-      pass.set(0, share.reshape(reduced_sizes(whole, dims, true)).expand(whole));
+      const Tensor scaled = divisor == 1 ? pass.take_grad() : pass.grad().div(divisor);
+      pass.set(0, scaled.reshape(reduced_sizes(whole, dims, true)).expand(whole));
     });
   }
   return out;
@@ -68,9 +69,9 @@ Tensor divided_sum(const Tensor& x, DimSet dims, IntArrayRef sizes, double divis
 
 // Kernels add integers as int64. Converting a part at a time spares a copy of up to eight times the tensor's size.
 Tensor integer_sum(const Tensor& x, DimSet dims, IntArrayRef sizes) {
-  constexpr int64_t kMostConverted = 1 << 24;
+  constexpr int64_t kMaxConverted = 1 << 24;
   const Tensor distinct = alias(impl(x), first_slice(impl(x).layout, impl(x).layout.repeated_dims()));
-  if (x.dtype() == kInt64 || distinct.numel() <= kMostConverted)
+  if (x.dtype() == kInt64 || distinct.numel() <= kMaxConverted)
     return divided_sum(distinct.to(kInt64).expand(x.sizes()), dims, sizes, 1);
   int d = 0;
   while (distinct.size(d) == 1) ++d;
@@ -107,7 +108,7 @@ Tensor mean_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<Sc
   const DimSet reduced = dims_to_reduce(x, dims);
   const ScalarType result = dtype.value_or(x.dtype());
   if (!is_floating(result)) fail("needs a floating-point dtype, got {}; pass one, or convert with to()", result);
-  const auto terms = static_cast<double>(terms_of(x.sizes(), reduced));
+  const auto terms = static_cast<double>(reduced_count(x.sizes(), reduced));
   return converted_sum(x, result, reduced, reduced_sizes(x.sizes(), reduced, keepdim), terms);
 }
 
@@ -115,7 +116,7 @@ Tensor mean_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<Sc
 Tensor without_zeros(const Tensor& roots) { return roots.masked_fill(roots == 0, HUGE_VAL); }
 
 Tensor squares_over(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
-  Tensor out = added_up_in_range(x, dims, sizes, divisor, terms);
+  Tensor out = sum_without_overflow(x, dims, sizes, divisor, terms);
   if (!records(x)) return out;
   const Tensor roots = terms == SumOf::SquaresThenRoot ? without_zeros(out) : Tensor();
   record(out, {&x}, {&x, &roots}, [dims, divisor, terms](BackwardContext& pass) {

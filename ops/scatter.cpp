@@ -33,13 +33,13 @@ Indices elements_of(const Tensor& x, int64_t dim, const Tensor& index) {
     is_expanded = is_expanded && (sizes[d] == 1 || index.stride(d) == 0);
   }
   const Tensor positions = alias(impl(along), first_slice(impl(along).layout, is_expanded ? ~(1U << axis) : 0));
-  const Indices picks{tape.recording ? raw::clone(impl(positions)) : raw::contiguous(positions),
-                      axis_shape(covered.sizes, axis, axis + 1), !is_expanded};
-  return picks.through(covered, x.numel());
+  const Indices indices{tape.recording ? raw::clone(impl(positions)) : raw::contiguous(positions),
+                        axis_shape(covered.sizes, axis, axis + 1), !is_expanded};
+  return indices.remapped(covered, x.numel());
 }
 
-Indices one_by_one(const Indices& picks, const Tensor& x) {
-  return picks.flattened(Layout::contiguous({x.numel()}), x.numel());
+Indices per_element_indices(const Indices& indices, const Tensor& x) {
+  return indices.flattened(Layout::contiguous({x.numel()}), x.numel());
 }
 
 // The corner of the source that the index covers. Under gradcheck, `base` may be converted.
@@ -59,13 +59,12 @@ Tensor values_for(Tensor& base, const Tensor& index, const Tensor& source) {
   return values.sizes() == index.sizes() ? values : values.reshape(index.sizes());
 }
 
-Tensor scattered(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source, ReduceOp combine,
-                 bool in_place) {
+Tensor scattered(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source, ReduceOp op, bool in_place) {
   Tensor base = x;
   const Tensor values = values_for(base, index, source);
-  const Indices picks = elements_of(x, dim, index);
-  if (!in_place) return put(base, picks, values, combine);
-  put_in_place(x, picks, values.to(x.dtype()), combine);
+  const Indices indices = elements_of(x, dim, index);
+  if (!in_place) return put(base, indices, values, op);
+  put_in_place(x, indices, values.to(x.dtype()), op);
   return x;
 }
 
@@ -73,13 +72,13 @@ Tensor repeated(Scalar value, const Tensor& like, const Tensor& index) {
   return full(checked(index, "the index").sizes(), value, like.options());
 }
 
-Tensor with_picks_set_to(Scalar value, const Tensor& x, const Indices& picks) {
-  return put(x, picks, full(picks.picked_sizes(), value, x.options()), ReduceOp::Replace);
+Tensor with_indexed_set_to(Scalar value, const Tensor& x, const Indices& indices) {
+  return put(x, indices, full(indices.value_sizes(), value, x.options()), ReduceOp::Replace);
 }
 
-Tensor averaged(const Tensor& sums, const Indices& picks, bool include_self) {
+Tensor averaged(const Tensor& sums, const Indices& indices, bool include_self) {
   const Tensor none = full(sums.sizes(), include_self ? 1 : 0, sums.options().dtype(kInt64));
-  const Tensor counts = put(none, picks, ones(picks.picked_sizes(), none.options()), ReduceOp::Add).clamp_min(1);
+  const Tensor counts = put(none, indices, ones(indices.value_sizes(), none.options()), ReduceOp::Add).clamp_min(1);
   if (sums.is_floating_point()) return sums / counts;
   // A double rounds large sums, so the remainder is divided once more.
   const auto quotient_of = [&](const Tensor& whole) { return (whole.to(kFloat64) / counts).floor_().to(kInt64); };
@@ -89,66 +88,66 @@ Tensor averaged(const Tensor& sums, const Indices& picks, bool include_self) {
 
 // With the positions sorted, each step multiplies a value by the one twice as far back in its run, until the last of
 // the run holds all of it. With no division, zeros are no special case at any order.
-Tensor multiplied_in_runs(const Tensor& x, const Indices& sorted, Tensor products) {
+Tensor segmented_product(const Tensor& x, const Indices& sorted, Tensor products) {
   const Tensor& positions = sorted.positions;
   for (int64_t back = 1; back < positions.numel(); back *= 2) {
-    const Tensor in_run = positions.slice(0, back) == positions.slice(0, 0, -back);
-    products = products * constant_pad_nd(products.slice(0, 0, -back).masked_fill(~in_run, 1), {back, 0}, 1);
+    const Tensor in_segment = positions.slice(0, back) == positions.slice(0, 0, -back);
+    products = products * constant_pad_nd(products.slice(0, 0, -back).masked_fill(~in_segment, 1), {back, 0}, 1);
   }
   return x * put(ones_like(x), sorted, products, ReduceOp::Replace);
 }
 
-Tensor multiplied(const Tensor& x, const Indices& picks, const Tensor& values) {
-  const auto [positions, order] = one_by_one(picks, x).positions.sort();
+Tensor multiplied(const Tensor& x, const Indices& indices, const Tensor& values) {
+  const auto [positions, order] = per_element_indices(indices, x).positions.sort();
   const Indices sorted{positions, {1, x.numel(), 1}};
   const Tensor in_order = values.reshape(-1).index_select(0, order);
-  if (!x.is_floating_point()) return multiplied_in_runs(x, sorted, in_order);
+  if (!x.is_floating_point()) return segmented_product(x, sorted, in_order);
   const BalancedFactors own(x.reshape({x.numel(), 1})), others(in_order);
-  const Tensor products = times_power_of_two(multiplied_in_runs(own.factors, sorted, others.factors),
+  const Tensor products = times_power_of_two(segmented_product(own.factors, sorted, others.factors),
                                              put(own.exponents, sorted, others.exponents, ReduceOp::Add));
   return without_base(products.to(x.dtype()).view(x.sizes()));
 }
 
 // Equal extremes share the gradient. An element of `x` that is left out has no share.
-Tensor extremes(const Tensor& x, const Indices& picks, const Tensor& values, ReduceOp combine, bool include_self) {
+Tensor extremes(const Tensor& x, const Indices& indices, const Tensor& values, ReduceOp op, bool include_self) {
   Tensor out = raw::clone(impl(x));
-  if (!include_self) scatter_into(impl(out), picks, values, ReduceOp::Replace);
-  scatter_into(impl(out), picks, values, combine);
+  if (!include_self) scatter_into(impl(out), indices, values, ReduceOp::Replace);
+  scatter_into(impl(out), indices, values, op);
   if (!records(x, values)) return out;
 
-  const Tensor own = include_self ? (x == out) | x.isnan() : with_picks_set_to(false, ones_like(x, kBool), picks);
-  const Tensor chosen = (values == take(out, picks, values.sizes())) | values.isnan();
-  const Tensor shares = put(own.to(x.dtype()), picks, chosen.to(x.dtype()), ReduceOp::Add);
-  record(out, {&x, &values}, {&own, &chosen, &shares, &picks.positions},
-         [lines = picks.shape, per_element = picks.per_element](BackwardContext& pass) {
-           const Tensor share = pass.grad() / pass.saved(2);
-           if (pass.needs(0)) pass.set(0, where(pass.saved(0), share, 0));
+  const Tensor own = include_self ? (x == out) | x.isnan() : with_indexed_set_to(false, ones_like(x, kBool), indices);
+  const Tensor chosen = (values == take(out, indices, values.sizes())) | values.isnan();
+  const Tensor ties = put(own.to(x.dtype()), indices, chosen.to(x.dtype()), ReduceOp::Add);
+  record(out, {&x, &values}, {&own, &chosen, &ties, &indices.positions},
+         [shape = indices.shape, per_element = indices.per_element](BackwardContext& pass) {
+           const Tensor per_tie = pass.grad() / pass.saved(2);
+           if (pass.needs(0)) pass.set(0, where(pass.saved(0), per_tie, 0));
            if (pass.needs(1))
              pass.set(1, where(pass.saved(1),
-                               take(share, {pass.saved(3), lines, per_element}, pass.input_spec(1).sizes()), 0));
+                               take(per_tie, {pass.saved(3), shape, per_element}, pass.input_spec(1).sizes()), 0));
          });
   return piecewise_linear(out, x, values);
 }
 
-Tensor reduced_into(const Tensor& x, const Indices& picks, const Tensor& values, std::string_view reduce,
+Tensor reduced_into(const Tensor& x, const Indices& indices, const Tensor& values, std::string_view reduce,
                     bool include_self) {
   if (reduce == "amax" || reduce == "amin")
-    return extremes(x, picks, values, reduce == "amax" ? ReduceOp::Max : ReduceOp::Min, include_self);
-  if (reduce == "prod") return multiplied(include_self ? x : with_picks_set_to(1, x, picks), picks, values);
+    return extremes(x, indices, values, reduce == "amax" ? ReduceOp::Max : ReduceOp::Min, include_self);
+  if (reduce == "prod") return multiplied(include_self ? x : with_indexed_set_to(1, x, indices), indices, values);
   if (reduce != "sum" && reduce != "mean")
     fail(R"(reduce must be "sum", "prod", "mean", "amax" or "amin", got "{}")", printable(reduce));
-  const Tensor sums = put(include_self ? x : with_picks_set_to(0, x, picks), picks, values, ReduceOp::Add);
-  return reduce == "sum" ? sums : averaged(sums, picks, include_self);
+  const Tensor sums = put(include_self ? x : with_indexed_set_to(0, x, indices), indices, values, ReduceOp::Add);
+  return reduce == "sum" ? sums : averaged(sums, indices, include_self);
 }
 
 // The picked slices are copied to a table with one row for each position, are reduced there, and are written back.
-void reduce_picked_only(const Tensor& x, const Indices& given, const Tensor& values, std::string_view reduce,
-                        bool include_self) {
-  const Indices picks = given.per_element ? one_by_one(given, x) : given;
-  const Dims sizes = picks.picked_sizes();
-  const auto [positions, order] = picks.positions.view(-1).sort();
+void reduce_indexed_only(const Tensor& x, const Indices& given, const Tensor& values, std::string_view reduce,
+                         bool include_self) {
+  const Indices indices = given.per_element ? per_element_indices(given, x) : given;
+  const Dims sizes = indices.value_sizes();
+  const auto [positions, order] = indices.positions.view(-1).sort();
   const Tensor is_new = constant_pad_nd(positions.slice(0, 1) != positions.slice(0, 0, -1), {1, 0});
-  const Indices sorted{positions, picks.shape},
+  const Indices sorted{positions, indices.shape},
       rows{is_new.narrow(0, 0, sizes[1]).cumsum(0), {sizes[0], sizes[1], sizes[2]}};
   const Tensor table =
       put(zeros(sizes, values.options()), rows, take(x, sorted, sizes).to(values.dtype()), ReduceOp::Replace);
@@ -161,13 +160,13 @@ Tensor scatter_reduced(const Tensor& x, int64_t dim, const Tensor& index, const 
   if (reduce == "sum" && include_self) return scattered(x, dim, index, source, ReduceOp::Add, in_place);
   Tensor base = x;
   const Tensor values = values_for(base, index, source);
-  const Indices picks = elements_of(x, dim, index);
-  if (!picks.are_sparse()) {
-    if (!in_place) return reduced_into(base, picks, values, reduce, include_self);
-    return x.copy_(reduced_into(base.clone(), picks, values, reduce, include_self));
+  const Indices indices = elements_of(x, dim, index);
+  if (!indices.are_sparse()) {
+    if (!in_place) return reduced_into(base, indices, values, reduce, include_self);
+    return x.copy_(reduced_into(base.clone(), indices, values, reduce, include_self));
   }
   Tensor result = in_place ? x : base.clone();
-  reduce_picked_only(result, picks, values, reduce, include_self);
+  reduce_indexed_only(result, indices, values, reduce, include_self);
   return result;
 }
 
@@ -175,14 +174,14 @@ Tensor scatter_reduced(const Tensor& x, int64_t dim, const Tensor& index, const 
 
 Tensor Tensor::gather(int64_t dim, const Tensor& index, bool /*sparse_grad*/, CallSite site) const {
   const OpCall call("gather", site, *this, index);
-  const Indices picks = elements_of(*this, dim, index);
-  return take(*this, picks, index.sizes());
+  const Indices indices = elements_of(*this, dim, index);
+  return take(*this, indices, index.sizes());
 }
 
-#define TW_SCATTER(name, combine, in_place)                                                          \
+#define TW_SCATTER(name, op, in_place)                                                               \
   Tensor Tensor::name(int64_t dim, const Tensor& index, const Tensor& source, CallSite site) const { \
     const OpCall call(#name, site, *this, index);                                                    \
-    return scattered(*this, dim, index, source, ReduceOp::combine, in_place);                        \
+    return scattered(*this, dim, index, source, ReduceOp::op, in_place);                             \
   }
 
 TW_SCATTER(scatter, Replace, false)

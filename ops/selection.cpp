@@ -33,7 +33,7 @@ Tensor clamp_with(const Tensor* target, const Tensor& x, const Bound* low, const
   fail("needs a minimum, a maximum or both");
 }
 
-Tensor clamp_to_numbers(const Tensor* target, const Tensor& x, std::optional<Scalar> low, std::optional<Scalar> high) {
+Tensor clamp_to_scalars(const Tensor* target, const Tensor& x, std::optional<Scalar> low, std::optional<Scalar> high) {
   return clamp_with<functors::ClampMin, functors::ClampMax, functors::Clamp>(target, x, low ? &*low : nullptr,
                                                                              high ? &*high : nullptr);
 }
@@ -101,7 +101,7 @@ Tensor Tensor::masked_fill_(const Tensor& mask, const Tensor& value, CallSite si
 
 Tensor clamp(const Tensor& x, std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) {
   const OpCall call("clamp", site, x);
-  return clamp_to_numbers(nullptr, x, min, max);
+  return clamp_to_scalars(nullptr, x, min, max);
 }
 
 Tensor clamp(const Tensor& x, const std::optional<Tensor>& min, const std::optional<Tensor>& max, CallSite site) {
@@ -118,7 +118,7 @@ Tensor Tensor::clamp(const std::optional<Tensor>& min, const std::optional<Tenso
 
 Tensor Tensor::clamp_(std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) const {
   const OpCall call("clamp_", site, *this);
-  return clamp_to_numbers(this, *this, min, max);
+  return clamp_to_scalars(this, *this, min, max);
 }
 
 Tensor Tensor::clamp_(const std::optional<Tensor>& min, const std::optional<Tensor>& max, CallSite site) const {

@@ -15,13 +15,13 @@ int dim_to_cut(const Tensor& x, int64_t dim) {
 }
 
 // Only an empty or expanded tensor can have this many, and their list alone would exhaust the memory.
-int64_t checked_piece_count(int64_t count) {
-  constexpr int64_t kMostPieces = 1 << 30;
-  if (count > kMostPieces) fail("{} pieces are too many; the limit is {}", count, kMostPieces);
+int64_t checked_chunk_count(int64_t count) {
+  constexpr int64_t kMaxChunks = 1 << 30;
+  if (count > kMaxChunks) fail("{} pieces are too many; the limit is {}", count, kMaxChunks);
   return count;
 }
 
-std::vector<Tensor> pieces(const Tensor& x, int dim, IntArrayRef lengths) {
+std::vector<Tensor> split_into(const Tensor& x, int dim, IntArrayRef lengths) {
   std::vector<Tensor> result;
   int64_t start = 0;
   for (const int64_t length : lengths) result.push_back(x.narrow(dim, std::exchange(start, start + length), length));
@@ -81,9 +81,9 @@ std::vector<Tensor> Tensor::split(int64_t size, int64_t dim, CallSite site) cons
   const int d = dim_to_cut(*this, dim);
   const int64_t total = impl_->layout.sizes[d];
   if (size < 0 || (size == 0 && total > 0)) fail("the size of the pieces must be positive, got {}", size);
-  std::vector<int64_t> lengths(total == 0 ? 1 : checked_piece_count(ceil_div(total, size)), size);
+  std::vector<int64_t> lengths(total == 0 ? 1 : checked_chunk_count(ceil_div(total, size)), size);
   lengths.back() = total - size * (std::ssize(lengths) - 1);
-  return pieces(*this, d, lengths);
+  return split_into(*this, d, lengths);
 }
 
 std::vector<Tensor> Tensor::split(IntArrayRef sizes, int64_t dim, CallSite site) const {
@@ -95,21 +95,21 @@ std::vector<Tensor> Tensor::split(IntArrayRef sizes, int64_t dim, CallSite site)
     total = checked_add(total, size);
   }
   if (total != impl_->layout.sizes[d]) fail("the sizes {} must add up to {}, the size of dim {}", sizes, size(d), d);
-  return pieces(*this, d, sizes);
+  return split_into(*this, d, sizes);
 }
 
 std::vector<Tensor> Tensor::chunk(int64_t chunks, int64_t dim, CallSite site) const {
   const OpCall call("chunk", site, *this);
   const int d = dim_to_cut(*this, dim);
   if (chunks <= 0) fail("the number of chunks must be positive, got {}", chunks);
-  return size(d) == 0 ? pieces(*this, d, std::vector<int64_t>(checked_piece_count(chunks)))
+  return size(d) == 0 ? split_into(*this, d, std::vector<int64_t>(checked_chunk_count(chunks)))
                       : split(ceil_div(size(d), chunks), d);
 }
 
 std::vector<Tensor> Tensor::unbind(int64_t dim, CallSite site) const {
   const OpCall call("unbind", site, *this);
   const int d = dim_to_cut(*this, dim);
-  const int64_t count = checked_piece_count(impl_->layout.sizes[d]);
+  const int64_t count = checked_chunk_count(impl_->layout.sizes[d]);
   std::vector<Tensor> result;
   result.reserve(count);
   for (int64_t i = 0; i < count; ++i) result.push_back(select(d, i));

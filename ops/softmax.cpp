@@ -14,12 +14,12 @@ using namespace detail;
 
 namespace {
 
-// log(sum(exp(shifted))) along a dim, where `places` are those of the maxima. Their weight of 1 stays out of the sum,
+// log(sum(exp(shifted))) along a dim, where `argmax` are those of the maxima. Their weight of 1 stays out of the sum,
 // where it would swallow a small rest.
-Tensor log_of_total(const Tensor& shifted, int dim, const Tensor& places) {
+Tensor log_of_total(const Tensor& shifted, int dim, const Tensor& argmax) {
   const Tensor weights = shifted.exp();
-  scatter_into(impl(weights), {places, axis_shape(weights.sizes(), dim, dim + 1), true},
-               raw::full(impl(weights).backend(), weights.dtype(), places.sizes(), -1), ReduceOp::Add);
+  scatter_into(impl(weights), {argmax, axis_shape(weights.sizes(), dim, dim + 1), true},
+               raw::full(impl(weights).backend(), weights.dtype(), argmax.sizes(), -1), ReduceOp::Add);
   return weights.sum(dim, true).log1p_();
 }
 
@@ -37,9 +37,9 @@ Tensor fused_softmax(const Tensor& x, int dim, bool is_log, Tensor gradient = {}
 
 Tensor composed_softmax(const Tensor& x, int dim, bool is_log) {
   if (x.numel() == 0) return x.clone();
-  const auto [maxima, places] = x.max(dim, true);
+  const auto [maxima, argmax] = x.max(dim, true);
   const Tensor shifted = x - maxima;
-  if (is_log) return shifted.sub_(log_of_total(shifted, dim, places));
+  if (is_log) return shifted.sub_(log_of_total(shifted, dim, argmax));
   shifted.exp_();
   return shifted.div_(shifted.sum(dim, true));
 }
@@ -62,24 +62,25 @@ Tensor softmax_of(const Tensor& given, int64_t along, std::optional<ScalarType> 
 }
 
 // As [outer, extent, inner], with the dims in the middle.
-Tensor as_lines(const Tensor& x, DimSet dims) {
+Tensor as_axis_shape(const Tensor& x, DimSet dims) {
   if (std::has_single_bit(dims)) {
     const auto [outer, extent, inner] = axis_shape(x.sizes(), std::countr_zero(dims), std::countr_zero(dims) + 1);
     return x.reshape({outer, extent, inner});
   }
   const Dims order = order_with_dims_adjacent(dims, impl(x).rank(), impl(x).rank());
-  return x.permute(order).reshape({terms_of(x.sizes(), ~dims), terms_of(x.sizes(), dims), 1});
+  return x.permute(order).reshape({reduced_count(x.sizes(), ~dims), reduced_count(x.sizes(), dims), 1});
 }
 
 Tensor log_sum_exp(const Tensor& given, IntArrayRef dims, bool keepdim) {
   const DimSet reduced = dims_to_reduce(given, dims);
-  const Tensor x = as_lines(given.to(given.is_floating_point() ? widened(given.dtype()) : default_float()), reduced);
+  const Tensor x =
+      as_axis_shape(given.to(given.is_floating_point() ? widened(given.dtype()) : default_float()), reduced);
   const Dims result_sizes = reduced_sizes(given.sizes(), reduced, keepdim);
   Tensor out = unrecorded([&] {
     if (x.numel() == 0) return raw::full(impl(x).backend(), x.dtype(), result_sizes, -HUGE_VAL);
-    const auto [maxima, places] = x.max(1, true);
+    const auto [maxima, argmax] = x.max(1, true);
     const Tensor shift = maxima.nan_to_num(0, 0, 0);
-    return log_of_total(x - shift, 1, places).add_(shift).view(result_sizes);
+    return log_of_total(x - shift, 1, argmax).add_(shift).view(result_sizes);
   });
   if (!records(x)) return out;
   // Not exp(x - result), since the result is rounded by as much as x is large.
@@ -94,8 +95,8 @@ Tensor log_sum_exp(const Tensor& given, IntArrayRef dims, bool keepdim) {
 
 Tensor Tensor::logsumexp(OptionalIntArrayRef dims, bool keepdim, CallSite site) const {
   const OpCall call("logsumexp", site, *this);
-  return reduced_once(*this, dims.values(), keepdim,
-                      [=](const Tensor& x, IntArrayRef along) { return log_sum_exp(x, along, keepdim); });
+  return reduce_unexpanded(*this, dims.values(), keepdim,
+                           [=](const Tensor& x, IntArrayRef along) { return log_sum_exp(x, along, keepdim); });
 }
 
 Tensor Tensor::softmax(int64_t dim, std::optional<ScalarType> dtype, CallSite site) const {

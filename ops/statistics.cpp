@@ -18,12 +18,13 @@ Tensor root_of(const Tensor& x, double degree) {
   return where(is_zero, degree > 0 ? 0 : HUGE_VAL, where(is_zero, 1, x).pow(1 / degree));
 }
 
-Tensor spread_of(const Tensor& whole, IntArrayRef along, bool unbiased, bool keepdim, SumOf terms) {
+Tensor variance_or_std(const Tensor& whole, IntArrayRef along, bool unbiased, bool keepdim, SumOf terms) {
   check_floating(whole);
-  return reduced_once(whole, along, keepdim, [=](const Tensor& x, IntArrayRef dims) {
-    const int64_t freedom = std::max<int64_t>(terms_of(x.sizes(), dims_to_reduce(x, dims)) - (unbiased ? 1 : 0), 0);
+  return reduce_unexpanded(whole, along, keepdim, [=](const Tensor& x, IntArrayRef dims) {
+    const int64_t degrees_of_freedom =
+        std::max<int64_t>(reduced_count(x.sizes(), dims_to_reduce(x, dims)) - (unbiased ? 1 : 0), 0);
     const Tensor halves = half_deviations(x, x.detach().mean(dims, true), dims);
-    return sum_of_squares(halves, dims, keepdim, static_cast<double>(freedom) / 4, terms);
+    return sum_of_squares(halves, dims, keepdim, static_cast<double>(degrees_of_freedom) / 4, terms);
   });
 }
 
@@ -56,12 +57,12 @@ Tensor detail::half_deviations(const Tensor& x, const Tensor& mean, IntArrayRef 
 
 Tensor Tensor::var(OptionalIntArrayRef dims, bool unbiased, bool keepdim, CallSite site) const {
   const OpCall call("var", site, *this);
-  return spread_of(*this, dims.values(), unbiased, keepdim, SumOf::Squares);
+  return variance_or_std(*this, dims.values(), unbiased, keepdim, SumOf::Squares);
 }
 
 Tensor Tensor::std(OptionalIntArrayRef dims, bool unbiased, bool keepdim, CallSite site) const {
   const OpCall call("std", site, *this);
-  return spread_of(*this, dims.values(), unbiased, keepdim, SumOf::SquaresThenRoot);
+  return variance_or_std(*this, dims.values(), unbiased, keepdim, SumOf::SquaresThenRoot);
 }
 
 Tensor linalg_vector_norm(const Tensor& x, Scalar order, OptionalIntArrayRef dims, bool keepdim, CallSite site) {
@@ -69,8 +70,8 @@ Tensor linalg_vector_norm(const Tensor& x, Scalar order, OptionalIntArrayRef dim
   check_floating(x);
   const double p = order.toDouble();
   if (std::isnan(p)) fail("the order must be a number, got {}", p);
-  return reduced_once(x, dims.values(), keepdim,
-                      [=](const Tensor& part, IntArrayRef along) { return vector_norm(part, p, along, keepdim); });
+  return reduce_unexpanded(x, dims.values(), keepdim,
+                           [=](const Tensor& part, IntArrayRef along) { return vector_norm(part, p, along, keepdim); });
 }
 
 Tensor Tensor::norm(Scalar order, OptionalIntArrayRef dims, bool keepdim, CallSite site) const {

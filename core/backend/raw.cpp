@@ -69,9 +69,9 @@ void copy(const TensorImpl& out, const TensorImpl& in) {
   const Tensor packed = in.contiguous ? Tensor() : clone(in);
   const TensorImpl& source = in.contiguous ? in : impl(packed);
   if (out.contiguous && out.dtype == in.dtype && out.numel == in.numel) return transfer(out, source);
-  const Tensor arrived = allocate(out.backend(), in.dtype, in.sizes());
-  transfer(impl(arrived), source);
-  copy_on_one_device(out, impl(arrived));
+  const Tensor staged = allocate(out.backend(), in.dtype, in.sizes());
+  transfer(impl(staged), source);
+  copy_on_one_device(out, impl(staged));
 }
 
 Tensor converted(const TensorImpl& in, Backend& backend, ScalarType dtype) {

@@ -18,9 +18,9 @@ inline constexpr int kMostStates = 3;
 template <class T>
 struct StepConstants {
   T rate, weight_decay;
-  T shrink;       // of the parameter itself: AdamW's decay
-  T decay, gain;  // of the running gradient
-  T square_decay, square_gain, eps;
+  T parameter_decay;         // of the parameter itself: AdamW's decay
+  T decay, gradient_weight;  // of the running gradient
+  T square_decay, square_weight, eps;
   bool nesterov;
 };
 
@@ -29,8 +29,15 @@ struct OptimizerStepCall {
   template <class T>
   StepConstants<T> constants_as() const {
     const StepConstants<double>& c = constants;
-    return {T(c.rate),         T(c.weight_decay), T(c.shrink), T(c.decay), T(c.gain),
-            T(c.square_decay), T(c.square_gain),  T(c.eps),    c.nesterov};
+    return {T(c.rate),
+            T(c.weight_decay),
+            T(c.parameter_decay),
+            T(c.decay),
+            T(c.gradient_weight),
+            T(c.square_decay),
+            T(c.square_weight),
+            T(c.eps),
+            c.nesterov};
   }
 
   Cost cost() const {
@@ -53,18 +60,19 @@ struct OptimizerStepCall {
 
 // Returns the new value. States that the rule does not have are left alone.
 template <StepRule kRule, class T>
-TW_PORTABLE T updated(const StepConstants<T>& c, T value, T gradient, T& running, T& square, T& peak) {
+TW_PORTABLE T updated(const StepConstants<T>& c, T value, T gradient, T& average, T& square, T& max_square) {
   const T g = c.weight_decay != 0 ? gradient + c.weight_decay * value : gradient;
   if constexpr (kRule == StepRule::Sgd) {
     return value - c.rate * g;
   } else if constexpr (kRule == StepRule::Momentum) {
-    running = running * c.decay + g * c.gain;
-    return value - c.rate * (c.nesterov ? g + c.decay * running : running);
+    average = average * c.decay + g * c.gradient_weight;
+    return value - c.rate * (c.nesterov ? g + c.decay * average : average);
   } else {
-    running = running * c.decay + g * c.gain;
-    square = square * c.square_decay + c.square_gain * g * g;
-    if constexpr (kRule == StepRule::AmsGrad) peak = square <= peak ? peak : square;
-    return value * c.shrink - c.rate * running / (std::sqrt(kRule == StepRule::AmsGrad ? peak : square) + c.eps);
+    average = average * c.decay + g * c.gradient_weight;
+    square = square * c.square_decay + c.square_weight * g * g;
+    if constexpr (kRule == StepRule::AmsGrad) max_square = square <= max_square ? max_square : square;
+    return value * c.parameter_decay -
+           c.rate * average / (std::sqrt(kRule == StepRule::AmsGrad ? max_square : square) + c.eps);
   }
 }
 

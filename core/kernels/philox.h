@@ -18,7 +18,7 @@ TW_PORTABLE RandomBits philox(uint64_t seed, uint64_t block) {
   RandomBits x = {{static_cast<uint32_t>(block), static_cast<uint32_t>(block >> 32), 0, 0}};
   auto key0 = static_cast<uint32_t>(seed);
   auto key1 = static_cast<uint32_t>(seed >> 32);
-  for (int pass = 0; pass < 10; ++pass) {
+  for (int round_number = 0; round_number < 10; ++round_number) {
     const uint64_t low = uint64_t{0xD2511F53} * x.words[0];
     const uint64_t high = uint64_t{0xCD9E8D57} * x.words[2];
     x = {{static_cast<uint32_t>(high >> 32) ^ x.words[1] ^ key0, static_cast<uint32_t>(high),

@@ -11,23 +11,23 @@ namespace tapewatch::detail {
 // mantissa * 2^exponent
 struct ScaledProduct {
   TW_PORTABLE void multiply(double factor) {
-    if (is_moderate(mantissa * factor)) {
+    if (is_in_range(mantissa * factor)) {
       mantissa *= factor;
       return;
     }
-    int own = 0, other = 0;
-    mantissa = std::frexp(mantissa, &own) * std::frexp(factor, &other);
-    exponent += int64_t{own} + other;
+    int own_exponent = 0, other_exponent = 0;
+    mantissa = std::frexp(mantissa, &own_exponent) * std::frexp(factor, &other_exponent);
+    exponent += int64_t{own_exponent} + other_exponent;
   }
 
   TW_PORTABLE void divide(double divisor) {
-    if (is_moderate(mantissa / divisor)) {
+    if (is_in_range(mantissa / divisor)) {
       mantissa /= divisor;
       return;
     }
-    int own = 0, other = 0;
-    mantissa = std::frexp(mantissa, &own) / std::frexp(divisor, &other);
-    exponent += int64_t{own} - other;
+    int own_exponent = 0, other_exponent = 0;
+    mantissa = std::frexp(mantissa, &own_exponent) / std::frexp(divisor, &other_exponent);
+    exponent += int64_t{own_exponent} - other_exponent;
   }
 
   TW_PORTABLE double value() const {
@@ -37,7 +37,7 @@ struct ScaledProduct {
     return std::ldexp(mantissa, exponent < -kBeyondRange ? -kBeyondRange : static_cast<int>(exponent));
   }
 
-  TW_PORTABLE static bool is_moderate(double x) { return std::fabs(x) > 0x1p-1000 && std::fabs(x) < 0x1p1000; }
+  TW_PORTABLE static bool is_in_range(double x) { return std::fabs(x) > 0x1p-1000 && std::fabs(x) < 0x1p1000; }
 
   double mantissa = 1;
   int64_t exponent = 0;
@@ -45,7 +45,7 @@ struct ScaledProduct {
 
 // A product from which any factor can be taken out again. So zeros, infinities and NaN are only counted.
 struct Factors {
-  TW_PORTABLE void add(double factor) { scaled.multiply(counted(factor, 1)); }
+  TW_PORTABLE void add(double factor) { scaled.multiply(count_special(factor, 1)); }
 
   TW_PORTABLE void add(const Factors& others) {
     scaled.multiply(others.scaled.mantissa);
@@ -65,21 +65,21 @@ struct Factors {
   TW_PORTABLE double gradient_of(double factor, double gradient) const {
     if (gradient == 0) return 0;
     Factors others = *this;
-    others.scaled.divide(others.counted(factor, -1));
+    others.scaled.divide(others.count_special(factor, -1));
     if (others.zeros > 0) return 0;
     others.add(gradient);
     return others.product();
   }
 
   // Returns what stands for the factor in `scaled`.
-  TW_PORTABLE double counted(double factor, int64_t change) {
+  TW_PORTABLE double count_special(double factor, int64_t increment) {
     if (std::fabs(factor) > 0 && std::fabs(factor) < HUGE_VAL) return factor;
     if (factor == 0) {
-      zeros += change;
+      zeros += increment;
     } else if (std::fabs(factor) > 0) {
-      infinities += change;
+      infinities += increment;
     } else {
-      nans += change;
+      nans += increment;
     }
     return std::copysign(1.0, factor);
   }

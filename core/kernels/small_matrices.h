@@ -27,26 +27,28 @@ TW_PORTABLE void swap_elements(T& a, T& b) {
 // solution. Returns the number of the first pivot that is zero, counted from 1, or else 0.
 template <class T>
 TW_PORTABLE int64_t lu_solve(T* a, int64_t n, T* rhs, int64_t k, T& determinant) {
-  constexpr auto kLeastNormal = static_cast<T>(sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022);
+  constexpr auto kMinNormal = static_cast<T>(sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022);
   int64_t zero_pivot = 0;
   ScaledProduct pivots;
   for (int64_t step = 0; step < n; ++step) {
-    int64_t best = step;
+    int64_t pivot_row = step;
     for (int64_t row = step + 1; row < n; ++row) {
-      if (!(std::fabs(a[row * n + step]) <= std::fabs(a[best * n + step]))) best = row;
+      if (!(std::fabs(a[row * n + step]) <= std::fabs(a[pivot_row * n + step]))) pivot_row = row;
     }
-    for (int64_t column = step; column < n; ++column) swap_elements(a[step * n + column], a[best * n + column]);
-    for (int64_t side = 0; side < k; ++side) swap_elements(rhs[side * n + step], rhs[side * n + best]);
+    for (int64_t column = step; column < n; ++column) swap_elements(a[step * n + column], a[pivot_row * n + column]);
+    for (int64_t r = 0; r < k; ++r) swap_elements(rhs[r * n + step], rhs[r * n + pivot_row]);
     const T pivot = a[step * n + step];
-    pivots.multiply(best == step ? pivot : -pivot);
+    pivots.multiply(pivot_row == step ? pivot : -pivot);
     if (pivot == 0 && zero_pivot == 0) zero_pivot = step + 1;
     for (int64_t row = step + 1; row < n && pivot != 0; ++row) {
       const T factor = a[row * n + step] / pivot;
       // Between rows of very different scales the factor underflows, although its products do not.
-      const bool underflows = std::fabs(factor) < kLeastNormal && a[row * n + step] != 0;
-      const auto part_of = [&](T value) { return underflows ? a[row * n + step] * (value / pivot) : factor * value; };
-      for (int64_t column = step + 1; column < n; ++column) a[row * n + column] -= part_of(a[step * n + column]);
-      for (int64_t side = 0; side < k; ++side) rhs[side * n + row] -= part_of(rhs[side * n + step]);
+      const bool underflows = std::fabs(factor) < kMinNormal && a[row * n + step] != 0;
+      const auto times_factor = [&](T value) {
+        return underflows ? a[row * n + step] * (value / pivot) : factor * value;
+      };
+      for (int64_t column = step + 1; column < n; ++column) a[row * n + column] -= times_factor(a[step * n + column]);
+      for (int64_t r = 0; r < k; ++r) rhs[r * n + row] -= times_factor(rhs[r * n + step]);
     }
   }
   determinant = static_cast<T>(pivots.value());
@@ -62,7 +64,7 @@ TW_PORTABLE int64_t lu_solve(T* a, int64_t n, T* rhs, int64_t k, T& determinant)
 
 // Element [row, column] of `a`, less what the finished columns of the Cholesky factor account for.
 template <class T>
-TW_PORTABLE T cholesky_rest(const T* a, int64_t n, int64_t row, int64_t column) {
+TW_PORTABLE T cholesky_residual(const T* a, int64_t n, int64_t row, int64_t column) {
   T rest = a[row * n + column];
   for (int64_t i = 0; i < column; ++i) rest -= a[row * n + i] * a[column * n + i];
   return rest;
@@ -72,10 +74,10 @@ TW_PORTABLE T cholesky_rest(const T* a, int64_t n, int64_t row, int64_t column) 
 template <class T>
 TW_PORTABLE int64_t factor_cholesky(T* a, int64_t n) {
   for (int64_t column = 0; column < n; ++column) {
-    const T square = cholesky_rest(a, n, column, column);
+    const T square = cholesky_residual(a, n, column, column);
     if (!(square > 0)) return column + 1;
     const T root = a[column * n + column] = std::sqrt(square);
-    for (int64_t row = column + 1; row < n; ++row) a[row * n + column] = cholesky_rest(a, n, row, column) / root;
+    for (int64_t row = column + 1; row < n; ++row) a[row * n + column] = cholesky_residual(a, n, row, column) / root;
   }
   return 0;
 }

@@ -26,24 +26,27 @@ struct PixelBox {
   int top, bottom, left, right;
 };
 
-inline constexpr double kLeastTotalWeight = 1e-4;
+inline constexpr double kMinTotalWeight = 1e-4;
 
 template <class T>
 struct Splat {
-  TW_PORTABLE T distance_to(T column_x, T row_y) const {
+  TW_PORTABLE T squared_distance(T column_x, T row_y) const {
     return (x - column_x) * (x - column_x) + (y - row_y) * (y - row_y);
   }
-  TW_PORTABLE bool covers(T column_x, T row_y) const { return distance_to(column_x, row_y) < radius * radius; }
-  TW_PORTABLE T alpha_at(T column_x, T row_y) const { return 1 - distance_to(column_x, row_y) / (radius * radius); }
+  TW_PORTABLE bool covers(T column_x, T row_y) const { return squared_distance(column_x, row_y) < radius * radius; }
+  TW_PORTABLE T alpha_at(T column_x, T row_y) const {
+    return 1 - squared_distance(column_x, row_y) / (radius * radius);
+  }
 
   // Adds what a gradient of alpha at a pixel means for x, y and the radius.
   template <class Total>
-  TW_PORTABLE void add_gradient(T gradient, T column_x, T row_y, Total& to_x, Total& to_y, Total& to_radius) const {
-    const T inverse = 1 / radius, across = (x - column_x) * inverse, down = (y - row_y) * inverse,
+  TW_PORTABLE void add_gradient(T gradient, T column_x, T row_y, Total& grad_x, Total& grad_y,
+                                Total& grad_radius) const {
+    const T inverse = 1 / radius, dx = (x - column_x) * inverse, dy = (y - row_y) * inverse,
             factor = 2 * gradient * inverse;
-    to_x -= factor * across;
-    to_y -= factor * down;
-    to_radius += factor * (across * across + down * down);
+    grad_x -= factor * dx;
+    grad_y -= factor * dy;
+    grad_radius += factor * (dx * dx + dy * dy);
   }
 
   T x, y, radius;
@@ -73,29 +76,29 @@ struct Splats : RasterCall {
 
   // Holds every pixel that the point covers. Empty for a point that is skipped.
   TW_PORTABLE PixelBox box(int64_t point) const {
-    const Splat<T> own = splat(point);
+    const Splat<T> disc = splat(point);
     const T z = position(point)[2];
     // Zero times a number is zero only if that is finite.
-    if (!(z >= 0 && own.x * 0 + own.y * 0 + z * 0 == 0)) return {};
+    if (!(z >= 0 && disc.x * 0 + disc.y * 0 + z * 0 == 0)) return {};
     PixelBox found;
-    span(own.y, own.radius, height, found.top, found.bottom);
-    span(own.x, own.radius, width, found.left, found.right);
+    pixel_range(disc.y, disc.radius, height, found.top, found.bottom);
+    pixel_range(disc.x, disc.radius, width, found.left, found.right);
     return found;
   }
 
   // kCount channels of one pixel.
   template <int kCount>
   TW_PORTABLE void blend(int64_t pixel, T x, T y, int64_t channel) const {
-    const int32_t* const kept = idx + pixel * slots;
-    T sums[kCount] = {}, clear = 1, total = 0;
-    for (int64_t k = 0; k < slots && kept[k] >= 0; ++k) {
-      const T alpha = splat(kept[k]).alpha_at(x, y), weight = is_weighted ? alpha : alpha * clear;
-      const T* const values = features_of(kept[k]) + channel;
+    const int32_t* const fragments = idx + pixel * slots;
+    T sums[kCount] = {}, transmittance = 1, total = 0;
+    for (int64_t k = 0; k < slots && fragments[k] >= 0; ++k) {
+      const T alpha = splat(fragments[k]).alpha_at(x, y), weight = is_weighted ? alpha : alpha * transmittance;
+      const T* const values = features_of(fragments[k]) + channel;
       for (int c = 0; c < kCount; ++c) sums[c] += weight * values[c];
-      clear *= 1 - alpha;
+      transmittance *= 1 - alpha;
       total += alpha;
     }
-    const T scale = is_weighted ? 1 / at_least_the_least(total) : 1;
+    const T scale = is_weighted ? 1 / clamped_total(total) : 1;
     for (int c = 0; c < kCount; ++c) pixel_at(pixel)[channel + c] = sums[c] * scale;
   }
 
@@ -103,21 +106,21 @@ struct Splats : RasterCall {
   // there are. It never divides by 1 - alpha, which may be 0.
   template <int kChannels = 0>
   TW_PORTABLE int64_t differentiate(int64_t pixel, T x, T y, T* weights, T* gradients) const {
-    const int32_t* const kept = idx + pixel * slots;
-    const auto product_with = [&](int64_t k) {
+    const int32_t* const fragments = idx + pixel * slots;
+    const auto dot_with_gradient = [&](int64_t k) {
       T sum = 0;
       for (int64_t c = 0; c < (kChannels > 0 ? kChannels : channels); ++c)
-        sum += pixel_at(pixel)[c] * features_of(kept[k])[c];
+        sum += pixel_at(pixel)[c] * features_of(fragments[k])[c];
       return sum;
     };
     int64_t count = 0;
     if (is_weighted) {
       T total = 0, blended = 0;
-      for (; count < slots && kept[count] >= 0; ++count) {
-        total += weights[count] = splat(kept[count]).alpha_at(x, y);
-        blended += weights[count] * (gradients[count] = product_with(count));
+      for (; count < slots && fragments[count] >= 0; ++count) {
+        total += weights[count] = splat(fragments[count]).alpha_at(x, y);
+        blended += weights[count] * (gradients[count] = dot_with_gradient(count));
       }
-      const T divisor = at_least_the_least(total), mean = total == divisor ? blended / divisor : 0;
+      const T divisor = clamped_total(total), mean = total == divisor ? blended / divisor : 0;
       for (int64_t k = 0; k < count; ++k) {
         weights[k] /= divisor;
         gradients[k] = (gradients[k] - mean) / divisor;
@@ -125,34 +128,34 @@ struct Splats : RasterCall {
       return count;
     }
     // The arrays first hold what shines through to each fragment, and its alpha.
-    for (T clear = 1; count < slots && kept[count] >= 0; ++count) {
-      weights[count] = clear;
-      clear *= 1 - (gradients[count] = splat(kept[count]).alpha_at(x, y));
+    for (T transmittance = 1; count < slots && fragments[count] >= 0; ++count) {
+      weights[count] = transmittance;
+      transmittance *= 1 - (gradients[count] = splat(fragments[count]).alpha_at(x, y));
     }
     T behind = 0;
     for (int64_t k = count - 1; k >= 0; --k) {
-      const T clear = weights[k], alpha = gradients[k], gain = product_with(k) - behind;
-      weights[k] = alpha * clear;
-      gradients[k] = clear * gain;
-      behind += alpha * gain;
+      const T transmittance = weights[k], alpha = gradients[k], difference = dot_with_gradient(k) - behind;
+      weights[k] = alpha * transmittance;
+      gradients[k] = transmittance * difference;
+      behind += alpha * difference;
     }
     return count;
   }
 
  private:
-  TW_PORTABLE static T at_least_the_least(T total) {
-    return total > static_cast<T>(kLeastTotalWeight) ? total : static_cast<T>(kLeastTotalWeight);
+  TW_PORTABLE static T clamped_total(T total) {
+    return total > static_cast<T>(kMinTotalWeight) ? total : static_cast<T>(kMinTotalWeight);
   }
 
   // It is widened by more than rounding can make up. A radius that overflows gives NaN, and with it the whole side.
-  TW_PORTABLE void span(T place, T reach, int size, int& first, int& end) const {
+  TW_PORTABLE void pixel_range(T centre, T half_extent, int size, int& first, int& end) const {
     constexpr T kRounding = sizeof(T) == 4 ? 0x1p-20 : 0x1p-49;
     const T scale = static_cast<T>(height < width ? height : width) / 2, side = static_cast<T>(size);
-    const T distance = place < 0 ? -place : place;
+    const T distance = centre < 0 ? -centre : centre;
     first = end = 0;
-    if (distance * (1 - kRounding) > reach + side / scale) return;  // before it can overflow
-    const T after_centre = (side + 1) / 2 - scale * place;
-    const T half = scale * reach + kRounding * (side + scale * (distance + reach));
+    if (distance * (1 - kRounding) > half_extent + side / scale) return;  // before it can overflow
+    const T after_centre = (side + 1) / 2 - scale * centre;
+    const T half = scale * half_extent + kRounding * (side + scale * (distance + half_extent));
     const T low = after_centre - half, high = after_centre + half;
     const T from = low > 0 ? low : 0, to = high < side ? high : side;
     first = static_cast<int>(from < side ? from : side);

@@ -20,7 +20,7 @@ constexpr size_t kAlignment = 64;
 constexpr size_t kSmallest = 512;
 constexpr size_t kLargest = size_t{1} << 56;
 constexpr size_t kHugePage = size_t{2} << 20;
-constexpr size_t kLeastMargin = size_t{128} << 20;
+constexpr size_t kMinMargin = size_t{128} << 20;
 constexpr int kStepBits = 3;  // eight sizes per doubling, so rounding up wastes at most an eighth
 
 size_t class_of(size_t bytes) {
@@ -64,7 +64,7 @@ class Cache {
     if (buffer == nullptr) {
       const size_t in_use = statistics_.in_use + bytes;
       const size_t peak = std::max(statistics_.peak_in_use, in_use);
-      shrink_to(peak + std::max(peak / 32, kLeastMargin) - in_use);
+      shrink_to(peak + std::max(peak / 32, kMinMargin) - in_use);
       ++statistics_.system_allocations;
       buffer = take_from_system(bytes);
     }
@@ -80,12 +80,12 @@ class Cache {
 
   void deallocate(void* buffer, size_t size_class) noexcept {
     const std::lock_guard lock(mutex_of(Lock::HostCache));
-    Shelf& shelf = shelves_[size_class];
-    shelf.top = new (buffer) Kept{shelf.top};
-    shelf.last_use = ++clock_;
+    Bin& bin = bins_[size_class];
+    bin.top = new (buffer) FreeBuffer{bin.top};
+    bin.last_use = ++clock_;
     statistics_.in_use -= bytes_of(size_class);
     statistics_.kept += bytes_of(size_class);
-    shrink_to(most_kept_);
+    shrink_to(max_cached_bytes_);
   }
 
   void count_unpooled(size_t taken, size_t returned) {
@@ -106,11 +106,11 @@ class Cache {
   }
 
  private:
-  struct Kept {
-    Kept* next;
+  struct FreeBuffer {
+    FreeBuffer* next;
   };
-  struct Shelf {
-    Kept* top = nullptr;
+  struct Bin {
+    FreeBuffer* top = nullptr;
     uint64_t last_use = 0;
   };
 
@@ -120,9 +120,9 @@ class Cache {
   }
 
   void* pop(size_t size_class) {
-    Kept* buffer = shelves_[size_class].top;
+    FreeBuffer* buffer = bins_[size_class].top;
     if (buffer == nullptr) return nullptr;
-    shelves_[size_class].top = buffer->next;
+    bins_[size_class].top = buffer->next;
     __builtin_prefetch(buffer->next, 1);  // or the next call would wait for its link
     statistics_.kept -= bytes_of(size_class);
     return buffer;
@@ -131,18 +131,19 @@ class Cache {
   // The size that was used longest ago goes first.
   void shrink_to(size_t limit) {
     while (statistics_.kept > limit) {
-      const auto age = [](const Shelf& shelf) { return shelf.top != nullptr ? shelf.last_use : UINT64_MAX; };
-      const auto* oldest = std::min_element(shelves_.begin(), shelves_.end(),
-                                            [&](const Shelf& a, const Shelf& b) { return age(a) < age(b); });
-      const auto size_class = static_cast<size_t>(oldest - shelves_.begin());
+      const auto age = [](const Bin& bin) { return bin.top != nullptr ? bin.last_use : UINT64_MAX; };
+      const auto* oldest =
+          std::min_element(bins_.begin(), bins_.end(), [&](const Bin& a, const Bin& b) { return age(a) < age(b); });
+      const auto size_class = static_cast<size_t>(oldest - bins_.begin());
       while (statistics_.kept > limit && oldest->top != nullptr) give_to_system(pop(size_class), bytes_of(size_class));
     }
   }
 
-  std::array<Shelf, (64 << kStepBits)> shelves_;
+  std::array<Bin, (64 << kStepBits)> bins_;
   Statistics statistics_;
   uint64_t clock_ = 0;
-  size_t most_kept_ = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) / 4 * static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  size_t max_cached_bytes_ =
+      static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) / 4 * static_cast<size_t>(sysconf(_SC_PAGESIZE));
 };
 
 // Never destroyed, because static tensors are freed after any destructor of ours.

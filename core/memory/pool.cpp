@@ -34,7 +34,7 @@ class Depot {
   FreeList take(size_t size_class) {
     const std::lock_guard lock(mutex_of(Lock::Pool));
     Batch* batch = batches_[size_class];
-    if (batch == nullptr) return cut_slab((size_class + 1) * kGranule);
+    if (batch == nullptr) return allocate_slab((size_class + 1) * kGranule);
     batches_[size_class] = batch->next_batch;
     return {batch, batch->room};
   }
@@ -46,7 +46,7 @@ class Depot {
 
  private:
   // Blocks are handed out in address order, so the nodes of a graph lie side by side.
-  FreeList cut_slab(size_t block_bytes) {
+  FreeList allocate_slab(size_t block_bytes) {
     auto* slab = static_cast<std::byte*>(std::aligned_alloc(kSlabAlignment, kBatch * block_bytes));
     if (slab == nullptr) out_of_memory(kBatch * block_bytes);
     reserved_bytes_ += kBatch * block_bytes;
@@ -94,7 +94,7 @@ FreeBlock*& spare_list(size_t size_class) {
 
 constinit thread_local FreeList free_lists[kSizeClasses];
 
-void* allocate_slowly(size_t bytes) {
+void* allocate_slow_path(size_t bytes) {
   if (!kEnabled || bytes > kLargestBlock) {
     void* block = std::malloc(bytes);
     if (block == nullptr) out_of_memory(bytes);
@@ -111,7 +111,7 @@ void* allocate_slowly(size_t bytes) {
   return allocate(bytes);
 }
 
-void deallocate_slowly(void* block, size_t bytes) noexcept {
+void deallocate_slow_path(void* block, size_t bytes) noexcept {
   if (!kEnabled || bytes > kLargestBlock) return std::free(block);
   const size_t size_class = (bytes - 1) / kGranule;
   if (thread_has_ended) return depot().put(size_class, {new (block) FreeBlock{nullptr}, kBatch - 1});

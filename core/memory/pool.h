@@ -39,8 +39,8 @@ struct FreeList {
 
 extern constinit thread_local FreeList free_lists[kSizeClasses];
 
-void* allocate_slowly(size_t bytes);
-void deallocate_slowly(void* block, size_t bytes) noexcept;
+void* allocate_slow_path(size_t bytes);
+void deallocate_slow_path(void* block, size_t bytes) noexcept;
 
 // Aligned to 16 bytes. `bytes` is not 0; sizes over kLargestBlock are passed on to malloc.
 inline void* allocate(size_t bytes) {
@@ -52,7 +52,7 @@ inline void* allocate(size_t bytes) {
       return block;
     }
   }
-  return allocate_slowly(bytes);
+  return allocate_slow_path(bytes);
 }
 
 inline void deallocate(void* memory, size_t bytes) noexcept {
@@ -66,7 +66,7 @@ inline void deallocate(void* memory, size_t bytes) noexcept {
       return;
     }
   }
-  deallocate_slowly(memory, bytes);
+  deallocate_slow_path(memory, bytes);
 }
 
 // All that the pool has taken from the system.

@@ -29,10 +29,10 @@ Ref<Storage> Storage::borrow(Backend& backend, void* data, size_t bytes, std::fu
   return Ref<Storage>::adopt(new Borrowed(backend, data, bytes, std::move(deleter)));
 }
 
-Ref<Storage> Storage::allocate_apart(Backend& backend, size_t bytes) {
+Ref<Storage> Storage::allocate_separate(Backend& backend, size_t bytes) {
   // The header first, so that it is freed if the allocation throws.
   auto storage =
-      Ref<Storage>::adopt(new (pool::allocate(sizeof(Storage))) Storage(backend, nullptr, bytes, Kind::Apart));
+      Ref<Storage>::adopt(new (pool::allocate(sizeof(Storage))) Storage(backend, nullptr, bytes, Kind::Separate));
   if (bytes > 0) storage->data_ = static_cast<std::byte*>(backend.allocate(bytes));
   return storage;
 }
@@ -54,7 +54,7 @@ void Storage::drop_snapshot() noexcept {
   snapshots().erase(this);
 }
 
-void Storage::dispose_apart() noexcept {
+void Storage::dispose_separate() noexcept {
   if (is_borrowed()) {
     auto* borrowed = static_cast<Borrowed*>(this);
     if (borrowed->deleter) {

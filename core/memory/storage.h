@@ -15,7 +15,7 @@ namespace tapewatch::detail {
 class alignas(16) Storage : public RefCounted {
  public:
   static Ref<Storage> allocate(Backend& backend, size_t bytes) {
-    if (bytes > kMostInline || !backend.device().is_cpu()) return allocate_apart(backend, bytes);
+    if (bytes > kMaxInlineBytes || !backend.device().is_cpu()) return allocate_separate(backend, bytes);
     auto* block = static_cast<std::byte*>(pool::allocate(sizeof(Storage) + bytes));
     return Ref<Storage>::adopt(new (block) Storage(backend, block + sizeof(Storage), bytes, Kind::Inline));
   }
@@ -24,7 +24,7 @@ class alignas(16) Storage : public RefCounted {
   void dispose() noexcept {
     if (is_shared()) [[unlikely]]
       drop_snapshot();
-    if (kind() != Kind::Inline) return dispose_apart();
+    if (kind() != Kind::Inline) return dispose_separate();
     pool::deallocate(this, sizeof(Storage) + bytes());
   }
 
@@ -62,10 +62,10 @@ class alignas(16) Storage : public RefCounted {
   void set(Flag flag) { bytes_and_flags_.store(packed() | flag, std::memory_order_relaxed); }
 
  private:
-  enum class Kind : uint8_t { Inline, Apart, Borrowed };
+  enum class Kind : uint8_t { Inline, Separate, Borrowed };
   struct Borrowed;
   static constexpr int kKindBits = 2, kFlagBits = 6;
-  static constexpr size_t kMostInline = 512;
+  static constexpr size_t kMaxInlineBytes = 512;
 
   Storage(Backend& backend, void* data, size_t bytes, Kind kind)
       : backend_(&backend),
@@ -73,8 +73,8 @@ class alignas(16) Storage : public RefCounted {
         bytes_and_flags_(bytes << kFlagBits | thread_state.storage_flags | static_cast<size_t>(kind)) {}
   size_t packed() const { return bytes_and_flags_.load(std::memory_order_relaxed); }
   Kind kind() const { return static_cast<Kind>(packed() % (1U << kKindBits)); }
-  static Ref<Storage> allocate_apart(Backend& backend, size_t bytes);
-  void dispose_apart() noexcept;
+  static Ref<Storage> allocate_separate(Backend& backend, size_t bytes);
+  void dispose_separate() noexcept;
 
   std::atomic<uint32_t> stamp_{0};
   Backend* backend_;
