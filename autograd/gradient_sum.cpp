@@ -1,3 +1,4 @@
+// Accumulates dense gradients and regions, in place where that is safe.
 #include "autograd/gradient_sum.h"
 
 #include "autograd/record.h"
@@ -8,7 +9,7 @@ namespace {
 
 bool can_accumulate_into(const Tensor& gradient) { return impl(gradient).contiguous && is_sole_owner(impl(gradient)); }
 
-// Along dims in which both are expanded, as the gradients of sums are, so is the result.
+// Along dims in which both operands are expanded, as the gradient of a sum is, the result stays expanded.
 Tensor add_out_of_place(const TensorImpl& a, const TensorImpl& b) {
   const DimSet repeated = a.contiguous ? 0 : a.layout.repeated_dims() & b.layout.repeated_dims();
   if (repeated != 0) {
@@ -52,7 +53,7 @@ void GradientSum::add_to_dense(Tensor&& gradient) {
 }
 
 void GradientSum::add(Region region, const OutputSpec& spec, bool forwards_regions) {
-  // Adding it here would take a dense array, unless there is one already.
+  // Adding the region now would allocate a dense gradient, unless there is one already.
   const bool is_deferred = forwards_regions && !(dense_.defined() && impl(dense_).contiguous);
   const bool is_indexed = region.picks.positions.defined();
   if (is_indexed && !(is_deferred && region.picks.are_sparse())) return add_indexed(region, spec);
@@ -65,7 +66,7 @@ void GradientSum::add(Region region, const OutputSpec& spec, bool forwards_regio
   }
   if (!tape.recording && !is_deferred) return add_strided({&region, 1}, spec);
 
-  // Under create_graph they wait too, so that a single node joins them.
+  // Under create_graph all regions are deferred, so that a single node adds them.
   if (!deferred_) deferred_ = std::make_unique<Deferred>();
   deferred_->regions.push_back(std::move(region));
   deferred_->elements += elements;

@@ -1,3 +1,4 @@
+// The sum of the gradients that have reached one result of one node. See Note [Regions].
 #pragma once
 
 #include <memory>
@@ -6,21 +7,20 @@
 
 namespace tapewatch::detail {
 
-// What has arrived so far for one result of one node: a dense part, and regions not yet added to it.
-// See Note [Regions].
+// Holds a dense part, and deferred regions that have not been added to it yet.
 class GradientSum {
  public:
   bool has_regions() const { return deferred_ != nullptr; }
 
-  // Takes the gradient over if it can use it.
+  // May keep `gradient` itself, and later overwrite it.
   void add(Tensor&& gradient) {
     if (dense_.defined()) return add_to_dense(std::move(gradient));
     dense_ = std::move(gradient);
   }
-  // Regions are kept apart for a node that `forwards_regions` its gradient, as a view does.
+  // Set `forwards_regions` if the node passes regions on to its input, as a view does. They are then deferred.
   void add(Region region, const OutputSpec& spec, bool forwards_regions);
 
-  // Leaves only the dense part.
+  // Adds the deferred regions to the dense part.
   void densify(const OutputSpec& spec) {
     if (deferred_) add_deferred(spec);
   }

@@ -1,3 +1,4 @@
+// Launches and records the gathers and scatters.
 #include "autograd/indices.h"
 
 #include <numeric>
@@ -17,13 +18,13 @@ IndexCall index_call(ScalarType dtype, const Indices& indices, Buffer<void> tabl
           table, values,        indices.per_element};
 }
 
-// As positions in memory, counted from the tensor's first element.
+// Converts indices into a contiguous tensor to offsets from the first element of `tensor`, which may be strided.
 Indices in_storage_order(const TensorImpl& tensor, const Indices& indices) {
   return tensor.contiguous ? indices
                            : indices.remapped({tensor.layout.sizes, tensor.layout.strides, 0}, tensor.layout.span());
 }
 
-// It saves the positions, and for Replace which of them stayed.
+// The node of put(). Saves the positions, and for Replace a mask of the values that no later one overwrote.
 class PutNode final : public Node {
  public:
   PutNode(const Indices& indices, ReduceOp op) : shape_(indices.shape), per_element_(indices.per_element), op_(op) {}
@@ -48,7 +49,7 @@ class PutNode final : public Node {
   ReduceOp op_;
 };
 
-// Returns the target's new history, if it has one.
+// Returns the edge to the target's new grad_fn, which is empty if nothing needs a gradient.
 Edge scatter_and_record(const TensorImpl& target, Edge before, const Indices& indices, const Tensor& values,
                         ReduceOp op) {
   Edge source = tape.recording ? edge_of(impl(values)) : Edge();
@@ -83,7 +84,7 @@ Indices Indices::remapped(const Layout& where, int64_t count) const {
   if (where.numel() == count && where.is_contiguous()) return *this;
   Layout slices = coalesced(where);
   if (per_element || slices.rank() == 0 || slices.strides.back() != 1) return flattened(where, count);
-  // The longest slices that all start at a multiple of their length.
+  // Find the longest slice length at whose multiples all slices start.
   int64_t length = std::gcd(std::gcd(shape.inner, slices.sizes.back()), std::gcd(slices.offset, count));
   for (int d = 0; d + 1 < slices.rank(); ++d) length = std::gcd(length, slices.strides[d]);
   for (int d = 0; d + 1 < slices.rank(); ++d) slices.strides[d] /= length;
@@ -140,7 +141,7 @@ void put_in_place(const Tensor& target, Indices indices, Tensor values, ReduceOp
     target.copy_(put(target, indices, values, op));
     return;
   }
-  // A write to the view would cost all of the view in backward.
+  // Write to the base instead, because backward of a write to the view would touch all of the view.
   if (recorded && (written.base || !written.contiguous) && indices.are_sparse() && !any_view_has_listeners()) {
     const auto [base, where] = place_in_base(target);
     return put_in_place(base, indices.remapped(where, base.numel()), std::move(values), op);

@@ -1,3 +1,4 @@
+// The operations on regions, and the nodes of views and of writes through views.
 #include "autograd/regions.h"
 
 #include "autograd/anomaly.h"
@@ -20,9 +21,9 @@ class RegionNode : public Node {
   PackedLayout where;
 };
 
-// Regions of the view become regions of what it views, so a chain of views never builds the gradients in between.
-// A view of a view also has a second input, the start of the chain, and skips the chain unless somebody asks about its
-// links. Otherwise `rest = rest.slice(0, 1)` in a loop would hand each region through all the earlier slices.
+// Maps regions of the view to regions of its input, so a chain of views never builds the gradients in between. A view
+// of a view has the chain's first tensor as a second input, and goes straight there unless somebody needs the gradients
+// in between. Otherwise `rest = rest.slice(0, 1)` in a loop would pass each region through all earlier slices.
 class ViewNode final : public RegionNode {
  public:
   ViewNode() : RegionNode(Kind::View) {}
@@ -50,6 +51,7 @@ class ViewNode final : public RegionNode {
   PackedLayout where_in_first;
 };
 
+// A write to a region. Input 0 is the tensor before the write, and input 1 the written values.
 class WriteNode final : public RegionNode {
  public:
   void backward(BackwardContext& pass) override {
@@ -77,7 +79,7 @@ class AddRegionsNode final : public Node {
 
 }  // namespace
 
-Tensor owned(Tensor gradient) {  // NOLINT(performance-unnecessary-value-param): the caller gives up its share
+Tensor owned(Tensor gradient) {  // NOLINT(performance-unnecessary-value-param): the caller gives it up
   const TensorImpl& given = impl(gradient);
   if (!given.contiguous || !is_sole_owner(given)) return raw::clone(given);
   return given.grad_fn || given.base ? alias(given, given.layout) : gradient;

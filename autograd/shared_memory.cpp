@@ -1,3 +1,4 @@
+// Hands a tensor's memory to the user, and protects saved tensors from writes to it. See Note [Shared memory].
 #include "autograd/shared_memory.h"
 
 #include <array>
@@ -20,7 +21,8 @@ bool is_called_by_user() {
   return thread_state.frame == nullptr || thread_state.frame->kind() == Frame::Kind::UserCode;
 }
 
-// A loop that saves the same weights in each round must not keep a copy for each. `dense` has no gaps.
+// Copies a tensor without gaps, or reuses a recent copy with the same bytes. Otherwise a loop that saves the same
+// weights in each iteration would keep a copy for each.
 Ref<Storage> reused_copy(const TensorImpl& dense) {
   struct Recent {
     const void* original = nullptr;
@@ -55,7 +57,7 @@ Tensor private_copy(const TensorImpl& tensor) {
   if (!may_be_saved(tensor)) tensor.storage->drop_snapshot();
   Layout layout = tensor.layout;
   if (layout.span() > tensor.numel) {
-    // It has gaps, which are left out. Dims that repeat one element go on doing so.
+    // The copy leaves out the gaps between elements. Expanded dims stay expanded.
     const Tensor packed = raw::clone(impl(alias(tensor, first_slice(layout, layout.repeated_dims()))));
     return alias(impl(packed), {tensor.sizes(), broadcast_strides(impl(packed).layout, tensor.sizes()), 0});
   }

@@ -1,10 +1,11 @@
+// Runs the timer's book-keeping in places where nothing may throw.
 #pragma once
 
 #include <exception>
 
 namespace tapewatch::detail {
 
-// For the timer's book-keeping where nothing may throw: without memory for it, a measurement is lost. False if so.
+// Returns false if the action threw, as it does without memory. Only a measurement is then lost.
 template <class Action>
 bool if_memory_allows(const Action& action) noexcept {
   try {

@@ -26,7 +26,7 @@ Device parse_device(std::string_view name) {
 
 Accelerator& device_at(int index) { return accelerator(Device(kCUDA, index).index()); }
 
-// Never destroyed: a static destructor may still compute.
+// Never destroyed, because a static destructor may still run ops.
 cuda::Settings& current_settings() {
   static auto* const settings = new cuda::Settings;
   return *settings;

@@ -1,3 +1,4 @@
+// Checks of dims and shapes, and broadcasting.
 #include "core/dims.h"
 
 #include <algorithm>

@@ -68,7 +68,7 @@ class Dims {
 using DimSet = uint32_t;
 constexpr bool contains(DimSet set, int dim) { return (set >> dim & 1U) != 0; }
 
-// A dim counted from either end, as a number in [0, rank). A tensor with no dims accepts 0 and -1.
+// Converts a dim that may be negative to [0, rank), or throws. A tensor with no dims accepts 0 and -1.
 int wrap_dim(int64_t dim, int rank);
 DimSet to_dim_set(IntArrayRef dims, int rank);
 
@@ -81,7 +81,7 @@ inline int64_t numel_of(IntArrayRef sizes) {
   return count;
 }
 
-// Overflows throw.
+// Arithmetic on sizes that throws on overflow.
 int64_t checked_add(int64_t a, int64_t b);
 int64_t checked_mul(int64_t a, int64_t b);
 

@@ -1,3 +1,4 @@
+// Range checks and conversions of scalars.
 #include "core/dtype.h"
 
 #include <cmath>

@@ -85,7 +85,7 @@ decltype(auto) dispatch(ScalarType dtype, Visitor&& visit) {
 #undef TW_CASE
 #pragma GCC diagnostic pop
 
-// Picks another library's name for a float dtype, and throws for any other dtype.
+// Chooses between another library's tags for float32 and float64. Throws for any other dtype.
 template <class Name>
 Name by_float_type(ScalarType dtype, Name float32, Name float64) {
   return dispatch<Floats>(dtype, [&]<class T>(T) { return std::is_same_v<T, float> ? float32 : float64; });

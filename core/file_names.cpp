@@ -1,3 +1,4 @@
+// Finds the main program's address range, and interns file names from outside it.
 #include "core/file_names.h"
 
 #include <link.h>

@@ -9,7 +9,7 @@ namespace tapewatch::detail {
 struct AddressRange {
   uintptr_t begin, size;
 };
-// Empty until static initialisation has reached it.
+// Where the main program is mapped. Empty until static initialisation has reached it.
 extern const AddressRange kMainProgram;
 
 const char* interned_name(const char* file);

@@ -1,3 +1,4 @@
+// Builds error messages from the frames. See Note [Frames].
 #include "core/frame.h"
 
 #include "core/file_names.h"

@@ -20,13 +20,12 @@ class Recorder;
 
 struct ThreadState {
   const Frame* frame = nullptr;
-  // Running totals of the work handed to kernels while the timer runs. It charges their growth to the row that is
-  // running.
+  // Running totals of the kernels' work while the timer runs. The timer charges their growth to the current row.
   uint64_t flops = 0;
   uint64_t bytes = 0;
-  // The most that was in use after one of this thread's allocations, since the timer last looked.
+  // The peak memory in use after any allocation by this thread, since the timer last read it.
   uint64_t peak_host_bytes = 0, peak_device_bytes = 0;
-  size_t storage_flags = 0;          // that new storages get
+  size_t storage_flags = 0;          // the Storage::Flag bits that new storages start with
   DeviceWatcher* watcher = nullptr;  // this thread's timer, while it runs
   Recorder* recorder = nullptr;      // see core/backend/launch.h
   // Set by gradcheck: ops compute in float64 wherever they would choose float32.
@@ -73,7 +72,7 @@ inline void count_work(int64_t flops, int64_t bytes) {
   thread_state.bytes += static_cast<uint64_t>(bytes);
 }
 
-// The call that an error would name now; null outside any.
+// The frame whose op and line an error would name now. Null outside any public call.
 const Frame* users_frame();
 
 [[noreturn]] void throw_error(const std::string& cause);

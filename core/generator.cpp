@@ -1,3 +1,4 @@
+// The position in the random sequence, and the logs that let a checkpoint draw the same values twice.
 #include "core/generator.h"
 
 #include <utility>

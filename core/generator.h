@@ -12,11 +12,12 @@ struct RandomPosition {
 };
 
 RandomPosition reserve_random_blocks(uint64_t count);
-// Of the next draw.
+// The position of the next draw.
 RandomPosition random_position();
 void set_random_position(RandomPosition position);
 
-// While it lives, this thread's draws are noted in a list, or repeat those in it. Other threads may draw in between.
+// While a DrawLog lives, this thread's draws record their positions in a list, or replay those in a list. Saving one
+// position would not do, because other threads may draw in between.
 class DrawLog {
  public:
   using Positions = std::vector<RandomPosition>;

@@ -1,3 +1,4 @@
+// Arithmetic on sizes and strides.
 #include "core/layout.h"
 
 #include <algorithm>
@@ -123,8 +124,8 @@ Layout coalesced(Layout layout) {
   return layout;
 }
 
-// A position in the contiguous copy is a number whose digits are indices into `outer`. Strides can express the result
-// as long as stepping through `inner` never carries from one digit to the next.
+// A position in the contiguous copy is a mixed-radix number whose digits are indices into `outer`. Strides can express
+// the result as long as stepping through `inner` never carries from one digit to the next.
 std::optional<Layout> composed(const Layout& inner, const Layout& outer) {
   if (inner.numel() == 0) return Layout::contiguous(inner.sizes, outer.offset);
   const Layout digits = coalesced(outer);

@@ -16,10 +16,10 @@ struct Layout {
 
   int rank() const { return sizes.size(); }
   int64_t numel() const { return numel_of(sizes); }
-  // From the first element to one past the last.
+  // The distance from the first element to one past the last.
   int64_t span() const;
   bool is_contiguous() const;
-  // Those with stride 0, along which one element stands in several places.
+  // The dims of size above 1 with stride 0, as expand() makes them.
   DimSet repeated_dims() const;
   // False only if no two indices can share an element.
   bool may_overlap_itself() const;
@@ -38,13 +38,13 @@ struct Layout {
 Dims dims_by_stride(const Layout& layout);
 Layout permuted(const Layout& layout, IntArrayRef order);
 
-// Only the dims in `wanted`.
+// The layout of only the dims in `wanted`, with offset 0.
 Layout dims_of(const Layout& layout, DimSet wanted);
 
-// With size 1 in these dims.
+// The layout narrowed to size 1 in each of `dims`.
 Layout first_slice(Layout layout, DimSet dims);
 
-// `named_dim` is what the user calls it.
+// Apply Tensor::select and Tensor::slice to a layout. An error message calls the dim `named_dim`.
 void select_in(Layout& layout, int dim, int64_t index, int named_dim);
 void slice_in(Layout& layout, int dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step);
 
@@ -56,8 +56,8 @@ Dims broadcast_strides(const Layout& layout, IntArrayRef target);
 void coalesce(Dims& sizes, ArrayRef<int64_t*> strides_of_arrays);
 Layout coalesced(Layout layout);
 
-// `inner` picks elements from a contiguous copy of `outer`. This is where they lie in the storage of `outer`, if
-// strides can express that.
+// `inner` selects elements from a contiguous copy of `outer`. Returns where those elements lie in the storage of
+// `outer`, if strides can express that.
 std::optional<Layout> composed(const Layout& inner, const Layout& outer);
 
 }  // namespace tapewatch::detail

@@ -1,3 +1,4 @@
+// The shared mutexes, and the handlers that hold them across fork().
 #include "core/locks.h"
 
 #include <pthread.h>
@@ -5,7 +6,7 @@
 namespace tapewatch::detail {
 namespace {
 
-// One to a cache line.
+// Each mutex has its own cache line, to avoid false sharing.
 struct alignas(64) PaddedMutex : std::mutex {};
 constinit PaddedMutex mutexes[static_cast<size_t>(Lock::FileNames) + 1];
 

@@ -1,5 +1,5 @@
-// The mutexes of what all threads share. fork() waits until it holds them all, so that the child finds none of that
-// half changed, or locked by a thread that it does not have.
+// The mutexes that guard process-wide state. fork() waits until it holds them all, so that the child finds no state
+// half changed, or locked by a thread that the child does not have.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace tapewatch::detail {
 
-// A thread that holds one may take only later ones.
+// In lock order: a thread that holds one may take only later ones.
 enum class Lock : uint8_t {
   Ceilings,
   Views,

@@ -1,10 +1,10 @@
+// A guard that sets a variable until the end of the block.
 #pragma once
 
 #include <type_traits>
 
 namespace tapewatch::detail {
 
-// Sets a variable until the end of the block.
 template <class T>
 class Override {
  public:

@@ -53,7 +53,7 @@ class Printer {
     }
   }
 
-  // One notation for all reals, so that the columns line up.
+  // All floats get the same notation, so that the columns line up.
   void format_cells() {
     bool scientific = false;
     for (const Scalar value : values_) {

@@ -1,3 +1,4 @@
+// Allocates tensors, and counts their handles.
 #include "core/tensor_impl.h"
 
 #include "core/override.h"
@@ -56,7 +57,7 @@ Tensor alias(Ref<Storage> storage, ScalarType dtype, const Layout& layout) {
   return TensorAccess::adopt(new TensorImpl(std::move(storage), dtype, layout, layout.numel(), layout.is_contiguous()));
 }
 
-// By address and not by storage, because two calls of from_blob can wrap the same memory.
+// Compares addresses and not storages, because two calls of from_blob can wrap the same memory.
 bool may_overlap(const TensorImpl& a, const TensorImpl& b) {
   if (a.numel == 0 || b.numel == 0 || &a.backend() != &b.backend()) return false;
   return begin_of(a) < end_of(b) && begin_of(b) < end_of(a);

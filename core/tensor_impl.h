@@ -24,7 +24,7 @@ class GradFn : public RefCounted {
   ~GradFn() = default;
 };
 
-// Where the tape keeps a tensor's grad().
+// The base of the object in which autograd keeps a tensor's grad().
 class GradHolder : public pool::Allocated {
  public:
   virtual ~GradHolder() = default;
@@ -47,7 +47,7 @@ struct TensorImpl final : RefCounted, pool::Allocated {
   std::byte* data() const { return first; }
   Buffer<void> buffer() const { return {first, storage.get()}; }
 
-  // Constant, unless a module's to() converts the tensor.
+  // These members are constant, unless a module's to() converts the tensor.
   ScalarType dtype;
   bool contiguous;
   Ref<Storage> storage;
@@ -55,7 +55,7 @@ struct TensorImpl final : RefCounted, pool::Allocated {
   Layout layout;
   std::byte* first;
 
-  // The tape's. A tensor requires a gradient if it has a history. For the rest, see Note [Views].
+  // These belong to autograd. A tensor requires a gradient if it has a grad_fn. For the rest, see Note [Views].
   Ref<GradFn> grad_fn;
   uint32_t output = 0;  // which result of that node this is
   bool follows_base = false;
@@ -76,22 +76,22 @@ struct TensorAccess {
   }
 };
 
-// For a tensor known to be defined.
+// The tensor must be defined.
 inline TensorImpl& impl(const Tensor& tensor) { return *TensorAccess::get(tensor); }
 
-// For a call. An undefined tensor gives a null buffer.
+// The tensor's memory as a kernel call takes it. An undefined tensor gives a null buffer.
 inline Buffer<void> buffer_of(const Tensor& tensor) {
   return tensor.defined() ? impl(tensor).buffer() : Buffer<void>{};
 }
 
-// For a tensor from the user.
+// Like impl(), but throws if the tensor is undefined. Use it on arguments from the user.
 inline TensorImpl& checked(const Tensor& tensor, const char* role = "the tensor") {
   if (!tensor.defined()) [[unlikely]]
     fail("{} is undefined", role);
   return impl(tensor);
 }
 
-// For the accessors, which are too cheap to push a frame unless they fail.
+// checked() for accessors such as dim(), which push a frame only if they fail, to stay cheap.
 inline TensorImpl& checked(const Tensor& tensor, const char* op, CallSite site) {
   if (tensor.defined()) [[likely]]
     return impl(tensor);
@@ -99,14 +99,13 @@ inline TensorImpl& checked(const Tensor& tensor, const char* op, CallSite site) 
   return checked(tensor);
 }
 
-// The handles that this thread copies during `copy`. Copying a lambda thus shows which tensors it has captured by
-// value.
+// Returns the handles that this thread copies during `copy`. Copying a lambda thus reveals its captured tensors.
 std::vector<Tensor> tensors_copied_by(const std::function<void()>& copy);
 
 // Drops a handle on a tensor that one of its own hooks has captured. See autograd/hooks.h.
 void release_captured(TensorImpl* tensor) noexcept;
 
-// Uninitialised and contiguous.
+// Makes an uninitialised, contiguous tensor.
 Tensor allocate(Backend& backend, ScalarType dtype, IntArrayRef sizes);
 inline Tensor allocate_like(const TensorImpl& like, ScalarType dtype) {
   if (!like.contiguous || like.layout.offset != 0) return allocate(like.backend(), dtype, like.sizes());
@@ -114,7 +113,7 @@ inline Tensor allocate_like(const TensorImpl& like, ScalarType dtype) {
   return TensorAccess::adopt(new TensorImpl(std::move(storage), dtype, like.layout, like.numel, true));
 }
 
-// A tensor on existing memory, unknown to the tape.
+// Makes a tensor on existing memory. Unlike a view, it has no base and no grad_fn.
 Tensor alias(Ref<Storage> storage, ScalarType dtype, const Layout& layout);
 inline Tensor alias(const TensorImpl& tensor, const Layout& layout) {
   return alias(tensor.storage, tensor.dtype, layout);
@@ -127,7 +126,7 @@ inline bool is_sole_owner(const TensorImpl& tensor) {
   return tensor.base->owners() == 1 && tensor.storage->owners() == 2;
 }
 
-// All of a storage, as bytes.
+// A uint8 tensor that covers the whole storage.
 inline Tensor bytes_of(const Ref<Storage>& storage) {
   return alias(storage, kUInt8, Layout::contiguous({static_cast<int64_t>(storage->bytes())}));
 }
@@ -136,7 +135,7 @@ inline uintptr_t begin_of(const TensorImpl& tensor) { return reinterpret_cast<ui
 inline uintptr_t end_of(const TensorImpl& tensor) {
   return begin_of(tensor) + static_cast<uintptr_t>(tensor.layout.span() * size_of(tensor.dtype));
 }
-// Whether the two address ranges meet.
+// Whether the tensors' address ranges intersect.
 bool may_overlap(const TensorImpl& a, const TensorImpl& b);
 
 [[noreturn]] void fail_on_devices(const TensorImpl& a, const TensorImpl& b);

@@ -1,3 +1,4 @@
+// The base class of the optimizers: parameter groups, their checks, and the step.
 #include "tapewatch/optim.h"
 
 #include <algorithm>
@@ -123,7 +124,7 @@ void Optimizer::set_lr(double lr, CallSite site) {
 void Optimizer::step(CallSite site) {
   const OpCall call(name_, site);
   const Override no_recording(tape.recording, false);
-  // All are checked first, so that a refused step changes none.
+  // Check every parameter first, so that a refused step changes none.
   check_groups();
   for (size_t i = 0; i < parameters_.size(); ++i) check_gradient(parameters_[i], i);
   auto state = states_.begin();

@@ -1,6 +1,7 @@
+// SpMM and SDDMM as differentiable ops.
 // The sum of target * weight * source over the edges is linear in each of the three arrays. Its three derivatives are
-// aggregation, aggregation against the edges, and the edges' dot products, so the gradients of any one are the other
-// two, at every order. The same holds among the winners of a maximum.
+// SpMM, SpMM on the reversed edges, and SDDMM, so the gradients of any one are the other two, at every order. For max
+// and min the same holds on the winning edges; see EdgeCall.
 #include "ops/adjacency.h"
 
 #include <array>
@@ -14,10 +15,10 @@ namespace tapewatch::detail {
 namespace {
 
 enum Role : size_t { kSources, kWeights, kTargets };
-// By role. Weights that are undefined count as ones.
+// Indexed by Role. Undefined weights count as ones.
 using Arrays = std::array<Tensor, 3>;
 
-// It also makes them contiguous.
+// Also replaces the arrays with contiguous ones, which must outlive the call.
 EdgeArrays buffers_of(Arrays& arrays, bool rows_are_targets) {
   for (Tensor& array : arrays) array = raw::contiguous(array);
   const Tensor& weights = arrays[kWeights];
@@ -26,6 +27,7 @@ EdgeArrays buffers_of(Arrays& arrays, bool rows_are_targets) {
           weights.defined() && weights.dim() > 1 ? weights.size(-1) : 0};
 }
 
+// Computes the array `wanted` from the other two.
 Tensor run_edge_kernel(Role wanted, const Adjacency& adjacency, Arrays arrays, Arrays winners,
                        ReduceOp op = ReduceOp::Add) {
   const bool rows_are_targets = wanted != kSources;
@@ -57,8 +59,8 @@ Tensor run_edge_kernel(Role wanted, const Adjacency& adjacency, Arrays arrays, A
 Tensor run_and_record(Role wanted, const SharedAdjacency& adjacency, const Arrays& arrays, const Arrays& winners,
                       ReduceOp op = ReduceOp::Add);
 
-// Weights that a batch shares would get a gradient for each sample. Where those outweigh the nodes' values, the samples
-// go side by side as channels, which the kernel sums over.
+// SDDMM gives a gradient for each sample, even if the batch shares its weights. Where that would take more memory than
+// the nodes' values, the batch is folded into the channels, which the kernel sums over.
 void fold_batch_into_channels(Arrays& known, Arrays& winners, int64_t edges) {
   const Tensor& sources = known[kSources];
   if (sources.dim() == 2 || edges <= (sources.size(-2) + known[kTargets].size(-2)) * sources.size(-1)) return;

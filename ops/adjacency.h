@@ -1,4 +1,4 @@
-// The edges of a graph as kernels walk them, and the recorded ops that all others on graphs are made of.
+// A graph's edges in CSR form, and the two differentiable ops that all graph ops are made of.
 #pragma once
 
 #include <memory>
@@ -8,9 +8,9 @@
 
 namespace tapewatch::detail {
 
-// Owns an CsrView.
+// The tensors behind a CsrView.
 struct Csr {
-  // The ids in `rows` are known to be below `count`. On a device it waits.
+  // Groups the edges by row. The ids in `rows` must be below `count`. On a device, this waits for max_degree.
   static Csr from_coo(const Tensor& rows, int64_t count, const Tensor& neighbours);
 
   int64_t rows() const { return row_offsets.numel() - 1; }
@@ -25,7 +25,7 @@ using SharedAdjacency = std::shared_ptr<const struct Adjacency>;
 struct Adjacency {
   static SharedAdjacency between(const Tensor& sources, int64_t source_count, const Tensor& targets,
                                  int64_t target_count);
-  // From the edges of `list`, as sources, to its rows.
+  // A bipartite graph whose sources are the edges of `csr`, each connected to its row.
   static SharedAdjacency from_edges(const Csr& csr);
 
   SharedAdjacency reversed() const { return std::make_shared<Adjacency>(Adjacency{by_target, by_source}); }
@@ -36,7 +36,7 @@ struct Adjacency {
 
 struct GraphData {
   SharedAdjacency adjacency;
-  SharedAdjacency membership;  // from the targets to their graphs; null for a single graph
+  SharedAdjacency membership;  // connects each target to its graph in a batch of graphs; null for a single graph
 };
 
 struct GraphAccess {
@@ -44,8 +44,10 @@ struct GraphAccess {
   static Graph make(GraphData data);
 };
 
-// Both take checked tensors of one dtype and device. The weights are undefined, [edges], or have the batch dims of x.
+// SpMM: reduces weight * x[source] over each target's edges. The tensors are checked, and have one dtype and device.
+// The weights are undefined, [edges], or have the batch dims of x.
 Tensor reduce_over(const SharedAdjacency& adjacency, const Tensor& x, const Tensor& weights, Reduce reduce);
+// SDDMM: the dot product of each edge's source and target.
 Tensor dot_over(const SharedAdjacency& adjacency, const Tensor& at_sources, const Tensor& at_targets);
 
 }  // namespace tapewatch::detail

@@ -21,7 +21,7 @@ void check_vectors(const Tensor& vectors, const char* role, int min_rank) {
     fail("{} must have shape [..., {}3], got {}", role, min_rank > 1 ? "points, " : "", vectors.sizes());
 }
 
-// Scales vectors to length 1, and checks all of them with one wait for the device.
+// Normalises vectors. check() then tests all of their lengths with a single wait for the device.
 class Directions {
  public:
   Tensor of(const Tensor& vectors, double min_length, const char* error) {
@@ -43,7 +43,7 @@ class Directions {
   std::vector<const char*> causes_;
 };
 
-// `transform` sees zeros in place of such points, since zero times their values would be NaN in its gradients.
+// Points that are not finite come out as NaN. `transform` sees zeros in their place, or its gradients would be NaN.
 template <class Transform>
 Tensor on_finite_points(const Tensor& points, const Transform& transform) {
   check_vectors(points, "the points", 2);
@@ -51,7 +51,7 @@ Tensor on_finite_points(const Tensor& points, const Transform& transform) {
   return transform(points.masked_fill(is_invalid, 0)).masked_fill(is_invalid, NAN);
 }
 
-// In a shape that broadcasts to the points.
+// Checks a factor with one value for each cloud, and returns it in a shape that broadcasts to the points.
 Tensor per_cloud(const Tensor& factor, const Tensor& points, const char* role) {
   const IntArrayRef clouds = batch_of(points);
   if (!broadcasts_to(checked(factor, role).sizes(), clouds))

@@ -1,4 +1,4 @@
-// The public convolutions: their checks, and their geometry.
+// Convolutions and transposed convolutions.
 #include <algorithm>
 #include <array>
 
@@ -22,12 +22,12 @@ namespace {
 namespace conv {
 
 enum Role : size_t { kInput, kWeight, kOutput };
-// By role. The one to compute is undefined.
+// Indexed by Role. The array to compute is undefined.
 using Arrays = std::array<Tensor, 3>;
 
 struct Geometry {
   ConvShape shape;
-  int axes;  // in use: the last ones of the shape's three
+  int axes;  // the op has this many, which are the last of the shape's three
   bool is_transposed;
 };
 
@@ -43,7 +43,7 @@ Dims sizes_of(Role role, const Geometry& geometry) {
   return sizes;
 }
 
-// Whether a convolution of this tensor may run as another that costs less. Not if a candidate is forced.
+// Whether the convolution may be rewritten as a cheaper one. It may not if cuda::Settings forces an algorithm.
 bool may_rewrite(const Tensor& operand) {
   if (operand.is_cpu()) return true;
   const cuda::Settings settings = cuda::settings();
@@ -55,7 +55,7 @@ bool has_one_window(const ConvShape& shape) {
                              [](const ConvAxis& axis) { return axis.kernel == axis.in && axis.padding == 0; });
 }
 
-// A filter that covers the whole input is a linear layer for each group. Kernels would have one position to work on.
+// A filter that covers the whole input is a linear layer for each group. A conv kernel would have only one position.
 void run_as_matmul(Role wanted, const ConvShape& shape, const Arrays& arrays, const Tensor& bias) {
   const Override no_recording(tape.recording, false);
   const auto by_group = [&](Role role) { return arrays[role].view({shape.batch, shape.groups, -1}).transpose(0, 1); };
@@ -67,7 +67,7 @@ void run_as_matmul(Role wanted, const ConvShape& shape, const Arrays& arrays, co
                  : raw::copy(impl(y), impl(products));
 }
 
-// Kernels for the input gradient try every tap at every place, which is wasted where there are few outputs.
+// Kernels for the input gradient try every tap at every input position, which is wasted if there are few outputs.
 bool has_few_outputs(const ConvShape& shape) {
   constexpr double kMaxWaste = 3;
   double waste = 1;
@@ -77,7 +77,7 @@ bool has_few_outputs(const ConvShape& shape) {
   return waste > kMaxWaste;
 }
 
-// The taps along each axis whose windows lie end to end and cover it, as patches do; 1 along the others.
+// The kernel size along each axis that the windows tile exactly, as in a patch embedding, and 1 along the others.
 Dims patch_sizes(const ConvShape& shape) {
   Dims taps;
   for (const ConvAxis& axis : shape.axes) {
@@ -87,7 +87,7 @@ Dims patch_sizes(const ConvShape& shape) {
   return taps;
 }
 
-// The taps of a patch become channels, where kernels would take a pass for each.
+// Computes the input gradient with a patch's taps as channels, since the kernels would take a pass for each tap.
 void backward_input_by_patches(const Geometry& geometry, const Arrays& arrays) {
   const Override no_recording(tape.recording, false);
   const Dims taps = patch_sizes(geometry.shape), taps_first = {0, 2, 4, 6, 1, 3, 5};
@@ -116,7 +116,7 @@ void backward_input_swapped(const Geometry& geometry, const Arrays& arrays) {
   for (int d = 2; d >= 0; --d) {
     const ConvAxis& axis = shape.axes[d];
     const int64_t unreached = axis.padded_size() - axis.dilated_kernel() - (axis.out - 1) * axis.stride;
-    const int64_t extra = axis.kernel > 1 ? unreached / axis.dilation : 0;  // places for a tap, which count as zeros
+    const int64_t extra = axis.kernel > 1 ? unreached / axis.dilation : 0;  // zero taps that pad the weight
     swapped.shape.axes[d] = {axis.in, axis.kernel + extra, axis.out, axis.dilation, axis.padding, axis.stride};
     if (d < 3 - geometry.axes) continue;
     widths.push_back(0);
@@ -180,7 +180,7 @@ Tensor convolve(Role wanted, const Geometry& geometry, Arrays arrays, const Tens
 
 }  // namespace conv
 
-// With a batch dim, and in one dtype.
+// The checked arguments, in one dtype. An input without a batch dim is given one.
 struct Operands {
   Operands(int axes, Tensor given, Tensor filter, const std::optional<Tensor>& optional_bias, int64_t groups)
       : x(std::move(given)),
@@ -205,7 +205,7 @@ struct Operands {
       fail("the bias must have shape [{}], got {}", channels, bias.sizes());
   }
 
-  // Without the size of the output.
+  // The geometry of spatial axis `d`. The caller fills in `out`.
   ConvAxis axis(int d, IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation) const {
     const int axes = impl(x).rank() - 2;
     return {x.size(2 + d),
@@ -222,10 +222,9 @@ struct Operands {
   bool is_batched;
 };
 
-// A wide dilation or a small input puts the outer taps on padding alone, which kernels would have to buffer.
+// Drops outer taps that only see padding, as with a wide dilation or a small input, so that kernels need not buffer it.
 Tensor without_unused_taps(const Tensor& weight, int dim, ConvAxis& axis) {
-  // The padding is the same at both ends, so a tap that never reaches the input has a mirror image that does not
-  // either.
+  // Both ends have the same padding, so taps that never reach the input come in mirrored pairs.
   const int64_t never_reached = axis.padding - (axis.padded_size() - axis.dilated_kernel());
   const int64_t unused = std::min({ceil_div(std::max<int64_t>(never_reached, 0), axis.dilation),
                                    axis.padding / axis.dilation, (axis.kernel - 1) / 2});
@@ -286,7 +285,7 @@ Tensor transposed_convolution(int axes, const Operands& given, IntArrayRef strid
     axis.in = checked_add(checked_add(checked_mul(length - 1, axis.stride), checked_add(axis.dilated_kernel(), extra)),
                           checked_mul(-2, axis.padding));
     if (length == 0 || axis.in <= 0) fail("the input {} with padding {} leaves no output", x.slice(2), padding);
-    // So much output padding makes room for more windows than there are inputs. Those are zeros.
+    // Output padding of a stride or more adds windows that have no input. The input is padded with zeros for them.
     axis.out = length + (widths[2 * (axes - d) - 1] = extra / axis.stride);
     weight = without_unused_taps(weight, 2 + d, axis);
     axis.reset_unused_steps();

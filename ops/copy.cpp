@@ -9,7 +9,7 @@ using namespace detail;
 
 namespace {
 
-// It saves nothing, so a copy made before a training loop serves every step.
+// The node saves nothing, so a copy made before a training loop can be differentiated in every step.
 Tensor recorded_copy(const Tensor& x, Backend& backend, ScalarType dtype) {
   Tensor out = raw::converted(impl(x), backend, dtype);
   if (is_floating(dtype) && records(x))

@@ -1,4 +1,4 @@
-// Running sums, and products.
+// cumsum and prod, and the parts of products that other ops share.
 #include <numbers>
 
 #include "autograd/record.h"
@@ -25,7 +25,7 @@ Tensor cumsum_along(const Tensor& x, int dim, bool reverse) {
   return out;
 }
 
-// With a gradient of the products, the result is that of x.
+// Multiplies along `dim`. If the products' gradient is given, returns the gradient of x instead.
 Tensor run_prod_kernel(const Tensor& x, int dim, IntArrayRef sizes, const Tensor& gradient = {}) {
   const Tensor dense = raw::contiguous(x), grad_output = raw::contiguous(gradient);
   const TensorImpl& in = impl(dense);
@@ -35,7 +35,7 @@ Tensor run_prod_kernel(const Tensor& x, int dim, IntArrayRef sizes, const Tensor
   return out;
 }
 
-// The same gradient in ordinary ops, along the last dim and in float64.
+// The gradient of prod along the last dim, for create_graph. It is made of differentiable ops, in float64.
 Tensor composed_prod_gradient(const Tensor& x, const Tensor& gradient) {
   using functors::times;
   const BalancedFactors own(x), grad_output(gradient);
@@ -56,7 +56,7 @@ Tensor product_of_floats(const Tensor& x, int dim, bool keepdim) {
   return out;
 }
 
-// For integers and empty tensors. Neighbours are multiplied until one slice is left.
+// prod for integers and empty tensors. Multiplies neighbouring slices until one is left.
 Tensor pairwise_product(Tensor x, int dim) {
   if (x.size(dim) == 0) return x.sum(dim).add(1);
   if (x.size(dim) == 1) return x.select(dim, 0).clone();
@@ -74,7 +74,7 @@ Tensor shifted_right(const Tensor& values, int64_t by, double filler) {
 
 }  // namespace
 
-// Each step doubles how far back it reaches.
+// A Hillis-Steele scan: each step doubles the distance.
 Tensor detail::exclusive_cumprod(const Tensor& factors) {
   Tensor products = shifted_right(factors, 1, 1);
   for (int64_t back = 1; back < factors.size(-1) - 1; back *= 2)

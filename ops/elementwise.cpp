@@ -1,3 +1,4 @@
+// Runs an elementwise op: promotes and broadcasts its operands, launches the kernel, and records the node.
 #include "ops/elementwise.h"
 
 #include <algorithm>
@@ -12,7 +13,7 @@ namespace {
 
 using functors::Domain;
 
-// The usual case, which needs no conversion and no strides: the first tensor, if all are real, contiguous and alike.
+// For the fast path: the first tensor if all are contiguous floats of one shape, dtype and device, and otherwise null.
 template <size_t kCount>
 const TensorImpl* dense_operand(const Arguments<kCount>& arguments) {
   const TensorImpl* first = nullptr;
@@ -30,7 +31,7 @@ const TensorImpl* dense_operand(const Arguments<kCount>& arguments) {
   return is_floating(first->dtype) && first->numel > 0 && !thread_state.widen_floats ? first : nullptr;
 }
 
-// The arguments have the dtype to compute in, and the output's device.
+// The arguments already have the dtype to compute in, and are on the output's device.
 template <size_t kCount>
 void compute(const ElementwiseRule& rule, const Arguments<kCount>& arguments, ScalarType dtype, const Tensor& out,
              bool in_place) {
@@ -57,14 +58,14 @@ void compute(const ElementwiseRule& rule, const Arguments<kCount>& arguments, Sc
 }
 
 ScalarType dtype_to_compute_in(const ElementwiseRule& rule, ArrayRef<Argument> arguments) {
-  // These ops' numbers are settings, such as a slope, and do not make an integer tensor real.
+  // The scalars of a FloatOnly op are settings, such as a slope, and do not promote an integer tensor to float.
   const ScalarType dtype =
       promoted_dtype(rule.domain == Domain::FloatOnly ? arguments.slice(0, 1) : arguments, rule.kernel.mask_inputs);
   if (is_floating(dtype)) return widened(dtype);
   if (rule.domain == Domain::Real) return default_float();
   if (rule.domain == Domain::FloatOnly) fail("needs a floating-point tensor, got {}", dtype);
   if (rule.domain == Domain::Numeric && dtype == kBool) fail("is not defined for bool tensors; convert them with to()");
-  // A number must not wrap around: a uint8 tensor is never above 300. Only -1 and the like may, in arithmetic.
+  // A comparison uses int64 if an operand would wrap around: a uint8 tensor is never above 300. Arithmetic may wrap.
   const bool wraps = std::ranges::any_of(arguments, [&](const Argument& argument) {
     if (argument.tensor != nullptr) return rule.kernel.mask_output && impl(*argument.tensor).dtype > dtype;
     return !fits(argument.number, dtype);
@@ -72,7 +73,7 @@ ScalarType dtype_to_compute_in(const ElementwiseRule& rule, ArrayRef<Argument> a
   return wraps && rule.kernel.mask_output ? kInt64 : dtype;
 }
 
-// A tensor without dims on the host counts as a number, and goes wherever the others are.
+// The operand whose device the op runs on. A CPU tensor without dims counts as a scalar, and suits any device.
 const TensorImpl& device_operand(ArrayRef<Argument> arguments) {
   const TensorImpl* chosen = nullptr;
   for (const Argument& argument : arguments) {
@@ -152,13 +153,12 @@ Tensor run_elementwise(const ElementwiseRule& rule, const Arguments<kCount>& arg
   if (like == nullptr) return convert_and_compute(rule, arguments, target);
 
   Tensor out = allocate_like(*like, like->dtype);
-  raw::DenseElementwise kernel(rule.kernel, like->dtype);
+  raw::DenseElementwise call(rule.kernel, like->dtype);
   for (size_t i = 0; i < kCount; ++i) {
     const Tensor* tensor = arguments[i].tensor;
-    tensor != nullptr ? kernel.set_array(i, impl(*tensor).buffer())
-                      : kernel.set_scalar(i, arguments[i].number.toDouble());
+    tensor != nullptr ? call.set_array(i, impl(*tensor).buffer()) : call.set_scalar(i, arguments[i].number.toDouble());
   }
-  kernel.run(impl(out));
+  call.run(impl(out));
   if (const Needs needs = ElementwiseNode<kCount>::needs_of(rule, arguments); needs.node) {
     auto node = ElementwiseNode<kCount>::make(rule, arguments, needs, true, nullptr);
     node->set_result(impl(out), needs);

@@ -25,7 +25,7 @@ class ElementwiseNode final : public Node {
  public:
   ElementwiseNode(const ElementwiseRule& rule, bool dense) : rule_(rule), dense_(dense) {}
 
-  // Also brings the histories of views up to date, for make().
+  // Also refreshes the grad_fn of each view, which make() relies on.
   static Needs needs_of(const ElementwiseRule& rule, const Arguments<kCount>& arguments) {
     Needs needs;
     for (size_t i = 0; i < kGradients && tape.recording; ++i) {
@@ -36,8 +36,8 @@ class ElementwiseNode final : public Node {
     return needs;
   }
 
-  // `dense`: all the tensors are contiguous, not empty and of the result's shape and dtype.
-  // A source in the memory of `target` is about to be outdated, so a copy is saved in its place.
+  // `dense` means that all tensors are contiguous, not empty, and have the result's shape and dtype. An operand in the
+  // memory of `target` is about to be overwritten, so a copy of it is saved.
   [[gnu::always_inline]] static Ref<ElementwiseNode> make(const ElementwiseRule& rule,
                                                           const Arguments<kCount>& arguments, Needs needs, bool dense,
                                                           const TensorImpl* target) {
@@ -68,7 +68,7 @@ class ElementwiseNode final : public Node {
     return node;
   }
 
-  // A result in a view is copied too, since writes to other parts of the base would outdate it.
+  // A result that is a view is saved as a copy, since a write to any other part of the base would change its version.
   [[gnu::always_inline]] void set_result(const TensorImpl& result, Needs needs) {
     detail::set_result(*this, 0, result);
     if (contains(needs.sources, kResult))
@@ -96,7 +96,7 @@ class ElementwiseNode final : public Node {
   }
 
  private:
-  // The last gradient may overwrite the result's.
+  // The last gradient to be computed may reuse the memory of the incoming gradient.
   static Tensor output_for(BackwardContext& pass, bool is_last) {
     const TensorImpl& g = impl(pass.grad());
     return is_last && g.contiguous && is_sole_owner(g) ? pass.take_grad() : allocate_like(g, g.dtype);
@@ -105,14 +105,14 @@ class ElementwiseNode final : public Node {
   [[gnu::always_inline]] Tensor by_formula(BackwardContext& pass, const GradientRule& gradient, bool is_last) {
     const TensorImpl& g = impl(pass.grad());
     if (!dense_ || !g.contiguous || tape.recording) return by_formula_on_tensors(pass, gradient, is_last);
-    raw::DenseElementwise kernel(gradient.kernel, g.dtype);
-    kernel.set_array(0, g.buffer());
+    raw::DenseElementwise call(gradient.kernel, g.dtype);
+    call.set_array(0, g.buffer());
     for (size_t input = 1; input < gradient.kernel.arity; ++input) {
       const int8_t slot = slots_[gradient.sources[input - 1]];
-      slot >= 0 ? kernel.set_array(input, pass.saved_buffer(slot)) : kernel.set_scalar(input, constants_[~slot]);
+      slot >= 0 ? call.set_array(input, pass.saved_buffer(slot)) : call.set_scalar(input, constants_[~slot]);
     }
     Tensor result = output_for(pass, is_last);
-    kernel.run(impl(result));
+    call.run(impl(result));
     return result;
   }
 
@@ -137,7 +137,7 @@ class ElementwiseNode final : public Node {
 
   const ElementwiseRule& rule_;
   bool dense_;
-  int8_t slots_[kResult + 1];  // per source: its saved slot, or ~ its index in constants_
+  int8_t slots_[kResult + 1];  // for each source, its saved slot, or ~i for constants_[i]
   double constants_[std::max<size_t>(kCount - 1, 1)];
 };
 

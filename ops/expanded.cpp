@@ -1,3 +1,4 @@
+// Runs ops on the distinct part of expanded or broadcast operands. See Note [Expanded operands].
 #include "ops/expanded.h"
 
 #include "autograd/shared_memory.h"
@@ -8,8 +9,8 @@
 namespace tapewatch::detail {
 namespace {
 
-// Input 0 is the result for the first slices. The others are the whole operands. It saves copies of those, since the
-// user may change any that the op itself does not save.
+// Input 0 is the op's result on the first slices, and the other inputs are the whole operands. The node saves copies of
+// the operands, since the user may change any that the op itself does not save.
 class ExpandedNode final : public Node {
  public:
   explicit ExpandedNode(std::function<Tensor(TensorList)> op) : op_(std::move(op)) {}
@@ -30,7 +31,7 @@ class ExpandedNode final : public Node {
       for (size_t i = 0; i < saved().size(); ++i) {
         const Tensor whole = pass.saved(i);
         operands.push_back(whole.defined() ? whole.detach() : whole);
-        // With this node in between it is no expand's result, so the op takes all of it.
+        // This identity node hides the expand from expanded_dims(), so that the op runs on the whole operand.
         if (records(whole))
           record(operands[i], {&whole}, {}, [](BackwardContext& own) { own.set(0, own.take_grad()); });
         if (pass.needs(1 + i)) wanted.push_back(operands[i]);
@@ -92,7 +93,7 @@ Tensor with_batch_folded(const Tensor& shared, const Tensor& other, IntArrayRef 
     for (int folded = 0; folded < rows && d == joined; ++folded) {
       if (own[folded] == batch[folded]) continue;
       order.push_back(folded);
-      other_sizes.inverse_order() *= batch[folded];
+      other_sizes.back() *= batch[folded];
     }
     order.push_back(d);
   }

@@ -1,8 +1,8 @@
 // Note [Expanded operands]
 // An operand that a batch shares is used once, and is neither copied nor given a gradient for each sample.
-// Where it is broadcast, the batch is folded into the other operand. Where it was expanded, the op runs on its first
-// slice, whose gradient is the sum that expand's backward would form. That will not do if somebody looks at the
-// expanded tensor's own gradient, or still could because of create_graph. Backward then runs the op again in full.
+// If the operand is broadcast, the batch is folded into the other operand. If it came from expand(), the op runs on its
+// first slice, whose gradient is the sum that expand's backward would form. That shortcut fails if somebody reads the
+// expanded tensor's own gradient, or could because of create_graph. Backward then runs the op again in full.
 #pragma once
 
 #include <functional>
@@ -18,13 +18,13 @@ inline DimSet expanded_dims(const Tensor& x) {
   return node != nullptr ? repeated & summed_dims(*node) : repeated;
 }
 
-// Those of them that come before the dims of one sample.
+// The expanded_dims() that are batch dims, which come before the last `sample_dims`.
 inline DimSet expanded_in_batch(const Tensor& x, int sample_dims = 2) {
   return expanded_dims(x) & ((1U << (x.dim() - sample_dims)) - 1);
 }
 
-// The result of `op`, which has these sizes, from the first slices of each operand along its dims. These are among its
-// expanded_dims(), and `op` must give a result that broadcasts. Operands may be undefined.
+// Runs `op` with operand i narrowed to its first slice along dims[i], which must be among its expanded_dims(), and
+// broadcasts the result to `sizes`. Operands may be undefined.
 Tensor on_first_slices(TensorList operands, ArrayRef<DimSet> dims, IntArrayRef sizes,
                        std::function<Tensor(TensorList)> op);
 

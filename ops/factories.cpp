@@ -1,3 +1,4 @@
+// Ops that make new tensors: from constants, ranges, the user's memory or random values. Also uniform_ and normal_.
 #include "tapewatch/factories.h"
 
 #include <algorithm>
@@ -14,7 +15,7 @@ using namespace detail;
 
 namespace {
 
-// Allocates as the options say, with `fallback` if they name no dtype, and has `fill` write the values.
+// Allocates as the options say, with the dtype `fallback` if they name none, and has `fill` write the values.
 template <class Fill>
 Tensor create(IntArrayRef sizes, TensorOptions options, ScalarType fallback, const Fill& fill) {
   Tensor result = allocate(backend_for(options.device()), options.has_dtype() ? options.dtype() : fallback, sizes);
@@ -22,7 +23,7 @@ Tensor create(IntArrayRef sizes, TensorOptions options, ScalarType fallback, con
   return options.has_requires_grad() ? result.requires_grad_(options.requires_grad()) : result;
 }
 
-// The options of a tensor made after `like`.
+// Fills in the dtype and the device of `like` where the options name none.
 TensorOptions options_like(const Tensor& like, TensorOptions options) {
   if (!options.has_dtype()) options = options.dtype(widened(checked(like).dtype));
   return options.has_device() ? options : options.device(checked(like).backend().device());
@@ -46,13 +47,13 @@ int64_t arange_length(Scalar start, Scalar end, Scalar step, bool floats) {
   const double length = std::ceil((high - low) / stride);
   if (!(length < 0x1p62)) fail("the size overflows for start {}, end {}, step {}", start, end, step);
   if (floats) return static_cast<int64_t>(length);
-  // Exactly, since a double cannot tell large integers apart.
+  // Divide as integers, since a double cannot tell large integers apart.
   const auto magnitude = [&](uint64_t difference) { return stride < 0 ? 0 - difference : difference; };
   const uint64_t distance = magnitude(static_cast<uint64_t>(end.toLong()) - static_cast<uint64_t>(start.toLong()));
   return distance == 0 ? 0 : static_cast<int64_t>((distance - 1) / magnitude(step.toLong()) + 1);
 }
 
-// Into a contiguous tensor that is not empty.
+// `to` is contiguous and not empty.
 void fill_randomly(const TensorImpl& to, RandomCall call) {
   constexpr int64_t kBlockBytes = 16;
   call.position = reserve_random_blocks(ceil_div(to.bytes(), kBlockBytes));
@@ -156,7 +157,7 @@ Tensor eye(int64_t rows, int64_t columns, TensorOptions options, CallSite site) 
   return create({rows, columns}, options, default_float(), [](const Tensor& out) { out.zero_().diagonal().fill_(1); });
 }
 
-// The second half counts back from the end, which makes that exact and the whole symmetric.
+// The second half counts back from `end`, so that the last value is exact and the values are symmetric.
 Tensor linspace(Scalar start, Scalar end, int64_t steps, TensorOptions options, CallSite site) {
   const OpCall call("linspace", site);
   const double low = start.toDouble(), high = end.toDouble();

@@ -1,4 +1,4 @@
-// Building graphs.
+// The Graph class, and the functions that build graphs.
 #include "autograd/op_call.h"
 #include "core/backend/raw.h"
 #include "ops/adjacency.h"
@@ -12,7 +12,7 @@ using namespace detail;
 
 namespace {
 
-// A contiguous int64 copy.
+// Checks edge_index, and returns a contiguous int64 copy.
 Tensor checked_edges(const Tensor& edge_index, int64_t sources, int64_t targets) {
   const TensorImpl& given = checked(edge_index, "edge_index");
   if (given.dtype != kInt64 && given.dtype != kInt32) fail("edge_index must be int64 or int32, got {}", given.dtype);

@@ -1,4 +1,5 @@
-// index() and index_put(). Numbers, slices and new dims make a view first; tensors then pick from that view.
+// index() and index_put(), with NumPy's rules. Integers, slices and new dims (basic indexing) make a view first.
+// Index tensors (advanced indexing) then select from that view.
 #include "tapewatch/indexing.h"
 
 #include <algorithm>
@@ -20,7 +21,7 @@ bool is_mask(const Tensor& index) { return index.dtype() == kBool || index.dtype
 }  // namespace
 
 class detail::Selection {
-  // A tensor that picks from `span` dims of the view. Only a mask takes more than one.
+  // An index tensor that covers `span` dims of the view, starting at `dim`. Only a mask covers more than one.
   struct IndexTensor {
     Tensor index;
     int dim, span;
@@ -66,22 +67,22 @@ class detail::Selection {
 
   bool has_tensor_indices() const { return !tensor_indices_.empty(); }
 
-  // As in libtorch, an integer without dims is a number.
+  // As in libtorch, an integer tensor without dims acts as a plain integer.
   static void simplify(TensorIndex& item) {
     const TensorImpl& index = checked(item.tensor_, "an index");
     if (is_floating(index.dtype)) fail("a tensor that is an index must hold integers or bool, got {}", index.dtype);
     if (index.rank() == 0 && !is_mask(item.tensor_)) item = item.tensor_.item<int64_t>();
   }
 
-  // In the tensor.
+  // How many dims of the indexed tensor the item uses up.
   static int span_of(const TensorIndex& item) {
     if (item.kind_ == Kind::Picker) return is_mask(item.tensor_) ? impl(item.tensor_).rank() : 1;
     return item.kind_ == Kind::Position || item.kind_ == Kind::Range ? 1 : 0;
   }
-  // So does a mask without dims, which then picks from it.
+  // True for None, and for a mask without dims, which adds a dim and then selects from it.
   static bool adds_dim(const TensorIndex& item) { return item.kind_ != Kind::Rest && span_of(item) == 0; }
 
-  // Returns whether the other items make a difference.
+  // Lists the index tensors. Returns whether the other items change the layout, so that a view is needed.
   bool find_tensor_indices() {
     bool changes_layout = false;
     int dim = 0;
@@ -99,7 +100,7 @@ class detail::Selection {
 
   Layout sliced(Layout layout) const {
     const int rank = layout.rank();
-    // New dims wait until the others are gone, or the rank could pass its limit on the way.
+    // New dims are inserted last, or the rank could pass its limit on the way.
     Dims new_dims;
     int dim = 0;
     for (const TensorIndex& item : items_) {
@@ -116,7 +117,7 @@ class detail::Selection {
     return layout;
   }
 
-  // As in NumPy, pickers that are apart go to the front.
+  // As in NumPy, if the index tensors are not adjacent, their dims move to the front.
   void make_tensor_indices_adjacent() {
     const auto are_apart = [](const IndexTensor& a, const IndexTensor& b) { return a.dim + a.span != b.dim; };
     if (std::ranges::adjacent_find(tensor_indices_, are_apart) == tensor_indices_.end()) return;
@@ -131,7 +132,7 @@ class detail::Selection {
     view_ = view_.permute(order);
   }
 
-  // As int64 on the view's device, counting through all the picker's dims.
+  // Returns the entry's indices as int64 on the view's device. A mask gives flat indices into the dims that it covers.
   Tensor flat_index(const IndexTensor& entry) const {
     if (!entry.index.is_cpu()) check_same_device(impl(view_), impl(entry.index));
     if (!is_mask(entry.index)) return entry.index.to(view_.device(), kInt64);
@@ -182,7 +183,7 @@ Tensor Tensor::index(ArrayRef<TensorIndex> indices, CallSite site) const {
   return Selection(*this, indices).read();
 }
 
-// Only what gives a view, or `x[mask] = 0` would write to a copy.
+// Takes only an index that gives a view, or `x[mask] = 0` would write to a copy.
 Tensor Tensor::operator[](Operand number) const {
   const OpCall call("select", number.where, *this);
   if (checked(number.tensor, "the index").rank() > 0 || is_mask(number.tensor))

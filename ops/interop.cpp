@@ -1,3 +1,4 @@
+// The compiled part of the adapters in tapewatch/interop.h, which share tensors with other libraries.
 #include "tapewatch/interop.h"
 
 #include <fmt/format.h>

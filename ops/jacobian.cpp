@@ -1,3 +1,4 @@
+// Jacobians, Hessians, and their products with vectors, all computed by backward passes.
 #include "tapewatch/jacobian.h"
 
 #include "autograd/record.h"
@@ -25,7 +26,7 @@ Recorded on_tape(const Tensor& output, const Tensor& input) {
   return {output, input};
 }
 
-// The function gets a tensor of its own, so that its other uses of `point` do not count.
+// The function gets an alias of `point`, so that the derivative ignores its other uses of `point`.
 Recorded applied(const TensorFunction& function, const Tensor& point, bool create_graph, CallSite site) {
   const Override recording(tape.recording, true);
   checked(point, "the point");
@@ -47,8 +48,8 @@ Tensor run_vjp(const Recorded& graph, const Tensor& vector, bool create_graph, C
   return gradient.defined() ? gradient : zeros_like(graph.input);
 }
 
-// `rows` is [sample, output, input] from passes that seeded all samples at once, so each block has in it what the other
-// samples' outputs owe to that input. One pass with another weight for each sample gives the same only if that is 0.
+// `all_rows` is [sample, output, input], from passes that seeded all samples at once. That is right only if no sample's
+// output depends on another's input. One more pass, with a different weight for each sample, tests for that.
 void check_samples_are_independent(const Recorded& graph, int output_batch, int input_batch, const Tensor& all_rows,
                                    CallSite site) {
   const int64_t samples = graph.input.size(input_batch);
@@ -75,7 +76,7 @@ void check_samples_are_independent(const Recorded& graph, int output_batch, int 
   const Tensor excess = ((weighted_vjp(sample_weights) - expected).abs().amax(1) / allowed).nan_to_num();
   if (excess.max().item<double>() <= 1) return;
 
-  // That may have been rounding, in a sample that is badly conditioned. The others alone must then give it nothing.
+  // The mismatch may be rounding in an ill-conditioned sample. If so, seeding only the others gives it no gradient.
   const auto worst = excess.argmax().item<int64_t>();
   sample_weights[worst].zero_();
   if ((weighted_vjp(sample_weights)[worst].abs().max() > allowed[worst]).item<bool>()) {
@@ -86,7 +87,7 @@ void check_samples_are_independent(const Recorded& graph, int output_batch, int 
   }
 }
 
-// `batch` is the dim of the samples in the output and in the input, or -1 in both.
+// Builds the Jacobian with one pass for each row. The two batch dims are -1 if there is no batch.
 Tensor rows_of(const Recorded& graph, int output_batch, int input_batch, bool create_graph, CallSite site) {
   const Override recording(tape.recording, create_graph);
   const Override batched(tape.passes_are_batched, output_batch >= 0);
@@ -160,7 +161,7 @@ Tensor vjp_of(const Recorded& graph, const Tensor& vector, bool create_graph, Ca
   return run_vjp(graph, vector, create_graph, site);
 }
 
-// A pass is linear in its seed, so its derivative by the seed is the Jacobian again, transposed.
+// The double-backward trick: a VJP is linear in its seed, so differentiating it by the seed gives the JVP.
 Tensor jvp_of(const Recorded& graph, const Tensor& vector, bool create_graph, CallSite site) {
   const OpCall call("jvp", site, graph.output, graph.input);
   check_vector(vector, graph.input, "input");

@@ -30,12 +30,12 @@ void wait_for_errors(const Tensor& a) {
   impl(a).backend().synchronize();
 }
 
-// As a SolveCall leaves them. They are undefined for small matrices, and have no history.
+// The LU factors as a SolveCall leaves them, without a grad_fn. Undefined for small matrices, which are factored again.
 struct LuFactors {
   Tensor lu, pivots;
 };
 
-// `sides` is [..., k, n] and contiguous, or undefined.
+// Factors `a`, and solves in place for `rhs`, which is contiguous [..., k, n] or undefined.
 LuFactors lu_solve(const Tensor& a, const Tensor& rhs, const Tensor& determinants, bool must_be_regular) {
   const int64_t batch = numel_of(batch_of(a)), n = a.size(-1), k = rhs.defined() ? rhs.size(-2) : 0;
   if (a.numel() == 0) return {};
@@ -55,8 +55,8 @@ void solve_factored(const LuFactors& factors, const Tensor& rhs, bool transposed
   launch(lu.backend(), call);
 }
 
-// a is [..., n, n] and b [..., n, k], with the same batch. To solve with a's transpose, its factors must be given if it
-// has any.
+// Solves a x = b, or with `transposed` a^T x = b, for a [..., n, n] and b [..., n, k] of the same batch. `factors` are
+// those of `a`, or undefined. With `transposed` they may be undefined only for small matrices.
 Tensor solve(const Tensor& a, LuFactors factors, bool transposed, const Tensor& b, bool must_be_regular = false) {
   Tensor x = unrecorded([&] {
     const Tensor rhs = b.mT().clone();
@@ -77,6 +77,7 @@ Tensor solve(const Tensor& a, LuFactors factors, bool transposed, const Tensor& 
   return x;
 }
 
+// A lower triangular matrix needs no factoring; see SolveCall.
 LuFactors factors_of_triangle(const Tensor& lower) {
   const int64_t n = lower.size(-1);
   if (n <= kMostRefactoredRows) return {};
@@ -106,7 +107,7 @@ Tensor inverse_of(const Tensor& a, const LuFactors& factors, bool must_be_regula
   return inverse;
 }
 
-// By the determinants of the minors, which takes n^5 steps and holds for any matrix.
+// Computes the cofactors from the determinants of the minors. This takes n^5 steps, but works for singular matrices.
 Tensor cofactors_of(const Tensor& a) {
   const int64_t n = a.size(-1);
   const Tensor all = arange(n, a.device()), fewer = arange(n - 1, a.device());
@@ -121,8 +122,8 @@ Tensor cofactors_of(const Tensor& a) {
   return (stack(rows, 1) * (signs * signs.unsqueeze(1))).view(a.sizes());
 }
 
-// The inverse is cheaper for all but the smallest. But only the host can tell which matrices have one, and has to wait
-// for that.
+// Returns the cofactors. det(a) * inverse(a)^T is cheaper than the minors for all but the smallest matrices, but the
+// host must wait to learn which matrices are invertible.
 Tensor determinant_gradient(const Tensor& a, const Tensor& determinant, const LuFactors& factors = {}) {
   constexpr int64_t kMaxFasterByMinors = 4, kMaxByMinors = 128;
   const int64_t n = a.size(-1);
@@ -145,7 +146,7 @@ Tensor determinant_gradient(const Tensor& a, const Tensor& determinant, const Lu
       .view(a.sizes());
 }
 
-// Both have the result's shape.
+// `a` and `b` have the result's shape.
 Tensor cross_along(const Tensor& a, const Tensor& b, int dim) {
   Tensor out = unrecorded([&] {
     const std::vector<Tensor> u = a.unbind(dim), v = b.unbind(dim);
@@ -188,7 +189,7 @@ Tensor linalg_det(const Tensor& a, CallSite site) {
   checked_matrix_size(a);
   if (const DimSet dims = expanded_in_batch(a); dims != 0)
     return on_first_slice(a, dims, batch_of(a), [](const Tensor& part) { return linalg_det(part); });
-  // Neither the pivots nor the inverse need fit in float32 for the result and its gradient to.
+  // Use float64, because the pivots and the inverse can overflow float32 even if the result and its gradient do not.
   if (a.dtype() == kFloat32) return linalg_det(a.to(kFloat64)).to(widened(kFloat32));
   Tensor out = raw::full(impl(a).backend(), a.dtype(), batch_of(a), 1);
   const LuFactors factors = lu_solve(a, {}, out, false);
@@ -211,7 +212,7 @@ Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
   if (a.numel() > 0) launch(impl(a).backend(), CholeskyCall{a.dtype(), numel_of(batch_of(a)), n, buffer_of(factor)});
   wait_for_errors(a);
   if (!records(a)) return factor;
-  // For a matrix that is taken to be symmetric, so the gradient is too (Murray, arXiv:1602.07527).
+  // The input is taken to be symmetric, so the gradient is symmetric too (Murray, arXiv:1602.07527).
   record(factor, {&a}, {&factor}, [](BackwardContext& pass) {
     const Tensor triangle = pass.saved(0), lower = triangle.mT().matmul(pass.grad()).tril();
     const Tensor middle = 0.5 * (lower + lower.tril(-1).mT());

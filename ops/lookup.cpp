@@ -1,4 +1,4 @@
-// Slices picked by a list of indices, and elements picked by a mask.
+// index_select and index_add, which take a list of indices, and nonzero and masked_select, which take a mask.
 #include "autograd/record.h"
 #include "core/backend/raw.h"
 #include "ops/operands.h"
@@ -11,7 +11,7 @@ namespace {
 
 struct Slices {
   Indices indices;
-  Dims sizes;  // of what is picked
+  Dims sizes;  // of the selected values
 };
 
 Slices slices_of(const Tensor& x, int64_t dim, const Tensor& index) {
@@ -21,7 +21,7 @@ Slices slices_of(const Tensor& x, int64_t dim, const Tensor& index) {
   if (x.dim() == 0 && index.numel() != 1) fail("a tensor without dims needs 1 index, got {}", index.numel());
   Slices slices{{positions, axis_shape(x.sizes(), axis, axis + 1)}, x.sizes()};
   if (x.dim() > 0) slices.sizes[axis] = index.numel();
-  // With nothing to move, no other kernel would look at the indices.
+  // With no values to move, no gather or scatter runs, so the indices are checked here.
   if (slices.indices.shape.outer * slices.indices.shape.inner == 0)
     ravel_index(raw::clone(impl(positions)), positions, slices.indices.shape.extent, 0, false);
   return slices;

@@ -1,3 +1,4 @@
+// Loss functions, made of ordinary ops.
 #include "tapewatch/losses.h"
 
 #include <algorithm>
@@ -14,7 +15,7 @@ using namespace detail;
 
 namespace {
 
-// A weight or a probability of zero takes its term out, even if that is infinite.
+// With times(), a weight or a probability of zero removes its term, even an infinite one.
 using functors::times;
 
 // The sum of `weights`, if they are defined, takes the place of the count in a mean.
@@ -38,7 +39,7 @@ Tensor difference(const Tensor& x, const Tensor& target) {
   return result;
 }
 
-// Scores with one dim of classes: the first if it is the only one, and else the second.
+// The class dim of the scores, which is dim 0 for a vector and dim 1 otherwise, and the checked class weights.
 struct Classes {
   Classes(const Tensor& scores, const std::optional<Tensor>& given) : weight(given.value_or(Tensor())) {
     check_floating(scores);

@@ -25,7 +25,7 @@ struct Factor {
   int64_t columns() const { return impl(tensor).layout.sizes[column_dim()]; }
 };
 
-// The factor as a back end takes it; from `copy`, if its own strides will not do.
+// Describes the factor for a GemmCall. If BLAS cannot take its strides, it is first copied into `copy`.
 MatrixBatch as_matrices(Factor factor, Tensor& copy) {
   const TensorImpl& tensor = impl(factor.tensor);
   const Dims& strides = tensor.layout.strides;
@@ -54,14 +54,14 @@ constexpr PartNames kFactorNames = {"left", "right"}, kLayerNames = {"input", "w
 
 Tensor gemm(Factor a, Factor b, const Tensor& bias = {}, const PartNames& names = kFactorNames);
 
-// p q, transposed if the factor was used so. It is laid out as the factor is stored, so that the gradient of w in
-// x.mm(w.t()) arrives contiguous.
+// A factor's gradient p q, transposed if the factor was used transposed. The result is laid out as the factor is
+// stored, so that the gradient of w in x.mm(w.t()) is contiguous.
 Tensor factor_gradient(Factor p, Factor q, bool used_transposed, bool stored_transposed) {
   const Tensor gradient = used_transposed != stored_transposed ? gemm(~q, ~p) : gemm(p, q);
   return stored_transposed ? gradient.transpose(-2, -1) : gradient;
 }
 
-// Both have two dims or both three, and they fit together.
+// The factors have matching shapes, and both have two dims or both three.
 Tensor gemm(Factor a, Factor b, const Tensor& bias, const PartNames& names) {
   const TensorImpl& left = impl(a.tensor);
   const int64_t batch = left.rank() == 3 ? left.layout.sizes[0] : 1, m = a.rows(), n = b.columns(), k = a.columns();
@@ -145,7 +145,8 @@ bool is_worth_folding(const Tensor& shared, const Tensor& other, IntArrayRef res
              static_cast<double>(other.numel() + numel_of(result));
 }
 
-// They fit together, and have at least two dims, unless b is one matrix. See Note [Expanded operands].
+// The shapes match, and have at least two dims, except that `a` may be a vector if `b` is one matrix.
+// See Note [Expanded operands].
 Tensor matrix_product(const Tensor& a, const Tensor& b) {
   if (b.dim() == 2) return rows_times(a, {b}, {}, kFactorNames);
   const Dims batch = broadcast_sizes(batch_of(a), batch_of(b)), sizes = with_matrices(batch, a.size(-2), b.size(-1));

@@ -1,4 +1,4 @@
-// The ops on graphs.
+// Message passing: the ops that move values along a graph's edges.
 #include "autograd/record.h"
 #include "ops/adjacency.h"
 #include "ops/expanded.h"
@@ -12,7 +12,7 @@ using namespace detail;
 
 namespace {
 
-// `count` is that of the `kind` of thing along the second last dim.
+// Checks that x has `count` rows in its second last dim. `kind` names them in the error, such as "nodes".
 Tensor checked_values(const Tensor& x, const Adjacency& adjacency, int64_t count, const char* kind) {
   check_floating(x);
   if (x.dim() < 2 || x.size(-2) != count)
@@ -43,7 +43,7 @@ void check_weights(const Tensor& weights, const Tensor& x, const Adjacency& adja
   check_same_device(impl(x), impl(weights));
 }
 
-// As reduce_over takes them: one set for all samples, or one for each.
+// Converts the weights to a shape that reduce_over takes: one set for all samples, or one for each.
 Tensor weights_for(const Tensor& x, const Tensor& weights) {
   if (!weights.defined()) return weights;
   Dims whole = batch_of(x);
@@ -66,6 +66,7 @@ Tensor reduce_batch_over(const SharedAdjacency& adjacency, const Tensor& x, cons
 // A multiply-add along an edge costs about as much as this many in a matrix product.
 constexpr double kEdgeCost = 8;
 
+// Whether graph_conv costs less with the aggregation before the linear layer than after it.
 bool aggregates_first(const Adjacency& adjacency, const Tensor& weight) {
   const auto cost = [&](const Csr& mapped, int64_t channels) {
     return static_cast<double>(mapped.rows()) * static_cast<double>(weight.numel()) +

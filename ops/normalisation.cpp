@@ -17,7 +17,7 @@ namespace {
 
 struct Normalised {
   Tensor result;
-  Tensor mean, variance;  // not recorded, and only for across the batch
+  Tensor mean, variance;  // not recorded; only batch norm may use them
 };
 
 Dims sizes_in(NormShape shape) { return {shape.batch, shape.groups, shape.channels, shape.length}; }
@@ -26,7 +26,7 @@ Dims moment_sizes(NormShape shape) { return {shape.across_batch ? 1 : shape.batc
 Dims group_dims(NormShape shape) { return {shape.across_batch ? 0 : 2, 3}; }
 Tensor mean_by_group(const Tensor& x, NormShape shape) { return x.mean(IntArrayRef(group_dims(shape)), true); }
 
-// What backward needs. See NormCall.
+// What backward needs from forward. See NormCall.
 struct NormSaved {
   Tensor normalised, scale;
 };
@@ -64,7 +64,7 @@ Normalised fused_norm(const Tensor& x, NormShape shape, const Tensor& weight, co
   return out;
 }
 
-// Its inputs are x, the gain and the offset. It saves the standard scores, the gain and the scale.
+// The backward of a norm. Its inputs are x, weight and bias, and it saves the normalised x, the weight and the scale.
 struct NormFormula {
   void operator()(BackwardContext& pass) const {
     const bool is_fused = has_kernels && !tape.recording && (pass.needs(0) || pass.needs(1));
@@ -95,7 +95,8 @@ struct NormFormula {
     }
   }
 
-  // The saved scores are x, shifted and scaled by constants. To be differentiated again, they are standardised anew.
+  // The saved values are x, shifted and scaled by constants. For create_graph they are normalised again with recorded
+  // ops, so that the mean and the variance get gradients.
   NormSaved recorded(const NormSaved& saved) const {
     const Tensor scaled = saved.normalised.detach();
     record(scaled, {&saved.normalised}, {&saved.scale},
@@ -126,15 +127,15 @@ struct NormFormula {
   double eps;
 };
 
-// (x - mean) / sqrt(variance + eps) * gain + offset. The tensors have the elements that the shape says, in any dims,
-// and one dtype and device. The last two may be undefined.
+// (x - mean) / sqrt(variance + eps) * weight + bias. The tensors have as many elements as `shape` says, in any dims,
+// and one dtype and device. The weight and the bias may be undefined.
 Normalised norm_forward(const Tensor& x, NormShape shape, const Tensor& weight, const Tensor& bias, double eps) {
   const bool has_kernels = x.numel() > 0 && impl(x).backend().supports_fused_norms();
   NormSaved saved;
   Normalised out =
       has_kernels ? fused_norm(x, shape, weight, bias, eps, saved) : composed_norm(x, shape, weight, bias, eps, saved);
   if (!records(x, weight, bias)) return out;
-  // The scores stand in for x, which may then be changed in place.
+  // The normalised values are saved in place of x, so x may still be changed in place.
   if (needs_gradient(x)) set_grad_fn(impl(saved.normalised), edge_of(impl(x)));
   record(out.result, {&saved.normalised, &weight, &bias}, {&saved.normalised, if_needed(x, weight), &saved.scale},
          NormFormula{has_kernels, shape, eps});
@@ -146,7 +147,7 @@ double checked_eps(double eps) {
   return eps;
 }
 
-// Undefined if it is not given.
+// Checks an optional argument. Returns an undefined tensor if it is not given.
 Tensor parameter(const std::optional<Tensor>& given, const char* role, const Tensor& x, IntArrayRef sizes) {
   if (!given || !given->defined()) return {};
   if (given->sizes() != sizes) fail("the {} must have shape {}, got {}", role, sizes, given->sizes());

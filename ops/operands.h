@@ -1,3 +1,4 @@
+// Checks of arguments, and small operations on their shapes, that several families of ops share.
 #pragma once
 
 #include "core/tensor_impl.h"
@@ -8,7 +9,7 @@ inline void check_floating(const Tensor& x) {
   if (!is_floating(checked(x).dtype)) fail("needs floating-point tensors, got {}", x.dtype());
 }
 
-// As int64. It must be on the device of `table`.
+// Checks an index tensor, which must be on the device of `table`, and returns it as int64.
 inline Tensor checked_index(const Tensor& index, const TensorImpl& table) {
   const TensorImpl& given = checked(index, "the index");
   if (given.dtype != kInt64 && given.dtype != kInt32) fail("the index must be int64 or int32, got {}", given.dtype);
@@ -16,7 +17,7 @@ inline Tensor checked_index(const Tensor& index, const TensorImpl& table) {
   return index.to(kInt64);
 }
 
-// A tensor without dims counts as one of one element.
+// The sizes, or [1] for a tensor without dims.
 inline Dims sizes_with_a_dim(const Tensor& tensor) {
   return checked(tensor).rank() == 0 ? Dims{1} : Dims(tensor.sizes());
 }
@@ -37,7 +38,7 @@ inline Dims with_matrices(Dims batch, int64_t rows, int64_t columns) {
   return batch;
 }
 
-// From a list with one value for all `axes`, or one for each.
+// Reads an argument such as a stride for one axis, from a list with one value for all `axes` or one for each.
 inline int64_t on_axis(IntArrayRef values, int axis, int axes, const char* name, int64_t least) {
   if (values.size() != 1 && rank_of(values) != axes)
     fail("the {} needs {}, got {}", name, axes > 1 ? fmt::format("1 or {} values", axes) : "1 value", values);

@@ -1,4 +1,4 @@
-// Reductions that compare.
+// Ops that compare elements: max, min, all, any, sort and topk.
 #include <bit>
 
 #include "autograd/record.h"
@@ -13,14 +13,15 @@ using namespace detail;
 
 namespace {
 
-// Of shape `sizes`, and not recorded. The indices count through all the reduced dims.
+// Returns values and indices of shape `sizes`, and records nothing. An index is flat over all the reduced dims.
 ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef sizes, bool largest) {
   const int64_t extent = reduced_count(x.sizes(), dims);
   if (extent == 0) fail("there is no element to choose: a reduced dim of shape {} is empty", x.sizes());
   const Tensor values = allocate(x.backend(), x.dtype, sizes), indices = allocate(x.backend(), kInt64, sizes);
   if (x.numel == 0) return {values, indices};
 
-  // Of equal elements the first is chosen. An index that counts through several dims needs their full sizes, though.
+  // The first of equal elements wins, so an expanded dim can be cut to one slice. But an index that is flat over
+  // several dims needs their full sizes.
   if (const DimSet repeated = x.layout.repeated_dims() & (std::has_single_bit(dims) ? ~0U : ~dims); repeated != 0) {
     const Tensor part = alias(x, first_slice(x.layout, repeated));
     const auto [extremes, positions] = find_extrema(impl(part), dims, reduced_sizes(part.sizes(), dims, true), largest);
@@ -30,7 +31,7 @@ ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef size
     return {values, indices};
   }
 
-  // The reduced dims come together where the last of them is.
+  // The kernel reduces one axis, so the reduced dims are moved next to the last of them.
   const int end = std::bit_width(dims);
   const Tensor dense = raw::contiguous(alias(x, permuted(x.layout, order_with_dims_adjacent(dims, end, x.rank()))));
   const AxisShape shape = axis_shape(dense.sizes(), end - std::popcount(dims), end);
@@ -39,7 +40,7 @@ ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef size
   return {values, indices};
 }
 
-// Equal extremes share the gradient.
+// amax and amin. Ties split the gradient evenly.
 Tensor extreme_values(const Tensor& x, IntArrayRef dims, bool keepdim, bool largest) {
   const DimSet reduced = dims_to_reduce(x, dims);
   const Dims sizes = reduced_sizes(x.sizes(), reduced, keepdim);
@@ -59,7 +60,7 @@ Tensor extreme_values(const Tensor& x, IntArrayRef dims, bool keepdim, bool larg
   return piecewise_linear(out, x);
 }
 
-// The first extreme gets the gradient.
+// max and min along a dim. The first extreme gets all of the gradient.
 ValuesAndIndices extremes_along(const Tensor& x, int64_t dim, bool keepdim, bool largest) {
   const DimSet reduced = dims_to_reduce(x, dim);
   const Dims sizes = reduced_sizes(x.sizes(), reduced, keepdim);
@@ -85,7 +86,7 @@ Tensor all_or_any(const Tensor& x, IntArrayRef dims, bool keepdim, bool is_any) 
   return x.dtype() == kUInt8 ? result.to(kUInt8) : result;
 }
 
-// The indices of the first `kept` along the dim; of all if that is not given.
+// argsort along `dim`. If `kept` is given, returns only that many indices.
 Tensor sorted_indices(const Tensor& x, int64_t dim, bool descending, std::optional<int64_t> kept = {}) {
   const int axis = wrap_dim(dim, checked(x).rank());
   const int64_t length = x.dim() == 0 ? 1 : x.size(axis), count = kept.value_or(length);

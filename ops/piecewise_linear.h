@@ -1,5 +1,5 @@
-// The gradient of a piecewise linear op only compares its inputs, which the tape does not see. These put the inputs
-// into its history, so that differentiating it again gives zeros and not an error.
+// The gradient of a piecewise linear op, such as relu, depends on its inputs only through comparisons, which are not
+// recorded. These functions connect the gradient to the inputs, so that a second derivative is zero and not an error.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace tapewatch::detail {
 
-// Input 0 has the result's values. The others are those of the piecewise linear op.
+// An identity on input 0. The other inputs are those of the piecewise linear op, and get zeros if `is_gradient` is set.
 class PiecewiseLinearNode final : public Node {
  public:
   explicit PiecewiseLinearNode(bool is_gradient) : is_gradient_(is_gradient) {}
@@ -20,7 +20,7 @@ class PiecewiseLinearNode final : public Node {
   bool is_gradient_;
 };
 
-// The same values, with a derivative of zero by each of the inputs.
+// Returns the values of `gradient`, with a derivative of zero by each of the inputs.
 inline Tensor constant_in(std::span<const Edge> inputs, const Tensor& gradient) {
   Tensor result = gradient.detach();
   Edge own = edge_of(impl(gradient));
@@ -32,7 +32,7 @@ inline Tensor constant_in(std::span<const Edge> inputs, const Tensor& gradient) 
   return result;
 }
 
-// For the new result of an op. Its gradient will be constant_in() the inputs, of which the second may be undefined.
+// Call this on an op's new result, to make its gradient constant_in() the inputs. `other_input` may be undefined.
 inline Tensor piecewise_linear(Tensor result, const Tensor& input, const Tensor& other_input = {}) {
   if (records(result))
     attach(Node::make<PiecewiseLinearNode>(*tape.origin, {3}, false), result, {&result, &input, &other_input}, {});

@@ -1,5 +1,5 @@
-// Rendering point clouds. A kernel selects the fragments; render_points has two more, for blending and its gradient.
-// The rest is made of ordinary ops, which also give render_points its higher orders.
+// Rendering point clouds. One kernel rasterizes, and render_points has two more, for compositing and its backward.
+// The rest is made of ordinary ops, which also give render_points its higher derivatives.
 #include "tapewatch/points.h"
 
 #include <array>
@@ -22,7 +22,7 @@ namespace {
 
 constexpr int64_t kLongestSide = 1 << 20;
 
-// Checked, contiguous, and of one dtype and device.
+// The checked arguments. The tensors are contiguous, on one device, and those with floats have one dtype.
 struct Scene {
   Tensor points, features, radii, lengths, idx;
   double radius;
@@ -52,7 +52,7 @@ Tensor checked_radii(const Tensor& given, const Tensor& points, const Tensor& le
     fail("radii of shape {} do not broadcast to {}, one for each point", given.sizes(), sizes);
   check_same_device(impl(points), impl(given));
   Tensor radii = given.to(points.dtype()).expand(sizes).contiguous();
-  // A radius may well be made from the depth, so that of a skipped point can be anything.
+  // A radius is often computed from the depth, so a point that is not drawn may have any radius.
   Tensor is_bad = ~(radii > 0) & (points.select(2, 2) >= 0) & points.isfinite().all(2);
   if (lengths.defined()) is_bad = is_bad & (arange(sizes[1], lengths.options()) < lengths.unsqueeze(1));
   if (!is_bad.any().item<bool>()) return radii;
@@ -91,7 +91,7 @@ void launch_on(const Scene& scene, const Tensor& image, const auto&... rest) {
   launch(impl(scene.points).backend(), C{call, rest...});
 }
 
-// With its fragments selected.
+// Checks the arguments, and rasterizes the points into `idx`.
 Scene scene_of(Tensor points, Tensor features, const RasterOptions& options) {
   check_floating(points);
   if (points.dim() != 3 || points.size(2) != 3)
@@ -123,7 +123,7 @@ Scene scene_of(Tensor points, Tensor features, const RasterOptions& options) {
   return scene;
 }
 
-// From [N, P, C] to [N, H, W, K, C]. Empty slots get `filler`, which keeps skipped points out of every sum.
+// Gathers values [N, P, C] to [N, H, W, K, C]. Empty slots get `filler`, so points that are not drawn enter no sum.
 Tensor at_fragments(const Tensor& values, const Tensor& idx, double filler = 0) {
   const int64_t count = values.size(0) * values.size(1), channels = values.size(2);
   const Tensor table = constant_pad_nd(values.reshape({count, channels}), {0, 0, 0, 1}, filler);
@@ -160,7 +160,7 @@ SceneInputs inputs_of(Scene& scene) { return {&scene.points, &scene.radii, &scen
 
 void set_recorded_gradients(BackwardContext& pass, Scene scene) {
   const SceneInputs inputs = inputs_of(scene);
-  // Copies, so that one input that depends on another is not counted twice.
+  // Differentiate by copies, so that an input that depends on another is not counted twice.
   std::vector<Tensor> wanted;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (pass.needs(i)) wanted.push_back(*inputs[i] = inputs[i]->clone());

@@ -1,4 +1,4 @@
-// A maximum over windows is a lookup, and an average is a convolution with a constant.
+// Pooling. Max pooling is a gather at the windows' maxima, and average pooling a convolution with a constant filter.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -55,7 +55,7 @@ struct Windows {
   }
 
   Dims sizes;  // of the result
-  int lead;    // the dims that count the planes
+  int lead;    // the number of batch and channel dims
   int64_t planes;
   std::array<ConvAxis, 3> axes = {kUnusedAxis, kUnusedAxis, kUnusedAxis};
 };
@@ -77,7 +77,7 @@ Tensor maxima(const Tensor& x, const Windows& windows) {
   return piecewise_linear(take(dense, indices, windows.sizes), x);
 }
 
-// [D, H, W]
+// The number of elements in each window, as a tensor [D, H, W].
 Tensor window_sizes(const Windows& windows, bool with_padding, TensorOptions options) {
   Tensor product = ones({}, options);
   for (const ConvAxis& axis : windows.axes) {
@@ -93,18 +93,18 @@ Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad,
   Tensor planes = x.reshape(windows.along_axes(&ConvAxis::in, {windows.planes, 1}));
   Windows remaining = windows;
   Dims widths;
-  double prescale = 1;  // the sums are, so that they cannot overflow
+  double prescale = 1;  // the sums come out divided by this, so that they cannot overflow
   for (int d = 0; d < 3; ++d) {
     ConvAxis& axis = remaining.axes[d];
-    // One window alone is a plain mean.
+    // An axis with a single window is reduced by mean().
     if (axis.out == 1 && axis.kernel > 1) {
       planes = planes.slice(2 + d, 0, axis.kernel - axis.padding);
       prescale *= static_cast<double>(planes.size(2 + d));
       planes = planes.mean(2 + d, true);
       axis = kUnusedAxis;
     }
-    // The convolution must get as many windows: a last one may overhang, and a step that is never taken has been
-    // dropped.
+    // The convolution must produce exactly the pool's windows. So pad for a last window that overhangs, and give a
+    // single window a stride that leaves no room for a second.
     widths.insert(0, std::max<int64_t>((axis.out - 1) * axis.stride + axis.kernel - axis.padded_size(), 0));
     widths.insert(0, 0);
     if (axis.out == 1) axis.stride = axis.padded_size();
@@ -125,7 +125,7 @@ Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad,
   return without_base(means.view(windows.sizes));
 }
 
-// See Note [Expanded operands].
+// Pools only the first slice along expanded batch and channel dims. See Note [Expanded operands].
 template <class Pool>
 Tensor pooled(const Tensor& x, const Windows& windows, const Pool& pool) {
   const DimSet expanded = expanded_in_batch(x, impl(x).rank() - windows.lead);

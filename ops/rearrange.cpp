@@ -12,7 +12,7 @@ using namespace detail;
 
 namespace {
 
-// True outside the triangle.
+// A mask of the elements that tril, or else triu, sets to zero.
 Tensor outside_triangle(const Tensor& x, int64_t diagonal, bool lower) {
   if (checked(x).rank() < 2) fail("needs at least 2 dims, got shape {}", x.sizes());
   const Tensor rows = arange(x.size(-2), x.device()).unsqueeze(1), columns = arange(x.size(-1), x.device());
@@ -33,7 +33,7 @@ Tensor Tensor::repeat(IntArrayRef repeats, CallSite site) const {
     wanted[d] = checked_mul(sizes[d], repeats[d]);
   }
   checked_numel(wanted);
-  // One dim at a time, because a pair of dims for each would pass the limit on their number.
+  // Repeat one dim at a time, because expanding all at once doubles the rank, which could pass kMaxRank.
   Tensor result = *this;
   for (int d = sizes.size() - 1; d >= 0; --d) {
     if (repeats[d] == 1) continue;

@@ -20,7 +20,7 @@ inline Dims reduced_sizes(IntArrayRef sizes, DimSet dims, bool keepdim) {
   return result;
 }
 
-// The elements behind each result.
+// How many elements are reduced into each result.
 inline int64_t reduced_count(IntArrayRef sizes, DimSet dims) { return numel_of(reduced_sizes(sizes, ~dims, false)); }
 
 // The permutation that moves `dims` so that they end just before dim `end`. None of them may lie at or after `end`.
@@ -34,7 +34,7 @@ inline Dims order_with_dims_adjacent(DimSet dims, int end, int rank) {
   return order;
 }
 
-// Gives `reduce(x, dims)`, and where x is expanded along dims that are kept, reduces only its first slice.
+// Returns reduce(x, dims). If x is expanded along dims that are kept, only its first slice is reduced.
 // See Note [Expanded operands].
 template <class Reduce>
 Tensor reduce_unexpanded(const Tensor& x, IntArrayRef dims, bool keepdim, const Reduce& reduce) {
@@ -44,14 +44,14 @@ Tensor reduce_unexpanded(const Tensor& x, IntArrayRef dims, bool keepdim, const 
                         [reduce, listed = Dims(dims)](const Tensor& part) { return reduce(part, listed); });
 }
 
-// sum(x^2) / divisor of reals, or its root, whose gradient at 0 is 0. Only the result has to be in range.
+// sum(x^2) / divisor of floats, or its root, whose gradient at 0 is 0. Only the result has to fit the dtype's range.
 Tensor sum_of_squares(const Tensor& x, IntArrayRef dims, bool keepdim, double divisor, SumOf terms = SumOf::Squares);
 
-// (x - mean) / 2, which cannot overflow. `mean` keeps the dims and needs no history: its rounding, which can be as
-// large as the deviations, is measured and taken off too.
+// (x - mean) / 2, which cannot overflow. `mean` keeps the dims and needs no grad_fn. Its rounding error can be as large
+// as the deviations, so their own mean is subtracted too (the corrected two-pass algorithm).
 Tensor half_deviations(const Tensor& x, const Tensor& mean, IntArrayRef dims);
 
-// The dtype that a sum or product has, and the tensor in the one that kernels compute it in.
+// The result dtype of a sum or a product, and the input converted to the dtype that the kernel computes in.
 struct Terms {
   Terms(const Tensor& x, std::optional<ScalarType> wanted)
       : dtype(wanted.value_or(is_floating(checked(x).dtype) ? x.dtype() : kInt64)),
@@ -60,17 +60,17 @@ struct Terms {
   Tensor values;
 };
 
-// Along the last dim, the product of the factors before each.
+// Along the last dim, the product of the factors before each. It never divides, so zeros are exact at every order.
 Tensor exclusive_cumprod(const Tensor& factors);
 
-// x as factors * 2^exponents, in float64. Along the last dim, the product of any run of finite factors that are not
-// zero is near 1. The exponents are not recorded.
+// Splits x into factors * 2^exponents, in float64. Along the last dim, the product of any consecutive finite, nonzero
+// factors is near 1, so it cannot overflow. The exponents are not recorded.
 struct BalancedFactors {
   explicit BalancedFactors(const Tensor& x);
   Tensor factors, exponents;
 };
 
-// x * 2^exponents, also where that power is out of range.
+// x * 2^exponents, like ldexp, even if the power alone is out of range.
 Tensor times_power_of_two(const Tensor& x, const Tensor& exponents);
 
 }  // namespace tapewatch::detail

@@ -1,3 +1,4 @@
+// sum and mean, and the sum of squares behind variances and norms.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -14,7 +15,7 @@ using namespace detail;
 
 namespace {
 
-// Of a real or int64 tensor. `sizes` is the result's shape, with or without the reduced dims.
+// Sums floats or int64. `sizes` is the result's shape, with or without the reduced dims.
 Tensor run_sum_kernel(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
   const TensorImpl& in = impl(x);
   Tensor out = allocate(in.backend(), in.dtype, sizes);
@@ -22,7 +23,7 @@ Tensor run_sum_kernel(const Tensor& x, DimSet dims, IntArrayRef sizes, double di
     raw::fill(out, divisor == 0 ? std::numeric_limits<double>::quiet_NaN() : 0);
     return out;
   }
-  // Equal terms are added once, and equal sums formed once.
+  // Along expanded dims, each distinct term is read once, and each distinct sum is computed once.
   const DimSet repeated = in.contiguous ? 0 : in.layout.repeated_dims();
   const Layout read = first_slice(in.layout, repeated & dims);
   if ((repeated & ~dims) != 0 && read.numel() > impl(out).numel) {
@@ -36,8 +37,8 @@ Tensor run_sum_kernel(const Tensor& x, DimSet dims, IntArrayRef sizes, double di
   return out;
 }
 
-// Kernels add in double, which leaves float64 no room. So a sum that may have left the range is added up again, times
-// a power of two. A device does that for all, since finding out would take a wait.
+// Kernels add in double, so a float64 sum can overflow or underflow on the way. Such a sum is computed again, scaled by
+// a power of two. A device always does both passes, since checking the first would take a wait.
 Tensor sum_without_overflow(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
   constexpr double kStep = 0x1p600, kMinRoot = 0x1p-450;
   Tensor first = run_sum_kernel(x, dims, sizes, divisor, terms);
@@ -67,7 +68,7 @@ Tensor divided_sum(const Tensor& x, DimSet dims, IntArrayRef sizes, double divis
   return out;
 }
 
-// Kernels add integers as int64. Converting a part at a time spares a copy of up to eight times the tensor's size.
+// Kernels add integers as int64. Converting in chunks avoids a copy of up to eight times the tensor's size.
 Tensor integer_sum(const Tensor& x, DimSet dims, IntArrayRef sizes) {
   constexpr int64_t kMaxConverted = 1 << 24;
   const Tensor distinct = alias(impl(x), first_slice(impl(x).layout, impl(x).layout.repeated_dims()));
@@ -83,7 +84,7 @@ Tensor integer_sum(const Tensor& x, DimSet dims, IntArrayRef sizes) {
   return (contains(dims, d) ? first.add(second) : cat({first, second}, d)).view(sizes);
 }
 
-// Of x as `dtype`, where only the first slice of an expanded tensor is converted. See Note [Expanded operands].
+// Sums x as `dtype`. Only the first slice of an expanded tensor is converted. See Note [Expanded operands].
 Tensor converted_sum(const Tensor& x, ScalarType dtype, DimSet dims, IntArrayRef sizes, double divisor) {
   if (x.dtype() == dtype && is_floating(dtype)) return divided_sum(x, dims, sizes, divisor);
   const auto sum = [=, whole = Dims(x.sizes()), kept = Dims(sizes)](const Tensor& part) {
@@ -112,7 +113,7 @@ Tensor mean_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<Sc
   return converted_sum(x, result, reduced, reduced_sizes(x.sizes(), reduced, keepdim), terms);
 }
 
-// Dividing by it makes the gradient of a root of 0 zero, at every order.
+// Replaces zeros with infinity. Dividing by the result makes the gradient of a root of 0 zero, at every order.
 Tensor without_zeros(const Tensor& roots) { return roots.masked_fill(roots == 0, HUGE_VAL); }
 
 Tensor squares_over(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {

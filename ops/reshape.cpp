@@ -24,7 +24,7 @@ Dims resolved_sizes(IntArrayRef wanted, const TensorImpl& x) {
   return sizes;
 }
 
-// Undefined if the strides allow none.
+// Returns an undefined tensor if the strides allow no view.
 Tensor try_view(const Tensor& x, const Dims& sizes) {
   const TensorImpl& in = impl(x);
   const Layout logical = Layout::contiguous(sizes);

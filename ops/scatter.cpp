@@ -1,4 +1,4 @@
-// Elements picked one by one along a dim: gather, and the scatters that mirror it.
+// gather, and the scatters that mirror it.
 #include "core/backend/raw.h"
 #include "ops/operands.h"
 #include "ops/piecewise_linear.h"
@@ -13,8 +13,8 @@ using namespace detail;
 
 namespace {
 
-// Each element of the index picks the one at its own coordinates, but for that along `dim`. An index that is expanded
-// along the other dims picks slices. What may be saved is a copy, so the user's index may change before backward.
+// Checks the index of a gather or a scatter, and converts it. An index that is expanded along the other dims selects
+// whole slices. While recording, the positions are a copy, so the user's index may change before backward.
 Indices elements_of(const Tensor& x, int64_t dim, const Tensor& index) {
   const int axis = wrap_dim(dim, checked(x).rank());
   const Tensor along = checked_index(index, impl(x));
@@ -42,7 +42,7 @@ Indices per_element_indices(const Indices& indices, const Tensor& x) {
   return indices.flattened(Layout::contiguous({x.numel()}), x.numel());
 }
 
-// The corner of the source that the index covers. Under gradcheck, `base` may be converted.
+// Returns the part of the source that the index covers. Under gradcheck, `base` may be converted.
 Tensor values_for(Tensor& base, const Tensor& index, const Tensor& source) {
   checked(base);
   checked(index, "the index");
@@ -86,8 +86,8 @@ Tensor averaged(const Tensor& sums, const Indices& indices, bool include_self) {
   return (estimate + quotient_of(sums - estimate * counts)).to(sums.dtype());
 }
 
-// With the positions sorted, each step multiplies a value by the one twice as far back in its run, until the last of
-// the run holds all of it. With no division, zeros are no special case at any order.
+// A segmented Hillis-Steele scan over equal positions, which are sorted. The last element of each segment ends up with
+// its product. Nothing is divided, so zeros are no special case at any order.
 Tensor segmented_product(const Tensor& x, const Indices& sorted, Tensor products) {
   const Tensor& positions = sorted.positions;
   for (int64_t back = 1; back < positions.numel(); back *= 2) {
@@ -108,7 +108,7 @@ Tensor multiplied(const Tensor& x, const Indices& indices, const Tensor& values)
   return without_base(products.to(x.dtype()).view(x.sizes()));
 }
 
-// Equal extremes share the gradient. An element of `x` that is left out has no share.
+// amax and amin. Ties split the gradient evenly. Without `include_self`, an indexed element of `x` gets none.
 Tensor extremes(const Tensor& x, const Indices& indices, const Tensor& values, ReduceOp op, bool include_self) {
   Tensor out = raw::clone(impl(x));
   if (!include_self) scatter_into(impl(out), indices, values, ReduceOp::Replace);
@@ -140,7 +140,7 @@ Tensor reduced_into(const Tensor& x, const Indices& indices, const Tensor& value
   return reduce == "sum" ? sums : averaged(sums, indices, include_self);
 }
 
-// The picked slices are copied to a table with one row for each position, are reduced there, and are written back.
+// For sparse indices: copies the indexed slices to a small table, reduces into that, and writes them back.
 void reduce_indexed_only(const Tensor& x, const Indices& given, const Tensor& values, std::string_view reduce,
                          bool include_self) {
   const Indices indices = given.per_element ? per_element_indices(given, x) : given;

@@ -8,7 +8,7 @@ using namespace detail;
 
 namespace {
 
-// A chosen number becomes an element, so it must not wrap around.
+// Like apply(), but checks that the scalars fit the result's dtype, since they become its elements.
 template <class Functor, class... Operands>
 Tensor choose(const Tensor* target, const Operands&... operands) {
   const Arguments<sizeof...(operands)> arguments = {operands...};

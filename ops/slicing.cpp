@@ -14,7 +14,7 @@ int dim_to_cut(const Tensor& x, int64_t dim) {
   return wrap_dim(dim, impl(x).rank());
 }
 
-// Only an empty or expanded tensor can have this many, and their list alone would exhaust the memory.
+// Only an empty or expanded tensor can have this many chunks, and their list alone would exhaust the memory.
 int64_t checked_chunk_count(int64_t count) {
   constexpr int64_t kMaxChunks = 1 << 30;
   if (count > kMaxChunks) fail("{} pieces are too many; the limit is {}", count, kMaxChunks);

@@ -14,8 +14,8 @@ using namespace detail;
 
 namespace {
 
-// log(sum(exp(shifted))) along a dim, where `argmax` are those of the maxima. Their weight of 1 stays out of the sum,
-// where it would swallow a small rest.
+// log(sum(exp(shifted))) along a dim, given the indices of the maxima. A maximum's term is 1, which would swallow small
+// terms, so it is left out of the sum and log1p adds it back.
 Tensor log_of_total(const Tensor& shifted, int dim, const Tensor& argmax) {
   const Tensor weights = shifted.exp();
   scatter_into(impl(weights), {argmax, axis_shape(weights.sizes(), dim, dim + 1), true},
@@ -23,7 +23,7 @@ Tensor log_of_total(const Tensor& shifted, int dim, const Tensor& argmax) {
   return weights.sum(dim, true).log1p_();
 }
 
-// With a gradient, which is used up, `x` is the earlier result.
+// If `gradient` is given, runs backward: `x` is then the forward result, and `gradient` may be overwritten.
 Tensor fused_softmax(const Tensor& x, int dim, bool is_log, Tensor gradient = {}) {
   const Tensor dense = raw::contiguous(x);
   gradient = raw::contiguous(gradient);
@@ -61,7 +61,7 @@ Tensor softmax_of(const Tensor& given, int64_t along, std::optional<ScalarType> 
   return out;
 }
 
-// As [outer, extent, inner], with the dims in the middle.
+// Reshapes x to [outer, extent, inner], with `dims` merged into the middle axis.
 Tensor as_axis_shape(const Tensor& x, DimSet dims) {
   if (std::has_single_bit(dims)) {
     const auto [outer, extent, inner] = axis_shape(x.sizes(), std::countr_zero(dims), std::countr_zero(dims) + 1);
@@ -83,7 +83,7 @@ Tensor log_sum_exp(const Tensor& given, IntArrayRef dims, bool keepdim) {
     return log_of_total(x - shift, 1, argmax).add_(shift).view(result_sizes);
   });
   if (!records(x)) return out;
-  // Not exp(x - result), since the result is rounded by as much as x is large.
+  // The gradient uses softmax(x), because exp(x - result) loses precision when x is large.
   record(out, {&x}, {&x}, [](BackwardContext& pass) {
     const Tensor weights = softmax_of(pass.saved(0), 1, {}, false);
     pass.set(0, functors::times(pass.grad().reshape({weights.size(0), 1, weights.size(2)}), weights));

@@ -12,7 +12,7 @@ using namespace detail;
 
 namespace {
 
-// Its gradient at 0 is taken as 0, where the root's own is not finite.
+// x^(1 / degree), with a gradient of 0 at 0, where the true one may not be finite.
 Tensor root_of(const Tensor& x, double degree) {
   const Tensor is_zero = x == 0;
   return where(is_zero, degree > 0 ? 0 : HUGE_VAL, where(is_zero, 1, x).pow(1 / degree));
@@ -28,7 +28,7 @@ Tensor variance_or_std(const Tensor& whole, IntArrayRef along, bool unbiased, bo
   });
 }
 
-// In units of the element with the largest power, so that the powers stay in range.
+// The p-norm. x is first divided by the element with the largest power, so that the powers stay in range.
 Tensor norm_of_order(const Tensor& x, double order, IntArrayRef dims, bool keepdim) {
   const auto norm_of = [&](const Tensor& sizes) {
     return root_of(root_of(sizes, 1 / order).sum(dims, keepdim), order);

@@ -1,4 +1,4 @@
-// What a back end offers beyond Backend if it is a device of its own, with a queue, memory and a clock.
+// The interface of a back end with its own queue, memory and clock, such as a GPU.
 #pragma once
 
 #include <string>
@@ -12,6 +12,7 @@ class Accelerator : public Backend {
  public:
   using Backend::Backend;
 
+  // The device's product name.
   virtual const std::string& hardware() const = 0;
   virtual cuda::Stream stream() const = 0;
   virtual void set_stream(cuda::Stream replacement) = 0;
@@ -20,10 +21,10 @@ class Accelerator : public Backend {
   virtual void empty_cache() = 0;
   // Throws unless kernels can use the user's memory at `data`.
   virtual void check_pointer(const void* data) = 0;
-  // Ordered with the work of both devices.
+  // The copy is ordered with the queued work of both devices.
   virtual void copy_from_peer(void* to, Accelerator& peer, const void* from, size_t bytes) = 0;
 
-  // A point in the queue, which notes the time when the device reaches it. Null if the device has failed.
+  // Like cudaEvent_t: records the time at which the device reaches a point in the queue. Null if the device has failed.
   using Event = void*;
   virtual Event record_event() noexcept = 0;
   virtual bool has_reached(Event event) noexcept = 0;
@@ -31,7 +32,7 @@ class Accelerator : public Backend {
   // Waits until the device has reached `to`.
   virtual double milliseconds_between(Event from, Event to) noexcept = 0;
   virtual void release(Event event) noexcept = 0;
-  // Name this thread's launches for the vendor's profiler.
+  // Opens a named range around this thread's launches for the vendor's profiler, as NVTX does.
   virtual void begin_range(const char* name) noexcept = 0;
   virtual void end_range() noexcept = 0;
 };
@@ -41,7 +42,7 @@ inline Accelerator* as_accelerator(Backend& backend) {
   return backend.device().is_cpu() ? nullptr : static_cast<Accelerator*>(&backend);
 }
 
-// These two are the whole entry to cuda/, which has a stand-in for builds without CUDA.
+// accelerator_count() and accelerator() are the only entry points of cuda/, which has stubs for builds without CUDA.
 int accelerator_count();
 // Starts the device on first use. Throws, with the cause, if there is none of that index.
 Accelerator& accelerator(int index);

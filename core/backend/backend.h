@@ -34,7 +34,7 @@ class Backend {
   // Runs only multiply-adds on all threads for a moment, to measure the peak rate. Returns the FLOPs, or 0 if the back
   // end has no such kernel.
   virtual int64_t spin(ScalarType /*dtype*/) { return 0; }
-  // Whether it runs SoftmaxCall, NormCall and NormBackwardCall. If not, those ops are composed of others.
+  // Whether the back end runs SoftmaxCall, NormCall and NormBackwardCall. If not, those ops are composed of others.
   virtual bool supports_fused_norms() const { return false; }
 
   virtual void* allocate(size_t bytes) = 0;
@@ -42,7 +42,7 @@ class Backend {
   // The host's memory may be reused as soon as these return. copy_to_host throws as synchronize does.
   virtual void copy_from_host(void* to, const void* from, size_t bytes) = 0;
   virtual void copy_to_host(void* to, const void* from, size_t bytes) = 0;
-  // Both wait for queued work. synchronize also throws any error that the work has raised.
+  // Waits for queued work, and throws any error that it has raised. wait_quietly() only waits.
   virtual void synchronize() = 0;
   virtual void wait_quietly() noexcept = 0;
 

@@ -1,3 +1,4 @@
+// Builds the loop shapes of elementwise calls.
 #include "core/backend/elementwise_calls.h"
 
 #include <algorithm>

@@ -17,7 +17,7 @@ using Call = std::variant<ElementwiseCall, ConvertCall, ArangeCall, RandomCall, 
 // Sees this thread's calls while thread_state.recorder points to it.
 class Recorder {
  public:
-  // Comes before the call runs. To run it again later, keep a reference to the storage of each of its buffers.
+  // Called before the kernel runs. To replay the call later, keep a reference to the storage of each of its buffers.
   virtual void on_call(Backend& backend, const Call& call) = 0;
   // The host has used a tensor's values, or copied them between devices. The calls alone no longer repeat the work.
   virtual void on_host_access() = 0;
@@ -38,7 +38,7 @@ template <class C>
 // Nearly every file launches this call, and need not compile the variant for it.
 extern template void record_call(Backend& backend, const ElementwiseCall& call);
 
-// For a GemmCall or a ConvCall, it returns the name of the algorithm that ran.
+// For a GemmCall or a ConvCall, returns the name of the algorithm that ran.
 template <class C>
 auto launch(Backend& backend, const C& call) {
   if (thread_state.recorder != nullptr) [[unlikely]]

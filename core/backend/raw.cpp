@@ -1,3 +1,4 @@
+// Builds elementwise calls from tensors, and copies between dtypes and devices.
 #include "core/backend/raw.h"
 
 #include "core/backend/accelerator.h"
@@ -50,7 +51,7 @@ void elementwise(ElementwiseKernel kernel, ScalarType dtype, const TensorImpl& o
     if (tensor == nullptr) {
       call.scalars[i] = to_element(inputs[i].scalar, dtype);
       call.scalar_inputs |= 1U << i;
-      strides[1 + i] = strides[0];  // so that a scalar keeps no dims apart
+      strides[1 + i] = strides[0];  // so that a scalar never stops dims from being coalesced
       continue;
     }
     call.inputs[i] = tensor->buffer();

@@ -51,7 +51,7 @@ class DenseElementwise {
   ElementwiseCall call_;
 };
 
-// Broadcasts, converts and crosses devices. The two must not overlap.
+// Broadcasts `in` to `out`, which may have another dtype or device. The two must not overlap.
 void copy(const TensorImpl& out, const TensorImpl& in);
 
 // A contiguous copy.

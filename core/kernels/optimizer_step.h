@@ -11,15 +11,15 @@
 
 namespace tapewatch::detail {
 
-// The value is the number of arrays of state.
+// An enumerator's value is the rule's number of state arrays.
 enum class StepRule : uint8_t { Sgd, Momentum, Adam, AmsGrad };
 inline constexpr int kMostStates = 3;
 
 template <class T>
 struct StepConstants {
   T rate, weight_decay;
-  T parameter_decay;         // of the parameter itself: AdamW's decay
-  T decay, gradient_weight;  // of the running gradient
+  T parameter_decay;         // the factor of AdamW's decoupled weight decay
+  T decay, gradient_weight;  // of the gradient's moving average: momentum or beta1, and the new term's weight
   T square_decay, square_weight, eps;
   bool nesterov;
 };
@@ -58,7 +58,7 @@ struct OptimizerStepCall {
   StepConstants<double> constants;  // the only member that changes from one training step to the next
 };
 
-// Returns the new value. States that the rule does not have are left alone.
+// Returns the parameter's new value, and updates the states that the rule has.
 template <StepRule kRule, class T>
 TW_PORTABLE T updated(const StepConstants<T>& c, T value, T gradient, T& average, T& square, T& max_square) {
   const T g = c.weight_decay != 0 ? gradient + c.weight_decay * value : gradient;

@@ -18,7 +18,7 @@ TW_PORTABLE RandomBits philox(uint64_t seed, uint64_t block) {
   RandomBits x = {{static_cast<uint32_t>(block), static_cast<uint32_t>(block >> 32), 0, 0}};
   auto key0 = static_cast<uint32_t>(seed);
   auto key1 = static_cast<uint32_t>(seed >> 32);
-  for (int round_number = 0; round_number < 10; ++round_number) {
+  for (int round = 0; round < 10; ++round) {
     const uint64_t low = uint64_t{0xD2511F53} * x.words[0];
     const uint64_t high = uint64_t{0xCD9E8D57} * x.words[2];
     x = {{static_cast<uint32_t>(high >> 32) ^ x.words[1] ^ key0, static_cast<uint32_t>(high),
@@ -36,7 +36,7 @@ struct RandomBlock {
   T values[kCount];
 };
 
-// In [0, 1).
+// Uniform values in [0, 1).
 template <class T>
 TW_PORTABLE RandomBlock<T> unit_block(uint64_t seed, uint64_t block) {
   const RandomBits bits = philox(seed, block);
@@ -61,7 +61,7 @@ TW_PORTABLE RandomBlock<T> uniform_block(uint64_t seed, uint64_t block, T low, T
   return result;
 }
 
-// By the Box-Muller transform.
+// Normal values, by the Box-Muller transform.
 template <class T>
 TW_PORTABLE RandomBlock<T> normal_block(uint64_t seed, uint64_t block, T mean, T deviation) {
   RandomBlock<T> result = unit_block<T>(seed, block);
@@ -74,7 +74,7 @@ TW_PORTABLE RandomBlock<T> normal_block(uint64_t seed, uint64_t block, T mean, T
   return result;
 }
 
-// In [low, high), with a bias below the range over 2^64.
+// Integers in [low, high), by multiply and shift. The bias is below (high - low) / 2^64.
 TW_PORTABLE RandomBlock<int64_t> integer_block(uint64_t seed, uint64_t block, int64_t low, int64_t high) {
   const RandomBits bits = philox(seed, block);
   const uint64_t range = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);

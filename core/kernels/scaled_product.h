@@ -8,7 +8,7 @@
 
 namespace tapewatch::detail {
 
-// mantissa * 2^exponent
+// A running product, held as mantissa * 2^exponent.
 struct ScaledProduct {
   TW_PORTABLE void multiply(double factor) {
     if (is_in_range(mantissa * factor)) {
@@ -43,7 +43,7 @@ struct ScaledProduct {
   int64_t exponent = 0;
 };
 
-// A product from which any factor can be taken out again. So zeros, infinities and NaN are only counted.
+// A product from which any factor can be divided out again. For that, zeros, infinities and NaN are only counted.
 struct Factors {
   TW_PORTABLE void add(double factor) { scaled.multiply(count_special(factor, 1)); }
 
@@ -61,7 +61,7 @@ struct Factors {
     return infinities > 0 ? scaled.mantissa * HUGE_VAL : scaled.value();
   }
 
-  // Of one of the factors, given that of the product.
+  // The gradient of one factor, given the gradient of the product.
   TW_PORTABLE double gradient_of(double factor, double gradient) const {
     if (gradient == 0) return 0;
     Factors others = *this;
@@ -71,7 +71,7 @@ struct Factors {
     return others.product();
   }
 
-  // Returns what stands for the factor in `scaled`.
+  // Counts a zero, an infinity or a NaN, and returns only its sign. Any other factor is returned as it is.
   TW_PORTABLE double count_special(double factor, int64_t increment) {
     if (std::fabs(factor) > 0 && std::fabs(factor) < HUGE_VAL) return factor;
     if (factor == 0) {

@@ -23,8 +23,8 @@ TW_PORTABLE void swap_elements(T& a, T& b) {
   b = kept;
 }
 
-// Gaussian elimination with partial pivoting. It destroys `a`, and replaces each of the `k` rows of `sides` with its
-// solution. Returns the number of the first pivot that is zero, counted from 1, or else 0.
+// Gaussian elimination with partial pivoting. Destroys `a`, and replaces each of the `k` rows of `rhs` with its
+// solution. Returns the position of the first zero pivot, counted from 1, or 0 if there is none.
 template <class T>
 TW_PORTABLE int64_t lu_solve(T* a, int64_t n, T* rhs, int64_t k, T& determinant) {
   constexpr auto kMinNormal = static_cast<T>(sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022);
@@ -70,7 +70,7 @@ TW_PORTABLE T cholesky_residual(const T* a, int64_t n, int64_t row, int64_t colu
   return rest;
 }
 
-// Replaces the lower triangle with its Cholesky factor. Returns the order of the minor that stopped it, or else 0.
+// Replaces the lower triangle with its Cholesky factor. Returns 0, or the order of the leading minor at which it fails.
 template <class T>
 TW_PORTABLE int64_t factor_cholesky(T* a, int64_t n) {
   for (int64_t column = 0; column < n; ++column) {

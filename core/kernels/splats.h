@@ -1,8 +1,8 @@
 // Note [Splats]
-// The arithmetic of point rendering, which every back end does alike. A splat is a point drawn as a disc.
-// Each tile of the image gets an exact list of the points whose bounding boxes meet it, in the order of depth. A pixel
-// then keeps the first K that cover it, so no K costs more than an append. Blending and its gradient need only those
-// numbers, and work the weights out anew.
+// The arithmetic of point rendering, which all back ends share. A splat is a point drawn as a disc.
+// Each tile of the image gets an exact list of the points whose bounding boxes meet it, sorted by depth. A pixel keeps
+// the first K points that cover it, its fragments, so keeping one is only an append. Compositing and its gradient need
+// only the fragments' point indices, and recompute the weights.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ namespace tapewatch::detail {
 // The pixels from `top` to before `bottom`, and from `left` to before `right`.
 struct PixelBox {
   TW_PORTABLE bool is_empty() const { return top >= bottom || left >= right; }
-  // The tiles that it meets, if it is not empty.
+  // The range of tiles that the box meets. The box must not be empty.
   TW_PORTABLE PixelBox in_tiles(int tile_height, int tile_width) const {
     return {top / tile_height, (bottom - 1) / tile_height + 1, left / tile_width, (right - 1) / tile_width + 1};
   }
@@ -38,7 +38,7 @@ struct Splat {
     return 1 - squared_distance(column_x, row_y) / (radius * radius);
   }
 
-  // Adds what a gradient of alpha at a pixel means for x, y and the radius.
+  // Backward of alpha_at(): given the gradient of alpha at a pixel, adds to the gradients of x, y and the radius.
   template <class Total>
   TW_PORTABLE void add_gradient(T gradient, T column_x, T row_y, Total& grad_x, Total& grad_y,
                                 Total& grad_radius) const {
@@ -54,7 +54,7 @@ struct Splat {
 
 template <class T>
 struct Splats : RasterCall {
-  // Its order is that of depths that are not negative.
+  // The bits of a depth. For depths that are not negative, they sort as the floats do.
   using DepthKey = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
 
   TW_PORTABLE const T* position(int64_t point) const { return static_cast<const T*>(points) + 3 * point; }
@@ -74,11 +74,11 @@ struct Splats : RasterCall {
     return bits << 1 >> 1;  // -0 is 0
   }
 
-  // Holds every pixel that the point covers. Empty for a point that is skipped.
+  // A bounding box of the pixels that the point covers. Empty if the point is behind the camera or not finite.
   TW_PORTABLE PixelBox box(int64_t point) const {
     const Splat<T> disc = splat(point);
     const T z = position(point)[2];
-    // Zero times a number is zero only if that is finite.
+    // x * 0 is zero only if x is finite.
     if (!(z >= 0 && disc.x * 0 + disc.y * 0 + z * 0 == 0)) return {};
     PixelBox found;
     pixel_range(disc.y, disc.radius, height, found.top, found.bottom);
@@ -86,7 +86,7 @@ struct Splats : RasterCall {
     return found;
   }
 
-  // kCount channels of one pixel.
+  // Composites kCount channels of one pixel, starting at `channel`.
   template <int kCount>
   TW_PORTABLE void blend(int64_t pixel, T x, T y, int64_t channel) const {
     const int32_t* const fragments = idx + pixel * slots;
@@ -102,8 +102,8 @@ struct Splats : RasterCall {
     for (int c = 0; c < kCount; ++c) pixel_at(pixel)[channel + c] = sums[c] * scale;
   }
 
-  // For each of a pixel's fragments, finds the weight of its features and the gradient of its alpha. Returns how many
-  // there are. It never divides by 1 - alpha, which may be 0.
+  // Backward of compositing one pixel. For each fragment, finds the weight of its features and the gradient of its
+  // alpha. Returns the number of fragments. Never divides by 1 - alpha, which may be 0.
   template <int kChannels = 0>
   TW_PORTABLE int64_t differentiate(int64_t pixel, T x, T y, T* weights, T* gradients) const {
     const int32_t* const fragments = idx + pixel * slots;
@@ -127,7 +127,7 @@ struct Splats : RasterCall {
       }
       return count;
     }
-    // The arrays first hold what shines through to each fragment, and its alpha.
+    // The first loop stores each fragment's transmittance in `weights`, and its alpha in `gradients`.
     for (T transmittance = 1; count < slots && fragments[count] >= 0; ++count) {
       weights[count] = transmittance;
       transmittance *= 1 - (gradients[count] = splat(fragments[count]).alpha_at(x, y));
@@ -147,13 +147,14 @@ struct Splats : RasterCall {
     return total > static_cast<T>(kMinTotalWeight) ? total : static_cast<T>(kMinTotalWeight);
   }
 
-  // It is widened by more than rounding can make up. A radius that overflows gives NaN, and with it the whole side.
+  // The pixels [first, end) that a disc can cover along one side of the image, widened by more than the rounding error.
+  // A radius that overflows gives NaN, which selects the whole side.
   TW_PORTABLE void pixel_range(T centre, T half_extent, int size, int& first, int& end) const {
     constexpr T kRounding = sizeof(T) == 4 ? 0x1p-20 : 0x1p-49;
     const T scale = static_cast<T>(height < width ? height : width) / 2, side = static_cast<T>(size);
     const T distance = centre < 0 ? -centre : centre;
     first = end = 0;
-    if (distance * (1 - kRounding) > half_extent + side / scale) return;  // before it can overflow
+    if (distance * (1 - kRounding) > half_extent + side / scale) return;  // off the image; the rest could overflow
     const T after_centre = (side + 1) / 2 - scale * centre;
     const T half = scale * half_extent + kRounding * (side + scale * (distance + half_extent));
     const T low = after_centre - half, high = after_centre + half;

@@ -1,3 +1,4 @@
+// A cache of host buffers, with one free list for each size class.
 #include "core/memory/host_cache.h"
 
 #include <sys/mman.h>
@@ -123,12 +124,12 @@ class Cache {
     FreeBuffer* buffer = bins_[size_class].top;
     if (buffer == nullptr) return nullptr;
     bins_[size_class].top = buffer->next;
-    __builtin_prefetch(buffer->next, 1);  // or the next call would wait for its link
+    __builtin_prefetch(buffer->next, 1);  // the next pop() reads that buffer's `next`
     statistics_.kept -= bytes_of(size_class);
     return buffer;
   }
 
-  // The size that was used longest ago goes first.
+  // Frees cached buffers, starting with the least recently used size class.
   void shrink_to(size_t limit) {
     while (statistics_.kept > limit) {
       const auto age = [](const Bin& bin) { return bin.top != nullptr ? bin.last_use : UINT64_MAX; };

@@ -13,10 +13,10 @@ namespace tapewatch::detail::host_cache {
 // Aligned to 64 bytes. Throws if the system refuses even after the cache has been emptied.
 void* allocate(size_t bytes);
 void deallocate(void* buffer, size_t bytes) noexcept;
-// Also forgets the peak.
+// Returns all cached buffers to the system, and resets the peak.
 void release_kept();
 
-// What page faults cost one thread, measured now.
+// Measures what page faults cost one thread.
 double seconds_to_touch_a_fresh_byte();
 
 struct Statistics {

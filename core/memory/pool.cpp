@@ -1,3 +1,4 @@
+// The pool's slow paths: the shared depot, and each thread's spare lists.
 #include "core/memory/pool.h"
 
 #include <cstdlib>

@@ -34,7 +34,7 @@ struct FreeBlock {
 
 struct FreeList {
   FreeBlock* head = nullptr;
-  int32_t room = 0;  // for more blocks; 0 also before the thread's first use and after its end
+  int32_t room = 0;  // how many more blocks fit; 0 also before the thread's first use and after its end
 };
 
 extern constinit thread_local FreeList free_lists[kSizeClasses];
@@ -69,7 +69,7 @@ inline void deallocate(void* memory, size_t bytes) noexcept {
   deallocate_slow_path(memory, bytes);
 }
 
-// All that the pool has taken from the system.
+// The bytes that the pool has taken from the system.
 size_t reserved_bytes();
 
 // A base class that sends `new` and `delete` to the pool.

@@ -15,7 +15,7 @@ class RefCounted {
 
   uint32_t owners() const { return owners_.load(std::memory_order_acquire); }
   void add_owner() noexcept { owners_.fetch_add(1, std::memory_order_relaxed); }
-  // True if that was the last. A sole owner has nobody to race with, and skips the locked instruction.
+  // Returns true if that was the last owner. A sole owner has nobody to race with, and skips the locked instruction.
   bool drop_owner() noexcept { return owners() == 1 || owners_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
 
  private:

@@ -1,3 +1,4 @@
+// Storages whose data is not inline: large, on a device, or borrowed. Also their snapshots.
 #include "core/memory/storage.h"
 
 #include <unordered_map>
@@ -7,7 +8,7 @@
 namespace tapewatch::detail {
 namespace {
 
-// Few storages have one, so they are kept in a table.
+// Few storages have a snapshot, so snapshots are kept in a table and not in a member.
 using Snapshots = std::unordered_map<const Storage*, Ref<Storage>>;
 
 // Never destroyed, because static tensors are freed after any destructor of ours.
@@ -30,7 +31,7 @@ Ref<Storage> Storage::borrow(Backend& backend, void* data, size_t bytes, std::fu
 }
 
 Ref<Storage> Storage::allocate_separate(Backend& backend, size_t bytes) {
-  // The header first, so that it is freed if the allocation throws.
+  // The Storage is made first, so that a throw from the second allocation leaks nothing.
   auto storage =
       Ref<Storage>::adopt(new (pool::allocate(sizeof(Storage))) Storage(backend, nullptr, bytes, Kind::Separate));
   if (bytes > 0) storage->data_ = static_cast<std::byte*>(backend.allocate(bytes));

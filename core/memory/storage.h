@@ -31,28 +31,28 @@ class alignas(16) Storage : public RefCounted {
   Backend& backend() const { return *backend_; }
   std::byte* data() const { return data_; }
   size_t bytes() const { return packed() >> kFlagBits; }
-  // The user's memory, which the library must never reuse for a result of its own.
+  // Whether this is the user's memory, which the library must never reuse for a result of its own.
   bool is_borrowed() const { return kind() == Kind::Borrowed; }
 
   // Counts writes, so that backward can tell whether a saved tensor still holds its values.
   uint32_t version() const { return version_in(stamp()); }
   void bump_version() { stamp_.fetch_add(2, std::memory_order_relaxed); }
 
-  // Whether code outside the library can write to it. See Note [Shared memory].
+  // Whether code outside the library can write to the data. See Note [Shared memory].
   bool is_shared() const { return is_shared_in(stamp()); }
   void set_shared(bool shared) { shared ? stamp_.fetch_or(1) : stamp_.fetch_and(~1U); }
-  // A copy of its values from before it was shared. It keeps only the first that it is given.
+  // Keeps a copy of the values from before the storage became shared. An existing snapshot is not replaced.
   void keep_snapshot(Ref<Storage> copy);
   Storage* snapshot() const;
   void drop_snapshot() noexcept;
 
-  // The version and the flag in one number, so that saving a tensor and checking it read only that.
+  // The version and the shared bit in one word, so that saving a tensor and checking it each take one load.
   uint32_t stamp() const { return stamp_.load(std::memory_order_relaxed); }
   static uint32_t version_in(uint32_t stamp) { return stamp >> 1; }
   static bool is_shared_in(uint32_t stamp) { return (stamp & 1) != 0; }
 
   enum Flag : uint8_t {
-    // The timer's. Two threads that set one each may lose one, which only blurs their reports.
+    // The timer sets these two. Threads that set flags at once may lose one, which only makes their reports less exact.
     kCountedAsSaved = 4,
     kTainted = 8,  // see Note [Loops]
     kWasSaved = 16,
