@@ -1,3 +1,4 @@
+// The sum of the gradients that have reached one result of one node. See Note [Regions].
 #pragma once
 
 #include <memory>
@@ -6,40 +7,39 @@
 
 namespace tapewatch::detail {
 
-// What has arrived so far for one result of one node: a dense part, and regions not yet added to it.
-// See Note [Regions].
+// Holds a dense part, and deferred regions that have not been added to it yet.
 class GradientSum {
  public:
-  bool has_regions() const { return listed_ != nullptr; }
+  bool has_regions() const { return deferred_ != nullptr; }
 
-  // Takes the gradient over if it can use it.
+  // May keep `gradient` itself, and later overwrite it.
   void add(Tensor&& gradient) {
     if (dense_.defined()) return add_to_dense(std::move(gradient));
     dense_ = std::move(gradient);
   }
-  // Regions are kept apart for a node that `hands_on` its gradient, as a view does.
-  void add(Region region, const OutputSpec& spec, bool hands_on);
+  // Set `forwards_regions` if the node passes regions on to its input, as a view does. They are then deferred.
+  void add(Region region, const OutputSpec& spec, bool forwards_regions);
 
-  // Leaves only the dense part.
+  // Adds the deferred regions to the dense part.
   void densify(const OutputSpec& spec) {
-    if (listed_) join_listed(spec);
+    if (deferred_) add_deferred(spec);
   }
   const Tensor& dense() const { return dense_; }
   Tensor take_dense() { return std::move(dense_); }
   Regions take_regions();
 
  private:
-  struct Listed : pool::Allocated {
+  struct Deferred : pool::Allocated {
     Regions regions;
     int64_t elements = 0;
   };
   void add_to_dense(Tensor&& gradient);
-  void add_picked(const Region& region, const OutputSpec& spec);
-  void join_listed(const OutputSpec& spec);
-  void join(std::span<const Region> regions, const OutputSpec& spec);
+  void add_indexed(const Region& region, const OutputSpec& spec);
+  void add_deferred(const OutputSpec& spec);
+  void add_strided(std::span<const Region> regions, const OutputSpec& spec);
 
   Tensor dense_;
-  std::unique_ptr<Listed> listed_;
+  std::unique_ptr<Deferred> deferred_;
 };
 
 Tensor zeros_for(const OutputSpec& spec);

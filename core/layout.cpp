@@ -1,3 +1,4 @@
+// Arithmetic on sizes and strides.
 #include "core/layout.h"
 
 #include <algorithm>
@@ -77,11 +78,28 @@ Layout first_slice(Layout layout, DimSet dims) {
   return layout;
 }
 
+void select_in(Layout& layout, int dim, int64_t index, int named_dim) {
+  const int64_t size = layout.sizes[dim];
+  if (index < -size || index >= size) fail("index {} is out of range for dim {} of size {}", index, named_dim, size);
+  layout.offset += (index < 0 ? index + size : index) * layout.strides[dim];
+  layout.erase_dim(dim);
+}
+
+void slice_in(Layout& layout, int dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) {
+  if (step <= 0) fail("the step must be positive, got {}", step);
+  const int64_t size = layout.sizes[dim];
+  const auto clamped = [&](int64_t index) { return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size); };
+  const int64_t first = clamped(start.value_or(0));
+  layout.sizes[dim] = ceil_div(std::max<int64_t>(clamped(end.value_or(size)) - first, 0), step);
+  layout.offset += first * layout.strides[dim];
+  if (layout.sizes[dim] > 1) layout.strides[dim] *= step;
+}
+
 Dims broadcast_strides(const Layout& layout, IntArrayRef target) {
-  const int lead = rank_of(target) - layout.rank();
-  Dims strides = Dims::filled(lead, 0);
+  const int extra_dims = rank_of(target) - layout.rank();
+  Dims strides = Dims::filled(extra_dims, 0);
   for (int d = 0; d < layout.rank(); ++d)
-    strides.push_back(layout.sizes[d] == target[lead + d] ? layout.strides[d] : 0);
+    strides.push_back(layout.sizes[d] == target[extra_dims + d] ? layout.strides[d] : 0);
   return strides;
 }
 
@@ -106,33 +124,28 @@ Layout coalesced(Layout layout) {
   return layout;
 }
 
-std::optional<Layout> reshaped(const Layout& layout, IntArrayRef sizes) {
-  if (layout.is_contiguous()) return Layout::contiguous(sizes, layout.offset);
-  return composed(Layout::contiguous(sizes), layout);
-}
-
-// A position in the contiguous copy is a number whose digits are indices into `outer`. Strides can express the result
-// as long as stepping through `inner` never carries from one digit to the next.
+// A position in the contiguous copy is a mixed-radix number whose digits are indices into `outer`. Strides can express
+// the result as long as stepping through `inner` never carries from one digit to the next.
 std::optional<Layout> composed(const Layout& inner, const Layout& outer) {
   if (inner.numel() == 0) return Layout::contiguous(inner.sizes, outer.offset);
   const Layout digits = coalesced(outer);
-  Dims highest = Dims::filled(digits.rank(), 0);
+  Dims max_digit = Dims::filled(digits.rank(), 0);
   const auto place = [&](int64_t position, int64_t repeats) {
-    int64_t placed = 0;
+    int64_t offset = 0;
     for (int d = digits.rank() - 1; d >= 0; --d) {
       const int64_t digit = d > 0 ? position % digits.sizes[d] : position;
       position = d > 0 ? position / digits.sizes[d] : 0;
-      highest[d] += digit * repeats;
-      placed += digit * digits.strides[d];
+      max_digit[d] += digit * repeats;
+      offset += digit * digits.strides[d];
     }
-    return placed;
+    return offset;
   };
   Layout result{{}, {}, outer.offset + place(inner.offset, 1)};
   for (int d = 0; d < inner.rank(); ++d) {
     result.add_dim(inner.sizes[d], inner.sizes[d] > 1 ? place(inner.strides[d], inner.sizes[d] - 1) : 1);
   }
   for (int d = 0; d < digits.rank(); ++d) {
-    if (highest[d] >= digits.sizes[d]) return std::nullopt;
+    if (max_digit[d] >= digits.sizes[d]) return std::nullopt;
   }
   return result;
 }

@@ -1,3 +1,4 @@
+// The base class of the optimizers: parameter groups, their checks, and the step.
 #include "tapewatch/optim.h"
 
 #include <algorithm>
@@ -32,7 +33,8 @@ void check_gradient(const Tensor& parameter, size_t index) {
   }
 }
 
-void update(const Tensor& parameter, const OptimizerSettings& settings, int64_t step, std::span<Tensor> states) {
+void optimizer_step(const Tensor& parameter, const OptimizerSettings& settings, int64_t step,
+                    std::span<Tensor> states) {
   const TensorImpl &target = impl(parameter), &given = impl(parameter.grad());
   const int arrays = static_cast<int>(settings.rule());
   OptimizerStepCall call{
@@ -122,7 +124,7 @@ void Optimizer::set_lr(double lr, CallSite site) {
 void Optimizer::step(CallSite site) {
   const OpCall call(name_, site);
   const Override no_recording(tape.recording, false);
-  // All are checked first, so that a refused step changes none.
+  // Check every parameter first, so that a refused step changes none.
   check_groups();
   for (size_t i = 0; i < parameters_.size(); ++i) check_gradient(parameters_[i], i);
   auto state = states_.begin();
@@ -130,7 +132,7 @@ void Optimizer::step(CallSite site) {
     const OptimizerSettings settings = OptimizerSettings::of(group.options(), *defaults_);
     for (const Tensor& parameter : group.params()) {
       if (parameter.grad().defined()) {
-        overwrite(parameter, [&] { update(parameter, settings, state->steps + 1, state->arrays); });
+        overwrite(parameter, [&] { optimizer_step(parameter, settings, state->steps + 1, state->arrays); });
         ++state->steps;
       }
       ++state;

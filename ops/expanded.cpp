@@ -1,3 +1,4 @@
+// Runs ops on the distinct part of expanded or broadcast operands. See Note [Expanded operands].
 #include "ops/expanded.h"
 
 #include "autograd/shared_memory.h"
@@ -8,8 +9,8 @@
 namespace tapewatch::detail {
 namespace {
 
-// Input 0 is the result for the first slices. The others are the whole operands. It saves copies of those, since the
-// user may change any that the op itself does not save.
+// Input 0 is the op's result on the first slices, and the other inputs are the whole operands. The node saves copies of
+// the operands, since the user may change any that the op itself does not save.
 class ExpandedNode final : public Node {
  public:
   explicit ExpandedNode(std::function<Tensor(TensorList)> op) : op_(std::move(op)) {}
@@ -30,7 +31,7 @@ class ExpandedNode final : public Node {
       for (size_t i = 0; i < saved().size(); ++i) {
         const Tensor whole = pass.saved(i);
         operands.push_back(whole.defined() ? whole.detach() : whole);
-        // With this node in between it is no expand's result, so the op takes all of it.
+        // This identity node hides the expand from expanded_dims(), so that the op runs on the whole operand.
         if (records(whole))
           record(operands[i], {&whole}, {}, [](BackwardContext& own) { own.set(0, own.take_grad()); });
         if (pass.needs(1 + i)) wanted.push_back(operands[i]);
@@ -83,12 +84,12 @@ Tensor on_first_slices(TensorList operands, ArrayRef<DimSet> dims, IntArrayRef s
 Tensor with_batch_folded(const Tensor& shared, const Tensor& other, IntArrayRef batch, int axis,
                          Tensor (*op)(const Tensor& shared, const Tensor& other)) {
   const int rows = rank_of(batch), columns = rows + 1, joined = rows + 2 + axis;
-  const Dims own = with_rank(shared.sizes(), rows + 2), theirs = with_rank(other.sizes(), rows + 2);
+  const Dims own = with_rank(shared.sizes(), rows + 2), other_shape = with_rank(other.sizes(), rows + 2);
   Dims order, shared_sizes, other_sizes;
   for (int d = 0; d <= columns; ++d) {
     if (d < rows && own[d] != batch[d]) continue;
     shared_sizes.push_back(own[d]);
-    other_sizes.push_back(theirs[d]);
+    other_sizes.push_back(other_shape[d]);
     for (int folded = 0; folded < rows && d == joined; ++folded) {
       if (own[folded] == batch[folded]) continue;
       order.push_back(folded);
@@ -96,15 +97,15 @@ Tensor with_batch_folded(const Tensor& shared, const Tensor& other, IntArrayRef 
     }
     order.push_back(d);
   }
-  const Tensor result = op(shared.view(shared_sizes), other.view(theirs).permute(order).reshape(other_sizes));
+  const Tensor result = op(shared.view(shared_sizes), other.view(other_shape).permute(order).reshape(other_sizes));
 
-  Dims unfolded, back = order;
+  Dims unfolded, inverse_order = order;
   for (int place = 0; place <= columns; ++place) {
     const int64_t d = order[place];
-    unfolded.push_back(d < rows ? batch[d] : d == joined ? theirs[d] : result.size(d - rows - 2));
-    back[d] = place;
+    unfolded.push_back(d < rows ? batch[d] : d == joined ? other_shape[d] : result.size(d - rows - 2));
+    inverse_order[d] = place;
   }
-  return without_base(result.view(unfolded).permute(back).contiguous());
+  return without_base(result.view(unfolded).permute(inverse_order).contiguous());
 }
 
 }  // namespace tapewatch::detail

@@ -1,11 +1,13 @@
+// Ops that make new tensors: from constants, ranges, the user's memory or random values. Also uniform_ and normal_.
 #include "tapewatch/factories.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "autograd/views.h"
 #include "core/backend/accelerator.h"
 #include "core/backend/raw.h"
-#include "ops/creation.h"
+#include "core/generator.h"
 
 namespace tapewatch {
 
@@ -13,14 +15,28 @@ using namespace detail;
 
 namespace {
 
-Tensor filled(IntArrayRef sizes, Scalar value, TensorOptions options, ScalarType usual) {
-  return create(sizes, options, usual, [&](const Tensor& out) {
+// Allocates as the options say, with the dtype `fallback` if they name none, and has `fill` write the values.
+template <class Fill>
+Tensor create(IntArrayRef sizes, TensorOptions options, ScalarType fallback, const Fill& fill) {
+  Tensor result = allocate(backend_for(options.device()), options.has_dtype() ? options.dtype() : fallback, sizes);
+  fill(result);
+  return options.has_requires_grad() ? result.requires_grad_(options.requires_grad()) : result;
+}
+
+// Fills in the dtype and the device of `like` where the options name none.
+TensorOptions options_like(const Tensor& like, TensorOptions options) {
+  if (!options.has_dtype()) options = options.dtype(widened(checked(like).dtype));
+  return options.has_device() ? options : options.device(checked(like).backend().device());
+}
+
+Tensor filled(IntArrayRef sizes, Scalar value, TensorOptions options, ScalarType fallback) {
+  return create(sizes, options, fallback, [&](const Tensor& out) {
     check_fits(value, out.dtype());
     raw::fill(out, value);
   });
 }
 
-int64_t sequence_length(Scalar start, Scalar end, Scalar step, bool floats) {
+int64_t arange_length(Scalar start, Scalar end, Scalar step, bool floats) {
   const double low = start.toDouble(), high = end.toDouble(), stride = step.toDouble();
   if (!std::isfinite(low) || !std::isfinite(high) || !std::isfinite(stride) || stride == 0) {
     fail("needs finite bounds and a step that is not 0, got start {}, end {}, step {}", start, end, step);
@@ -31,10 +47,32 @@ int64_t sequence_length(Scalar start, Scalar end, Scalar step, bool floats) {
   const double length = std::ceil((high - low) / stride);
   if (!(length < 0x1p62)) fail("the size overflows for start {}, end {}, step {}", start, end, step);
   if (floats) return static_cast<int64_t>(length);
-  // Exactly, since a double cannot tell large integers apart.
+  // Divide as integers, since a double cannot tell large integers apart.
   const auto magnitude = [&](uint64_t difference) { return stride < 0 ? 0 - difference : difference; };
   const uint64_t distance = magnitude(static_cast<uint64_t>(end.toLong()) - static_cast<uint64_t>(start.toLong()));
   return distance == 0 ? 0 : static_cast<int64_t>((distance - 1) / magnitude(step.toLong()) + 1);
+}
+
+// `to` is contiguous and not empty.
+void fill_randomly(const TensorImpl& to, RandomCall call) {
+  constexpr int64_t kBlockBytes = 16;
+  call.position = reserve_random_blocks(ceil_div(to.bytes(), kBlockBytes));
+  call.dtype = to.dtype;
+  call.numel = to.numel;
+  call.out = to.buffer();
+  launch(to.backend(), call);
+}
+
+void draw(const Tensor& target, Distribution distribution, double first, double second) {
+  const TensorImpl& to = impl(target);
+  if (!is_floating(to.dtype)) fail("needs a floating-point dtype, got {}", to.dtype);
+  check_fits(first, to.dtype);
+  check_fits(second, to.dtype);
+  if (distribution == Distribution::Uniform) check_fits(second - first, to.dtype);
+  if (to.numel == 0) return;
+  const Tensor dense = to.contiguous ? target : allocate_like(to, to.dtype);
+  fill_randomly(impl(dense), {.distribution = distribution, .first = first, .second = second});
+  if (!to.contiguous) raw::copy(to, impl(dense));
 }
 
 }  // namespace
@@ -50,9 +88,9 @@ detail::TensorData::TensorData(std::initializer_list<TensorData> rows) : sizes{s
 Tensor tensor(const TensorData& data, TensorOptions options, CallSite site) {
   const OpCall call("tensor", site);
   if (data.ragged) fail("the nested lists differ in length");
-  ScalarType usual = data.values.empty() ? default_float() : kBool;
-  for (const Scalar value : data.values) usual = promote(usual, default_dtype(value));
-  return create(data.sizes, options, usual, [&](const Tensor& out) {
+  ScalarType fallback = data.values.empty() ? default_float() : kBool;
+  for (const Scalar value : data.values) fallback = promote(fallback, default_dtype(value));
+  return create(data.sizes, options, fallback, [&](const Tensor& out) {
     const ScalarType dtype = out.dtype();
     const Tensor host = out.is_cpu() ? out : allocate(host_backend(), dtype, data.sizes);
     std::byte* next = impl(host).data();
@@ -85,9 +123,19 @@ Tensor full(IntArrayRef sizes, Scalar value, TensorOptions options, CallSite sit
   return filled(sizes, value, options, default_dtype(value));
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TW_FACTORY_LIKE(name)                                                    \
+  Tensor name##_like(const Tensor& like, TensorOptions options, CallSite site) { \
+    const OpCall call(#name "_like", site, like);                                \
+    return name(like.sizes(), options_like(like, options));                      \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
 TW_FACTORY_LIKE(empty)
 TW_FACTORY_LIKE(zeros)
 TW_FACTORY_LIKE(ones)
+TW_FACTORY_LIKE(rand)
+TW_FACTORY_LIKE(randn)
 
 Tensor full_like(const Tensor& like, Scalar value, TensorOptions options, CallSite site) {
   const OpCall call("full_like", site, like);
@@ -109,7 +157,7 @@ Tensor eye(int64_t rows, int64_t columns, TensorOptions options, CallSite site) 
   return create({rows, columns}, options, default_float(), [](const Tensor& out) { out.zero_().diagonal().fill_(1); });
 }
 
-// The second half counts back from the end, which makes that exact and the whole symmetric.
+// The second half counts back from `end`, so that the last value is exact and the values are symmetric.
 Tensor linspace(Scalar start, Scalar end, int64_t steps, TensorOptions options, CallSite site) {
   const OpCall call("linspace", site);
   const double low = start.toDouble(), high = end.toDouble();
@@ -134,7 +182,7 @@ Tensor arange(Scalar start, Scalar end, TensorOptions options, CallSite site) {
 Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options, CallSite site) {
   const OpCall call("arange", site);
   const bool floats = start.isFloatingPoint() || end.isFloatingPoint() || step.isFloatingPoint();
-  const int64_t length = sequence_length(start, end, step, floats);
+  const int64_t length = arange_length(start, end, step, floats);
   return create({length}, options, floats ? default_float() : kInt64, [&](const Tensor& result) {
     const TensorImpl& out = impl(result);
     if (out.dtype == kBool) fail("cannot count in bool");
@@ -146,16 +194,67 @@ Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options, Call
   });
 }
 
+Tensor randint(int64_t low, int64_t high, IntArrayRef sizes, TensorOptions options, CallSite site) {
+  const OpCall call("randint", site);
+  if (low >= high) fail("needs low < high, got {} and {}", low, high);
+  return create(sizes, options, kInt64, [&](const Tensor& out) {
+    check_fits(low, out.dtype());
+    check_fits(high - 1, out.dtype());
+    if (out.numel() == 0) return;
+    const Tensor integers = allocate_like(impl(out), kInt64);
+    fill_randomly(impl(integers), {.distribution = Distribution::Integers, .low = low, .high = high});
+    raw::copy(impl(out), impl(integers));
+  });
+}
+
+Tensor randint_like(const Tensor& like, int64_t low, int64_t high, TensorOptions options, CallSite site) {
+  const OpCall call("randint_like", site, like);
+  return randint(low, high, like.sizes(), options_like(like, options));
+}
+
+Tensor randperm(int64_t count, TensorOptions options, CallSite site) {
+  const OpCall call("randperm", site);
+  return create({count}, options, kInt64, [&](const Tensor& out) {
+    check_fits(std::max<int64_t>(count - 1, 0), out.dtype());
+    out.copy_(randint(INT64_MIN, INT64_MAX, {count}, out.device()).argsort());
+  });
+}
+
+Tensor rand(IntArrayRef sizes, TensorOptions options, CallSite site) {
+  const OpCall call("rand", site);
+  return create(sizes, options, default_float(), [](const Tensor& out) { draw(out, Distribution::Uniform, 0, 1); });
+}
+
+Tensor randn(IntArrayRef sizes, TensorOptions options, CallSite site) {
+  const OpCall call("randn", site);
+  return create(sizes, options, default_float(), [](const Tensor& out) { draw(out, Distribution::Normal, 0, 1); });
+}
+
+Tensor Tensor::uniform_(double low, double high, CallSite site) const {
+  const OpCall call("uniform_", site, *this);
+  if (!(low <= high) || !std::isfinite(high - low))
+    fail("needs finite bounds with low <= high, got {} and {}", low, high);
+  overwrite(*this, [&] { draw(*this, Distribution::Uniform, low, high); });
+  return *this;
+}
+
+Tensor Tensor::normal_(double mean, double deviation, CallSite site) const {
+  const OpCall call("normal_", site, *this);
+  if (!(deviation >= 0)) fail("the deviation must not be negative, got {}", deviation);
+  overwrite(*this, [&] { draw(*this, Distribution::Normal, mean, deviation); });
+  return *this;
+}
+
 Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, Deleter deleter, TensorOptions options,
                  CallSite site) {
   const Frame frame("from_blob", site);
   const ScalarType dtype = options.dtype();
   const int64_t numel = checked_numel(sizes);
   if (strides.size() != sizes.size()) fail("shape {} and strides {} differ in length", sizes, strides);
-  int64_t reach = 0;
+  int64_t extent = 0;
   for (size_t d = 0; d < sizes.size(); ++d) {
     if (strides[d] < 0) fail("strides must not be negative, got {}", strides);
-    reach = checked_add(reach, checked_mul(checked_mul(sizes[d], strides[d]), sizeof(double)));
+    extent = checked_add(extent, checked_mul(checked_mul(sizes[d], strides[d]), sizeof(double)));
   }
   if (data == nullptr && numel > 0) fail("the pointer is null, and shape {} is not empty", sizes);
   if (reinterpret_cast<uintptr_t>(data) % size_of(dtype) != 0) fail("the pointer is not aligned for {}", dtype);

@@ -17,7 +17,7 @@ using namespace detail;
 
 namespace {
 
-int64_t order_of(const Tensor& a) {
+int64_t checked_matrix_size(const Tensor& a) {
   if (checked(a).rank() < 2 || a.size(-1) != a.size(-2))
     fail("needs square matrices [..., n, n], got shape {}", a.sizes());
   check_floating(a);
@@ -30,12 +30,12 @@ void wait_for_errors(const Tensor& a) {
   impl(a).backend().synchronize();
 }
 
-// As a SolveCall leaves them. They are undefined for small matrices, and have no history.
+// The LU factors as a SolveCall leaves them, without a grad_fn. Undefined for small matrices, which are factored again.
 struct LuFactors {
   Tensor lu, pivots;
 };
 
-// `sides` is [..., k, n] and contiguous, or undefined.
+// Factors `a`, and solves in place for `rhs`, which is contiguous [..., k, n] or undefined.
 LuFactors lu_solve(const Tensor& a, const Tensor& rhs, const Tensor& determinants, bool must_be_regular) {
   const int64_t batch = numel_of(batch_of(a)), n = a.size(-1), k = rhs.defined() ? rhs.size(-2) : 0;
   if (a.numel() == 0) return {};
@@ -45,30 +45,23 @@ LuFactors lu_solve(const Tensor& a, const Tensor& rhs, const Tensor& determinant
   return n > kMostRefactoredRows ? factors : LuFactors();
 }
 
-void substitute(const LuFactors& factors, const Tensor& rhs, bool transposed) {
+void solve_factored(const LuFactors& factors, const Tensor& rhs, bool transposed) {
   if (rhs.numel() == 0) return;
   const TensorImpl& lu = impl(factors.lu);
-  const int64_t n = rhs.size(-1);
-  launch(lu.backend(), SolveCall{lu.dtype,
-                                 numel_of(batch_of(rhs)),
-                                 n,
-                                 rhs.size(-2),
-                                 lu.buffer(),
-                                 buffer_of(rhs),
-                                 buffer_of(factors.pivots),
-                                 {},
-                                 false,
-                                 true,
-                                 transposed});
+  const int64_t batch = numel_of(batch_of(rhs)), n = rhs.size(-1), k = rhs.size(-2);
+  SolveCall call{lu.dtype, batch, n, k, lu.buffer(), buffer_of(rhs), buffer_of(factors.pivots)};
+  call.is_factored = true;
+  call.is_transposed = transposed;
+  launch(lu.backend(), call);
 }
 
-// a is [..., n, n] and b [..., n, k], with the same batch. To solve with a's transpose, its factors must be given if it
-// has any.
+// Solves a x = b, or with `transposed` a^T x = b, for a [..., n, n] and b [..., n, k] of the same batch. `factors` are
+// those of `a`, or undefined. With `transposed` they may be undefined only for small matrices.
 Tensor solve(const Tensor& a, LuFactors factors, bool transposed, const Tensor& b, bool must_be_regular = false) {
   Tensor x = unrecorded([&] {
     const Tensor rhs = b.mT().clone();
     if (factors.lu.defined()) {
-      substitute(factors, rhs, transposed);
+      solve_factored(factors, rhs, transposed);
     } else {
       factors = lu_solve(transposed ? a.mT() : a, rhs, {}, must_be_regular);
     }
@@ -76,13 +69,15 @@ Tensor solve(const Tensor& a, LuFactors factors, bool transposed, const Tensor& 
   });
   if (!records(a, b)) return x;
   record(x, {&a, &b}, {&a, if_needed(a, x), &factors.lu, &factors.pivots}, [transposed](BackwardContext& pass) {
-    const Tensor of_b = solve(pass.saved(0), {pass.saved(2), pass.saved(3)}, !transposed, pass.grad());
-    if (pass.needs(0)) pass.set(0, transposed ? pass.saved(1).matmul(-of_b.mT()) : (-of_b).matmul(pass.saved(1).mT()));
-    if (pass.needs(1)) pass.set(1, of_b);
+    const Tensor grad_b = solve(pass.saved(0), {pass.saved(2), pass.saved(3)}, !transposed, pass.grad());
+    if (pass.needs(0))
+      pass.set(0, transposed ? pass.saved(1).matmul(-grad_b.mT()) : (-grad_b).matmul(pass.saved(1).mT()));
+    if (pass.needs(1)) pass.set(1, grad_b);
   });
   return x;
 }
 
+// A lower triangular matrix needs no factoring; see SolveCall.
 LuFactors factors_of_triangle(const Tensor& lower) {
   const int64_t n = lower.size(-1);
   if (n <= kMostRefactoredRows) return {};
@@ -112,7 +107,7 @@ Tensor inverse_of(const Tensor& a, const LuFactors& factors, bool must_be_regula
   return inverse;
 }
 
-// By the determinants of the minors, which takes n^5 steps and holds for any matrix.
+// Computes the cofactors from the determinants of the minors. This takes n^5 steps, but works for singular matrices.
 Tensor cofactors_of(const Tensor& a) {
   const int64_t n = a.size(-1);
   const Tensor all = arange(n, a.device()), fewer = arange(n - 1, a.device());
@@ -127,31 +122,31 @@ Tensor cofactors_of(const Tensor& a) {
   return (stack(rows, 1) * (signs * signs.unsqueeze(1))).view(a.sizes());
 }
 
-// The inverse is cheaper for all but the smallest. But only the host can tell which matrices have one, and has to wait
-// for that.
+// Returns the cofactors. det(a) * inverse(a)^T is cheaper than the minors for all but the smallest matrices, but the
+// host must wait to learn which matrices are invertible.
 Tensor determinant_gradient(const Tensor& a, const Tensor& determinant, const LuFactors& factors = {}) {
-  constexpr int64_t kCheaperByMinors = 4, kMostByMinors = 128;
+  constexpr int64_t kMaxFasterByMinors = 4, kMaxByMinors = 128;
   const int64_t n = a.size(-1);
   if (a.numel() == 0) return a;
-  if (n <= kCheaperByMinors) return cofactors_of(a);
+  if (n <= kMaxFasterByMinors) return cofactors_of(a);
   const Tensor inverse = inverse_of(a, factors, false);
   const Tensor is_singular = (a.isfinite().all({-2, -1}) & ~inverse.isfinite().all({-2, -1})).view(-1);
   const Tensor singular = is_singular.nonzero().view(-1);
   if (singular.numel() == 0) return determinant.view(with_matrices(batch_of(a), 1, 1)) * inverse.mT();
-  if (n > kMostByMinors) {
+  if (n > kMaxByMinors) {
     fail("matrix {} of the flattened batch is singular, and then the gradient is only computed up to {} rows, got {}",
-         singular[0].item<int64_t>(), kMostByMinors, n);
+         singular[0].item<int64_t>(), kMaxByMinors, n);
   }
-  const Tensor matrices = a.reshape({-1, n, n}), regular = (~is_singular).nonzero().view(-1);
+  const Tensor matrices = a.reshape({-1, n, n}), invertible = (~is_singular).nonzero().view(-1);
   return zeros_like(matrices)
       .index_add_(0, singular, cofactors_of(matrices.index_select(0, singular)))
       .index_add_(
-          0, regular,
-          determinant_gradient(matrices.index_select(0, regular), determinant.view(-1).index_select(0, regular)))
+          0, invertible,
+          determinant_gradient(matrices.index_select(0, invertible), determinant.view(-1).index_select(0, invertible)))
       .view(a.sizes());
 }
 
-// Both have the result's shape.
+// `a` and `b` have the result's shape.
 Tensor cross_along(const Tensor& a, const Tensor& b, int dim) {
   Tensor out = unrecorded([&] {
     const std::vector<Tensor> u = a.unbind(dim), v = b.unbind(dim);
@@ -169,7 +164,7 @@ Tensor cross_along(const Tensor& a, const Tensor& b, int dim) {
 
 Tensor linalg_solve(const Tensor& a, const Tensor& b, CallSite site) {
   const OpCall call("linalg_solve", site, a, b);
-  const int64_t n = order_of(a);
+  const int64_t n = checked_matrix_size(a);
   const bool is_vector = checked(b, "the right-hand side").rank() == 1 || b.sizes() == a.sizes().slice(0, a.dim() - 1);
   Tensor matrices = a, rhs = is_vector ? b.unsqueeze(-1) : b;
   if (rhs.dim() < 2 || rhs.size(-2) != n)
@@ -181,7 +176,7 @@ Tensor linalg_solve(const Tensor& a, const Tensor& b, CallSite site) {
 
 Tensor linalg_inv(const Tensor& a, CallSite site) {
   const OpCall call("linalg_inv", site, a);
-  order_of(a);
+  checked_matrix_size(a);
   if (const DimSet dims = expanded_in_batch(a); dims != 0)
     return on_first_slice(a, dims, a.sizes(), [](const Tensor& part) { return linalg_inv(part); });
   Tensor inverse = inverse_of(a, {}, true);
@@ -191,10 +186,10 @@ Tensor linalg_inv(const Tensor& a, CallSite site) {
 
 Tensor linalg_det(const Tensor& a, CallSite site) {
   const OpCall call("linalg_det", site, a);
-  order_of(a);
+  checked_matrix_size(a);
   if (const DimSet dims = expanded_in_batch(a); dims != 0)
     return on_first_slice(a, dims, batch_of(a), [](const Tensor& part) { return linalg_det(part); });
-  // Neither the pivots nor the inverse need fit in float32 for the result and its gradient to.
+  // Use float64, because the pivots and the inverse can overflow float32 even if the result and its gradient do not.
   if (a.dtype() == kFloat32) return linalg_det(a.to(kFloat64)).to(widened(kFloat32));
   Tensor out = raw::full(impl(a).backend(), a.dtype(), batch_of(a), 1);
   const LuFactors factors = lu_solve(a, {}, out, false);
@@ -209,7 +204,7 @@ Tensor linalg_det(const Tensor& a, CallSite site) {
 
 Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
   const OpCall call("linalg_cholesky", site, a);
-  const int64_t n = order_of(a);
+  const int64_t n = checked_matrix_size(a);
   if (upper) return linalg_cholesky(a.mT()).mT().contiguous();
   if (const DimSet dims = expanded_in_batch(a); dims != 0)
     return on_first_slice(a, dims, a.sizes(), [](const Tensor& part) { return linalg_cholesky(part); });
@@ -217,7 +212,7 @@ Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
   if (a.numel() > 0) launch(impl(a).backend(), CholeskyCall{a.dtype(), numel_of(batch_of(a)), n, buffer_of(factor)});
   wait_for_errors(a);
   if (!records(a)) return factor;
-  // For a matrix that is taken to be symmetric, so the gradient is too (Murray, arXiv:1602.07527).
+  // The input is taken to be symmetric, so the gradient is symmetric too (Murray, arXiv:1602.07527).
   record(factor, {&a}, {&factor}, [](BackwardContext& pass) {
     const Tensor triangle = pass.saved(0), lower = triangle.mT().matmul(pass.grad()).tril();
     const Tensor middle = 0.5 * (lower + lower.tril(-1).mT());

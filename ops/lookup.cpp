@@ -1,7 +1,7 @@
-// Slices picked by a list of indices, and elements picked by a mask.
+// index_select and index_add, which take a list of indices, and nonzero and masked_select, which take a mask.
+#include "autograd/record.h"
 #include "core/backend/raw.h"
 #include "ops/operands.h"
-#include "ops/positions.h"
 
 namespace tapewatch {
 
@@ -10,8 +10,8 @@ using namespace detail;
 namespace {
 
 struct Slices {
-  Indices picks;
-  Dims sizes;  // of what is picked
+  Indices indices;
+  Dims sizes;  // of the selected values
 };
 
 Slices slices_of(const Tensor& x, int64_t dim, const Tensor& index) {
@@ -21,16 +21,16 @@ Slices slices_of(const Tensor& x, int64_t dim, const Tensor& index) {
   if (x.dim() == 0 && index.numel() != 1) fail("a tensor without dims needs 1 index, got {}", index.numel());
   Slices slices{{positions, axis_shape(x.sizes(), axis, axis + 1)}, x.sizes()};
   if (x.dim() > 0) slices.sizes[axis] = index.numel();
-  // With nothing to move, no other kernel would look at the indices.
-  if (slices.picks.shape.outer * slices.picks.shape.inner == 0)
-    add_positions(raw::clone(impl(positions)), positions, slices.picks.shape.extent, 0, false);
+  // With no values to move, no gather or scatter runs, so the indices are checked here.
+  if (slices.indices.shape.outer * slices.indices.shape.inner == 0)
+    ravel_index(raw::clone(impl(positions)), positions, slices.indices.shape.extent, 0, false);
   return slices;
 }
 
 // Checks the source, and scales it. Under gradcheck, `base` may be converted.
 Tensor terms_to_add(Tensor& base, const Slices& slices, const Tensor& source, Scalar alpha) {
   if (checked(source, "the source").sizes() != slices.sizes) {
-    fail("{} indices into shape {} need a source of shape {}, got {}", slices.picks.positions.numel(), base.sizes(),
+    fail("{} indices into shape {} need a source of shape {}, got {}", slices.indices.positions.numel(), base.sizes(),
          slices.sizes, source.sizes());
   }
   Tensor terms = source;
@@ -46,7 +46,7 @@ Tensor terms_to_add(Tensor& base, const Slices& slices, const Tensor& source, Sc
 Tensor Tensor::index_select(int64_t dim, const Tensor& index, CallSite site) const {
   const OpCall call("index_select", site, *this, index);
   const Slices slices = slices_of(*this, dim, index);
-  return take(*this, slices.picks, slices.sizes);
+  return take(*this, slices.indices, slices.sizes);
 }
 
 Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha, CallSite site) const {
@@ -54,20 +54,26 @@ Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source,
   const Slices slices = slices_of(*this, dim, index);
   Tensor base = *this;
   const Tensor terms = terms_to_add(base, slices, source, alpha);
-  return put(base, slices.picks, terms, ReduceOp::Add);
+  return put(base, slices.indices, terms, ReduceOp::Add);
 }
 
 Tensor Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha, CallSite site) const {
   const OpCall call("index_add_", site, *this, index, source);
   const Slices slices = slices_of(*this, dim, index);
   Tensor base = *this;
-  put_in_place(*this, slices.picks, terms_to_add(base, slices, source, alpha).to(dtype()), ReduceOp::Add);
+  put_in_place(*this, slices.indices, terms_to_add(base, slices, source, alpha).to(dtype()), ReduceOp::Add);
   return *this;
 }
 
+// On a device, this waits for the count.
 Tensor Tensor::nonzero(CallSite site) const {
   const OpCall call("nonzero", site, *this);
-  return coordinates_of_true(checked(*this).dtype == kBool ? *this : ne(0));
+  const Tensor mask = checked(*this).dtype == kBool ? *this : ne(0);
+  Tensor coordinates = allocate(impl(mask).backend(), kInt64, {mask.sum().item<int64_t>(), mask.dim()});
+  if (coordinates.numel() == 0) return coordinates;
+  launch(impl(mask).backend(),
+         NonzeroCall{buffer_of(raw::contiguous(mask)), mask.sizes(), coordinates.size(0), buffer_of(coordinates)});
+  return coordinates;
 }
 
 Tensor Tensor::masked_select(const Tensor& mask, CallSite site) const {
@@ -75,7 +81,7 @@ Tensor Tensor::masked_select(const Tensor& mask, CallSite site) const {
   if (checked(mask, "the mask").dtype != kBool) fail("the mask must be bool, got {}", mask.dtype());
   check_same_device(checked(*this), impl(mask));
   const Dims whole = broadcast_sizes(sizes(), mask.sizes());
-  const Tensor positions = coordinates_of_true(mask.expand(whole).reshape(-1));
+  const Tensor positions = mask.expand(whole).reshape(-1).nonzero();
   return take(sizes() == whole ? *this : expand(whole), {positions, {1, numel_of(whole), 1}}, positions.numel());
 }
 

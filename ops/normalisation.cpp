@@ -1,8 +1,11 @@
 // Batch, layer and group normalisation, and dropout.
+#include <cmath>
+
 #include "autograd/record.h"
-#include "ops/norm.h"
+#include "core/backend/raw.h"
+#include "ops/elementwise.h"
 #include "ops/operands.h"
-#include "tapewatch/elementwise.h"
+#include "ops/reducing.h"
 #include "tapewatch/factories.h"
 #include "tapewatch/layers.h"
 
@@ -12,12 +15,139 @@ using namespace detail;
 
 namespace {
 
+struct Normalised {
+  Tensor result;
+  Tensor mean, variance;  // not recorded; only batch norm may use them
+};
+
+Dims sizes_in(NormShape shape) { return {shape.batch, shape.groups, shape.channels, shape.length}; }
+Dims parameter_sizes(NormShape shape) { return {shape.groups, shape.channels, 1}; }
+Dims moment_sizes(NormShape shape) { return {shape.across_batch ? 1 : shape.batch, shape.groups, 1, 1}; }
+Dims group_dims(NormShape shape) { return {shape.across_batch ? 0 : 2, 3}; }
+Tensor mean_by_group(const Tensor& x, NormShape shape) { return x.mean(IntArrayRef(group_dims(shape)), true); }
+
+// What backward needs from forward. See NormCall.
+struct NormSaved {
+  Tensor normalised, scale;
+};
+
+Normalised composed_norm(const Tensor& x, NormShape shape, const Tensor& weight, const Tensor& bias, double eps,
+                         NormSaved& saved) {
+  const bool must_save = records(x, weight);
+  const Override no_recording(tape.recording, false);
+  const Dims dims = group_dims(shape);
+  const Tensor groups = x.reshape(sizes_in(shape)), mean = mean_by_group(groups, shape);
+  const Tensor halves = half_deviations(groups, mean, dims);
+  const auto count = static_cast<double>(reduced_count(groups.sizes(), dims_to_reduce(groups, dims)));
+  const Tensor deviation = sum_of_squares(halves, dims, true, count / 4, SumOf::SquaresThenRoot);
+  const Tensor scale = apply<functors::InverseHypot>(nullptr, deviation, Scalar(std::sqrt(eps)));
+  Tensor result = halves.mul_(2 * scale);
+  if (must_save) saved = {result.view(x.sizes()).detach(), scale};
+  if (weight.defined()) {
+    result = result * weight.reshape(parameter_sizes(shape));
+  } else if (must_save) {
+    result = result.clone();
+  }
+  if (bias.defined()) result.add_(bias.reshape(parameter_sizes(shape)));
+  return {result.view(x.sizes()).detach(), mean, shape.across_batch ? deviation.square() : Tensor()};
+}
+
+Normalised fused_norm(const Tensor& x, NormShape shape, const Tensor& weight, const Tensor& bias, double eps,
+                      NormSaved& saved) {
+  const auto new_tensor = [&](IntArrayRef sizes) { return allocate(impl(x).backend(), x.dtype(), sizes); };
+  Normalised out{new_tensor(x.sizes()), new_tensor(moment_sizes(shape)), new_tensor(moment_sizes(shape))};
+  saved = {records(x, weight) ? new_tensor(x.sizes()) : Tensor(), new_tensor(moment_sizes(shape))};
+  launch(impl(x).backend(),
+         NormCall{x.dtype(), shape, eps, buffer_of(raw::contiguous(x)), buffer_of(raw::contiguous(weight)),
+                  buffer_of(raw::contiguous(bias)), buffer_of(out.result), buffer_of(out.mean), buffer_of(out.variance),
+                  buffer_of(saved.scale), buffer_of(saved.normalised)});
+  return out;
+}
+
+// The backward of a norm. Its inputs are x, weight and bias, and it saves the normalised x, the weight and the scale.
+struct NormFormula {
+  void operator()(BackwardContext& pass) const {
+    const bool is_fused = has_kernels && !tape.recording && (pass.needs(0) || pass.needs(1));
+    if (pass.needs(2) && !(is_fused && shape.across_batch)) set_sum(pass, 2, pass.grad());
+    if (is_fused) return fused(pass);
+    if (pass.needs(0) || pass.needs(1)) composed(pass);
+  }
+
+  void set_sum(BackwardContext& pass, size_t input, const Tensor& terms) const {
+    const Tensor sums = terms.reshape(sizes_in(shape)).sum_to_size(parameter_sizes(shape));
+    pass.set(input, sums.reshape(pass.input_spec(input).sizes()));
+  }
+
+  void fused(BackwardContext& pass) const {
+    const Tensor g = raw::contiguous(pass.take_grad()), normalised = pass.saved(0),
+                 weight = raw::contiguous(pass.saved(1));
+    const auto new_tensor = [&](IntArrayRef sizes) { return allocate(impl(g).backend(), g.dtype(), sizes); };
+    Tensor results[3];
+    if (pass.needs(0)) results[0] = is_sole_owner(impl(g)) ? g : new_tensor(g.sizes());
+    if (pass.needs(1)) results[1] = new_tensor(shape.across_batch ? pass.input_spec(1).sizes() : g.sizes());
+    if (pass.needs(2) && shape.across_batch) results[2] = new_tensor(pass.input_spec(2).sizes());
+    launch(impl(g).backend(),
+           NormBackwardCall{g.dtype(), shape, buffer_of(g), buffer_of(normalised), pass.saved_buffer(2),
+                            buffer_of(weight), buffer_of(results[0]), buffer_of(results[1]), buffer_of(results[2])});
+    for (size_t input = 0; input < 3; ++input) {
+      if (!results[input].defined()) continue;
+      input == 1 && !shape.across_batch ? set_sum(pass, 1, results[1]) : pass.set(input, std::move(results[input]));
+    }
+  }
+
+  // The saved values are x, shifted and scaled by constants. For create_graph they are normalised again with recorded
+  // ops, so that the mean and the variance get gradients.
+  NormSaved recorded(const NormSaved& saved) const {
+    const Tensor scaled = saved.normalised.detach();
+    record(scaled, {&saved.normalised}, {&saved.scale},
+           [](BackwardContext& pass) { pass.set(0, functors::times(pass.grad(), pass.saved(0))); });
+    const Tensor centred = scaled - mean_by_group(scaled, shape);
+    const Tensor factor = (mean_by_group(centred.square(), shape) + (saved.scale * std::sqrt(eps)).square()).rsqrt();
+    return {centred * factor, saved.scale * factor};
+  }
+
+  void composed(BackwardContext& pass) const {
+    using functors::times;
+    const NormSaved saved{pass.saved(0).view(sizes_in(shape)), pass.saved(2)};
+    const auto [normalised, scale] = records(saved.normalised) ? recorded(saved) : saved;
+    Tensor g = pass.grad().reshape(sizes_in(shape)), products = times(g, normalised);
+    if (pass.needs(1)) set_sum(pass, 1, products);
+    if (!pass.needs(0)) return;
+    if (const Tensor weight = pass.saved(1); weight.defined()) {
+      g = g * weight.reshape(parameter_sizes(shape));
+      products = times(products, weight.reshape(parameter_sizes(shape)));
+    }
+    const Tensor gradient =
+        times(scale, g - mean_by_group(g, shape) - times(normalised, mean_by_group(products, shape)));
+    pass.set(0, gradient.view(pass.input_spec(0).sizes()));
+  }
+
+  bool has_kernels;
+  NormShape shape;
+  double eps;
+};
+
+// (x - mean) / sqrt(variance + eps) * weight + bias. The tensors have as many elements as `shape` says, in any dims,
+// and one dtype and device. The weight and the bias may be undefined.
+Normalised norm_forward(const Tensor& x, NormShape shape, const Tensor& weight, const Tensor& bias, double eps) {
+  const bool has_kernels = x.numel() > 0 && impl(x).backend().supports_fused_norms();
+  NormSaved saved;
+  Normalised out =
+      has_kernels ? fused_norm(x, shape, weight, bias, eps, saved) : composed_norm(x, shape, weight, bias, eps, saved);
+  if (!records(x, weight, bias)) return out;
+  // The normalised values are saved in place of x, so x may still be changed in place.
+  if (needs_gradient(x)) set_grad_fn(impl(saved.normalised), edge_of(impl(x)));
+  record(out.result, {&saved.normalised, &weight, &bias}, {&saved.normalised, if_needed(x, weight), &saved.scale},
+         NormFormula{has_kernels, shape, eps});
+  return out;
+}
+
 double checked_eps(double eps) {
   if (!(eps >= 0)) fail("eps must not be negative, got {}", eps);
   return eps;
 }
 
-// Undefined if it is not given.
+// Checks an optional argument. Returns an undefined tensor if it is not given.
 Tensor parameter(const std::optional<Tensor>& given, const char* role, const Tensor& x, IntArrayRef sizes) {
   if (!given || !given->defined()) return {};
   if (given->sizes() != sizes) fail("the {} must have shape {}, got {}", role, sizes, given->sizes());
@@ -26,14 +156,8 @@ Tensor parameter(const std::optional<Tensor>& given, const char* role, const Ten
   return result;
 }
 
-Tensor by_channel(const Tensor& values, const Tensor& x) {
-  Dims sizes = Dims::filled(impl(x).rank() - 1, 1);
-  sizes[0] = x.size(1);
-  return values.view(sizes);
-}
-
-Tensor standardised(const Tensor& x, NormShape shape, const Tensor& gain, const Tensor& offset, double eps) {
-  return norm_forward(x.to(widened(x.dtype())), shape, gain, offset, checked_eps(eps)).result;
+Tensor normalise(const Tensor& x, NormShape shape, const Tensor& weight, const Tensor& bias, double eps) {
+  return norm_forward(x.to(widened(x.dtype())), shape, weight, bias, checked_eps(eps)).result;
 }
 
 void check_channels(const Tensor& x) {
@@ -42,7 +166,7 @@ void check_channels(const Tensor& x) {
 }
 
 // A checkpoint's second run must not count the batch again.
-void update(const std::optional<Tensor>& running, const Tensor& latest, double momentum) {
+void update_running_stat(const std::optional<Tensor>& running, const Tensor& latest, double momentum) {
   if (!running || !running->defined() || tape.repeats_since > 0) return;
   const Override no_recording(tape.recording, false);
   running->mul_(1 - momentum).add_(latest.view(-1), momentum);
@@ -67,24 +191,26 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& weight, const st
   if (checked(x).sizes() == IntArrayRef{0}) return x.clone();  // as in cat(), this shape stands for any empty one
   check_channels(x);
   const int64_t channels = x.size(1);
-  const Tensor gain = parameter(weight, "weight", x, channels), offset = parameter(bias, "bias", x, channels);
+  const Tensor w = parameter(weight, "weight", x, channels), b = parameter(bias, "bias", x, channels);
   const Tensor mean = parameter(running_mean, "running mean", x, channels);
   const Tensor variance = parameter(running_var, "running variance", x, channels);
-  const auto with_offset = [&](const Tensor& y) { return offset.defined() ? y + by_channel(offset, x) : y; };
-  if (x.numel() == 0) return with_offset(gain.defined() ? x * by_channel(gain, x) : x.clone());
+  const auto by_channel = [&](const Tensor& values) { return along_dim(values, 1, impl(x).rank()); };
+  const auto plus_bias = [&](const Tensor& y) { return b.defined() ? y + by_channel(b) : y; };
+  if (x.numel() == 0) return plus_bias(w.defined() ? x * by_channel(w) : x.clone());
   if (!training) {
     if (!mean.defined() || !variance.defined()) fail("outside training it needs the running mean and variance");
     const Tensor scale = (variance + checked_eps(eps)).rsqrt();
-    return with_offset((x - by_channel(mean, x)) * by_channel(gain.defined() ? scale * gain : scale, x));
+    return plus_bias((x - by_channel(mean)) * by_channel(w.defined() ? scale * w : scale));
   }
 
   const int64_t count = x.numel() / channels;
   if (count == 1) fail("training needs more than 1 value for each channel, got shape {}", x.sizes());
-  const Normalised out = norm_forward(x.to(widened(x.dtype())), {x.size(0), channels, 1, count / x.size(0), true}, gain,
-                                      offset, checked_eps(eps));
-  update(running_mean, out.mean, momentum);
+  const Normalised out =
+      norm_forward(x.to(widened(x.dtype())), {x.size(0), channels, 1, count / x.size(0), true}, w, b, checked_eps(eps));
+  update_running_stat(running_mean, out.mean, momentum);
   if (variance.defined())
-    update(running_var, out.variance * (static_cast<double>(count) / static_cast<double>(count - 1)), momentum);
+    update_running_stat(running_var, out.variance * (static_cast<double>(count) / static_cast<double>(count - 1)),
+                        momentum);
   return out.result;
 }
 
@@ -95,8 +221,8 @@ Tensor layer_norm(const Tensor& x, IntArrayRef shape, const std::optional<Tensor
   const int rank = impl(x).rank(), first = rank - rank_of(shape);
   if (shape.empty() || first < 0 || x.sizes().slice(first) != shape)
     fail("the normalised shape {} must be the last dims of the input's shape {}", shape, x.sizes());
-  const Tensor gain = parameter(weight, "weight", x, shape), offset = parameter(bias, "bias", x, shape);
-  return standardised(x, {numel_of(x.sizes().slice(0, first)), 1, numel_of(shape), 1, false}, gain, offset, eps);
+  const Tensor w = parameter(weight, "weight", x, shape), b = parameter(bias, "bias", x, shape);
+  return normalise(x, {numel_of(x.sizes().slice(0, first)), 1, numel_of(shape), 1, false}, w, b, eps);
 }
 
 Tensor group_norm(const Tensor& x, int64_t groups, const std::optional<Tensor>& weight,
@@ -107,8 +233,8 @@ Tensor group_norm(const Tensor& x, int64_t groups, const std::optional<Tensor>& 
   const int64_t sample = numel_of(x.sizes().slice(1));
   if (sample == 0) fail("only the batch may be empty, got shape {}", x.sizes());
   const int64_t channels = x.size(1);
-  const Tensor gain = parameter(weight, "weight", x, channels), offset = parameter(bias, "bias", x, channels);
-  return standardised(x, {x.size(0), groups, channels / groups, sample / channels, false}, gain, offset, eps);
+  const Tensor w = parameter(weight, "weight", x, channels), b = parameter(bias, "bias", x, channels);
+  return normalise(x, {x.size(0), groups, channels / groups, sample / channels, false}, w, b, eps);
 }
 
 Tensor dropout(const Tensor& x, double probability, bool train, CallSite site) {

@@ -1,15 +1,13 @@
-// A maximum over windows is a lookup, and an average is a convolution with a constant.
+// Pooling. Max pooling is a gather at the windows' maxima, and average pooling a convolution with a constant filter.
 #include <algorithm>
 #include <array>
 #include <bit>
 
-#include "autograd/indices.h"
 #include "autograd/record.h"
 #include "core/backend/raw.h"
 #include "ops/expanded.h"
-#include "ops/kinks.h"
 #include "ops/operands.h"
-#include "ops/windows.h"
+#include "ops/piecewise_linear.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
 #include "tapewatch/layers.h"
@@ -42,12 +40,12 @@ struct Windows {
               on_axis(padding, d, used, "padding", 0),
               on_axis(dilation, d, used, "dilation", 1)};
       if (axis.padding > axis.kernel / 2) fail("the padding {} must be at most half the kernel {}", padding, kernel);
-      const int64_t room = checked_add(padded_size(axis) - reach_of(axis), ceil_mode ? axis.stride - 1 : 0);
+      const int64_t room = checked_add(axis.padded_size() - axis.dilated_kernel(), ceil_mode ? axis.stride - 1 : 0);
       if (room < 0)
         fail("the kernel {} is larger than the input {} with padding {}", kernel, x.sizes().slice(lead), padding);
       // A last window that would start in the padding is left out.
       axis.out = sizes[lead + d] = std::min(room / axis.stride + 1, ceil_div(axis.in + axis.padding, axis.stride));
-      drop_unused_steps(axis);
+      axis.reset_unused_steps();
     }
   }
 
@@ -57,7 +55,7 @@ struct Windows {
   }
 
   Dims sizes;  // of the result
-  int lead;    // the dims that count the planes
+  int lead;    // the number of batch and channel dims
   int64_t planes;
   std::array<ConvAxis, 3> axes = {kUnusedAxis, kUnusedAxis, kUnusedAxis};
 };
@@ -75,11 +73,11 @@ Tensor maxima(const Tensor& x, const Windows& windows) {
     launch(impl(x).backend(),
            MaxPoolIndicesCall{x.dtype(), windows.planes, {d, h, w}, buffer_of(dense), buffer_of(positions)});
   }
-  const Indices picks{positions, {windows.planes, numel_of(windows.along_axes(&ConvAxis::in)), 1}, true};
-  return piecewise_linear(take(dense, picks, windows.sizes), x);
+  const Indices indices{positions, {windows.planes, numel_of(windows.along_axes(&ConvAxis::in)), 1}, true};
+  return piecewise_linear(take(dense, indices, windows.sizes), x);
 }
 
-// [D, H, W]
+// The number of elements in each window, as a tensor [D, H, W].
 Tensor window_sizes(const Windows& windows, bool with_padding, TensorOptions options) {
   Tensor product = ones({}, options);
   for (const ConvAxis& axis : windows.axes) {
@@ -93,41 +91,41 @@ Tensor window_sizes(const Windows& windows, bool with_padding, TensorOptions opt
 Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad, std::optional<int64_t> divisor) {
   if (divisor == 0) fail("the divisor must not be 0");
   Tensor planes = x.reshape(windows.along_axes(&ConvAxis::in, {windows.planes, 1}));
-  Windows left = windows;
+  Windows remaining = windows;
   Dims widths;
-  double shrunk_by = 1;  // the sums are, so that they cannot overflow
+  double prescale = 1;  // the sums come out divided by this, so that they cannot overflow
   for (int d = 0; d < 3; ++d) {
-    ConvAxis& axis = left.axes[d];
-    // One window alone is a plain mean.
+    ConvAxis& axis = remaining.axes[d];
+    // An axis with a single window is reduced by mean().
     if (axis.out == 1 && axis.kernel > 1) {
       planes = planes.slice(2 + d, 0, axis.kernel - axis.padding);
-      shrunk_by *= static_cast<double>(planes.size(2 + d));
+      prescale *= static_cast<double>(planes.size(2 + d));
       planes = planes.mean(2 + d, true);
       axis = kUnusedAxis;
     }
-    // The convolution must get as many windows: a last one may overhang, and a step that is never taken has been
-    // dropped.
-    widths.insert(0, std::max<int64_t>((axis.out - 1) * axis.stride + axis.kernel - padded_size(axis), 0));
+    // The convolution must produce exactly the pool's windows. So pad for a last window that overhangs, and give a
+    // single window a stride that leaves no room for a second.
+    widths.insert(0, std::max<int64_t>((axis.out - 1) * axis.stride + axis.kernel - axis.padded_size(), 0));
     widths.insert(0, 0);
-    if (axis.out == 1) axis.stride = padded_size(axis);
+    if (axis.out == 1) axis.stride = axis.padded_size();
   }
   if (IntArrayRef(widths) != Dims::filled(widths.size(), 0)) planes = constant_pad_nd(planes, widths);
-  const Dims filter = left.along_axes(&ConvAxis::kernel, {1, 1});
+  const Dims filter = remaining.along_axes(&ConvAxis::kernel, {1, 1});
   const auto power_of_two = static_cast<double>(std::bit_ceil(static_cast<uint64_t>(checked_numel(filter))));
-  shrunk_by *= power_of_two;
+  prescale *= power_of_two;
   const Tensor sums = conv3d(planes, full(filter, 1 / power_of_two, x.options()), {},
-                             left.along_axes(&ConvAxis::stride), left.along_axes(&ConvAxis::padding));
+                             remaining.along_axes(&ConvAxis::stride), remaining.along_axes(&ConvAxis::padding));
   const auto is_always_full = [&](const ConvAxis& axis) {
-    return (axis.out - 1) * axis.stride + axis.kernel <= padded_size(axis) && (count_include_pad || axis.padding == 0);
+    return (axis.out - 1) * axis.stride + axis.kernel <= axis.padded_size() && (count_include_pad || axis.padding == 0);
   };
   if (!divisor && std::ranges::all_of(windows.axes, is_always_full))
     divisor = checked_numel(windows.along_axes(&ConvAxis::kernel));
-  const Tensor means = divisor ? sums / (static_cast<double>(*divisor) / shrunk_by)
-                               : sums / window_sizes(windows, count_include_pad, x.options()).div_(shrunk_by);
+  const Tensor means = divisor ? sums / (static_cast<double>(*divisor) / prescale)
+                               : sums / window_sizes(windows, count_include_pad, x.options()).div_(prescale);
   return without_base(means.view(windows.sizes));
 }
 
-// See Note [Expanded operands].
+// Pools only the first slice along expanded batch and channel dims. See Note [Expanded operands].
 template <class Pool>
 Tensor pooled(const Tensor& x, const Windows& windows, const Pool& pool) {
   const DimSet expanded = expanded_in_batch(x, impl(x).rank() - windows.lead);

@@ -1,3 +1,4 @@
+// sum and mean, and the sum of squares behind variances and norms.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -14,21 +15,21 @@ using namespace detail;
 
 namespace {
 
-// Of a real or int64 tensor. `sizes` is the result's shape, with or without the reduced dims.
-Tensor added_up(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
+// Sums floats or int64. `sizes` is the result's shape, with or without the reduced dims.
+Tensor run_sum_kernel(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
   const TensorImpl& in = impl(x);
   Tensor out = allocate(in.backend(), in.dtype, sizes);
   if (in.numel == 0) {
     raw::fill(out, divisor == 0 ? std::numeric_limits<double>::quiet_NaN() : 0);
     return out;
   }
-  // Equal terms are added once, and equal sums formed once.
+  // Along expanded dims, each distinct term is read once, and each distinct sum is computed once.
   const DimSet repeated = in.contiguous ? 0 : in.layout.repeated_dims();
   const Layout read = first_slice(in.layout, repeated & dims);
   if ((repeated & ~dims) != 0 && read.numel() > impl(out).numel) {
     const Tensor part = alias(in, first_slice(in.layout, repeated & ~dims));
     raw::copy(impl(alias(impl(out), Layout::contiguous(reduced_sizes(in.sizes(), dims, true)))),
-              impl(added_up(part, dims, reduced_sizes(part.sizes(), dims, true), divisor, terms)));
+              impl(run_sum_kernel(part, dims, reduced_sizes(part.sizes(), dims, true), divisor, terms)));
     return out;
   }
   launch(in.backend(),
@@ -36,41 +37,42 @@ Tensor added_up(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor,
   return out;
 }
 
-// Kernels add in double, which leaves float64 no room. So a sum that may have left the range is added up again, times
-// a power of two. A device does that for all, since finding out would take a wait.
-Tensor added_up_in_range(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
-  constexpr double kStep = 0x1p600, kLeastRoot = 0x1p-450;
-  Tensor first = added_up(x, dims, sizes, divisor, terms);
+// Kernels add in double, so a float64 sum can overflow or underflow on the way. Such a sum is computed again, scaled by
+// a power of two. A device always does both passes, since checking the first would take a wait.
+Tensor sum_without_overflow(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
+  constexpr double kStep = 0x1p600, kMinRoot = 0x1p-450;
+  Tensor first = run_sum_kernel(x, dims, sizes, divisor, terms);
   if (x.dtype() != kFloat64 || (terms == SumOf::Values && divisor <= 1)) return first;
-  const double least = terms == SumOf::SquaresThenRoot ? kLeastRoot : -HUGE_VAL;
-  const auto is_sound = [&](double sum) { return std::isfinite(sum) && sum >= least; };
-  if (x.device().is_cpu() && std::ranges::all_of(std::span(first.data_ptr<double>(), first.numel()), is_sound))
+  const double least = terms == SumOf::SquaresThenRoot ? kMinRoot : -HUGE_VAL;
+  const auto is_in_range = [&](double sum) { return std::isfinite(sum) && sum >= least; };
+  if (x.device().is_cpu() && std::ranges::all_of(std::span(first.data_ptr<double>(), first.numel()), is_in_range))
     return first;
   return unrecorded([&] {
-    const Tensor units = raw::full(impl(x).backend(), kFloat64, sizes, 1 / kStep);
-    units.masked_fill_(first.isfinite(), 1).masked_fill_(first < least, kStep);
-    const Tensor again = added_up(x * units.view(reduced_sizes(x.sizes(), dims, true)), dims, sizes, divisor, terms);
-    return terms == SumOf::Squares ? again.div_(units).div_(units) : again.div_(units);
+    const Tensor scales = raw::full(impl(x).backend(), kFloat64, sizes, 1 / kStep);
+    scales.masked_fill_(first.isfinite(), 1).masked_fill_(first < least, kStep);
+    const Tensor again =
+        run_sum_kernel(x * scales.view(reduced_sizes(x.sizes(), dims, true)), dims, sizes, divisor, terms);
+    return terms == SumOf::Squares ? again.div_(scales).div_(scales) : again.div_(scales);
   });
 }
 
 Tensor divided_sum(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor) {
-  Tensor out = added_up_in_range(x, dims, sizes, divisor, SumOf::Values);
+  Tensor out = sum_without_overflow(x, dims, sizes, divisor, SumOf::Values);
   if (records(x)) {
     record(out, {&x}, {}, [dims, divisor](BackwardContext& pass) {
       const IntArrayRef whole = pass.input_spec(0).sizes();
-      const Tensor share = divisor == 1 ? pass.take_grad() : pass.grad().div(divisor);
-      pass.set(0, share.reshape(reduced_sizes(whole, dims, true)).expand(whole));
+      const Tensor scaled = divisor == 1 ? pass.take_grad() : pass.grad().div(divisor);
+      pass.set(0, scaled.reshape(reduced_sizes(whole, dims, true)).expand(whole));
     });
   }
   return out;
 }
 
-// Kernels add integers as int64. Converting a part at a time spares a copy of up to eight times the tensor's size.
+// Kernels add integers as int64. Converting in chunks avoids a copy of up to eight times the tensor's size.
 Tensor integer_sum(const Tensor& x, DimSet dims, IntArrayRef sizes) {
-  constexpr int64_t kMostConverted = 1 << 24;
+  constexpr int64_t kMaxConverted = 1 << 24;
   const Tensor distinct = alias(impl(x), first_slice(impl(x).layout, impl(x).layout.repeated_dims()));
-  if (x.dtype() == kInt64 || distinct.numel() <= kMostConverted)
+  if (x.dtype() == kInt64 || distinct.numel() <= kMaxConverted)
     return divided_sum(distinct.to(kInt64).expand(x.sizes()), dims, sizes, 1);
   int d = 0;
   while (distinct.size(d) == 1) ++d;
@@ -82,7 +84,7 @@ Tensor integer_sum(const Tensor& x, DimSet dims, IntArrayRef sizes) {
   return (contains(dims, d) ? first.add(second) : cat({first, second}, d)).view(sizes);
 }
 
-// Of x as `dtype`, where only the first slice of an expanded tensor is converted. See Note [Expanded operands].
+// Sums x as `dtype`. Only the first slice of an expanded tensor is converted. See Note [Expanded operands].
 Tensor converted_sum(const Tensor& x, ScalarType dtype, DimSet dims, IntArrayRef sizes, double divisor) {
   if (x.dtype() == dtype && is_floating(dtype)) return divided_sum(x, dims, sizes, divisor);
   const auto sum = [=, whole = Dims(x.sizes()), kept = Dims(sizes)](const Tensor& part) {
@@ -107,15 +109,15 @@ Tensor mean_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<Sc
   const DimSet reduced = dims_to_reduce(x, dims);
   const ScalarType result = dtype.value_or(x.dtype());
   if (!is_floating(result)) fail("needs a floating-point dtype, got {}; pass one, or convert with to()", result);
-  const auto terms = static_cast<double>(terms_of(x.sizes(), reduced));
+  const auto terms = static_cast<double>(reduced_count(x.sizes(), reduced));
   return converted_sum(x, result, reduced, reduced_sizes(x.sizes(), reduced, keepdim), terms);
 }
 
-// Dividing by it makes the gradient of a root of 0 zero, at every order.
+// Replaces zeros with infinity. Dividing by the result makes the gradient of a root of 0 zero, at every order.
 Tensor without_zeros(const Tensor& roots) { return roots.masked_fill(roots == 0, HUGE_VAL); }
 
 Tensor squares_over(const Tensor& x, DimSet dims, IntArrayRef sizes, double divisor, SumOf terms) {
-  Tensor out = added_up_in_range(x, dims, sizes, divisor, terms);
+  Tensor out = sum_without_overflow(x, dims, sizes, divisor, terms);
   if (!records(x)) return out;
   const Tensor roots = terms == SumOf::SquaresThenRoot ? without_zeros(out) : Tensor();
   record(out, {&x}, {&x, &roots}, [dims, divisor, terms](BackwardContext& pass) {

@@ -1,6 +1,4 @@
 // Views of a part of a tensor.
-#include "ops/slicing.h"
-
 #include <algorithm>
 
 #include "autograd/views.h"
@@ -16,14 +14,14 @@ int dim_to_cut(const Tensor& x, int64_t dim) {
   return wrap_dim(dim, impl(x).rank());
 }
 
-// Only an empty or expanded tensor can have this many, and their list alone would exhaust the memory.
-int64_t checked_piece_count(int64_t count) {
-  constexpr int64_t kMostPieces = 1 << 30;
-  if (count > kMostPieces) fail("{} pieces are too many; the limit is {}", count, kMostPieces);
+// Only an empty or expanded tensor can have this many chunks, and their list alone would exhaust the memory.
+int64_t checked_chunk_count(int64_t count) {
+  constexpr int64_t kMaxChunks = 1 << 30;
+  if (count > kMaxChunks) fail("{} pieces are too many; the limit is {}", count, kMaxChunks);
   return count;
 }
 
-std::vector<Tensor> pieces(const Tensor& x, int dim, IntArrayRef lengths) {
+std::vector<Tensor> split_into(const Tensor& x, int dim, IntArrayRef lengths) {
   std::vector<Tensor> result;
   int64_t start = 0;
   for (const int64_t length : lengths) result.push_back(x.narrow(dim, std::exchange(start, start + length), length));
@@ -31,23 +29,6 @@ std::vector<Tensor> pieces(const Tensor& x, int dim, IntArrayRef lengths) {
 }
 
 }  // namespace
-
-void detail::select_in(Layout& layout, int dim, int64_t index, int named_dim) {
-  const int64_t size = layout.sizes[dim];
-  if (index < -size || index >= size) fail("index {} is out of range for dim {} of size {}", index, named_dim, size);
-  layout.offset += (index < 0 ? index + size : index) * layout.strides[dim];
-  layout.erase_dim(dim);
-}
-
-void detail::slice_in(Layout& layout, int dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) {
-  if (step <= 0) fail("the step must be positive, got {}", step);
-  const int64_t size = layout.sizes[dim];
-  const auto clamped = [&](int64_t index) { return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size); };
-  const int64_t first = clamped(start.value_or(0));
-  layout.sizes[dim] = ceil_div(std::max<int64_t>(clamped(end.value_or(size)) - first, 0), step);
-  layout.offset += first * layout.strides[dim];
-  if (layout.sizes[dim] > 1) layout.strides[dim] *= step;
-}
 
 Tensor Tensor::select(int64_t dim, int64_t index, CallSite site) const {
   const OpCall call("select", site, *this);
@@ -100,9 +81,9 @@ std::vector<Tensor> Tensor::split(int64_t size, int64_t dim, CallSite site) cons
   const int d = dim_to_cut(*this, dim);
   const int64_t total = impl_->layout.sizes[d];
   if (size < 0 || (size == 0 && total > 0)) fail("the size of the pieces must be positive, got {}", size);
-  std::vector<int64_t> lengths(total == 0 ? 1 : checked_piece_count(ceil_div(total, size)), size);
+  std::vector<int64_t> lengths(total == 0 ? 1 : checked_chunk_count(ceil_div(total, size)), size);
   lengths.back() = total - size * (std::ssize(lengths) - 1);
-  return pieces(*this, d, lengths);
+  return split_into(*this, d, lengths);
 }
 
 std::vector<Tensor> Tensor::split(IntArrayRef sizes, int64_t dim, CallSite site) const {
@@ -114,21 +95,21 @@ std::vector<Tensor> Tensor::split(IntArrayRef sizes, int64_t dim, CallSite site)
     total = checked_add(total, size);
   }
   if (total != impl_->layout.sizes[d]) fail("the sizes {} must add up to {}, the size of dim {}", sizes, size(d), d);
-  return pieces(*this, d, sizes);
+  return split_into(*this, d, sizes);
 }
 
 std::vector<Tensor> Tensor::chunk(int64_t chunks, int64_t dim, CallSite site) const {
   const OpCall call("chunk", site, *this);
   const int d = dim_to_cut(*this, dim);
   if (chunks <= 0) fail("the number of chunks must be positive, got {}", chunks);
-  return size(d) == 0 ? pieces(*this, d, std::vector<int64_t>(checked_piece_count(chunks)))
+  return size(d) == 0 ? split_into(*this, d, std::vector<int64_t>(checked_chunk_count(chunks)))
                       : split(ceil_div(size(d), chunks), d);
 }
 
 std::vector<Tensor> Tensor::unbind(int64_t dim, CallSite site) const {
   const OpCall call("unbind", site, *this);
   const int d = dim_to_cut(*this, dim);
-  const int64_t count = checked_piece_count(impl_->layout.sizes[d]);
+  const int64_t count = checked_chunk_count(impl_->layout.sizes[d]);
   std::vector<Tensor> result;
   result.reserve(count);
   for (int64_t i = 0; i < count; ++i) result.push_back(select(d, i));

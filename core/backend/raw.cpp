@@ -1,3 +1,4 @@
+// Builds elementwise calls from tensors, and copies between dtypes and devices.
 #include "core/backend/raw.h"
 
 #include "core/backend/accelerator.h"
@@ -50,7 +51,7 @@ void elementwise(ElementwiseKernel kernel, ScalarType dtype, const TensorImpl& o
     if (tensor == nullptr) {
       call.scalars[i] = to_element(inputs[i].scalar, dtype);
       call.scalar_inputs |= 1U << i;
-      strides[1 + i] = strides[0];  // so that a scalar keeps no dims apart
+      strides[1 + i] = strides[0];  // so that a scalar never stops dims from being coalesced
       continue;
     }
     call.inputs[i] = tensor->buffer();
@@ -69,9 +70,9 @@ void copy(const TensorImpl& out, const TensorImpl& in) {
   const Tensor packed = in.contiguous ? Tensor() : clone(in);
   const TensorImpl& source = in.contiguous ? in : impl(packed);
   if (out.contiguous && out.dtype == in.dtype && out.numel == in.numel) return transfer(out, source);
-  const Tensor arrived = allocate(out.backend(), in.dtype, in.sizes());
-  transfer(impl(arrived), source);
-  copy_on_one_device(out, impl(arrived));
+  const Tensor staged = allocate(out.backend(), in.dtype, in.sizes());
+  transfer(impl(staged), source);
+  copy_on_one_device(out, impl(staged));
 }
 
 Tensor converted(const TensorImpl& in, Backend& backend, ScalarType dtype) {

@@ -1,3 +1,4 @@
+// Storages whose data is not inline: large, on a device, or borrowed. Also their snapshots.
 #include "core/memory/storage.h"
 
 #include <unordered_map>
@@ -7,7 +8,7 @@
 namespace tapewatch::detail {
 namespace {
 
-// Few storages have one, so they are kept in a table.
+// Few storages have a snapshot, so snapshots are kept in a table and not in a member.
 using Snapshots = std::unordered_map<const Storage*, Ref<Storage>>;
 
 // Never destroyed, because static tensors are freed after any destructor of ours.
@@ -29,10 +30,10 @@ Ref<Storage> Storage::borrow(Backend& backend, void* data, size_t bytes, std::fu
   return Ref<Storage>::adopt(new Borrowed(backend, data, bytes, std::move(deleter)));
 }
 
-Ref<Storage> Storage::allocate_apart(Backend& backend, size_t bytes) {
-  // The header first, so that it is freed if the allocation throws.
+Ref<Storage> Storage::allocate_separate(Backend& backend, size_t bytes) {
+  // The Storage is made first, so that a throw from the second allocation leaks nothing.
   auto storage =
-      Ref<Storage>::adopt(new (pool::allocate(sizeof(Storage))) Storage(backend, nullptr, bytes, Kind::Apart));
+      Ref<Storage>::adopt(new (pool::allocate(sizeof(Storage))) Storage(backend, nullptr, bytes, Kind::Separate));
   if (bytes > 0) storage->data_ = static_cast<std::byte*>(backend.allocate(bytes));
   return storage;
 }
@@ -54,7 +55,7 @@ void Storage::drop_snapshot() noexcept {
   snapshots().erase(this);
 }
 
-void Storage::dispose_apart() noexcept {
+void Storage::dispose_separate() noexcept {
   if (is_borrowed()) {
     auto* borrowed = static_cast<Borrowed*>(this);
     if (borrowed->deleter) {

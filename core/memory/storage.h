@@ -15,7 +15,7 @@ namespace tapewatch::detail {
 class alignas(16) Storage : public RefCounted {
  public:
   static Ref<Storage> allocate(Backend& backend, size_t bytes) {
-    if (bytes > kMostInline || !backend.device().is_cpu()) return allocate_apart(backend, bytes);
+    if (bytes > kMaxInlineBytes || !backend.device().is_cpu()) return allocate_separate(backend, bytes);
     auto* block = static_cast<std::byte*>(pool::allocate(sizeof(Storage) + bytes));
     return Ref<Storage>::adopt(new (block) Storage(backend, block + sizeof(Storage), bytes, Kind::Inline));
   }
@@ -24,35 +24,35 @@ class alignas(16) Storage : public RefCounted {
   void dispose() noexcept {
     if (is_shared()) [[unlikely]]
       drop_snapshot();
-    if (kind() != Kind::Inline) return dispose_apart();
+    if (kind() != Kind::Inline) return dispose_separate();
     pool::deallocate(this, sizeof(Storage) + bytes());
   }
 
   Backend& backend() const { return *backend_; }
   std::byte* data() const { return data_; }
   size_t bytes() const { return packed() >> kFlagBits; }
-  // The user's memory, which the library must never reuse for a result of its own.
+  // Whether this is the user's memory, which the library must never reuse for a result of its own.
   bool is_borrowed() const { return kind() == Kind::Borrowed; }
 
   // Counts writes, so that backward can tell whether a saved tensor still holds its values.
   uint32_t version() const { return version_in(stamp()); }
   void bump_version() { stamp_.fetch_add(2, std::memory_order_relaxed); }
 
-  // Whether code outside the library can write to it. See Note [Shared memory].
+  // Whether code outside the library can write to the data. See Note [Shared memory].
   bool is_shared() const { return is_shared_in(stamp()); }
   void set_shared(bool shared) { shared ? stamp_.fetch_or(1) : stamp_.fetch_and(~1U); }
-  // A copy of its values from before it was shared. It keeps only the first that it is given.
+  // Keeps a copy of the values from before the storage became shared. An existing snapshot is not replaced.
   void keep_snapshot(Ref<Storage> copy);
   Storage* snapshot() const;
   void drop_snapshot() noexcept;
 
-  // The version and the flag in one number, so that saving a tensor and checking it read only that.
+  // The version and the shared bit in one word, so that saving a tensor and checking it each take one load.
   uint32_t stamp() const { return stamp_.load(std::memory_order_relaxed); }
   static uint32_t version_in(uint32_t stamp) { return stamp >> 1; }
   static bool is_shared_in(uint32_t stamp) { return (stamp & 1) != 0; }
 
   enum Flag : uint8_t {
-    // The timer's. Two threads that set one each may lose one, which only blurs their reports.
+    // The timer sets these two. Threads that set flags at once may lose one, which only makes their reports less exact.
     kCountedAsSaved = 4,
     kTainted = 8,  // see Note [Loops]
     kWasSaved = 16,
@@ -62,10 +62,10 @@ class alignas(16) Storage : public RefCounted {
   void set(Flag flag) { bytes_and_flags_.store(packed() | flag, std::memory_order_relaxed); }
 
  private:
-  enum class Kind : uint8_t { Inline, Apart, Borrowed };
+  enum class Kind : uint8_t { Inline, Separate, Borrowed };
   struct Borrowed;
   static constexpr int kKindBits = 2, kFlagBits = 6;
-  static constexpr size_t kMostInline = 512;
+  static constexpr size_t kMaxInlineBytes = 512;
 
   Storage(Backend& backend, void* data, size_t bytes, Kind kind)
       : backend_(&backend),
@@ -73,8 +73,8 @@ class alignas(16) Storage : public RefCounted {
         bytes_and_flags_(bytes << kFlagBits | thread_state.storage_flags | static_cast<size_t>(kind)) {}
   size_t packed() const { return bytes_and_flags_.load(std::memory_order_relaxed); }
   Kind kind() const { return static_cast<Kind>(packed() % (1U << kKindBits)); }
-  static Ref<Storage> allocate_apart(Backend& backend, size_t bytes);
-  void dispose_apart() noexcept;
+  static Ref<Storage> allocate_separate(Backend& backend, size_t bytes);
+  void dispose_separate() noexcept;
 
   std::atomic<uint32_t> stamp_{0};
   Backend* backend_;
