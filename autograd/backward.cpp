@@ -55,7 +55,7 @@ void BackwardContext::set_region(size_t input, Layout where, Tensor values) {
   regions_.emplace_back(input, Region{where, std::move(values)});
 }
 
-void BackwardContext::set_picked(size_t input, Indices indices, Tensor values) {
+void BackwardContext::set_indexed(size_t input, Indices indices, Tensor values) {
   regions_.emplace_back(input, Region{{}, std::move(values), std::move(indices)});
 }
 

@@ -50,7 +50,7 @@ class BackwardContext {
   void set_region(size_t input, Layout where, Tensor values);
 
   // A gradient that is zero except at `indices`. See autograd/indices.h.
-  void set_picked(size_t input, Indices indices, Tensor values);
+  void set_indexed(size_t input, Indices indices, Tensor values);
 
   // Sets a region or an indexed gradient that a nested pass has computed.
   void hand_on(size_t input, Region region) { regions_.emplace_back(input, std::move(region)); }

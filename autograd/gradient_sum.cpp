@@ -55,8 +55,8 @@ void GradientSum::add_to_dense(Tensor&& gradient) {
 void GradientSum::add(Region region, const OutputSpec& spec, bool forwards_regions) {
   // Adding the region now would allocate a dense gradient, unless there is one already.
   const bool is_deferred = forwards_regions && !(dense_.defined() && impl(dense_).contiguous);
-  const bool is_indexed = region.picks.positions.defined();
-  if (is_indexed && !(is_deferred && region.picks.are_sparse())) return add_indexed(region, spec);
+  const bool is_indexed = region.indices.positions.defined();
+  if (is_indexed && !(is_deferred && region.indices.are_sparse())) return add_indexed(region, spec);
   const int64_t elements = region.values.numel();
   const int64_t total = numel_of(spec.sizes());
   if (elements == total) {
@@ -79,7 +79,7 @@ Regions GradientSum::take_regions() {
 
 void GradientSum::add_deferred(const OutputSpec& spec) {
   Regions regions = take_regions();
-  const auto is_indexed = [](const Region& region) { return region.picks.positions.defined(); };
+  const auto is_indexed = [](const Region& region) { return region.indices.positions.defined(); };
   for (const Region& region : regions) {
     if (is_indexed(region)) add_indexed(region, spec);
   }
@@ -88,7 +88,7 @@ void GradientSum::add_deferred(const OutputSpec& spec) {
 }
 
 void GradientSum::add_indexed(const Region& region, const OutputSpec& spec) {
-  dense_ = put(dense_.defined() ? std::move(dense_) : zeros_for(spec), region.picks, region.values, ReduceOp::Add);
+  dense_ = put(dense_.defined() ? std::move(dense_) : zeros_for(spec), region.indices, region.values, ReduceOp::Add);
 }
 
 void GradientSum::add_strided(std::span<const Region> regions, const OutputSpec& spec) {

@@ -120,7 +120,7 @@ Tensor take(const Tensor& x, const Indices& indices, IntArrayRef sizes) {
   if (!records(x)) return out;
   record(out, {&x}, {&indices.positions},
          [shape = indices.shape, per_element = indices.per_element](BackwardContext& pass) {
-           pass.set_picked(0, {pass.saved(0), shape, per_element}, pass.take_grad());
+           pass.set_indexed(0, {pass.saved(0), shape, per_element}, pass.take_grad());
          });
   return out;
 }

@@ -175,7 +175,7 @@ void Pass::deliver_regions(Node& node) {
   for (auto& [input, region] : context_.regions_) {
     const Edge& edge = node.inputs()[input];
     PendingNode& target = pending_.find_or_add(*edge.node);
-    const Arrival arrival = region.picks.positions.defined() ? Arrival::Scatter : Arrival::Region;
+    const Arrival arrival = region.indices.positions.defined() ? Arrival::Scatter : Arrival::Region;
     if (observer_) observer_->on_gradient(target.node, target.word, arrival);
     const bool keeps_regions =
         edge.node->kind() == Node::Kind::View || (pruning_ != nullptr && pruning_->ends_at(edge.node.get()));

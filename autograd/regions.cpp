@@ -33,9 +33,9 @@ class ViewNode final : public RegionNode {
     const Layout view = where_in(input);
     GradientSum& sum = pass.incoming();
     for (Region& region : sum.take_regions()) {
-      if (region.picks.positions.defined()) {
-        pass.set_picked(input, region.picks.remapped(view, numel_of(pass.input_spec(input).sizes())),
-                        std::move(region.values));
+      if (region.indices.positions.defined()) {
+        pass.set_indexed(input, region.indices.remapped(view, numel_of(pass.input_spec(input).sizes())),
+                         std::move(region.values));
       } else if (const auto outer = composed(region.where, view)) {
         pass.set_region(input, *outer, std::move(region.values));
       } else {

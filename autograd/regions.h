@@ -11,9 +11,9 @@
 namespace tapewatch::detail {
 
 struct Region {
-  Layout where;     // in a contiguous tensor; no element twice
-  Tensor values;    // with the sizes of `where`
-  Indices picks{};  // used instead of `where` if its positions are defined
+  Layout where;       // in a contiguous tensor; no element twice
+  Tensor values;      // with the sizes of `where`
+  Indices indices{};  // used instead of `where` if its positions are defined
 };
 using Regions = pool::Vector<Region>;
 

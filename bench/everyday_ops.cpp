@@ -135,7 +135,7 @@ struct Op {
   OP(name, binary(left, right, [=](const Tensor& a, const Tensor& b) { return __VA_ARGS__; }))
 #define INDEXED(name, sizes, drawn, ...) \
   OP(name, binary(sizes, sizes, [=, index = (drawn)](const Tensor& a, const Tensor& b) { return __VA_ARGS__; }))
-#define PICKED(name, sizes, drawn, ...) \
+#define GATHERED(name, sizes, drawn, ...) \
   OP(name, unary(sizes, [=, index = (drawn)](const Tensor& x) { return __VA_ARGS__; }))
 #define NORM(name, sizes, features, ...) \
   OP(name, normalised(sizes, features, [=](const Tensor& x, const Tensor& w, const Tensor& b) { return __VA_ARGS__; }))
@@ -180,7 +180,7 @@ constexpr Op kOps[] = {
     UNARY("softmax_first", s.matrix(), x.softmax(0)),
     UNARY("softmax_of_10", s.rows_of(10), x.softmax(1)),
     UNARY("log_softmax", s.matrix(), x.log_softmax(1)),
-    PICKED("cross_entropy", s.matrix(), indices_below(s.edge(), {s.edge()}), tw::cross_entropy_loss(x, index)),
+    GATHERED("cross_entropy", s.matrix(), indices_below(s.edge(), {s.edge()}), tw::cross_entropy_loss(x, index)),
     BINARY("mse_loss", s.matrix(), s.matrix(), tw::mse_loss(a, b)),
 
     NORM("layer_norm", s.matrix(), s.edge(), tw::layer_norm(x, {s.edge()}, w, b)),
@@ -195,9 +195,9 @@ constexpr Op kOps[] = {
     BINARY("cat_first", s.matrix(), s.matrix(), tw::cat({a, b}, 0)),
     BINARY("cat_last", s.matrix(), s.matrix(), tw::cat({a, b}, 1)),
     BINARY("stack_last", s.matrix(), s.matrix(), tw::stack({a, b}, 2)),
-    PICKED("gather_first", s.matrix(), indices_below(s.edge(), s.matrix()), x.gather(0, index)),
-    PICKED("gather_last", s.matrix(), indices_below(s.edge(), s.matrix()), x.gather(1, index)),
-    PICKED("index_select", s.rows_of(32), indices_below(s.rows_of(32)[0], {s.rows_of(32)[0]}),
+    GATHERED("gather_first", s.matrix(), indices_below(s.edge(), s.matrix()), x.gather(0, index)),
+    GATHERED("gather_last", s.matrix(), indices_below(s.edge(), s.matrix()), x.gather(1, index)),
+    GATHERED("index_select", s.rows_of(32), indices_below(s.rows_of(32)[0], {s.rows_of(32)[0]}),
            x.index_select(0, index)),
     INDEXED("index_add", s.rows_of(32), indices_below(s.rows_of(32)[0], {s.rows_of(32)[0]}), a.index_add(0, index, b)),
     INDEXED("index_add_last", s.matrix(), indices_below(s.edge(), {s.edge()}), a.index_add(1, index, b)),

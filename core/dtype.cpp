@@ -60,7 +60,8 @@ int64_t Scalar::to_integer(int bytes, bool is_signed) const {
     detail::fail("the value {} is outside the range of {}int{}", *this, is_signed ? "" : "u", 8 * bytes);
   }
   if (!isFloatingPoint()) return integer_;
-  return is_signed ? static_cast<int64_t>(real_) : static_cast<int64_t>(static_cast<uint64_t>(real_ < 0 ? 0 : real_));
+  return is_signed ? static_cast<int64_t>(float_)
+                   : static_cast<int64_t>(static_cast<uint64_t>(float_ < 0 ? 0 : float_));
 }
 
 }  // namespace tapewatch

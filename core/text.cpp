@@ -39,9 +39,7 @@ std::string to_text(IntArrayRef values) {
   return text + "]";
 }
 
-std::string to_text(ScalarType dtype) { return traits_of(dtype).name; };
-return kNames.at(static_cast<size_t>(dtype));
-}
+std::string to_text(ScalarType dtype) { return traits_of(dtype).name; }
 
 std::string to_text(Scalar value) {
   if (value.isBoolean()) return value.toBool() ? "true" : "false";

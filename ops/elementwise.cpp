@@ -48,7 +48,7 @@ void compute(const ElementwiseRule& rule, const Arguments<kCount>& arguments, Sc
     if (in_place && tensor != nullptr && !tensor->is_same(out) && may_overlap(impl(*tensor), result)) {
       tensor = &(copies[i] = raw::clone(impl(*tensor)));
     }
-    inputs[i] = tensor != nullptr ? raw::Input(*tensor) : raw::Input(arguments[i].number);
+    inputs[i] = tensor != nullptr ? raw::Input(*tensor) : raw::Input(arguments[i].scalar);
   }
   raw::elementwise(rule.kernel, dtype, result, inputs);
   if (in_place) result.storage->bump_version();
@@ -68,7 +68,7 @@ ScalarType dtype_to_compute_in(const ElementwiseRule& rule, ArrayRef<Argument> a
   // A comparison uses int64 if an operand would wrap around: a uint8 tensor is never above 300. Arithmetic may wrap.
   const bool wraps = std::ranges::any_of(arguments, [&](const Argument& argument) {
     if (argument.tensor != nullptr) return rule.kernel.mask_output && impl(*argument.tensor).dtype > dtype;
-    return !fits(argument.number, dtype);
+    return !fits(argument.scalar, dtype);
   });
   return wraps && rule.kernel.mask_output ? kInt64 : dtype;
 }
@@ -137,7 +137,7 @@ ScalarType promoted_dtype(ArrayRef<Argument> arguments, unsigned skipped) {
                                               : checked(*tensor, "an operand").rank() == 0 ? 1
                                                                                            : 0];
     group =
-        promote(group.value_or(kBool), tensor != nullptr ? impl(*tensor).dtype : default_dtype(arguments[i].number));
+        promote(group.value_or(kBool), tensor != nullptr ? impl(*tensor).dtype : default_dtype(arguments[i].scalar));
   }
   std::optional<ScalarType> result;
   for (const std::optional<ScalarType>& group : groups) {
@@ -156,7 +156,7 @@ Tensor run_elementwise(const ElementwiseRule& rule, const Arguments<kCount>& arg
   raw::DenseElementwise call(rule.kernel, like->dtype);
   for (size_t i = 0; i < kCount; ++i) {
     const Tensor* tensor = arguments[i].tensor;
-    tensor != nullptr ? call.set_array(i, impl(*tensor).buffer()) : call.set_scalar(i, arguments[i].number.toDouble());
+    tensor != nullptr ? call.set_array(i, impl(*tensor).buffer()) : call.set_scalar(i, arguments[i].scalar.toDouble());
   }
   call.run(impl(out));
   if (const Needs needs = ElementwiseNode<kCount>::needs_of(rule, arguments); needs.node) {

@@ -13,10 +13,10 @@ namespace tapewatch::detail {
 // An operand: a tensor, or a scalar if `tensor` is null.
 struct Argument {
   Argument(const Tensor& value) : tensor(&value) {}
-  Argument(Scalar value) : number(value) {}
+  Argument(Scalar value) : scalar(value) {}
 
   const Tensor* tensor = nullptr;
-  Scalar number;
+  Scalar scalar;
 };
 
 // How to compute the gradient of one operand.

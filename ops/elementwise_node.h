@@ -49,7 +49,7 @@ class ElementwiseNode final : public Node {
 #pragma GCC unroll 4
     for (size_t i = 0; i < kCount; ++i) {
       if (arguments[i].tensor == nullptr) {
-        node->constants_[constants] = arguments[i].number.toDouble();
+        node->constants_[constants] = arguments[i].scalar.toDouble();
         node->slots_[i] = static_cast<int8_t>(~constants++);
         continue;
       }

@@ -32,7 +32,7 @@ class detail::Selection {
     const int rank = checked(x).rank();
     int used = 0, ellipses = 0;
     for (TensorIndex& item : items_) {
-      if (item.kind_ == Kind::Picker) simplify(item);
+      if (item.kind_ == Kind::Advanced) simplify(item);
       used += span_of(item);
       ellipses += item.kind_ == Kind::Rest ? 1 : 0;
     }
@@ -76,7 +76,7 @@ class detail::Selection {
 
   // How many dims of the indexed tensor the item uses up.
   static int span_of(const TensorIndex& item) {
-    if (item.kind_ == Kind::Picker) return is_mask(item.tensor_) ? impl(item.tensor_).rank() : 1;
+    if (item.kind_ == Kind::Advanced) return is_mask(item.tensor_) ? impl(item.tensor_).rank() : 1;
     return item.kind_ == Kind::Position || item.kind_ == Kind::Range ? 1 : 0;
   }
   // True for None, and for a mask without dims, which adds a dim and then selects from it.
@@ -90,7 +90,7 @@ class detail::Selection {
       const int span = item.kind_ == Kind::Rest       ? ellipsis_dims_
                        : item.kind_ == Kind::Position ? 0
                                                       : std::max(span_of(item), 1);
-      if (item.kind_ == Kind::Picker) tensor_indices_.push_back({item.tensor_, dim, span});
+      if (item.kind_ == Kind::Advanced) tensor_indices_.push_back({item.tensor_, dim, span});
       dim += span;
       const bool is_sliced = item.slice_.start_ || item.slice_.stop_ || item.slice_.step_ != 1;
       changes_layout = changes_layout || is_sliced || item.kind_ == Kind::Position || adds_dim(item);
@@ -107,7 +107,7 @@ class detail::Selection {
       if (item.kind_ == Kind::Position) select_in(layout, dim, item.position_, dim + rank - layout.rank());
       if (item.kind_ == Kind::Range) slice_in(layout, dim++, item.slice_.start_, item.slice_.stop_, item.slice_.step_);
       if (item.kind_ == Kind::Rest) dim += ellipsis_dims_;
-      if (item.kind_ == Kind::Picker) dim += span_of(item);
+      if (item.kind_ == Kind::Advanced) dim += span_of(item);
       if (adds_dim(item)) new_dims.push_back(dim + new_dims.size());
     }
     for (const int64_t place : new_dims) {
@@ -184,11 +184,11 @@ Tensor Tensor::index(ArrayRef<TensorIndex> indices, CallSite site) const {
 }
 
 // Takes only an index that gives a view, or `x[mask] = 0` would write to a copy.
-Tensor Tensor::operator[](Operand number) const {
-  const OpCall call("select", number.where, *this);
-  if (checked(number.tensor, "the index").rank() > 0 || is_mask(number.tensor))
+Tensor Tensor::operator[](Operand position) const {
+  const OpCall call("select", position.where, *this);
+  if (checked(position.tensor, "the index").rank() > 0 || is_mask(position.tensor))
     fail("x[i] takes one integer; for several or a mask, use index({{i}}) and index_put_({{i}}, values)");
-  return index({number.tensor});
+  return index({position.tensor});
 }
 
 Tensor Tensor::index_put_(ArrayRef<TensorIndex> indices, const Tensor& values, CallSite site) const {

@@ -14,7 +14,7 @@ Tensor choose(const Tensor* target, const Operands&... operands) {
   const Arguments<sizeof...(operands)> arguments = {operands...};
   const ScalarType dtype = promoted_dtype(arguments, kElementwiseKernel<Functor>.mask_inputs);
   for (const Argument& argument : arguments) {
-    if (argument.tensor == nullptr && !is_floating(dtype)) check_fits(argument.number, dtype);
+    if (argument.tensor == nullptr && !is_floating(dtype)) check_fits(argument.scalar, dtype);
   }
   return apply<Functor>(target, operands...);
 }

@@ -54,7 +54,7 @@ class Scalar {
   }
   template <class Number>
   requires std::is_floating_point_v<Number>
-  constexpr Scalar(Number value) : real_(static_cast<double>(value)), type_(kFloat64) {}
+  constexpr Scalar(Number value) : float_(static_cast<double>(value)), type_(kFloat64) {}
 
   constexpr ScalarType type() const { return type_; }
   constexpr bool isFloatingPoint() const { return type_ == kFloat64; }
@@ -66,7 +66,7 @@ class Scalar {
     if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
       return static_cast<T>(to_integer(sizeof(T), std::is_signed_v<T>));
     } else {
-      return isFloatingPoint() ? static_cast<T>(real_) : static_cast<T>(integer_);
+      return isFloatingPoint() ? static_cast<T>(float_) : static_cast<T>(integer_);
     }
   }
   constexpr double toDouble() const { return to<double>(); }
@@ -81,7 +81,7 @@ class Scalar {
 
   union {
     int64_t integer_;
-    double real_;
+    double float_;
   };
   ScalarType type_;
 };

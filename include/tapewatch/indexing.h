@@ -40,7 +40,7 @@ class TensorIndex {
   TensorIndex(Slice slice) : kind_(Kind::Range), slice_(slice) {}
   TensorIndex(std::nullopt_t /*unused*/) : kind_(Kind::NewDim) {}
   TensorIndex(EllipsisType /*unused*/) : kind_(Kind::Rest) {}
-  TensorIndex(Tensor picker) : kind_(Kind::Picker), tensor_(std::move(picker)) {}
+  TensorIndex(Tensor index) : kind_(Kind::Advanced), tensor_(std::move(index)) {}
   template <class Bool>
   requires std::is_same_v<Bool, bool> TensorIndex(Bool truth) : TensorIndex(as_mask(truth)) {}
   // "...", the same as Ellipsis.
@@ -48,7 +48,7 @@ class TensorIndex {
 
  private:
   friend class detail::Selection;
-  enum class Kind : uint8_t { Position, Range, NewDim, Rest, Picker };
+  enum class Kind : uint8_t { Position, Range, NewDim, Rest, Advanced };
   static Tensor as_mask(bool truth);
 
   Kind kind_;

@@ -169,7 +169,7 @@ class Tensor {
       return add_hook(std::move(hook), site);
     }
   }
-  void remove_hook(unsigned number, TAPEWATCH_SITE) const;
+  void remove_hook(unsigned position, TAPEWATCH_SITE) const;
 
   // New tensors, with this one's dtype and device unless the options name others.
   Tensor new_empty(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE) const;
@@ -206,7 +206,7 @@ class Tensor {
 
   // Views.
   Tensor operator[](detail::Subscript subscript) const { return select(0, subscript.index, subscript.where); }
-  Tensor operator[](detail::Operand number) const;  // takes a 0-dim integer tensor
+  Tensor operator[](detail::Operand position) const;  // takes a 0-dim integer tensor
   Tensor index(ArrayRef<indexing::TensorIndex> indices, TAPEWATCH_SITE) const;
   Tensor view(IntArrayRef sizes, TAPEWATCH_SITE) const;
   Tensor view_as(const Tensor& other, TAPEWATCH_SITE) const { return view(other.sizes(site), site); }

@@ -30,6 +30,6 @@ void train_one_step();
 #ifdef WITH_KERNELS
 #include "cuda/runtime/kernel.cuh"
 using tw::detail::gpu::thread_number;
-extern tw::detail::gpu::StreamGuard work;
+extern tw::detail::gpu::StreamGuard guard;
 extern float* data;
 #endif

@@ -30,7 +30,7 @@ Verdict agrees(const Tensor& actual, const Values& expected, double tolerance) {
 }
 
 struct Range {
-  Tensor reals(const Values& values) const { return tw::tensor(values, tw::kFloat64).to(options); }
+  Tensor floats(const Values& values) const { return tw::tensor(values, tw::kFloat64).to(options); }
   Tensor indices(const Index& values) const { return tw::tensor(values, options.device()); }
 
   // Checks the op's result and gradient at `point`, skipping either if its list is empty. `seeds` is the output's
@@ -39,10 +39,10 @@ struct Range {
              const Values& seeds = {}) const {
     for (const bool create_graph : {false, true}) {
       INFO("create_graph " << create_graph << ", first input " << point[0] << " of " << point.size());
-      const Tensor x = reals(point).requires_grad_(), y = op(x);
+      const Tensor x = floats(point).requires_grad_(), y = op(x);
       CHECK(y.dtype() == x.dtype());
       if (!result.empty()) CHECK(agrees(y, result, tolerance));
-      const Tensor seed = seeds.empty() ? tw::ones_like(y) : reals(seeds).view(y.sizes());
+      const Tensor seed = seeds.empty() ? tw::ones_like(y) : floats(seeds).view(y.sizes());
       const Tensor slope = tw::autograd::grad({y}, {x}, {seed}, create_graph, create_graph)[0];
       if (!gradient.empty()) CHECK(agrees(slope, gradient, tolerance));
     }
@@ -118,7 +118,7 @@ TEST_CASE("an element that the loss does not use adds nothing to a gradient", "[
     const double step = std::sqrt(1.5) / 6;
     for (const OpUnderTest& norm : row_norms(0))
       r.check(norm, {-1, 0, 1, kInfinity, 0, 0}, {}, {step, -2 * step, step, 0, 0, 0}, first);
-    r.check(OF_X(tw::layer_norm(r.reals({-1, 1, kInfinity, 0}).view({2, 2}), {2}, x, {}, 0)), {1, 1}, {}, {-1, 1},
+    r.check(OF_X(tw::layer_norm(r.floats({-1, 1, kInfinity, 0}).view({2, 2}), {2}, x, {}, 0)), {1, 1}, {}, {-1, 1},
             {1, 1, 0, 0});
   });
 }
@@ -133,25 +133,26 @@ TEST_CASE("a weight of zero cancels an infinite term", "[numerics]") {
   in_each_range([](const Range& r) {
     const double ln2 = std::numbers::ln2;
     const Values masked = {-kInfinity, 0, 0, -kInfinity, 0, 0};
-    const Tensor weight = r.reals({0, 1, 1}), classes = r.indices({0, 1});
+    const Tensor weight = r.floats({0, 1, 1}), classes = r.indices({0, 1});
     r.check(OF_X(tw::cross_entropy_loss(x.view({2, 3}), classes, weight)), masked, {ln2}, {0, 0, 0, 0, -0.5, 0.5});
     r.check(OF_X(tw::cross_entropy_loss(x, classes[1], weight, tw::Reduction::Sum, -100, 1)), {-kInfinity, 0, 0},
             {2 * ln2 / 3}, {});
     r.check(OF_X(tw::cross_entropy_loss(x.view({2, 2}), r.indices({-100, 1}))), {-kInfinity, -kInfinity, 0, 0}, {ln2},
             {0, 0, 0.5, -0.5});
-    r.check(OF_X(tw::cross_entropy_loss(x, r.reals({0, 0, 1}))), {-kInfinity, 5, 5}, {ln2}, {0, 0.5, -0.5});
-    r.check(OF_X(tw::binary_cross_entropy_with_logits(x, r.reals({1, 1, 1}), r.reals({0, 1, 1}), r.reals({1, 0, 2}))),
-            {-kInfinity, -kInfinity, kInfinity}, {0}, {0, 0, 0});
-    r.check(OF_X(x.add(r.reals({kInfinity}), 0)), {3}, {3}, {1});
+    r.check(OF_X(tw::cross_entropy_loss(x, r.floats({0, 0, 1}))), {-kInfinity, 5, 5}, {ln2}, {0, 0.5, -0.5});
+    r.check(
+        OF_X(tw::binary_cross_entropy_with_logits(x, r.floats({1, 1, 1}), r.floats({0, 1, 1}), r.floats({1, 0, 2}))),
+        {-kInfinity, -kInfinity, kInfinity}, {0}, {0, 0, 0});
+    r.check(OF_X(x.add(r.floats({kInfinity}), 0)), {3}, {3}, {1});
     r.check(OF_X(tw::leaky_relu(x, 0)), {-kInfinity}, {0}, {0});
 
     const tw::Graph graph(r.indices({0, 1, 2, 2}).view({2, 2}), 3);
     for (const tw::Reduce reduce : {tw::Reduce::Sum, tw::Reduce::Max})
-      r.check(OF_X(tw::aggregate(x.view({3, 1}), graph, r.reals({0, 2}), reduce)), {kInfinity, 3, 0}, {0, 0, 6},
+      r.check(OF_X(tw::aggregate(x.view({3, 1}), graph, r.floats({0, 2}), reduce)), {kInfinity, 3, 0}, {0, 0, 6},
               {0, 2, 0});
-    r.check(OF_X(tw::aggregate(r.reals({kInfinity, 3, 0}).view({3, 1}), graph, x)), {1, 1}, {}, {0, 0}, {1, 1, 0});
-    r.check(OF_X(tw::aggregate(x.view({3, 1}), graph, r.reals({NAN, 1}))), {1, 2, 3}, {}, {0, 0, 0}, {1, 1, 0});
-    r.check(OF_X(tw::composite(r.indices({0, 1}).view({1, 1, 1, 2}), r.reals({1, 0.5}).view({1, 1, 1, 2}),
+    r.check(OF_X(tw::aggregate(r.floats({kInfinity, 3, 0}).view({3, 1}), graph, x)), {1, 1}, {}, {0, 0}, {1, 1, 0});
+    r.check(OF_X(tw::aggregate(x.view({3, 1}), graph, r.floats({NAN, 1}))), {1, 2, 3}, {}, {0, 0, 0}, {1, 1, 0});
+    r.check(OF_X(tw::composite(r.indices({0, 1}).view({1, 1, 1, 2}), r.floats({1, 0.5}).view({1, 1, 1, 2}),
                                x.view({1, 2, 1}))),
             {3, kInfinity}, {3}, {1, 0});
   });
@@ -204,8 +205,8 @@ TEST_CASE("products stay in range", "[numerics]") {
     shares.resize(3000, 4);
     r.check(OF_X(x.prod()), halves, {1}, shares);
     r.check(OF_X(x.view({2, 2}).det()), {big, big, small, 3 * small}, {2}, {3 * small, -small, -big, big});
-    r.check(OF_X(tw::linalg_solve(r.reals({big, big, small, 3 * small}).view({2, 2}), x)), {3 * big, 7 * small}, {1, 2},
-            {});
+    r.check(OF_X(tw::linalg_solve(r.floats({big, big, small, 3 * small}).view({2, 2}), x)), {3 * big, 7 * small},
+            {1, 2}, {});
   });
 }
 
