@@ -1,6 +1,6 @@
-// Anomaly mode: finds the op that produced the first NaN or infinity.
-#include "autograd/anomaly.h"
-
+// Anomaly mode. Forward only marks the nodes whose results are not finite, because many such results are intended, as
+// before a softmax. A backward pass that meets a NaN or an infinity blames the earliest marked node that led to it.
+#include "autograd/node.h"
 #include "autograd/node_map.h"
 #include "tapewatch/autograd.h"
 

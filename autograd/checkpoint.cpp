@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <map>
 
-#include "autograd/anomaly.h"
-#include "autograd/checksum.h"
+#include "autograd/node.h"
 #include "autograd/pass.h"
 #include "autograd/record.h"
+#include "autograd/shared_memory.h"
 #include "autograd/subgraph.h"
 #include "core/backend/raw.h"
 #include "core/generator.h"

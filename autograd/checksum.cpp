@@ -1,11 +1,10 @@
 // A multiply-and-rotate hash on the CPU, and a weighted sum on a device.
-#include "autograd/checksum.h"
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
 
+#include "autograd/shared_memory.h"
 #include "core/backend/raw.h"
 #include "tapewatch/factories.h"
 

@@ -7,9 +7,8 @@
 #include <typeinfo>
 #include <unordered_map>
 
-#include "autograd/anomaly.h"
-#include "autograd/checksum.h"
-#include "autograd/function.h"
+#include "autograd/node.h"
+#include "autograd/shared_memory.h"
 #include "autograd/tensor_search.h"
 #include "autograd/timer/counters.h"
 #include "autograd/views.h"
@@ -68,7 +67,7 @@ struct RunningFunction {
   BackwardContext* pass = nullptr;
   class FunctionNode* node = nullptr;
   bool creates_graph = false;
-  variable_list fetched{};  // by slot
+  variable_list unpacked{};  // by slot
 };
 
 namespace {
@@ -202,9 +201,9 @@ RunningFunction& running_in(const AutogradContext* context) {
 }
 
 // Unpacks a saved tensor. The reference is valid until the user's backward returns.
-const Tensor& fetch(RunningFunction& call, size_t slot) {
-  call.fetched.resize(call.node->saved().size());
-  return call.fetched[slot] = call.node->saved_tensor(*call.pass, slot);
+const Tensor& unpack(RunningFunction& call, size_t slot) {
+  call.unpacked.resize(call.node->saved().size());
+  return call.unpacked[slot] = call.node->saved_tensor(*call.pass, slot);
 }
 
 template <class T, class Variant>
@@ -241,7 +240,7 @@ void note_item_in_function(const TensorImpl& tensor) {
   const auto is_its_source = [&](const Tensor& saved) {
     return needs_gradient(saved) && may_overlap(impl(saved), tensor);
   };
-  if (running->pass == nullptr || tensor.grad_fn || std::ranges::any_of(running->fetched, is_its_source))
+  if (running->pass == nullptr || tensor.grad_fn || std::ranges::any_of(running->unpacked, is_its_source))
     running->has_left_tape = true;
 }
 
@@ -424,7 +423,7 @@ variable_list AutogradContext::get_saved_variables(CallSite site) const {
   RunningFunction& call = running_in(this);
   if (call.pass == nullptr) fail("call it in backward, not in forward");
   variable_list tensors;
-  for (size_t slot = 0; slot < call.node->listed_count; ++slot) tensors.push_back(fetch(call, slot));
+  for (size_t slot = 0; slot < call.node->listed_count; ++slot) tensors.push_back(unpack(call, slot));
   return tensors;
 }
 
@@ -450,7 +449,7 @@ const Tensor& IValue::toTensor(CallSite site) const {
   const SavedSlot* slot = std::get_if<SavedSlot>(&value_);
   if (slot == nullptr) return value_as<Tensor>(value_, "a tensor", site);
   const Frame frame("saved_data", site);
-  return fetch(running_in(slot->context), slot->index);
+  return unpack(running_in(slot->context), slot->index);
 }
 
 const std::vector<int64_t>& IValue::toIntVector(CallSite site) const {

@@ -3,8 +3,8 @@
 
 #include <numeric>
 
-#include "autograd/anomaly.h"
 #include "autograd/hooks.h"
+#include "autograd/node.h"
 #include "autograd/regions.h"
 #include "autograd/views.h"
 #include "core/backend/raw.h"

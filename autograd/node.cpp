@@ -3,7 +3,6 @@
 
 #include <memory>
 
-#include "autograd/anomaly.h"
 #include "autograd/hooks.h"
 #include "autograd/record.h"
 #include "autograd/shared_memory.h"

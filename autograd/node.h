@@ -119,7 +119,7 @@ class Node : public GradFn {
     if (has_saved_) return_saved(release);
   }
 
-  // See autograd/hooks.h and autograd/anomaly.h.
+  // See autograd/hooks.h and autograd/anomaly.cpp.
   bool has_listeners() const { return has_listeners_; }
   void set_has_listeners() { has_listeners_ = true; }
   bool is_anomalous() const { return is_anomalous_; }
@@ -186,5 +186,19 @@ inline void set_grad_fn(TensorImpl& tensor, Edge edge) {
   tensor.grad_fn = std::move(edge.node);
   tensor.output = edge.output;
 }
+
+// Anomaly mode; see autograd/anomaly.cpp.
+void mark_if_not_finite(Node& node, const TensorImpl& result);
+
+// Records the shape of a node's result. Call it after the kernel, because anomaly mode reads the values.
+inline void set_result(Node& node, size_t output, const TensorImpl& result) {
+  node.outputs()[output].assign(result);
+  if (tape.detects_anomalies) [[unlikely]]
+    mark_if_not_finite(node, result);
+}
+
+// These throw if the seed of `root`, or a gradient that `source` has computed, is not finite, or if `root` is marked.
+void check_root(Node& root, const Tensor& seed);
+void check_gradient(Node& source, const Tensor& gradient);
 
 }  // namespace tapewatch::detail

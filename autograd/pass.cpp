@@ -3,9 +3,9 @@
 
 #include <cassert>
 
-#include "autograd/anomaly.h"
 #include "autograd/hooks.h"
-#include "autograd/prefetch.h"
+#include "autograd/node.h"
+#include "autograd/pending_nodes.h"
 #include "autograd/record.h"
 
 namespace tapewatch::detail {

@@ -1,7 +1,7 @@
 // The operations on regions, and the nodes of views and of writes through views.
 #include "autograd/regions.h"
 
-#include "autograd/anomaly.h"
+#include "autograd/node.h"
 #include "autograd/record.h"
 #include "core/backend/raw.h"
 

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstring>
 
-#include "autograd/function.h"
 #include "autograd/op_call.h"
 #include "core/backend/raw.h"
 

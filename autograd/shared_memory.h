@@ -17,4 +17,22 @@ void hand_out(const TensorImpl& tensor, Access access);
 // Returns the same values in memory that is not shared. The copy may be reused, so it must not be written to.
 Tensor private_copy(const TensorImpl& tensor);
 
+// Detects writes that the version does not show. It is a hash of the elements' bits in row-major order, as an int64 on
+// the tensor's device, so computing it does not synchronise. The CPU and devices use different hashes.
+Tensor checksum(const TensorImpl& tensor);
+
+inline bool has_checksum(const TensorImpl& tensor, const Tensor& expected) {
+  return checksum(tensor).item<int64_t>() == expected.item<int64_t>();
+}
+
+// What a custom Function does outside the tape decides whether it can be differentiated twice.
+// Called when the user asks for a tensor's address. Returns whether this thread is in a Function. Its kernels need the
+// address only while they run, so the storage need not be marked as shared.
+bool note_address_in_function(const TensorImpl& tensor, bool may_write);
+// Called when the user reads a tensor's values, as with item().
+void note_item_in_function(const TensorImpl& tensor);
+// Called for floats that were converted from a mask or from integers. They are constants, so a forward that saves them
+// can still be differentiated twice.
+void note_constant_in_function(const Tensor& tensor);
+
 }  // namespace tapewatch::detail

@@ -198,7 +198,7 @@ constexpr Op kOps[] = {
     GATHERED("gather_first", s.matrix(), indices_below(s.edge(), s.matrix()), x.gather(0, index)),
     GATHERED("gather_last", s.matrix(), indices_below(s.edge(), s.matrix()), x.gather(1, index)),
     GATHERED("index_select", s.rows_of(32), indices_below(s.rows_of(32)[0], {s.rows_of(32)[0]}),
-           x.index_select(0, index)),
+             x.index_select(0, index)),
     INDEXED("index_add", s.rows_of(32), indices_below(s.rows_of(32)[0], {s.rows_of(32)[0]}), a.index_add(0, index, b)),
     INDEXED("index_add_last", s.matrix(), indices_below(s.edge(), {s.edge()}), a.index_add(1, index, b)),
     INDEXED("scatter_add_rows", s.rows_of(32), indices_below(s.rows_of(32)[0], {s.rows_of(32)[0], 1}).expand({-1, 32}),

@@ -50,13 +50,6 @@ std::string to_text(Device device) { return device.str(); }
 
 std::string to_text(CallSite site) { return fmt::format("{}:{}", printable(site.file()), site.line()); }
 
-std::string replaced(std::string_view text, std::string_view part, std::string_view other) {
-  std::string result;
-  for (size_t at = 0; (at = text.find(part)) != std::string_view::npos; text.remove_prefix(at + part.size()))
-    result.append(text.substr(0, at)).append(other);
-  return result.append(text);
-}
-
 std::string printable(std::string_view text) {
   std::string safe;
   while (!text.empty()) {

@@ -20,7 +20,4 @@ std::string to_text(CallSite site);
 // Users' text, safe for a terminal: control characters and invalid UTF-8 become \xNN.
 std::string printable(std::string_view text);
 
-// Returns `text` with every occurrence of `part` replaced by `other`.
-std::string replaced(std::string_view text, std::string_view part, std::string_view other);
-
 }  // namespace tapewatch::detail

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "autograd/checksum.h"
+#include "autograd/shared_memory.h"
 #include "autograd/views.h"
 #include "core/backend/raw.h"
 #include "io/formats.h"

@@ -1,5 +1,5 @@
 // Copies, conversions and writes of whole tensors.
-#include "autograd/function.h"
+#include "autograd/shared_memory.h"
 #include "autograd/views.h"
 #include "core/backend/raw.h"
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "autograd/anomaly.h"
+#include "autograd/node.h"
 #include "autograd/record.h"
 #include "core/backend/raw.h"
 #include "ops/elementwise.h"

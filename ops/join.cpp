@@ -13,8 +13,8 @@ namespace {
 
 class ConcatenationNode final : public Node {
  public:
-  ConcatenationNode(int dim, bool stacked, pool::Vector<int64_t> starts)
-      : dim_(dim), stacked_(stacked), starts_(std::move(starts)) {}
+  ConcatenationNode(int dim, bool stacked, pool::Vector<int64_t> offsets)
+      : dim_(dim), stacked_(stacked), offsets_(std::move(offsets)) {}
 
   void backward(BackwardContext& pass) override {
     for (size_t i = 0; i < inputs().size(); ++i) {
@@ -22,8 +22,8 @@ class ConcatenationNode final : public Node {
       if (numel_of(pass.input_spec(i).sizes()) == 0) {
         pass.set_zero(i);
       } else {
-        pass.set(i,
-                 stacked_ ? pass.grad().select(dim_, starts_[i]) : pass.grad().slice(dim_, starts_[i], starts_[i + 1]));
+        pass.set(i, stacked_ ? pass.grad().select(dim_, offsets_[i])
+                             : pass.grad().slice(dim_, offsets_[i], offsets_[i + 1]));
       }
     }
   }
@@ -31,7 +31,7 @@ class ConcatenationNode final : public Node {
  private:
   int dim_;
   bool stacked_;
-  pool::Vector<int64_t> starts_;
+  pool::Vector<int64_t> offsets_;
 };
 
 void check_list(TensorList tensors) {
@@ -43,22 +43,22 @@ void check_list(TensorList tensors) {
 }
 
 // Tensor i goes to [starts[i], starts[i + 1]) along `dim`.
-Tensor concatenate(TensorList tensors, IntArrayRef sizes, int dim, bool stacked, pool::Vector<int64_t> starts) {
+Tensor concatenate(TensorList tensors, IntArrayRef sizes, int dim, bool stacked, pool::Vector<int64_t> offsets) {
   ScalarType dtype = kBool;
   for (const Tensor& tensor : tensors) dtype = promote(dtype, impl(tensor).dtype);
   Tensor result = allocate(impl(tensors[0]).backend(), dtype, sizes);
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (impl(tensors[i]).numel == 0) continue;
     Layout place = impl(result).layout;
-    place.offset = starts[i] * place.strides[dim];
-    place.sizes[dim] = starts[i + 1] - starts[i];
+    place.offset = offsets[i] * place.strides[dim];
+    place.sizes[dim] = offsets[i + 1] - offsets[i];
     if (stacked) place.erase_dim(dim);
     raw::copy(impl(alias(impl(result), place)), impl(tensors[i]));
   }
   if (tape.recording && std::ranges::any_of(tensors, needs_gradient)) {
     pool::Vector<const Tensor*> inputs;
     for (const Tensor& tensor : tensors) inputs.push_back(&tensor);
-    attach(Node::make<ConcatenationNode>(*tape.origin, {inputs.size()}, dim, stacked, std::move(starts)), result,
+    attach(Node::make<ConcatenationNode>(*tape.origin, {inputs.size()}, dim, stacked, std::move(offsets)), result,
            inputs, {});
   }
   return result;
@@ -77,32 +77,32 @@ Tensor cat(TensorList tensors, int64_t dim, CallSite site) {
   const int d = reference == tensors.end() ? 0 : wrap_dim(dim, rank_of(shape));
 
   Dims sizes = shape;
-  pool::Vector<int64_t> starts = {0};
+  pool::Vector<int64_t> offsets = {0};
   for (size_t i = 0; i < tensors.size(); ++i) {
     const TensorImpl& tensor = impl(tensors[i]);
     sizes[d] = is_counted(tensors[i]) && tensor.rank() > d ? tensor.layout.sizes[d] : 0;
     if (is_counted(tensors[i]) && tensor.sizes() != sizes) {
       fail("tensor {} has shape {}, which differs from {} outside dim {}", i, tensor.sizes(), shape, d);
     }
-    starts.push_back(checked_add(starts.back(), sizes[d]));
+    offsets.push_back(checked_add(offsets.back(), sizes[d]));
   }
-  sizes[d] = starts.back();
-  return concatenate(tensors, sizes, d, false, std::move(starts));
+  sizes[d] = offsets.back();
+  return concatenate(tensors, sizes, d, false, std::move(offsets));
 }
 
 Tensor stack(TensorList tensors, int64_t dim, CallSite site) {
   const OpCall call("stack", site, tensors.empty() ? Tensor() : tensors[0]);
   check_list(tensors);
   Dims sizes = tensors[0].sizes();
-  pool::Vector<int64_t> starts = {0};
+  pool::Vector<int64_t> offsets = {0};
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].sizes() != sizes)
       fail("tensor {} has shape {}, but tensor 0 has shape {}", i, tensors[i].sizes(), sizes);
-    starts.push_back(starts.back() + 1);
+    offsets.push_back(offsets.back() + 1);
   }
   const int d = wrap_dim(dim, sizes.size() + 1);
-  sizes.insert(d, starts.back());
-  return concatenate(tensors, sizes, d, true, std::move(starts));
+  sizes.insert(d, offsets.back());
+  return concatenate(tensors, sizes, d, true, std::move(offsets));
 }
 
 }  // namespace tapewatch

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "autograd/anomaly.h"
+#include "autograd/node.h"
 #include "autograd/record.h"
 
 namespace tapewatch::detail {

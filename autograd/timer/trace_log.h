@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "autograd/timer/counters.h"
-#include "core/best_effort.h"
+#include "core/backend/device_watcher.h"
 
 namespace tapewatch::detail {
 

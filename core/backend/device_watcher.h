@@ -1,6 +1,8 @@
 // How a back end tells the timer about launches, waits and one-time work. See Note [Device time].
 #pragma once
 
+#include <exception>
+
 #include "core/frame.h"
 
 namespace tapewatch::detail {
@@ -59,5 +61,17 @@ using Waiting = Watched<&DeviceWatcher::begin_wait, &DeviceWatcher::end_wait>;
 using SettingUp = Watched<&DeviceWatcher::begin_setup, &DeviceWatcher::end_overhead>;
 // The system maps or unmaps memory that the cache could not serve or keep. That gets a row too.
 using Allocating = Watched<&DeviceWatcher::begin_allocating, &DeviceWatcher::end_overhead>;
+
+// Runs the timer's book-keeping where nothing may throw. Returns false if it ran out of memory; only a measurement is
+// lost.
+template <class Action>
+bool if_memory_allows(const Action& action) noexcept {
+  try {
+    action();
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
 
 }  // namespace tapewatch::detail

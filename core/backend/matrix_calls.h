@@ -74,6 +74,13 @@ struct ConvAxis {
 // Kernels always see three axes. An op with fewer has this as its leading ones.
 inline constexpr ConvAxis kUnusedAxis = {1, 1, 1, 1, 0, 1};
 
+// The product of one size, such as &ConvAxis::out, over the axes from `first` to before `end`.
+inline int64_t volume_of(const ConvAxis (&axes)[3], int64_t ConvAxis::*size, int first = 0, int end = 3) {
+  int64_t volume = 1;
+  for (int axis = first; axis < end; ++axis) volume *= axes[axis].*size;
+  return volume;
+}
+
 // The arrays are contiguous and not empty: x [batch, in_channels, D, H, W], w [out_channels, in_channels / groups, KD,
 // KH, KW] and y [batch, out_channels, D', H', W'].
 struct ConvShape {

@@ -12,17 +12,10 @@ namespace {
 
 constexpr int64_t kScratchAlignment = 256;
 
-// The product of one size over the axes [first, end).
-int64_t volume_of(const ConvShape& shape, int64_t ConvAxis::*size, int first = 0, int end = 3) {
-  int64_t volume = 1;
-  for (int axis = first; axis < end; ++axis) volume *= shape.axes[axis].*size;
-  return volume;
-}
-
-int64_t x_per_sample(const ConvShape& shape) { return shape.in_channels * volume_of(shape, &ConvAxis::in); }
-int64_t y_per_sample(const ConvShape& shape) { return shape.out_channels * volume_of(shape, &ConvAxis::out); }
+int64_t x_per_sample(const ConvShape& shape) { return shape.in_channels * volume_of(shape.axes, &ConvAxis::in); }
+int64_t y_per_sample(const ConvShape& shape) { return shape.out_channels * volume_of(shape.axes, &ConvAxis::out); }
 int64_t weights_of(const ConvShape& shape) {
-  return shape.out_channels * (shape.in_channels / shape.groups) * volume_of(shape, &ConvAxis::kernel);
+  return shape.out_channels * (shape.in_channels / shape.groups) * volume_of(shape.axes, &ConvAxis::kernel);
 }
 
 void* advanced(void* array, int64_t elements, ScalarType dtype) {
@@ -144,7 +137,8 @@ std::string ConvSplit::run_slab(const StreamGuard& guard, ConvCall slab, int64_t
   const ConvShape& shape = whole_.shape;
   const ConvAxis &axis = shape.axes[axis_], &slab_axis = slab.shape.axes[axis_];
   const auto around_axis = [&](int64_t channels, int64_t ConvAxis::*size) {
-    return AxisShape{channels * volume_of(shape, size, 0, axis_), axis.*size, volume_of(shape, size, axis_ + 1)};
+    return AxisShape{channels * volume_of(shape.axes, size, 0, axis_), axis.*size,
+                     volume_of(shape.axes, size, axis_ + 1)};
   };
   const int64_t start = first * axis.stride - axis.padding;
   const Overlap x =

@@ -1,7 +1,7 @@
 // Pooled events for the timer, and NVTX ranges for Nsight. See Note [Device time].
 #include <nvtx3/nvToolsExt.h>
 
-#include "core/best_effort.h"
+#include "core/backend/device_watcher.h"
 #include "cuda/cuda_backend.h"
 
 namespace tapewatch::detail::gpu {

@@ -11,6 +11,7 @@ using namespace detail;
 
 constexpr std::string_view kPage =
 #include "page.inc"
+#include "profile/export/wording.h"
     ;
 constexpr std::string_view kSlot = "/*DATA*/";
 

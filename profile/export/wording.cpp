@@ -127,4 +127,11 @@ Palette palette_for(std::FILE* stream) {
   return {!is_refused && isatty(fileno(stream)) != 0};
 }
 
+std::string replaced(std::string_view text, std::string_view part, std::string_view other) {
+  std::string result;
+  for (size_t at = 0; (at = text.find(part)) != std::string_view::npos; text.remove_prefix(at + part.size()))
+    result.append(text.substr(0, at)).append(other);
+  return result.append(text);
+}
+
 }  // namespace tapewatch::detail

@@ -46,4 +46,7 @@ struct Palette {
 // The palette has colour only for a terminal, and not if NO_COLOR is set.
 Palette palette_for(std::FILE* stream);
 
+// Returns `text` with every occurrence of `part` replaced by `other`.
+std::string replaced(std::string_view text, std::string_view part, std::string_view other);
+
 }  // namespace tapewatch::detail

@@ -2,6 +2,7 @@
 #include "io/formats.h"
 
 #include "core/text.h"
+#include "profile/export/wording.h"
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
 #include "tests/support/scratch_folder.h"

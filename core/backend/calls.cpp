@@ -1,17 +1,50 @@
-// The FLOPs and bytes of the calls whose formulas take more than a line.
+// The methods of calls that take more than a line: loop shapes and costs.
 #include <algorithm>
 #include <cmath>
 
 #include "core/backend/backend.h"
 
 namespace tapewatch::detail {
-namespace {
 
-int64_t volume_over(const ConvAxis (&axes)[3], int64_t ConvAxis::*size) {
-  return axes[0].*size * axes[1].*size * axes[2].*size;
+LoopShape::LoopShape(IntArrayRef whole, ArrayRef<const int64_t*> given) {
+  const Dims dense = Layout::contiguous(whole).strides;
+  const auto strides_of = [&](size_t array) { return given[array] != nullptr ? given[array] : dense.data(); };
+  int64_t* rows[1 + kMaxElementwiseInputs];
+  for (size_t array = 0; array < given.size(); ++array) rows[array] = strides[array];
+  for (const int64_t d : dims_by_stride({whole, IntArrayRef(strides_of(0), whole.size()), 0})) {
+    for (size_t array = 0; array < given.size(); ++array) strides[array][sizes.size()] = strides_of(array)[d];
+    sizes.push_back(whole[d]);
+  }
+  coalesce(sizes, {rows, given.size()});
+  if (!sizes.empty()) return;
+  sizes.push_back(1);
+  for (size_t array = 0; array < given.size(); ++array) strides[array][0] = 1;
 }
 
-}  // namespace
+int64_t LoopShape::distinct_elements(int array) const {
+  const Layout layout{sizes, IntArrayRef(strides[array], sizes.size()), 0};
+  return std::min(first_slice(layout, layout.repeated_dims()).numel(), layout.span());
+}
+
+ElementwiseCall::ElementwiseCall(ElementwiseKernel formula, ScalarType type, Buffer<void> output,
+                                 ArrayRef<Buffer<const void>> arrays, IntArrayRef sizes,
+                                 ArrayRef<const int64_t*> strides)
+    : kernel(formula), dtype(type), numel(numel_of(sizes)), out(output) {
+  std::ranges::copy(arrays, inputs);
+  if (!strides.empty()) shape = {sizes, strides};
+}
+
+LoopShape ElementwiseCall::loop_shape() const {
+  LoopShape loop = shape;
+  if (is_dense()) {
+    loop.sizes.push_back(numel);
+    for (int array = 0; array <= kernel.arity; ++array) loop.strides[array][0] = 1;
+  }
+  for (int i = 0; i < kMaxElementwiseInputs; ++i) {
+    if (i >= kernel.arity || is_scalar(i)) std::fill_n(loop.strides[1 + i], loop.sizes.size(), 0);
+  }
+  return loop;
+}
 
 Cost ElementwiseCall::cost() const {
   int64_t bytes = numel * (kernel.mask_output ? 1 : size_of(dtype));
@@ -66,16 +99,16 @@ Cost SolveCall::cost() const {
 }
 
 Cost ConvCall::cost() const {
-  const int64_t inputs = shape.batch * shape.in_channels * volume_over(shape.axes, &ConvAxis::in);
-  const int64_t outputs = shape.batch * shape.out_channels * volume_over(shape.axes, &ConvAxis::out);
-  const int64_t filter = shape.in_channels / shape.groups * volume_over(shape.axes, &ConvAxis::kernel);
+  const int64_t inputs = shape.batch * shape.in_channels * volume_of(shape.axes, &ConvAxis::in);
+  const int64_t outputs = shape.batch * shape.out_channels * volume_of(shape.axes, &ConvAxis::out);
+  const int64_t filter = shape.in_channels / shape.groups * volume_of(shape.axes, &ConvAxis::kernel);
   return {2 * outputs * filter, (inputs + shape.out_channels * filter + outputs) * size_of(dtype)};
 }
 
 Cost MaxPoolIndicesCall::cost() const {
-  const int64_t windows = planes * volume_over(axes, &ConvAxis::out);
-  return {windows * volume_over(axes, &ConvAxis::kernel),
-          planes * volume_over(axes, &ConvAxis::in) * size_of(dtype) + windows * size_of(kInt64)};
+  const int64_t windows = planes * volume_of(axes, &ConvAxis::out);
+  return {windows * volume_of(axes, &ConvAxis::kernel),
+          planes * volume_of(axes, &ConvAxis::in) * size_of(dtype) + windows * size_of(kInt64)};
 }
 
 Cost EdgeCall::cost() const {
