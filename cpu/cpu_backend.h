@@ -1,10 +1,11 @@
+// The CPU's implementation of Backend.
 #pragma once
 
 #include "core/backend/backend.h"
 
 namespace tapewatch::detail::cpu {
 
-// Runs each call before it returns. The methods are defined by family, in the folders beside this file.
+// Synchronous: each call has finished when run() returns. The folders beside this file define the methods.
 class CpuBackend final : public Backend {
  public:
   CpuBackend() : Backend(kCPU) {}

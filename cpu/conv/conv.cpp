@@ -1,4 +1,4 @@
-// Chooses the algorithm for a convolution, and puts the forward pass and the input gradient as correlations.
+// Chooses the algorithm for a convolution, and rewrites the input gradient as forward convolutions.
 #include <numeric>
 #include <utility>
 
@@ -8,35 +8,35 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-// Below these, the vectors across channels would be mostly empty, or not pay for the transposes.
-constexpr int64_t kFewestForPacking = 32;
-constexpr int64_t kFewestWeightsForProduct = 64;  // of a weight gradient
+// With fewer channels or weights than these, vectors would be mostly empty, or the transposes would not pay.
+constexpr int64_t kMinImplicitGemmChannels = 32;
+constexpr int64_t kMinGemmWeights = 64;  // for a pointwise weight gradient
 
 template <class T>
-using Correlate = void (*)(const Correlation<T>&);
+using ConvAlgorithm = void (*)(const ConvJob<T>&);
 
 template <class T>
-void conv_forward(const ConvArrays<T>& arrays, const T* bias, Correlate<T> correlate) {
-  const Correlation<T> job{arrays.axes,
-                           arrays.shape.batch,
-                           arrays.shape.groups,
-                           arrays.group_in,
-                           arrays.group_out,
-                           arrays.x,
-                           arrays.y,
-                           arrays.w,
-                           arrays.group_out * arrays.w.strides[0],
-                           bias,
-                           arrays.is_worth_threads()};
-  correlate(job);
+void conv_forward(const ConvArrays<T>& arrays, const T* bias, ConvAlgorithm<T> algorithm) {
+  const ConvJob<T> job{arrays.axes,
+                       arrays.shape.batch,
+                       arrays.shape.groups,
+                       arrays.group_in,
+                       arrays.group_out,
+                       arrays.x,
+                       arrays.y,
+                       arrays.w,
+                       arrays.group_out * arrays.w.strides[0],
+                       bias,
+                       arrays.is_worth_threads()};
+  algorithm(job);
 }
 
 int64_t tap_period(const ConvAxis& axis) { return axis.stride / std::gcd(axis.stride, axis.dilation); }
 
-// Every stride-th element of the input is read by the same taps: `tap` and every tap_period-th after it. Its gradient
-// is a correlation of stride 1 with those taps in reverse. This narrows one axis of the job down to that.
+// Narrows one axis of the job to one stride phase of the input gradient. All inputs of a phase are read by the same
+// taps: `tap`, and every tap_period-th after it. Their gradient is a stride-1 convolution with those taps reversed.
 template <class T>
-void take_phase(Correlation<T>& job, int axis_index, int64_t tap) {
+void narrow_to_phase(ConvJob<T>& job, int axis_index, int64_t tap) {
   const ConvAxis axis = job.axes[axis_index];
   const int64_t period = tap_period(axis), taps = ceil_div(axis.kernel - tap, period),
                 last_tap = tap + (taps - 1) * period;
@@ -57,64 +57,65 @@ void take_phase(Correlation<T>& job, int axis_index, int64_t tap) {
 }
 
 template <class T>
-void run_phases(const Correlation<T>& job, int axis_index, Correlate<T> correlate) {
-  if (axis_index == 3) return correlate(job);
+void run_phases(const ConvJob<T>& job, int axis_index, ConvAlgorithm<T> algorithm) {
+  if (axis_index == 3) return algorithm(job);
   const ConvAxis& axis = job.axes[axis_index];
   for (int64_t tap = 0; tap < std::min(axis.kernel, tap_period(axis)); ++tap) {
-    Correlation<T> phase = job;
-    take_phase(phase, axis_index, tap);
-    if (phase.axes[axis_index].out > 0) run_phases(phase, axis_index + 1, correlate);
+    ConvJob<T> phase = job;
+    narrow_to_phase(phase, axis_index, tap);
+    if (phase.axes[axis_index].out > 0) run_phases(phase, axis_index + 1, algorithm);
   }
 }
 
 template <class T>
-void conv_input_gradient(const ConvArrays<T>& arrays, Correlate<T> correlate) {
+void conv_backward_input(const ConvArrays<T>& arrays, ConvAlgorithm<T> algorithm) {
   const auto skips_elements = [](const ConvAxis& axis) {
     return std::min(axis.kernel, tap_period(axis)) < axis.stride;
   };
   if (std::ranges::any_of(arrays.axes, skips_elements))
     std::fill_n(arrays.x.data, arrays.shape.batch * arrays.x.strides[0], T{0});
-  Correlation<T> job{arrays.axes,
-                     arrays.shape.batch,
-                     arrays.shape.groups,
-                     arrays.group_out,
-                     arrays.group_in,
-                     arrays.y,
-                     arrays.x,
-                     arrays.w,
-                     arrays.group_out * arrays.w.strides[0],
-                     nullptr,
-                     arrays.is_worth_threads()};
+  ConvJob<T> job{arrays.axes,
+                 arrays.shape.batch,
+                 arrays.shape.groups,
+                 arrays.group_out,
+                 arrays.group_in,
+                 arrays.y,
+                 arrays.x,
+                 arrays.w,
+                 arrays.group_out * arrays.w.strides[0],
+                 nullptr,
+                 arrays.is_worth_threads()};
   std::swap(job.weights.strides[0], job.weights.strides[1]);
-  run_phases(job, 0, correlate);
+  run_phases(job, 0, algorithm);
 }
 
 template <class T>
-const char* convolve_as(const ConvCall& call) {
+const char* run_conv(const ConvCall& call) {
   const ConvArrays<T> arrays(call);
   const auto* bias = static_cast<const T*>(call.bias);
   if (has_depthwise_kernel(call.shape)) {
-    convolve_depthwise(arrays, call.pass, bias);
+    conv_depthwise(arrays, call.pass, bias);
     return "depthwise";
   }
   if (std::ranges::all_of(arrays.axes, is_pointwise) &&
-      (call.pass != ConvPass::WeightGradient || arrays.group_in * arrays.group_out >= kFewestWeightsForProduct)) {
-    convolve_pointwise(arrays, call.pass, bias);
+      (call.pass != ConvPass::WeightGradient || arrays.group_in * arrays.group_out >= kMinGemmWeights)) {
+    conv_pointwise(arrays, call.pass, bias);
     return "product";
   }
-  const bool packs = (call.pass == ConvPass::InputGradient ? arrays.group_in : arrays.group_out) >= kFewestForPacking;
-  const Correlate<T> correlate = packs ? conv_implicit_gemm<T> : conv_direct<T>;
-  if (call.pass == ConvPass::Forward) conv_forward(arrays, bias, correlate);
-  if (call.pass == ConvPass::InputGradient) conv_input_gradient(arrays, correlate);
+  const bool uses_implicit_gemm =
+      (call.pass == ConvPass::InputGradient ? arrays.group_in : arrays.group_out) >= kMinImplicitGemmChannels;
+  const ConvAlgorithm<T> algorithm = uses_implicit_gemm ? conv_implicit_gemm<T> : conv_direct<T>;
+  if (call.pass == ConvPass::Forward) conv_forward(arrays, bias, algorithm);
+  if (call.pass == ConvPass::InputGradient) conv_backward_input(arrays, algorithm);
   if (call.pass == ConvPass::WeightGradient)
-    packs ? conv_backward_weight_implicit_gemm(arrays) : conv_backward_weight_direct(arrays);
-  return packs ? "packed" : "direct";
+    uses_implicit_gemm ? conv_backward_weight_implicit_gemm(arrays) : conv_backward_weight_direct(arrays);
+  return uses_implicit_gemm ? "packed" : "direct";
 }
 
 }  // namespace
 
 const char* CpuBackend::run(const ConvCall& call) {
-  return dispatch<Floats>(call.dtype, [&]<class T>(T) { return convolve_as<T>(call); });
+  return dispatch<Floats>(call.dtype, [&]<class T>(T) { return run_conv<T>(call); });
 }
 
 }  // namespace tapewatch::detail::cpu

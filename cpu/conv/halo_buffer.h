@@ -1,10 +1,10 @@
 // Note [Direct convolution]
-// The output is worked off in bands: some rows by some columns, followed through a range of depths. For each, the
-// planes of input under it are copied into a small buffer, with their zero padding, and with strided rows and columns
-// sorted into phases. In that buffer the band is one flat run of positions, and each tap of the filter is a fixed
-// offset from it. So one inner loop serves every kernel size, stride, padding and dilation; vectors run across the ends
-// of rows, which fills them for narrow images too; and sizes that are powers of two do not collide in the cache.
-// The positions between the end of one row and the start of the next are computed and thrown away.
+// The output is split into tiles of some depths, rows and columns. The input that a tile reads, with its halo and its
+// zero padding, is copied into a small halo buffer. With a stride, the rows and columns are sorted into phases by their
+// remainder (a polyphase split). A plane of the tile is then one flat range of positions in the buffer, and each tap of
+// the filter is a constant offset. So one microkernel serves every kernel size, stride, padding and dilation. Vectors
+// cross the ends of rows, which fills them for narrow images too; the results between two rows are discarded. The copy
+// also avoids cache conflicts at sizes that are powers of two.
 #pragma once
 
 #include <array>
@@ -40,72 +40,73 @@ struct OutputTile {
   Range depths, rows, columns;
 };
 
-// Cuts the output into bands, by the shapes alone.
+// Splits the output into tiles. The split depends only on the shapes, not on the thread count.
 class OutputTiles {
  public:
-  // `channels` are buffered together. `repeats` counts the tasks that each band gives rise to.
-  OutputTiles(const Axes& axes, int64_t batch, int64_t channels, int64_t element_bytes, int64_t repeats);
+  // A halo buffer will hold `channels` channels, and each tile will give `tasks_per_tile` tasks.
+  OutputTiles(const Axes& axes, int64_t batch, int64_t channels, int64_t element_bytes, int64_t tasks_per_tile);
 
-  int64_t count() const { return batch_ * cuts_[0] * cuts_[1] * cuts_[2]; }
+  int64_t count() const { return batch_ * counts_[0] * counts_[1] * counts_[2]; }
   OutputTile operator[](int64_t index) const;
 
  private:
   Axes axes_;
   int64_t batch_;
-  std::array<int64_t, 3> cuts_;
+  std::array<int64_t, 3> counts_;
 };
 
-// Gathers the memory that a band will copy next, for the kernels to fetch meanwhile.
-class Lookahead {
+// Builds the PrefetchQueue of a microkernel from the memory that an output tile will copy next.
+class PrefetchList {
  public:
-  // `steps` are those of one tile.
-  void restart(int64_t steps) {
+  // `iterations` is the length of a register tile's loop, and so the number of cache lines that it can prefetch.
+  void restart(int64_t iterations) {
     list_.clear();
-    steps_ = steps;
+    iterations_ = iterations;
   }
 
-  // A band that has only a part of each row is left to the processor's own prefetching.
+  // Adds whole rows. Does nothing if the tile's `columns` are under half of a row, since most would go unused.
   template <class T>
-  void add(View5d<T> volume, int64_t item, Range channels, int64_t depth, Range rows, int64_t columns) {
-    if (volume.strides[4] != 1 || volume.strides[3] > 2 * columns || rows.size() <= 0) return;
+  void add(View5d<T> array, int64_t item, Range channels, int64_t depth, Range rows, int64_t columns) {
+    if (array.strides[4] != 1 || array.strides[3] > 2 * columns || rows.size() <= 0) return;
     for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
-      add(volume.at(item, channel, depth, rows.begin), rows.size() * volume.strides[3] * sizeof(T));
+      add(array.at(item, channel, depth, rows.begin), rows.size() * array.strides[3] * sizeof(T));
     }
   }
 
-  LinesAhead lines() const { return {list_.data(), list_.data() + list_.size()}; }
+  PrefetchQueue queue() const { return {list_.data(), list_.data() + list_.size()}; }
 
  private:
   void add(const void* first, int64_t bytes);
 
   pool::Vector<CacheLines> list_;
-  int64_t steps_ = 0;
+  int64_t iterations_ = 0;
 };
 
-// The buffer of input under one band.
+// The input that one output tile reads, with a slot for each plane that the filter spans in depth.
 template <class T>
 class HaloBuffer {
  public:
-  HaloBuffer(const Axes& axes, const OutputTile& band, View5d<T> in, Range channels, int lanes);
+  HaloBuffer(const Axes& axes, const OutputTile& tile, View5d<T> in, Range channels, int lanes);
 
-  // Distance between the band's rows, and their positions in all, rounded up to whole vectors.
+  // The distance between two rows in the buffer.
   int64_t pitch() const { return pitch_; }
+  // The length of a plane of the tile in the buffer, rounded up to whole vectors.
   int64_t positions() const { return positions_; }
 
-  // Loads what is missing for one depth of the output. Returns the taps that do not fall on padding in depth.
-  // Taps are counted in the order depth, channel, row, column.
+  // Loads the missing input planes for one output depth. Returns the taps that do not fall on padding in depth. Taps
+  // are numbered in the order depth, channel, row, column.
   Range move_to(int64_t depth);
-  // Adds the last plane that the depth after `depth` reads.
-  void look_past(int64_t depth, Lookahead& lookahead) const;
+  // Lists the last input plane that output depth `depth + 1` reads.
+  void prefetch_next_plane(int64_t depth, PrefetchList& prefetch_list) const;
   const T* data() const { return buffer_.data(); }
-  // Into data(), for the taps that move_to returned.
+  // The offset in data() of each tap that move_to() returned.
   const int64_t* offsets() const { return offsets_.data(); }
 
  private:
   void load_plane(int64_t depth, T* slot) const;
 
   const Axes& axes_;
-  OutputTile band_;
+  OutputTile tile_;
   View5d<T> in_;
   Range channels_;
   int64_t pitch_, positions_;

@@ -1,11 +1,11 @@
-// What the algorithms for convolution share, and their entry points.
+// The types that the convolution algorithms have in common, and their entry points.
 #pragma once
 
 #include "cpu/conv/halo_buffer.h"
 
 namespace tapewatch::detail::cpu {
 
-// The three arrays of a ConvCall. The filters are a Volume too: [out_channels, in_channels / groups, KD, KH, KW].
+// The three arrays of a ConvCall. The weights are [out_channels, in_channels / groups, KD, KH, KW].
 template <class T>
 struct ConvArrays {
   explicit ConvArrays(const ConvCall& call)
@@ -41,9 +41,9 @@ void for_each_tap(const Axes& axes, Range channels, const Visitor& visit) {
 
 inline bool is_pointwise(const ConvAxis& axis) { return axis.kernel == 1 && axis.padding == 0 && axis.in == axis.out; }
 
-// The forward pass, or one phase of the input gradient.
+// A forward convolution: either the forward pass, or one stride phase of the input gradient.
 template <class T>
-struct Correlation {
+struct ConvJob {
   Axes axes;
   int64_t batch, groups, group_in, group_out;
   View5d<T> in, out;
@@ -54,27 +54,27 @@ struct Correlation {
 };
 
 template <class T>
-void conv_direct(const Correlation<T>& job);
+void conv_direct(const ConvJob<T>& job);
 template <class T>
 void conv_backward_weight_direct(const ConvArrays<T>& arrays);
 
 template <class T>
-void conv_implicit_gemm(const Correlation<T>& job);
+void conv_implicit_gemm(const ConvJob<T>& job);
 template <class T>
 void conv_backward_weight_implicit_gemm(const ConvArrays<T>& arrays);
 
 bool has_depthwise_kernel(const ConvShape& shape);
 template <class T>
-void convolve_depthwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
+void conv_depthwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
 
-// The same for small planes, and for filters of 3x3x3. Each is false if it does not suit the shapes.
+// Special cases of conv_depthwise, for small planes and for 3x3x3 filters. Each returns false for other shapes.
 template <class T>
 bool depthwise_interleaved(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
 template <class T>
 bool depthwise_3x3x3(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
 
-// Where all three axes are pointwise.
+// A 1x1x1 filter with no stride or padding, as a GEMM.
 template <class T>
-void convolve_pointwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
+void conv_pointwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias);
 
 }  // namespace tapewatch::detail::cpu

@@ -1,42 +1,44 @@
-// A 1x1x1 convolution is a matrix product for each sample and group, on the arrays as they are.
+// A 1x1x1 convolution is a GEMM for each sample and group, directly on the arrays.
 #include "cpu/conv/split_k.h"
 #include "cpu/gemm/gemm.h"
 
 namespace tapewatch::detail::cpu {
 namespace {
 
-constexpr int64_t kWantedTasks = 16;
+constexpr int64_t kPointwiseTasks = 16;
 constexpr int64_t kBlockRows = 192, kBlockColumns = 256;
-constexpr int64_t kPiece = 1024, kMostPiecesInFloat = 64;  // of the positions that a weight's gradient sums over
+// The weight gradient sums over chunks of positions. A split takes few enough to keep a float32 sum accurate.
+constexpr int64_t kPositionChunk = 1024, kChunksPerSplit = 64;
 
-// out[channels, positions] = weights[channels, depth] in[depth, positions]
+// The forward pass or the input gradient: out[channels, positions] = weights[channels, depth] in[depth, positions].
 template <class T>
-void mix_channels(const ConvArrays<T>& arrays, bool forward, const T* bias) {
+void pointwise_gemm(const ConvArrays<T>& arrays, bool forward, const T* bias) {
   const View5d<T> in = forward ? arrays.x : arrays.y, out = forward ? arrays.y : arrays.x;
   const int64_t channels = forward ? arrays.group_out : arrays.group_in,
                 depth = forward ? arrays.group_in : arrays.group_out;
-  const int64_t positions = in.strides[1], down = ceil_div(channels, kBlockRows),
-                across = ceil_div(positions, kBlockColumns);
-  const int64_t blocks = arrays.shape.batch * arrays.shape.groups * down * across,
-                tasks = std::min(blocks, 2 * kWantedTasks);
+  const int64_t positions = in.strides[1], row_blocks = ceil_div(channels, kBlockRows),
+                column_blocks = ceil_div(positions, kBlockColumns);
+  const int64_t blocks = arrays.shape.batch * arrays.shape.groups * row_blocks * column_blocks,
+                tasks = std::min(blocks, 2 * kPointwiseTasks);
   const int64_t row_stride = forward ? arrays.group_in : 1, depth_stride = forward ? 1 : arrays.group_in;
   parallel_for(tasks, arrays.is_worth_threads(), [&](int64_t task) {
-    const Range mine = partition(blocks, tasks, task);
-    for (int64_t block = mine.begin; block < mine.end; ++block) {
-      const Range rows = partition(channels, down, block % down);
-      const int64_t first = block / down % across * kBlockColumns, length = std::min(kBlockColumns, positions - first);
-      const int64_t item = block / down / across / arrays.shape.groups,
-                    group = block / down / across % arrays.shape.groups;
+    const Range range = partition(blocks, tasks, task);
+    for (int64_t block = range.begin; block < range.end; ++block) {
+      const Range rows = partition(channels, row_blocks, block % row_blocks);
+      const int64_t first = block / row_blocks % column_blocks * kBlockColumns,
+                    length = std::min(kBlockColumns, positions - first);
+      const int64_t item = block / row_blocks / column_blocks / arrays.shape.groups,
+                    group = block / row_blocks / column_blocks % arrays.shape.groups;
       const int64_t channel = group * channels + rows.begin;
-      T* corner = out.at(item, channel) + first;
+      T* out_block = out.at(item, channel) + first;
       for (int64_t row = 0; row < rows.size() && bias != nullptr; ++row)
-        std::fill_n(corner + row * positions, length, bias[channel + row]);
+        std::fill_n(out_block + row * positions, length, bias[channel + row]);
       gemm_tiled<T>({rows.size(),
                      length,
                      depth,
                      {arrays.w.at(group * arrays.group_out, 0) + rows.begin * row_stride, row_stride, depth_stride},
                      {in.at(item, group * depth) + first, positions, 1},
-                     corner,
+                     out_block,
                      positions},
                     nullptr, bias != nullptr);
     }
@@ -45,40 +47,46 @@ void mix_channels(const ConvArrays<T>& arrays, bool forward, const T* bias) {
 
 // w[out, in] = y[out, positions] x[in, positions]', summed over the samples.
 template <class T>
-void correlate_channels(const ConvArrays<T>& arrays) {
-  const int64_t positions = arrays.x.strides[1], cuts = ceil_div(positions, kPiece), pieces = arrays.shape.batch * cuts;
-  const int64_t down = ceil_div(arrays.group_out, kBlockRows), across = ceil_div(arrays.group_in, kBlockColumns);
-  const int64_t blocks = arrays.shape.groups * down * across;
-  const int64_t shares = std::min(
-      pieces, std::max(ceil_div(kWantedTasks, blocks), arrays.shape.batch * positions / (kPiece * kMostPiecesInFloat)));
-  const SplitK<T> results(arrays, shares);
-  parallel_for(blocks * shares, arrays.is_worth_threads(), [&](int64_t task) {
-    const int64_t group = task % blocks / down / across, share = task / blocks;
-    const Range rows = partition(arrays.group_out, down, task % down), mine = partition(pieces, shares, share);
-    const int64_t first_in = task / down % across * kBlockColumns, first_out = group * arrays.group_out + rows.begin;
-    for (int64_t piece = mine.begin; piece < mine.end; ++piece) {
-      const int64_t item = piece / cuts, first = piece % cuts * kPiece;
+void pointwise_backward_weight(const ConvArrays<T>& arrays) {
+  const int64_t positions = arrays.x.strides[1], chunks_per_item = ceil_div(positions, kPositionChunk),
+                chunks = arrays.shape.batch * chunks_per_item;
+  const int64_t row_blocks = ceil_div(arrays.group_out, kBlockRows),
+                column_blocks = ceil_div(arrays.group_in, kBlockColumns);
+  const int64_t blocks = arrays.shape.groups * row_blocks * column_blocks;
+  const int64_t splits = std::min(
+      chunks,
+      std::max(ceil_div(kPointwiseTasks, blocks), arrays.shape.batch * positions / (kPositionChunk * kChunksPerSplit)));
+  const SplitK<T> split_k(arrays, splits);
+  parallel_for(blocks * splits, arrays.is_worth_threads(), [&](int64_t task) {
+    const int64_t group = task % blocks / row_blocks / column_blocks, split = task / blocks;
+    const Range rows = partition(arrays.group_out, row_blocks, task % row_blocks),
+                range = partition(chunks, splits, split);
+    const int64_t first_in = task / row_blocks % column_blocks * kBlockColumns,
+                  first_out = group * arrays.group_out + rows.begin;
+    for (int64_t chunk = range.begin; chunk < range.end; ++chunk) {
+      const int64_t item = chunk / chunks_per_item, first = chunk % chunks_per_item * kPositionChunk;
       gemm_tiled<T>({rows.size(),
                      std::min(kBlockColumns, arrays.group_in - first_in),
-                     std::min(kPiece, positions - first),
+                     std::min(kPositionChunk, positions - first),
                      {arrays.y.at(item, first_out) + first, positions, 1},
                      {arrays.x.at(item, group * arrays.group_in + first_in) + first, 1, positions},
-                     results.of(share) + first_out * arrays.group_in + first_in,
+                     split_k.partial(split) + first_out * arrays.group_in + first_in,
                      arrays.group_in},
-                    nullptr, piece > mine.begin);
+                    nullptr, chunk > range.begin);
     }
   });
-  results.add_up();
+  split_k.reduce();
 }
 
 }  // namespace
 
 template <class T>
-void convolve_pointwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias) {
-  pass == ConvPass::WeightGradient ? correlate_channels(arrays) : mix_channels(arrays, pass == ConvPass::Forward, bias);
+void conv_pointwise(const ConvArrays<T>& arrays, ConvPass pass, const T* bias) {
+  pass == ConvPass::WeightGradient ? pointwise_backward_weight(arrays)
+                                   : pointwise_gemm(arrays, pass == ConvPass::Forward, bias);
 }
 
-template void convolve_pointwise(const ConvArrays<float>&, ConvPass, const float*);
-template void convolve_pointwise(const ConvArrays<double>&, ConvPass, const double*);
+template void conv_pointwise(const ConvArrays<float>&, ConvPass, const float*);
+template void conv_pointwise(const ConvArrays<double>&, ConvPass, const double*);
 
 }  // namespace tapewatch::detail::cpu

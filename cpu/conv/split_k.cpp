@@ -1,3 +1,4 @@
+// Adds the partial weight gradients of split-K.
 #include "cpu/conv/split_k.h"
 
 #include <cmath>
@@ -7,8 +8,7 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-// The thrown-away positions count with a gradient of 0, so an infinite or NaN input there spoils weights that it has
-// no part in. This computes one weight from its own terms alone.
+// Computes one weight's gradient as a plain sum.
 template <class T>
 T exact_weight_gradient(const ConvArrays<T>& arrays, int64_t out, int64_t in, std::array<int64_t, 3> tap) {
   const auto source = [&](int axis, int64_t position) {
@@ -31,6 +31,8 @@ T exact_weight_gradient(const ConvArrays<T>& arrays, int64_t out, int64_t in, st
   return static_cast<T>(total);
 }
 
+// Kernels multiply the positions between two rows of a buffer by a gradient of 0. An infinite or NaN input there gives
+// NaN in weights that do not depend on it, so this recomputes the weights that are NaN.
 template <class T>
 void repair_nans(const ConvArrays<T>& arrays) {
   const auto sum = kernels().floats->of<T>().sum;
@@ -47,14 +49,14 @@ void repair_nans(const ConvArrays<T>& arrays) {
 }  // namespace
 
 template <class T>
-void SplitK<T>::add_up() const {
-  constexpr int64_t kPiece = 1024;
+void SplitK<T>::reduce() const {
+  constexpr int64_t kChunk = 1024;
   const auto add_to_sums = kernels().floats->of<T>().add_to_sums;
-  parallel_for(count_ > 1 ? ceil_div(weights_, kPiece) : 0, count_ > 1 && count_ * weights_ > 8 * kParallelElements,
-               [&](int64_t piece) {
-                 const int64_t first = piece * kPiece, length = std::min(kPiece, weights_ - first);
-                 double totals[kPiece] = {};
-                 for (int64_t share = 0; share < count_; ++share) add_to_sums(totals, of(share) + first, length);
+  parallel_for(splits_ > 1 ? ceil_div(weights_, kChunk) : 0, splits_ > 1 && splits_ * weights_ > 8 * kParallelElements,
+               [&](int64_t chunk) {
+                 const int64_t first = chunk * kChunk, length = std::min(kChunk, weights_ - first);
+                 double totals[kChunk] = {};
+                 for (int64_t split = 0; split < splits_; ++split) add_to_sums(totals, partial(split) + first, length);
                  std::copy_n(totals, length, arrays_.w.data + first);
                });
   repair_nans(arrays_);

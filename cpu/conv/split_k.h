@@ -1,5 +1,5 @@
-// A weight gradient has too few results to keep threads busy. So space is cut into shares, by the shapes alone; each
-// gives a whole gradient, and those are added in order.
+// Split-K for weight gradients, which have too few outputs to keep the threads busy. The sum over the batch and the
+// positions is split, by the shapes alone. Each split gives a whole partial gradient, and these are added in order.
 #pragma once
 
 #include "cpu/conv/passes.h"
@@ -9,71 +9,76 @@ namespace tapewatch::detail::cpu {
 template <class T>
 class SplitK {
  public:
-  SplitK(const ConvArrays<T>& arrays, int64_t count)
+  SplitK(const ConvArrays<T>& arrays, int64_t splits)
       : arrays_(arrays),
-        count_(count),
+        splits_(splits),
         weights_(arrays.shape.out_channels * arrays.w.strides[0]),
-        others_((count - 1) * weights_ + 1) {}
+        others_((splits - 1) * weights_ + 1) {}
 
-  // Uninitialised, in the layout of the weights.
-  T* of(int64_t share) const { return share == 0 ? arrays_.w.data : &others_[(share - 1) * weights_]; }
-  void add_up() const;
+  // The partial gradient of one split: uninitialised, in the layout of the weights.
+  T* partial(int64_t split) const { return split == 0 ? arrays_.w.data : &others_[(split - 1) * weights_]; }
+  // Adds the partial gradients, in double, into the weights.
+  void reduce() const;
 
  private:
   const ConvArrays<T>& arrays_;
-  int64_t count_, weights_;
+  int64_t splits_, weights_;
   host_cache::Scratch<T> others_;
 };
 
-// The weights that one task sums for.
+// The weights whose gradient one task computes.
 struct WeightBlock {
   int64_t group;
   Range in, out;  // channels within the group
 };
 
-// A block's results, with the taps in the order of HaloBuffer.
-struct Totals {
+// The gradient of a WeightBlock, with the taps in the order of HaloBuffer.
+struct BlockGradient {
   const double* data;
   int64_t channel_stride, tap_stride;
 };
 
-struct Blocking {
-  int64_t most_taps;
-  int64_t out_cuts, out_unit;  // the output channels are cut at multiples of the unit
+struct WeightBlocking {
+  int64_t max_taps;
+  int64_t out_blocks, out_unit;  // the output channels form `out_blocks` blocks, split at multiples of `out_unit`
   int64_t wanted_tasks;
 };
 
-// `Sums` is made from the arrays and a block, has add_band(), and gives its Totals from finish().
-template <class Sums, class T>
-void sum_in_blocks(const ConvArrays<T>& arrays, Blocking blocking) {
-  const int64_t in_cuts = ceil_div(arrays.group_in, std::max<int64_t>(blocking.most_taps / arrays.w.strides[1], 1));
-  const int64_t out_cuts = blocking.out_cuts, blocks = arrays.shape.groups * in_cuts * out_cuts;
-  const OutputTiles bands(arrays.axes, arrays.shape.batch, ceil_div(arrays.group_in, in_cuts), sizeof(T), blocks);
-  const int64_t shares = ceil_div(bands.count(), std::max<int64_t>(bands.count() * blocks / blocking.wanted_tasks, 1));
-  const SplitK<T> results(arrays, shares);
+// Computes a weight gradient with one task per block and split. An `Accumulator` is constructed from the arrays and a
+// block, sums an output tile in add_tile(), and returns its BlockGradient from finish().
+template <class Accumulator, class T>
+void backward_weight_in_blocks(const ConvArrays<T>& arrays, WeightBlocking blocking) {
+  const int64_t in_blocks = ceil_div(arrays.group_in, std::max<int64_t>(blocking.max_taps / arrays.w.strides[1], 1));
+  const int64_t out_blocks = blocking.out_blocks, blocks = arrays.shape.groups * in_blocks * out_blocks;
+  const OutputTiles tiles(arrays.axes, arrays.shape.batch, ceil_div(arrays.group_in, in_blocks), sizeof(T), blocks);
+  const int64_t splits = ceil_div(tiles.count(), std::max<int64_t>(tiles.count() * blocks / blocking.wanted_tasks, 1));
+  const SplitK<T> split_k(arrays, splits);
 
-  parallel_for(blocks * shares, arrays.is_worth_threads(), [&](int64_t task) {
-    const int64_t index = task / shares, share = task % shares;
-    const WeightBlock block{index / out_cuts / in_cuts, partition(arrays.group_in, in_cuts, index / out_cuts % in_cuts),
-                            partition_in_units(arrays.group_out, blocking.out_unit, out_cuts, index % out_cuts)};
-    Sums sums(arrays, block);
-    const Range mine = partition(bands.count(), shares, share);
-    for (int64_t band = mine.begin; band < mine.end; ++band) sums.add_band(bands[band]);
+  parallel_for(blocks * splits, arrays.is_worth_threads(), [&](int64_t task) {
+    const int64_t index = task / splits, split = task % splits;
+    const WeightBlock block{index / out_blocks / in_blocks,
+                            partition(arrays.group_in, in_blocks, index / out_blocks % in_blocks),
+                            partition_in_units(arrays.group_out, blocking.out_unit, out_blocks, index % out_blocks)};
+    Accumulator accumulator(arrays, block);
+    const Range chunk = partition(tiles.count(), splits, split);
+    for (int64_t tile = chunk.begin; tile < chunk.end; ++tile) accumulator.add_tile(tiles[tile]);
 
-    const Totals totals = sums.finish();
-    const int64_t slice = arrays.w.strides[2], run = block.in.size() * slice;
+    const BlockGradient totals = accumulator.finish();
+    const int64_t slice = arrays.w.strides[2], taps_per_depth = block.in.size() * slice;
     for (int64_t out = 0; out < block.out.size(); ++out) {
-      T* filters = results.of(share) + (block.group * arrays.group_out + block.out.begin + out) * arrays.w.strides[0];
+      T* filters =
+          split_k.partial(split) + (block.group * arrays.group_out + block.out.begin + out) * arrays.w.strides[0];
       for (int64_t in = 0; in < block.in.size(); ++in) {
         for (int64_t d = 0; d < arrays.axes[0].kernel; ++d) {
-          const double* from = totals.data + out * totals.channel_stride + (d * run + in * slice) * totals.tap_stride;
+          const double* from =
+              totals.data + out * totals.channel_stride + (d * taps_per_depth + in * slice) * totals.tap_stride;
           T* to = filters + (block.in.begin + in) * arrays.w.strides[1] + d * slice;
           for (int64_t tap = 0; tap < slice; ++tap) to[tap] = static_cast<T>(from[tap * totals.tap_stride]);
         }
       }
     }
   });
-  results.add_up();
+  split_k.reduce();
 }
 
 }  // namespace tapewatch::detail::cpu

@@ -1,5 +1,5 @@
-// Depthwise filters of 3x3x3, with nothing copied. One vector of a row of y slides along the depth, while the filter
-// and the three planes in progress stay in registers, and masks stand for the padding. That takes AVX-512.
+// Depthwise 3x3x3 kernels that copy nothing. One vector of a row of y slides along the depth. The filter and the three
+// output planes in progress stay in registers, and masked loads supply the padding. Both need AVX-512.
 #pragma once
 
 #ifdef __AVX512F__
@@ -12,11 +12,11 @@ namespace tapewatch::detail::cpu::TW_ISA {
 template <class T>
 inline constexpr auto kEachLane = std::make_index_sequence<Vec<T>::kLanes>();
 
-// The lanes of the vector at a column that lie within [0, end).
+// Masked loads and stores of the vector that starts at `column`, which is at least -1. Only columns in [0, end) count.
 template <class T>
-class Inside {
+class ColumnMask {
  public:
-  TW_PORTABLE Inside(int64_t column, int64_t end) {
+  TW_PORTABLE ColumnMask(int64_t column, int64_t end) {
     const int64_t count = end < column ? 0 : end - column < Vec<T>::kLanes ? end - column : Vec<T>::kLanes;
     bits_ = static_cast<Bits>(((1U << count) - 1) & (column < 0 ? ~1U : ~0U));
   }
@@ -50,11 +50,11 @@ struct Planes {
   int64_t height, width;
 };
 
-// One place in each plane in turn. A row of padding stays on zeros.
+// Points to the same row and column of each plane in turn, or to zeros if the row is padding.
 template <class T>
-class Cursor {
+class PlaneCursor {
  public:
-  TW_PORTABLE Cursor(const Planes<T>& planes, int64_t row, int64_t column)
+  TW_PORTABLE PlaneCursor(const Planes<T>& planes, int64_t row, int64_t column)
       : step_(row >= 0 && row < planes.height ? planes.size() : 0),
         at_(step_ > 0 ? planes.at(row, column) : kZeros + 1) {}
   TW_PORTABLE const T* next() { return (at_ += step_) - step_; }
@@ -65,8 +65,8 @@ class Cursor {
   const T* at_;
 };
 
-// Calls `visit(tap, 0, values)` for the nine taps of the next plane, with zeros in the lanes past the end of a row of
-// y.
+// A 3x3 window of x. Each call moves to the next plane, and calls `visit(tap, 0, values)` for the nine taps. Lanes past
+// the end of a row of y are zero.
 template <class T, int kStride>
 class Window {
  public:
@@ -75,7 +75,7 @@ class Window {
               {x, kStride * row, kStride * column},
               {x, kStride * row + 1, kStride * column}},
         before_(kStride * column - 1, kStride == 1 ? x.width - 1 : (x.width - 1) | 1),
-        own_(kStride * column, x.width),
+        centre_(kStride * column, x.width),
         more_before_(2 * column - 1 + kLanes, (x.width - 1) | 1),
         after_(kStride * column + (kStride == 1 ? 1 : kLanes), x.width) {}
 
@@ -85,11 +85,11 @@ class Window {
       const T* const row = rows_[r].next();
       if constexpr (kStride == 1) {
         visit(3 * r, 0, before_.load(row - 1));
-        visit(3 * r + 1, 0, own_.load(row));
+        visit(3 * r + 1, 0, centre_.load(row));
         visit(3 * r + 2, 0, after_.load(row + 1));
       } else {
         visit(3 * r, 0, every_second<0>(before_.load(row - 1), more_before_.load(row - 1 + kLanes), kEachLane<T>));
-        const Vec<T> low = own_.load(row), high = after_.load(row + kLanes);
+        const Vec<T> low = centre_.load(row), high = after_.load(row + kLanes);
         visit(3 * r + 1, 0, every_second<0>(low, high, kEachLane<T>));
         visit(3 * r + 2, 0, every_second<1>(low, high, kEachLane<T>));
       }
@@ -98,25 +98,25 @@ class Window {
 
  private:
   static constexpr int kLanes = Vec<T>::kLanes;
-  Cursor<T> rows_[3];
-  Inside<T> before_, own_, more_before_, after_;
+  PlaneCursor<T> rows_[3];
+  ColumnMask<T> before_, centre_, more_before_, after_;
 };
 
-// A slide meets a line here and there, which the processor cannot foresee. So each one fetches its share of the next
-// rows in every plane, or at the end those of the next volume.
+// A slide along the depth touches a few cache lines per plane, which the hardware prefetcher cannot predict. So each
+// slide prefetches, in every plane, the data of a later slide, which near the end lies in the next volume.
 template <class T, int kLines>
-class RowsAhead {
+class SlidePrefetcher {
  public:
-  TW_PORTABLE RowsAhead(const Planes<T>& planes, int64_t depth, int64_t slide, int64_t slides)
+  TW_PORTABLE SlidePrefetcher(const Planes<T>& planes, int64_t depth, int64_t slide, int64_t slides)
       : next_(reinterpret_cast<uintptr_t>(planes.data)), step_(planes.size() * static_cast<int64_t>(sizeof(T))) {
     constexpr int64_t kSlidesAhead = 8;
-    const int64_t share = (step_ + slides - 1) / slides,
+    const int64_t bytes_per_slide = (step_ + slides - 1) / slides,
                   later = slide + (slides < kSlidesAhead ? slides : kSlidesAhead);
-    next_ += later < slides ? later * share : step_ * depth + (later - slides) * share;
+    next_ += later < slides ? later * bytes_per_slide : step_ * depth + (later - slides) * bytes_per_slide;
   }
 
-  TW_PORTABLE void fetch() {
-    TW_UNROLLED (line, kLines) prefetch_line(next_ + line * kLineBytes);
+  TW_PORTABLE void prefetch() {
+    TW_UNROLLED (line, kLines) prefetch_line(next_ + line * kCacheLineBytes);
     next_ += step_;
   }
 
@@ -126,30 +126,32 @@ class RowsAhead {
 };
 
 template <class T, int kStride>
-struct Cubes : CubeJob<T> {
+struct Slides : Job3x3x3<T> {
   TW_PORTABLE Planes<T> x_planes() const { return {this->x, this->height, this->width}; }
   TW_PORTABLE Planes<T> y_planes() const {
     return {this->y, (this->height - 1) / kStride + 1, (this->width - 1) / kStride + 1};
   }
 
-  // Calls `slide(row, column, through_depth)` for each vector of y. That takes a `step<kFirst, kEnd>()`, and calls it
-  // for each plane p with the range of k for which plane p + 1 - k exists.
+  // Calls `slide(row, column, through_depth)` for each vector of y. `through_depth(step)` calls `step<kFirst, kEnd>()`
+  // for each plane p, where [kFirst, kEnd) are the filter slices k for which plane p + 1 - k exists.
   template <class Slide>
   TW_PORTABLE void for_each_slide(const Slide& slide) const {
-    const int64_t across = (y_planes().width - 1) / Vec<T>::kLanes + 1, slides = across * y_planes().height;
+    const int64_t vectors_per_row = (y_planes().width - 1) / Vec<T>::kLanes + 1,
+                  slides = vectors_per_row * y_planes().height;
     for (int64_t row = this->first_row; row < this->end_row; ++row) {
-      for (int64_t vector = 0; vector < across; ++vector) {
-        RowsAhead<T, kStride * kStride> of_x(x_planes(), this->depth, row * across + vector, slides);
-        RowsAhead<T, 1> of_y(y_planes(), this->depth, row * across + vector, slides);
+      for (int64_t vector = 0; vector < vectors_per_row; ++vector) {
+        SlidePrefetcher<T, kStride * kStride> x_prefetcher(x_planes(), this->depth, row * vectors_per_row + vector,
+                                                           slides);
+        SlidePrefetcher<T, 1> y_prefetcher(y_planes(), this->depth, row * vectors_per_row + vector, slides);
         slide(row, vector * Vec<T>::kLanes, [&](const auto& step) TW_INLINED {
-          const auto fetch = [&]() TW_INLINED { of_x.fetch(), of_y.fetch(); };
-          fetch();
+          const auto prefetch = [&]() TW_INLINED { x_prefetcher.prefetch(), y_prefetcher.prefetch(); };
+          prefetch();
           step.template operator()<0, 2>();
-          for (int64_t left = this->depth - 2; left > 0; --left) {
-            fetch();
+          for (int64_t remaining = this->depth - 2; remaining > 0; --remaining) {
+            prefetch();
             step.template operator()<0, 3>();
           }
-          fetch();
+          prefetch();
           step.template operator()<1, 3>();
         });
       }
@@ -157,12 +159,13 @@ struct Cubes : CubeJob<T> {
   }
 };
 
-// `read(add)` calls `add(tap, output, values)` for the next plane, and `write(sums)` takes the next one of the result.
+// One slide of a forward convolution. `read(add)` calls `add(tap, output, values)` for the next input plane, and
+// `write(sums)` stores the next output plane.
 template <int kOutputs, class T, class Depth, class Read, class Write>
-TW_PORTABLE void spread_through(const Depth& through_depth, const Vec<T> (&filter)[kCubeTaps], T start, Read&& read,
-                                const Write& write) {
+TW_PORTABLE void slide_forward(const Depth& through_depth, const Vec<T> (&filter)[kTaps3x3x3], T bias, Read&& read,
+                               const Write& write) {
   Tile<T, 3, kOutputs> tile;
-  tile.for_each([&](int, int, Vec<T>& sum) { sum = start; });
+  tile.for_each([&](int, int, Vec<T>& sum) { sum = bias; });
   through_depth([&]<int kFirst, int kEnd>() TW_INLINED {
     read([&](int tap, int output, Vec<T> values) TW_INLINED {
       TW_UNROLLED (k, kEnd) {
@@ -173,49 +176,49 @@ TW_PORTABLE void spread_through(const Depth& through_depth, const Vec<T> (&filte
     TW_UNROLLED (output, kOutputs) {
       tile.sums[2][output] = tile.sums[1][output];
       tile.sums[1][output] = tile.sums[0][output];
-      tile.sums[0][output] = start;
+      tile.sums[0][output] = bias;
     }
   });
   write(tile.sums[2]);
 }
 
 template <class T, int kStride>
-void cube_forward(const CubeJob<T>& given) {
-  const Cubes<T, kStride> job{given};
-  Vec<T> filter[kCubeTaps];
-  TW_UNROLLED (tap, kCubeTaps) filter[tap] = job.filter[tap];
+void forward_3x3x3(const Job3x3x3<T>& given) {
+  const Slides<T, kStride> job{given};
+  Vec<T> filter[kTaps3x3x3];
+  TW_UNROLLED (tap, kTaps3x3x3) filter[tap] = job.filter[tap];
   job.for_each_slide([&](int64_t row, int64_t column, const auto& through_depth) TW_INLINED {
-    const Inside<T> inside(column, job.y_planes().width);
+    const ColumnMask<T> mask(column, job.y_planes().width);
     T* out = job.y_planes().at(row, column);
-    spread_through<1>(through_depth, filter, job.bias, Window<T, kStride>(job.x_planes(), row, column),
-                      [&](const Vec<T>* sums) TW_INLINED {
-                        inside.store(sums[0], out);
-                        out += job.y_planes().size();
-                      });
+    slide_forward<1>(through_depth, filter, job.bias, Window<T, kStride>(job.x_planes(), row, column),
+                     [&](const Vec<T>* sums) TW_INLINED {
+                       mask.store(sums[0], out);
+                       out += job.y_planes().size();
+                     });
   });
 }
 
-// A vector of y stands for two rows of x, each with its even and its odd columns.
+// The input gradient at stride 2. A vector of y contributes to four phases of x: the even and odd columns of two rows.
 template <class T>
-void spread_to_phases(const CubeJob<T>& given) {
+void backward_input_stride_2(const Job3x3x3<T>& given) {
   constexpr int kLanes = Vec<T>::kLanes;
-  const Cubes<T, 2> job{given};
+  const Slides<T, 2> job{given};
   const Planes<T> x = job.x_planes(), y = job.y_planes();
-  Vec<T> filter[kCubeTaps];
-  TW_UNROLLED (tap, kCubeTaps) filter[tap] = job.filter[tap];
+  Vec<T> filter[kTaps3x3x3];
+  TW_UNROLLED (tap, kTaps3x3x3) filter[tap] = job.filter[tap];
   job.for_each_slide([&](int64_t row, int64_t column, const auto& through_depth) TW_INLINED {
-    Cursor<T> rows[2] = {{y, row, column}, {y, row + 1, column}};
-    const Inside<T> own(column, y.width), after(column + 1, y.width);
-    const Inside<T> low(2 * column, x.width), high(2 * column + kLanes, x.width);
+    PlaneCursor<T> rows[2] = {{y, row, column}, {y, row + 1, column}};
+    const ColumnMask<T> centre(column, y.width), after(column + 1, y.width);
+    const ColumnMask<T> low(2 * column, x.width), high(2 * column + kLanes, x.width);
     const auto read = [&](const auto& add) TW_INLINED {
       const T* const from[2] = {rows[0].next(), rows[1].next()};
-      const Vec<T> near[2][2] = {{own.load(from[0]), after.load(from[0] + 1)},
-                                 {own.load(from[1]), after.load(from[1] + 1)}};
+      const Vec<T> near[2][2] = {{centre.load(from[0]), after.load(from[0] + 1)},
+                                 {centre.load(from[1]), after.load(from[1] + 1)}};
       TW_UNROLLED (h, 3)
         TW_UNROLLED (w, 3) add(3 * h + w, 2 * (1 - h % 2) + 1 - w % 2, near[h / 2][w / 2]);
     };
     T* out = x.at(2 * row, 2 * column);
-    spread_through<4>(through_depth, filter, T{0}, read, [&](const Vec<T>* sums) TW_INLINED {
+    slide_forward<4>(through_depth, filter, T{0}, read, [&](const Vec<T>* sums) TW_INLINED {
       TW_UNROLLED (r, 2) {
         if (r == 1 && 2 * row + 1 == x.height) break;
         low.store(interleave<0>(sums[2 * r], sums[2 * r + 1], kEachLane<T>), out + r * x.width);
@@ -227,31 +230,31 @@ void spread_to_phases(const CubeJob<T>& given) {
 }
 
 template <class T, int kStride>
-void cube_input_gradient(const CubeJob<T>& given) {
-  T reversed[kCubeTaps];
-  for (int tap = 0; tap < kCubeTaps; ++tap) reversed[tap] = given.filter[kCubeTaps - 1 - tap];
-  CubeJob<T> job = given;
+void backward_input_3x3x3(const Job3x3x3<T>& given) {
+  T reversed[kTaps3x3x3];
+  for (int tap = 0; tap < kTaps3x3x3; ++tap) reversed[tap] = given.filter[kTaps3x3x3 - 1 - tap];
+  Job3x3x3<T> job = given;
   job.filter = reversed;
-  if (kStride == 2) return spread_to_phases(job);
+  if (kStride == 2) return backward_input_stride_2(job);
   job.x = given.y;
   job.y = given.x;
-  cube_forward<T, 1>(job);
+  forward_3x3x3<T, 1>(job);
 }
 
 template <class T, int kStride>
-void cube_weight_gradient(const CubeJob<T>& given) {
-  const Cubes<T, kStride> job{given};
+void backward_weight_3x3x3(const Job3x3x3<T>& given) {
+  const Slides<T, kStride> job{given};
   Tile<T, 3, 9> tile;
   tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
   job.for_each_slide([&](int64_t row, int64_t column, const auto& through_depth) TW_INLINED {
     Window<T, kStride> window(job.x_planes(), row, column);
-    Cursor<T> cursor(job.y_planes(), row, column);
-    const Inside<T> inside(column, job.y_planes().width);
-    Vec<T> gradients[3] = {inside.load(cursor.next()), 0, 0};
+    PlaneCursor<T> cursor(job.y_planes(), row, column);
+    const ColumnMask<T> mask(column, job.y_planes().width);
+    Vec<T> gradients[3] = {mask.load(cursor.next()), 0, 0};
     through_depth([&]<int kFirst, int kEnd>() TW_INLINED {
       gradients[2] = gradients[1];
       gradients[1] = gradients[0];
-      if (kFirst == 0) gradients[0] = inside.load(cursor.next());
+      if (kFirst == 0) gradients[0] = mask.load(cursor.next());
       window([&](int tap, int /*output*/, Vec<T> values) TW_INLINED {
         TW_UNROLLED (k, kEnd) {
           if (k >= kFirst) tile.sums[k][tap] = tile.sums[k][tap] + gradients[k] * values;

@@ -1,3 +1,4 @@
+// Builds a DepthwisePlan. See Note [Depthwise convolution].
 #include "cpu/depthwise/plan.h"
 
 #include <algorithm>
@@ -5,190 +6,196 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-constexpr int64_t kBufferBytes = 64 << 10;
-constexpr int64_t kFewestPositions = 256, kMostColumns = 256;
+constexpr int64_t kPlanBufferBytes = 64 << 10;
+constexpr int64_t kMinPlanePositions = 256, kMaxPlaneColumns = 256;
 
-// One axis of a plane. Position q of the ring's side meets position q + shift(tap) of the held side, where a position
-// of x counts within its phase.
-class Reach {
+// The geometry of one axis of a plane. Through a tap, output position q reads input position q + shift(tap). Positions
+// of x are counted within their stride phase.
+class PlaneAxis {
  public:
-  Reach(const ConvAxis& axis, bool holds_y) : axis_(axis), holds_y_(holds_y) {}
+  PlaneAxis(const ConvAxis& axis, bool transposed) : axis_(axis), transposed_(transposed) {}
 
   int64_t phase(int64_t tap) const {
     return ((tap * axis_.dilation - axis_.padding) % axis_.stride + axis_.stride) % axis_.stride;
   }
-  // Counted from the lowest.
+  // The tap's shift, relative to the lowest shift.
   int64_t distance(int64_t tap) const { return shift(tap) - lowest(); }
-  int64_t halo() const { return distance(holds_y_ ? 0 : axis_.kernel - 1); }
-  int64_t held_phases() const { return holds_y_ ? 1 : axis_.stride; }
-  int64_t ring_phases() const { return holds_y_ ? axis_.stride : 1; }
-  int64_t ring_positions() const { return ceil_div(ring_size(), ring_phases()); }
+  int64_t halo() const { return distance(transposed_ ? 0 : axis_.kernel - 1); }
+  int64_t input_phases() const { return transposed_ ? 1 : axis_.stride; }
+  int64_t output_phases() const { return transposed_ ? axis_.stride : 1; }
+  int64_t output_positions() const { return ceil_div(output_size(), output_phases()); }
 
-  struct Part {
+  // The array elements that a range of positions covers, and the zero padding around them.
+  struct Window {
     Range elements;
     int64_t zeros_before, zeros_after;  // in positions
   };
-  Part ring_part(Range positions) const { return within(positions, ring_phases(), ring_size()); }
-  Part held_part(Range positions) const {
-    return within({positions.begin + lowest(), positions.end + lowest() + halo()}, held_phases(),
-                  holds_y_ ? axis_.out : axis_.in);
+  Window output_window(Range positions) const { return clip(positions, output_phases(), output_size()); }
+  Window input_window(Range positions) const {
+    return clip({positions.begin + lowest(), positions.end + lowest() + halo()}, input_phases(),
+                transposed_ ? axis_.out : axis_.in);
   }
 
  private:
-  static Part within(Range positions, int64_t phases, int64_t size) {
-    const Range real{std::max<int64_t>(positions.begin, 0), std::min(positions.end, ceil_div(size, phases))};
-    if (real.size() <= 0) return {};
-    return {{real.begin * phases, std::min(real.end * phases, size)},
-            real.begin - positions.begin,
-            positions.end - real.end};
+  static Window clip(Range positions, int64_t phases, int64_t size) {
+    const Range clipped{std::max<int64_t>(positions.begin, 0), std::min(positions.end, ceil_div(size, phases))};
+    if (clipped.size() <= 0) return {};
+    return {{clipped.begin * phases, std::min(clipped.end * phases, size)},
+            clipped.begin - positions.begin,
+            positions.end - clipped.end};
   }
   int64_t shift(int64_t tap) const {
-    return (tap * axis_.dilation - axis_.padding - phase(tap)) / axis_.stride * (holds_y_ ? -1 : 1);
+    return (tap * axis_.dilation - axis_.padding - phase(tap)) / axis_.stride * (transposed_ ? -1 : 1);
   }
-  int64_t lowest() const { return shift(holds_y_ ? axis_.kernel - 1 : 0); }
-  int64_t ring_size() const { return holds_y_ ? axis_.in : axis_.out; }
+  int64_t lowest() const { return shift(transposed_ ? axis_.kernel - 1 : 0); }
+  int64_t output_size() const { return transposed_ ? axis_.in : axis_.out; }
 
   ConvAxis axis_;
-  bool holds_y_;
+  bool transposed_;
 };
 
-// Calls `visit(tap, plane)` for the planes of the ring's array that a held one meets.
+// Calls `visit(tap, plane)` for each output plane that the plane `input` contributes to.
 template <class Visitor>
-void for_each_meeting(const ConvAxis& axis, bool holds_y, int64_t held, const Visitor& visit) {
+void for_each_output_plane(const ConvAxis& axis, bool transposed, int64_t input, const Visitor& visit) {
   for (int64_t tap = 0; tap < axis.kernel; ++tap) {
     const int64_t reach = tap * axis.dilation - axis.padding;
-    if (!holds_y && (held - reach) % axis.stride != 0) continue;
-    const int64_t plane = holds_y ? held * axis.stride + reach : (held - reach) / axis.stride;
-    if (plane >= 0 && plane < (holds_y ? axis.in : axis.out)) visit(tap, plane);
+    if (!transposed && (input - reach) % axis.stride != 0) continue;
+    const int64_t plane = transposed ? input * axis.stride + reach : (input - reach) / axis.stride;
+    if (plane >= 0 && plane < (transposed ? axis.in : axis.out)) visit(tap, plane);
   }
 }
 
-// Places in the ring are counted in planes here. Returns how many it needs.
-int64_t schedule(DepthwisePlan& plan, const ConvAxis& axis, bool holds_y, int64_t filter_stride, int most_partners) {
+// Fills in the steps, and gives each output plane a slot of the ring buffer. Returns the number of slots. The offsets
+// that it writes are slot numbers, which the caller scales.
+int64_t schedule(DepthwisePlan& plan, const ConvAxis& axis, bool transposed, int64_t filter_stride,
+                 int max_output_planes) {
   constexpr int64_t kNone = -1;
-  const int64_t held_planes = holds_y ? axis.out : axis.in, ring_planes = holds_y ? axis.in : axis.out;
-  pool::Vector<int64_t> last_met(ring_planes, kNone), place_of(ring_planes, kNone), spare;
-  for (int64_t held = 0; held < held_planes; ++held)
-    for_each_meeting(axis, holds_y, held, [&](int64_t, int64_t plane) { last_met[plane] = held; });
-  for (int64_t plane = 0; plane < ring_planes; ++plane) {
-    if (last_met[plane] == kNone) plan.unmet.push_back(plane);
+  const int64_t input_depth = transposed ? axis.out : axis.in, output_depth = transposed ? axis.in : axis.out;
+  pool::Vector<int64_t> last_input(output_depth, kNone), slot_of(output_depth, kNone), free_slots;
+  for (int64_t input = 0; input < input_depth; ++input)
+    for_each_output_plane(axis, transposed, input, [&](int64_t, int64_t plane) { last_input[plane] = input; });
+  for (int64_t plane = 0; plane < output_depth; ++plane) {
+    if (last_input[plane] == kNone) plan.untouched.push_back(plane);
   }
 
-  int64_t places = 0;
-  for (int64_t held = 0; held < held_planes; ++held) {
-    int64_t count = 0, met = 0;
-    for_each_meeting(axis, holds_y, held, [&](int64_t, int64_t) { ++count; });
+  int64_t slots = 0;
+  for (int64_t input = 0; input < input_depth; ++input) {
+    int64_t count = 0, seen = 0;
+    for_each_output_plane(axis, transposed, input, [&](int64_t, int64_t) { ++count; });
     if (count == 0) continue;
-    const int64_t together = ceil_div(count, ceil_div(count, most_partners));
+    const int64_t group_size = ceil_div(count, ceil_div(count, max_output_planes));
     DepthwisePlan::Step step{
-        held, {std::ssize(plan.opened), 0}, {std::ssize(plan.output_planes), 0}, {std::ssize(plan.closed), 0}};
-    for_each_meeting(axis, holds_y, held, [&](int64_t tap, int64_t plane) {
-      if (met++ % together == 0) plan.output_planes.emplace_back();
+        input, {std::ssize(plan.opened), 0}, {std::ssize(plan.output_planes), 0}, {std::ssize(plan.closed), 0}};
+    for_each_output_plane(axis, transposed, input, [&](int64_t tap, int64_t plane) {
+      if (seen++ % group_size == 0) plan.output_planes.emplace_back();
       OutputPlanes& output_planes = plan.output_planes.back();
-      if (place_of[plane] == kNone) {
-        if (spare.empty()) spare.push_back(places++);
-        place_of[plane] = spare.back();
-        spare.pop_back();
-        plan.opened.push_back({plane, place_of[plane]});
-        output_planes.fresh |= 1U << output_planes.count;
+      if (slot_of[plane] == kNone) {
+        if (free_slots.empty()) free_slots.push_back(slots++);
+        slot_of[plane] = free_slots.back();
+        free_slots.pop_back();
+        plan.opened.push_back({plane, slot_of[plane]});
+        output_planes.is_first |= 1U << output_planes.count;
       }
-      if (last_met[plane] == held) plan.closed.push_back({plane, place_of[plane]});
-      output_planes.places[output_planes.count] = place_of[plane];
-      output_planes.weights[output_planes.count++] = tap * filter_stride;
+      if (last_input[plane] == input) plan.closed.push_back({plane, slot_of[plane]});
+      output_planes.offsets[output_planes.count] = slot_of[plane];
+      output_planes.filter_offsets[output_planes.count++] = tap * filter_stride;
     });
     step.opened.end = std::ssize(plan.opened);
     step.output_planes.end = std::ssize(plan.output_planes);
     step.closed.end = std::ssize(plan.closed);
-    for (const DepthwisePlan::Visit& visit : part_of(plan.closed, step.closed)) spare.push_back(visit.place);
+    for (const DepthwisePlan::RingSlot& slot : slice_of(plan.closed, step.closed)) free_slots.push_back(slot.offset);
     plan.steps.push_back(step);
   }
-  return places;
+  return slots;
 }
 
-void pace_fetches(DepthwisePlan::OutputTile& band, int64_t taps, int64_t element_bytes, int lanes) {
-  const int64_t sums_in_a_tile = lanes * element_bytes == 64 ? 24 : 12;
-  int64_t beats = 2 * ceil_div(band.vectors * taps, sums_in_a_tile);
-  for (const PlaneLayout& layout : {band.held.layout, band.ring.layout})
-    beats += layout.rows * ceil_div(layout.columns, lanes);
-  for (DepthwisePlan::Rectangle* rectangle : {&band.held, &band.ring}) {
+// Sets the prefetch steps from an estimate of how many prefetches the kernels issue for one plane.
+void set_prefetch_steps(DepthwisePlan::PlaneTile& tile, int64_t taps, int64_t element_bytes, int lanes) {
+  const int64_t accumulators = lanes * element_bytes == 64 ? 24 : 12;
+  int64_t prefetches = 2 * ceil_div(tile.vectors * taps, accumulators);
+  for (const PlaneLayout& layout : {tile.input.layout, tile.output.layout})
+    prefetches += layout.rows * ceil_div(layout.columns, lanes);
+  for (DepthwisePlan::Rectangle* rectangle : {&tile.input, &tile.output}) {
     const PlaneLayout& layout = rectangle->layout;
     const int64_t extent = layout.rows == 1                          ? layout.columns
                            : layout.row_stride <= 2 * layout.columns ? layout.rows * layout.row_stride
                                                                      : 0;
-    // Even a byte for each beat could run far past the array, and fetching from an unmapped page is slow.
+    // Even a step of one byte could run far past a small array, and prefetching an unmapped page is slow.
     const int64_t bytes = extent * element_bytes;
-    rectangle->bytes_per_beat = bytes < beats ? 0 : std::min<int64_t>(ceil_div(bytes, beats), kLineBytes);
+    rectangle->prefetch_step = bytes < prefetches ? 0 : std::min<int64_t>(ceil_div(bytes, prefetches), kCacheLineBytes);
   }
 }
 
 }  // namespace
 
 bool DepthwisePlan::suits(const Axes& axes) {
-  static constexpr int64_t kMostStride = 8, kMostPadding = 1 << 10;
+  static constexpr int64_t kMaxStride = 8, kMaxPadding = 1 << 10;
   return std::ranges::all_of(axes, [](const ConvAxis& axis) {
-    return axis.stride <= kMostStride && axis.padding <= std::max(axis.in, kMostPadding);
+    return axis.stride <= kMaxStride && axis.padding <= std::max(axis.in, kMaxPadding);
   });
 }
 
-DepthwisePlan::DepthwisePlan(const Axes& axes, bool holds_y, const Strides& strides, int64_t element_bytes, int lanes,
-                             int most_partners) {
-  const int64_t places = schedule(*this, axes[0], holds_y, strides.filter[0], most_partners);
-  const Reach down(axes[1], holds_y), across(axes[2], holds_y);
-  const int64_t held_phases = down.held_phases() * across.held_phases(),
-                ring_phases = down.ring_phases() * across.ring_phases();
-  const int64_t height = down.ring_positions(), width = across.ring_positions();
+DepthwisePlan::DepthwisePlan(const Axes& axes, bool transposed, const Strides& strides, int64_t element_bytes,
+                             int lanes, int max_output_planes) {
+  const int64_t slots = schedule(*this, axes[0], transposed, strides.filter[0], max_output_planes);
+  const PlaneAxis vertical(axes[1], transposed), horizontal(axes[2], transposed);
+  const int64_t input_phases = vertical.input_phases() * horizontal.input_phases(),
+                output_phases = vertical.output_phases() * horizontal.output_phases();
+  const int64_t height = vertical.output_positions(), width = horizontal.output_positions();
   const int64_t positions =
-      std::max(kBufferBytes / element_bytes / (held_phases + places * ring_phases), kFewestPositions);
+      std::max(kPlanBufferBytes / element_bytes / (input_phases + slots * output_phases), kMinPlanePositions);
 
-  const int64_t column_cuts = ceil_div(width, std::max({kMostColumns, positions / height, 8 * across.halo()}));
+  const int64_t column_tiles = ceil_div(width, std::max({kMaxPlaneColumns, positions / height, 8 * horizontal.halo()}));
   // The zeros after one row are also those before the next.
-  const Reach::Part whole = across.held_part({0, width});
-  const int64_t shared = column_cuts == 1 ? std::min({whole.zeros_before, whole.zeros_after, across.halo()}) : 0;
+  const PlaneAxis::Window whole = horizontal.input_window({0, width});
+  const int64_t shared = column_tiles == 1 ? std::min({whole.zeros_before, whole.zeros_after, horizontal.halo()}) : 0;
   const int64_t filter = axes[0].kernel * axes[1].kernel * axes[2].kernel;
-  const int64_t pitch = ceil_div(width, column_cuts) + across.halo() - shared;
-  const int64_t row_cuts = ceil_div(height, std::max({positions / pitch, 2 * down.halo(), int64_t{1}}));
-  // With room for whole vectors, and an odd number of them, so that planes spread over the cache's sets.
+  const int64_t pitch = ceil_div(width, column_tiles) + horizontal.halo() - shared;
+  const int64_t row_tiles = ceil_div(height, std::max({positions / pitch, 2 * vertical.halo(), int64_t{1}}));
+  // Leaves room for whole vectors. An odd number of them maps the planes to different cache sets.
   const auto elements_for = [&](int64_t rows, int64_t more) {
     return (((checked_mul(rows, pitch) + more) / lanes + 2) | 1) * lanes;
   };
-  const int64_t held_phase = elements_for(ceil_div(height, row_cuts) + down.halo(), across.halo());
-  const int64_t ring_phase = elements_for(ceil_div(height, row_cuts), 0);
-  held_elements = checked_mul(held_phases, held_phase);
-  ring_elements = checked_mul(places * ring_phases, ring_phase);
+  const int64_t input_phase_elements = elements_for(ceil_div(height, row_tiles) + vertical.halo(), horizontal.halo());
+  const int64_t output_phase_elements = elements_for(ceil_div(height, row_tiles), 0);
+  input_plane_elements = checked_mul(input_phases, input_phase_elements);
+  ring_buffer_elements = checked_mul(slots * output_phases, output_phase_elements);
 
   for (OutputPlanes& group : output_planes) {
-    for (int i = 0; i < group.count; ++i) group.places[i] *= ring_phases * ring_phase;
+    for (int i = 0; i < group.count; ++i) group.offsets[i] *= output_phases * output_phase_elements;
   }
-  for (auto* visits : {&opened, &closed}) {
-    for (Visit& visit : *visits) visit.place *= ring_phases * ring_phase;
+  for (auto* list : {&opened, &closed}) {
+    for (RingSlot& slot : *list) slot.offset *= output_phases * output_phase_elements;
   }
-  taps.resize(ring_phases);
+  taps.resize(output_phases);
   for (int64_t h = 0; h < axes[1].kernel; ++h) {
     for (int64_t w = 0; w < axes[2].kernel; ++w) {
-      const int64_t phase = down.phase(h) * axes[2].stride + across.phase(w);
-      taps[holds_y ? phase : 0].push_back(
-          {(holds_y ? 0 : phase) * held_phase + down.distance(h) * pitch + across.distance(w),
+      const int64_t phase = vertical.phase(h) * axes[2].stride + horizontal.phase(w);
+      taps[transposed ? phase : 0].push_back(
+          {(transposed ? 0 : phase) * input_phase_elements + vertical.distance(h) * pitch + horizontal.distance(w),
            h * strides.filter[1] + w * strides.filter[2]});
     }
   }
 
-  for (int64_t cut = 0; cut < row_cuts * column_cuts; ++cut) {
-    const Range rows = partition(height, row_cuts, cut / column_cuts),
-                columns = partition(width, column_cuts, cut % column_cuts);
+  for (int64_t index = 0; index < row_tiles * column_tiles; ++index) {
+    const Range rows = partition(height, row_tiles, index / column_tiles),
+                columns = partition(width, column_tiles, index % column_tiles);
     const int64_t vectors = ceil_div((rows.size() - 1) * pitch + columns.size(), lanes);
-    const auto rectangle = [&](Reach::Part tall, Reach::Part wide, int64_t row_stride, bool is_x,
-                               int64_t phase_elements) {
-      const int64_t length = wide.elements.size(), count = length > 0 ? tall.elements.size() : 0;
+    const auto rectangle = [&](PlaneAxis::Window row_window, PlaneAxis::Window column_window, int64_t row_stride,
+                               bool is_x, int64_t phase_elements) {
+      const int64_t length = column_window.elements.size(), count = length > 0 ? row_window.elements.size() : 0;
       return Rectangle{
           {count, length, row_stride, is_x ? axes[1].stride : 1, is_x ? axes[2].stride : 1, pitch, phase_elements},
-          tall.elements.begin * row_stride + wide.elements.begin,
-          tall.zeros_before * pitch + wide.zeros_before,
+          row_window.elements.begin * row_stride + column_window.elements.begin,
+          row_window.zeros_before * pitch + column_window.zeros_before,
           0};
     };
-    bands.push_back({rectangle(down.held_part(rows), across.held_part(columns), strides.held_row, !holds_y, held_phase),
-                     rectangle(down.ring_part(rows), across.ring_part(columns), strides.ring_row, holds_y, ring_phase),
+    tiles.push_back({rectangle(vertical.input_window(rows), horizontal.input_window(columns), strides.input_row,
+                               !transposed, input_phase_elements),
+                     rectangle(vertical.output_window(rows), horizontal.output_window(columns), strides.output_row,
+                               transposed, output_phase_elements),
                      vectors});
-    pace_fetches(bands.back(), filter, element_bytes, lanes);
+    set_prefetch_steps(tiles.back(), filter, element_bytes, lanes);
   }
 }
 

@@ -5,7 +5,7 @@
 
 namespace tapewatch::detail::cpu {
 
-// A rectangle of an array, and its place in a buffer. There, element (i, j) is in the phase
+// A rectangle of an array, and its layout in a buffer. There, element (i, j) is in the stride phase
 // (i % row_phases, j % column_phases), at row i / row_phases and column j / column_phases.
 struct PlaneLayout {
   int64_t rows, columns, row_stride;
@@ -13,40 +13,38 @@ struct PlaneLayout {
   int64_t pitch, phase_elements;
 };
 
-// A tap within a plane: its distance in the held plane, and its place in the filter.
+// A tap's offsets in the input buffer and in the filter.
 struct PlaneTap {
   int64_t offset, weight;
 };
 
-// Planes of the ring that the held plane meets, each through one slice of the filter.
-inline constexpr int kMostPartners = 7;
+inline constexpr int kMaxOutputPlanes = 7;
+// Output planes that one input plane contributes to, each through one depth slice of the filter.
 struct OutputPlanes {
   int count = 0;
-  unsigned fresh = 0;  // bit i: this is the first plane that meets partner i
-  int64_t places[kMostPartners], weights[kMostPartners];
+  unsigned is_first = 0;  // bit i is set if this is the first contribution to plane i
+  int64_t offsets[kMaxOutputPlanes], filter_offsets[kMaxOutputPlanes];  // in the ring buffer and in the filter
 };
 
-// Two runs of memory that the kernels fetch while they work. A beat is a vector that is packed or unpacked, and a step
-// of a tile counts as two. The fetches are spread evenly over the beats, since in bursts they would stall the
-// arithmetic.
-struct Upcoming {
-  uintptr_t next[2], bytes_per_beat[2];
+// Two streams of software prefetches. Kernels advance both once per vector that they pack or unpack, and twice per
+// iteration of a register tile. Bursts of prefetches would stall the arithmetic.
+struct PrefetchPair {
+  uintptr_t address[2], step[2];
 };
 
 template <class T>
 struct PlaneJob {
-  const T* held;
+  const T* input_plane;
   const PlaneTap* taps;
   int64_t tap_count, vectors;
-  T* ring;
-  Upcoming upcoming;
+  T* ring_buffer;
+  PrefetchPair prefetch;
 };
 
-// Some rows of y in one contiguous volume, for a filter of 3x3x3 with a padding of 1. See
-// cpu/depthwise/kernels_3x3x3.h.
-inline constexpr int kCubeTaps = 27;
+inline constexpr int kTaps3x3x3 = 27;
+// Some rows of y in one contiguous volume, for a 3x3x3 filter with a padding of 1. See kernels_3x3x3.h.
 template <class T>
-struct CubeJob {
+struct Job3x3x3 {
   T *x, *y;
   int64_t depth, height, width;  // of x
   int64_t first_row, end_row;
@@ -55,43 +53,43 @@ struct CubeJob {
   double* totals;  // the filter's gradient
 };
 
-// Places of the result that meet the same taps, in buffers with a vector for each place. See
-// cpu/depthwise/interleaved.cpp.
-struct LanePlace {
-  int32_t read, result;
+// The offsets of an output position and of the first input that it reads. See interleaved.cpp.
+struct InterleavedPosition {
+  int32_t input, output;
 };
-struct InterleavedVolumes {
-  const LanePlace* places;
+// Output positions that use the same taps.
+struct TapGroup {
+  const InterleavedPosition* positions;
   const PlaneTap* taps;
-  int64_t place_count, tap_count;
+  int64_t position_count, tap_count;
 };
 template <class T>
-struct LaneJob {
-  const InterleavedVolumes *groups, *end;
-  const T *read, *bias;
-  T *result, *filter;
-  Upcoming upcoming;  // a beat is a place here
+struct InterleavedJob {
+  const TapGroup *groups, *end;
+  const T *input, *bias;
+  T *output, *filter;
+  PrefetchPair prefetch;  // advanced once per position
 };
 
 template <class T>
 struct PlaneKernels {
-  int most_partners;
-  // Writes zeros past the end of each row, up to a whole vector.
-  void (*pack)(const T* array, const PlaneLayout&, T* buffer, Upcoming&);
-  void (*unpack)(const T* buffer, const PlaneLayout&, T* array, Upcoming&);
-  // By the count of partners, less one.
-  // partner[p] += filter[its weight + tap's weight] * held[tap's offset + p]. Those in `fresh` begin at `start`.
-  void (*spread[kMostPartners])(PlaneJob<T>&, const OutputPlanes&, const T* filter, unsigned fresh, T start);
-  // sums[its weight + tap's weight] += partner[p] * held[tap's offset + p], where each sum is a vector.
-  void (*correlate[kMostPartners])(PlaneJob<T>&, const OutputPlanes&, T* sums);
-  // Adds each of `count` vectors up into its total, and clears it.
+  int max_output_planes;
+  // pack() also writes zeros past the end of each row, up to a whole vector.
+  void (*pack)(const T* array, const PlaneLayout&, T* buffer, PrefetchPair&);
+  void (*unpack)(const T* buffer, const PlaneLayout&, T* array, PrefetchPair&);
+  // The next two are indexed by OutputPlanes::count minus 1. forward() computes
+  // plane[p] += slice[tap.weight] * input_plane[tap.offset + p]. Planes in `is_first` start from `bias`.
+  void (*forward[kMaxOutputPlanes])(PlaneJob<T>&, const OutputPlanes&, const T* filter, unsigned is_first, T bias);
+  // sums[filter_offset + tap.weight] += plane[p] * input_plane[tap.offset + p] over all p, with a sum per lane.
+  void (*backward_weight[kMaxOutputPlanes])(PlaneJob<T>&, const OutputPlanes&, T* sums);
+  // Adds the lanes of each of `count` vectors to its total, and clears the vector.
   void (*flush)(T* sums, int64_t count, double* totals);
-  // result[place] = bias + the sum of filter[tap] * read[place + tap]
-  void (*gather_lanes)(LaneJob<T>&);
-  // filter[tap] += result[place] * read[place + tap]
-  void (*correlate_lanes)(LaneJob<T>&);
-  // By ConvPass, and by the stride within a plane, less one. Null without AVX-512.
-  void (*cubes[3][2])(const CubeJob<T>&) = {};
+  // output[position] = bias + sum over the taps of filter[tap] * input[position + tap]
+  void (*interleaved_forward)(InterleavedJob<T>&);
+  // filter[tap] += sum over the positions of output[position] * input[position + tap]
+  void (*interleaved_backward_weight)(InterleavedJob<T>&);
+  // Indexed by ConvPass, then by the stride within a plane minus 1. Null without AVX-512.
+  void (*filter_3x3x3[3][2])(const Job3x3x3<T>&) = {};
 };
 
 }  // namespace tapewatch::detail::cpu

@@ -19,7 +19,7 @@ const void* input_of(const ElementwiseCall& call, int input) {
   return call.is_scalar(input) ? call.scalars[input].bytes : call.inputs[input].data;
 }
 
-[[gnu::noinline]] void loop_in_chunks(const ElementwiseCall& call) {
+[[gnu::noinline]] void run_strided(const ElementwiseCall& call) {
   const int64_t bytes = size_of(call.dtype);
   LoopOperand operands[1 + kMaxElementwiseInputs] = {{call.out, call.kernel.mask_output ? 1 : bytes}};
   for (int i = 0; i < call.kernel.arity; ++i)
@@ -43,7 +43,7 @@ void convert_kernel(int64_t count, void* out, const void* const* inputs, unsigne
 
 void CpuBackend::run(const ElementwiseCall& call) {
   const InstructionSet* set = chosen_instruction_set.load(std::memory_order_relaxed);
-  if (set == nullptr || !call.is_dense() || call.numel >= kParallelElements) return loop_in_chunks(call);
+  if (set == nullptr || !call.is_dense() || call.numel >= kParallelElements) return run_strided(call);
   const void* inputs[kMaxElementwiseInputs];
   for (int i = 0; i < call.kernel.arity; ++i) inputs[i] = input_of(call, i);
   kernel_for(*set, call)(call.numel, call.out, inputs, call.scalar_inputs);

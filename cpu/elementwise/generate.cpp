@@ -9,11 +9,11 @@ namespace tapewatch::detail::cpu {
 
 void CpuBackend::run(const ArangeCall& call) {
   dispatch<AllTypes>(call.dtype, [&]<class T>(T) {
-    const auto fill = [&]<class Number>(Number first, Number stride) {
+    const auto fill = [&]<class Wide>(Wide first, Wide stride) {
       for (int64_t i = 0; i < call.count; ++i) {
-        const Number value = first + static_cast<Number>(i) * stride;
+        const Wide value = first + static_cast<Wide>(i) * stride;
         static_cast<T*>(call.out)[i] =
-            detail::convert<T>(static_cast<std::conditional_t<std::is_integral_v<Number>, int64_t, double>>(value));
+            detail::convert<T>(static_cast<std::conditional_t<std::is_integral_v<Wide>, int64_t, double>>(value));
       }
     };
     if (call.start.isFloatingPoint() || call.step.isFloatingPoint())

@@ -1,4 +1,4 @@
-// Memory sets this kernel's pace, so one build serves all instruction sets.
+// The fused optimizer step. It is bound by memory bandwidth, so one build serves all instruction sets.
 #include "core/kernels/optimizer_step.h"
 
 #include "cpu/cpu_backend.h"

@@ -1,4 +1,4 @@
-// Runs an elementwise kernel, which knows only contiguous arrays and repeated elements, on any layout.
+// Runs an elementwise kernel on any layout. The kernel itself handles only contiguous and broadcast inputs.
 #pragma once
 
 #include "core/backend/elementwise_calls.h"
@@ -12,7 +12,7 @@ struct LoopOperand {
   int64_t element_bytes;
 };
 
-// The first operand is the output. `copies`: the kernel gives its one input unchanged, so it may be left out.
-void strided_loop(const LoopShape& shape, ArrayRef<LoopOperand> operands, ElementwiseFunction kernel, bool copies);
+// The first operand is the output. `is_copy` says that the kernel is the identity, so that it may be skipped.
+void strided_loop(const LoopShape& shape, ArrayRef<LoopOperand> operands, ElementwiseFunction kernel, bool is_copy);
 
 }  // namespace tapewatch::detail::cpu

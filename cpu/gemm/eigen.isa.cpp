@@ -1,4 +1,4 @@
-// Eigen's matrix products, each on one thread: its own threading would make results depend on the thread count.
+// Eigen's GEMM and GEMV, single-threaded, because Eigen's own threading would make results depend on the thread count.
 #include <Eigen/Core>
 
 #include "cpu/runtime/tables.h"
@@ -22,7 +22,7 @@ struct Blocking : Eigen::internal::level3_blocking<T, T> {
   }
 };
 
-// Eigen's kernel writes columns, so it computes the transpose: b' a'.
+// Eigen's kernel writes a column-major result, so compute the transpose: out' = b' a'.
 template <class T, int kOrderOfB, int kOrderOfA>
 void transposed_gemm(const GemmBlock<T>& job, T* workspace) {
   Blocking<T> blocking(job.n, job.m, workspace);
@@ -34,18 +34,18 @@ void transposed_gemm(const GemmBlock<T>& job, T* workspace) {
 }
 
 template <class T>
-void product(const GemmBlock<T>& job, T* workspace) {
-  const bool a_by_rows = job.a.column_stride == 1;
+void gemm(const GemmBlock<T>& job, T* workspace) {
+  const bool is_a_row_major = job.a.column_stride == 1;
   if (job.b.column_stride == 1) {
-    return a_by_rows ? transposed_gemm<T, ColMajor, ColMajor>(job, workspace)
-                     : transposed_gemm<T, ColMajor, RowMajor>(job, workspace);
+    return is_a_row_major ? transposed_gemm<T, ColMajor, ColMajor>(job, workspace)
+                          : transposed_gemm<T, ColMajor, RowMajor>(job, workspace);
   }
-  return a_by_rows ? transposed_gemm<T, RowMajor, ColMajor>(job, workspace)
-                   : transposed_gemm<T, RowMajor, RowMajor>(job, workspace);
+  return is_a_row_major ? transposed_gemm<T, RowMajor, ColMajor>(job, workspace)
+                        : transposed_gemm<T, RowMajor, RowMajor>(job, workspace);
 }
 
 template <class T, int kOrder>
-void times_vector(const GemmBlock<T>& job, Index stride) {
+void gemv_in_order(const GemmBlock<T>& job, Index stride) {
   using Column = Eigen::Matrix<T, Eigen::Dynamic, 1>;
   using Stored = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, kOrder>;
   const Eigen::Map<const Stored, 0, Eigen::OuterStride<>> a(job.a.data, job.m, job.k, Eigen::OuterStride<>(stride));
@@ -53,14 +53,13 @@ void times_vector(const GemmBlock<T>& job, Index stride) {
 }
 
 template <class T>
-void matrix_times_vector(const GemmBlock<T>& job) {
-  if (job.a.column_stride == 1) return times_vector<T, RowMajor>(job, job.a.row_stride);
-  times_vector<T, ColMajor>(job, job.a.column_stride);
+void gemv(const GemmBlock<T>& job) {
+  if (job.a.column_stride == 1) return gemv_in_order<T, RowMajor>(job, job.a.row_stride);
+  gemv_in_order<T, ColMajor>(job, job.a.column_stride);
 }
 
 }  // namespace
 
-constinit const PerFloatType<EigenKernels> kEigenKernels = {{product<float>, matrix_times_vector<float>},
-                                                            {product<double>, matrix_times_vector<double>}};
+constinit const PerFloatType<EigenKernels> kEigenKernels = {{gemm<float>, gemv<float>}, {gemm<double>, gemv<double>}};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

@@ -1,5 +1,5 @@
-// Matrix products. Each result is summed on one thread, in an order that the shapes fix, so it is the same on any
-// number of them.
+// Chooses a GEMM algorithm and splits the work among threads. Only the shapes decide the order of each sum, so results
+// do not depend on the thread count.
 #include "cpu/gemm/gemm.h"
 
 #include <algorithm>
@@ -18,13 +18,13 @@ using host_cache::Scratch;
 
 struct BlockSize {
   int64_t rows, columns;
-  int64_t fewest = 8;  // blocks, so that there are enough for the threads
+  int64_t min_blocks = 8;  // so that all threads have work
 };
-// Eigen packs both factors for each block, which pays only for large ones. Its tiles are 3 vectors wide.
+// Eigen packs both operands for each block, which pays only for large blocks. Its register tiles are 3 vectors wide.
 constexpr BlockSize kEigenBlock = {516, 192}, kTiledBlock = {96, 256}, kVectorBlock = {252, 256},
                     kIntegerBlock = {48, 64};
-constexpr int64_t kMostForTiles = 128 * 128;  // elements of b, or of the result
-constexpr int64_t kFewestTermsInAShare = 256;
+constexpr int64_t kMaxTiledElements = 128 * 128;  // elements of b, or of the result
+constexpr int64_t kMinSplitDepth = 256;
 
 template <class T, class Run>
 void run_block(const GemmCall& call, int64_t item, Range rows, Range columns, const Run& run) {
@@ -41,36 +41,38 @@ void run_block(const GemmCall& call, int64_t item, Range rows, Range columns, co
       call.bias != nullptr ? static_cast<const T*>(call.bias) + columns.begin : nullptr);
 }
 
-// Calls `run(block, bias)` for blocks of at most the given size that together are the whole output.
+// Covers the output with blocks of at most `limits`, and calls `run(block, bias)` for each, in parallel.
 template <class T, class Run>
-void for_each_block(const GemmCall& call, BlockSize most, const Run& run) {
+void for_each_block(const GemmCall& call, BlockSize limits, const Run& run) {
   const double flops = 2 * static_cast<double>(call.batch * call.m * call.n) * static_cast<double>(call.k);
-  constexpr int64_t kFewestRows = 4 * kTileRows;
-  if (call.m <= most.rows && call.n <= most.columns && (flops < kParallelFlops || call.batch >= most.fewest)) {
-    // A matrix costs as much as some hundred elements before its first term.
+  constexpr int64_t kMinRows = 4 * kTileRows;
+  if (call.m <= limits.rows && call.n <= limits.columns &&
+      (flops < kParallelFlops || call.batch >= limits.min_blocks)) {
+    // Each matrix has a fixed overhead, worth about 256 elements.
     return parallel_ranges(call.batch, 256 + call.m * call.n / 16 * call.k, [&](Range items) {
       for (int64_t item = items.begin; item < items.end; ++item)
         run_block<T>(call, item, {0, call.m}, {0, call.n}, run);
     });
   }
-  // Smaller blocks where there would be too few for the threads.
-  const int64_t across = ceil_div(call.n, most.columns);
-  const int64_t down =
-      std::max(ceil_div(call.m, most.rows), std::min(ceil_div(most.fewest, across * call.batch), call.m / kFewestRows));
-  const int64_t blocks = call.batch * down * across;
+  // Use shorter blocks if there would be too few for the threads.
+  const int64_t column_blocks = ceil_div(call.n, limits.columns);
+  const int64_t row_blocks =
+      std::max(ceil_div(call.m, limits.rows),
+               std::min(ceil_div(limits.min_blocks, column_blocks * call.batch), call.m / kMinRows));
+  const int64_t blocks = call.batch * row_blocks * column_blocks;
   const int64_t tasks = std::clamp<int64_t>(static_cast<int64_t>(std::min(4 * flops / kParallelFlops, 1e9)), 1, blocks);
   parallel_for(tasks, flops >= kParallelFlops, [&](int64_t task) {
-    const Range mine = partition(blocks, tasks, task);
-    for (int64_t block = mine.begin; block < mine.end; ++block) {
-      const int64_t column = block / down % across * most.columns;
-      run_block<T>(call, block / (down * across), partition(call.m, down, block % down),
-                   {column, std::min(column + most.columns, call.n)}, run);
+    const Range chunk = partition(blocks, tasks, task);
+    for (int64_t block = chunk.begin; block < chunk.end; ++block) {
+      const int64_t column = block / row_blocks % column_blocks * limits.columns;
+      run_block<T>(call, block / (row_blocks * column_blocks), partition(call.m, row_blocks, block % row_blocks),
+                   {column, std::min(column + limits.columns, call.n)}, run);
     }
   });
 }
 
 template <class T>
-void start_from_bias(const GemmBlock<T>& block, const T* bias) {
+void fill_with_bias(const GemmBlock<T>& block, const T* bias) {
   for (int64_t row = 0; row < block.m; ++row) {
     T* out = block.out + row * block.out_stride;
     bias != nullptr ? std::copy_n(bias, block.n, out) : std::fill_n(out, block.n, T{0});
@@ -91,10 +93,10 @@ void integer_block(const GemmBlock<T>& block, const T* bias) {
   }
 }
 
-// A single row times a matrix is that matrix's transpose times a column.
+// A matrix-vector product. A row times a matrix is computed as the transposed matrix times a column.
 template <class T>
-void vector_block(const EigenKernels<T>& eigen, GemmBlock<T> block, const T* bias, bool single_row) {
-  start_from_bias(block, bias);
+void gemv_block(const EigenKernels<T>& eigen, GemmBlock<T> block, const T* bias, bool single_row) {
+  fill_with_bias(block, bias);
   if (single_row) {
     block = {block.n,
              1,
@@ -104,52 +106,55 @@ void vector_block(const EigenKernels<T>& eigen, GemmBlock<T> block, const T* bia
              block.out,
              1};
   }
-  // In pieces, for the accuracy of long sums and to have the vector contiguous.
-  constexpr int64_t kPiece = 2048;
-  T vector[kPiece];
-  for (int64_t k = 0; k < block.k; k += kPiece) {
-    GemmBlock<T> piece = block;
-    piece.k = std::min(kPiece, block.k - k);
-    piece.a.data += k * block.a.column_stride;
-    piece.b.data = vector;
-    copy_run(vector, 1, block.b.data + k * block.b.row_stride, block.b.row_stride, piece.k);
-    eigen.matrix_times_vector(piece);
+  // Splitting k keeps long sums accurate, and lets a contiguous copy of the vector fit on the stack.
+  constexpr int64_t kChunk = 2048;
+  T vector[kChunk];
+  for (int64_t k = 0; k < block.k; k += kChunk) {
+    GemmBlock<T> chunk = block;
+    chunk.k = std::min(kChunk, block.k - k);
+    chunk.a.data += k * block.a.column_stride;
+    chunk.b.data = vector;
+    copy_strided(vector, 1, block.b.data + k * block.b.row_stride, block.b.row_stride, chunk.k);
+    eigen.gemv(chunk);
   }
 }
 
 template <class T>
 bool is_uncached(const GemmCall& call) {
-  constexpr int64_t kCachedFactorBytes = 4 << 20;
-  return call.batch * (call.m * call.k + call.k * call.n + call.m * call.n) * int64_t{sizeof(T)} > kCachedFactorBytes;
+  constexpr int64_t kCacheBytes = 4 << 20;
+  return call.batch * (call.m * call.k + call.k * call.n + call.m * call.n) * int64_t{sizeof(T)} > kCacheBytes;
 }
 
-// The `part`-th of `parts` strips fetches its share of the `count` elements that lie `ahead` of `now`.
+// The prefetch for microkernel call number `index` of `calls`, each of `depth` iterations. Together they cover the
+// `count` elements that start `distance` elements after `base`.
 template <class T>
-typename GemmMicrokernel<T>::Coming share_to_fetch(const T* now, int64_t ahead, int64_t count, int64_t part,
-                                                   int64_t parts, int64_t depth) {
-  const auto step = static_cast<uintptr_t>(std::min(ceil_div(count * int64_t{sizeof(T)}, parts * depth), kLineBytes));
-  return {reinterpret_cast<uintptr_t>(now) + ahead * sizeof(T) + part * depth * step, step};
+typename GemmMicrokernel<T>::Prefetch prefetch_chunk(const T* base, int64_t distance, int64_t count, int64_t index,
+                                                     int64_t calls, int64_t depth) {
+  const auto step =
+      static_cast<uintptr_t>(std::min(ceil_div(count * int64_t{sizeof(T)}, calls * depth), kCacheLineBytes));
+  return {reinterpret_cast<uintptr_t>(base) + distance * sizeof(T) + index * depth * step, step};
 }
 
-// A weight's gradient over a large batch has too few results for blocks. Its terms are cut into shares instead.
+// Split-K, for a small output and a long k, as in the weight gradient of a large batch. The partial results are added
+// in order.
 template <class T>
 void gemm_split_k(const GemmCall& call) {
-  constexpr int64_t kMostShares = 16;
-  const int64_t shares = std::min(call.k / kFewestTermsInAShare, kMostShares), results = call.m * call.n;
-  const Scratch<T> partial(shares * results);
+  constexpr int64_t kMaxSplits = 16;
+  const int64_t splits = std::min(call.k / kMinSplitDepth, kMaxSplits), results = call.m * call.n;
+  const Scratch<T> partial(splits * results);
   for (int64_t item = 0; item < call.batch; ++item) {
     run_block<T>(call, item, {0, call.m}, {0, call.n}, [&](const GemmBlock<T>& whole, const T* bias) {
-      parallel_for(shares, 2 * static_cast<double>(results * call.k) >= kParallelFlops, [&](int64_t share) {
-        const Range terms = partition(call.k, shares, share);
-        GemmBlock<T> part = whole;
-        part.k = terms.size();
-        part.a.data += terms.begin * whole.a.column_stride;
-        part.b.data += terms.begin * whole.b.row_stride;
-        part.out = share == 0 ? whole.out : &partial[share * results];
-        gemm_tiled(part, share == 0 ? bias : nullptr, false, is_uncached<T>(call));
+      parallel_for(splits, 2 * static_cast<double>(results * call.k) >= kParallelFlops, [&](int64_t split) {
+        const Range k_range = partition(call.k, splits, split);
+        GemmBlock<T> slice = whole;
+        slice.k = k_range.size();
+        slice.a.data += k_range.begin * whole.a.column_stride;
+        slice.b.data += k_range.begin * whole.b.row_stride;
+        slice.out = split == 0 ? whole.out : &partial[split * results];
+        gemm_tiled(slice, split == 0 ? bias : nullptr, false, is_uncached<T>(call));
       });
-      for (int64_t share = 1; share < shares; ++share)
-        std::transform(whole.out, whole.out + results, &partial[share * results], whole.out, std::plus());
+      for (int64_t split = 1; split < splits; ++split)
+        std::transform(whole.out, whole.out + results, &partial[split * results], whole.out, std::plus());
     });
   }
 }
@@ -157,34 +162,34 @@ void gemm_split_k(const GemmCall& call) {
 template <class T>
 const char* float_gemm(const GemmCall& call) {
   const EigenKernels<T>& eigen = kernels().eigen->of<T>();
-  if (call.k <= kTinyFactor && call.n <= kTinyFactor) {
+  if (call.k <= kMaxSmallGemm && call.n <= kMaxSmallGemm) {
     gemm_small<T>(call);
     return "loops";
   }
   if (call.n == 1 || (call.m == 1 && call.b.column_stride != 1)) {
     for_each_block<T>(call, kVectorBlock,
-                      [&](const GemmBlock<T>& block, const T* bias) { vector_block(eigen, block, bias, call.n > 1); });
+                      [&](const GemmBlock<T>& block, const T* bias) { gemv_block(eigen, block, bias, call.n > 1); });
     return "eigen-vector";
   }
-  if (call.m * call.n <= kMostForTiles && call.k >= 8 * kFewestTermsInAShare && call.batch < 8) {
+  if (call.m * call.n <= kMaxTiledElements && call.k >= 8 * kMinSplitDepth && call.batch < 8) {
     gemm_split_k<T>(call);
     return "tiles";
   }
-  if (call.k * call.n <= kMostForTiles || call.m <= 4 * kTileRows) {
+  if (call.k * call.n <= kMaxTiledElements || call.m <= 4 * kTileRows) {
     for_each_block<T>(call, kTiledBlock, [uncached = is_uncached<T>(call)](const GemmBlock<T>& block, const T* bias) {
       gemm_tiled(block, bias, false, uncached);
     });
     return "tiles";
   }
-  if (kernels().floats->of<T>().tile_vectors == kMostTileVectors) {
-    // Each block packs b anew. No sum depends on where these are cut, so there are only as many as the threads need.
+  if (kernels().floats->of<T>().tile_vectors == kMaxTileVectors) {
+    // Each block packs b again, so use few. No sum depends on the blocks, so their number may follow the thread count.
     for_each_block<T>(call, {528, 256, 2 * get_num_threads()}, gemm_packed<T>);
     return "panels";
   }
   for_each_block<T>(call, kEigenBlock, [&](const GemmBlock<T>& block, const T* bias) {
     const Scratch<T> workspace((block.m + block.n + 64) * kEigenDepth);
-    start_from_bias(block, bias);
-    eigen.product(block, workspace.data());
+    fill_with_bias(block, bias);
+    eigen.gemm(block, workspace.data());
   });
   return "eigen";
 }
@@ -199,55 +204,55 @@ void gemm_tiled(const GemmBlock<T>& block, const T* bias, bool accumulate, bool 
   const int64_t width = floats.tile_vectors * floats.lanes;
   const int64_t depth =
       block.k * width <= std::ssize(panel) ? block.k : ceil_div(block.k, ceil_div(block.k, std::ssize(panel) / width));
-  // A tall product moves down the rows of a and of the output; a weight's gradient along the terms of a and b.
-  const bool fetches_rows = uncached && block.a.column_stride == 1 && block.m > 4 * kTileRows;
-  const bool fetches_terms = uncached && block.a.row_stride == 1 && block.b.column_stride == 1 && depth < block.k;
-  const int64_t strips_across = ceil_div(block.n, width), strips_down = ceil_div(block.m, kTileRows);
+  // A tall GEMM streams through the rows of a and of the output. A weight gradient streams through a and b along k.
+  const bool prefetches_rows = uncached && block.a.column_stride == 1 && block.m > 4 * kTileRows;
+  const bool prefetches_along_k = uncached && block.a.row_stride == 1 && block.b.column_stride == 1 && depth < block.k;
+  const int64_t column_tiles = ceil_div(block.n, width), row_tiles = ceil_div(block.m, kTileRows);
   for (int64_t k = 0; k < block.k; k += depth) {
-    int64_t done = 0;
+    int64_t call_index = 0;
     for (int64_t column = 0; column < block.n; column += width) {
-      GemmMicrokernel<T> strip{nullptr,
-                               block.a.row_stride,
-                               block.a.column_stride,
-                               block.b.data + k * block.b.row_stride + column * block.b.column_stride,
-                               block.b.row_stride,
-                               std::min(depth, block.k - k),
-                               std::min(width, block.n - column),
-                               bias != nullptr ? bias + column : nullptr,
-                               accumulate || k > 0,
-                               nullptr,
-                               block.out_stride};
+      GemmMicrokernel<T> args{nullptr,
+                              block.a.row_stride,
+                              block.a.column_stride,
+                              block.b.data + k * block.b.row_stride + column * block.b.column_stride,
+                              block.b.row_stride,
+                              std::min(depth, block.k - k),
+                              std::min(width, block.n - column),
+                              bias != nullptr ? bias + column : nullptr,
+                              accumulate || k > 0,
+                              nullptr,
+                              block.out_stride};
       const bool is_transposed = block.b.column_stride != 1;
-      if (is_transposed || (strip.b_stride > width && block.m > kTileRows)) {
-        if (is_transposed) floats.transpose(strip.b, block.b.column_stride, strip.columns, strip.depth, panel, width);
-        for (int64_t i = 0; i < strip.depth && !is_transposed; ++i)
-          std::copy_n(strip.b + i * strip.b_stride, strip.columns, panel + i * width);
-        strip.b = panel;
-        strip.b_stride = width;
+      if (is_transposed || (args.b_stride > width && block.m > kTileRows)) {
+        if (is_transposed) floats.transpose(args.b, block.b.column_stride, args.columns, args.depth, panel, width);
+        for (int64_t i = 0; i < args.depth && !is_transposed; ++i)
+          std::copy_n(args.b + i * args.b_stride, args.columns, panel + i * width);
+        args.b = panel;
+        args.b_stride = width;
       }
-      // The last strips share the rows evenly, so that none has too few to keep the processor busy.
+      // The last tiles divide the remaining rows evenly, since a tile with few rows is limited by FMA latency.
       for (Range rows{0, 0}; rows.end < block.m;) {
-        const int64_t left = block.m - rows.end;
-        const int64_t strips = ceil_div(left, kTileRows);
-        rows = {rows.end, rows.end + (strips < kTileRows ? ceil_div(left, strips) : kTileRows)};
-        strip.a = block.a.data + rows.begin * block.a.row_stride + k * block.a.column_stride;
-        strip.out = block.out + rows.begin * block.out_stride + column;
-        if (fetches_terms) {
-          const auto share = [&](const T* first, int64_t stride) {
-            return share_to_fetch(first, (k + depth) * stride, depth * stride, done, strips_across * strips_down,
+        const int64_t rows_left = block.m - rows.end;
+        const int64_t tiles_left = ceil_div(rows_left, kTileRows);
+        rows = {rows.end, rows.end + (tiles_left < kTileRows ? ceil_div(rows_left, tiles_left) : kTileRows)};
+        args.a = block.a.data + rows.begin * block.a.row_stride + k * block.a.column_stride;
+        args.out = block.out + rows.begin * block.out_stride + column;
+        if (prefetches_along_k) {
+          const auto prefetch_of = [&](const T* first, int64_t stride) {
+            return prefetch_chunk(first, (k + depth) * stride, depth * stride, call_index, column_tiles * row_tiles,
                                   depth);
           };
-          strip.coming[0] = share(block.a.data, block.a.column_stride);
-          strip.coming[1] = share(block.b.data, block.b.row_stride);
-          ++done;
-        } else if (fetches_rows && k == 0 && column == 0) {
-          const auto share = [&](const T* first, int64_t stride) {
-            return share_to_fetch(first, 3 * kTileRows * stride, kTileRows * stride, 0, 1, depth);
+          args.prefetch[0] = prefetch_of(block.a.data, block.a.column_stride);
+          args.prefetch[1] = prefetch_of(block.b.data, block.b.row_stride);
+          ++call_index;
+        } else if (prefetches_rows && k == 0 && column == 0) {
+          const auto prefetch_of = [&](const T* first, int64_t stride) {
+            return prefetch_chunk(first, 3 * kTileRows * stride, kTileRows * stride, 0, 1, depth);
           };
-          strip.coming[0] = share(strip.a, block.a.row_stride);
-          strip.coming[1] = share(strip.out, block.out_stride);
+          args.prefetch[0] = prefetch_of(args.a, block.a.row_stride);
+          args.prefetch[1] = prefetch_of(args.out, block.out_stride);
         }
-        floats.gemm_microkernel[rows.size() - 1](strip);
+        floats.gemm_microkernel[rows.size() - 1](args);
       }
     }
   }

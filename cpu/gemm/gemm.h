@@ -1,3 +1,4 @@
+// The GEMM algorithms that gemm.cpp chooses from.
 #pragma once
 
 #include "core/backend/backend.h"
@@ -5,18 +6,17 @@
 
 namespace tapewatch::detail::cpu {
 
-// On this thread, with register tiles straight from a, and from a panel of b that stays in the first-level cache.
-// The product is added to the output if `accumulate`, and else to the bias of each column, which may be null.
-// If the operands are `uncached`, what follows in memory is fetched during the arithmetic.
+// A single-threaded GEMM that reads a in place, and b in panels that fit the L1 cache. The result is added to the
+// output if `accumulate`, and otherwise to the column's bias, which may be null. `uncached` turns on prefetching.
 template <class T>
 void gemm_tiled(const GemmBlock<T>& block, const T* bias, bool accumulate, bool uncached = false);
 
-// On this thread too, for a block of some hundred rows and columns.
+// A single-threaded GEMM with packed panels, for a block of a few hundred rows and columns.
 template <class T>
 void gemm_packed(const GemmBlock<T>& block, const T* bias);
 
-// Where k and n are at most this.
-inline constexpr int64_t kTinyFactor = 4;
+// A whole call whose k and n are at most kMaxSmallGemm.
+inline constexpr int64_t kMaxSmallGemm = 4;
 template <class T>
 void gemm_small(const GemmCall& call);
 

@@ -1,4 +1,4 @@
-// The register tiles of matrix products and convolutions, and the other loops on reals.
+// The microkernels of GEMM and convolution, and the other loops of FloatKernels. See cpu/runtime/kernels.h.
 #include <utility>
 
 #include "cpu/runtime/tables.h"
@@ -7,55 +7,56 @@
 namespace tapewatch::detail::cpu::TW_ISA {
 namespace {
 
-// Six rows of sums, one row of operands and one spare fill the 32 or 16 registers.
+// Six rows of accumulators, one row of operands and one broadcast value must fit in the 32 or 16 registers.
 constexpr int kTileVectors = kRegisters / 8;
 
-// Tiles of vectors as wide as a line read the second-level cache faster than the processor fetches from it by itself.
+// With 64-byte vectors, a microkernel reads from L2 faster than the hardware prefetches, so prefetch into L1.
 template <int kVectors, class T>
 TW_PORTABLE void prefetch_vectors(const T* base, int64_t offset) {
-  if constexpr (kVectorBytes == kLineBytes) {
-    TW_UNROLLED (v, kVectors) prefetch_line<3>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(T) + v * kLineBytes);
+  if constexpr (kVectorBytes == kCacheLineBytes) {
+    TW_UNROLLED (v, kVectors)
+      prefetch_line<3>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(T) + v * kCacheLineBytes);
   }
 }
 
-template <class T, int kRows, int kVectors, bool kCutShort>
-void gemm_tile(const GemmMicrokernel<T>& strip, int64_t column) {
+template <class T, int kRows, int kVectors, bool kIsPartial>
+void gemm_tile(const GemmMicrokernel<T>& args, int64_t column) {
   constexpr int kLanes = Vec<T>::kLanes;
-  const int64_t last_lanes = kCutShort ? strip.columns - column - (kVectors - 1) * kLanes : kLanes;
+  const int64_t last_lanes = kIsPartial ? args.columns - column - (kVectors - 1) * kLanes : kLanes;
   const auto lanes = [&](int v) { return v == kVectors - 1 ? last_lanes : kLanes; };
-  T* const out = strip.out + column;
-  const int64_t out_stride = strip.out_stride;
+  T* const out = args.out + column;
+  const int64_t out_stride = args.out_stride;
   Tile<T, kRows, kVectors> tile;
-  // The output's lines arrive while the sums are formed.
+  // Prefetch the output, so that it arrives while the sums are computed.
   tile.for_each([&](int r, int v, Vec<T>& sum) {
     __builtin_prefetch(out + r * out_stride + v * kLanes, 1);
     sum = 0;
   });
-  const T* a = strip.a;
-  const T* b = strip.b + column;
+  const T* a = args.a;
+  const T* b = args.b + column;
   const auto add_term = [&]() TW_INLINED {
-    tile.add_product([&](int r) { return Vec<T>(a[r * strip.a_row_stride]); },
+    tile.add_product([&](int r) { return Vec<T>(a[r * args.a_row_stride]); },
                      [&](int v) { return Vec<T>::load(b + v * kLanes, lanes(v)); });
-    a += strip.a_depth_stride;
-    b += strip.b_stride;
+    a += args.a_depth_stride;
+    b += args.b_stride;
   };
-  if (kRows >= kTileRows - 1 && strip.coming[0].step != 0) {
-    uintptr_t first = strip.coming[0].address, second = strip.coming[1].address;
-    for (int64_t k = strip.depth; k > 0; --k, first += strip.coming[0].step, second += strip.coming[1].step) {
+  if (kRows >= kTileRows - 1 && args.prefetch[0].step != 0) {
+    uintptr_t first = args.prefetch[0].address, second = args.prefetch[1].address;
+    for (int64_t k = args.depth; k > 0; --k, first += args.prefetch[0].step, second += args.prefetch[1].step) {
       prefetch_line(first);
       prefetch_line(second);
       add_term();
     }
   } else {
-    for (int64_t k = strip.depth; k > 0; --k) {
+    for (int64_t k = args.depth; k > 0; --k) {
       if (kRows == kTileRows) prefetch_vectors<kVectors>(b, 4 * kVectors * kLanes);
       add_term();
     }
   }
-  // Added last, so that a long sum is one of blocks and not of single terms.
-  if (strip.accumulate || strip.bias != nullptr) {
-    const T* start = strip.accumulate ? out : strip.bias + column;
-    const int64_t stride = strip.accumulate ? out_stride : 0;
+  // The old output is added last, so that a long sum is a sum of blocks, which is more accurate.
+  if (args.accumulate || args.bias != nullptr) {
+    const T* start = args.accumulate ? out : args.bias + column;
+    const int64_t stride = args.accumulate ? out_stride : 0;
     tile.for_each(
         [&](int r, int v, Vec<T>& sum) { sum = sum + Vec<T>::load(start + r * stride + v * kLanes, lanes(v)); });
   }
@@ -63,46 +64,46 @@ void gemm_tile(const GemmMicrokernel<T>& strip, int64_t column) {
 }
 
 template <class T, int kRows>
-void gemm_microkernel(const GemmMicrokernel<T>& strip) {
+void gemm_microkernel(const GemmMicrokernel<T>& args) {
   constexpr int kLanes = Vec<T>::kLanes;
-  in_runs<kTileVectors>(0, (strip.columns + kLanes - 1) / kLanes, [&]<int kVectors>(int64_t vector) {
-    if ((vector + kVectors) * kLanes <= strip.columns)
-      return gemm_tile<T, kRows, kVectors, false>(strip, vector * kLanes);
-    gemm_tile<T, kRows, kVectors, true>(strip, vector * kLanes);
+  in_runs<kTileVectors>(0, (args.columns + kLanes - 1) / kLanes, [&]<int kVectors>(int64_t vector) {
+    if ((vector + kVectors) * kLanes <= args.columns)
+      return gemm_tile<T, kRows, kVectors, false>(args, vector * kLanes);
+    gemm_tile<T, kRows, kVectors, true>(args, vector * kLanes);
   });
 }
 
 template <class T, int kRows>
-void indirect_microkernel(const IndirectMicrokernel<T>& strip) {
+void indirect_microkernel(const IndirectMicrokernel<T>& args) {
   constexpr int kLanes = Vec<T>::kLanes;
-  in_runs<kTileVectors>(0, strip.vectors, [&]<int kVectors>(int64_t /*first*/) {
+  in_runs<kTileVectors>(0, args.vectors, [&]<int kVectors>(int64_t /*first*/) {
     const T* rows[kRows];
-    TW_UNROLLED (r, kRows) rows[r] = strip.a + strip.row_offsets[r];
+    TW_UNROLLED (r, kRows) rows[r] = args.a + args.row_offsets[r];
     Tile<T, kRows, kVectors> tile;
     tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
-    const T* b = strip.b;
-    const char* ahead = strip.ahead;
-    for (int64_t k = 0; k < strip.depth; ++k, b += kVectors * kLanes, ahead += strip.ahead_step) {
-      const int64_t offset = strip.depth_offsets[k];
-      __builtin_prefetch(ahead, 0, 2);
+    const T* b = args.b;
+    const char* prefetch = args.prefetch;
+    for (int64_t k = 0; k < args.depth; ++k, b += kVectors * kLanes, prefetch += args.prefetch_step) {
+      const int64_t offset = args.depth_offsets[k];
+      __builtin_prefetch(prefetch, 0, 2);
       tile.add_product([&](int r) { return Vec<T>(rows[r][offset]); },
                        [&](int v) { return Vec<T>::load(b + v * kLanes); });
     }
-    tile.for_each([&, out = strip.out](int r, int v, Vec<T>& sum) {
+    tile.for_each([&, out = args.out](int r, int v, Vec<T>& sum) {
       T* total = out + (r * kVectors + v) * kLanes;
       (Vec<T>::load(total) + sum).store(total);
     });
   });
 }
 
-// Calls `step(i)` for each i in [0, count).
+// Calls `step(i)` for each i in [0, count), and meanwhile prefetches the queue's next entry.
 template <class Step>
-TW_PORTABLE void fetching_ahead(int64_t count, LinesAhead& ahead, const Step& step) {
+TW_PORTABLE void loop_with_prefetch(int64_t count, PrefetchQueue& queue, const Step& step) {
   int64_t index = 0;
-  if (ahead.next != ahead.end) {
-    const CacheLines lines = *ahead.next++;
+  if (queue.next != queue.end) {
+    const CacheLines lines = *queue.next++;
     for (const int64_t end = lines.count < count ? lines.count : count; index < end; ++index) {
-      __builtin_prefetch(lines.first + index * kLineBytes, 0, 2);
+      __builtin_prefetch(lines.first + index * kCacheLineBytes, 0, 2);
       step(index);
     }
   }
@@ -110,40 +111,40 @@ TW_PORTABLE void fetching_ahead(int64_t count, LinesAhead& ahead, const Step& st
 }
 
 template <class T, int kRows>
-void conv_microkernel(const ConvMicrokernel<T>& strip, LinesAhead& ahead) {
+void conv_microkernel(const ConvMicrokernel<T>& args, PrefetchQueue& queue) {
   constexpr int kLanes = Vec<T>::kLanes;
-  in_runs<kTileVectors>(0, strip.positions / kLanes, [strip, &ahead]<int kVectors>(int64_t vector) {
+  in_runs<kTileVectors>(0, args.positions / kLanes, [args, &queue]<int kVectors>(int64_t vector) {
     Tile<T, kRows, kVectors> tile;
-    tile.for_each([&](int r, int, Vec<T>& sum) { sum = strip.bias[r]; });
-    const T* const in = strip.in + vector * kLanes;
-    fetching_ahead(strip.taps, ahead, [&](int64_t tap) TW_INLINED {
-      const T* shifted = in + strip.offsets[tap];
-      if (kRows > 3) prefetch_vectors<kVectors>(in, strip.offsets[tap + kTapsAhead] + kLanes - 1);
-      tile.add_product([&](int r) { return Vec<T>(strip.weights[tap * kTileRows + r]); },
+    tile.for_each([&](int r, int, Vec<T>& sum) { sum = args.bias[r]; });
+    const T* const in = args.in + vector * kLanes;
+    loop_with_prefetch(args.taps, queue, [&](int64_t tap) TW_INLINED {
+      const T* shifted = in + args.offsets[tap];
+      if (kRows > 3) prefetch_vectors<kVectors>(in, args.offsets[tap + kPrefetchTaps] + kLanes - 1);
+      tile.add_product([&](int r) { return Vec<T>(args.weights[tap * kTileRows + r]); },
                        [&](int v) { return Vec<T>::load(shifted + v * kLanes); });
     });
     tile.for_each(
-        [&](int r, int v, Vec<T>& sum) { sum.store(strip.out + r * strip.out_stride + (vector + v) * kLanes); });
+        [&](int r, int v, Vec<T>& sum) { sum.store(args.out + r * args.out_stride + (vector + v) * kLanes); });
   });
 }
 
 template <class T, int kRows>
-void tap_sums(const TapSums<T>& job, LinesAhead& ahead) {
+void conv_weight_microkernel(const ConvWeightMicrokernel<T>& args, PrefetchQueue& queue) {
   constexpr int kLanes = Vec<T>::kLanes;
-  in_runs<kTileVectors>(0, job.taps, [job, &ahead]<int kTaps>(int64_t first) {
+  in_runs<kTileVectors>(0, args.taps, [args, &queue]<int kTaps>(int64_t first) {
     const T* shifted[kTaps];
-    TW_UNROLLED (t, kTaps) shifted[t] = job.in + job.offsets[first + t];
+    TW_UNROLLED (t, kTaps) shifted[t] = args.in + args.offsets[first + t];
     Tile<T, kRows, kTaps> tile;
     tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
-    fetching_ahead(job.positions / kLanes, ahead, [&](int64_t vector) TW_INLINED {
-      // The taps between these two are neighbours of one or the other.
+    loop_with_prefetch(args.positions / kLanes, queue, [&](int64_t vector) TW_INLINED {
+      // Prefetch only for the first and the last tap. The others lie next to one of these in memory.
       prefetch_vectors<1>(shifted[0], (vector + 4) * kLanes);
       prefetch_vectors<1>(shifted[kTaps - 1], (vector + 4) * kLanes);
-      tile.add_product([&](int r) { return Vec<T>::load(job.rows + r * job.row_stride + vector * kLanes); },
+      tile.add_product([&](int r) { return Vec<T>::load(args.rows + r * args.row_stride + vector * kLanes); },
                        [&](int t) { return Vec<T>::load(shifted[t] + vector * kLanes); });
     });
     tile.for_each([&](int r, int t, Vec<T>& sum) {
-      T* total = job.sums + ((first + t) * kTileRows + r) * kLanes;
+      T* total = args.sums + ((first + t) * kTileRows + r) * kLanes;
       (Vec<T>::load(total) + sum).store(total);
     });
   });
@@ -230,7 +231,7 @@ constexpr FloatKernels<T> kernels_with(std::integer_sequence<int, kRows...> /*un
           {gemm_microkernel<T, kRows + 1>...},
           {indirect_microkernel<T, kRows + 1>...},
           {conv_microkernel<T, kRows + 1>...},
-          {tap_sums<T, kRows + 1>...},
+          {conv_weight_microkernel<T, kRows + 1>...},
           transpose<T>,
           sum<T>,
           add_to_sums<T>,

@@ -1,5 +1,5 @@
-// Products whose right factor is at most 4 x 4: transforms of points, and batches of small matrices. Unrolled loops
-// beat vectors that would be mostly empty.
+// GEMM with a right operand of at most 4 x 4, as in transforms of points and batches of small matrices. Unrolled scalar
+// loops are used because vectors would be mostly empty.
 #include <array>
 #include <utility>
 
@@ -9,41 +9,42 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-// `rows` count through the whole batch.
+// `rows` indexes the rows of the whole batch, flattened.
 template <class T, int kDepth, int kColumns>
 void gemm_small_rows(const GemmCall& given, Range rows) {
-  const GemmCall call = given;  // so that no store can change it
-  T start[kColumns] = {};
-  if (call.bias != nullptr) std::copy_n(static_cast<const T*>(call.bias), kColumns, start);
+  const GemmCall call = given;  // a local copy, which stores cannot alias
+  T bias_values[kColumns] = {};
+  if (call.bias != nullptr) std::copy_n(static_cast<const T*>(call.bias), kColumns, bias_values);
   T* out = static_cast<T*>(call.out) + rows.begin * kColumns;
-  for (int64_t item = rows.begin / call.m, row = rows.begin % call.m, left = rows.size(); left > 0; ++item, row = 0) {
+  for (int64_t item = rows.begin / call.m, row = rows.begin % call.m, remaining = rows.size(); remaining > 0;
+       ++item, row = 0) {
     const T* const b = static_cast<const T*>(call.b.data) + item * call.b.batch_stride;
-    T right[kDepth][kColumns];
+    T b_values[kDepth][kColumns];
     for (int k = 0; k < kDepth; ++k) {
-      for (int c = 0; c < kColumns; ++c) right[k][c] = b[k * call.b.row_stride + c * call.b.column_stride];
+      for (int c = 0; c < kColumns; ++c) b_values[k][c] = b[k * call.b.row_stride + c * call.b.column_stride];
     }
-    for (; row < call.m && left > 0; ++row, --left, out += kColumns) {
+    for (; row < call.m && remaining > 0; ++row, --remaining, out += kColumns) {
       const T* const a = static_cast<const T*>(call.a.data) + item * call.a.batch_stride + row * call.a.row_stride;
       T sums[kColumns] = {};
       for (int k = 0; k < kDepth; ++k) {
-        for (int c = 0; c < kColumns; ++c) sums[c] += a[k * call.a.column_stride] * right[k][c];
+        for (int c = 0; c < kColumns; ++c) sums[c] += a[k * call.a.column_stride] * b_values[k][c];
       }
-      for (int c = 0; c < kColumns; ++c) out[c] = sums[c] + start[c];
+      for (int c = 0; c < kColumns; ++c) out[c] = sums[c] + bias_values[c];
     }
   }
 }
 
 template <class T, size_t... kShape>
-constexpr auto tiny_kernels(std::index_sequence<kShape...> /*unused*/) {
-  return std::array{gemm_small_rows<T, kShape / kTinyFactor + 1, kShape % kTinyFactor + 1>...};
+constexpr auto small_gemm_kernels(std::index_sequence<kShape...> /*unused*/) {
+  return std::array{gemm_small_rows<T, kShape / kMaxSmallGemm + 1, kShape % kMaxSmallGemm + 1>...};
 }
 
 }  // namespace
 
 template <class T>
 void gemm_small(const GemmCall& call) {
-  static constexpr auto kKernels = tiny_kernels<T>(std::make_index_sequence<kTinyFactor * kTinyFactor>());
-  const auto kernel = kKernels[(call.k - 1) * kTinyFactor + call.n - 1];
+  static constexpr auto kKernels = small_gemm_kernels<T>(std::make_index_sequence<kMaxSmallGemm * kMaxSmallGemm>());
+  const auto kernel = kKernels[(call.k - 1) * kMaxSmallGemm + call.n - 1];
   parallel_ranges(call.batch * call.m, call.k * call.n, [&](Range rows) { kernel(call, rows); });
 }
 

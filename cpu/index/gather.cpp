@@ -1,4 +1,4 @@
-// Reading by an array of indices, and making such arrays.
+// Gather, and the calls that compute arrays of indices.
 #include <atomic>
 
 #include "cpu/cpu_backend.h"
@@ -10,18 +10,18 @@ namespace {
 
 [[noreturn, gnu::noinline]] void fail_on_first_bad_index(const IndexCall& call) {
   const int64_t* index = call.index;
-  while (!is_outside(*index, call.shape.extent)) ++index;
+  while (!is_out_of_range(*index, call.shape.extent)) ++index;
   fail(kIndexOutOfRange, *index, call.shape.extent);
 }
 
 template <class T>
 void gather_elements(const IndexCall& call) {
-  Strip<T>::share_out(call, true, [&](const auto& visit_all) {
-    visit_all([&, extent = call.shape.extent](const Strip<T> strip) {
-      strip.for_each_pick([&](T& picked, Cell cell) {
-        if (is_outside(cell.index, extent)) [[unlikely]]
+  ColumnBlock<T>::parallel_blocks(call, true, [&](const auto& visit_all) {
+    visit_all([&, extent = call.shape.extent](const ColumnBlock<T> block) {
+      block.for_each_value([&](T& value, IndexedElement element) {
+        if (is_out_of_range(element.index, extent)) [[unlikely]]
           fail_on_first_bad_index(call);
-        picked = strip.table[cell.in_table()];
+        value = block.table[element.in_table()];
       });
     });
   });
@@ -31,10 +31,10 @@ void gather_elements(const IndexCall& call) {
 
 void check_indices(const IndexCall& call) {
   std::atomic<bool> has_bad_index{false};
-  parallel_ranges(call.index_count(), 1, [&](Range mine) {
+  parallel_ranges(call.index_count(), 1, [&](Range chunk) {
     const auto last = static_cast<uint64_t>(call.shape.extent - 1);
-    uint64_t signs = 0;  // by arithmetic, which the baseline has vectors for
-    for (int64_t i = mine.begin; i < mine.end; ++i)
+    uint64_t signs = 0;  // a sign bit marks a bad index; SSE2 has no 64-bit vector comparison
+    for (int64_t i = chunk.begin; i < chunk.end; ++i)
       signs |= static_cast<uint64_t>(call.index[i]) | (last - static_cast<uint64_t>(call.index[i]));
     if (static_cast<int64_t>(signs) < 0) has_bad_index = true;
   });
@@ -44,33 +44,33 @@ void check_indices(const IndexCall& call) {
 void CpuBackend::run(const GatherCall& call) {
   const int64_t extent = call.shape.extent, inner = call.shape.inner;
   dispatch<AllTypes>(call.dtype, [&]<class T>(T) {
-    if (picks_elements(call)) return gather_elements<T>(call);
+    if (indexes_single_elements(call)) return gather_elements<T>(call);
     check_indices(call);
-    for_each_slice(call, [&](int64_t block, int64_t i) {
-      const T* const table = static_cast<const T*>(call.table) + block * extent * inner;
-      if (i + kSlicesAhead < call.count) prefetch_slice(table + call.index[i + kSlicesAhead] * inner, inner);
+    for_each_slice(call, [&](int64_t outer, int64_t i) {
+      const T* const table = static_cast<const T*>(call.table) + outer * extent * inner;
+      if (i + kPrefetchSlices < call.count) prefetch_slice(table + call.index[i + kPrefetchSlices] * inner, inner);
       std::copy_n(table + call.index[i] * inner, inner,
-                  static_cast<T*>(call.values) + (block * call.count + i) * inner);
+                  static_cast<T*>(call.values) + (outer * call.count + i) * inner);
     });
   });
 }
 
 void CpuBackend::run(const IndexOffsetsCall& call) {
   check_indices(call);
-  const Layout walked = walkable(call.layout.sizes, call.layout.strides.data());
+  const Layout layout = iteration_layout(call.layout.sizes, call.layout.strides.data());
   const int64_t extent = call.shape.extent, inner = call.shape.inner;
-  for_each_slice(call, [&](int64_t block, int64_t i) {
-    int64_t next = (block * call.count + i) * inner;
+  for_each_slice(call, [&](int64_t outer, int64_t i) {
+    int64_t next = (outer * call.count + i) * inner;
     if (call.per_element) {
       for (int64_t column = 0; column < inner; ++column, ++next)
         call.offsets[next] =
-            call.layout.offset + offset_of(walked, (block * extent + call.index[next]) * inner + column);
+            call.layout.offset + offset_of(layout, (outer * extent + call.index[next]) * inner + column);
       return;
     }
-    const int64_t start = (block * extent + call.index[i]) * inner;
-    for_each_run(walked, {start, start + inner}, [&](int64_t offset, int64_t count) {
+    const int64_t start = (outer * extent + call.index[i]) * inner;
+    for_each_segment(layout, {start, start + inner}, [&](int64_t offset, int64_t count) {
       for (int64_t step = 0; step < count; ++step)
-        call.offsets[next++] = call.layout.offset + offset + step * walked.strides.back();
+        call.offsets[next++] = call.layout.offset + offset + step * layout.strides.back();
     });
   });
 }

@@ -1,4 +1,4 @@
-// Walks the picks of a IndexCall.
+// The loops that gather and scatter have in common.
 #pragma once
 
 #include <algorithm>
@@ -8,78 +8,82 @@
 
 namespace tapewatch::detail::cpu {
 
-// Slices of fewer elements are picked one element at a time.
+// Slices with fewer elements than this are indexed one element at a time.
 inline constexpr int64_t kWideSlice = 16;
-inline constexpr int64_t kSlicesAhead = 8;
+inline constexpr int64_t kPrefetchSlices = 8;
 
-inline bool is_outside(int64_t index, int64_t extent) {
+inline bool is_out_of_range(int64_t index, int64_t extent) {
   return static_cast<uint64_t>(index) >= static_cast<uint64_t>(extent);
 }
 
-// Throws for the first that is out of range.
+// Throws for the first index that is out of range.
 void check_indices(const IndexCall& call);
 
 template <class T>
 void prefetch_slice(const T* first, int64_t count) {
-  constexpr int64_t kPerLine = 64 / sizeof(T), kMostLines = 4;
-  for (int64_t i = 0; i < std::min(count, kMostLines * kPerLine); i += kPerLine) __builtin_prefetch(first + i);
+  constexpr int64_t kPerCacheLine = 64 / sizeof(T), kMaxCacheLines = 4;
+  for (int64_t i = 0; i < std::min(count, kMaxCacheLines * kPerCacheLine); i += kPerCacheLine)
+    __builtin_prefetch(first + i);
 }
 
-// A place in a strip.
-struct Cell {
+// The table element that a value corresponds to. in_block() is its offset in a contiguous copy of the ColumnBlock.
+struct IndexedElement {
   int64_t in_table() const { return index * inner + column; }
-  int64_t in_strip() const { return index * width + column; }
+  int64_t in_block() const { return index * width + column; }
   int64_t index, column, inner, width;
 };
 
-// Some columns of one block, so few that their part of the table stays in the cache.
+// Some inner columns at one outer index, few enough that their part of the table stays in the cache.
 template <class T>
-class Strip {
+class ColumnBlock {
  public:
-  static int64_t most_columns(const IndexCall& call) {
+  static int64_t max_columns(const IndexCall& call) {
     constexpr int64_t kCachedElements = 1 << 13;
     return std::min(
         call.shape.inner,
         std::max(kCachedElements / std::max<int64_t>(call.shape.extent, 1) / kWideSlice, int64_t{1}) * kWideSlice);
   }
 
-  // Calls `task(visit_all)` on each thread, where `visit_all(visit)` calls `visit(strip)` for that thread's strips.
-  // If the indices may be `cut`, so are long strips.
+  // Calls `task(visit_all)` on each thread, where `visit_all(visit)` calls `visit(block)` for that thread's blocks.
+  // With `splits_indices`, the indices of a block may be divided among threads too.
   template <class Task>
-  static void share_out(const IndexCall& call, bool cut, const Task& task) {
-    const int64_t most = most_columns(call), across = ceil_div(call.shape.inner, most);
-    const int64_t length = cut ? std::min(call.count, ceil_div(kParallelElements / 8, most)) : call.count;
-    const int64_t cuts = ceil_div(call.count, length);
-    parallel_ranges(call.shape.outer * across * cuts, length * most + 32, [&](Range mine) {
+  static void parallel_blocks(const IndexCall& call, bool splits_indices, const Task& task) {
+    const int64_t block_width = max_columns(call), column_blocks = ceil_div(call.shape.inner, block_width);
+    const int64_t length =
+        splits_indices ? std::min(call.count, ceil_div(kParallelElements / 8, block_width)) : call.count;
+    const int64_t index_chunks = ceil_div(call.count, length);
+    parallel_ranges(call.shape.outer * column_blocks * index_chunks, length * block_width + 32, [&](Range chunk) {
       task([&](const auto& visit) {
-        int64_t block = mine.begin / cuts / across, column = mine.begin / cuts % across * most,
-                part = mine.begin % cuts;
-        for (int64_t left = mine.size(); left > 0; --left) {
-          visit(Strip(call, block, {column, std::min(column + most, call.shape.inner)},
-                      {part * length, std::min((part + 1) * length, call.count)}));
-          part = part + 1 < cuts ? part + 1 : 0;
-          if (part == 0) column = column + most < call.shape.inner ? column + most : 0;
-          if (part == 0 && column == 0) ++block;
+        int64_t outer = chunk.begin / index_chunks / column_blocks,
+                column = chunk.begin / index_chunks % column_blocks * block_width,
+                index_chunk = chunk.begin % index_chunks;
+        for (int64_t remaining = chunk.size(); remaining > 0; --remaining) {
+          visit(ColumnBlock(call, outer, {column, std::min(column + block_width, call.shape.inner)},
+                            {index_chunk * length, std::min((index_chunk + 1) * length, call.count)}));
+          index_chunk = index_chunk + 1 < index_chunks ? index_chunk + 1 : 0;
+          if (index_chunk == 0) column = column + block_width < call.shape.inner ? column + block_width : 0;
+          if (index_chunk == 0 && column == 0) ++outer;
         }
       });
     });
   }
 
-  // Calls `visit(picked, cell)`.
+  // Calls `visit(value, element)` for each value of the block.
   template <class Visitor>
-  [[gnu::always_inline]] void for_each_pick(const Visitor& visit) const {
+  [[gnu::always_inline]] void for_each_value(const Visitor& visit) const {
     if (inner == 1) {
 #pragma GCC unroll 4
-      for (int64_t i = 0; i < count_; ++i) visit(picked_[i], Cell{index_[i], 0, 1, 1});
+      for (int64_t i = 0; i < count_; ++i) visit(values_[i], IndexedElement{index_[i], 0, 1, 1});
       return;
     }
     for (int64_t i = 0; i < count_; ++i) {
-      if (width < inner && i + kSlicesAhead < count_) {
-        prefetch_slice(picked_ + (i + kSlicesAhead) * inner, width);
-        prefetch_slice(index_ + (i + kSlicesAhead) * inner, width);
+      if (width < inner && i + kPrefetchSlices < count_) {
+        prefetch_slice(values_ + (i + kPrefetchSlices) * inner, width);
+        prefetch_slice(index_ + (i + kPrefetchSlices) * inner, width);
       }
       for (int64_t column = 0; column < width; ++column)
-        visit(picked_[i * inner + column], Cell{index_[per_element_ ? i * inner + column : i], column, inner, width});
+        visit(values_[i * inner + column],
+              IndexedElement{index_[per_element_ ? i * inner + column : i], column, inner, width});
     }
   }
 
@@ -87,34 +91,34 @@ class Strip {
   int64_t inner, width;
 
  private:
-  Strip(const IndexCall& call, int64_t block, Range columns, Range indices)
-      : table(static_cast<T*>(call.table) + block * call.shape.extent * call.shape.inner + columns.begin),
+  ColumnBlock(const IndexCall& call, int64_t outer, Range columns, Range indices)
+      : table(static_cast<T*>(call.table) + outer * call.shape.extent * call.shape.inner + columns.begin),
         inner(call.shape.inner),
         width(columns.size()),
         count_(indices.size()),
         per_element_(call.per_element) {
-    const int64_t first = (block * call.count + indices.begin) * inner + columns.begin;
-    picked_ = static_cast<T*>(call.values) + first;
+    const int64_t first = (outer * call.count + indices.begin) * inner + columns.begin;
+    values_ = static_cast<T*>(call.values) + first;
     index_ = call.index + (per_element_ ? first : indices.begin);
   }
 
-  T* picked_;
+  T* values_;
   const int64_t* index_;
   int64_t count_;
   bool per_element_;
 };
 
-inline bool picks_elements(const IndexCall& call) { return call.per_element || call.shape.inner < kWideSlice; }
+inline bool indexes_single_elements(const IndexCall& call) { return call.per_element || call.shape.inner < kWideSlice; }
 
-// Calls `visit(block, i)` for each of the outer blocks and each i below the count of indices.
+// Calls `visit(outer, i)` in parallel, for each outer index and each i in [0, call.count).
 template <class Visitor>
 void for_each_slice(const IndexCall& call, const Visitor& visit) {
-  parallel_ranges(call.shape.outer * call.count, call.shape.inner, [&](Range mine) {
-    for (int64_t done = mine.begin, block = done / call.count, i = done % call.count; done < mine.end; ++done) {
-      visit(block, i);
+  parallel_ranges(call.shape.outer * call.count, call.shape.inner, [&](Range chunk) {
+    for (int64_t done = chunk.begin, outer = done / call.count, i = done % call.count; done < chunk.end; ++done) {
+      visit(outer, i);
       if (++i < call.count) continue;
       i = 0;
-      ++block;
+      ++outer;
     }
   });
 }

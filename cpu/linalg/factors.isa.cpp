@@ -1,4 +1,4 @@
-// Eigen's blocked factorisations, in place of those of core/kernels/small_matrices.h.
+// LU and Cholesky of large matrices, with Eigen's blocked algorithms.
 #include <Eigen/Cholesky>
 #include <Eigen/LU>
 
@@ -8,26 +8,26 @@
 namespace tapewatch::detail::cpu::TW_ISA {
 namespace {
 
-// Eigen works on columns, so it takes a row-major matrix for its transpose.
+// Eigen is column-major, so it sees a row-major matrix as its transpose.
 template <class T>
-using Columns = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
+using ColumnMajor = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
 
 template <class T>
 void transpose(T* a, int64_t n) {
   for (int64_t row = 0; row < n; ++row) {
     for (int64_t column = 0; column < row; ++column) {
-      const T kept = a[row * n + column];
+      const T lower = a[row * n + column];
       a[row * n + column] = a[column * n + row];
-      a[column * n + row] = kept;
+      a[column * n + row] = lower;
     }
   }
 }
 
-// The pivots are the permutation, counted from 1.
+// Writes the permutation to `pivots`, counted from 1. Returns the position of the first zero pivot from 1, or 0.
 template <class T>
 int64_t factor_lu(T* a, int64_t n, int32_t* pivots, T& determinant) {
-  Eigen::Map<Columns<T>> matrix(a, n, n);
-  const Eigen::PartialPivLU<Eigen::Ref<Columns<T>>> factors(matrix);
+  Eigen::Map<ColumnMajor<T>> matrix(a, n, n);
+  const Eigen::PartialPivLU<Eigen::Ref<ColumnMajor<T>>> factors(matrix);
   ScaledProduct product{static_cast<double>(factors.permutationP().determinant())};
   for (int64_t i = 0; i < n; ++i) {
     product.multiply(a[i * n + i]);
@@ -42,13 +42,14 @@ int64_t factor_lu(T* a, int64_t n, int32_t* pivots, T& determinant) {
 
 template <class T>
 void solve_lu(const T* factors, int64_t n, const int32_t* pivots, T* rhs, int64_t k, bool transposed) {
-  const Eigen::Map<const Columns<T>> lu(factors, n, n);
-  Eigen::Map<Columns<T>> x(rhs, n, k);
-  Eigen::Matrix<T, Eigen::Dynamic, 1> before(n);
+  const Eigen::Map<const ColumnMajor<T>> lu(factors, n, n);
+  Eigen::Map<ColumnMajor<T>> x(rhs, n, k);
+  Eigen::Matrix<T, Eigen::Dynamic, 1> unpermuted(n);
   const auto permute = [&] {
-    for (T* side = rhs; side != rhs + k * n; side += n) {
-      for (int64_t i = 0; i < n; ++i) before[i] = side[i];
-      for (int64_t i = 0; i < n; ++i) side[transposed ? pivots[i] - 1 : i] = before[transposed ? i : pivots[i] - 1];
+    for (T* column = rhs; column != rhs + k * n; column += n) {
+      for (int64_t i = 0; i < n; ++i) unpermuted[i] = column[i];
+      for (int64_t i = 0; i < n; ++i)
+        column[transposed ? pivots[i] - 1 : i] = unpermuted[transposed ? i : pivots[i] - 1];
     }
   };
   if (transposed) {
@@ -65,8 +66,8 @@ void solve_lu(const T* factors, int64_t n, const int32_t* pivots, T* rhs, int64_
 template <class T>
 int64_t factor_cholesky(T* a, int64_t n) {
   transpose(a, n);
-  Eigen::Map<Columns<T>> matrix(a, n, n);
-  // Eigen's public class does not say where it stopped, and neither takes NaN for a failure.
+  Eigen::Map<ColumnMajor<T>> matrix(a, n, n);
+  // Eigen::LLT does not say at which row it failed, so call its implementation. That accepts NaN, hence the loop below.
   const int64_t stopped_at = Eigen::internal::llt_inplace<T, Eigen::Lower>::blocked(matrix);
   transpose(a, n);
   for (int64_t i = 0; i < n; ++i) {

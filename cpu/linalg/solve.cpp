@@ -10,15 +10,15 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-// `work(matrix)` returns a number that is not 0 if it fails. The first such matrix is reported, if there is a `cause`.
+// `work(matrix)` returns nonzero if it fails. Unless `message` is null, this throws for the first such matrix.
 template <class Work>
-void for_each_matrix(int64_t batch, int64_t cost, const char* cause, const Work& work) {
+void for_each_matrix(int64_t batch, int64_t cost, const char* message, const Work& work) {
   const host_cache::Scratch<int64_t> failures(batch);
   parallel_ranges(batch, cost, [&](Range matrices) {
     for (int64_t matrix = matrices.begin; matrix < matrices.end; ++matrix) failures[matrix] = work(matrix);
   });
-  for (int64_t matrix = 0; matrix < batch && cause != nullptr; ++matrix) {
-    if (failures[matrix] != 0) fail(cause, matrix, failures[matrix]);
+  for (int64_t matrix = 0; matrix < batch && message != nullptr; ++matrix) {
+    if (failures[matrix] != 0) fail(message, matrix, failures[matrix]);
   }
 }
 
@@ -30,8 +30,8 @@ void CpuBackend::run(const SolveCall& call) {
     const FactorKernels<T>& eigen = kernels().factors->of<T>();
     for_each_matrix(call.batch, n * n * (n + k), call.must_be_regular ? kSingular : nullptr, [&](int64_t matrix) {
       T *a = static_cast<T*>(call.a) + matrix * n * n, *rhs = static_cast<T*>(call.rhs) + matrix * k * n;
-      T unwanted;
-      T& determinant = call.determinants != nullptr ? static_cast<T*>(call.determinants)[matrix] : unwanted;
+      T unused;
+      T& determinant = call.determinants != nullptr ? static_cast<T*>(call.determinants)[matrix] : unused;
       if (n <= kMostRefactoredRows) return lu_solve(a, n, rhs, k, determinant);
       int32_t* const pivots = call.pivots + matrix * n;
       const int64_t zero_pivot = call.is_factored ? 0 : eigen.factor_lu(a, n, pivots, determinant);
@@ -43,10 +43,10 @@ void CpuBackend::run(const SolveCall& call) {
 
 void CpuBackend::run(const CholeskyCall& call) {
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
-    const auto by_eigen = kernels().factors->of<T>().factor_cholesky;
+    const auto eigen_cholesky = kernels().factors->of<T>().factor_cholesky;
     for_each_matrix(call.batch, call.n * call.n * call.n, kNotPositiveDefinite, [&](int64_t matrix) {
       T* a = static_cast<T*>(call.matrices) + matrix * call.n * call.n;
-      return call.n <= kSmallMatrix ? factor_cholesky(a, call.n) : by_eigen(a, call.n);
+      return call.n <= kSmallMatrix ? factor_cholesky(a, call.n) : eigen_cholesky(a, call.n);
     });
   });
 }

@@ -1,4 +1,4 @@
-// Extrema, products, running sums and sorting along one dim, and the maxima of windows.
+// The ops along one axis: arg_reduce, prod, cumsum, sort, softmax and the norms. Also the indices of max pooling.
 #include <algorithm>
 #include <cmath>
 
@@ -11,46 +11,47 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-constexpr int64_t kMostLinesAbreast = 256;
+constexpr int64_t kMaxAxisColumns = 256;
 
-// Calls `visit(block, columns)` for groups of lines that lie side by side.
+// Calls `visit(outer, columns)` in parallel, for blocks of adjacent inner columns.
 template <class Visitor>
-void for_each_group(AxisShape lines, const Visitor& visit) {
-  const int64_t per_block = ceil_div(lines.inner, kMostLinesAbreast);
-  parallel_ranges(lines.outer * per_block, lines.extent * std::min(lines.inner, kMostLinesAbreast), [&](Range groups) {
-    for (int64_t group = groups.begin; group < groups.end; ++group) {
-      const int64_t first = group % per_block * kMostLinesAbreast;
-      visit(group / per_block, Range{first, std::min(first + kMostLinesAbreast, lines.inner)});
-    }
-  });
+void for_each_column_block(AxisShape shape, const Visitor& visit) {
+  const int64_t column_blocks = ceil_div(shape.inner, kMaxAxisColumns);
+  parallel_ranges(shape.outer * column_blocks, shape.extent * std::min(shape.inner, kMaxAxisColumns),
+                  [&](Range blocks) {
+                    for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+                      const int64_t first = block % column_blocks * kMaxAxisColumns;
+                      visit(block / column_blocks, Range{first, std::min(first + kMaxAxisColumns, shape.inner)});
+                    }
+                  });
 }
 
 template <bool kLargest, class T>
-void find_extrema(const AxisCall& call) {
+void arg_reduce(const AxisCall& call) {
   const int64_t extent = call.shape.extent, inner = call.shape.inner;
   if constexpr (std::is_floating_point_v<T>) {
-    const ExtremaJob<T> job{extent,      inner, kLargest, static_cast<const T*>(call.in), static_cast<T*>(call.out),
-                            call.indices};
-    if (extent <= INT32_MAX) return run_lane_groups<T>(kernels().reductions->of<T>().find_extrema, job, call.shape, 2);
+    const ArgReduceJob<T> job{extent,      inner, kLargest, static_cast<const T*>(call.in), static_cast<T*>(call.out),
+                              call.indices};
+    if (extent <= INT32_MAX) return run_lane_groups<T>(kernels().reductions->of<T>().arg_reduce, job, call.shape, 2);
   }
-  for_each_group(call.shape, [&](int64_t block, Range columns) {
-    const T* in = static_cast<const T*>(call.in) + block * extent * inner + columns.begin;
-    T* best = static_cast<T*>(call.out) + block * inner + columns.begin;
-    int64_t* places = call.indices + block * inner + columns.begin;
+  for_each_column_block(call.shape, [&](int64_t outer, Range columns) {
+    const T* in = static_cast<const T*>(call.in) + outer * extent * inner + columns.begin;
+    T* best = static_cast<T*>(call.out) + outer * inner + columns.begin;
+    int64_t* indices = call.indices + outer * inner + columns.begin;
     if (inner == 1) {
       const T* found =
-          std::max_element(in, in + extent, [](T holder, T next) { return beats(next, holder, kLargest); });
+          std::max_element(in, in + extent, [](T current, T next) { return beats(next, current, kLargest); });
       *best = *found;
-      *places = found - in;
+      *indices = found - in;
       return;
     }
     std::copy_n(in, columns.size(), best);
-    std::fill_n(places, columns.size(), 0);
+    std::fill_n(indices, columns.size(), 0);
     for (int64_t step = 1; step < extent; ++step) {
       for (int64_t i = 0; i < columns.size(); ++i) {
         const bool wins = beats(in[step * inner + i], best[i], kLargest);
         best[i] = wins ? in[step * inner + i] : best[i];
-        places[i] = wins ? step : places[i];
+        indices[i] = wins ? step : indices[i];
       }
     }
   });
@@ -60,9 +61,9 @@ void find_extrema(const AxisCall& call) {
 constexpr int64_t kFewFactors = 5;
 bool is_moderate_factor(double x) { return std::abs(x) < 0x1p150 && (std::abs(x) > 0x1p-150 || x == 0); }
 
-// Each of these two writes the product of one line, or given its gradient, the gradients of the factors.
+// Writes the product of `extent` elements. Given that product's `gradient`, it writes the elements' gradients instead.
 template <class T>
-void multiply_line(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
+void prod_strided(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
   Factors factors;
   for (int64_t i = 0; i < extent; ++i) factors.add(in[i * stride]);
   if (gradient == nullptr) *out = static_cast<T>(factors.product());
@@ -70,44 +71,45 @@ void multiply_line(const T* in, int64_t extent, int64_t stride, const T* gradien
     out[i * stride] = static_cast<T>(factors.gradient_of(in[i * stride], *gradient));
 }
 
+// Like prod_strided(), with plain prefix and suffix products where these cannot leave the range.
 template <class T>
-void multiply_short_line(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
-  double before[kFewFactors], product = 1, after = gradient != nullptr ? *gradient : 1;
-  bool are_moderate = is_moderate_factor(after);
+void prod_short(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
+  double prefix[kFewFactors], product = 1, suffix = gradient != nullptr ? *gradient : 1;
+  bool are_moderate = is_moderate_factor(suffix);
   for (int64_t i = 0; i < extent; ++i) {
-    before[i] = product;
+    prefix[i] = product;
     product *= in[i * stride];
     are_moderate &= is_moderate_factor(in[i * stride]);
   }
-  if (!are_moderate) return multiply_line(in, extent, stride, gradient, out);
+  if (!are_moderate) return prod_strided(in, extent, stride, gradient, out);
   if (gradient == nullptr) {
     *out = static_cast<T>(product);
     return;
   }
   for (int64_t i = extent - 1; i >= 0; --i) {
-    out[i * stride] = static_cast<T>(before[i] * after);
-    after *= in[i * stride];
+    out[i * stride] = static_cast<T>(prefix[i] * suffix);
+    suffix *= in[i * stride];
   }
 }
 
 template <class T>
-void multiply_along(const AxisCall& call, const T* gradient) {
+void prod_along_axis(const AxisCall& call, const T* gradient) {
   constexpr int64_t kCostPerElement = 8;
-  parallel_ranges(call.shape.outer * call.shape.inner, kCostPerElement * call.shape.extent, [&](Range lines) {
+  parallel_ranges(call.shape.outer * call.shape.inner, kCostPerElement * call.shape.extent, [&](Range results) {
     const int64_t extent = call.shape.extent, inner = call.shape.inner;
-    for (int64_t line = lines.begin; line < lines.end; ++line) {
-      const int64_t first = inner == 1 ? line * extent : line / inner * extent * inner + line % inner;
-      const T *const in = static_cast<const T*>(call.in) + first, *const own =
-                                                                      gradient != nullptr ? gradient + line : nullptr;
-      T* const out = static_cast<T*>(call.out) + (gradient != nullptr ? first : line);
-      extent <= kFewFactors ? multiply_short_line(in, extent, inner, own, out)
-                            : multiply_line(in, extent, inner, own, out);
+    for (int64_t result = results.begin; result < results.end; ++result) {
+      const int64_t first = inner == 1 ? result * extent : result / inner * extent * inner + result % inner;
+      const T* const in = static_cast<const T*>(call.in) + first;
+      const T* const result_gradient = gradient != nullptr ? gradient + result : nullptr;
+      T* const out = static_cast<T*>(call.out) + (gradient != nullptr ? first : result);
+      extent <= kFewFactors ? prod_short(in, extent, inner, result_gradient, out)
+                            : prod_strided(in, extent, inner, result_gradient, out);
     }
   });
 }
 
 template <class T>
-void add_along(const AxisCall& call, bool backwards) {
+void cumsum_along_axis(const AxisCall& call, bool backwards) {
   const int64_t extent = call.shape.extent, inner = call.shape.inner;
   if (inner == 1) {
     return parallel_ranges(call.shape.outer, 4 * extent, [&](Range rows) {
@@ -115,16 +117,17 @@ void add_along(const AxisCall& call, bool backwards) {
       const int64_t step = backwards ? -1 : 1;
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         TotalOf<T> total = 0;
-        for (int64_t left = extent, i = row * extent + (backwards ? extent - 1 : 0); left > 0; --left, i += step)
+        for (int64_t remaining = extent, i = row * extent + (backwards ? extent - 1 : 0); remaining > 0;
+             --remaining, i += step)
           static_cast<T*>(call.out)[i] = static_cast<T>(total += static_cast<TotalOf<T>>(in[i]));
       }
     });
   }
-  for_each_group(call.shape, [&](int64_t block, Range columns) {
-    TotalOf<T> totals[kMostLinesAbreast];
+  for_each_column_block(call.shape, [&](int64_t outer, Range columns) {
+    TotalOf<T> totals[kMaxAxisColumns];
     std::fill_n(totals, columns.size(), 0);
     for (int64_t step = 0; step < extent; ++step) {
-      const int64_t first = (block * extent + (backwards ? extent - 1 - step : step)) * inner + columns.begin;
+      const int64_t first = (outer * extent + (backwards ? extent - 1 - step : step)) * inner + columns.begin;
       for (int64_t i = 0; i < columns.size(); ++i) {
         totals[i] += static_cast<TotalOf<T>>(static_cast<const T*>(call.in)[first + i]);
         static_cast<T*>(call.out)[first + i] = static_cast<T>(totals[i]);
@@ -137,11 +140,11 @@ template <class T>
 void sort_rows(const AxisCall& call, bool descending, int64_t kept) {
   struct Entry {
     T value;
-    int64_t place;
+    int64_t index;
   };
   const auto comes_first = [descending](const Entry& a, const Entry& b) {
     if (beats(a.value, b.value, true)) return descending;
-    return beats(b.value, a.value, true) ? !descending : a.place < b.place;
+    return beats(b.value, a.value, true) ? !descending : a.index < b.index;
   };
   const int64_t extent = call.shape.extent;
   constexpr int64_t kCostPerElement = 16;
@@ -151,15 +154,15 @@ void sort_rows(const AxisCall& call, bool descending, int64_t kept) {
       for (int64_t i = 0; i < extent; ++i) entries[i] = {static_cast<const T*>(call.in)[row * extent + i], i};
       std::nth_element(entries.data(), entries.data() + kept, entries.data() + extent, comes_first);
       std::sort(entries.data(), entries.data() + kept, comes_first);
-      for (int64_t i = 0; i < kept; ++i) call.indices[row * kept + i] = entries[i].place;
+      for (int64_t i = 0; i < kept; ++i) call.indices[row * kept + i] = entries[i].index;
     }
   });
 }
 
-// One row of windows. Which element wins cannot be predicted, so there is no branch on it. NaN takes the slow way.
+// Max pooling indices for one output row. Branch-free, since the winner is unpredictable. NaN takes a slow path.
 template <class T>
-void find_maxima_in_row(const MaxPoolIndicesCall& call, const T* plane, int64_t depth, int64_t row,
-                        int64_t* positions) {
+void max_pool_indices_row(const MaxPoolIndicesCall& call, const T* plane, int64_t depth, int64_t row,
+                          int64_t* positions) {
   const auto [d, h, w] = call.axes;
   const Covered depths(d, depth), rows(h, row);
   for (int64_t column = 0; column < w.out; ++column) {
@@ -186,15 +189,15 @@ void find_maxima_in_row(const MaxPoolIndicesCall& call, const T* plane, int64_t 
 
 void CpuBackend::run(const ArgReduceCall& call) {
   dispatch<AllTypes>(call.dtype,
-                     [&]<class T>(T) { call.largest ? find_extrema<true, T>(call) : find_extrema<false, T>(call); });
+                     [&]<class T>(T) { call.largest ? arg_reduce<true, T>(call) : arg_reduce<false, T>(call); });
 }
 
 void CpuBackend::run(const ProdCall& call) {
-  dispatch<Floats>(call.dtype, [&]<class T>(T) { multiply_along(call, static_cast<const T*>(call.gradient)); });
+  dispatch<Floats>(call.dtype, [&]<class T>(T) { prod_along_axis(call, static_cast<const T*>(call.gradient)); });
 }
 
 void CpuBackend::run(const CumsumCall& call) {
-  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) { add_along<T>(call, call.backwards); });
+  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) { cumsum_along_axis<T>(call, call.backwards); });
 }
 
 void CpuBackend::run(const SortCall& call) {
@@ -208,8 +211,8 @@ void CpuBackend::run(const MaxPoolIndicesCall& call) {
     parallel_ranges(call.planes * d.out * h.out, 4 * w.out * std::min(w.kernel, w.in), [&](Range rows) {
       int64_t plane = rows.begin / h.out / d.out, depth = rows.begin / h.out % d.out, row = rows.begin % h.out;
       for (int64_t done = rows.begin; done < rows.end; ++done) {
-        find_maxima_in_row(call, static_cast<const T*>(call.in) + plane * volume, depth, row,
-                           call.positions + done * w.out);
+        max_pool_indices_row(call, static_cast<const T*>(call.in) + plane * volume, depth, row,
+                             call.positions + done * w.out);
         row = row + 1 < h.out ? row + 1 : 0;
         if (row == 0) depth = depth + 1 < d.out ? depth + 1 : 0;
         if (row == 0 && depth == 0) ++plane;

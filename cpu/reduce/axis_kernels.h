@@ -1,4 +1,4 @@
-// The inner loops that run along the lines of an array. See Note [Instruction sets].
+// The inner loops that reduce along an axis. See Note [Instruction sets].
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace tapewatch::detail::cpu {
 
-// Each has contiguous elements.
+// `count` rows of `length` contiguous elements.
 template <class T>
 struct SummedRows {
   const T* first;
@@ -15,9 +15,9 @@ struct SummedRows {
   bool squared;
 };
 
-// As Backend::extremum, with an extent below 2^31.
+// An ArgReduceCall with an extent below 2^31.
 template <class T>
-struct ExtremaJob {
+struct ArgReduceJob {
   int64_t extent, inner;
   bool largest;
   const T* in;
@@ -25,20 +25,20 @@ struct ExtremaJob {
   int64_t* indices;
 };
 
-// A kernel that takes `begin` and `end` works off those bundles. A bundle is one line, or where the lines lie side by
-// side, a vector's worth of them.
+// A kernel with `begin` and `end` processes that range of lane groups. A lane group gives one result if the axis is
+// contiguous, and otherwise a vector of adjacent results. See cpu/simd/lane_group.h.
 template <class T>
 struct ReductionKernels {
-  // Into a total for each row, and added to a total for each column.
+  // sum_rows() writes a total for each row, and add_columns() adds to a total for each column.
   void (*sum_rows)(const SummedRows<T>&, double* totals);
   void (*add_columns)(const SummedRows<T>&, double* totals);
-  void (*find_extrema)(const ExtremaJob<T>&, int64_t begin, int64_t end);
+  void (*arg_reduce)(const ArgReduceJob<T>&, int64_t begin, int64_t end);
 };
 
 template <class T>
 struct NormKernels {
   void (*softmax)(const SoftmaxCall&, int64_t begin, int64_t end);
-  void (*normalise)(const NormCall&, int64_t begin, int64_t end);
+  void (*norm)(const NormCall&, int64_t begin, int64_t end);
   void (*norm_backward)(const NormBackwardCall&, int64_t begin, int64_t end);
 };
 

@@ -1,4 +1,4 @@
-// Shares the bundles of cpu/reduce/axis_kernels.h among the threads.
+// Divides the lane groups of cpu/reduce/axis_kernels.h among the threads.
 #pragma once
 
 #include "core/backend/backend.h"
@@ -7,11 +7,11 @@
 
 namespace tapewatch::detail::cpu {
 
-// `passes` over the lines are as much work as the kernel.
+// The kernel costs as much as `passes` passes over the array.
 template <class T, class Job>
-void run_lane_groups(void (*kernel)(const Job&, int64_t, int64_t), const Job& job, AxisShape lines, int64_t passes) {
+void run_lane_groups(void (*kernel)(const Job&, int64_t, int64_t), const Job& job, AxisShape shape, int64_t passes) {
   const int64_t lanes = kernels().floats->of<T>().lanes;
-  parallel_ranges(lines.outer * ceil_div(lines.inner, lanes), passes * lines.extent * std::min(lines.inner, lanes),
+  parallel_ranges(shape.outer * ceil_div(shape.inner, lanes), passes * shape.extent * std::min(shape.inner, lanes),
                   [&](Range lane_groups) { kernel(job, lane_groups.begin, lane_groups.end); });
 }
 

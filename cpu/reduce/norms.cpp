@@ -6,8 +6,8 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-// As far as their count and size go.
-AxisShape lines_in(NormShape shape) {
+// An AxisShape with the same number and size of lane groups as the norm.
+AxisShape axis_shape(NormShape shape) {
   if (!shape.across_batch) return {shape.batch * shape.groups, shape.channels * shape.length, 1};
   return shape.length == 1 ? AxisShape{1, shape.batch, shape.groups}
                            : AxisShape{shape.groups, shape.batch * shape.length, 1};
@@ -25,13 +25,13 @@ void CpuBackend::run(const SoftmaxCall& call) {
 
 void CpuBackend::run(const NormCall& call) {
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
-    run_lane_groups<T>(kernels().norms->of<T>().normalise, call, lines_in(call.shape), kNormPasses);
+    run_lane_groups<T>(kernels().norms->of<T>().norm, call, axis_shape(call.shape), kNormPasses);
   });
 }
 
 void CpuBackend::run(const NormBackwardCall& call) {
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
-    run_lane_groups<T>(kernels().norms->of<T>().norm_backward, call, lines_in(call.shape), kNormPasses);
+    run_lane_groups<T>(kernels().norms->of<T>().norm_backward, call, axis_shape(call.shape), kNormPasses);
   });
 }
 

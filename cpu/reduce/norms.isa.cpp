@@ -1,4 +1,4 @@
-// Softmax and the norms. Each passes over a bundle several times, while it is in the cache.
+// The softmax and norm kernels. Each makes several passes over a lane group while it is in the cache.
 #include "core/kernels/binary_functors.h"
 #include "cpu/runtime/tables.h"
 #include "cpu/simd/lane_group.h"
@@ -11,7 +11,7 @@ using functors::times;
 
 template <class T, class Group>
 TW_PORTABLE void softmax_of(const Group& lane_group, bool is_log, const T* in, T* out) {
-  // A NaN need not win here: it reaches every result through the sum.
+  // The maximum may ignore a NaN, which reaches every result through the sum.
   const auto larger = [](Vec<T> a, Vec<T> b) TW_INLINED { return where(a > b, a, b); };
   constexpr T kLowest = -__builtin_huge_valf();
   Vec<T> shift = kLowest;
@@ -31,7 +31,7 @@ TW_PORTABLE void softmax_of(const Group& lane_group, bool is_log, const T* in, T
     const Vec<T> factor = 1 / lane_group.over(sums, 1);
     return lane_group.for_each([&](Place place) TW_INLINED { place.store(out, place.load(out) * factor); });
   }
-  // The first maximum's weight of 1 stays out of the sum, where it would swallow a small rest.
+  // The first maximum's exp(0) = 1 stays out of the sum and log1p adds it, so that small terms are not rounded away.
   Mask<T> has_maximum{};
   lane_group.for_each([&](Place place) TW_INLINED {
     const Vec<T> shifted = lane_group.only(place, place.load(in) - shift, -1);
@@ -41,7 +41,7 @@ TW_PORTABLE void softmax_of(const Group& lane_group, bool is_log, const T* in, T
   });
   Vec<T> rest = lane_group.over(sums, 1);
   if (!Group::kIsSideBySide) {
-    // Each lane has left out a maximum of its own.
+    // Each lane has left out its own first maximum, so add all but one back.
     const auto plus = [](Vec<T> a, Vec<T> b) TW_INLINED { return a + b; };
     rest = rest + (fold_lanes(where(has_maximum, 1, 0), plus, kEachLane<T>) - 1);
   }
@@ -50,7 +50,7 @@ TW_PORTABLE void softmax_of(const Group& lane_group, bool is_log, const T* in, T
 }
 
 template <class T, class Group>
-TW_PORTABLE void softmax_gradient(const Group& lane_group, bool is_log, const T* result, const T* gradient, T* out) {
+TW_PORTABLE void softmax_backward_of(const Group& lane_group, bool is_log, const T* result, const T* gradient, T* out) {
   LaneSums<T> sums;
   lane_group.for_each([&](Place place) TW_INLINED {
     lane_group.prefetch_ahead(place, result);
@@ -75,26 +75,26 @@ void softmax(const SoftmaxCall& call, int64_t begin, int64_t end) {
   const bool is_log = call.is_log;
   for_each_lane_group<T>(call.shape.extent, call.shape.inner, begin, end, [=](const auto& lane_group) TW_INLINED {
     gradient == nullptr ? softmax_of(lane_group, is_log, in, out)
-                        : softmax_gradient(lane_group, is_log, in, gradient, out);
+                        : softmax_backward_of(lane_group, is_log, in, gradient, out);
   });
 }
 
-// Where a bundle finds its gains and offsets.
+// Where a lane group's weights and biases are. They vary either within a segment, or only between segments.
 template <class T>
 struct Parameters {
   TW_PORTABLE Vec<T> at(Place place, const void* array, T absent) const {
     if (array == nullptr) return absent;
-    const T* const own = static_cast<const T*>(array) + first + place.run * per_run;
-    return lie_along_runs ? Vec<T>::load(own + place.column, place.count) : Vec<T>(*own);
+    const T* const start = static_cast<const T*>(array) + first + place.run * per_segment;
+    return varies_within_segment ? Vec<T>::load(start + place.column, place.count) : Vec<T>(*start);
   }
 
-  int64_t first, per_run;
-  bool lie_along_runs;
+  int64_t first, per_segment;
+  bool varies_within_segment;
 };
 
-// Calls `visit(bundle, parameters)`.
+// Calls `visit(lane_group, parameters)` for the lane groups [begin, end).
 template <class T, class Visitor>
-TW_PORTABLE void for_each_group(NormShape shape, int64_t begin, int64_t end, const Visitor& visit) {
+TW_PORTABLE void for_each_norm_group(NormShape shape, int64_t begin, int64_t end, const Visitor& visit) {
   constexpr int kLanes = Vec<T>::kLanes;
   const auto [batch, groups, channels, length, across_batch] = shape;
   if (across_batch && length == 1) {
@@ -104,33 +104,33 @@ TW_PORTABLE void for_each_group(NormShape shape, int64_t begin, int64_t end, con
     }
     return;
   }
-  for (int64_t line = begin, group = begin % groups; line < end; ++line, group = group + 1 < groups ? group + 1 : 0) {
-    LaneGroup<T, false> lane_group{line * channels * length, channels, length, length, line};
-    if (across_batch) lane_group = {line * length, batch, groups * length, length, line};
-    if (length == 1) lane_group = {line * channels, 1, 0, channels, line};
+  for (int64_t row = begin, group = begin % groups; row < end; ++row, group = group + 1 < groups ? group + 1 : 0) {
+    LaneGroup<T, false> lane_group{row * channels * length, channels, length, length, row};
+    if (across_batch) lane_group = {row * length, batch, groups * length, length, row};
+    if (length == 1) lane_group = {row * channels, 1, 0, channels, row};
     visit(lane_group, Parameters<T>{group * channels, across_batch ? 0 : 1, length == 1});
   }
 }
 
-// Of the input times `unit`. Where `is_offset`, the mean has two parts, since its rounding can be as large as the
-// deviations.
+// The mean and the variance of the input times `prescale`. Where `corrects_mean` is set, a second pass finds the mean's
+// rounding error, which can be as large as the deviations.
 template <class T>
 struct Moments {
   template <class Group>
-  TW_PORTABLE Moments(const Group& lane_group, const NormCall& call, Vec<T> given_unit, Mask<T> is_offset)
-      : unit(given_unit), rest_of_mean(0) {
+  TW_PORTABLE Moments(const Group& lane_group, const NormCall& call, Vec<T> given_prescale, Mask<T> corrects_mean)
+      : prescale(given_prescale), mean_error(0) {
     const auto* const in = static_cast<const T*>(call.in);
     LaneSums<T> sums, squares;
     lane_group.for_each([&](Place place) TW_INLINED {
       lane_group.prefetch_ahead(place, in);
-      sums.add(place.load(in) * unit);
+      sums.add(place.load(in) * prescale);
     });
     mean = lane_group.over(sums, lane_group.size());
-    if (is_offset.any()) {
+    if (corrects_mean.any()) {
       sums = {};
       lane_group.for_each([&](Place place)
-                              TW_INLINED { sums.add(lane_group.only(place, place.load(in) * unit - mean, 0)); });
-      rest_of_mean = where(is_offset, lane_group.over(sums, lane_group.size()), 0);
+                              TW_INLINED { sums.add(lane_group.only(place, place.load(in) * prescale - mean, 0)); });
+      mean_error = where(corrects_mean, lane_group.over(sums, lane_group.size()), 0);
     }
     lane_group.for_each([&](Place place) TW_INLINED {
       const Vec<T> deviation = lane_group.only(place, deviation_of(place.load(in)), 0);
@@ -141,39 +141,39 @@ struct Moments {
     variance = lane_group.over(squares, lane_group.size());
   }
 
-  TW_PORTABLE Vec<T> deviation_of(Vec<T> x) const { return x * unit - mean - rest_of_mean; }
+  TW_PORTABLE Vec<T> deviation_of(Vec<T> x) const { return x * prescale - mean - mean_error; }
 
-  Vec<T> unit, mean, rest_of_mean, variance;
+  Vec<T> prescale, mean, mean_error, variance;
 };
 
-// Unusual lines are measured again: with a finer mean, and times a power of two if their squares leave the range.
+// The slow path: corrects the mean, and scales the input by a power of two if its squares overflow or underflow.
 template <class T, class Group>
-[[gnu::noinline]] Moments<T> measured_again(Group lane_group, const NormCall& call, Mask<T> is_large, Mask<T> is_small,
-                                            Mask<T> is_unusual) {
+[[gnu::noinline]] Moments<T> careful_moments(Group lane_group, const NormCall& call, Mask<T> is_large, Mask<T> is_small,
+                                             Mask<T> is_unusual) {
   constexpr double kStep = kIsFloat32<T> ? 0x1p90 : 0x1p600;
   return {lane_group, call, where(is_large, 1 / kStep, where(is_small, kStep, 1)), is_unusual};
 }
 
 template <class T>
-void normalise(const NormCall& given, int64_t begin, int64_t end) {
-  constexpr double kLeastVariance = kIsFloat32<T> ? 0x1p-100 : 0x1p-900;
-  const NormCall call = given;  // so that no store can change it
+void norm(const NormCall& given, int64_t begin, int64_t end) {
+  constexpr double kMinVariance = kIsFloat32<T> ? 0x1p-100 : 0x1p-900;
+  const NormCall call = given;  // a local copy, which stores cannot alias
   const auto* const in = static_cast<const T*>(call.in);
   T *const out = static_cast<T*>(call.out), *const normalised = static_cast<T*>(call.normalised);
-  for_each_group<T>(call.shape, begin, end, [&](const auto& lane_group, Parameters<T> parameters) TW_INLINED {
+  for_each_norm_group<T>(call.shape, begin, end, [&](const auto& lane_group, Parameters<T> parameters) TW_INLINED {
     Moments<T> moments(lane_group, call, 1, Mask<T>{});
     const Mask<T> is_large = ~functors::isfinite(moments.variance);
-    const Mask<T> is_small = (moments.variance + call.eps < kLeastVariance) & (abs(moments.mean) < 1);
-    // Within 16 deviations of zero, the mean's rounding moves a score by no more than 8 units in the last place of 1.
+    const Mask<T> is_small = (moments.variance + call.eps < kMinVariance) & (abs(moments.mean) < 1);
+    // If the mean is within 16 standard deviations of 0, its rounding moves a result by at most 8 ULP of 1.
     const Mask<T> is_unusual = is_large | is_small | (abs(moments.mean) > 16 * sqrt(moments.variance + call.eps));
     if (is_unusual.any()) [[unlikely]]
-      moments = measured_again(lane_group, given, is_large, is_small, is_unusual);
-    // Without any variance, eps must not underflow.
-    const Vec<T> unit = where(moments.variance == 0, 1, moments.unit);
-    const Vec<T> scale = 1 / sqrt(moments.variance + call.eps * unit * unit);
-    lane_group.store_result(static_cast<T*>(call.mean), moments.mean / moments.unit);
-    lane_group.store_result(static_cast<T*>(call.variance), moments.variance / unit / unit);
-    lane_group.store_result(static_cast<T*>(call.scale), scale * unit);
+      moments = careful_moments(lane_group, given, is_large, is_small, is_unusual);
+    // With a variance of 0, drop the prescale, which could make eps underflow.
+    const Vec<T> prescale = where(moments.variance == 0, 1, moments.prescale);
+    const Vec<T> scale = 1 / sqrt(moments.variance + call.eps * prescale * prescale);
+    lane_group.store_result(static_cast<T*>(call.mean), moments.mean / moments.prescale);
+    lane_group.store_result(static_cast<T*>(call.variance), moments.variance / prescale / prescale);
+    lane_group.store_result(static_cast<T*>(call.scale), scale * prescale);
     lane_group.for_each([&](Place place) TW_INLINED {
       const Vec<T> score = moments.deviation_of(place.load(in)) * scale;
       if (normalised != nullptr) place.store(normalised, score);
@@ -182,10 +182,10 @@ void normalise(const NormCall& given, int64_t begin, int64_t end) {
   });
 }
 
-// Across the batch, a line has one gain. It stays out of the sums, which makes them the parameters' gradients.
+// In batch norm, each mean has one weight. The sums leave it out, so they are also the parameters' gradients.
 template <bool kIsFinite, class T, class Group>
-TW_PORTABLE void differentiate_lines(const NormBackwardCall& call, const Group& lane_group, Parameters<T> parameters,
-                                     Vec<T> scale) {
+TW_PORTABLE void norm_backward_of(const NormBackwardCall& call, const Group& lane_group, Parameters<T> parameters,
+                                  Vec<T> scale) {
   const auto multiply = [](Vec<T> a, Vec<T> b) TW_INLINED { return kIsFinite ? a * b : times(a, b); };
   const auto* const gradient = static_cast<const T*>(call.gradient);
   const auto* const normalised = static_cast<const T*>(call.normalised);
@@ -219,15 +219,15 @@ TW_PORTABLE void differentiate_lines(const NormBackwardCall& call, const Group& 
 template <class T>
 void norm_backward(const NormBackwardCall& given, int64_t begin, int64_t end) {
   const NormBackwardCall call = given;
-  for_each_group<T>(call.shape, begin, end, [&](const auto& lane_group, Parameters<T> parameters) TW_INLINED {
+  for_each_norm_group<T>(call.shape, begin, end, [&](const auto& lane_group, Parameters<T> parameters) TW_INLINED {
     const Vec<T> scale = lane_group.load_result(static_cast<const T*>(call.scale));
-    (~functors::isfinite(scale)).any() ? differentiate_lines<false>(call, lane_group, parameters, scale)
-                                       : differentiate_lines<true>(call, lane_group, parameters, scale);
+    (~functors::isfinite(scale)).any() ? norm_backward_of<false>(call, lane_group, parameters, scale)
+                                       : norm_backward_of<true>(call, lane_group, parameters, scale);
   });
 }
 
 template <class T>
-constexpr NormKernels<T> kKernels = {softmax<T>, normalise<T>, norm_backward<T>};
+constexpr NormKernels<T> kKernels = {softmax<T>, norm<T>, norm_backward<T>};
 
 }  // namespace
 

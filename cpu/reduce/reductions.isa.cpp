@@ -1,4 +1,4 @@
-// Sums and extrema along lines.
+// The kernels for sums and arg_reduce.
 #include "cpu/runtime/tables.h"
 #include "cpu/simd/lane_group.h"
 
@@ -15,18 +15,18 @@ TW_PORTABLE LaneSums<T> sums_of(const Group& lane_group, const T* array) {
 
 template <bool kSquared, class T>
 void sum_rows_of(const SummedRows<T>& rows, double* totals) {
-  constexpr int64_t kFewestForVectors = 6;
+  constexpr int64_t kMinForVectors = 6;
   const auto [first, count, stride, length, squared] = rows;
-  for (int64_t row = 0; row < count && length < kFewestForVectors; ++row) {
+  for (int64_t row = 0; row < count && length < kMinForVectors; ++row) {
     double total = 0;
-    TW_UNROLLED (i, kFewestForVectors - 1) {
+    TW_UNROLLED (i, kMinForVectors - 1) {
       if (i >= length) continue;
       const double term = first[row * stride + i];
       total += kSquared ? term * term : term;
     }
     totals[row] = total;
   }
-  for (int64_t row = 0; row < count && length >= kFewestForVectors; ++row)
+  for (int64_t row = 0; row < count && length >= kMinForVectors; ++row)
     totals[row] = sums_of<kSquared>(LaneGroup<T, false>{row * stride, 1, 0, length, row}, first).total();
 }
 
@@ -35,24 +35,24 @@ void sum_rows(const SummedRows<T>& rows, double* totals) {
   rows.squared ? sum_rows_of<true>(rows, totals) : sum_rows_of<false>(rows, totals);
 }
 
-// A few rows at a time, so that each is read in order.
+// Takes a few rows at a time, so that each row is read sequentially.
 template <class T>
 void add_columns(const SummedRows<T>& rows, double* totals) {
   constexpr int64_t kLanes = Vec<T>::kLanes, kRowsAtOnce = 16;
   for (int64_t row = 0; row < rows.count; row += kRowsAtOnce) {
-    const int64_t runs = rows.count - row < kRowsAtOnce ? rows.count - row : kRowsAtOnce;
+    const int64_t block_rows = rows.count - row < kRowsAtOnce ? rows.count - row : kRowsAtOnce;
     for (int64_t column = 0; column < rows.length; column += kLanes) {
       const int64_t width = rows.length - column < kLanes ? rows.length - column : kLanes;
-      const LaneGroup<T, true> lane_group{row * rows.stride + column, runs, rows.stride, width, column};
+      const LaneGroup<T, true> lane_group{row * rows.stride + column, block_rows, rows.stride, width, column};
       (rows.squared ? sums_of<true>(lane_group, rows.first) : sums_of<false>(lane_group, rows.first))
           .add_to(totals + column, width);
     }
   }
 }
 
-// Each lane keeps its own first maximum, or first NaN.
+// Each lane tracks its first maximum or first NaN. A minimum is the maximum of the negated values.
 template <class T>
-void find_extrema(const ExtremaJob<T>& job, int64_t begin, int64_t end) {
+void arg_reduce(const ArgReduceJob<T>& job, int64_t begin, int64_t end) {
   using Index = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, int64_t>;
   constexpr T kLowest = -__builtin_huge_valf();
   const Vec<T> sign = job.largest ? 1 : -1;
@@ -79,17 +79,17 @@ void find_extrema(const ExtremaJob<T>& job, int64_t begin, int64_t end) {
           choose(beats(winner, best), job.extent, found),
           [](Vec<Index> a, Vec<Index> b) TW_INLINED { return where(a < b, a, b); }, kEachLane<T>);
     }
-    Index places[Group::kLanes];
-    found.store(places);
-    for (int64_t line = 0; line < (Group::kIsSideBySide ? lane_group.length : 1); ++line) {
-      job.indices[lane_group.number + line] = places[line];
-      job.values[lane_group.number + line] = job.in[lane_group.first + places[line] * job.inner + line];
+    Index indices[Group::kLanes];
+    found.store(indices);
+    for (int64_t lane = 0; lane < (Group::kIsSideBySide ? lane_group.length : 1); ++lane) {
+      job.indices[lane_group.number + lane] = indices[lane];
+      job.values[lane_group.number + lane] = job.in[lane_group.first + indices[lane] * job.inner + lane];
     }
   });
 }
 
 template <class T>
-constexpr ReductionKernels<T> kKernels = {sum_rows<T>, add_columns<T>, find_extrema<T>};
+constexpr ReductionKernels<T> kKernels = {sum_rows<T>, add_columns<T>, arg_reduce<T>};
 
 }  // namespace
 

@@ -1,5 +1,5 @@
-// Sums over any dims. Reals add up in double, and the shape alone decides where a long sum is cut, so the result is
-// the same on any number of threads.
+// Sums over any dims. Floats accumulate in double. Only the shape decides where a long sum is split, so the result does
+// not depend on the thread count.
 #include <cmath>
 
 #include "core/memory/host_cache.h"
@@ -10,15 +10,15 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-constexpr int64_t kMostColumns = 512, kMostGathered = 128;
-constexpr int64_t kShortRun = 16;  // not worth a call of a kernel
-constexpr int64_t kWantedTasks = 64;
+constexpr int64_t kMaxSumColumns = 512, kMaxGathered = 128;
+constexpr int64_t kShortSegment = 16;  // not worth a kernel call
+constexpr int64_t kSumTasks = 64;
 
-// The results are worked off in groups: a run of neighbours in memory, which are summed side by side, or else one.
-// Where neither results nor terms lie in long runs, a group is gathered by a table of offsets.
+// Results are computed in groups. Results whose inputs are adjacent in memory form a group and are summed side by side;
+// otherwise a group is one result. If both the kept and the summed dims are short, a table of offsets gathers a group.
 template <class T>
 class Summation {
-  static constexpr bool kReal = std::is_floating_point_v<T>;
+  static constexpr bool kIsFloating = std::is_floating_point_v<T>;
   using Total = TotalOf<T>;
 
  public:
@@ -31,64 +31,64 @@ class Summation {
         takes_root_(call.terms == SumOf::SquaresThenRoot) {
     const Layout kept = dims_of(call.layout, ~call.reduced), reduced = dims_of(call.layout, call.reduced);
     const Layout ordered = permuted(reduced, dims_by_stride(reduced));
-    results_ = walkable(kept.sizes, kept.strides.data());
-    terms_ = walkable(ordered.sizes, ordered.strides.data());
+    results_ = iteration_layout(kept.sizes, kept.strides.data());
+    terms_ = iteration_layout(ordered.sizes, ordered.strides.data());
     row_length_ = results_.strides.back() == 1 ? results_.sizes.back() : 1;
-    gathers_ = row_length_ < kShortRun && terms_.sizes.back() < kShortRun && results_.numel() >= kShortRun &&
-               !(kReal && sums_short_rows());
+    gathers_ = row_length_ < kShortSegment && terms_.sizes.back() < kShortSegment &&
+               results_.numel() >= kShortSegment && !(kIsFloating && sums_short_rows());
     if (gathers_) row_length_ = results_.numel();
-    group_size_ = gathers_ ? kMostGathered : kMostColumns;
+    group_size_ = gathers_ ? kMaxGathered : kMaxSumColumns;
     groups_per_row_ = ceil_div(row_length_, group_size_);
   }
 
   void run() const {
     const int64_t results = results_.numel(), terms = terms_.numel();
     const int64_t groups = results / row_length_ * groups_per_row_;
-    const int64_t cuts = std::clamp<int64_t>(terms * (results / groups) / kParallelElements, 1,
-                                             std::min(terms, ceil_div(kWantedTasks, groups)));
-    if (cuts == 1) {
-      const int64_t parts = std::min(groups, parts_for(results * terms));
-      return parallel_for(parts, true, [&](int64_t part) {
-        const Range mine = partition(groups, parts, part);
-        if constexpr (kReal) {
-          if (sums_short_rows()) return sum_rows(mine);
+    const int64_t splits = std::clamp<int64_t>(terms * (results / groups) / kParallelElements, 1,
+                                               std::min(terms, ceil_div(kSumTasks, groups)));
+    if (splits == 1) {
+      const int64_t chunks = std::min(groups, chunks_for(results * terms));
+      return parallel_for(chunks, true, [&](int64_t index) {
+        const Range chunk = partition(groups, chunks, index);
+        if constexpr (kIsFloating) {
+          if (sums_short_rows()) return sum_rows(chunk);
         }
-        Total totals[kMostColumns];
-        for (int64_t group = mine.begin; group < mine.end; ++group) {
+        Total totals[kMaxSumColumns];
+        for (int64_t group = chunk.begin; group < chunk.end; ++group) {
           const Range columns = results_in(group);
-          add_up(columns, {0, terms}, totals);
+          accumulate(columns, {0, terms}, totals);
           for (int64_t i = 0; i < columns.size(); ++i) finish(columns.begin + i, totals[i]);
         }
       });
     }
-    const host_cache::Scratch<Total> partial(cuts * results);
-    parallel_for(groups * cuts, true, [&](int64_t task) {
-      const Range columns = results_in(task / cuts);
-      Total totals[kMostColumns];
-      add_up(columns, partition(terms, cuts, task % cuts), totals);
-      std::copy_n(totals, columns.size(), &partial[task % cuts * results + columns.begin]);
+    const host_cache::Scratch<Total> partial(splits * results);
+    parallel_for(groups * splits, true, [&](int64_t task) {
+      const Range columns = results_in(task / splits);
+      Total totals[kMaxSumColumns];
+      accumulate(columns, partition(terms, splits, task % splits), totals);
+      std::copy_n(totals, columns.size(), &partial[task % splits * results + columns.begin]);
     });
     for (int64_t result = 0; result < results; ++result) {
       Total total = 0;
-      for (int64_t cut = 0; cut < cuts; ++cut) total += partial[cut * results + result];
+      for (int64_t split = 0; split < splits; ++split) total += partial[split * results + result];
       finish(result, total);
     }
   }
 
  private:
   bool sums_short_rows() const {
-    constexpr int64_t kLongestShortRow = 256;
-    return row_length_ == 1 && terms_.rank() == 1 && terms_.strides[0] == 1 && terms_.sizes[0] <= kLongestShortRow;
+    constexpr int64_t kMaxShortRow = 256;
+    return row_length_ == 1 && terms_.rank() == 1 && terms_.strides[0] == 1 && terms_.sizes[0] <= kMaxShortRow;
   }
 
-  // Many to a call, which would otherwise cost more than their terms.
+  // Passes many rows to each kernel call, since a call costs more than a short row's arithmetic.
   void sum_rows(Range results) const {
     const int64_t stride = results_.strides.back();
     int64_t result = results.begin;
-    for_each_run(results_, results, [&](int64_t offset, int64_t count) {
-      double totals[kMostColumns];
-      for (int64_t done = 0; done < count; done += kMostColumns) {
-        const int64_t rows = std::min(kMostColumns, count - done);
+    for_each_segment(results_, results, [&](int64_t offset, int64_t count) {
+      double totals[kMaxSumColumns];
+      for (int64_t done = 0; done < count; done += kMaxSumColumns) {
+        const int64_t rows = std::min(kMaxSumColumns, count - done);
         set_.reductions->of<T>().sum_rows({in_ + offset + done * stride, rows, stride, terms_.sizes[0], squared_},
                                           totals);
         for (int64_t row = 0; row < rows; ++row) finish(result++, totals[row]);
@@ -96,7 +96,7 @@ class Summation {
     });
   }
 
-  // Narrow rows without gaps are taken several at a time, to fill the vectors.
+  // Narrow contiguous rows are joined into longer ones, to fill the vectors.
   void add_columns(SummedRows<T> rows, double* totals) const {
     constexpr int64_t kJoined = 16;
     const auto kernel = set_.reductions->of<T>().add_columns;
@@ -114,9 +114,9 @@ class Summation {
     kernel(rows, totals);
   }
 
-  double sum_of_squares(const T* run, int64_t count) const {
+  double sum_of_squares(const T* segment, int64_t count) const {
     double total;
-    set_.reductions->of<T>().sum_rows({run, 1, count, count, true}, &total);
+    set_.reductions->of<T>().sum_rows({segment, 1, count, count, true}, &total);
     return total;
   }
 
@@ -127,11 +127,11 @@ class Summation {
   }
 
   void add_gathered(Range columns, Range terms, Total* totals) const {
-    int64_t offsets[kMostGathered] = {}, width = 0;
-    for_each_run(results_, columns, [&](int64_t offset, int64_t count) {
+    int64_t offsets[kMaxGathered] = {}, width = 0;
+    for_each_segment(results_, columns, [&](int64_t offset, int64_t count) {
       for (int64_t i = 0; i < count; ++i) offsets[width++] = offset + i * results_.strides.back();
     });
-    for_each_run(terms_, terms, [&, squared = squared_](int64_t offset, int64_t count) {
+    for_each_segment(terms_, terms, [&, squared = squared_](int64_t offset, int64_t count) {
       for (int64_t i = 0; i < count; ++i) {
         const T* const first = in_ + offset + i * terms_.strides.back();
         for (int64_t column = 0; column < columns.size(); ++column) {
@@ -142,24 +142,24 @@ class Summation {
     });
   }
 
-  void add_up(Range columns, Range terms, Total* totals) const {
+  void accumulate(Range columns, Range terms, Total* totals) const {
     std::fill_n(totals, columns.size(), 0);
     if (gathers_) return add_gathered(columns, terms, totals);
     const T* first = in_ + offset_of(results_, columns.begin);
     const int64_t stride = terms_.strides.back(), width = columns.size();
-    for_each_run(terms_, terms, [&](int64_t offset, int64_t count) {
-      const T* run = first + offset;
-      if constexpr (kReal) {
-        if (width > 1) return add_columns({run, count, stride, width, squared_}, totals);
-        if (stride == 1 && count >= kShortRun) {
-          totals[0] += squared_ ? sum_of_squares(run, count) : set_.floats->of<T>().sum(run, count);
+    for_each_segment(terms_, terms, [&](int64_t offset, int64_t count) {
+      const T* segment = first + offset;
+      if constexpr (kIsFloating) {
+        if (width > 1) return add_columns({segment, count, stride, width, squared_}, totals);
+        if (stride == 1 && count >= kShortSegment) {
+          totals[0] += squared_ ? sum_of_squares(segment, count) : set_.floats->of<T>().sum(segment, count);
           return;
         }
       }
       for (int64_t column = 0; column < width; ++column) {
         Total total = 0;
         for (int64_t i = 0; i < count; ++i) {
-          const auto term = static_cast<Total>(run[i * stride + column]);
+          const auto term = static_cast<Total>(segment[i * stride + column]);
           total += squared_ ? term * term : term;
         }
         totals[column] += total;
@@ -169,7 +169,7 @@ class Summation {
 
   void finish(int64_t result, Total total) const {
     total *= repeats_;
-    if constexpr (kReal) {
+    if constexpr (kIsFloating) {
       if (divisor_ != 1) total /= divisor_;
       if (takes_root_) total = std::sqrt(total);
     }

@@ -1,3 +1,4 @@
+// Reads the CPU affinity and the cgroup quota.
 #include "cpu/runtime/cores.h"
 
 #include <omp.h>
@@ -13,7 +14,7 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-// No limit is written as "max" or -1, and neither reads as a positive number.
+// The quota of one cgroup, in cores. "max" and -1 mean no limit, and neither parses as a positive number.
 int64_t quota_in(const std::string& folder, bool is_version_2) {
   int64_t quota = 0, period = 0;
   if (is_version_2) {
@@ -41,19 +42,19 @@ cpu_set_t allowed_cores() {
 }
 
 int cgroup_quota(const std::string& root) {
-  int64_t least = INT_MAX;
+  int64_t tightest = INT_MAX;
   std::ifstream groups(root + "/proc/self/cgroup");
-  for (std::string number, controllers, path;
-       std::getline(std::getline(std::getline(groups, number, ':'), controllers, ':'), path);) {
+  for (std::string id, controllers, path;
+       std::getline(std::getline(std::getline(groups, id, ':'), controllers, ':'), path);) {
     const bool is_version_2 = controllers.empty();
     if (!is_version_2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    // The top counts too, because a container may see its own group there.
+    // The root cgroup counts too, because a container may see its own group there.
     const std::string top = root + (is_version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
     path += '/';
     for (size_t end = path.find('/'); end != std::string::npos; end = path.find('/', end + 1))
-      least = std::min(least, quota_in(top + path.substr(0, end), is_version_2));
+      tightest = std::min(tightest, quota_in(top + path.substr(0, end), is_version_2));
   }
-  return static_cast<int>(least);
+  return static_cast<int>(tightest);
 }
 
 }  // namespace tapewatch::detail::cpu

@@ -1,4 +1,4 @@
-// The share of the machine that this process may use.
+// How many cores this process may use.
 #pragma once
 
 #include <sched.h>
@@ -7,11 +7,11 @@
 
 namespace tapewatch::detail::cpu {
 
-// The affinity of the process, which a pinned calling thread does not narrow. Empty if the system cannot say.
+// The CPU affinity of the process, even if the calling thread is pinned to fewer cores. Empty if it is unknown.
 cpu_set_t allowed_cores();
 
 // The tightest CPU quota of the process's cgroup and its parents, rounded up to whole cores. INT_MAX if there is none.
-// `root` stands before the paths in /proc and /sys.
+// Tests pass `root`, a prefix for the paths in /proc and /sys.
 int cgroup_quota(const std::string& root = "");
 
 }  // namespace tapewatch::detail::cpu

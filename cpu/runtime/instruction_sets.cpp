@@ -1,3 +1,4 @@
+// Detects which instruction sets the processor supports, and applies TAPEWATCH_ISA.
 #include "cpu/runtime/instruction_sets.h"
 
 #include <cstdlib>

@@ -9,10 +9,10 @@
 
 namespace tapewatch::detail::cpu {
 
-// Those that this build has and this processor runs, the narrowest first.
+// The instruction sets that this build contains and this processor supports, narrowest first.
 std::vector<const InstructionSet*> usable_instruction_sets();
 
-// The one of that name, or the widest if the name is empty. Throws if it is unknown or cannot run here.
+// The instruction set called `name`, or the widest if `name` is empty. Throws if it is unknown or cannot run here.
 const InstructionSet& find_instruction_set(std::string_view name);
 
 // Null until the first kernel runs. Tests set it.

@@ -1,10 +1,10 @@
-// The inner loops, as one table per instruction set.
+// The inner loops, as one table of function pointers per instruction set.
 //
 // Note [Instruction sets]
-// The files named *.isa.cpp are compiled once per set, each time with other flags. A function that two builds share by
-// name could be linked from the wrong one, so there everything lives in a namespace of the set's own, Eigen included,
-// and uses no containers. Tiling, packing and threads stay outside, in baseline code. A test checks the objects'
-// symbols.
+// The files named *.isa.cpp are compiled once per instruction set, each time with other flags. If two builds defined a
+// function of the same name, the linker could pick one that the processor cannot run. So those files keep everything,
+// Eigen included, in a namespace per set, and use no standard containers. Blocking, packing and threading stay outside
+// them, in baseline code. tests/cpu/symbols.sh checks the objects' symbols.
 #pragma once
 
 #include <cstdint>
@@ -17,20 +17,22 @@
 
 namespace tapewatch::detail::cpu {
 
-// On contiguous arrays. Bit i of `repeated`: input i is a single element that stands for all.
+// An elementwise kernel on contiguous arrays. If bit i of `repeated` is set, input i is one broadcast element.
 using ElementwiseFunction = void (*)(int64_t count, void* out, const void* const* inputs, unsigned repeated);
 
-// By formula, then by ScalarType. Null where a formula does not exist for a dtype.
+// Indexed by formula, then by ScalarType. Null where a formula does not exist for a dtype.
 struct FunctorKernels {
   ElementwiseFunction formulas[1 + kMaxGradients][kDTypeCount];
 };
 
-// A register tile is up to kTileRows rows of up to `tile_vectors` vectors.
-inline constexpr int kTileRows = 6;
-inline constexpr int kMostTileVectors = 4;
+inline constexpr int64_t kCacheLineBytes = 64;
 
-// out[r][c] = start + sum over k of a[r][k] * b[k][c], for one tile's rows and all `columns`.
-// `start` is what out holds if `accumulate`, else bias[c], else 0.
+// A microkernel keeps a tile of the output in registers: up to kTileRows rows of up to `tile_vectors` vectors.
+inline constexpr int kTileRows = 6;
+inline constexpr int kMaxTileVectors = 4;
+
+// The GEMM microkernel's arguments: out[r][c] = start + sum over k of a[r][k] * b[k][c], for one tile's rows and all
+// `columns`. `start` is the old value of out if `accumulate`, else bias[c], else 0.
 template <class T>
 struct GemmMicrokernel {
   const T* a;
@@ -42,14 +44,14 @@ struct GemmMicrokernel {
   bool accumulate;
   T* out;
   int64_t out_stride;
-  // Memory that later strips need. With each term, the line at `address` is fetched, and that moves on by `step` bytes.
-  struct Coming {
+  // Software prefetch for later calls: for each k, the kernel prefetches `address` and advances it by `step` bytes.
+  struct Prefetch {
     uintptr_t address, step;
-  } coming[2] = {};
+  } prefetch[2] = {};
 };
 
-// out[r][c] += sum over k of a[row_offsets[r] + depth_offsets[k]] * b[k][c], for one tile. The rows of b and out are
-// `vectors` long, with no gaps.
+// The implicit GEMM microkernel's arguments: out[r][c] += sum over k of a[row_offsets[r] + depth_offsets[k]] * b[k][c],
+// for one tile. b and out are contiguous, with rows of `vectors` vectors.
 template <class T>
 struct IndirectMicrokernel {
   const T* a;
@@ -57,38 +59,37 @@ struct IndirectMicrokernel {
   const T* b;
   int64_t depth, vectors;
   T* out;
-  const char* ahead;  // is fetched meanwhile, and moves by this many bytes for each k:
-  int64_t ahead_step;
+  const char* prefetch;  // prefetched for each k, and then advanced by `prefetch_step` bytes
+  int64_t prefetch_step;
 };
 
-// Cache lines that will be needed after a kernel. Each of its tiles takes one entry of a list, and fetches a line per
-// step, which hides the wait for memory behind the arithmetic.
-inline constexpr int64_t kLineBytes = 64;
 struct CacheLines {
   const char* first;
   int64_t count;
 };
-struct LinesAhead {
+// Memory that the direct convolution needs next. Each register tile takes one entry from the queue and prefetches one
+// cache line per iteration, which hides the latency behind the arithmetic.
+struct PrefetchQueue {
   const CacheLines *next, *end;
 };
 
-// out[r][p] = bias[r] + sum over t of weights[t][r] * in[offsets[t] + p]. `positions` is a multiple of the lanes.
-// This many more offsets follow those of the taps, for fetching ahead.
-inline constexpr int64_t kTapsAhead = 6;
+// The direct convolution microkernel's arguments. `positions` is a multiple of the lanes.
+// out[r][p] = bias[r] + sum over t of weights[t][r] * in[offsets[t] + p]
 template <class T>
 struct ConvMicrokernel {
   const T* weights;  // kTileRows per tap
   const T* bias;
   const T* in;
-  const int64_t* offsets;
+  const int64_t* offsets;  // one per tap, then kPrefetchTaps more that are only prefetched
   int64_t taps, positions;
   T* out;
   int64_t out_stride;
 };
+inline constexpr int64_t kPrefetchTaps = 6;
 
-// sums[t][r] += rows[r][p] * in[offsets[t] + p] over all p, one partial sum per lane.
+// The same for the weight gradient: sums[t][r] += rows[r][p] * in[offsets[t] + p] over all p, with a sum per lane.
 template <class T>
-struct TapSums {
+struct ConvWeightMicrokernel {
   const T* rows;
   int64_t row_stride;
   const T* in;
@@ -117,29 +118,29 @@ template <class T>
 struct FloatKernels {
   int lanes;
   int tile_vectors;
-  // By the tile's rows, less one.
+  // The microkernels are indexed by the tile's number of rows, minus 1.
   void (*gemm_microkernel[kTileRows])(const GemmMicrokernel<T>&);
   void (*indirect_microkernel[kTileRows])(const IndirectMicrokernel<T>&);
-  void (*conv_microkernel[kTileRows])(const ConvMicrokernel<T>&, LinesAhead&);
-  void (*tap_sums[kTileRows])(const TapSums<T>&, LinesAhead&);
+  void (*conv_microkernel[kTileRows])(const ConvMicrokernel<T>&, PrefetchQueue&);
+  void (*conv_weight_microkernel[kTileRows])(const ConvWeightMicrokernel<T>&, PrefetchQueue&);
   // out[c][r] = in[r][c]
   void (*transpose)(const T* in, int64_t in_stride, int64_t rows, int64_t columns, T* out, int64_t out_stride);
   double (*sum)(const T* values, int64_t count);
   void (*add_to_sums)(double* sums, const T* values, int64_t count);
-  // Runs nothing but multiply-adds, to measure the ceiling. Returns how many FLOPs that was.
+  // Runs only multiply-adds, to measure the peak rate. Returns the FLOPs.
   int64_t (*spin)(int64_t rounds);
 };
 
 template <class T>
 struct EigenKernels {
   // `workspace` is aligned and holds (m + n + 64) * kEigenDepth elements.
-  void (*product)(const GemmBlock<T>&, T* workspace);
-  // For n = 1 and contiguous b and out.
-  void (*matrix_times_vector)(const GemmBlock<T>&);
+  void (*gemm)(const GemmBlock<T>&, T* workspace);
+  // GEMV, for n = 1 and contiguous b and out.
+  void (*gemv)(const GemmBlock<T>&);
 };
 inline constexpr int64_t kEigenDepth = 256;
 
-// For large matrices, in place of core/kernels/small_matrices.h. See SolveCall for the factors.
+// LU and Cholesky for matrices too large for core/kernels/small_matrices.h. SolveCall describes the LU factors.
 template <class T>
 struct FactorKernels {
   int64_t (*factor_lu)(T* a, int64_t n, int32_t* pivots, T& determinant);

@@ -1,3 +1,4 @@
+// The thread count, and the choice between the pool and a serial loop.
 #include "cpu/runtime/parallel.h"
 
 #include <omp.h>
@@ -16,34 +17,34 @@
 
 namespace tapewatch {
 
-using detail::cpu::kMostThreads;
+using detail::cpu::kMaxThreads;
 
 namespace {
 
 constinit std::atomic<int> requested_threads{0};
-constinit std::atomic<int> most_by_default{0};
+constinit std::atomic<int> default_thread_limit{0};
 
-// A child of fork() is often given cores of its own.
-[[maybe_unused]] const int kForgetsCores = pthread_atfork(nullptr, nullptr, [] { most_by_default = 0; });
+// A child of fork() is often given other cores, so it reads its limit again.
+[[maybe_unused]] const int kResetsLimitAfterFork = pthread_atfork(nullptr, nullptr, [] { default_thread_limit = 0; });
 
-int find_most_by_default() {
+int find_default_thread_limit() {
   const char* const setting = std::getenv("OMP_NUM_THREADS");
-  if (setting != nullptr && std::strtol(setting, nullptr, 10) > 0) return kMostThreads;
+  if (setting != nullptr && std::strtol(setting, nullptr, 10) > 0) return kMaxThreads;
   const cpu_set_t cores = detail::cpu::allowed_cores();
-  return std::min(CPU_COUNT(&cores) > 0 ? CPU_COUNT(&cores) : kMostThreads, detail::cpu::cgroup_quota());
+  return std::min(CPU_COUNT(&cores) > 0 ? CPU_COUNT(&cores) : kMaxThreads, detail::cpu::cgroup_quota());
 }
 
 }  // namespace
 
 int get_num_threads() {
   if (const int requested = requested_threads.load(std::memory_order_relaxed); requested > 0) return requested;
-  if (most_by_default == 0) most_by_default = find_most_by_default();
-  return std::min(omp_get_max_threads(), most_by_default.load());
+  if (default_thread_limit == 0) default_thread_limit = find_default_thread_limit();
+  return std::min(omp_get_max_threads(), default_thread_limit.load());
 }
 
 void set_num_threads(int count, CallSite site) {
   const detail::Frame frame("set_num_threads", site);
-  if (count < 1 || count > kMostThreads) detail::fail("the count must be from 1 to {}, got {}", kMostThreads, count);
+  if (count < 1 || count > kMaxThreads) detail::fail("the count must be from 1 to {}, got {}", kMaxThreads, count);
   requested_threads.store(count, std::memory_order_relaxed);
 }
 
@@ -59,12 +60,12 @@ int64_t CpuBackend::spin(ScalarType dtype) {
   return total;
 }
 
-int64_t parts_for(int64_t elements) {
+int64_t chunks_for(int64_t elements) {
   return elements < kParallelElements ? 1 : std::min<int64_t>(get_num_threads(), 2 * elements / kParallelElements);
 }
 
 void run_tasks(int64_t count, void (*run)(const void*, int64_t), const void* task) {
-  // In a parallel region of the host's, the other cores are taken.
+  // Inside an OpenMP parallel region of the user's program, the other cores are already busy.
   const int threads = omp_in_parallel() != 0 ? 1 : get_num_threads();
   if (threads > 1 && try_to_run_on_pool(threads, count, run, task)) return;
   for (int64_t index = 0; index < count; ++index) run(task, index);

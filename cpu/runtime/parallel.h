@@ -1,3 +1,4 @@
+// Parallel loops, and the partitioning of work into chunks.
 #pragma once
 
 #include <algorithm>
@@ -5,7 +6,7 @@
 
 namespace tapewatch::detail::cpu {
 
-// Below these, waking another thread costs more than it saves.
+// With less work than this, waking another thread costs more than it saves.
 inline constexpr int64_t kParallelElements = 1 << 15;
 inline constexpr double kParallelFlops = 1e6;
 
@@ -22,33 +23,31 @@ void parallel_for(int64_t count, bool worthwhile, const Task& task) {
       count, [](const void* erased, int64_t index) { (*static_cast<const Task*>(erased))(index); }, &task);
 }
 
-// A share of [0, total), when that is cut into `parts` nearly equal ones.
 struct Range {
   int64_t begin, end;
   int64_t size() const { return end - begin; }
 };
 
-inline Range partition(int64_t total, int64_t parts, int64_t part) {
-  const auto start = [&](int64_t index) {
-    return total / parts * index + (index < total % parts ? index : total % parts);
-  };
-  return {start(part), start(part + 1)};
+// Chunk number `index` of [0, total), when that is split into `chunks` nearly equal ones.
+inline Range partition(int64_t total, int64_t chunks, int64_t index) {
+  const auto start = [&](int64_t i) { return total / chunks * i + (i < total % chunks ? i : total % chunks); };
+  return {start(index), start(index + 1)};
 }
 
-// The same, but cut only at multiples of `unit`.
-inline Range partition_in_units(int64_t total, int64_t unit, int64_t parts, int64_t part) {
-  const Range units = partition((total + unit - 1) / unit, parts, part);
+// Like partition(), but splits only at multiples of `unit`.
+inline Range partition_in_units(int64_t total, int64_t unit, int64_t chunks, int64_t index) {
+  const Range units = partition((total + unit - 1) / unit, chunks, index);
   return {units.begin * unit, std::min(units.end * unit, total)};
 }
 
-// How many parts to cut work into that gives the same result however it is cut.
-int64_t parts_for(int64_t elements);
+// How many chunks to split work into. This depends on the thread count, so the result must not depend on the split.
+int64_t chunks_for(int64_t elements);
 
-// Calls `task(range)` on ranges that make up [0, count), where an item is as much work as `cost` elements.
+// Calls `task(range)` in parallel on chunks of [0, count). One item is as much work as `cost` elements.
 template <class Task>
 void parallel_ranges(int64_t count, int64_t cost, const Task& task) {
-  const int64_t parts = std::min(count, parts_for(count * cost));
-  parallel_for(parts, true, [&](int64_t part) { task(partition(count, parts, part)); });
+  const int64_t chunks = std::min(count, chunks_for(count * cost));
+  parallel_for(chunks, true, [&](int64_t index) { task(partition(count, chunks, index)); });
 }
 
 }  // namespace tapewatch::detail::cpu

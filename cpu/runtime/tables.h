@@ -1,4 +1,4 @@
-// The parts of one instruction set's table. TW_ISA names the set. See Note [Instruction sets].
+// The kernel tables of the instruction set that TW_ISA names. See Note [Instruction sets].
 #pragma once
 
 #include "cpu/runtime/kernels.h"

@@ -42,7 +42,7 @@ struct Job {
   int64_t count;
   int threads;
   const Frame* frame = thread_state.frame;
-  std::fenv_t floating_point{};  // the host may have changed rounding or subnormals on the calling thread
+  std::fenv_t floating_point{};  // the caller's rounding mode and flush-to-zero flags
   std::atomic<bool> has_failed{false};
   std::exception_ptr error{};
   alignas(64) std::atomic<int64_t> next{threads};
@@ -58,7 +58,7 @@ enum class State : int {
 
 struct alignas(64) Worker {
   bool change(State from, State to) { return state.compare_exchange_strong(from, to); }
-  // True if its reserved task is now the caller's to run.
+  // Takes the reserved task of a worker that has not started it. Returns whether that succeeded.
   bool steal() { return state.load() == State::Invited && change(State::Invited, State::Idle); }
 
   std::atomic<State> state{State::Idle};
@@ -66,14 +66,14 @@ struct alignas(64) Worker {
   pthread_t thread{};
 };
 
-// It has no destructor, because workers may still be polling when the process exits.
+// The pool has no destructor, because workers may still be polling when the process exits.
 struct Pool {
-  Worker workers[kMostThreads];  // the caller stands in for the first
+  Worker workers[kMaxThreads];  // workers[0] is unused, since the caller is thread 0
   std::atomic<bool> is_busy{false};
-  std::atomic<int> callers{0};  // the living threads that have used it
+  std::atomic<int> callers{0};  // the live threads that have used the pool
   int started = 0;
-  int niceness = 0;         // of the workers, the largest
-  bool is_refused = false;  // the system allows no more threads
+  int niceness = 0;                 // the largest nice value of any worker
+  bool is_at_thread_limit = false;  // the system allows no more threads
 };
 constinit Pool pool;
 
@@ -93,9 +93,9 @@ bool poll_for(const Condition& is_ready) {
   return true;
 }
 
-void* serve(void* argument) {
+void* worker_main(void* argument) {
   Worker& self = *static_cast<Worker*>(argument);
-  const auto number = static_cast<int>(&self - pool.workers);
+  const auto id = static_cast<int>(&self - pool.workers);
   // In a plug-in, the first use of thread-local data can wait for the loader. That must not happen in a task.
   thread_state.frame = nullptr;
   while (true) {
@@ -106,9 +106,9 @@ void* serve(void* argument) {
     Job& job = *self.job;
     thread_state.frame = job.frame;
     std::fesetenv(&job.floating_point);
-    job.run_task(number);
+    job.run_task(id);
     job.run_unreserved_tasks();
-    for (int other = number + 1; other < job.threads && pool.workers[other].steal(); ++other) job.run_task(other);
+    for (int other = id + 1; other < job.threads && pool.workers[other].steal(); ++other) job.run_task(other);
     self.state = State::Idle;
     self.state.notify_one();
   }
@@ -118,14 +118,14 @@ void* serve(void* argument) {
 void keep_library_loaded() {
   Dl_info library;
   if (dladdr(&pool, &library) != 0 && dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) == nullptr)
-    dlerror();  // it is part of the program
+    dlerror();  // dlopen fails if the library is linked into the executable
 }
 
 // A child of fork() has none of the other threads, and starts workers of its own.
 void forget_workers() {
   pool.callers = own_niceness != kNoCaller ? 1 : 0;
   pool.started = 0;
-  pool.is_refused = false;
+  pool.is_at_thread_limit = false;
   pool.is_busy = false;
 }
 [[maybe_unused]] const int kForgetsWorkers = pthread_atfork(nullptr, nullptr, forget_workers);
@@ -137,14 +137,14 @@ void dismiss_workers() {
     worker.state.notify_one();
     pthread_join(worker.thread, nullptr);
   }
-  pool.is_refused = false;
+  pool.is_at_thread_limit = false;
 }
 
 // The workers end with the last thread that has used them, or they would keep the process alive.
 void add_caller() {
   static const pthread_key_t kAtThreadEnd = [] {
     keep_library_loaded();
-    auto key = static_cast<pthread_key_t>(-1);  // which stays invalid if there is none left
+    auto key = static_cast<pthread_key_t>(-1);  // stays invalid if the process has no keys left
     pthread_key_create(&key, [](void* /*value*/) {
       own_niceness = kNoCaller;
       if (--pool.callers > 0 || pool.is_busy.exchange(true)) return;
@@ -153,8 +153,8 @@ void add_caller() {
     });
     return key;
   }();
-  constexpr int kBeyondNicest = 20;
-  own_niceness = sched_getscheduler(0) == SCHED_IDLE ? kBeyondNicest : getpriority(PRIO_PROCESS, 0);
+  constexpr int kIdleNiceness = 20;
+  own_niceness = sched_getscheduler(0) == SCHED_IDLE ? kIdleNiceness : getpriority(PRIO_PROCESS, 0);
   ++pool.callers;
   pthread_setspecific(kAtThreadEnd, &pool);
 }
@@ -162,16 +162,17 @@ void add_caller() {
 void start_workers(int count) {
   pool.niceness = pool.started > 0 ? std::max(pool.niceness, own_niceness) : own_niceness;
   const cpu_set_t cores = allowed_cores();
-  // Workers inherit this mask, so that the host's signals go to the host's threads.
+  // Workers inherit this mask, so that the program's signals go to its own threads.
   sigset_t blocked, previous;
   sigfillset(&blocked);
-  for (const int own : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF}) sigdelset(&blocked, own);
+  for (const int synchronous : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF})
+    sigdelset(&blocked, synchronous);
   pthread_sigmask(SIG_BLOCK, &blocked, &previous);
   for (; pool.started < count; ++pool.started) {
     Worker& worker = pool.workers[pool.started + 1];
     worker.state = State::Idle;
-    pool.is_refused = pthread_create(&worker.thread, nullptr, serve, &worker) != 0;
-    if (pool.is_refused) break;
+    pool.is_at_thread_limit = pthread_create(&worker.thread, nullptr, worker_main, &worker) != 0;
+    if (pool.is_at_thread_limit) break;
     pthread_setaffinity_np(worker.thread, sizeof cores, &cores);
     pthread_setname_np(worker.thread, "tapewatch");
   }
@@ -187,22 +188,22 @@ bool try_to_run_on_pool(int threads, int64_t count, TaskFunction run, const void
   threads = static_cast<int>(std::min<int64_t>(threads, count));
   // Workers have the priority of the thread that started them, and a low one would hold this caller up.
   if (own_niceness < pool.niceness) dismiss_workers();
-  if (pool.started < threads - 1 && !pool.is_refused) start_workers(threads - 1);
+  if (pool.started < threads - 1 && !pool.is_at_thread_limit) start_workers(threads - 1);
 
   Job job{run, task, count, std::min(threads, pool.started + 1)};
   std::fegetenv(&job.floating_point);
-  for (int number = 1; number < job.threads; ++number) {
-    Worker& worker = pool.workers[number];
+  for (int id = 1; id < job.threads; ++id) {
+    Worker& worker = pool.workers[id];
     worker.job = &job;
     if (worker.state.exchange(State::Invited) == State::Asleep) worker.state.notify_one();
   }
   job.run_task(0);
   job.run_unreserved_tasks();
-  for (int number = 1; number < job.threads; ++number) {
-    if (pool.workers[number].steal()) job.run_task(number);
+  for (int id = 1; id < job.threads; ++id) {
+    if (pool.workers[id].steal()) job.run_task(id);
   }
-  for (int number = 1; number < job.threads; ++number) {
-    const std::atomic<State>& state = pool.workers[number].state;
+  for (int id = 1; id < job.threads; ++id) {
+    const std::atomic<State>& state = pool.workers[id].state;
     if (!poll_for([&] { return state.load() != State::Working; })) state.wait(State::Working);
   }
   if (job.error) std::rethrow_exception(job.error);

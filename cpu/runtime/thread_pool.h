@@ -9,7 +9,7 @@
 
 namespace tapewatch::detail::cpu {
 
-inline constexpr int kMostThreads = 1024;
+inline constexpr int kMaxThreads = 1024;
 
 using TaskFunction = void (*)(const void* task, int64_t index);
 
