@@ -68,7 +68,6 @@ function(tapewatch_join_sources target)
   endif()
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
-  list(FILTER sources EXCLUDE REGEX "/cpu/(conv|depthwise)/[a-z0-9_]*\\.cpp$")  # these define constants with the same names
   foreach(source IN LISTS sources)
     cmake_path(GET source FILENAME name)
     string(COMPARE GREATER ${name} m is_second_half)
