@@ -1,4 +1,4 @@
-// The CSR SpMM and SDDMM kernels, vectorised over the channels. See cpu/graph/spmm_kernels.h.
+// The CSR SpMM and SDDMM kernels, vectorised over the channels. See core/backend/graph_calls.h.
 #include "core/kernels/unary_functors.h"
 #include "cpu/runtime/tables.h"
 #include "cpu/simd/tile.h"

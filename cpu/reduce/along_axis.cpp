@@ -6,12 +6,21 @@
 #include "core/kernels/scaled_product.h"
 #include "core/memory/host_cache.h"
 #include "cpu/cpu_backend.h"
-#include "cpu/reduce/lane_groups.h"
+#include "cpu/runtime/instruction_sets.h"
+#include "cpu/runtime/parallel.h"
 
 namespace tapewatch::detail::cpu {
 namespace {
 
 constexpr int64_t kMaxAxisColumns = 256;
+
+// Divides the lane groups among the threads. The kernel costs as much as `passes` passes over the array.
+template <class T, class Job>
+void run_lane_groups(void (*kernel)(const Job&, int64_t, int64_t), const Job& job, AxisShape shape, int64_t passes) {
+  const int64_t lanes = kernels().floats->of<T>().lanes;
+  parallel_ranges(shape.outer * ceil_div(shape.inner, lanes), passes * shape.extent * std::min(shape.inner, lanes),
+                  [&](Range lane_groups) { kernel(job, lane_groups.begin, lane_groups.end); });
+}
 
 // Calls `visit(outer, columns)` in parallel, for blocks of adjacent inner columns.
 template <class Visitor>
@@ -185,6 +194,15 @@ void max_pool_indices_row(const MaxPoolIndicesCall& call, const T* plane, int64_
   }
 }
 
+// An AxisShape with the same number and size of lane groups as the norm.
+AxisShape axis_shape(NormShape shape) {
+  if (!shape.across_batch) return {shape.batch * shape.groups, shape.channels * shape.length, 1};
+  return shape.length == 1 ? AxisShape{1, shape.batch, shape.groups}
+                           : AxisShape{shape.groups, shape.batch * shape.length, 1};
+}
+
+constexpr int64_t kNormPasses = 2;
+
 }  // namespace
 
 void CpuBackend::run(const ArgReduceCall& call) {
@@ -202,6 +220,24 @@ void CpuBackend::run(const CumsumCall& call) {
 
 void CpuBackend::run(const SortCall& call) {
   dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) { sort_rows<T>(call, call.descending, call.kept); });
+}
+
+void CpuBackend::run(const SoftmaxCall& call) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
+    run_lane_groups<T>(kernels().norms->of<T>().softmax, call, call.shape, kNormPasses);
+  });
+}
+
+void CpuBackend::run(const NormCall& call) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
+    run_lane_groups<T>(kernels().norms->of<T>().norm, call, axis_shape(call.shape), kNormPasses);
+  });
+}
+
+void CpuBackend::run(const NormBackwardCall& call) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
+    run_lane_groups<T>(kernels().norms->of<T>().norm_backward, call, axis_shape(call.shape), kNormPasses);
+  });
 }
 
 void CpuBackend::run(const MaxPoolIndicesCall& call) {

@@ -12,7 +12,6 @@
 #include "core/dtype.h"
 #include "core/kernels/functor.h"
 #include "cpu/depthwise/plane_kernels.h"
-#include "cpu/graph/spmm_kernels.h"
 #include "cpu/reduce/axis_kernels.h"
 
 namespace tapewatch::detail::cpu {
@@ -146,6 +145,32 @@ struct FactorKernels {
   int64_t (*factor_lu)(T* a, int64_t n, int32_t* pivots, T& determinant);
   void (*solve_lu)(const T* lu, int64_t n, const int32_t* pivots, T* rhs, int64_t k, bool transposed);
   int64_t (*factor_cholesky)(T* a, int64_t n);
+};
+
+// Some CSR rows of one batch item of an EdgeCall. `row_offsets` and `at_rows` point to the first of these rows.
+template <class T>
+struct EdgeJob {
+  struct Arrays {
+    T *at_rows, *at_neighbours, *weights;
+  };
+
+  const int64_t *row_offsets, *neighbours, *edges;
+  int64_t rows, channels;
+  int64_t begin, end;    // only the edges at these CSR positions count
+  int64_t prefetch_end;  // edges before this position prefetch the neighbour kPrefetchEdges ahead
+  Arrays arrays, winners;
+  bool rows_are_targets;
+  // If not 0, each row prefetches the same row of the next batch item, which lies this many bytes further on.
+  uintptr_t next_item_rows = 0, next_item_neighbours = 0;
+};
+
+inline constexpr int64_t kPrefetchEdges = 12;
+
+template <class T>
+struct EdgeKernels {
+  using Kernel = void (*)(const EdgeJob<T>&);
+  Kernel sum, sum_of_winners, max, min;  // SpMM
+  Kernel dot, dot_of_winners;            // SDDMM
 };
 
 template <template <class> class Kernels>

@@ -10,7 +10,16 @@ namespace tapewatch::detail::cpu {
 inline constexpr int64_t kParallelElements = 1 << 15;
 inline constexpr double kParallelFlops = 1e6;
 
-void run_tasks(int64_t count, void (*run)(const void* task, int64_t index), const void* task);
+inline constexpr int kMaxThreads = 1024;
+
+using TaskFunction = void (*)(const void* task, int64_t index);
+
+// Calls `run(task, i)` for each i in [0, count) on up to `threads` threads, and rethrows an exception. The pool serves
+// one call at a time. It returns false and runs nothing while it is busy, as it is for a call from one of its tasks.
+bool try_to_run_on_pool(int threads, int64_t count, TaskFunction run, const void* task);
+
+// Runs the tasks on the pool if that is possible, and otherwise on this thread. See Note [Thread pool].
+void run_tasks(int64_t count, TaskFunction run, const void* task);
 
 // Calls `task(i)` for each i in [0, count), in any order, on several threads if `worthwhile`. Rethrows an exception.
 template <class Task>

@@ -1,5 +1,8 @@
-#include "cpu/runtime/thread_pool.h"
-
+// Note [Thread pool]
+// The calling thread runs tasks itself, and invites workers to help. Task i is reserved for thread i, which then finds
+// its part of a tensor in its own cache again; later tasks go to whoever is free. A thread that runs out of tasks
+// steals those of workers that have not started. So the caller waits only for tasks that are running, and never for a
+// worker that has no core, as it would at an OpenMP barrier.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sys/resource.h>
@@ -15,6 +18,7 @@
 
 #include "core/frame.h"
 #include "cpu/runtime/cores.h"
+#include "cpu/runtime/parallel.h"
 
 namespace tapewatch::detail::cpu {
 namespace {

@@ -1,5 +1,5 @@
-// The thread count, and the choice between the pool and a serial loop.
-#include "cpu/runtime/parallel.h"
+// The CPU back end's threads and memory, and their settings in tapewatch/runtime.h.
+#include "tapewatch/runtime.h"
 
 #include <omp.h>
 #include <pthread.h>
@@ -7,13 +7,14 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <cstring>
 
 #include "core/frame.h"
+#include "core/memory/host_cache.h"
 #include "cpu/cpu_backend.h"
 #include "cpu/runtime/cores.h"
 #include "cpu/runtime/instruction_sets.h"
-#include "cpu/runtime/thread_pool.h"
-#include "tapewatch/runtime.h"
+#include "cpu/runtime/parallel.h"
 
 namespace tapewatch {
 
@@ -48,7 +49,14 @@ void set_num_threads(int count, CallSite site) {
   requested_threads.store(count, std::memory_order_relaxed);
 }
 
+void cpu::empty_cache() { detail::host_cache::release_kept(); }
+
 namespace detail::cpu {
+
+void* CpuBackend::allocate(size_t bytes) { return host_cache::allocate(bytes); }
+void CpuBackend::deallocate(void* data, size_t bytes) noexcept { host_cache::deallocate(data, bytes); }
+void CpuBackend::copy_from_host(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
+void CpuBackend::copy_to_host(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
 
 int CpuBackend::threads() const { return get_num_threads(); }
 
@@ -64,7 +72,7 @@ int64_t chunks_for(int64_t elements) {
   return elements < kParallelElements ? 1 : std::min<int64_t>(get_num_threads(), 2 * elements / kParallelElements);
 }
 
-void run_tasks(int64_t count, void (*run)(const void*, int64_t), const void* task) {
+void run_tasks(int64_t count, TaskFunction run, const void* task) {
   // Inside an OpenMP parallel region of the user's program, the other cores are already busy.
   const int threads = omp_in_parallel() != 0 ? 1 : get_num_threads();
   if (threads > 1 && try_to_run_on_pool(threads, count, run, task)) return;
