@@ -43,19 +43,18 @@ void indirect_gemm(const FloatKernels<T>& floats, const IndirectMicrokernel<T>& 
     args.depth_offsets = whole.depth_offsets + depths.begin;
     args.depth = depths.size();
     args.b = whole.b + depths.begin * width;
-    args.prefetch = reinterpret_cast<const char*>(whole.b + depths.end * width);
-    args.prefetch_step = ceil_div(width * sizeof(T), row_tiles);
-    for (int64_t row = 0, tiles_left = row_tiles; row < rows;
-         --tiles_left, args.prefetch += args.depth * args.prefetch_step) {
+    Prefetch& prefetch = args.prefetch;
+    prefetch.address = reinterpret_cast<uintptr_t>(whole.b + depths.end * width);
+    prefetch.step = ceil_div(width * sizeof(T), row_tiles);
+    for (int64_t row = 0, tiles_left = row_tiles; row < rows; --tiles_left) {
       const int64_t count = tiles_left < kTileRows ? ceil_div(rows - row, tiles_left) : kTileRows;
-      if (reinterpret_cast<const char*>(end) - args.prefetch <= (args.depth - 1) * args.prefetch_step) {
-        args.prefetch = reinterpret_cast<const char*>(args.b);
-        args.prefetch_step = 0;
-      }
+      if (prefetch.address + (args.depth - 1) * prefetch.step >= reinterpret_cast<uintptr_t>(end))
+        prefetch = {reinterpret_cast<uintptr_t>(args.b), 0};
       args.row_offsets = whole.row_offsets + row;
       args.out = whole.out + row * width;
       floats.indirect_microkernel[count - 1](args);
       row += count;
+      prefetch.address += args.depth * prefetch.step;
     }
   }
 }
@@ -127,7 +126,7 @@ class ImplicitGemmConv {
         indirect_gemm<T>(
             floats_,
             {input.data(), positions.data(), input.offsets(), panel_of(group, channels) + taps.begin * width,
-             taps.size(), width / floats_.lanes, results.data(), nullptr, 0},
+             taps.size(), width / floats_.lanes, results.data()},
             count, packed_.data() + job_.groups * padded_out_ * taps_);
         const auto& strides = job_.out.strides;
         for_each_tile_row(job_.out, tile, first, depth, [&](int64_t start, int64_t length, T* out) {
@@ -176,7 +175,7 @@ class ImplicitGemmWeightGradient {
       });
       indirect_gemm<T>(floats_,
                        {input.data(), input.offsets(), positions.data(), gradient.data(), std::ssize(positions),
-                        width_ / floats_.lanes, &sums_[taps.begin * width_], nullptr, 0},
+                        width_ / floats_.lanes, &sums_[taps.begin * width_]},
                        taps.size(), gradient.data() + std::ssize(positions) * width_);
       if (++planes_added_ % kMaxPlanesBeforeFlush != 0) continue;
       floats_.add_to_sums(totals_.data(), sums_.data(), count_);

@@ -104,26 +104,20 @@ class Window {
 
 // A slide along the depth touches a few cache lines per plane, which the hardware prefetcher cannot predict. So each
 // slide prefetches, in every plane, the data of a later slide, which near the end lies in the next volume.
-template <class T, int kLines>
-class SlidePrefetcher {
- public:
-  TW_PORTABLE SlidePrefetcher(const Planes<T>& planes, int64_t depth, int64_t slide, int64_t slides)
-      : next_(reinterpret_cast<uintptr_t>(planes.data)), step_(planes.size() * static_cast<int64_t>(sizeof(T))) {
-    constexpr int64_t kSlidesAhead = 8;
-    const int64_t bytes_per_slide = (step_ + slides - 1) / slides,
-                  later = slide + (slides < kSlidesAhead ? slides : kSlidesAhead);
-    next_ += later < slides ? later * bytes_per_slide : step_ * depth + (later - slides) * bytes_per_slide;
-  }
+template <class T>
+TW_PORTABLE Prefetch slide_prefetch(const Planes<T>& planes, int64_t depth, int64_t slide, int64_t slides) {
+  constexpr int64_t kSlidesAhead = 8;
+  const int64_t step = planes.size() * static_cast<int64_t>(sizeof(T)), per_slide = (step + slides - 1) / slides;
+  const int64_t later = slide + (slides < kSlidesAhead ? slides : kSlidesAhead);
+  const int64_t offset = later < slides ? later * per_slide : step * depth + (later - slides) * per_slide;
+  return {reinterpret_cast<uintptr_t>(planes.data) + offset, static_cast<uintptr_t>(step)};
+}
 
-  TW_PORTABLE void prefetch() {
-    TW_UNROLLED (line, kLines) prefetch_line(next_ + line * kCacheLineBytes);
-    next_ += step_;
-  }
-
- private:
-  uintptr_t next_;
-  int64_t step_;
-};
+template <int kLines>
+TW_PORTABLE void advance(Prefetch& prefetch) {
+  TW_UNROLLED (line, kLines) prefetch_line(prefetch.address + line * kCacheLineBytes);
+  prefetch.address += prefetch.step;
+}
 
 template <class T, int kStride>
 struct Slides : Job3x3x3<T> {
@@ -140,11 +134,10 @@ struct Slides : Job3x3x3<T> {
                   slides = vectors_per_row * y_planes().height;
     for (int64_t row = this->first_row; row < this->end_row; ++row) {
       for (int64_t vector = 0; vector < vectors_per_row; ++vector) {
-        SlidePrefetcher<T, kStride * kStride> x_prefetcher(x_planes(), this->depth, row * vectors_per_row + vector,
-                                                           slides);
-        SlidePrefetcher<T, 1> y_prefetcher(y_planes(), this->depth, row * vectors_per_row + vector, slides);
+        Prefetch x_prefetch = slide_prefetch(x_planes(), this->depth, row * vectors_per_row + vector, slides);
+        Prefetch y_prefetch = slide_prefetch(y_planes(), this->depth, row * vectors_per_row + vector, slides);
         slide(row, vector * Vec<T>::kLanes, [&](const auto& step) TW_INLINED {
-          const auto prefetch = [&]() TW_INLINED { x_prefetcher.prefetch(), y_prefetcher.prefetch(); };
+          const auto prefetch = [&]() TW_INLINED { advance<kStride * kStride>(x_prefetch), advance<1>(y_prefetch); };
           prefetch();
           step.template operator()<0, 2>();
           for (int64_t remaining = this->depth - 2; remaining > 0; --remaining) {

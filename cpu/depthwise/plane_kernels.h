@@ -28,6 +28,7 @@ struct OutputPlanes {
 
 // Two streams of software prefetches. Kernels advance both once per vector that they pack or unpack, and twice per
 // iteration of a register tile. Bursts of prefetches would stall the arithmetic.
+// Unlike two Prefetch, this layout lets one vector add advance both, which frees registers.
 struct PrefetchPair {
   uintptr_t address[2], step[2];
 };

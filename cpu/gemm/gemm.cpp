@@ -128,8 +128,7 @@ bool is_uncached(const GemmCall& call) {
 // The prefetch for microkernel call number `index` of `calls`, each of `depth` iterations. Together they cover the
 // `count` elements that start `distance` elements after `base`.
 template <class T>
-typename GemmMicrokernel<T>::Prefetch prefetch_chunk(const T* base, int64_t distance, int64_t count, int64_t index,
-                                                     int64_t calls, int64_t depth) {
+Prefetch prefetch_chunk(const T* base, int64_t distance, int64_t count, int64_t index, int64_t calls, int64_t depth) {
   const auto step =
       static_cast<uintptr_t>(std::min(ceil_div(count * int64_t{sizeof(T)}, calls * depth), kCacheLineBytes));
   return {reinterpret_cast<uintptr_t>(base) + distance * sizeof(T) + index * depth * step, step};

@@ -82,10 +82,10 @@ void indirect_microkernel(const IndirectMicrokernel<T>& args) {
     Tile<T, kRows, kVectors> tile;
     tile.for_each([](int, int, Vec<T>& sum) { sum = 0; });
     const T* b = args.b;
-    const char* prefetch = args.prefetch;
-    for (int64_t k = 0; k < args.depth; ++k, b += kVectors * kLanes, prefetch += args.prefetch_step) {
+    uintptr_t address = args.prefetch.address;
+    for (int64_t k = 0; k < args.depth; ++k, b += kVectors * kLanes, address += args.prefetch.step) {
       const int64_t offset = args.depth_offsets[k];
-      __builtin_prefetch(prefetch, 0, 2);
+      prefetch_line(address);
       tile.add_product([&](int r) { return Vec<T>(rows[r][offset]); },
                        [&](int v) { return Vec<T>::load(b + v * kLanes); });
     }

@@ -26,6 +26,12 @@ struct FunctorKernels {
 
 inline constexpr int64_t kCacheLineBytes = 64;
 
+// A stream of software prefetches into L2, which a kernel advances in its inner loop. The address is an integer because
+// it may lie outside any array.
+struct Prefetch {
+  uintptr_t address, step;
+};
+
 // A microkernel keeps a tile of the output in registers: up to kTileRows rows of up to `tile_vectors` vectors.
 inline constexpr int kTileRows = 6;
 inline constexpr int kMaxTileVectors = 4;
@@ -43,10 +49,7 @@ struct GemmMicrokernel {
   bool accumulate;
   T* out;
   int64_t out_stride;
-  // Software prefetch for later calls: for each k, the kernel prefetches `address` and advances it by `step` bytes.
-  struct Prefetch {
-    uintptr_t address, step;
-  } prefetch[2] = {};
+  Prefetch prefetch[2] = {};  // for later calls; advanced once for each k
 };
 
 // The implicit GEMM microkernel's arguments: out[r][c] += sum over k of a[row_offsets[r] + depth_offsets[k]] * b[k][c],
@@ -58,8 +61,7 @@ struct IndirectMicrokernel {
   const T* b;
   int64_t depth, vectors;
   T* out;
-  const char* prefetch;  // prefetched for each k, and then advanced by `prefetch_step` bytes
-  int64_t prefetch_step;
+  Prefetch prefetch = {};  // advanced once for each k
 };
 
 struct CacheLines {
