@@ -76,6 +76,7 @@ void pointwise_backward_weight(const ConvArrays<T>& arrays) {
     }
   });
   split_k.reduce();
+  split_k.repair_nans();
 }
 
 }  // namespace

@@ -31,35 +31,32 @@ T exact_weight_gradient(const ConvArrays<T>& arrays, int64_t out, int64_t in, st
   return static_cast<T>(total);
 }
 
-// Kernels multiply the positions between two rows of a buffer by a gradient of 0. An infinite or NaN input there gives
-// NaN in weights that do not depend on it, so this recomputes the weights that are NaN.
-template <class T>
-void repair_nans(const ConvArrays<T>& arrays) {
-  const auto sum = kernels().floats->of<T>().sum;
-  if (!std::isnan(sum(arrays.w.data, arrays.shape.out_channels * arrays.w.strides[0]))) return;
-  if (std::isfinite(sum(arrays.x.data, arrays.shape.batch * arrays.x.strides[0]))) return;
-  parallel_for(arrays.shape.out_channels, arrays.is_worth_threads(), [&](int64_t out) {
-    for_each_tap(arrays.axes, {0, arrays.group_in}, [&](int64_t in, int64_t d, int64_t h, int64_t w) {
-      T& weight = *arrays.w.at(out, in, d, h, w);
-      if (std::isnan(weight)) weight = exact_weight_gradient(arrays, out, in, {d, h, w});
-    });
-  });
-}
-
 }  // namespace
 
 template <class T>
 void SplitK<T>::reduce() const {
+  if (splits_ == 1) return;
   constexpr int64_t kChunk = 1024;
   const auto add_to_sums = kernels().floats->of<T>().add_to_sums;
-  parallel_for(splits_ > 1 ? ceil_div(weights_, kChunk) : 0, splits_ > 1 && splits_ * weights_ > 8 * kParallelElements,
-               [&](int64_t chunk) {
-                 const int64_t first = chunk * kChunk, length = std::min(kChunk, weights_ - first);
-                 double totals[kChunk] = {};
-                 for (int64_t split = 0; split < splits_; ++split) add_to_sums(totals, partial(split) + first, length);
-                 std::copy_n(totals, length, arrays_.w.data + first);
-               });
-  repair_nans(arrays_);
+  parallel_for(ceil_div(weights_, kChunk), splits_ * weights_ > 8 * kParallelElements, [&](int64_t chunk) {
+    const int64_t first = chunk * kChunk, length = std::min(kChunk, weights_ - first);
+    double totals[kChunk] = {};
+    for (int64_t split = 0; split < splits_; ++split) add_to_sums(totals, partial(split) + first, length);
+    std::copy_n(totals, length, arrays_.w.data + first);
+  });
+}
+
+template <class T>
+void SplitK<T>::repair_nans() const {
+  const auto sum = kernels().floats->of<T>().sum;
+  if (!std::isnan(sum(arrays_.w.data, arrays_.shape.out_channels * arrays_.w.strides[0]))) return;
+  if (std::isfinite(sum(arrays_.x.data, arrays_.shape.batch * arrays_.x.strides[0]))) return;
+  parallel_for(arrays_.shape.out_channels, arrays_.is_worth_threads(), [&](int64_t out) {
+    for_each_tap(arrays_.axes, {0, arrays_.group_in}, [&](int64_t in, int64_t d, int64_t h, int64_t w) {
+      T& weight = *arrays_.w.at(out, in, d, h, w);
+      if (std::isnan(weight)) weight = exact_weight_gradient(arrays_, out, in, {d, h, w});
+    });
+  });
 }
 
 template class SplitK<float>;

@@ -19,6 +19,9 @@ class SplitK {
   T* partial(int64_t split) const { return split == 0 ? arrays_.w.data : &others_[(split - 1) * weights_]; }
   // Adds the partial gradients, in double, into the weights.
   void reduce() const;
+  // Most kernels multiply the positions between two rows of a buffer by a gradient of 0. An infinite or NaN input there
+  // gives NaN in weights that do not depend on it. Called after reduce(), this recomputes the weights that are NaN.
+  void repair_nans() const;
 
  private:
   const ConvArrays<T>& arrays_;
@@ -79,6 +82,7 @@ void backward_weight_in_blocks(const ConvArrays<T>& arrays, WeightBlocking block
     }
   });
   split_k.reduce();
+  split_k.repair_nans();
 }
 
 }  // namespace tapewatch::detail::cpu

@@ -262,6 +262,7 @@ void depthwise_backward_weight(const ConvArrays<T>& arrays) {
         });
   });
   split_k.reduce();
+  split_k.repair_nans();
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // Splits a depthwise 3x3x3 convolution into jobs for cpu/depthwise/kernels_3x3x3.h.
-#include "cpu/conv/passes.h"
+#include "cpu/conv/split_k.h"
 #include "cpu/runtime/instruction_sets.h"
 
 namespace tapewatch::detail::cpu {
@@ -36,26 +36,20 @@ bool depthwise_3x3x3(const ConvArrays<T>& arrays, ConvPass pass, const T* bias) 
   const int64_t row_chunks =
       std::min(height.out, ceil_div(depth.in * height.out * ceil_div(width.out, lanes), kVectorsPerJob));
   const int64_t jobs = arrays.shape.batch * channels * row_chunks, tasks = std::min(jobs, kTasks3x3x3);
-  const bool has_totals = pass == ConvPass::WeightGradient;
-  const host_cache::Scratch<double> totals(has_totals ? jobs * kTaps3x3x3 : 1);
+  // With one split, partial(0) is the weights, which the other two passes read.
+  const SplitK<T> split_k(arrays, pass == ConvPass::WeightGradient ? arrays.shape.batch * row_chunks : 1);
   parallel_for(tasks, arrays.is_worth_threads(), [&](int64_t task) {
     const Range chunk = partition(jobs, tasks, task);
     for (int64_t job = chunk.begin; job < chunk.end; ++job) {
       const int64_t volume = job / row_chunks, channel = volume % channels;
       const Range rows = partition(height.out, row_chunks, job % row_chunks);
+      const int64_t split = pass == ConvPass::WeightGradient ? volume / channels * row_chunks + job % row_chunks : 0;
       kernel({arrays.x.at(0, volume), arrays.y.at(0, volume), depth.in, height.in, width.in, rows.begin, rows.end,
-              arrays.w.at(channel, 0), bias != nullptr && pass == ConvPass::Forward ? bias[channel] : 0,
-              has_totals ? &totals[job * kTaps3x3x3] : nullptr});
+              split_k.partial(split) + channel * kTaps3x3x3,
+              bias != nullptr && pass == ConvPass::Forward ? bias[channel] : 0});
     }
   });
-  for (int64_t channel = 0; channel < channels && has_totals; ++channel) {
-    std::array<double, kTaps3x3x3> sums{};
-    for (int64_t i = 0; i < arrays.shape.batch * row_chunks; ++i) {
-      const double* terms = &totals[((i / row_chunks * channels + channel) * row_chunks + i % row_chunks) * kTaps3x3x3];
-      for (int tap = 0; tap < kTaps3x3x3; ++tap) sums[tap] += terms[tap];
-    }
-    std::ranges::transform(sums, arrays.w.at(channel, 0), [](double sum) { return static_cast<T>(sum); });
-  }
+  split_k.reduce();
   return true;
 }
 

@@ -255,7 +255,8 @@ void backward_weight_3x3x3(const Job3x3x3<T>& given) {
       });
     });
   });
-  tile.for_each([&](int k, int tap, Vec<T>& sum) { job.totals[9 * k + tap] = sum_of_lanes(sum); });
+  // Adding 0 turns -0 into 0, as SplitK::reduce() does if there are several splits.
+  tile.for_each([&](int k, int tap, Vec<T>& sum) { job.filter[9 * k + tap] = sum_of_lanes(sum) + 0; });
 }
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

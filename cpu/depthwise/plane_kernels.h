@@ -49,9 +49,8 @@ struct Job3x3x3 {
   T *x, *y;
   int64_t depth, height, width;  // of x
   int64_t first_row, end_row;
-  const T* filter;
+  T* filter;  // the weight gradient writes its partial result here
   T bias;
-  double* totals;  // the filter's gradient
 };
 
 // The offsets of an output position and of the first input that it reads. See interleaved.cpp.
