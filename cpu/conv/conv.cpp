@@ -16,19 +16,11 @@ template <class T>
 using ConvAlgorithm = void (*)(const ConvJob<T>&);
 
 template <class T>
-void conv_forward(const ConvArrays<T>& arrays, const T* bias, ConvAlgorithm<T> algorithm) {
-  const ConvJob<T> job{arrays.axes,
-                       arrays.shape.batch,
-                       arrays.shape.groups,
-                       arrays.group_in,
-                       arrays.group_out,
-                       arrays.x,
-                       arrays.y,
-                       arrays.w,
-                       arrays.group_out * arrays.w.strides[0],
-                       bias,
-                       arrays.is_worth_threads()};
-  algorithm(job);
+ConvJob<T> forward_job(const ConvArrays<T>& arrays, const T* bias) {
+  const ConvShape& shape = arrays.shape;
+  const int64_t weights_per_group = arrays.group_out * arrays.w.strides[0];
+  return {arrays.axes, shape.batch,       shape.groups, arrays.group_in,          arrays.group_out, arrays.x, arrays.y,
+          arrays.w,    weights_per_group, bias,         arrays.is_worth_threads()};
 }
 
 int64_t tap_period(const ConvAxis& axis) { return axis.stride / std::gcd(axis.stride, axis.dilation); }
@@ -74,17 +66,9 @@ void conv_backward_input(const ConvArrays<T>& arrays, ConvAlgorithm<T> algorithm
   };
   if (std::ranges::any_of(arrays.axes, skips_elements))
     std::fill_n(arrays.x.data, arrays.shape.batch * arrays.x.strides[0], T{0});
-  ConvJob<T> job{arrays.axes,
-                 arrays.shape.batch,
-                 arrays.shape.groups,
-                 arrays.group_out,
-                 arrays.group_in,
-                 arrays.y,
-                 arrays.x,
-                 arrays.w,
-                 arrays.group_out * arrays.w.strides[0],
-                 nullptr,
-                 arrays.is_worth_threads()};
+  ConvJob<T> job = forward_job<T>(arrays, nullptr);
+  std::swap(job.in, job.out);
+  std::swap(job.group_in, job.group_out);
   std::swap(job.weights.strides[0], job.weights.strides[1]);
   run_phases(job, 0, algorithm);
 }
@@ -105,7 +89,7 @@ const char* run_conv(const ConvCall& call) {
   const bool uses_implicit_gemm =
       (call.pass == ConvPass::InputGradient ? arrays.group_in : arrays.group_out) >= kMinImplicitGemmChannels;
   const ConvAlgorithm<T> algorithm = uses_implicit_gemm ? conv_implicit_gemm<T> : conv_direct<T>;
-  if (call.pass == ConvPass::Forward) conv_forward(arrays, bias, algorithm);
+  if (call.pass == ConvPass::Forward) algorithm(forward_job(arrays, bias));
   if (call.pass == ConvPass::InputGradient) conv_backward_input(arrays, algorithm);
   if (call.pass == ConvPass::WeightGradient)
     uses_implicit_gemm ? conv_backward_weight_implicit_gemm(arrays) : conv_backward_weight_direct(arrays);

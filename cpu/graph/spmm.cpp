@@ -2,7 +2,6 @@
 // chunks of edges, which spreads it over the threads and keeps float32 sums short.
 #include <numeric>
 
-#include "core/backend/graph_calls.h"
 #include "core/kernels/ordering.h"
 #include "core/memory/host_cache.h"
 #include "cpu/cpu_backend.h"

@@ -3,7 +3,6 @@
 #include <numeric>
 #include <utility>
 
-#include "core/backend/graph_calls.h"
 #include "core/kernels/ordering.h"
 #include "core/memory/host_cache.h"
 #include "cpu/cpu_backend.h"
