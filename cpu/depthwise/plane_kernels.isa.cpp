@@ -134,7 +134,7 @@ void forward(PlaneJob<T>& given, const OutputPlanes& output_planes, const T* fil
     planes[i] = job.ring_buffer + output_planes.offsets[i];
     slices[i] = filter + output_planes.filter_offsets[i];
   }
-  in_runs<tile_length(kCount, 8)>(0, job.vectors, [&]<int kVectors>(int64_t first) TW_INLINED {
+  in_blocks<tile_length(kCount, 8)>(0, job.vectors, [&]<int kVectors>(int64_t first) TW_INLINED {
     Tile<T, kVectors, kCount> tile;
     TW_UNROLLED (i, kCount) {
       if ((is_first >> i & 1) != 0) {
@@ -157,7 +157,7 @@ void forward(PlaneJob<T>& given, const OutputPlanes& output_planes, const T* fil
 template <class T, int kCount>
 void backward_weight(PlaneJob<T>& job, const OutputPlanes& output_planes, T* sums) {
   constexpr int kLanes = Vec<T>::kLanes;
-  in_runs<tile_length(kCount, 9)>(0, job.tap_count, [&]<int kTaps>(int64_t first) {
+  in_blocks<tile_length(kCount, 9)>(0, job.tap_count, [&]<int kTaps>(int64_t first) {
     Prefetcher prefetcher(job.prefetch);
     const PlaneTap* const taps = job.taps + first;
     const T *planes[kCount], *shifted[kTaps];
@@ -191,7 +191,7 @@ void interleaved_forward(InterleavedJob<T>& given) {
   const InterleavedJob<T> job = given;
   Prefetcher prefetcher(given.prefetch);
   for (const TapGroup* group = job.groups; group != job.end; ++group) {
-    in_runs<8>(0, group->position_count, [&]<int kPositions>(int64_t first) TW_INLINED {
+    in_blocks<8>(0, group->position_count, [&]<int kPositions>(int64_t first) TW_INLINED {
       const InterleavedPosition* const positions = group->positions + first;
       const T* input[kPositions];
       Vec<T> sums[kPositions];
@@ -214,7 +214,7 @@ void interleaved_backward_weight(InterleavedJob<T>& given) {
   const InterleavedJob<T> job = given;
   Prefetcher prefetcher(given.prefetch);
   for (const TapGroup* group = job.groups; group != job.end; ++group) {
-    in_runs<9>(0, group->tap_count, [&]<int kTaps>(int64_t first) TW_INLINED {
+    in_blocks<9>(0, group->tap_count, [&]<int kTaps>(int64_t first) TW_INLINED {
       const PlaneTap* const taps = group->taps + first;
       int64_t offsets[kTaps];
       Vec<T> sums[kTaps];

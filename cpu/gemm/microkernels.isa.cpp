@@ -66,7 +66,7 @@ void gemm_tile(const GemmMicrokernel<T>& args, int64_t column) {
 template <class T, int kRows>
 void gemm_microkernel(const GemmMicrokernel<T>& args) {
   constexpr int kLanes = Vec<T>::kLanes;
-  in_runs<kTileVectors>(0, (args.columns + kLanes - 1) / kLanes, [&]<int kVectors>(int64_t vector) {
+  in_blocks<kTileVectors>(0, (args.columns + kLanes - 1) / kLanes, [&]<int kVectors>(int64_t vector) {
     if ((vector + kVectors) * kLanes <= args.columns)
       return gemm_tile<T, kRows, kVectors, false>(args, vector * kLanes);
     gemm_tile<T, kRows, kVectors, true>(args, vector * kLanes);
@@ -76,7 +76,7 @@ void gemm_microkernel(const GemmMicrokernel<T>& args) {
 template <class T, int kRows>
 void indirect_microkernel(const IndirectMicrokernel<T>& args) {
   constexpr int kLanes = Vec<T>::kLanes;
-  in_runs<kTileVectors>(0, args.vectors, [&]<int kVectors>(int64_t /*first*/) {
+  in_blocks<kTileVectors>(0, args.vectors, [&]<int kVectors>(int64_t /*first*/) {
     const T* rows[kRows];
     TW_UNROLLED (r, kRows) rows[r] = args.a + args.row_offsets[r];
     Tile<T, kRows, kVectors> tile;
@@ -113,7 +113,7 @@ TW_PORTABLE void loop_with_prefetch(int64_t count, PrefetchQueue& queue, const S
 template <class T, int kRows>
 void conv_microkernel(const ConvMicrokernel<T>& args, PrefetchQueue& queue) {
   constexpr int kLanes = Vec<T>::kLanes;
-  in_runs<kTileVectors>(0, args.positions / kLanes, [args, &queue]<int kVectors>(int64_t vector) {
+  in_blocks<kTileVectors>(0, args.positions / kLanes, [args, &queue]<int kVectors>(int64_t vector) {
     Tile<T, kRows, kVectors> tile;
     tile.for_each([&](int r, int, Vec<T>& sum) { sum = args.bias[r]; });
     const T* const in = args.in + vector * kLanes;
@@ -131,7 +131,7 @@ void conv_microkernel(const ConvMicrokernel<T>& args, PrefetchQueue& queue) {
 template <class T, int kRows>
 void conv_weight_microkernel(const ConvWeightMicrokernel<T>& args, PrefetchQueue& queue) {
   constexpr int kLanes = Vec<T>::kLanes;
-  in_runs<kTileVectors>(0, args.taps, [args, &queue]<int kTaps>(int64_t first) {
+  in_blocks<kTileVectors>(0, args.taps, [args, &queue]<int kTaps>(int64_t first) {
     const T* shifted[kTaps];
     TW_UNROLLED (t, kTaps) shifted[t] = args.in + args.offsets[first + t];
     Tile<T, kRows, kTaps> tile;

@@ -105,7 +105,7 @@ void spmm(const EdgeJob<T>& given) {
   for_each_row(job, [&](int64_t row_offset, int64_t begin, int64_t end) TW_INLINED {
     if (job.next_item_rows != 0) prefetch_next_item(job, row_offset);
     bool has_nan = false;
-    in_runs<kOp == Reduction::Sum ? 8 : 4>(
+    in_blocks<kOp == Reduction::Sum ? 8 : 4>(
         0, (job.channels + kLanes - 1) / kLanes, [&]<int kVectors>(int64_t first) TW_INLINED {
           has_nan |= spmm_row<T, kOp, kVectors>(job, row_offset, begin, end, first * kLanes);
         });

@@ -20,7 +20,7 @@ TW_PORTABLE void softmax_of(const Group& lane_group, bool is_log, const T* in, T
     lane_group.prefetch_ahead(place, out);
     shift = larger(lane_group.only(place, place.load(in), kLowest), shift);
   });
-  if (!Group::kIsSideBySide) shift = fold_lanes(shift, larger, kEachLane<T>);
+  if (!Group::kIsSideBySide) shift = reduce_lanes(shift, larger, kEachLane<T>);
   LaneSums<T> sums;
   if (!is_log) {
     lane_group.for_each([&](Place place) TW_INLINED {
@@ -43,7 +43,7 @@ TW_PORTABLE void softmax_of(const Group& lane_group, bool is_log, const T* in, T
   if (!Group::kIsSideBySide) {
     // Each lane has left out its own first maximum, so add all but one back.
     const auto plus = [](Vec<T> a, Vec<T> b) TW_INLINED { return a + b; };
-    rest = rest + (fold_lanes(where(has_maximum, 1, 0), plus, kEachLane<T>) - 1);
+    rest = rest + (reduce_lanes(where(has_maximum, 1, 0), plus, kEachLane<T>) - 1);
   }
   const Vec<T> log_total = log1p(rest);
   lane_group.for_each([&](Place place) TW_INLINED { place.store(out, place.load(in) - shift - log_total); });
@@ -84,7 +84,7 @@ template <class T>
 struct Parameters {
   TW_PORTABLE Vec<T> at(Place place, const void* array, T absent) const {
     if (array == nullptr) return absent;
-    const T* const start = static_cast<const T*>(array) + first + place.run * per_segment;
+    const T* const start = static_cast<const T*>(array) + first + place.segment * per_segment;
     return varies_within_segment ? Vec<T>::load(start + place.column, place.count) : Vec<T>(*start);
   }
 

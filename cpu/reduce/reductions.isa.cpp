@@ -73,17 +73,17 @@ void arg_reduce(const ArgReduceJob<T>& job, int64_t begin, int64_t end) {
       position = position + (Group::kIsSideBySide ? 1 : Group::kLanes);
     });
     if constexpr (!Group::kIsSideBySide) {
-      const Vec<T> winner = fold_lanes(
+      const Vec<T> winner = reduce_lanes(
           best, [&](Vec<T> a, Vec<T> b) TW_INLINED { return where(beats(a, b), a, b); }, kEachLane<T>);
-      found = fold_lanes(
+      found = reduce_lanes(
           choose(beats(winner, best), job.extent, found),
           [](Vec<Index> a, Vec<Index> b) TW_INLINED { return where(a < b, a, b); }, kEachLane<T>);
     }
     Index indices[Group::kLanes];
     found.store(indices);
     for (int64_t lane = 0; lane < (Group::kIsSideBySide ? lane_group.length : 1); ++lane) {
-      job.indices[lane_group.number + lane] = indices[lane];
-      job.values[lane_group.number + lane] = job.in[lane_group.first + indices[lane] * job.inner + lane];
+      job.indices[lane_group.first_row + lane] = indices[lane];
+      job.values[lane_group.first_row + lane] = job.in[lane_group.first + indices[lane] * job.inner + lane];
     }
   });
 }

@@ -15,12 +15,12 @@ TW_PORTABLE Vec<T> lane_numbers(std::index_sequence<kLane...> /*unused*/) {
 
 // A butterfly reduction over the lanes, which leaves the result in every lane.
 template <size_t kDistance = 1, class T, class Op, size_t... kLane>
-TW_PORTABLE Vec<T> fold_lanes(Vec<T> x, const Op& op, std::index_sequence<kLane...> lanes) {
+TW_PORTABLE Vec<T> reduce_lanes(Vec<T> x, const Op& op, std::index_sequence<kLane...> lanes) {
   if constexpr (kDistance == sizeof...(kLane)) {
     return x;
   } else {
-    return fold_lanes<2 * kDistance>(op(x, Vec<T>(__builtin_shufflevector(x.raw, x.raw, (kLane ^ kDistance)...))), op,
-                                     lanes);
+    return reduce_lanes<2 * kDistance>(op(x, Vec<T>(__builtin_shufflevector(x.raw, x.raw, (kLane ^ kDistance)...))), op,
+                                       lanes);
   }
 }
 
@@ -60,7 +60,7 @@ class LaneSums {
 
   TW_PORTABLE double total() const {
     const auto plus = [](Vec<double> a, Vec<double> b) TW_INLINED { return a + b; };
-    return fold_lanes(kIsDouble ? low_ : low_ + high_, plus, kEachLane<double>).raw[0];
+    return reduce_lanes(kIsDouble ? low_ : low_ + high_, plus, kEachLane<double>).raw[0];
   }
 
   // Each lane's sum, divided by `divisor`.
@@ -85,7 +85,8 @@ class LaneSums {
   Vec<double> low_ = 0, high_ = 0;
 };
 
-// The position of one vector in a LaneGroup: `count` elements at `offset`, which is `column` elements into run `run`.
+// The position of one vector in a LaneGroup: `count` elements at `offset`, which is `column` elements into segment
+// `segment`.
 struct Place {
   template <class T>
   TW_PORTABLE Vec<T> load(const T* array) const {
@@ -97,11 +98,11 @@ struct Place {
   }
 
   int64_t offset, count;
-  int64_t run, column;
+  int64_t segment, column;
 };
 
-// The rows that are reduced together, stored as `runs` contiguous runs of `length` elements. Without kSideBySide, all
-// of them form one row. With it, each lane has a row of its own, with one element in each run.
+// The rows that are reduced together, stored as `segments` contiguous segments of `length` elements. Without
+// kSideBySide, all of them form one row. With it, each lane has a row of its own, with one element in each segment.
 template <class T, bool kSideBySide>
 struct LaneGroup {
   static constexpr int kLanes = Vec<T>::kLanes;
@@ -109,12 +110,12 @@ struct LaneGroup {
 
   template <class Visitor>
   TW_PORTABLE void for_each(const Visitor& visit) const {
-    for (int64_t run = 0; run < runs; ++run) {
-      const int64_t start = first + run * run_stride;
+    for (int64_t segment = 0; segment < segments; ++segment) {
+      const int64_t start = first + segment * segment_stride;
       int64_t column = 0;
       for (; !kSideBySide && column + kLanes <= length; column += kLanes)
-        visit(Place{start + column, kLanes, run, column});
-      if (column < length) visit(Place{start + column, length - column, run, column});
+        visit(Place{start + column, kLanes, segment, column});
+      if (column < length) visit(Place{start + column, length - column, segment, column});
     }
   }
 
@@ -134,18 +135,18 @@ struct LaneGroup {
     if constexpr (kSideBySide) return sums.each_over(divisor);
     return sums.total() / divisor;
   }
-  TW_PORTABLE double size() const { return static_cast<double>(kSideBySide ? runs : runs * length); }
+  TW_PORTABLE double size() const { return static_cast<double>(kSideBySide ? segments : segments * length); }
 
   // load_result and store_result access an array that has one element for each row.
   TW_PORTABLE Vec<T> load_result(const T* array) const {
-    return kSideBySide ? Vec<T>::load(array + number, length) : Vec<T>(array[number]);
+    return kSideBySide ? Vec<T>::load(array + first_row, length) : Vec<T>(array[first_row]);
   }
   TW_PORTABLE void store_result(T* array, Vec<T> values) const {
-    values.store(array + number, kSideBySide ? length : 1);
+    values.store(array + first_row, kSideBySide ? length : 1);
   }
 
-  int64_t first, runs, run_stride, length;
-  int64_t number;  // the index of the first row
+  int64_t first, segments, segment_stride, length;
+  int64_t first_row;
 };
 
 // Calls `visit(group)` for the lane groups [begin, end) of a reduction over the middle dim of [outer, extent, inner].

@@ -59,9 +59,9 @@ TW_PORTABLE void prefetch_line(uintptr_t address) {
 // Covers [first, count) with blocks of n <= kMaxLength items, longest first, by calling `step<n>(start)` for each. That
 // makes the length of each block a compile-time constant.
 template <int kMaxLength, class Step>
-TW_PORTABLE void in_runs(int64_t first, int64_t count, const Step& step) {
+TW_PORTABLE void in_blocks(int64_t first, int64_t count, const Step& step) {
   for (; count - first >= kMaxLength; first += kMaxLength) step.template operator()<kMaxLength>(first);
-  if constexpr (kMaxLength > 1) in_runs<kMaxLength - 1>(first, count, step);
+  if constexpr (kMaxLength > 1) in_blocks<kMaxLength - 1>(first, count, step);
 }
 
 // Interleaves the first or the second halves of two vectors.
