@@ -67,7 +67,8 @@ tapewatch_folder(ops OPTIONS ${bookkeeping})
 tapewatch_folder(autograd OPTIONS ${bookkeeping})
 tapewatch_folder(core OPTIONS ${bookkeeping})
 tapewatch_folder(cpu LIBRARIES OpenMP::OpenMP_CXX)
-tapewatch_folder(profile OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json)
+# A report is made once, from a few hundred rows.
+tapewatch_folder(profile OPTIONS $<$<CONFIG:Release>:-O1> LIBRARIES nlohmann_json::nlohmann_json)
 tapewatch_folder(io OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB libzip::zip)
 tapewatch_folder(nn OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json)
 

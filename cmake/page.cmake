@@ -15,7 +15,7 @@ function(tapewatch_embed_page)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
   list(TRANSFORM scripts PREPEND ${folder}/)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder}/page.html ${folder}/page.css ${scripts})
-  set_source_files_properties(profile/export/html.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+  target_include_directories(tapewatch_profile PRIVATE ${PROJECT_BINARY_DIR}/generated)
 endfunction()
 
 tapewatch_embed_page()
