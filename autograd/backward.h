@@ -20,6 +20,7 @@ class BackwardContext {
   GradientSum& incoming() { return incoming_[0]; }
   // Whether a view may have a hook or be a target, so that gradients must not skip the nodes of views.
   bool must_visit_views() const;
+  const Origin& origin() const { return node_->origin(); }
 
   // Formulas compute only the gradients that are needed.
   bool needs(size_t input) const {

@@ -14,7 +14,7 @@ enum class Access : uint8_t { Read, Write, LastingWrite };
 // Call this before the user gets the tensor's address.
 void hand_out(const TensorImpl& tensor, Access access);
 
-// Returns the same values in memory that is not shared. The copy may be reused, so it must not be written to.
+// Returns a copy that outside code cannot write to. Other callers may get the same copy, so treat it as read-only.
 Tensor private_copy(const TensorImpl& tensor);
 
 // Detects writes that the version does not show. It is a hash of the elements' bits in row-major order, as an int64 on

@@ -65,10 +65,10 @@ struct FloatsAndInt64 {
 // not compile until it has a case here and a row in kDTypes.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wswitch"
-#define TW_CASE(kDType, Type)                             \
-  case kDType:                                            \
-    static_assert(size_of(kDType) == sizeof(Type));       \
-    if constexpr (Set::has(kDType)) return visit(Type{}); \
+#define TW_CASE(kDType, Type)                                           \
+  case (kDType):                                                        \
+    static_assert(size_of(kDType) == sizeof(Type));                     \
+    if constexpr (Set::has(kDType)) return visit(static_cast<Type>(0)); \
     break
 template <class Set, class Visitor>
 decltype(auto) dispatch(ScalarType dtype, Visitor&& visit) {

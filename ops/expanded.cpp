@@ -27,6 +27,7 @@ class ExpandedNode final : public Node {
     Tensor result;
     {
       const Override recording(tape.recording, true);
+      const Override as_forward(tape.origin, &origin());  // or the report would count its backward one order too high
       const Override widen(thread_state.widen_floats, widens_floats_);
       for (size_t i = 0; i < saved().size(); ++i) {
         const Tensor whole = pass.saved(i);

@@ -159,6 +159,7 @@ using SceneInputs = std::array<Tensor*, 3>;
 SceneInputs inputs_of(Scene& scene) { return {&scene.points, &scene.radii, &scene.features}; }
 
 void set_recorded_gradients(BackwardContext& pass, Scene scene) {
+  const Override as_forward(tape.origin, &pass.origin());  // the ops below repeat forward
   const SceneInputs inputs = inputs_of(scene);
   // Differentiate by copies, so that an input that depends on another is not counted twice.
   std::vector<Tensor> wanted;

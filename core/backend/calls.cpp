@@ -2,9 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/backend/backend.h"
+#include "core/backend/launch.h"
 
 namespace tapewatch::detail {
+
+template void record_call(Backend& backend, const ElementwiseCall& call);
 
 LoopShape::LoopShape(IntArrayRef whole, ArrayRef<const int64_t*> given) {
   const Dims dense = Layout::contiguous(whole).strides;

@@ -3,11 +3,7 @@
 
 #include "core/backend/accelerator.h"
 
-namespace tapewatch::detail {
-
-template void record_call(Backend& backend, const ElementwiseCall& call);
-
-namespace raw {
+namespace tapewatch::detail::raw {
 namespace {
 
 void copy_on_one_device(const TensorImpl& out, const TensorImpl& in) {
@@ -87,5 +83,4 @@ Tensor full(Backend& backend, ScalarType dtype, IntArrayRef sizes, Scalar value)
   return out;
 }
 
-}  // namespace raw
-}  // namespace tapewatch::detail
+}  // namespace tapewatch::detail::raw

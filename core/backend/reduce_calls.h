@@ -19,7 +19,7 @@ struct SumCall {
   Buffer<const void> in;
   Layout layout;  // of the input; its offset is not used
   DimSet reduced;
-  double divisor;  // of each sum of floats
+  double divisor;  // each sum is divided by this; int64 ignores it
   Buffer<void> out;
   SumOf terms = SumOf::Values;  // int64 takes only Values
   int64_t repeats = 1;          // how often each term counts

@@ -40,7 +40,7 @@ class Depot {
     return {batch, batch->room};
   }
 
-  size_t reserved_bytes() {
+  size_t reserved_bytes() const {
     const std::lock_guard lock(mutex_of(Lock::Pool));
     return reserved_bytes_;
   }

@@ -49,18 +49,18 @@ void pointwise_gemm(const ConvArrays<T>& arrays, bool forward, const T* bias) {
 template <class T>
 void pointwise_backward_weight(const ConvArrays<T>& arrays) {
   const int64_t positions = arrays.x.strides[1], chunks_per_item = ceil_div(positions, kPositionChunk),
-                chunks = arrays.shape.batch * chunks_per_item;
+                position_blocks = arrays.shape.batch * chunks_per_item;
   const int64_t row_blocks = ceil_div(arrays.group_out, kBlockRows),
                 column_blocks = ceil_div(arrays.group_in, kBlockColumns);
   const int64_t blocks = arrays.shape.groups * row_blocks * column_blocks;
   const int64_t splits = std::min(
-      chunks,
+      position_blocks,
       std::max(ceil_div(kPointwiseTasks, blocks), arrays.shape.batch * positions / (kPositionChunk * kChunksPerSplit)));
   const SplitK<T> split_k(arrays, splits);
   parallel_for(blocks * splits, arrays.is_worth_threads(), [&](int64_t task) {
     const int64_t group = task % blocks / row_blocks / column_blocks, split = task / blocks;
     const Range rows = partition(arrays.group_out, row_blocks, task % row_blocks),
-                range = partition(chunks, splits, split);
+                range = partition(position_blocks, splits, split);
     const int64_t first_in = task / row_blocks % column_blocks * kBlockColumns,
                   first_out = group * arrays.group_out + rows.begin;
     for (int64_t chunk = range.begin; chunk < range.end; ++chunk) {

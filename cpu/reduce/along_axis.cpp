@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kMaxAxisColumns = 256;
 
-// Divides the lane groups among the threads. The kernel costs as much as `passes` passes over the array.
+// Splits the lane groups (see axis_kernels.h) among threads. `passes`, how often the data is read, sizes the tasks.
 template <class T, class Job>
 void run_lane_groups(void (*kernel)(const Job&, int64_t, int64_t), const Job& job, AxisShape shape, int64_t passes) {
   const int64_t lanes = kernels().floats->of<T>().lanes;

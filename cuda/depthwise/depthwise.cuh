@@ -46,8 +46,8 @@ bool visit_depthwise(const ConvCall& call, const Visitor& visit) {
   });
 }
 
-// x or y as stacks of H x W planes. In a 2D convolution the batch acts as the D axis, so that a thread still has
-// several planes to slide through.
+// The input (x) or the output (y) as stacks of H x W planes. In a 2D convolution the batch acts as the depth axis, so
+// that a thread still has several planes to slide through.
 struct Planes {
   Planes(const ConvShape& shape, bool of_y) {
     const auto extent = [&](int axis) { return of_y ? shape.axes[axis].out : shape.axes[axis].in; };

@@ -169,7 +169,7 @@ class Tensor {
       return add_hook(std::move(hook), site);
     }
   }
-  void remove_hook(unsigned position, TAPEWATCH_SITE) const;
+  void remove_hook(unsigned number, TAPEWATCH_SITE) const;
 
   // New tensors, with this one's dtype and device unless the options name others.
   Tensor new_empty(IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE) const;

@@ -6,9 +6,9 @@
 
 namespace tapewatch::detail {
 
-// Measures the ceilings not yet known for this device and thread count. With `again`, it repeats all and keeps the
-// better. Bandwidths go up to calls of `largest_bytes`, so it needs no more memory than such a call did. A ceiling that
-// cannot be measured is 0. No Profiler sees this work.
+// Measures the ceilings that are not yet cached for this device and thread count. `again` measures the rates anew, a
+// few times per process at most, and keeps the higher. To save memory, the bandwidth tests stop at `largest_bytes`, or
+// at 32 MiB on a GPU if that is more. A ceiling that cannot be measured is 0. No Profiler sees this work.
 Report::Ceilings ceilings_of(Backend& backend, double largest_bytes, bool again = false);
 
 // From this call on, the thread gets only a device's cached ceilings, as CUDA must not be used after main().

@@ -1,4 +1,4 @@
-// The profile file. docs/profile_file.md describes its keys, which keep their meaning.
+// The JSON profile format; see docs/profile_file.md. Keys may be added, but existing ones must not change meaning.
 #pragma once
 
 #include <nlohmann/json.hpp>

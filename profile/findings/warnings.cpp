@@ -192,7 +192,7 @@ void find_unused_gradients(RuleContext& context) {
 void find_tiny_ops(RuleContext& context) {
   constexpr double kLeastNodes = 500, kLeastRepeats = 32, kLongest = 25, kLongestUncounted = 2;
   const Evidence& evidence = context.evidence;
-  // A node is small if its roofline bound is under a few launches, or under 2 us, which is too short for two threads.
+  // A node is small if its roofline time is below that of 4 one-element nodes, or 2 us (too short to parallelise).
   const double small_ms = 1e-3 * std::max(4 * evidence.node_us, 2.0);
   const auto is_small = [&](const Work& work) { return work.roof_ms < small_ms * work.nodes; };
   std::map<size_t, double> row_nodes;

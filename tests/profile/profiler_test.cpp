@@ -274,3 +274,20 @@ TEST_CASE("the profile file has the documented keys") {
   CHECK(FAILS("must end in .json or .txt", report.save(folder / "run.pdf")));
   CHECK(FAILS("cannot write", report.save(folder / "missing/run.json")));
 }
+
+TEST_CASE("an op that runs its forward again under create_graph keeps its order") {
+  const Tensor x = tw::rand({1, 8, 3}).requires_grad_();
+  const std::vector<std::function<Tensor()>> ops = {
+      [&] {
+        return x.expand({5, 8, 3}).var(2);
+      },
+      [&] { return tw::render_points(x, x, {.height = 8, .width = 8, .radius = 0.5}); }};
+  for (const auto& op : ops) {
+    for (const size_t orders : {1, 2}) {
+      const tw::Profiler profiler;
+      const Tensor gradient = tw::autograd::grad({op().square().sum()}, {x}, {}, true, true)[0];
+      if (orders == 2) gradient.square().sum().backward();
+      CHECK(profiler.report().order_backward_ms.size() == orders);
+    }
+  }
+}
