@@ -7,7 +7,9 @@
 namespace tapewatch::detail {
 namespace {
 
-bool can_accumulate_into(const Tensor& gradient) { return impl(gradient).contiguous && is_sole_owner(impl(gradient)); }
+[[gnu::always_inline]] inline bool can_accumulate_into(const Tensor& gradient) {
+  return impl(gradient).contiguous && is_sole_owner(impl(gradient));
+}
 
 // Along dims in which both operands are expanded, as the gradient of a sum is, the result stays expanded.
 Tensor add_out_of_place(const TensorImpl& a, const TensorImpl& b) {

@@ -12,7 +12,8 @@ namespace f = functors;
 
 // a + alpha * b, or a - alpha * b. If `target` is not null, the op is in place.
 template <class Other>
-Tensor add_into(const Tensor* target, const Tensor& a, const Other& b, Scalar alpha, bool subtract) {
+[[gnu::always_inline]] inline Tensor add_into(const Tensor* target, const Tensor& a, const Other& b, Scalar alpha,
+                                              bool subtract) {
   if (is_floating(checked(a, "an operand").dtype) && alpha.toDouble() == 1) [[likely]] {
     return subtract ? apply<f::Sub>(target, a, b) : apply<f::Add>(target, a, b);
   }

@@ -146,8 +146,10 @@ ScalarType promoted_dtype(ArrayRef<Argument> arguments, unsigned skipped) {
   return result.value_or(kBool);
 }
 
+// The fast path is most of what a small op costs, so everything in it is inlined.
 template <size_t kCount>
-Tensor run_elementwise(const ElementwiseRule& rule, const Arguments<kCount>& arguments, const Tensor* target) {
+[[gnu::flatten]] Tensor run_elementwise(const ElementwiseRule& rule, const Arguments<kCount>& arguments,
+                                        const Tensor* target) {
   const bool is_plain = target == nullptr && rule.kernel.mask_inputs == 0 && !rule.kernel.mask_output;
   const TensorImpl* like = is_plain ? dense_operand(arguments) : nullptr;
   if (like == nullptr) return convert_and_compute(rule, arguments, target);

@@ -75,7 +75,7 @@ class ElementwiseNode final : public Node {
       save(slots_[kResult], result.base ? impl(raw::clone(result)) : result, SavedRole::output());
   }
 
-  void backward(BackwardContext& pass) override {
+  [[gnu::flatten]] void backward(BackwardContext& pass) override {
     unsigned needed = 0;
     for (size_t i = 0; i < kGradients; ++i) needed |= pass.needs(i) ? 1U << i : 0;
 #pragma GCC unroll 4
