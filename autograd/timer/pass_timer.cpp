@@ -44,7 +44,7 @@ class PassTimer final : public BackwardObserver {
   void on_resume() override { timer_.switch_to(engine_row_); }
 
   // The word holds the node's loop bits. See Note [Loops].
-  void on_node(Node& node, Word word) override {
+  [[gnu::flatten]] void on_node(Node& node, Word word) override {
     Counters& row = timer_.backward_counters(node.origin(), nullptr, role_for(&node));
     ++row.counts[Count::Calls];
     row.latest_node = node.sequence();
@@ -80,7 +80,7 @@ class PassTimer final : public BackwardObserver {
 
   // If any gradient was summed, the whole interval since on_node_end() is charged to the sums. That saves two readings
   // of the clock per sum.
-  void on_delivered() override {
+  [[gnu::flatten]] void on_delivered() override {
     if (delivery_.sums == 0) return;
     // The scatter is all the work in the backward of a lookup or a max pool, so it is charged to that op.
     Counters* row = delivery_.busiest != nullptr ? &sums_row_for(*delivery_.busiest, delivery_.busiest_sums)

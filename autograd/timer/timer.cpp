@@ -194,7 +194,7 @@ Counters& Timer::forward_counters(Origin& origin, std::span<const Tensor* const>
   return other;
 }
 
-void OpCall::start_timing(std::span<const Tensor* const> operands) {
+[[gnu::flatten]] void OpCall::start_timing(std::span<const Tensor* const> operands) {
   Timer* timer = current_timer();
   if (timer == nullptr) return;
   Counters& counters = timer->forward_counters(origin_, operands);
@@ -216,7 +216,7 @@ void OpCall::name_operands(std::span<const Tensor> operands) {
   timer_->recharge(&counters);
 }
 
-void OpCall::stop_timing() noexcept {
+[[gnu::flatten]] void OpCall::stop_timing() noexcept {
   timer_->switch_to(interrupted_);
   thread_state.storage_flags = 0;
 }

@@ -6,7 +6,7 @@
 
 namespace tapewatch::detail {
 
-template void record_call(Backend& backend, const ElementwiseCall& call);
+template void observe_call(Backend& backend, const ElementwiseCall& call);
 
 LoopShape::LoopShape(IntArrayRef whole, ArrayRef<const int64_t*> given) {
   const Dims dense = Layout::contiguous(whole).strides;
@@ -23,7 +23,7 @@ LoopShape::LoopShape(IntArrayRef whole, ArrayRef<const int64_t*> given) {
   for (size_t array = 0; array < given.size(); ++array) strides[array][0] = 1;
 }
 
-int64_t LoopShape::distinct_elements(int array) const {
+[[gnu::noinline]] int64_t LoopShape::distinct_elements(int array) const {
   const Layout layout{sizes, IntArrayRef(strides[array], sizes.size()), 0};
   return std::min(first_slice(layout, layout.repeated_dims()).numel(), layout.span());
 }
@@ -51,9 +51,8 @@ LoopShape ElementwiseCall::loop_shape() const {
 Cost ElementwiseCall::cost() const {
   int64_t bytes = numel * (kernel.mask_output ? 1 : size_of(dtype));
   for (int i = 0; i < kernel.arity; ++i) {
-    if (is_scalar(i)) continue;
-    bytes +=
-        (is_dense() ? numel : shape.distinct_elements(1 + i)) * (contains(kernel.mask_inputs, i) ? 1 : size_of(dtype));
+    const int64_t width = is_scalar(i) ? 0 : contains(kernel.mask_inputs, i) ? 1 : size_of(dtype);
+    bytes += width * (is_dense() ? numel : shape.distinct_elements(1 + i));
   }
   return {kernel.flops * numel, bytes};
 }

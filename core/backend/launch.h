@@ -31,22 +31,22 @@ inline void note_host_access() {
     thread_state.recorder->on_host_access();
 }
 
+// Records the call, and counts its work. It is not inlined, since most programs have neither a recorder nor a timer.
 template <class C>
-[[gnu::cold, gnu::noinline]] void record_call(Backend& backend, const C& call) {
-  thread_state.recorder->on_call(backend, Call(std::in_place_type<C>, call));
+[[gnu::noinline, gnu::flatten]] void observe_call(Backend& backend, const C& call) {
+  if (thread_state.recorder != nullptr) [[unlikely]]
+    thread_state.recorder->on_call(backend, Call(std::in_place_type<C>, call));
+  const Cost cost = call.cost();
+  count_work(cost.flops, cost.bytes);
 }
 // Nearly every file launches this call, and need not compile the variant for it.
-extern template void record_call(Backend& backend, const ElementwiseCall& call);
+extern template void observe_call(Backend& backend, const ElementwiseCall& call);
 
-// For a GemmCall or a ConvCall, returns the name of the algorithm that ran.
+// For a GemmCall or a ConvCall, it returns the name of the algorithm that ran.
 template <class C>
 auto launch(Backend& backend, const C& call) {
-  if (thread_state.recorder != nullptr) [[unlikely]]
-    record_call(backend, call);
-  if (thread_state.watcher != nullptr) [[unlikely]] {  // only the timer reads the counts
-    const Cost cost = call.cost();
-    count_work(cost.flops, cost.bytes);
-  }
+  if (thread_state.recorder != nullptr || thread_state.watcher != nullptr) [[unlikely]]
+    observe_call(backend, call);
   return backend.run(call);
 }
 

@@ -1,5 +1,6 @@
 // The ops along one axis: arg_reduce, prod, cumsum, sort, softmax and the norms. Also the indices of max pooling.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "core/kernels/ordering.h"
@@ -68,11 +69,18 @@ void arg_reduce(const AxisCall& call) {
 
 // No product of this many moderate factors, and of a moderate gradient, leaves the range of a double.
 constexpr int64_t kFewFactors = 5;
-bool is_moderate_factor(double x) { return std::abs(x) < 0x1p150 && (std::abs(x) > 0x1p-150 || x == 0); }
+
+// Whether x is 0, or between 2^-150 and 2^150 in size. Comparing the bits needs no branch, which zeros would
+// mispredict.
+bool is_moderate_factor(double x) {
+  constexpr auto kLeast = std::bit_cast<uint64_t>(0x1p-150), kMost = std::bit_cast<uint64_t>(0x1p150);
+  const auto bits = std::bit_cast<uint64_t>(std::abs(x));
+  return (bits == 0 ? 0 : bits - kLeast) < kMost - kLeast;
+}
 
 // Writes the product of `extent` elements. Given that product's `gradient`, it writes the elements' gradients instead.
 template <class T>
-void prod_strided(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
+[[gnu::noinline]] void prod_strided(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
   Factors factors;
   for (int64_t i = 0; i < extent; ++i) factors.add(in[i * stride]);
   if (gradient == nullptr) *out = static_cast<T>(factors.product());
@@ -81,28 +89,33 @@ void prod_strided(const T* in, int64_t extent, int64_t stride, const T* gradient
 }
 
 // Like prod_strided(), with plain prefix and suffix products where these cannot leave the range.
-template <class T>
-void prod_short(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
-  double prefix[kFewFactors], product = 1, suffix = gradient != nullptr ? *gradient : 1;
+template <int64_t kExtent, class T>
+void prod_short(const T* in, int64_t stride, const T* gradient, T* out) {
+  double prefix[kExtent], product = 1, suffix = gradient != nullptr ? *gradient : 1;
   bool are_moderate = is_moderate_factor(suffix);
-  for (int64_t i = 0; i < extent; ++i) {
+  for (int64_t i = 0; i < kExtent; ++i) {
     prefix[i] = product;
     product *= in[i * stride];
     are_moderate &= is_moderate_factor(in[i * stride]);
   }
-  if (!are_moderate) return prod_strided(in, extent, stride, gradient, out);
+  if (!are_moderate) return prod_strided(in, kExtent, stride, gradient, out);
   if (gradient == nullptr) {
     *out = static_cast<T>(product);
     return;
   }
-  for (int64_t i = extent - 1; i >= 0; --i) {
+  for (int64_t i = kExtent - 1; i >= 0; --i) {
     out[i * stride] = static_cast<T>(prefix[i] * suffix);
     suffix *= in[i * stride];
   }
 }
 
-template <class T>
+// A short extent is made a constant, so that its loops unroll.
+template <class T, int64_t kExtent = 1>
 void prod_along_axis(const AxisCall& call, const T* gradient) {
+  if constexpr (kExtent <= kFewFactors) {
+    if (call.shape.extent != kExtent) return prod_along_axis<T, kExtent + 1>(call, gradient);
+  }
+
   constexpr int64_t kCostPerElement = 8;
   parallel_ranges(call.shape.outer * call.shape.inner, kCostPerElement * call.shape.extent, [&](Range results) {
     const int64_t extent = call.shape.extent, inner = call.shape.inner;
@@ -111,8 +124,11 @@ void prod_along_axis(const AxisCall& call, const T* gradient) {
       const T* const in = static_cast<const T*>(call.in) + first;
       const T* const result_gradient = gradient != nullptr ? gradient + result : nullptr;
       T* const out = static_cast<T*>(call.out) + (gradient != nullptr ? first : result);
-      extent <= kFewFactors ? prod_short(in, extent, inner, result_gradient, out)
-                            : prod_strided(in, extent, inner, result_gradient, out);
+      if constexpr (kExtent <= kFewFactors) {
+        prod_short<kExtent>(in, inner, result_gradient, out);
+      } else {
+        prod_strided(in, extent, inner, result_gradient, out);
+      }
     }
   });
 }
