@@ -46,7 +46,7 @@ target_compile_features(tapewatch PUBLIC cxx_std_20)
 target_link_libraries(tapewatch PRIVATE fmt::fmt OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB libzip::zip SLEEF::sleef
                       ${CMAKE_DL_LIBS})
 
-# usage: tapewatch_folder(FOLDER [OPTIONS compiler option...] [LIBRARIES target...])
+# usage: tapewatch_folder(FOLDER [WHOLE] [OPTIONS compiler option...] [LIBRARIES target...])
 # Each folder is an object library, so that it keeps its own options in a unity build.
 function(tapewatch_folder folder)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "OPTIONS;LIBRARIES")
@@ -55,7 +55,7 @@ function(tapewatch_folder folder)
   add_library(tapewatch_${folder} OBJECT ${sources})
   target_compile_options(tapewatch_${folder} PRIVATE ${arg_OPTIONS})
   tapewatch_library_settings(tapewatch_${folder})
-  tapewatch_join_sources(tapewatch_${folder})
+  tapewatch_join_sources(tapewatch_${folder} ${arg_UNPARSED_ARGUMENTS})
   target_link_libraries(tapewatch_${folder} PRIVATE fmt::fmt ${arg_LIBRARIES})
   target_sources(tapewatch PRIVATE $<TARGET_OBJECTS:tapewatch_${folder}>)
 endfunction()
@@ -64,13 +64,13 @@ endfunction()
 set(bookkeeping $<$<CONFIG:Release>:-O2>
     "$<IF:$<CXX_COMPILER_ID:GNU>,-fno-tree-loop-vectorize$<SEMICOLON>-fno-tree-loop-distribute-patterns,-fno-vectorize>")
 tapewatch_folder(ops OPTIONS ${bookkeeping})
-tapewatch_folder(autograd OPTIONS ${bookkeeping})
-tapewatch_folder(core OPTIONS ${bookkeeping})
+tapewatch_folder(autograd WHOLE OPTIONS ${bookkeeping})
+tapewatch_folder(core WHOLE OPTIONS ${bookkeeping})
 tapewatch_folder(cpu LIBRARIES OpenMP::OpenMP_CXX)
 # A report is made once, from a few hundred rows.
-tapewatch_folder(profile OPTIONS $<$<CONFIG:Release>:-O1> LIBRARIES nlohmann_json::nlohmann_json)
-tapewatch_folder(io OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB libzip::zip)
-tapewatch_folder(nn OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json)
+tapewatch_folder(profile WHOLE OPTIONS $<$<CONFIG:Release>:-O1> LIBRARIES nlohmann_json::nlohmann_json)
+tapewatch_folder(io WHOLE OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB libzip::zip)
+tapewatch_folder(nn WHOLE OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json)
 
 # Square roots and selects only vectorise without errno and traps. Results are the same on every processor.
 set_source_files_properties(cpu/elementwise/optimizer_step.cpp PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math;-ffp-contract=off")

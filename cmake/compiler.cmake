@@ -60,8 +60,8 @@ function(tapewatch_library_settings target)
   endif()
 endfunction()
 
-# With TAPEWATCH_UNITY, the target is compiled in two halves, for two cores. Most of a small file's
-# time goes to the standard headers. So names in anonymous namespaces must differ within a target.
+# With TAPEWATCH_UNITY, the target is compiled in two halves, for two cores, or with WHOLE as one unit. Most of a small
+# file's time goes to the standard headers. So names in anonymous namespaces must differ within a target.
 function(tapewatch_join_sources target)
   if(NOT TAPEWATCH_UNITY)
     return()
@@ -70,7 +70,9 @@ function(tapewatch_join_sources target)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
   foreach(source IN LISTS sources)
     cmake_path(GET source FILENAME name)
-    string(COMPARE GREATER ${name} m is_second_half)
+    if(NOT "WHOLE" IN_LIST ARGN)
+      string(COMPARE GREATER ${name} m is_second_half)
+    endif()
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP half_${is_second_half})
   endforeach()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

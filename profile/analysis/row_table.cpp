@@ -19,16 +19,16 @@ using CallKey = std::tuple<std::string_view, int, std::string_view, uint16_t, ui
 CallKey key_of(const Origin& origin) { return {origin.file, origin.line, origin.op, origin.scope, origin.order}; }
 
 using ByShape = std::map<uint8_t, CountersSet>;
-struct Call {
+struct ForwardCall {
   Origin origin;
   ByShape forward, backward;
   std::map<std::string_view, ByShape> parts;
 };
 
-std::map<CallKey, Call> calls_in(const Sample& sample) {
-  std::map<CallKey, Call> calls;
-  const auto call_at = [&](const Origin& origin) -> Call& {
-    return calls.try_emplace(key_of(origin), Call{origin, {}, {}, {}}).first->second;
+std::map<CallKey, ForwardCall> calls_in(const Sample& sample) {
+  std::map<CallKey, ForwardCall> calls;
+  const auto call_at = [&](const Origin& origin) -> ForwardCall& {
+    return calls.try_emplace(key_of(origin), ForwardCall{origin, {}, {}, {}}).first->second;
   };
   for (const size_t counters : sample.forward()) {
     const Origin& origin = sample.label(counters).origin;
@@ -39,7 +39,7 @@ std::map<CallKey, Call> calls_in(const Sample& sample) {
     const Origin& pass = sample.label(label.pass).origin;
     const Origin origin =
         label.role == Counters::Role::SumsInto ? Origin(kSumsOp, pass.site(), pass.scope) : label.origin;
-    Call& call = call_at(origin);
+    ForwardCall& call = call_at(origin);
     call.backward[origin.shapes].push_back(counters);
     call.parts[label.part != nullptr ? label.part : ""][origin.shapes].push_back(counters);
   }
@@ -59,7 +59,7 @@ bool is_slower(const RowTable::Entry& a, const RowTable::Entry& b) { return sort
 }  // namespace
 
 RowTable::RowTable(const Sample& sample) : sample_(sample), row_of_counters_(sample.history().labels().size(), kNoRow) {
-  const std::map<CallKey, Call> calls = calls_in(sample);
+  const std::map<CallKey, ForwardCall> calls = calls_in(sample);
   for (const auto& [key, call] : calls) {
     // A node of higher order has the shapes of the call that it came from.
     CallKey first_order = key;
