@@ -15,6 +15,6 @@ for profile in 0 run.json; do
   lacks 'still loaded'
   for guest in guest_a guest_b; do
     shows "backward of exp: .* changed in place .*$guest/plugin.cpp:"
-    [[ $profile == 0 ]] || shows "\"file\": \"$guest/plugin.cpp\"" run.json
+    [[ $profile == 0 ]] || shows "\"file\": \".*$guest/plugin.cpp\"" run.json
   done
 done
