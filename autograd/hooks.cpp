@@ -58,6 +58,7 @@ Table& table() {
   static auto* const only = new Table;
   return *only;
 }
+[[maybe_unused]] const Table& table_at_load = table();  // see core/locks.cpp
 
 Node& grad_fn_to_watch(TensorImpl& tensor) {
   Node* node = grad_fn_of(tensor);

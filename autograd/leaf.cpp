@@ -180,10 +180,10 @@ Tensor Tensor::requires_grad_(bool required, CallSite site) const {
   return *this;
 }
 
+static const Tensor kNoGradient;
 const Tensor& Tensor::grad(CallSite site) const {
-  static const Tensor kNone;
   TensorImpl& tensor = checked(*this, "grad", site);
-  if (!tensor.grad_holder) return kNone;
+  if (!tensor.grad_holder) return kNoGradient;
   LeafNode& holder = grad_node_of(tensor);
   holder.mark_used();
   return holder.grad();

@@ -1,4 +1,5 @@
-// The shared mutexes, and the handlers that hold them across fork().
+// The shared mutexes, and the handlers that hold them across fork(). A local static that another thread is initialising
+// would hang the child too, so each is first used either under one of these mutexes or while the library loads.
 #include "core/locks.h"
 
 #include <pthread.h>

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "core/locks.h"
 #include "profile/analysis/ceilings.h"
 #include "profile/export/formats.h"
 #include "profile/findings/findings.h"
@@ -116,7 +117,10 @@ class ThreadProfile {
 }  // namespace
 
 void detail::profile_thread_if_asked() {
+  std::unique_lock lock(mutex_of(Lock::Settings));                      // see core/locks.cpp
   static const auto* const path = new std::optional(requested_path());  // threads may start while statics are destroyed
+  lock.unlock();
+
   if (!path->has_value()) return;
   thread_local const ThreadProfile profile(**path);
 }

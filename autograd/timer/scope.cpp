@@ -45,6 +45,7 @@ ScopeTable& scope_table() {
   static auto* const table = new ScopeTable;
   return *table;
 }
+[[maybe_unused]] const ScopeTable& scopes_at_load = scope_table();  // see core/locks.cpp
 
 }  // namespace
 

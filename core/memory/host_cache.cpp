@@ -152,6 +152,7 @@ Cache& cache() {
   static auto* const instance = new Cache;
   return *instance;
 }
+[[maybe_unused]] const Cache& cache_at_load = cache();  // see core/locks.cpp
 
 void* try_allocate(size_t bytes) {
   if (bytes > kLargest) return nullptr;

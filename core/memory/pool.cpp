@@ -60,11 +60,8 @@ class Depot {
   size_t reserved_bytes_ = 0;
 };
 
-// Never destroyed, because static tensors are freed after any destructor of ours.
-Depot& depot() {
-  static auto* const instance = new Depot;
-  return *instance;
-}
+// It has no destructor, so static tensors can still be freed at exit.
+constinit Depot depot;
 
 constinit thread_local bool thread_has_ended = false;
 
@@ -78,8 +75,8 @@ struct Spares {
   ~Spares() {
     thread_has_ended = true;
     for (size_t size_class = 0; size_class < kSizeClasses; ++size_class) {
-      depot().put(size_class, std::exchange(free_lists[size_class], {}));
-      depot().put(size_class, {full[size_class], 0});
+      depot.put(size_class, std::exchange(free_lists[size_class], {}));
+      depot.put(size_class, {full[size_class], 0});
     }
   }
   Spares(const Spares&) = delete;
@@ -103,28 +100,28 @@ void* allocate_slow_path(size_t bytes) {
   }
   const size_t size_class = (bytes - 1) / kGranule;
   if (thread_has_ended) {
-    const FreeList list = depot().take(size_class);
-    depot().put(size_class, {list.head->next, list.room + 1});
+    const FreeList list = depot.take(size_class);
+    depot.put(size_class, {list.head->next, list.room + 1});
     return list.head;
   }
   FreeBlock*& spare = spare_list(size_class);
-  free_lists[size_class] = spare != nullptr ? FreeList{std::exchange(spare, nullptr), 0} : depot().take(size_class);
+  free_lists[size_class] = spare != nullptr ? FreeList{std::exchange(spare, nullptr), 0} : depot.take(size_class);
   return allocate(bytes);
 }
 
 void deallocate_slow_path(void* block, size_t bytes) noexcept {
   if (!kEnabled || bytes > kLargestBlock) return std::free(block);
   const size_t size_class = (bytes - 1) / kGranule;
-  if (thread_has_ended) return depot().put(size_class, {new (block) FreeBlock{nullptr}, kBatch - 1});
+  if (thread_has_ended) return depot.put(size_class, {new (block) FreeBlock{nullptr}, kBatch - 1});
   FreeBlock*& spare = spare_list(size_class);
   FreeList& list = free_lists[size_class];
   if (list.room == 0) {
-    depot().put(size_class, {std::exchange(spare, list.head), 0});
+    depot.put(size_class, {std::exchange(spare, list.head), 0});
     list = {nullptr, kBatch};
   }
   deallocate(block, bytes);
 }
 
-size_t reserved_bytes() { return depot().reserved_bytes(); }
+size_t reserved_bytes() { return depot.reserved_bytes(); }
 
 }  // namespace tapewatch::detail::pool

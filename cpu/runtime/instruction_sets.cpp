@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/frame.h"
+#include "core/locks.h"
 #include "tapewatch/runtime.h"
 
 namespace tapewatch {
@@ -58,6 +59,12 @@ const InstructionSet& find_instruction_set(std::string_view name) {
 const InstructionSet& choose_instruction_set() {
   const char* name = std::getenv("TAPEWATCH_ISA");
   const InstructionSet& set = find_instruction_set(name != nullptr ? name : "");
+  // Eigen keeps the cache sizes in a local static. Solving 1 x = 1 sets that up here. See core/locks.cpp.
+  const std::lock_guard lock(mutex_of(Lock::Settings));
+  const float one = 1;
+  float x = 1;
+  const int32_t pivot = 1;
+  set.factors->float32.solve_lu(&one, 1, &pivot, &x, 1, false);
   chosen_instruction_set.store(&set, std::memory_order_relaxed);
   return set;
 }

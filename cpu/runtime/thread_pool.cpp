@@ -15,6 +15,7 @@
 #include <csignal>
 #include <exception>
 #include <memory>
+#include <mutex>
 
 #include "core/frame.h"
 #include "cpu/runtime/cores.h"
@@ -146,21 +147,23 @@ void dismiss_workers() {
 
 // The workers end with the last thread that has used them, or they would keep the process alive.
 void add_caller() {
-  static const pthread_key_t kAtThreadEnd = [] {
+  // Unlike the initialiser of a local static, call_once starts again in a child that was forked while it ran.
+  static constinit std::once_flag once;
+  static constinit auto key = static_cast<pthread_key_t>(-1);  // stays invalid if the process has no keys left
+  std::call_once(once, [] {
     keep_library_loaded();
-    auto key = static_cast<pthread_key_t>(-1);  // stays invalid if the process has no keys left
+
     pthread_key_create(&key, [](void* /*value*/) {
       own_niceness = kNoCaller;
       if (--pool.callers > 0 || pool.is_busy.exchange(true)) return;
       dismiss_workers();
       pool.is_busy = false;
     });
-    return key;
-  }();
+  });
   constexpr int kIdleNiceness = 20;
   own_niceness = sched_getscheduler(0) == SCHED_IDLE ? kIdleNiceness : getpriority(PRIO_PROCESS, 0);
   ++pool.callers;
-  pthread_setspecific(kAtThreadEnd, &pool);
+  pthread_setspecific(key, &pool);
 }
 
 void start_workers(int count) {

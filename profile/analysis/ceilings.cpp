@@ -136,9 +136,9 @@ class Machine {
 }  // namespace
 
 Ceilings ceilings_of(Backend& backend, double largest_bytes, bool again) {
+  const std::lock_guard lock(mutex_of(Lock::Ceilings));
   // Never destroyed, because a report may be made at exit.
   static auto* const machines = new std::map<std::pair<Backend*, int>, Machine>;
-  const std::lock_guard lock(mutex_of(Lock::Ceilings));
   Machine& machine = (*machines)[{&backend, backend.threads()}];
   if (tape.origin != nullptr) return machine.ceilings();  // inside an op, the time would be charged to its row
   if (!measures_devices && !backend.device().is_cpu()) return machine.ceilings();

@@ -45,11 +45,12 @@ size_t length_of_comment_or_literal(std::string_view rest, std::string_view word
 }
 
 bool calls(std::string_view statement, const std::string& op) {
-  static const std::map<std::string_view, std::string_view> kOperators = {
+  constexpr std::pair<std::string_view, std::string_view> kOperators[] = {
       {"add", " + "}, {"sub", " - "}, {"mul", " * "}, {"div", " / "},
       {"add_", "+="}, {"sub_", "-="}, {"mul_", "*="}, {"div_", "/="}};
-  const auto symbol = kOperators.find(op);
-  if (symbol != kOperators.end() && statement.find(symbol->second) != kNowhere) return true;
+  for (const auto& [name, symbol] : kOperators) {
+    if (name == op && statement.find(symbol) != kNowhere) return true;
+  }
   for (size_t at = statement.find(op); at != kNowhere && !op.empty(); at = statement.find(op, at + 1)) {
     const std::string_view after = statement.substr(at + op.size());
     if ((at == 0 || !is_in_word(statement[at - 1])) && (after.starts_with('(') || after.starts_with("::"))) return true;

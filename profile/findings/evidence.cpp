@@ -3,6 +3,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "core/locks.h"
 #include "core/memory/host_cache.h"
 #include "profile/analysis/analysis.h"
 
@@ -52,6 +53,7 @@ Work work_of(const Sample& sample, size_t counters, const RowTable::ShapeGroup& 
   }
   if (work.kind == Work::Kind::Allocator && sample.history().steps_seen() > 1 && median(work.ms) > 0) {
     const UntimedScope untimed;
+    const std::lock_guard lock(mutex_of(Lock::Ceilings));  // see core/locks.cpp
     static const double kSeconds = host_cache::seconds_to_touch_a_fresh_byte();
     work.fault_ms = 1e3 * kSeconds * work.bytes / sample.history().threads();
   }
