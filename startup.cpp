@@ -12,7 +12,10 @@ Backend& host_backend() {
   static auto* const backend = new cpu::CpuBackend;
   return *backend;
 }
-[[maybe_unused]] static const Backend& backend_at_load = host_backend();  // see core/locks.cpp
+
+namespace {
+[[maybe_unused]] const Backend& backend_at_load = host_backend();  // see core/locks.cpp
+}
 
 Backend& backend_for(Device device) { return device.is_cpu() ? host_backend() : accelerator(device.index()); }
 
