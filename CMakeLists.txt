@@ -68,7 +68,7 @@ tapewatch_folder(autograd WHOLE OPTIONS ${bookkeeping})
 tapewatch_folder(core WHOLE OPTIONS ${bookkeeping})
 tapewatch_folder(cpu LIBRARIES OpenMP::OpenMP_CXX)
 # A report is made once, from a few hundred rows.
-tapewatch_folder(profile WHOLE OPTIONS $<$<CONFIG:Release>:-O1> LIBRARIES nlohmann_json::nlohmann_json)
+tapewatch_folder(profile WHOLE OPTIONS $<$<CONFIG:Release>:-O1> LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB)
 tapewatch_folder(io WHOLE OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB libzip::zip)
 tapewatch_folder(nn WHOLE OPTIONS $<$<CONFIG:Release>:-O2> LIBRARIES nlohmann_json::nlohmann_json)
 

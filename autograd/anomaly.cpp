@@ -2,13 +2,17 @@
 // before a softmax. A backward pass that meets a NaN or an infinity blames the earliest marked node that led to it.
 #include "autograd/node.h"
 #include "autograd/node_map.h"
+#include "core/backend/device_watcher.h"
 #include "tapewatch/autograd.h"
 
 namespace tapewatch {
 namespace detail {
 namespace {
 
+constinit thread_local CallSite enabled_at = CallSite::here();
+
 bool is_finite(const TensorImpl& values) {
+  const Checking timed(enabled_at);
   return !is_floating(values.dtype) || alias(values, values.layout).isfinite().all().item<bool>();
 }
 
@@ -54,6 +58,9 @@ void check_gradient(Node& source, const Tensor& gradient) {
 }  // namespace detail
 
 bool autograd::AnomalyMode::is_enabled() { return detail::tape.detects_anomalies; }
-void autograd::AnomalyMode::set_enabled(bool enabled) { detail::tape.detects_anomalies = enabled; }
+void autograd::AnomalyMode::set_enabled(bool enabled, CallSite site) {
+  if (!std::exchange(detail::tape.detects_anomalies, enabled))
+    detail::enabled_at = CallSite::here(detail::lasting_name(site.file()), site.line());
+}
 
 }  // namespace tapewatch

@@ -96,6 +96,11 @@ bool LeafNode::has_had_gradient() {
   return has_had_gradient_;
 }
 
+bool LeafNode::has_gradient() {
+  const std::lock_guard lock(mutex_);
+  return grad_.defined();
+}
+
 void LeafNode::flag_gradient(Storage::Flag flag) {
   const std::lock_guard lock(mutex_);
   if (grad_.defined()) impl(grad_).storage->set(flag);
@@ -199,6 +204,7 @@ Tensor& Tensor::mutable_grad(CallSite site) const {
 Tensor Tensor::detach(CallSite site) const {
   const Frame frame("detach", site);
   const TensorImpl& tensor = checked(*this);
+  const Override same_op(thread_state.op_id, tensor.made_by.load(std::memory_order_relaxed));
   return alias(tensor, tensor.layout);
 }
 

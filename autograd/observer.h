@@ -35,7 +35,7 @@ class BackwardObserver : public pool::Allocated {
   virtual void on_resume() = 0;
 
   // The node's formula is about to run. Its saved tensors are valid.
-  virtual void on_node(Node& node, Word word) = 0;
+  virtual void on_node(Node& node) = 0;
   // See BackwardContext::part(). `name` is null for work_for().
   virtual void on_part(Node& node, size_t input, const char* name) = 0;
   virtual void on_node_end() = 0;

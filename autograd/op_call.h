@@ -4,7 +4,6 @@
 #include <array>
 #include <cstdint>
 #include <span>
-#include <string>
 
 #include "core/file_names.h"
 #include "core/frame.h"
@@ -34,9 +33,6 @@ struct Origin {
   uint8_t shapes;  // the timer's index for the operands' shapes, among those seen on this line
 };
 
-// The name of a scope, such as "outer/inner".
-std::string scope_path(uint16_t scope);
-
 struct TapeState {
   const Origin* origin = nullptr;  // of the nodes recorded now; null between the user's calls
   Timer* timer = nullptr;
@@ -55,15 +51,16 @@ struct TapeState {
 extern constinit thread_local TapeState tape;
 
 // Names the op for errors. If no other op is in progress, it also sets the origin of the nodes recorded, and is timed
-// as forward. The operands give the shapes in the report.
+// as forward. Its plain Tensor arguments give the shapes in the report. All its arguments go into the op log.
 class OpCall {
  public:
-  template <class... Operands>
-  OpCall(const char* op, CallSite site, const Operands&... operands) : frame_(op, site) {
+  template <class... Arguments>
+  OpCall(const char* op, CallSite site, const Arguments&... arguments) : frame_(op, site) {
     if (tape.origin != nullptr) return;
     origin_ = Origin(op, site, tape.scope);
-    if (tape.may_be_timed) [[unlikely]]
-      start_timing(std::array<const Tensor*, sizeof...(operands)>{tensor_in(operands)...});
+    if (tape.may_be_timed && start_timing(std::array<const Tensor*, sizeof...(arguments)>{tensor_in(arguments)...}))
+        [[unlikely]]
+      (log_argument(arguments), ...);
     tape.origin = &origin_;
   }
   ~OpCall() {
@@ -79,8 +76,15 @@ class OpCall {
 
  private:
   static const Tensor* tensor_in(const Tensor& operand) { return &operand; }
-  static const Tensor* tensor_in(Scalar /*unused*/) { return nullptr; }
-  void start_timing(std::span<const Tensor* const> operands);
+  static const Tensor* tensor_in(TensorList operands) { return operands.empty() ? nullptr : operands.data(); }
+  static const Tensor* tensor_in(const auto& /*unused*/) { return nullptr; }
+  bool start_timing(std::span<const Tensor* const> operands);  // returns whether the op is logged
+  void log_argument(TensorList operands) noexcept;
+  void log_argument(const Tensor& operand) noexcept;
+  void log_argument(const std::optional<Tensor>& operand) noexcept;
+  void log_argument(IntArrayRef numbers) noexcept;
+  void log_argument(Scalar number) noexcept;
+  void log_argument(int64_t number) noexcept;
   void stop_timing() noexcept;
 
   Frame frame_;

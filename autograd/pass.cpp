@@ -142,7 +142,7 @@ void Pass::check_for_anomalies(Node& node) const {
   context_.node_ = &node;
   context_.incoming_ = pending.sums;
   try {
-    if (observer_) observer_->on_node(node, pending.word);
+    if (observer_) observer_->on_node(node);
     node.backward(context_);
   } catch (...) {
     node.end_run(false);

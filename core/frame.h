@@ -25,6 +25,7 @@ struct ThreadState {
   uint64_t bytes = 0;
   // The peak memory in use after any allocation by this thread, since the timer last read it.
   uint64_t peak_host_bytes = 0, peak_device_bytes = 0;
+  uint64_t op_id = 0;                // the `made_by` of new tensors; see Note [Op log]
   size_t storage_flags = 0;          // the Storage::Flag bits that new storages start with
   DeviceWatcher* watcher = nullptr;  // this thread's timer, while it runs
   Recorder* recorder = nullptr;      // see core/backend/launch.h

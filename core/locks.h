@@ -10,6 +10,7 @@ namespace tapewatch::detail {
 // In lock order: a thread that holds one may take only later ones.
 enum class Lock : uint8_t {
   Ceilings,
+  Helpers,
   Views,
   Hooks,
   Snapshots,

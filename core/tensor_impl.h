@@ -54,6 +54,7 @@ struct TensorImpl final : RefCounted, pool::Allocated {
   int64_t numel;
   Layout layout;
   std::byte* first;
+  std::atomic<uint64_t> made_by{thread_state.op_id};
 
   // These belong to autograd. A tensor requires a gradient if it has a grad_fn. For the rest, see Note [Views].
   Ref<GradFn> grad_fn;

@@ -74,7 +74,7 @@ Tensor on_masks(const char* op, CallSite site, const Masks&... masks) {
   }
 #define TW_SUM(Other, name, subtract)                                      \
   Tensor name(const Tensor& a, Other b, Scalar alpha, CallSite site) {     \
-    const OpCall call(#name, site, a, b);                                  \
+    const OpCall call(#name, site, a, b, alpha);                           \
     return add_into(nullptr, a, b, alpha, subtract);                       \
   }                                                                        \
   Tensor Tensor::name(Other other, Scalar alpha, CallSite site) const {    \
@@ -97,7 +97,7 @@ TW_IN_PLACE(const Tensor&, pow_, Pow)
 TW_IN_PLACE(const Tensor&, atan2_, Atan2)
 
 Tensor pow(const Tensor& a, Scalar b, CallSite site) {
-  const OpCall call("pow", site, a);
+  const OpCall call("pow", site, a, b);
   return pow_into(nullptr, a, b);
 }
 Tensor Tensor::pow(Scalar other, CallSite site) const { return tapewatch::pow(*this, other, site); }

@@ -301,7 +301,7 @@ Tensor transposed_convolution(int axes, const Operands& given, IntArrayRef strid
 #define TW_CONVOLUTIONS(axes)                                                                                         \
   Tensor conv##axes##d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias, IntArrayRef stride,  \
                        IntArrayRef padding, IntArrayRef dilation, int64_t groups, CallSite site) {                    \
-    const OpCall call("conv" #axes "d", site, x, weight);                                                             \
+    const OpCall call("conv" #axes "d", site, x, weight, bias, stride, padding, dilation);                            \
     return convolution(axes, {axes, x, weight, bias, groups}, stride, padding, dilation, groups);                     \
   }                                                                                                                   \
   Tensor conv_transpose##axes##d(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,            \

@@ -97,7 +97,7 @@ Tensor detail::times_power_of_two(const Tensor& x, const Tensor& exponents) {
 }
 
 Tensor Tensor::cumsum(int64_t dim, std::optional<ScalarType> dtype, CallSite site) const {
-  const OpCall call("cumsum", site, *this);
+  const OpCall call("cumsum", site, *this, dim);
   const int axis = wrap_dim(dim, checked(*this).rank());
   const Terms terms(*this, dtype);
   return cumsum_along(terms.values, axis, false).to(terms.dtype);

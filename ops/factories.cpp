@@ -119,7 +119,7 @@ Tensor ones(IntArrayRef sizes, TensorOptions options, CallSite site) {
 }
 
 Tensor full(IntArrayRef sizes, Scalar value, TensorOptions options, CallSite site) {
-  const OpCall call("full", site);
+  const OpCall call("full", site, value);
   return filled(sizes, value, options, default_dtype(value));
 }
 
@@ -159,7 +159,7 @@ Tensor eye(int64_t rows, int64_t columns, TensorOptions options, CallSite site) 
 
 // The second half counts back from `end`, so that the last value is exact and the values are symmetric.
 Tensor linspace(Scalar start, Scalar end, int64_t steps, TensorOptions options, CallSite site) {
-  const OpCall call("linspace", site);
+  const OpCall call("linspace", site, start, end);
   const double low = start.toDouble(), high = end.toDouble();
   if (!std::isfinite(high - low)) fail("needs finite bounds, got {} and {}", start, end);
   return create({steps}, options, default_float(), [&](const Tensor& out) {
@@ -180,7 +180,7 @@ Tensor arange(Scalar start, Scalar end, TensorOptions options, CallSite site) {
 }
 
 Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options, CallSite site) {
-  const OpCall call("arange", site);
+  const OpCall call("arange", site, start, end, step);
   const bool floats = start.isFloatingPoint() || end.isFloatingPoint() || step.isFloatingPoint();
   const int64_t length = arange_length(start, end, step, floats);
   return create({length}, options, floats ? default_float() : kInt64, [&](const Tensor& result) {

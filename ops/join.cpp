@@ -67,7 +67,7 @@ Tensor concatenate(TensorList tensors, IntArrayRef sizes, int dim, bool stacked,
 }  // namespace
 
 Tensor cat(TensorList tensors, int64_t dim, CallSite site) {
-  const OpCall call("cat", site, tensors.empty() ? Tensor() : tensors[0]);
+  const OpCall call("cat", site, tensors, dim);
   check_list(tensors);
   // As in libtorch, the shape [0] goes with any other, so that a loop can start from it.
   const auto is_counted = [](const Tensor& tensor) { return tensor.sizes() != IntArrayRef{0}; };
@@ -91,7 +91,7 @@ Tensor cat(TensorList tensors, int64_t dim, CallSite site) {
 }
 
 Tensor stack(TensorList tensors, int64_t dim, CallSite site) {
-  const OpCall call("stack", site, tensors.empty() ? Tensor() : tensors[0]);
+  const OpCall call("stack", site, tensors, dim);
   check_list(tensors);
   Dims sizes = tensors[0].sizes();
   pool::Vector<int64_t> offsets = {0};

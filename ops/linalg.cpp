@@ -203,7 +203,7 @@ Tensor linalg_det(const Tensor& a, CallSite site) {
 }
 
 Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
-  const OpCall call("linalg_cholesky", site, a);
+  const OpCall call("linalg_cholesky", site, a, upper);
   const int64_t n = checked_matrix_size(a);
   if (upper) return linalg_cholesky(a.mT()).mT().contiguous();
   if (const DimSet dims = expanded_in_batch(a); dims != 0)

@@ -44,7 +44,7 @@ Tensor terms_to_add(Tensor& base, const Slices& slices, const Tensor& source, Sc
 }  // namespace
 
 Tensor Tensor::index_select(int64_t dim, const Tensor& index, CallSite site) const {
-  const OpCall call("index_select", site, *this, index);
+  const OpCall call("index_select", site, *this, index, dim);
   const Slices slices = slices_of(*this, dim, index);
   return take(*this, slices.indices, slices.sizes);
 }

@@ -198,7 +198,7 @@ Tensor Tensor::matmul(const Tensor& other, CallSite site) const {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias, CallSite site) {
-  const OpCall call("linear", site, x, weight);
+  const OpCall call("linear", site, x, weight, bias);
   Tensor input = x, w = weight, b = bias.value_or(Tensor());
   if (checked(x, "the input").rank() == 0 || checked(weight, "the weight").rank() != 2 ||
       x.size(-1) != weight.size(1)) {

@@ -82,7 +82,7 @@ Tensor gather_to_edges(const Csr& end, const Tensor& x, const Adjacency& adjacen
 }  // namespace
 
 Tensor aggregate(const Tensor& x, const Graph& graph, const Tensor& edge_weight, Reduce reduce, CallSite site) {
-  const OpCall call("aggregate", site, x);
+  const OpCall call("aggregate", site, x, TensorList(edge_weight));
   const SharedAdjacency& adjacency = GraphAccess::checked(graph).adjacency;
   const Tensor values = checked_node_values(adjacency->by_source, x, *adjacency);
   if (edge_weight.defined()) check_weights(edge_weight, values, *adjacency);

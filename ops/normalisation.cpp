@@ -216,7 +216,7 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& weight, const st
 
 Tensor layer_norm(const Tensor& x, IntArrayRef shape, const std::optional<Tensor>& weight,
                   const std::optional<Tensor>& bias, double eps, bool /*cudnn_enable*/, CallSite site) {
-  const OpCall call("layer_norm", site, x);
+  const OpCall call("layer_norm", site, x, weight, bias);
   check_floating(x);
   const int rank = impl(x).rank(), first = rank - rank_of(shape);
   if (shape.empty() || first < 0 || x.sizes().slice(first) != shape)

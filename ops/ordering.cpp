@@ -113,7 +113,7 @@ Tensor sorted_indices(const Tensor& x, int64_t dim, bool descending, std::option
 
 #define TW_EXTREMES(name, largest)                                                          \
   Tensor Tensor::a##name(OptionalIntArrayRef dims, bool keepdim, CallSite site) const {     \
-    const OpCall call("a" #name, site, *this);                                              \
+    const OpCall call("a" #name, site, *this, dims.values());                               \
     return extreme_values(*this, dims.values(), keepdim, largest);                          \
   }                                                                                         \
   Tensor Tensor::name(CallSite site) const {                                                \

@@ -143,12 +143,12 @@ Tensor pooled(const Tensor& x, const Windows& windows, const Pool& pool) {
 #define TW_POOLS(axes)                                                                                               \
   Tensor max_pool##axes##d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride, IntArrayRef padding,             \
                            IntArrayRef dilation, bool ceil_mode, CallSite site) {                                    \
-    const OpCall call("max_pool" #axes "d", site, x);                                                                \
+    const OpCall call("max_pool" #axes "d", site, x, kernel, stride, padding, dilation);                             \
     return pooled(x, {axes, x, kernel, stride, padding, dilation, ceil_mode}, &maxima);                              \
   }                                                                                                                  \
   Tensor avg_pool##axes##d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride, IntArrayRef padding,             \
                            bool ceil_mode, bool count_include_pad, std::optional<int64_t> divisor, CallSite site) {  \
-    const OpCall call("avg_pool" #axes "d", site, x);                                                                \
+    const OpCall call("avg_pool" #axes "d", site, x, kernel, stride, padding);                                       \
     return pooled(x, {axes, x, kernel, stride, padding, 1, ceil_mode}, [=](const Tensor& part, const Windows& own) { \
       return averages(part, own, count_include_pad, divisor);                                                        \
     });                                                                                                              \

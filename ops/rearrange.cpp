@@ -23,7 +23,7 @@ Tensor outside_triangle(const Tensor& x, int64_t diagonal, bool lower) {
 }  // namespace
 
 Tensor Tensor::repeat(IntArrayRef repeats, CallSite site) const {
-  const OpCall call("repeat", site, *this);
+  const OpCall call("repeat", site, *this, repeats);
   if (rank_of(repeats) < checked(*this).rank())
     fail("needs a count for each dim of shape {}, got {}", sizes(), repeats);
   Dims sizes = impl_->sizes(), wanted = repeats;
@@ -45,7 +45,7 @@ Tensor Tensor::repeat(IntArrayRef repeats, CallSite site) const {
 }
 
 Tensor Tensor::flip(IntArrayRef dims, CallSite site) const {
-  const OpCall call("flip", site, *this);
+  const OpCall call("flip", site, *this, dims);
   const DimSet flipped = to_dim_set(dims, checked(*this).rank());
   Tensor result = *this;
   for (int d = 0; d < impl_->rank(); ++d) {
@@ -55,7 +55,7 @@ Tensor Tensor::flip(IntArrayRef dims, CallSite site) const {
 }
 
 Tensor constant_pad_nd(const Tensor& x, IntArrayRef pad, Scalar value, CallSite site) {
-  const OpCall call("constant_pad_nd", site, x);
+  const OpCall call("constant_pad_nd", site, x, pad, value);
   const int rank = checked(x).rank(), padded = rank_of(pad) / 2;
   if (pad.size() % 2 != 0 || padded > rank)
     fail("needs a pair of widths for each of the last dims of shape {}, got {}", x.sizes(), pad);
@@ -77,7 +77,7 @@ Tensor constant_pad_nd(const Tensor& x, IntArrayRef pad, Scalar value, CallSite 
 
 #define TW_TRIANGLE(name, lower)                                      \
   Tensor Tensor::name(int64_t diagonal, CallSite site) const {        \
-    const OpCall call(#name, site, *this);                            \
+    const OpCall call(#name, site, *this, diagonal);                  \
     return masked_fill(outside_triangle(*this, diagonal, lower), 0);  \
   }                                                                   \
   Tensor Tensor::name##_(int64_t diagonal, CallSite site) const {     \

@@ -97,7 +97,7 @@ Tensor converted_sum(const Tensor& x, ScalarType dtype, DimSet dims, IntArrayRef
 }
 
 Tensor sum_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<ScalarType> dtype, CallSite site) {
-  const OpCall call("sum", site, x);
+  const OpCall call("sum", site, x, dims);
   const DimSet reduced = dims_to_reduce(x, dims);
   const Dims sizes = reduced_sizes(x.sizes(), reduced, keepdim);
   if (!is_floating(x.dtype()) && dtype.value_or(kInt64) == kInt64) return integer_sum(x, reduced, sizes);
@@ -105,7 +105,7 @@ Tensor sum_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<Sca
 }
 
 Tensor mean_of(const Tensor& x, IntArrayRef dims, bool keepdim, std::optional<ScalarType> dtype, CallSite site) {
-  const OpCall call("mean", site, x);
+  const OpCall call("mean", site, x, dims);
   const DimSet reduced = dims_to_reduce(x, dims);
   const ScalarType result = dtype.value_or(x.dtype());
   if (!is_floating(result)) fail("needs a floating-point dtype, got {}; pass one, or convert with to()", result);

@@ -173,14 +173,14 @@ Tensor scatter_reduced(const Tensor& x, int64_t dim, const Tensor& index, const 
 }  // namespace
 
 Tensor Tensor::gather(int64_t dim, const Tensor& index, bool /*sparse_grad*/, CallSite site) const {
-  const OpCall call("gather", site, *this, index);
+  const OpCall call("gather", site, *this, index, dim);
   const Indices indices = elements_of(*this, dim, index);
   return take(*this, indices, index.sizes());
 }
 
 #define TW_SCATTER(name, op, in_place)                                                               \
   Tensor Tensor::name(int64_t dim, const Tensor& index, const Tensor& source, CallSite site) const { \
-    const OpCall call(#name, site, *this, index);                                                    \
+    const OpCall call(#name, site, *this, index, TensorList(source));                                \
     return scattered(*this, dim, index, source, ReduceOp::op, in_place);                             \
   }
 
@@ -201,13 +201,13 @@ Tensor Tensor::scatter_(int64_t dim, const Tensor& index, Scalar value, CallSite
 
 Tensor Tensor::scatter_reduce(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
                               bool include_self, CallSite site) const {
-  const OpCall call("scatter_reduce", site, *this, index);
+  const OpCall call("scatter_reduce", site, *this, index, TensorList(source));
   return scatter_reduced(*this, dim, index, source, reduce, include_self, false);
 }
 
 Tensor Tensor::scatter_reduce_(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
                                bool include_self, CallSite site) const {
-  const OpCall call("scatter_reduce_", site, *this, index);
+  const OpCall call("scatter_reduce_", site, *this, index, TensorList(source));
   return scatter_reduced(*this, dim, index, source, reduce, include_self, true);
 }
 

@@ -73,12 +73,12 @@ Tensor Tensor::where(const Tensor& condition, const Tensor& other, CallSite site
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value, CallSite site) {
-  const OpCall call("masked_fill", site, x, mask);
+  const OpCall call("masked_fill", site, x, mask, value);
   return apply<functors::Where>(nullptr, mask, as_element_of(x, value), x);
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value, CallSite site) {
-  const OpCall call("masked_fill", site, x, mask);
+  const OpCall call("masked_fill", site, x, mask, TensorList(value));
   return apply<functors::Where>(nullptr, mask, as_element_of(x, value), x);
 }
 
@@ -100,12 +100,12 @@ Tensor Tensor::masked_fill_(const Tensor& mask, const Tensor& value, CallSite si
 }
 
 Tensor clamp(const Tensor& x, std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) {
-  const OpCall call("clamp", site, x);
+  const OpCall call("clamp", site, x, min.value_or(-HUGE_VAL), max.value_or(HUGE_VAL));
   return clamp_to_scalars(nullptr, x, min, max);
 }
 
 Tensor clamp(const Tensor& x, const std::optional<Tensor>& min, const std::optional<Tensor>& max, CallSite site) {
-  const OpCall call("clamp", site, x);
+  const OpCall call("clamp", site, x, min, max);
   return clamp_to_tensors(nullptr, x, min, max);
 }
 

@@ -94,18 +94,18 @@ Tensor log_sum_exp(const Tensor& given, IntArrayRef dims, bool keepdim) {
 }  // namespace
 
 Tensor Tensor::logsumexp(OptionalIntArrayRef dims, bool keepdim, CallSite site) const {
-  const OpCall call("logsumexp", site, *this);
+  const OpCall call("logsumexp", site, *this, dims.values());
   return reduce_unexpanded(*this, dims.values(), keepdim,
                            [=](const Tensor& x, IntArrayRef along) { return log_sum_exp(x, along, keepdim); });
 }
 
 Tensor Tensor::softmax(int64_t dim, std::optional<ScalarType> dtype, CallSite site) const {
-  const OpCall call("softmax", site, *this);
+  const OpCall call("softmax", site, *this, dim);
   return softmax_of(*this, dim, dtype, false);
 }
 
 Tensor Tensor::log_softmax(int64_t dim, std::optional<ScalarType> dtype, CallSite site) const {
-  const OpCall call("log_softmax", site, *this);
+  const OpCall call("log_softmax", site, *this, dim);
   return softmax_of(*this, dim, dtype, true);
 }
 

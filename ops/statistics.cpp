@@ -56,17 +56,17 @@ Tensor detail::half_deviations(const Tensor& x, const Tensor& mean, IntArrayRef 
 }
 
 Tensor Tensor::var(OptionalIntArrayRef dims, bool unbiased, bool keepdim, CallSite site) const {
-  const OpCall call("var", site, *this);
+  const OpCall call("var", site, *this, dims.values());
   return variance_or_std(*this, dims.values(), unbiased, keepdim, SumOf::Squares);
 }
 
 Tensor Tensor::std(OptionalIntArrayRef dims, bool unbiased, bool keepdim, CallSite site) const {
-  const OpCall call("std", site, *this);
+  const OpCall call("std", site, *this, dims.values());
   return variance_or_std(*this, dims.values(), unbiased, keepdim, SumOf::SquaresThenRoot);
 }
 
 Tensor linalg_vector_norm(const Tensor& x, Scalar order, OptionalIntArrayRef dims, bool keepdim, CallSite site) {
-  const OpCall call("linalg_vector_norm", site, x);
+  const OpCall call("linalg_vector_norm", site, x, order, dims.values());
   check_floating(x);
   const double p = order.toDouble();
   if (std::isnan(p)) fail("the order must be a number, got {}", p);
@@ -75,7 +75,7 @@ Tensor linalg_vector_norm(const Tensor& x, Scalar order, OptionalIntArrayRef dim
 }
 
 Tensor Tensor::norm(Scalar order, OptionalIntArrayRef dims, bool keepdim, CallSite site) const {
-  const OpCall call("norm", site, *this);
+  const OpCall call("norm", site, *this, order, dims.values());
   return linalg_vector_norm(*this, order, dims, keepdim);
 }
 

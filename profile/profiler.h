@@ -8,6 +8,9 @@ namespace tapewatch::detail {
 
 struct ProfilerAccess {
   static Analysis analysis_of(const Profiler& profiler);  // for tests
+  // For a process that is about to die. The profiled thread blocks at the end of its step, and never goes on.
+  static Report last_report_of(const Profiler& profiler);
+  static Timer& timer_of(const Profiler& profiler);
   // Makes the profiler measure a device's ceilings after its first step there, since CUDA cannot be used at exit.
   static void prepare_for_report_at_exit(Profiler& profiler);
 };

@@ -2,6 +2,7 @@
 #include "autograd/timer/clock.h"
 
 #include <chrono>
+#include <ctime>
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -26,6 +27,12 @@ Clock::Clock() : uses_counter_(has_steady_counter()), start_(read_both()) {}
 
 uint64_t Clock::nanoseconds() {
   return static_cast<uint64_t>(std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count());
+}
+
+uint64_t Clock::core_nanoseconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<uint64_t>(time.tv_sec * 1'000'000'000 + time.tv_nsec);
 }
 
 // Reads both clocks at once. It keeps the closest of a few tries, since the thread can be suspended between the two.

@@ -22,6 +22,8 @@ class Clock {
 
   // The time of std::chrono::steady_clock.
   static uint64_t nanoseconds();
+  // The CPU time of the calling thread. Reading it is a system call.
+  static uint64_t core_nanoseconds();
   struct Reading {
     uint64_t ticks, nanoseconds;
   };

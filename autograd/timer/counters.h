@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,12 +24,13 @@ enum class Count : uint8_t {
   IdleNanoseconds,  // of the device, after those syncs
   // Only in the counters of grad functions.
   SavedBytes,
-  ChainedCalls,  // whose result fed a later call of the same line
-  OldCalls,      // of nodes recorded in an earlier step
-  Crossings,     // passes whose first such old node was one of these
+  OldCalls,   // of nodes recorded in an earlier step
+  Crossings,  // passes whose first such old node was one of these
   // Only in the counters of passes.
   Repeats,  // passes over the previous pass's graph that do not depend on its result
   RecordedNodes,
+  Retains,            // passes that kept their graph
+  CoreNanoseconds,    // for which the thread had a core
   QueuedNanoseconds,  // of earlier work that the device still had when the pass began
   End
 };
@@ -36,6 +38,15 @@ enum class Count : uint8_t {
 struct Counts {
   uint64_t& operator[](Count count) { return values[static_cast<size_t>(count)]; }
   uint64_t operator[](Count count) const { return values[static_cast<size_t>(count)]; }
+  Counts& operator+=(const Counts& more) {
+    for (size_t i = 0; i < values.size(); ++i) values[i] += more.values[i];
+    return *this;
+  }
+  friend Counts operator-(Counts later, const Counts& earlier) {
+    for (size_t i = 0; i < later.values.size(); ++i) later.values[i] -= earlier.values[i];
+    return later;
+  }
+
   std::array<uint64_t, static_cast<size_t>(Count::End)> values{};
 };
 
@@ -46,9 +57,12 @@ enum class CostModel : uint8_t {
   Declared,  // with add_cost
 };
 
+// The name of a scope, such as "outer/inner".
+std::string scope_path(uint16_t scope);
+
 // The rows that are no op of the user's.
 inline constexpr char kEngineOp[] = "engine", kSumsOp[] = "grad_sum", kIdleOp[] = "idle", kSetupOp[] = "setup",
-                      kAllocatorOp[] = "allocator";
+                      kAllocatorOp[] = "allocator", kAnomalyOp[] = "anomaly";
 
 // The running totals for one key. A row of the report is the sum of several.
 struct Counters {
@@ -56,9 +70,11 @@ struct Counters {
     Forward,
     Backward,
     Unread,    // backward that serves only gradients which nobody reads
-    SumsInto,  // gradient sums into the result of the op at `origin`
-    Pass,      // the outermost passes from one line; their time is in the counters whose `pass` points here
+    SumsInto,  // gradient sums into the leaf at `origin`, or into the result of the op there
+    UnreadSumsInto,
+    Pass,  // the outermost passes from one line; their time is in the counters whose `pass` points here
   };
+  static bool is_sum(Role role) { return role == Role::SumsInto || role == Role::UnreadSumsInto; }
   struct Key {
     bool operator==(const Key&) const = default;
     Origin origin;
@@ -71,6 +87,7 @@ struct Counters {
     const char* algorithm = nullptr;
     CostModel cost_model = CostModel::Counted;
     bool is_double = false;
+    std::optional<ScalarType> dtype;  // in forward, the widest of the operands
     uint32_t fan_in = 0;
   };
 
@@ -81,9 +98,8 @@ struct Counters {
   Traits traits;
   uint64_t shapes_hash = 0;
   uint64_t latest_node = 0;  // the sequence number of the node that ran last
-  // See Note [Loops].
-  uint64_t latest_pass = 0, calls_in_pass = 0, loop_bit = 0;
   Counts counts;
+  Counts handed_over;  // see Note [Helper threads]
 
   std::string shapes;
   uint64_t shapes_era = UINT64_MAX;

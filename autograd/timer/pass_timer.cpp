@@ -1,7 +1,6 @@
 // The timer's BackwardObserver. It chooses the counters that each interval of a backward pass is charged to.
 #include <algorithm>
 
-#include "autograd/node_map.h"
 #include "autograd/observer.h"
 #include "autograd/timer/timer.h"
 
@@ -20,6 +19,9 @@ class PassTimer final : public BackwardObserver {
       throw;
     }
     ++engine_row_->counts[Count::Calls];
+    // A pass inside an op, such as jacobian(), counts in the log as a part of that op.
+    if (is_outermost && thread_state.op_id == 0) is_logged_ = timer.begin_logged_op(*engine_row_->key.pass);
+    if (is_outermost) core_start_ = Clock::core_nanoseconds();
     interrupted_ = timer.switch_to(engine_row_);
     if (!is_outermost) return;
     timer.begin_pass();
@@ -32,6 +34,8 @@ class PassTimer final : public BackwardObserver {
     if (into_leaves) read_gradients_ = watch_->unread_leaves().begin_backward(roots);
     wants_each_input = read_gradients_ != nullptr;
     watch_->on_seeds(seeds, retain_graph);
+    for (size_t i = 0; i < roots.size() && is_logged_; ++i)
+      timer_.log_number(static_cast<double>(roots[i].node->sequence()));
   }
 
   void on_hook(const Origin& hook) override {
@@ -43,14 +47,13 @@ class PassTimer final : public BackwardObserver {
   void on_accumulate() override { timer_.switch_to(sums_row_); }
   void on_resume() override { timer_.switch_to(engine_row_); }
 
-  // The word holds the node's loop bits. See Note [Loops].
-  [[gnu::flatten]] void on_node(Node& node, Word word) override {
+  [[gnu::flatten]] void on_node(Node& node) override {
     Counters& row = timer_.backward_counters(node.origin(), nullptr, role_for(&node));
     ++row.counts[Count::Calls];
     row.latest_node = node.sequence();
     row.traits.is_double = node.outputs()[0].dtype == kFloat64;
-    if (watch_ != nullptr) loop_bits_ = watch_->on_node(node, row, word);
-    if (sums_into_.find(&node) != nullptr) sums_into_.erase(&node);
+    if (watch_ != nullptr) watch_->on_node(node, row);
+    timer_.log_visit(node);
     in_part_ = false;
     timer_.switch_to(&row);
   }
@@ -73,33 +76,42 @@ class PassTimer final : public BackwardObserver {
 
   void on_node_end() override { delivery_ = {.node_row = timer_.switch_to(engine_row_)}; }
 
+  // The word counts the dense sums into the target.
   void on_gradient(const Node& target, Word& word, Arrival arrival) override {
-    word |= loop_bits_;
-    if (arrival != Arrival::First) count_sum(target, arrival);
+    if (arrival == Arrival::First) return;
+    ++delivery_.sums;
+    if (arrival == Arrival::Sum) ++word;
+    if (arrival == Arrival::Scatter || (delivery_.target != nullptr && word <= delivery_.target_sums)) return;
+    delivery_.target = &target;
+    delivery_.target_sums = word;
   }
 
-  // If any gradient was summed, the whole interval since on_node_end() is charged to the sums. That saves two readings
-  // of the clock per sum.
+  // If any gradient was summed, the whole interval since on_node_end() is charged to the target with the most sums.
+  // That saves two readings of the clock per sum.
   [[gnu::flatten]] void on_delivered() override {
     if (delivery_.sums == 0) return;
     // The scatter is all the work in the backward of a lookup or a max pool, so it is charged to that op.
-    Counters* row = delivery_.busiest != nullptr ? &sums_row_for(*delivery_.busiest, delivery_.busiest_sums)
-                    : delivery_.scatters         ? delivery_.node_row
-                                                 : sums_row_;
-    if (row != delivery_.node_row) row->counts[Count::Calls] += delivery_.sums;
+    Counters* row = delivery_.node_row;
+    if (delivery_.target != nullptr) {
+      row = &sums_row_for(*delivery_.target);
+      row->counts[Count::Calls] += delivery_.sums;
+      row->traits.fan_in = std::max(row->traits.fan_in, static_cast<uint32_t>(delivery_.target_sums + 1));
+    }
     timer_.recharge(row);
     timer_.switch_to(engine_row_);
   }
 
   void on_leaf(LeafNode& leaf) override {
-    if (read_gradients_ != nullptr) timer_.switch_to(&sums_row_for(leaf));
-    ++timer_.running().counts[Count::Calls];
+    Counters& row = sums_row_for(leaf);
+    ++row.counts[Count::Calls];
+    timer_.switch_to(&row);
     if (watch_ != nullptr) watch_->on_leaf(leaf);
+    if (OpLog::Op* pass = timer_.logged_op(); pass != nullptr && leaf.has_gradient()) pass->adds_to_gradients = true;
   }
 
   // on_leaf() has made the leaf's counters, so this does not allocate and cannot fail between two commits.
   void on_commit(const LeafNode& leaf, bool is_retained) override {
-    if (read_gradients_ != nullptr) timer_.switch_to(is_retained ? sums_row_ : &sums_row_for(leaf));
+    timer_.switch_to(is_retained ? sums_row_ : &sums_row_for(leaf));
   }
 
   void on_results(std::span<const Tensor> gradients) override {
@@ -110,7 +122,8 @@ class PassTimer final : public BackwardObserver {
     if (watch_ != nullptr) watch_->end_pass(completed);
     timer_.switch_to(interrupted_);
     if (watch_ == nullptr) return;
-    timer_.end_pass();
+    timer_.end_pass(Clock::core_nanoseconds() - core_start_);
+    if (is_logged_) timer_.end_logged_op();
     if (ends_step) timer_.end_backward(completed);
   }
 
@@ -118,9 +131,8 @@ class PassTimer final : public BackwardObserver {
   // What the gradients of one node have caused.
   struct Delivery {
     Counters* node_row = nullptr;
-    const Node* busiest = nullptr;  // the target with the most dense sums so far in this pass
-    uint32_t busiest_sums = 0, sums = 0;
-    bool scatters = false;
+    const Node* target = nullptr;
+    uint64_t target_sums = 0, sums = 0;
   };
 
   bool is_unread(const Node* node) const { return read_gradients_ != nullptr && !read_gradients_->wants(node); }
@@ -128,37 +140,17 @@ class PassTimer final : public BackwardObserver {
     return is_unread(node) ? Counters::Role::Unread : Counters::Role::Backward;
   }
 
-  void count_sum(const Node& target, Arrival arrival) {
-    ++delivery_.sums;
-    if (arrival == Arrival::Scatter) delivery_.scatters = true;
-    if (arrival != Arrival::Sum) return;
-    if (const uint32_t sums = ++sums_into_[&target]; sums > delivery_.busiest_sums) {
-      delivery_.busiest = &target;
-      delivery_.busiest_sums = sums;
-    }
-  }
-
-  // The counters for a sum into `target`, which has had `sums` dense sums so far.
-  Counters& sums_row_for(const Node& target, uint32_t sums) {
-    if (is_unread(&target)) return timer_.backward_counters(sums_row_->key.origin, nullptr, Counters::Role::Unread);
-    // A residual connection or two are not worth counters of their own.
-    if (watch_ == nullptr || sums < 3) return *sums_row_;
-    Counters& row = timer_.backward_counters(target.origin(), nullptr, Counters::Role::SumsInto);
-    row.traits.fan_in = std::max(row.traits.fan_in, sums + 1);
-    return row;
-  }
-  Counters& sums_row_for(const LeafNode& leaf) {
-    const uint32_t* sums = sums_into_.find(&leaf);
-    return sums_row_for(leaf, sums != nullptr ? *sums : 0);
+  Counters& sums_row_for(const Node& target) {
+    return is_unread(&target) ? timer_.backward_counters(target.origin(), kSumsOp, Counters::Role::UnreadSumsInto)
+                              : timer_.backward_counters(target.origin(), kSumsOp, Counters::Role::SumsInto);
   }
 
   Timer& timer_;
   Counters *interrupted_ = nullptr, *engine_row_ = nullptr, *sums_row_ = nullptr;
   PassWatch* watch_ = nullptr;               // null in a nested pass
   const Pruning* read_gradients_ = nullptr;  // see UnreadLeaves::begin_backward()
-  NodeMap<uint32_t> sums_into_;              // dense sums so far, for the pending nodes that have had any
-  uint64_t loop_bits_ = 0;                   // of the node that ran last
-  bool in_part_ = false;
+  uint64_t core_start_ = 0;
+  bool is_logged_ = false, in_part_ = false;
   Delivery delivery_;
 };
 

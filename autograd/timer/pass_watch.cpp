@@ -1,4 +1,4 @@
-// Detects unread gradients, repeated passes, loops and nodes from earlier steps. See Note [Loops].
+// Detects unread gradients, repeated passes and nodes from earlier steps. See Note [Loops].
 #include "autograd/timer/pass_watch.h"
 
 #include <algorithm>
@@ -8,7 +8,6 @@ namespace tapewatch::detail {
 namespace {
 
 constexpr size_t kMostCompared = 4096;
-constexpr uint64_t kCallsOfALoop = 8;
 
 bool is_tainted(const Tensor& tensor) { return tensor.defined() && impl(tensor).storage->has(Storage::kTainted); }
 
@@ -70,7 +69,6 @@ void PassWatch::begin_pass(Counters& pass, Counters& line) {
   pass_ = &pass;
   line_ = &line;
   unread_ = &unread_by_line_[&line];
-  ++passes_;
   pass_start_ = Node::coming_sequence();
   keeps_graph_ = is_tainted_ = has_crossed_ = false;
   visited_.clear();
@@ -83,7 +81,7 @@ void PassWatch::on_seeds(std::span<const Tensor> seeds, bool keeps_graph) {
   is_tainted_ = std::ranges::any_of(seeds, is_tainted);
 }
 
-uint64_t PassWatch::on_node(Node& node, Counters& row, uint64_t loop_bits) {
+void PassWatch::on_node(Node& node, Counters& row) {
   Counts& counts = row.counts;
   for (const SavedTensor& entry : node.saved()) {
     if (!entry.storage || entry.storage->has(Storage::kCountedAsSaved)) continue;
@@ -95,12 +93,6 @@ uint64_t PassWatch::on_node(Node& node, Counters& row, uint64_t loop_bits) {
     ++counts[Count::OldCalls];
     if (!std::exchange(has_crossed_, true)) ++counts[Count::Crossings];
   }
-  if (row.loop_bit == 0 && looping_rows_ < 64) {
-    if (std::exchange(row.latest_pass, passes_) != passes_) row.calls_in_pass = 0;
-    if (++row.calls_in_pass == kCallsOfALoop) row.loop_bit = uint64_t{1} << looping_rows_++;
-  }
-  if ((loop_bits & row.loop_bit) != 0) ++counts[Count::ChainedCalls];
-  return loop_bits | row.loop_bit;
 }
 
 // Merges two sorted lists one node at a time: both passes visit nodes by falling sequence number.
@@ -134,6 +126,7 @@ void PassWatch::end_pass(bool completed) noexcept {
   const bool shares_most = shared_ > 0 && 5 * shared_ >= 4 * (visited_.size() - std::min(new_without_saved_, shared_));
   if (shares_most && !is_tainted_ && !tape.passes_are_batched) ++pass_->counts[Count::Repeats];
   pass_->counts[Count::RecordedNodes] += Node::coming_sequence() - pass_start_;
+  if (keeps_graph_) ++pass_->counts[Count::Retains];
   if (!keeps_graph_) visited_.clear();
   line_->visited_nodes.swap(visited_);
   unread_->end_backward();

@@ -1,13 +1,10 @@
 // What the timer learns about an outermost pass besides its times: the evidence for findings.
 //
 // Note [Loops]
-// Two kinds of loop could have been one batched call, unless an iteration needs the result of the one before.
-// - Repeated passes over one graph. Each pass is compared with the nodes of the last pass from its line. Dependence is
-//   found by taint tracking: a pass that keeps its graph taints its results, and ops taint what they compute from
-//   tainted operands. A pass with a tainted seed, or with a new node that saved a tainted tensor, is not a repeat.
-//   Conjugate gradients are such a case.
-// - Repeated calls of one line. The first 64 rows that run many times in a pass each get a loop bit, which travels with
-//   the gradients to earlier nodes. A node that receives its own row's bit has fed a later call of its line.
+// Repeated passes over one graph could have been one batched pass, unless one needs the result of the one before. Each
+// pass is compared with the nodes of the last pass from its line. Dependence is found by taint tracking: a pass that
+// keeps its graph taints its results, and ops taint what they compute from tainted operands. A pass with a tainted
+// seed, or with a new node that saved a tainted tensor, is not a repeat. Conjugate gradients are such a case.
 #pragma once
 
 #include <map>
@@ -47,8 +44,8 @@ class PassWatch {
   // `pass` counts the passes from one line in one scope, and `line` stands for that line in all scopes.
   void begin_pass(Counters& pass, Counters& line);
   void on_seeds(std::span<const Tensor> seeds, bool keeps_graph);
-  // Counts the node's saved bytes and loops. Returns the loop bits that it has received, plus that of its own row.
-  uint64_t on_node(Node& node, Counters& row, uint64_t loop_bits);
+  // Counts the node's saved bytes, and whether it is from an earlier step.
+  void on_node(Node& node, Counters& row);
   void on_leaf(LeafNode& leaf);
   void on_results(std::span<const Tensor> gradients) const;
   void end_pass(bool completed) noexcept;
@@ -61,8 +58,7 @@ class PassWatch {
   void compare_with_last_pass(Node& node);
 
   Counters *pass_ = nullptr, *line_ = nullptr;
-  uint64_t passes_ = 0, step_start_ = 0, pass_start_ = 0;
-  unsigned looping_rows_ = 0;
+  uint64_t step_start_ = 0, pass_start_ = 0;
   bool keeps_graph_ = false, is_tainted_ = false, has_crossed_ = false;
   std::vector<uint64_t> visited_;
   std::vector<LeafNode*> leaves_to_taint_;

@@ -2,7 +2,7 @@
 #include <map>
 #include <vector>
 
-#include "autograd/op_call.h"
+#include "autograd/timer/counters.h"
 #include "core/locks.h"
 #include "tapewatch/profiler.h"
 

@@ -46,12 +46,17 @@ uint64_t hash_of(std::span<const Tensor* const> operands) {
   return hash | uint64_t{1} << 63;
 }
 
-std::string shapes_of(std::span<const Tensor* const> operands) {
+void describe(Counters& counters, std::span<const Tensor* const> operands) {
   std::string text;
+  std::optional<ScalarType> widest;
   for (const Tensor* operand : operands) {
-    if (operand != nullptr && operand->defined()) text += (text.empty() ? "" : " ") + to_text(operand->sizes());
+    if (operand == nullptr || !operand->defined()) continue;
+    text += (text.empty() ? "" : " ") + to_text(operand->sizes());
+    // As in type promotion, a tensor without dims does not widen the others.
+    if (!widest || operand->dim() > 0) widest = promote(widest.value_or(kBool), operand->dtype());
   }
-  return text;
+  counters.shapes = std::move(text);
+  counters.traits.dtype = widest;
 }
 
 }  // namespace
@@ -64,6 +69,8 @@ Timer* current_timer() {
   }
   return tape.timer;
 }
+
+void leave_thread_untimed() { thread_has_started = true; }
 
 UntimedScope::UntimedScope(Timer* timer) : tape_((current_timer(), tape), {}), thread_state_(thread_state, {}) {
   tape.timer = timer;
@@ -97,7 +104,11 @@ bool Timer::runs_on_this_thread() const { return tape.timer == this; }
 
 void Timer::flush() {
   timeline_.read_all();
-  const TimerUpdate update{touched_, trace_, std::exchange(thread_state.peak_host_bytes, 0),
+  if_memory_allows([&] { collect_ops(); });
+  if (runs_on_this_thread()) end_logged_op();
+  std::shared_ptr<const OpLog> ops;
+  if (logs_visits_) ops = std::make_shared<const OpLog>(std::exchange(log_, {}));
+  const TimerUpdate update{touched_, trace_, ops, std::exchange(thread_state.peak_host_bytes, 0),
                            std::exchange(thread_state.peak_device_bytes, 0)};
   for (StepListener* listener : listeners_) listener->on_flush(update);
   trace_.clear();
@@ -110,10 +121,15 @@ void Timer::begin_step() {
   is_tracing_ = std::ranges::any_of(listeners_, &StepListener::wants_trace);
   timeline_.trace_into(is_tracing_ ? &trace_ : nullptr);
   next_record_ = Node::coming_sequence();
+  std::optional<size_t> room;
+  for (const StepListener* listener : listeners_) room = std::max(room, listener->room_for_ops());
+  logs_visits_ = room.has_value();
+  log_room_ = room.value_or(0);
   pass_watch_.begin_step();
 }
 
 void Timer::name_pass() {
+  if (is_helper_) stop_helping();
   const Frame& call = *users_frame();
   Counters& pass = counters({Origin(call.op(), call.site(), tape.scope), nullptr, nullptr, Counters::Role::Pass});
   Origin line = pass.key.origin;
@@ -129,7 +145,8 @@ void Timer::begin_pass() noexcept {
   timeline_.add_boundary(nullptr, &pass_->counts[Count::QueuedNanoseconds]);
 }
 
-void Timer::end_pass() {
+void Timer::end_pass(uint64_t core_nanoseconds) {
+  pass_->counts[Count::CoreNanoseconds] += core_nanoseconds;
   pass_ticks_ += last_switch_ - pass_start_ - (wait_ticks_ - waits_before_pass_);
   if (device_idle_ != nullptr) timeline_.add_boundary(&device_idle_->counts[Count::DeviceNanoseconds], nullptr);
   trace({TraceEvent::Kind::Pass, false, pass_->index, pass_start_, last_switch_});
@@ -180,7 +197,7 @@ Counters& Timer::forward_counters(Origin& origin, std::span<const Tensor* const>
   if (first.shapes_hash == shapes) [[likely]]
     return first;
   if (first.shapes_hash == 0) {
-    first.shapes = shapes_of(operands);
+    describe(first, operands);
     first.shapes_hash = shapes;
     return first;
   }
@@ -190,18 +207,19 @@ Counters& Timer::forward_counters(Origin& origin, std::span<const Tensor* const>
   Counters& other = counters({origin, nullptr, nullptr, Counters::Role::Forward});
   // The counters for kOtherShapes show one example. To save time, it is renewed only after backward() 1, 2, 4, ...
   const uint64_t era = origin.shapes == kOtherShapes ? std::bit_width(backward_count_) : 0;
-  if (std::exchange(other.shapes_era, era) != era) other.shapes = shapes_of(operands);
+  if (std::exchange(other.shapes_era, era) != era) describe(other, operands);
   return other;
 }
 
-[[gnu::flatten]] void OpCall::start_timing(std::span<const Tensor* const> operands) {
+[[gnu::flatten]] bool OpCall::start_timing(std::span<const Tensor* const> operands) {
   Timer* timer = current_timer();
-  if (timer == nullptr) return;
+  if (timer == nullptr) return false;
   Counters& counters = timer->forward_counters(origin_, operands);
   ++counters.counts[Count::Calls];
   propagate_taint(origin_.op, operands);
   timer_ = timer;
   interrupted_ = timer->switch_to(&counters);
+  return timer->begin_logged_op(counters);
 }
 
 void OpCall::name_operands(std::span<const Tensor> operands) {
@@ -214,12 +232,19 @@ void OpCall::name_operands(std::span<const Tensor> operands) {
   ++counters.counts[Count::Calls];
   propagate_taint(origin_.op, listed);
   timer_->recharge(&counters);
+  timer_->log_operands({operands.data(), operands.size()});
 }
 
-[[gnu::flatten]] void OpCall::stop_timing() noexcept {
-  timer_->switch_to(interrupted_);
+void Timer::end_op(Counters* interrupted) noexcept {
+  Counters* const ended = switch_to(interrupted);
   thread_state.storage_flags = 0;
+  if (thread_state.op_id != 0) [[unlikely]]
+    end_logged_op();
+  if (is_helper_ && if_memory_allows([&] { held_back_.push_back(ended); })) [[unlikely]]
+    hand_over_ops(false);
 }
+
+[[gnu::flatten]] void OpCall::stop_timing() noexcept { timer_->end_op(interrupted_); }
 
 void note_algorithm(const char* name) {
   if (tape.timer != nullptr) tape.timer->running().traits.algorithm = name;

@@ -17,6 +17,7 @@
 #include "autograd/timer/clock.h"
 #include "autograd/timer/counters.h"
 #include "autograd/timer/device_timeline.h"
+#include "autograd/timer/op_log.h"
 #include "autograd/timer/pass_watch.h"
 #include "autograd/timer/trace_log.h"
 #include "core/backend/device_watcher.h"
@@ -27,6 +28,7 @@ namespace tapewatch::detail {
 struct TimerUpdate {
   std::span<const uint32_t> touched;  // the indices of the counters that may have grown
   const TraceLog& trace;
+  std::shared_ptr<const OpLog> ops;  // null if nothing was logged
   uint64_t peak_host_bytes, peak_device_bytes;
 };
 
@@ -37,6 +39,8 @@ class StepListener {
   virtual void on_backward_end(bool completed) = 0;
   virtual void on_flush(const TimerUpdate& update) = 0;
   virtual bool wants_trace() const = 0;
+  // The room in its op log for the coming step. With none left it still wants the visits; with no value, nothing.
+  virtual std::optional<size_t> room_for_ops() const = 0;
 
  protected:
   ~StepListener() = default;
@@ -99,15 +103,34 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
   // Gives the running interval to other counters, without reading the clock.
   void recharge(Counters* counters) { running_ = counters; }
   Counters& running() { return *running_; }
+  // Ends an outermost op in forward.
+  void end_op(Counters* interrupted) noexcept;
 
   // An outermost pass calls name_pass() before it asks for counters, begin_pass() right after its first switch_to(),
   // and end_pass() right after its last.
   void name_pass();
   void begin_pass() noexcept;
   void forget_pass() noexcept { pass_ = nullptr; }  // undoes name_pass() if the pass cannot begin
-  void end_pass();
+  void end_pass(uint64_t core_nanoseconds);
   void end_backward(bool completed) noexcept;
   PassWatch& pass_watch() { return pass_watch_; }
+
+  // See Note [Op log]. begin_logged_op() returns false if this op is not logged.
+  bool begin_logged_op(const Counters& counters) noexcept { return log_room_ > 0 && add_to_log(counters); }
+  void end_logged_op() noexcept;
+  OpLog::Op* logged_op();  // the one in progress, or null
+  void log_operands(TensorList operands) noexcept;
+  void log_number(double number) noexcept;
+  void log_visit(const Node& node) noexcept {
+    if (logs_visits_) [[unlikely]]
+      log_.add_visit(thread_state.op_id, node.sequence());
+  }
+
+  // See Note [Helper threads].
+  void start_helping() { is_helper_ = true; }
+  void stop_helping();
+  bool is_helper() const { return is_helper_; }
+  void hand_over_ops(bool is_last) noexcept;
 
   const std::deque<Counters>& all_counters() const { return all_counters_; }
   // Wall time of the outermost passes, without waits for a device.
@@ -130,11 +153,16 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
   void end_wait() noexcept override;
   void begin_setup() override;
   void begin_allocating(size_t fresh_bytes) noexcept override;
+  void begin_checking(CallSite enabled_at) override;
   void end_overhead() noexcept override;
 
   // Counts the time since begin_wait() as a wait. Returns the counters that waited.
   Counters& charge_wait() noexcept;
-  void begin_overhead(const char* op, size_t bytes);
+  void begin_overhead(const Origin& origin);
+  bool add_to_log(const Counters& counters) noexcept;
+  template <class Add>
+  void log(const Add& add) noexcept;
+  void collect_ops();
   void resume_users_work() noexcept;
   void close_span() noexcept;
   void trace_interval(uint64_t passed) noexcept;
@@ -164,6 +192,13 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
   bool is_tracing_ = false;
   uint64_t next_record_ = 0;  // the next sequence number as of the last switch, while tracing
   TraceLog trace_;
+  OpIds op_ids_;
+  OpLog log_;
+  size_t log_room_ = 0;
+  bool logs_visits_ = false;
+  bool is_helper_ = false, is_collector_ = false;
+  uint64_t last_handover_ = 0;
+  std::vector<Counters*> held_back_;  // of the ops since then
   DeviceTimeline timeline_;
   std::deque<Counters> all_counters_;
   std::vector<uint32_t> touched_;
@@ -175,6 +210,9 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
 
 // Null while no Profiler listens on this thread.
 Timer* current_timer();
+
+// Keeps TAPEWATCH_PROFILE from timing a thread of the library's own. Call it before the thread's first op.
+void leave_thread_untimed();
 
 // Hides the thread's calls in progress and its timer until the end of the block. Only `timer`, if given, sees it.
 class UntimedScope {

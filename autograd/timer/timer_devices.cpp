@@ -7,8 +7,8 @@ namespace {
 // The name of an NVTX range, such as "conv3d weight backward model.cpp:25 encoder".
 std::string range_name_of(const Counters::Key& key) {
   // The only kernels that the engine launches are gradient sums, which are charged to their own row afterwards.
-  std::string name = key.origin.op == kEngineOp || key.role == Counters::Role::SumsInto ? kSumsOp : key.origin.op;
-  if (key.part != nullptr) name += fmt::format(" {}", key.part);
+  std::string name = key.origin.op == kEngineOp || Counters::is_sum(key.role) ? kSumsOp : key.origin.op;
+  if (key.part != nullptr && key.part != kSumsOp) name += fmt::format(" {}", key.part);
   name +=
       fmt::format(" {} {}", key.role == Counters::Role::Forward ? "forward" : "backward", to_text(key.origin.site()));
   if (key.origin.scope != 0) name += " " + scope_path(key.origin.scope);
@@ -72,21 +72,31 @@ Counters& Timer::charge_wait() noexcept {
   return *waiter;
 }
 
-void Timer::begin_setup() { begin_overhead(kSetupOp, 0); }
-
-void Timer::begin_allocating(size_t fresh_bytes) noexcept {
-  // Not charged separately during a span: that would close it, and the row's later kernels would follow a false gap.
-  if (timeline_.is_open() || !if_memory_allows([&] { begin_overhead(kAllocatorOp, fresh_bytes); })) ++overhead_depth_;
+void Timer::begin_setup() {
+  Origin cause = running_->key.origin;
+  cause.op = kSetupOp;
+  cause.order = 1;
+  cause.shapes = 0;
+  begin_overhead(cause);
 }
 
-void Timer::begin_overhead(const char* op, size_t bytes) {
-  // In forward, an op's time includes its allocations.
-  if (overhead_depth_ == 0 && running_ != &idle_ && (pass_ != nullptr || op == kSetupOp)) {
-    const Origin& cause = (op == kSetupOp ? running_ : pass_)->key.origin;
-    Counters& overhead = counters({Origin(op, cause.site(), cause.scope), nullptr, pass_,
-                                   pass_ != nullptr ? Counters::Role::Backward : Counters::Role::Forward});
+void Timer::begin_checking(CallSite enabled_at) { begin_overhead(Origin(kAnomalyOp, enabled_at, 0)); }
+
+void Timer::begin_allocating(size_t fresh_bytes) noexcept {
+  const auto begin = [&] {
+    begin_overhead(Origin(kAllocatorOp, pass_->key.origin.site(), pass_->key.origin.scope));
+    if (overhead_depth_ == 1) running_->counts[Count::Bytes] += fresh_bytes;
+  };
+  // In forward, an op's time includes its allocations. So it does during a span, because closing that would make the
+  // row's later kernels follow a false gap.
+  if (pass_ == nullptr || timeline_.is_open() || !if_memory_allows(begin)) ++overhead_depth_;
+}
+
+void Timer::begin_overhead(const Origin& origin) {
+  if (overhead_depth_ == 0 && running_ != &idle_) {
+    Counters& overhead =
+        counters({origin, nullptr, pass_, pass_ != nullptr ? Counters::Role::Backward : Counters::Role::Forward});
     ++overhead.counts[Count::Calls];
-    overhead.counts[Count::Bytes] += bytes;
     before_overhead_ = switch_to(&overhead);
   }
   ++overhead_depth_;

@@ -16,9 +16,10 @@ class DeviceWatcher {
   virtual void on_users_work(Accelerator& device) = 0;
   virtual void begin_wait() noexcept = 0;
   virtual void end_wait() noexcept = 0;
-  // end_overhead() closes the latest begin_setup() or begin_allocating(). The pairs may nest.
+  // end_overhead() closes the latest of these three. The pairs may nest.
   virtual void begin_setup() = 0;
   virtual void begin_allocating(size_t fresh_bytes) noexcept = 0;
+  virtual void begin_checking(CallSite enabled_at) = 0;
   virtual void end_overhead() noexcept = 0;
 
  protected:
@@ -61,6 +62,8 @@ using Waiting = Watched<&DeviceWatcher::begin_wait, &DeviceWatcher::end_wait>;
 using SettingUp = Watched<&DeviceWatcher::begin_setup, &DeviceWatcher::end_overhead>;
 // The system maps or unmaps memory that the cache could not serve or keep. That gets a row too.
 using Allocating = Watched<&DeviceWatcher::begin_allocating, &DeviceWatcher::end_overhead>;
+// Anomaly mode reads a tensor. That gets a row at the line which switched the mode on.
+using Checking = Watched<&DeviceWatcher::begin_checking, &DeviceWatcher::end_overhead>;
 
 // Runs the timer's book-keeping where nothing may throw. Returns false if it ran out of memory; only a measurement is
 // lost.

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <chrono>
 #include <cstdlib>
 
 #include "core/backend/device_watcher.h"
@@ -32,28 +31,6 @@ size_t class_of(size_t bytes) {
 
 size_t bytes_of(size_t size_class) {
   return ((1U << kStepBits) + size_class % (1U << kStepBits) + 1) << (size_class >> kStepBits);
-}
-
-// Large buffers bypass malloc, which would keep their pages, and start on a huge page's boundary.
-void* take_from_system(size_t bytes) {
-  const Allocating timed(bytes);
-  if (bytes < kHugePage) return std::aligned_alloc(kAlignment, bytes);
-  void* mapped = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) return nullptr;
-  const size_t lead = -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
-  std::byte* buffer = static_cast<std::byte*>(mapped) + lead;
-  if (lead > 0) munmap(mapped, lead);
-  munmap(buffer + bytes, kHugePage - lead);
-#ifdef MADV_HUGEPAGE
-  madvise(buffer, bytes, MADV_HUGEPAGE);
-#endif
-  return buffer;
-}
-
-void give_to_system(void* buffer, size_t bytes) {
-  const Allocating timed(size_t{0});
-  if (bytes < kHugePage) return std::free(buffer);
-  munmap(buffer, bytes);
 }
 
 class Cache {
@@ -165,6 +142,28 @@ void* try_allocate(size_t bytes) {
 
 }  // namespace
 
+// Large buffers bypass malloc, which would keep their pages, and start on a huge page's boundary.
+void* take_from_system(size_t bytes) {
+  const Allocating timed(bytes);
+  if (bytes < kHugePage) return std::aligned_alloc(kAlignment, bytes);
+  void* mapped = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const size_t lead = -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
+  std::byte* buffer = static_cast<std::byte*>(mapped) + lead;
+  if (lead > 0) munmap(mapped, lead);
+  munmap(buffer + bytes, kHugePage - lead);
+#ifdef MADV_HUGEPAGE
+  madvise(buffer, bytes, MADV_HUGEPAGE);
+#endif
+  return buffer;
+}
+
+void give_to_system(void* buffer, size_t bytes) {
+  const Allocating timed(size_t{0});
+  if (bytes < kHugePage) return std::free(buffer);
+  munmap(buffer, bytes);
+}
+
 void* allocate(size_t bytes) {
   void* buffer = try_allocate(bytes);
   if (buffer == nullptr) {
@@ -180,17 +179,6 @@ void deallocate(void* buffer, size_t bytes) noexcept {
 }
 
 void release_kept() { cache().release_kept(); }
-
-double seconds_to_touch_a_fresh_byte() {
-  constexpr size_t kBytes = 4 * kHugePage, kPage = 4096;
-  auto* const buffer = static_cast<volatile char*>(take_from_system(kBytes));
-  if (buffer == nullptr) return 0;
-  const auto start = std::chrono::steady_clock::now();
-  for (size_t offset = 0; offset < kBytes; offset += kPage) buffer[offset] = 0;
-  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  give_to_system(const_cast<char*>(buffer), kBytes);
-  return time.count() / kBytes;
-}
 
 Statistics statistics() { return cache().statistics(); }
 

@@ -16,8 +16,9 @@ void deallocate(void* buffer, size_t bytes) noexcept;
 // Returns all cached buffers to the system, and resets the peak.
 void release_kept();
 
-// Measures what page faults cost one thread.
-double seconds_to_touch_a_fresh_byte();
+// These bypass the cache. The first returns null if the system refuses.
+void* take_from_system(size_t bytes);
+void give_to_system(void* buffer, size_t bytes);
 
 struct Statistics {
   size_t in_use = 0;

@@ -43,12 +43,12 @@ using tensor_list = std::vector<Tensor>;
 // with a device.
 struct AnomalyMode {
   static bool is_enabled();
-  static void set_enabled(bool enabled);
+  static void set_enabled(bool enabled, TAPEWATCH_SITE);
 };
 
 class DetectAnomalyGuard {
  public:
-  DetectAnomalyGuard() { AnomalyMode::set_enabled(true); }
+  explicit DetectAnomalyGuard(TAPEWATCH_SITE) { AnomalyMode::set_enabled(true, site); }
   ~DetectAnomalyGuard() { AnomalyMode::set_enabled(previous_); }
   DetectAnomalyGuard(const DetectAnomalyGuard&) = delete;
   DetectAnomalyGuard& operator=(const DetectAnomalyGuard&) = delete;

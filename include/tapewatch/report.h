@@ -14,7 +14,8 @@
 
 namespace tapewatch {
 
-enum class GroupBy : uint8_t { Line, Op, Scope, Shape };
+// Layer joins the rows that differ only in the numbers in their scopes, such as "block1" and "block2".
+enum class GroupBy : uint8_t { Line, Op, Scope, Shape, Layer };
 
 // Selects the rows that match every member that is set. A file matches by the end of its path, and a scope includes its
 // inner scopes.
@@ -30,9 +31,9 @@ struct RowFilter {
 // If backward ran on a CUDA device, forward_ms and backward_ms are device time, and the host_ figures are host time. On
 // the CPU the two are the same. Only wait_ms includes time that the host spent waiting for a device.
 struct Report {
-  // One grad function at one source line in one scope. The ops "grad_sum", "engine" and "allocator" are the overhead of
-  // the backward pass. On a device, "idle" is time without queued work, and "setup" is loading code and choosing
-  // algorithms.
+  // One grad function at one source line in one scope. The ops "engine" and "allocator" are the overhead of the
+  // backward pass, and "grad_sum" adds up the gradients of the tensor that its line made. "anomaly" is anomaly mode's
+  // checks. On a device, "idle" is time without queued work, and "setup" is loading code and choosing algorithms.
   struct Row {
     std::string op;
     std::string part;  // which gradient, for ops that time theirs separately
@@ -58,6 +59,10 @@ struct Report {
     double roof_ms = 0;           // the roofline: the least time for `flops` and `bytes` on this machine
     double saved_bytes = 0;       // saved for backward; an op with parts has it on its slowest part
     std::vector<Row> by_shape{};  // one row for each shape, if the calls had several
+    std::string dtype{};          // that the op computes in; empty if unknown
+    std::string layout{};         // says which view made a large operand strided, if one did
+    double forward_flops = 0, forward_bytes = 0;  // for the whole op, like forward_ms
+    double count_noise = 0;  // how far the counts may be off in another run, as a fraction, if they vary by step
 
     // roof_ms / backward_ms, or 0 where either is unknown.
     double roof_share() const;
@@ -87,6 +92,8 @@ struct Report {
     double stake_ms = 0;       // per step; for a warning, the most that the fix can save
     bool provisional = false;  // based on fewer than three steps after the first
     std::vector<size_t> rows;  // indices into Report::rows
+    std::string code{};        // the changed line, with the names that `message` gives the tensors
+    double stake_bytes = 0;    // per step, for a finding about memory
   };
 
   // The peak rates of the report's device and threads, for the roofline. Rates are per second, and 0 if they could not
@@ -142,6 +149,9 @@ struct Report {
   std::map<std::string, std::map<int, std::string>> sources{};  // by file and line: the rows' statements
   std::optional<GroupBy> grouped_by{};
   std::vector<int64_t> kind_of_step{};  // for each entry of step_backward_ms, its kind, from 0
+  double tape_bytes = 0;                // the host memory for nodes and small tensors; on the CPU, a part of peak_bytes
+  double core_share = 1;                // the share of backward's wall time for which its thread had a core
+  double reference_us = 0;              // the median time of some fixed work between the steps, or 0
 
   // The sum of the matching rows, with each op's forward time counted once. Throws if there are none, so that a
   // misspelt name cannot pass a budget.
@@ -156,6 +166,7 @@ struct Report {
   Report& mute(std::string_view place, TAPEWATCH_SITE);
 
   // The table, with the rows past `max_rows` summed into one, and the first three findings; SIZE_MAX shows all of both.
+  // Otherwise a long table is grouped by layer, line or op, until 20 rows hold 80% of backward.
   std::string text(size_t max_rows = 20) const;
   std::string json() const;
   // The timeline, for Perfetto and chrome://tracing.

@@ -4,8 +4,10 @@
 #include <algorithm>
 
 #include "profile/analysis/ceilings.h"
+#include "profile/analysis/op_graph.h"
 #include "profile/analysis/rows.h"
 #include "profile/analysis/sources.h"
+#include "profile/export/wording.h"
 #include "profile/findings/findings.h"
 
 namespace tapewatch::detail {
@@ -14,10 +16,15 @@ namespace {
 Report totals_of(const Sample& sample) {
   const StepHistory& history = sample.history();
   Report report;
+  Series references;
   for (const StepHistory::Step* step : sample.steps()) {
+    if (step->reference_us > 0) references.push_back(step->reference_us);
+    report.tape_bytes = static_cast<double>(step->pool_bytes);
     const uint64_t peak = sample.on_device() ? step->peak_device_bytes : step->peak_host_bytes;
     report.peak_bytes = std::max(report.peak_bytes, static_cast<double>(peak));
   }
+  report.reference_us = median(references);
+  if (!sample.on_device()) report.peak_bytes += report.tape_bytes;
   if (sample.on_device()) {
     report.device = history.device()->device().str();
     report.hardware = history.device()->hardware();
@@ -37,7 +44,7 @@ Report totals_of(const Sample& sample) {
   report.host_backward_ms = sample.typical(sample.host_backward_ms());
   report.wait_ms = sample.typical(sample.host_ms(sample.backward(), Count::WaitTicks));
   report.saved_bytes = sample.typical(sample.backward(), Count::SavedBytes);
-  // The allocators' figure lacks the smallest buffers.
+  // Borrowed memory is in no allocator's figure.
   report.peak_bytes = std::max(report.peak_bytes, report.saved_bytes);
   report.first_forward_ms = sample.first_ms(sample.forward());
   report.first_backward_ms = sample.on_device()
@@ -51,7 +58,7 @@ void add_rows(Report& report, const Sample& sample, const RowTable& table) {
   Backend& backend = sample.on_device() ? *sample.history().device() : host_backend();
   const bool threads_have_changed = !sample.on_device() && backend.threads() != report.threads;
   for (int attempt = 0; attempt < 3; ++attempt) {
-    if (report.backward_ms > 0 && !threads_have_changed)
+    if (!table.entries().empty() && !threads_have_changed)
       report.ceilings = ceilings_of(backend, table.largest_bytes(), attempt > 0);
     report.rows = table.rows(report.ceilings);
     if (std::ranges::none_of(report.rows, &Report::Row::is_above_roofline)) break;
@@ -60,6 +67,22 @@ void add_rows(Report& report, const Sample& sample, const RowTable& table) {
     if (is_overhead(row) || row.order < 1 || row.backward_ms == 0) continue;
     report.order_backward_ms.resize(std::max<size_t>(report.order_backward_ms.size(), row.order));
     report.order_backward_ms[row.order - 1] += row.backward_ms;
+  }
+}
+
+// Names the view behind a strided operand on all the rows of the op that took it.
+void add_layouts(Report& report, const OpGraph& graph, const RowTable& table) {
+  std::map<CallId, std::string> layouts;
+  for (const OpGraph::Op& op : graph.ops) {
+    const int64_t row = table.row_of(op.counters);
+    const auto input = std::ranges::find_if(op.inputs, [&](const auto& each) { return is_strided(op, each); });
+    if (row == RowTable::kNoRow || input == op.inputs.end()) continue;
+    const std::optional<Origin>& view = input->origin;
+    layouts[call_id(report.rows[row])] =
+        view ? fmt::format("strided by {} at {}", view->op, place_text(view->file, view->line)) : "strided";
+  }
+  for (Report::Row& row : report.rows) {
+    if (const auto found = layouts.find(call_id(row)); found != layouts.end()) row.layout = found->second;
   }
 }
 
@@ -123,6 +146,10 @@ Analysis analyse(const StepHistory& history, const Clock& clock) {
   report.traced_step = history.traced_step();
   report.trace_is_cut = history.trace().is_cut();
   Evidence evidence = gather_evidence(sample, table, passes, report);
+  evidence.graph = std::make_shared<const OpGraph>(history);
+  add_layouts(report, *evidence.graph, table);
+  if (const double wall_ms = mean(sample.host_backward_ms()); wall_ms > 0)
+    report.core_share = 1 - mean(evidence.waiting_ms) / wall_ms;
   for (const Evidence::Setup& setup : evidence.first_setups) report.first_setup_ms += setup.ms;
   // Where two models take turns, no line is slow in most steps, so each usual kind of step is judged by itself.
   std::vector<Evidence> usual;
@@ -130,10 +157,10 @@ Analysis analyse(const StepHistory& history, const Clock& clock) {
     if (kind.size() < sample.steps().size() && kind.size() >= std::max<size_t>(3, sample.steps().size() / 8))
       usual.push_back(gather_evidence(sample.only(kind), table, passes, report));
   }
-  report.findings = usual.empty() ? findings_in(evidence, report) : findings_in(usual, report);
+  report.findings = findings_in(evidence, report, usual);
   std::vector<const char*> files;
-  for (const size_t counters : sample.all()) files.push_back(sample.label(counters).origin.file);
   for (const Ref<LeafNode>& leaf : history.suspect_leaves()) files.push_back(leaf->origin().file);
+  for (const StepHistory::Label& label : history.labels()) files.push_back(label.origin.file);
   add_sources(report, files);
   return {std::move(report), std::move(evidence)};
 }

@@ -1,6 +1,8 @@
 // The microbenchmarks that measure the ceilings.
 #include "profile/analysis/ceilings.h"
 
+#include <zlib.h>
+
 #include <algorithm>
 #include <chrono>
 #include <map>
@@ -8,6 +10,7 @@
 #include "autograd/timer/timer.h"
 #include "core/backend/raw.h"
 #include "core/locks.h"
+#include "core/memory/host_cache.h"
 
 namespace tapewatch::detail {
 namespace {
@@ -152,6 +155,32 @@ Ceilings ceilings_of(Backend& backend, double largest_bytes, bool again) {
 }
 
 void stop_measuring_devices() { measures_devices = false; }
+
+// The work is zlib's, so that it stays the same from one build of the program to the next.
+double time_reference_work() {
+  static constexpr Bytef kData[8192] = {};
+  uint64_t least = UINT64_MAX;
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    const uint64_t start = Clock::nanoseconds();
+    adler32(1, kData, sizeof kData);
+    least = std::min(least, Clock::nanoseconds() - start);
+  }
+  return 1e-3 * static_cast<double>(least);
+}
+
+double seconds_to_touch_a_fresh_byte() {
+  const UntimedScope untimed;
+  const std::lock_guard lock(mutex_of(Lock::Ceilings));
+  static constinit double seconds = 0;
+  constexpr size_t kBytes = 8 << 20, kPage = 4096;
+  if (void* buffer = seconds == 0 ? host_cache::take_from_system(kBytes) : nullptr) {
+    const uint64_t start = Clock::core_nanoseconds();
+    for (size_t offset = 0; offset < kBytes; offset += kPage) static_cast<volatile char*>(buffer)[offset] = 0;
+    seconds = 1e-9 * static_cast<double>(Clock::core_nanoseconds() - start) / kBytes;
+    host_cache::give_to_system(buffer, kBytes);
+  }
+  return seconds;
+}
 
 double roof_ms(const Ceilings& ceilings, double flops, double bytes, bool is_double) {
   const double peak = is_double ? ceilings.double_flops : ceilings.float_flops, rate = bandwidth_for(ceilings, bytes);

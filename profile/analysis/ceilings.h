@@ -14,6 +14,12 @@ Report::Ceilings ceilings_of(Backend& backend, double largest_bytes, bool again 
 // From this call on, the thread gets only a device's cached ceilings, as CUDA must not be used after main().
 void stop_measuring_devices();
 
+// The microseconds that this thread takes now for some fixed work. Two runs' figures compare their machines' speeds.
+double time_reference_work();
+
+// What page faults cost one thread.
+double seconds_to_touch_a_fresh_byte();
+
 // The roofline bound: the least time of one call with these FLOPs and bytes.
 double roof_ms(const Report::Ceilings& ceilings, double flops, double bytes, bool is_double);
 

@@ -36,12 +36,11 @@ std::map<CallKey, ForwardCall> calls_in(const Sample& sample) {
   }
   for (const size_t counters : sample.backward()) {
     const StepHistory::Label& label = sample.label(counters);
-    const Origin& pass = sample.label(label.pass).origin;
-    const Origin origin =
-        label.role == Counters::Role::SumsInto ? Origin(kSumsOp, pass.site(), pass.scope) : label.origin;
+    const bool is_sum = Counters::is_sum(label.role);
+    const Origin origin = is_sum ? Origin(kSumsOp, label.origin.site(), label.origin.scope) : label.origin;
     ForwardCall& call = call_at(origin);
     call.backward[origin.shapes].push_back(counters);
-    call.parts[label.part != nullptr ? label.part : ""][origin.shapes].push_back(counters);
+    call.parts[label.part != nullptr && !is_sum ? label.part : ""][origin.shapes].push_back(counters);
   }
   return calls;
 }
@@ -122,6 +121,12 @@ Row RowTable::summarise(const Origin& origin, const char* part, const ShapeGroup
   row.backward_ms = sample_.typical(row.step_backward_ms);
   row.flops = sample_.typical(backward, Count::Flops);
   row.bytes = sample_.typical(backward, Count::Bytes);
+  row.forward_flops = sample_.typical(forward, Count::Flops);
+  row.forward_bytes = sample_.typical(forward, Count::Bytes);
+  for (const CountersSet* set : {&forward, &backward}) {
+    for (const Count count : {Count::Calls, Count::Flops, Count::Bytes})
+      row.count_noise = std::max(row.count_noise, sample_.noise_of(sample_.series(*set, count)));
+  }
   row.first_forward_ms = sample_.first_ms(forward);
   row.first_backward_ms = sample_.first_ms(backward);
   return row;
@@ -135,6 +140,13 @@ void RowTable::describe(Row& row, const ShapeGroup& group) const {
     return otherwise;
   };
   row.shapes = group.shapes;
+  // A grad function knows its result's dtype, which for a cast or a lookup is not that of the operands.
+  if (!is_overhead(row) && !group.backward.empty()) {
+    row.dtype = to_text(sample_.label(group.backward[0]).traits.is_double ? kFloat64 : kFloat32);
+  } else if (!group.forward.empty()) {
+    if (const std::optional<ScalarType>& dtype = sample_.label(group.forward[0]).traits.dtype)
+      row.dtype = to_text(*dtype);
+  }
   row.forward_algorithm = algorithm_in(group.forward, "");
   row.algorithm = algorithm_in(group.backward, row.part.empty() ? row.forward_algorithm : "");
 }
@@ -160,6 +172,8 @@ Row RowTable::row_for_shape(const Entry& entry, const ShapeGroup& group) const {
   row.wait_ms *= fraction(&ShapeGroup::backward, Count::WaitTicks);
   row.flops *= fraction(&ShapeGroup::backward, Count::Flops);
   row.bytes *= fraction(&ShapeGroup::backward, Count::Bytes);
+  row.forward_flops *= fraction(&ShapeGroup::forward, Count::Flops);
+  row.forward_bytes *= fraction(&ShapeGroup::forward, Count::Bytes);
   row.saved_bytes *= fraction(&ShapeGroup::saved, Count::SavedBytes);
   row.step_backward_ms = sample_.ms(group.backward);
   row.first_forward_ms = sample_.first_ms(group.forward);
@@ -173,7 +187,8 @@ double roof_ms(const Sample& sample, const CountersSet& set, const Report::Ceili
     const auto mean_of = [&](Count count) { return sample.mean_of({counters}, count); };
     const StepHistory::Label& label = sample.label(counters);
     const bool ran_there = !sample.on_device() || mean_of(Count::DeviceNanoseconds) > 0;
-    if (!ran_there || (is_overhead(label.origin.op) && label.origin.op != kSumsOp)) continue;
+    if (!ran_there || (is_overhead(label.origin.op) && label.origin.op != kSumsOp && label.origin.op != kAnomalyOp))
+      continue;
     const double calls = std::max(mean_of(Count::Calls), 1 / static_cast<double>(sample.steps().size()));
     total +=
         calls * roof_ms(ceilings, mean_of(Count::Flops) / calls, mean_of(Count::Bytes) / calls, label.traits.is_double);

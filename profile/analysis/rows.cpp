@@ -12,7 +12,21 @@ namespace tapewatch {
 namespace detail {
 
 bool is_overhead(std::string_view op) {
-  return op == kEngineOp || op == kSumsOp || op == kIdleOp || op == kSetupOp || op == kAllocatorOp;
+  return op == kEngineOp || op == kSumsOp || op == kIdleOp || op == kSetupOp || op == kAllocatorOp || op == kAnomalyOp;
+}
+
+std::optional<GroupBy> usual_grouping(const Report& report) {
+  if (report.grouped_by || report.rows.size() <= kUsualRows + 1) return std::nullopt;
+  for (const GroupBy key : {GroupBy::Layer, GroupBy::Line}) {
+    const std::vector<Report::Row> rows = report.grouped(key).rows;
+    double shown = 0, all = 0;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      all += rows[i].backward_ms;
+      if (i < kUsualRows) shown = all;
+    }
+    if (shown >= 0.8 * all) return rows.size() < report.rows.size() ? std::optional(key) : std::nullopt;
+  }
+  return GroupBy::Op;
 }
 
 bool is_same_file(std::string_view path, std::string_view end) {
@@ -29,6 +43,16 @@ using namespace detail;
 using Row = Report::Row;
 using Rows = std::vector<const Row*>;
 
+// The scope with "*" for each number.
+std::string without_numbers(std::string_view scope) {
+  std::string text;
+  for (const char letter : scope) {
+    const bool is_digit = letter >= '0' && letter <= '9';
+    if (!is_digit || !text.ends_with('*')) text += is_digit ? '*' : letter;
+  }
+  return text;
+}
+
 // Adds up rows, counting each op's forward once. `members` is not empty, and has the slowest first.
 Row sum_of(const Rows& members, bool is_split_by_shape = false) {
   const auto common = [&](auto member) {
@@ -40,7 +64,12 @@ Row sum_of(const Rows& members, bool is_split_by_shape = false) {
   sum.file = common(&Row::file);
   sum.line = sum.file.empty() ? 0 : common(&Row::line);
   sum.scope = common(&Row::scope);
+  const std::string layer = without_numbers(members[0]->scope);
+  if (sum.scope.empty() &&
+      std::ranges::all_of(members, [&](const Row* row) { return without_numbers(row->scope) == layer; }))
+    sum.scope = layer;
   sum.order = common(&Row::order);
+  sum.dtype = common(&Row::dtype);
   if (!common(&Row::op).empty()) {
     sum.part = common(&Row::part);
     sum.shapes = common(&Row::shapes);
@@ -51,6 +80,9 @@ Row sum_of(const Rows& members, bool is_split_by_shape = false) {
   std::set<std::pair<CallId, std::string_view>> calls;
   for (const Row* row : members) {
     if (ops.insert(row->op).second) sum.op += (sum.op.empty() ? "" : ", ") + row->op;
+    if (sum.layout.empty()) sum.layout = row->layout;
+    if (row->dtype == "float64") sum.dtype = row->dtype;
+    sum.count_noise = std::max(sum.count_noise, row->count_noise);
     sum.nodes += row->nodes;
     for (const auto member : {&Row::backward_ms, &Row::host_backward_ms, &Row::wait_ms, &Row::first_backward_ms,
                               &Row::flops, &Row::bytes, &Row::roof_ms, &Row::saved_bytes}) {
@@ -62,7 +94,8 @@ Row sum_of(const Rows& members, bool is_split_by_shape = false) {
     const std::string_view shapes = is_split_by_shape ? row->shapes : std::string_view();
     if (!calls.emplace(call_id(*row), shapes).second) continue;
     sum.calls += row->calls;
-    for (const auto member : {&Row::forward_ms, &Row::host_forward_ms, &Row::first_forward_ms})
+    for (const auto member :
+         {&Row::forward_ms, &Row::host_forward_ms, &Row::first_forward_ms, &Row::forward_flops, &Row::forward_bytes})
       sum.*member += row->*member;
   }
   return sum;
@@ -75,12 +108,14 @@ bool matches(const Row& row, const RowFilter& filter) {
          (allows(filter.scope, row.scope) || row.scope.starts_with(*filter.scope + "/"));
 }
 
-std::tuple<std::string_view, std::string_view, int> key_of(const Row& row, GroupBy key) {
+std::tuple<std::string_view, int, std::string_view, std::string_view, std::string, int> key_of(const Row& row,
+                                                                                               GroupBy key) {
   switch (key) {
-    case GroupBy::Line: return {row.file, "", row.line};
-    case GroupBy::Op: return {row.op, "", 0};
-    case GroupBy::Scope: return {row.scope, "", 0};
-    case GroupBy::Shape: return {row.op, row.shapes, 0};
+    case GroupBy::Line: return {row.file, row.line, "", "", "", 0};
+    case GroupBy::Op: return {"", 0, row.op, "", "", 0};
+    case GroupBy::Scope: return {"", 0, "", "", row.scope, 0};
+    case GroupBy::Shape: return {"", 0, row.op, row.shapes, "", 0};
+    case GroupBy::Layer: return {row.file, row.line, row.op, row.part, without_numbers(row.scope), row.order};
   }
   fail("there is no such GroupBy");
 }

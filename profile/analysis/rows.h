@@ -9,7 +9,8 @@
 
 namespace tapewatch::detail {
 
-// Whether the row is not an op of the user's: the engine, gradient sums, the allocator, or a device's idling or set-up.
+// Whether the row is not an op of the user's: the engine, gradient sums, the allocator, anomaly mode's checks, or a
+// device's idling or set-up.
 bool is_overhead(std::string_view op);
 inline bool is_overhead(const Report::Row& row) { return is_overhead(row.op); }
 
@@ -29,6 +30,11 @@ bool is_same_file(std::string_view path, std::string_view end);
 inline constexpr double kRoofTolerance = 1.1;
 
 // In the order of GroupBy.
-inline constexpr const char* kGroupNames[] = {"line", "op", "scope", "shape"};
+inline constexpr const char* kGroupNames[] = {"line", "op", "scope", "shape", "layer"};
+
+// The rows of a default view.
+inline constexpr size_t kUsualRows = 20;
+// The finest grouping with which that many rows hold 80% of backward, or none if the rows fit as they are.
+std::optional<GroupBy> usual_grouping(const Report& report);
 
 }  // namespace tapewatch::detail

@@ -34,8 +34,7 @@ void Sample::sort_into_kinds() {
   for (const size_t counters : all_) {
     const auto& [origin, part, role, pass, traits, shapes] = label(counters);
     // These rows do not define a kind, as they come and go. For example an optimizer's kernels load only in step 2.
-    if (origin.op == kSetupOp || origin.op == kAllocatorOp || origin.op == kSumsOp || role == Counters::Role::SumsInto)
-      continue;
+    if (origin.op == kSetupOp || origin.op == kAllocatorOp || origin.op == kSumsOp || Counters::is_sum(role)) continue;
     rows[{origin.op, origin.file, origin.line, origin.scope, origin.order, part, role == Counters::Role::Forward}]
         .push_back(counters);
   }
@@ -65,7 +64,7 @@ Sample Sample::only(const std::vector<size_t>& kind) const {
 
 CountersSet Sample::nodes_in(CountersSet set) const {
   std::erase_if(set, [&](size_t counters) {
-    return label(counters).role == Counters::Role::SumsInto || is_overhead(label(counters).origin.op);
+    return Counters::is_sum(label(counters).role) || is_overhead(label(counters).origin.op);
   });
   return set;
 }
@@ -104,6 +103,26 @@ double Sample::typical(const Series& values) const {
     total += median(alike) * (static_cast<double>(kind.size()) / static_cast<double>(steps_.size()));
   }
   return total;
+}
+
+// The error of a median shrinks with the root of the number of steps. And another window may have one step more or
+// less of the kind with the largest counts.
+double Sample::noise_of(const Series& counts) const {
+  const double usual = typical(counts);
+  if (usual == 0) return 0;
+  double error = 0, least = HUGE_VAL, most = 0, steps_of_most = 0;
+  for (const std::vector<size_t>& kind : kinds_) {
+    Series alike(kind.size());
+    std::ranges::transform(kind, alike.begin(), [&](size_t step) { return counts[step]; });
+    const auto size = static_cast<double>(kind.size());
+    const auto [low, high] = std::ranges::minmax(alike);
+    error += std::min(high - low, 2 * (high - low) / std::sqrt(size)) * size / static_cast<double>(steps_.size());
+    least = std::min(least, median(alike));
+    if (median(alike) > most) steps_of_most = 0;
+    most = std::max(most, median(alike));
+    if (median(alike) == most) steps_of_most += size;
+  }
+  return error / usual + (1 - least / most) / steps_of_most;
 }
 
 int64_t Sample::typical_count(const CountersSet& set, Count count) const {

@@ -47,6 +47,8 @@ class Sample {
   // kind occurs, so that a line which runs only in some steps is not lost.
   double typical(const Series& values) const;
   double typical(const CountersSet& set, Count count) const { return typical(series(set, count)); }
+  // How far typical() of these counts may be off in another run, as a fraction. 0 if all steps count the same.
+  double noise_of(const Series& counts) const;
   // typical(), rounded, but at least 1 unless it is 0.
   int64_t typical_count(const CountersSet& set, Count count) const;
 

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/memory/host_cache.h"
+#include "profile/analysis/ceilings.h"
 
 namespace tapewatch::detail {
 
@@ -20,6 +21,24 @@ bool StepHistory::wants_trace() const {
   return step <= 2 || (step % 3 == 0 && std::has_single_bit(step / 3));
 }
 
+bool StepHistory::starts_log() const {
+  const auto step = static_cast<uint64_t>(steps_seen_ + 1);
+  return step <= 2 || (step >= 4 * kWindow && std::has_single_bit(step));
+}
+
+std::optional<size_t> StepHistory::room_for_ops() const {
+  if (!starts_log() && std::ssize(logged_steps_) == kWindow) return std::nullopt;
+  // Once the log is full, it takes the visits of a few more steps, which may run the nodes of its last ops.
+  const auto has_ops = [](const LoggedStep& step) { return !step.empty() && !step[0]->ops.empty(); };
+  if (!starts_log() && logged_ops_ >= OpLog::kMostOps && logged_steps_.size() > 2 && !has_ops(logged_steps_.end()[-2]))
+    return std::nullopt;
+  size_t used = starts_log() ? 0 : logged_ops_;
+  for (const auto& part : current_ops_) used += part->size();
+  // Another profiler's steps can end many times within one of ours.
+  if (current_ops_.size() >= OpLog::kMostOps / 32) return std::nullopt;
+  return OpLog::kMostOps - std::min(used, OpLog::kMostOps);
+}
+
 void StepHistory::add_update(const TimerUpdate& update) {
   touched_.insert(touched_.end(), update.touched.begin(), update.touched.end());
   // Bounds the list, since another profiler's steps can end many times within one of ours.
@@ -30,6 +49,7 @@ void StepHistory::add_update(const TimerUpdate& update) {
   peak_host_bytes_ = std::max(peak_host_bytes_, update.peak_host_bytes);
   peak_device_bytes_ = std::max(peak_device_bytes_, update.peak_device_bytes);
   if (wants_trace()) current_trace_.add(update.trace);
+  if (update.ops && room_for_ops()) current_ops_.push_back(update.ops);
 }
 
 // Does all the allocating for take_step(), so that after bad_alloc the step is not half taken, but joins the next.
@@ -59,8 +79,7 @@ void StepHistory::take_step(const Timer& timer, Step& step) {
     labels_[index].traits = counters.traits;
     Counts& before = step_start_.all_counters[index];
     if (before.values == counters.counts.values) continue;
-    Counts& counts = step.all_counters.emplace_back(index, Counts()).second;
-    std::ranges::transform(counters.counts.values, before.values, counts.values.begin(), std::minus());
+    step.all_counters.emplace_back(index, counters.counts - before);
     before = counters.counts;
   }
   touched_.clear();
@@ -74,6 +93,15 @@ void StepHistory::end_step(Timer& timer) {
   Step& step = window_grows ? added : steps_seen_ == 0 ? first_ : window_[(steps_seen_ - 1) % kWindow];
   if (window_grows) window_.reserve(kWindow);
   make_room(timer, step);
+  logged_steps_.reserve(kWindow);
+  if (starts_log()) {
+    logged_steps_.clear();
+    logged_ops_ = 0;
+  }
+  if (!current_ops_.empty()) {
+    for (const auto& part : current_ops_) logged_ops_ += part->size();
+    logged_steps_.push_back(std::exchange(current_ops_, {}));
+  }
   if (wants_trace()) {
     trace_.swap(current_trace_);
     current_trace_.clear();
@@ -83,6 +111,11 @@ void StepHistory::end_step(Timer& timer) {
   take_step(timer, step);
   step.peak_host_bytes = std::max<uint64_t>(std::exchange(peak_host_bytes_, 0), host_cache::statistics().in_use);
   step.peak_device_bytes = std::exchange(peak_device_bytes_, 0);
+  step.pool_bytes = pool::reserved_bytes();
+  // At most once in 2 ms, so that it takes under 1% of a run.
+  const bool is_due = Clock::nanoseconds() - last_reference_ > 2'000'000;
+  step.reference_us = is_due ? time_reference_work() : 0;
+  if (is_due) last_reference_ = Clock::nanoseconds();
   if (window_grows) window_.push_back(std::move(added));
   device_ = timer.device();
   threads_ = host_backend().threads();
@@ -93,6 +126,7 @@ void StepHistory::drop_step(const Timer& timer) {
   make_room(timer, dropped);
   take_step(timer, dropped);
   current_trace_.clear();
+  current_ops_.clear();
 }
 
 void StepHistory::reopen() {

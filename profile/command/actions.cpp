@@ -28,7 +28,7 @@ Report load(const std::string& path) {
 
 GroupBy grouping_of(const std::string& name, const Report& report) {
   const auto* found = std::ranges::find(kGroupNames, name);
-  if (found == std::end(kGroupNames)) fail("--by takes line, op, scope or shape, got \"{}\"", printable(name));
+  if (found == std::end(kGroupNames)) fail("--by takes layer, line, op, scope or shape, got \"{}\"", printable(name));
   const auto key = static_cast<GroupBy>(found - std::begin(kGroupNames));
   if (report.grouped_by && report.grouped_by != key) fail("the profile is grouped already");
   return key;
@@ -68,9 +68,9 @@ bool diff(const DiffRequest& request) {
   const Comparison comparison(before, after);
   const Palette palette = palette_for(stdout);
   fmt::print("{}", comparison.text(request.all, palette));
-  if (!request.fail_above || !comparison.is_slower_by(*request.fail_above)) return true;
-  fmt::print("{}\n", palette.bad(fmt::format("FAILED: backward is more than {}% slower.", *request.fail_above)));
-  return false;
+  const std::string failure = request.fail_above ? comparison.failure_at(*request.fail_above) : "";
+  if (!failure.empty()) fmt::print("{}\n", palette.bad("FAILED: " + failure));
+  return failure.empty();
 }
 
 void info() {

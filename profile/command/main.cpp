@@ -25,11 +25,11 @@ int run(int argc, char** argv) {
   command::ReportRequest report;
   CLI::App* reporting = app.add_subcommand("report", "Print, regroup or convert a profile");
   reporting->add_option("FILE", report.file, "A saved .json profile")->required();
-  reporting->add_option("--by", report.by, "Sum the rows by line, op, scope or shape");
+  reporting->add_option("--by", report.by, "Sum the rows by layer, line, op, scope or shape");
   reporting->add_option("-o,--output", report.output,
                         "Write a .html, .trace.json, .json or .txt file instead of printing");
   reporting->add_option("--rows", report.rows, "Rows to print")->check(CLI::Range(0, 1 << 30))->capture_default_str();
-  reporting->add_flag("--all", report.all, "Print all rows and findings");
+  reporting->add_flag("--all", report.all, "Print all rows, without grouping a long table, and all findings");
   reporting->add_flag("--wide", report.wide, "Print all columns and cut no name");
   reporting->add_option("--mute", report.muted, "Drop the findings at FILE:LINE or in FILE; may be repeated")
       ->allow_extra_args(false);
@@ -39,7 +39,9 @@ int run(int argc, char** argv) {
   CLI::App* comparing = app.add_subcommand("diff", "Compare two profiles");
   comparing->add_option("BEFORE", diff.before, "A saved .json profile")->required();
   comparing->add_option("AFTER", diff.after, "Another")->required();
-  comparing->add_option("--fail-above", diff.fail_above, "Exit with 1 if backward is that much slower, beyond noise")
+  comparing
+      ->add_option("--fail-above", diff.fail_above,
+                   "Exit with 1 if a row counts that much more work, or backward is that much slower")
       ->type_name("PERCENT")
       ->check(CLI::Number);
   comparing->add_flag("--all", diff.all, "List the unchanged rows too");

@@ -11,7 +11,6 @@ using namespace detail;
 
 constexpr std::string_view kPage =
 #include "page.inc"
-#include "profile/export/wording.h"
     ;
 constexpr std::string_view kSlot = "/*DATA*/";
 
@@ -35,10 +34,17 @@ std::string Report::html() const {
   data["summary"] = summary_of(*this);
   data["remarks"] = remarks_on(*this, SIZE_MAX);
   data["roof_tolerance"] = kRoofTolerance;
+  const std::optional<GroupBy> usual = usual_grouping(*this);
+  data["usual_group"] = usual ? kGroupNames[static_cast<size_t>(*usual)] : "";
   data["groups"] = Json::object();
+  data["group_findings"] = Json::object();
   shown.events.clear();
-  for (size_t key = 0; key < std::size(kGroupNames) && !grouped_by; ++key)
-    data["groups"][kGroupNames[key]] = json_of(shown.grouped(static_cast<GroupBy>(key)).rows);
+  for (size_t key = 0; key < std::size(kGroupNames) && !grouped_by; ++key) {
+    const Report group = shown.grouped(static_cast<GroupBy>(key));
+    data["groups"][kGroupNames[key]] = json_of(group.rows);
+    Json& marked = data["group_findings"][kGroupNames[key]] = Json::array();
+    for (const Finding& finding : group.findings) marked.push_back(finding.rows);
+  }
   make_printable(data);
 
   std::string page(kPage.substr(0, kPage.find(kSlot)));

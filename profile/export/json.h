@@ -25,18 +25,20 @@ void for_each_key(Record& record, const Visit& visit) {
     TW_KEY(host_backward_ms), TW_KEY(wait_ms), TW_KEY(first_setup_ms), TW_KEY(first_forward_ms);
     TW_KEY(first_backward_ms), TW_KEY(step_backward_ms), TW_KEY(order_backward_ms), TW_KEY(saved_bytes);
     TW_KEY(peak_bytes), TW_KEY(ceilings), TW_KEY(grouped_by), TW_KEY(passes), TW_KEY(rows), TW_KEY(findings);
+    TW_KEY(tape_bytes), TW_KEY(core_share), TW_KEY(reference_us);
     TW_KEY(kind_of_step), TW_KEY(sources), TW_KEY(traced_step), TW_KEY(trace_is_cut), TW_KEY(events);
   } else if constexpr (std::is_same_v<Type, Report::Row>) {
     TW_KEY(op), TW_KEY(part), TW_KEY(file), TW_KEY(line), TW_KEY(scope), TW_KEY(order), TW_KEY(shapes);
     TW_KEY(algorithm), TW_KEY(forward_algorithm), TW_KEY(calls), TW_KEY(nodes), TW_KEY(forward_ms);
     TW_KEY(backward_ms), TW_KEY(host_forward_ms), TW_KEY(host_backward_ms), TW_KEY(wait_ms);
     TW_KEY(first_forward_ms), TW_KEY(first_backward_ms), TW_KEY(flops), TW_KEY(bytes), TW_KEY(roof_ms);
-    TW_KEY(saved_bytes), TW_KEY(step_backward_ms), TW_KEY(by_shape);
+    TW_KEY(saved_bytes), TW_KEY(dtype), TW_KEY(layout), TW_KEY(forward_flops), TW_KEY(forward_bytes);
+    TW_KEY(count_noise), TW_KEY(step_backward_ms), TW_KEY(by_shape);
   } else if constexpr (std::is_same_v<Type, Report::Pass>) {
     TW_KEY(call), TW_KEY(file), TW_KEY(line), TW_KEY(passes), TW_KEY(nodes), TW_KEY(backward_ms);
   } else if constexpr (std::is_same_v<Type, Report::Finding>) {
     TW_KEY(kind), TW_KEY(severity), TW_KEY(file), TW_KEY(line), TW_KEY(message), TW_KEY(fix), TW_KEY(stake_ms);
-    TW_KEY(provisional), TW_KEY(rows);
+    TW_KEY(code), TW_KEY(stake_bytes), TW_KEY(provisional), TW_KEY(rows);
   } else if constexpr (std::is_same_v<Type, Report::Ceilings>) {
     TW_KEY(float_flops), TW_KEY(double_flops), TW_KEY(bandwidths), TW_KEY(node_us), TW_KEY(timer_us);
   } else {

@@ -1,6 +1,7 @@
 // Reads the profile file, and validates it so that every export can show the result.
 #include <algorithm>
 #include <limits>
+#include <span>
 
 #include "io/json_outline.h"
 #include "profile/analysis/rows.h"
@@ -110,8 +111,8 @@ class Reader {
     return tree.get<int64_t>();
   }
 
-  size_t choice(const Tree& tree, const char* const (&names)[4], const char* key) const {
-    const auto* found = std::ranges::find_if(names, [&](const char* name) { return tree == name; });
+  size_t choice(const Tree& tree, std::span<const char* const> names, const char* key) const {
+    const auto found = std::ranges::find_if(names, [&](const char* name) { return tree == name; });
     expect(found != std::end(names), key, "of a known kind");
     return static_cast<size_t>(found - std::begin(names));
   }

@@ -162,14 +162,19 @@ std::string table_of(const Report& report, size_t shown, const TextOptions& opti
 std::string text_of(const Report::Finding& finding, const std::string& number, const Palette& palette) {
   const bool warns = finding.severity == Report::Finding::Severity::Warning;
   const std::string head = number + (warns ? "" : "note: ") + printable(finding.kind);
+  std::string title = finding.file.empty() ? head : head + " " + place_text(finding.file, finding.line);
+  if (warns && finding.stake_bytes > 0) {
+    title += ", up to " + scaled(finding.stake_bytes, " B");
+  } else if (warns && finding.stake_ms > 0) {
+    title += fmt::format(", up to {} ms", figure(finding.stake_ms));
+  }
   std::string text =
-      wrapped(fmt::format("{} {}{}{}. {}", head, place_text(finding.file, finding.line),
-                          warns && finding.stake_ms > 0 ? fmt::format(", up to {} ms", figure(finding.stake_ms)) : "",
-                          finding.provisional ? " (provisional)" : "", printable(finding.message)),
+      wrapped(fmt::format("{}{}. {}", title, finding.provisional ? " (provisional)" : "", printable(finding.message)),
               number.size());
   if (text.starts_with(head)) text.replace(0, head.size(), warns ? palette.bad(head) : palette.bold(head));
-  if (finding.fix.empty()) return text;
-  return text + wrapped(std::string(number.size(), ' ') + "Fix: " + printable(finding.fix), number.size());
+  const std::string indent(number.size(), ' ');
+  if (!finding.fix.empty()) text += wrapped(indent + "Fix: " + printable(finding.fix), indent.size());
+  return finding.code.empty() ? text : text + wrapped(indent + "  " + printable(finding.code), indent.size() + 4);
 }
 
 std::string findings_of(const Report& report, const TextOptions& options) {
@@ -189,6 +194,7 @@ std::vector<std::string> summary_of(const Report& report) {
   std::string times =
       fmt::format("forward {} ms, backward {} ms", figure(report.forward_ms), figure(report.backward_ms));
   if (const std::string spread = variation(report.step_backward_ms); !spread.empty()) times += " +-" + spread;
+  if (report.finding("busy") != nullptr) times += ", on a busy machine";
   if (report.steps_seen > 1) {
     times += fmt::format(" | step 1, left out: forward {} ms, backward {} ms", figure(report.first_forward_ms),
                          figure(report.first_backward_ms));
@@ -211,6 +217,8 @@ std::vector<std::string> summary_of(const Report& report) {
   if (report.saved_bytes + report.peak_bytes > 0)
     machine =
         fmt::format("{} kept for backward, peak {}", scaled(report.saved_bytes, " B"), scaled(report.peak_bytes, " B"));
+  if (!is_on_device(report) && report.tape_bytes >= 0.1 * report.peak_bytes && report.tape_bytes >= 1e6)
+    machine += fmt::format(" ({} tape)", scaled(report.tape_bytes, " B"));
   if (const auto& levels = report.ceilings.bandwidths; !levels.empty()) {
     machine += fmt::format("{}ceilings: {}, {} at {} a call", machine.empty() ? "" : " | ",
                            scaled(report.ceilings.float_flops, " FLOP/s"), scaled(levels.back().rate, " B/s"),
@@ -228,6 +236,10 @@ std::vector<std::string> remarks_on(const Report& report, size_t shown_rows) {
   if (std::ranges::any_of(shown, &Row::is_above_roofline))
     lines.emplace_back(
         "! Above the roofline, which is a measuring error: the row's count of work or a ceiling is wrong.");
+  if (const auto strided = std::ranges::find_if(shown, [](const Row& row) { return !row.layout.empty(); });
+      strided != shown.end())
+    lines.push_back(
+        fmt::format("Layout: an operand at {} is {}.", place_of(*strided, kWidestPlace), printable(strided->layout)));
   if (report.wait_ms > 0 && !report.rows.empty()) {
     const Row& worst = *std::ranges::max_element(report.rows, {}, &Row::wait_ms);
     lines.push_back(fmt::format("In backward the host waited {} ms, most at {}. No row is billed for it.",
@@ -235,7 +247,7 @@ std::vector<std::string> remarks_on(const Report& report, size_t shown_rows) {
   }
   // MPI calls get a remark, because they have no backward time, so their rows come last and may be cut off.
   for (const Row& row : report.rows) {
-    if (row.op.starts_with("mpi::") && !report.grouped_by) {
+    if (row.op.starts_with("mpi::") && report.grouped_by.value_or(GroupBy::Layer) == GroupBy::Layer) {
       lines.push_back(fmt::format("Communication: {} at {} takes the host {} ms, with its wait for the other ranks.",
                                   printable(row.op), place_text(row.file, row.line), figure(row.host_forward_ms)));
     }
@@ -258,6 +270,8 @@ std::vector<std::string> remarks_on(const Report& report, size_t shown_rows) {
 
 std::string render_text(const Report& report, const TextOptions& options) {
   if (report.steps == 0) return "tapewatch | nothing has been recorded\n";
+  if (const std::optional<GroupBy> key = options.max_rows != SIZE_MAX ? usual_grouping(report) : std::nullopt)
+    return render_text(report.grouped(*key), options);
   // A single extra row is shown, since the line "1 other rows" would take as much room.
   const size_t shown =
       report.rows.size() - 1 <= options.max_rows ? report.rows.size() : std::min(options.max_rows, report.rows.size());

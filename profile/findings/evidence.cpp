@@ -3,9 +3,8 @@
 #include <cmath>
 #include <tuple>
 
-#include "core/locks.h"
-#include "core/memory/host_cache.h"
 #include "profile/analysis/analysis.h"
+#include "profile/analysis/ceilings.h"
 
 namespace tapewatch::detail {
 namespace {
@@ -17,7 +16,8 @@ Place place_at(const Origin& origin) { return {origin.file, origin.line}; }
 
 Work::Kind kind_of(const Label& label) {
   const char* op = label.origin.op;
-  if (op == kSumsOp || label.role == Counters::Role::SumsInto) return Work::Kind::Sums;
+  if (op == kSumsOp || Counters::is_sum(label.role)) return Work::Kind::Sums;
+  if (op == kAnomalyOp) return Work::Kind::Anomaly;
   if (op == kEngineOp) return Work::Kind::Engine;
   if (op == kAllocatorOp) return Work::Kind::Allocator;
   if (op == kIdleOp) return Work::Kind::Idle;
@@ -31,17 +31,19 @@ Work work_of(const Sample& sample, size_t counters, const RowTable::ShapeGroup& 
   work.kind = kind_of(label);
   work.place = place_at(label.origin);
   work.scope = scope_path(label.origin.scope);
-  work.name = label.origin.op + (label.part != nullptr ? std::string(" ") + label.part : "");
+  work.counters = counters;
+  work.name = work.kind == Work::Kind::Sums
+                  ? kSumsOp
+                  : label.origin.op + (label.part != nullptr ? std::string(" ") + label.part : "");
   work.shapes = group.shapes;
   // Only a part gets an algorithm, because a formula that merely calls a matrix product somewhere has noted one too.
   if (label.part != nullptr && label.traits.algorithm != nullptr) work.algorithm = label.traits.algorithm;
   work.order = label.origin.order;
-  work.is_unread = label.role == Counters::Role::Unread;
+  work.is_unread = label.role == Counters::Role::Unread || label.role == Counters::Role::UnreadSumsInto;
   work.cost_model = label.traits.cost_model;
   work.fan_in = label.traits.fan_in;
   work.ms = sample.ms({counters});
   work.nodes = mean_of(Count::Calls);
-  work.chained_nodes = mean_of(Count::ChainedCalls);
   work.flops = mean_of(Count::Flops);
   work.bytes = mean_of(Count::Bytes);
   const double calls = sample.typical(group.forward, Count::Calls);
@@ -51,12 +53,9 @@ Work work_of(const Sample& sample, size_t counters, const RowTable::ShapeGroup& 
     work.ms = sample.host_ms({counters});
     if (calls > 0) work.forward_call_ms = sample.typical(sample.host_ms(group.forward)) / calls;
   }
-  if (work.kind == Work::Kind::Allocator && sample.history().steps_seen() > 1 && median(work.ms) > 0) {
-    const UntimedScope untimed;
-    const std::lock_guard lock(mutex_of(Lock::Ceilings));  // see core/locks.cpp
-    static const double kSeconds = host_cache::seconds_to_touch_a_fresh_byte();
-    work.fault_ms = 1e3 * kSeconds * work.bytes / sample.history().threads();
-  }
+  work.typical_ms = sample.typical(work.ms);
+  if (work.kind == Work::Kind::Allocator && sample.history().steps_seen() > 1 && median(work.ms) > 0)
+    work.fault_ms = 1e3 * seconds_to_touch_a_fresh_byte() * work.bytes / sample.history().threads();
   return work;
 }
 
@@ -105,6 +104,51 @@ Evidence::Growth growth_in(const Sample& sample, const Series& backward_ms) {
   return growth;
 }
 
+// The user's own code in backward may sleep or read files, so its time is not taken for waiting.
+Series waiting_ms_in(const Sample& sample) {
+  CountersSet passes, users_code;
+  for (const size_t counters : sample.all()) {
+    const Label& label = sample.label(counters);
+    if (label.role == Counters::Role::Pass) passes.push_back(counters);
+    if (label.role != Counters::Role::Forward && label.traits.cost_model != CostModel::Counted)
+      users_code.push_back(counters);
+  }
+  Series waiting = sample.host_backward_ms();
+  const Series running = sample.series(passes, Count::CoreNanoseconds, 1e-6), users = sample.host_ms(users_code);
+  for (size_t step = 0; step < waiting.size(); ++step)
+    waiting[step] = sample.on_device() ? 0 : std::max(waiting[step] - running[step] - users[step], 0.0);
+  return waiting;
+}
+
+void add_work(Evidence& evidence, const Sample& sample, const RowTable& table, const std::vector<size_t>& pass_of,
+              const Report::Ceilings& ceilings) {
+  const auto key_of = [&](size_t counters) {
+    const Origin& at = sample.label(counters).origin;
+    return std::tuple(at.op, at.file, at.line, at.scope, at.shapes);
+  };
+  std::map<decltype(key_of(0)), size_t> calls;
+  for (const size_t counters : sample.forward()) calls[key_of(counters)] = counters;
+  Report::Ceilings memory_alone = ceilings;
+  memory_alone.float_flops = memory_alone.double_flops = HUGE_VAL;
+  const auto add = [&](std::vector<Work>& all, size_t counters, size_t row, const RowTable::ShapeGroup& group) {
+    Work work = work_of(sample, counters, group);
+    work.row = row;
+    work.pass = pass_of[counters];
+    if (const auto call = calls.find(key_of(counters)); call != calls.end()) work.call = call->second;
+    work.roof_ms = roof_ms(sample, {counters}, ceilings);
+    work.memory_ms = roof_ms(sample, {counters}, memory_alone);
+    if (mean(work.ms) > 0 || work.nodes > 0) all.push_back(std::move(work));
+  };
+  for (size_t row = 0; row < table.entries().size(); ++row) {
+    for (const auto& [shapes, group] : table.entries()[row].groups) {
+      for (const size_t counters : group.backward) add(evidence.work, counters, row, group);
+      for (const size_t counters : group.forward) {
+        if (table.row_of(counters) == static_cast<int64_t>(row)) add(evidence.forward, counters, row, group);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<PassGroup> passes_in(const Sample& sample) {
@@ -139,24 +183,19 @@ Evidence gather_evidence(const Sample& sample, const RowTable& table, const std:
     const CountersSet& own = passes[pass].own;
     for (const size_t counters : passes[pass].inside) pass_of[counters] = pass;
     const Origin& origin = sample.label(own[0]).origin;
+    const double retaining = sample.mean_of(own, Count::Retains) / std::max(sample.mean_of(own, Count::Calls), 1e-9);
     evidence.passes.push_back({origin.op, place_at(origin), sample.series(own, Count::Calls),
                                sample.series(own, Count::Repeats), sample.series(own, Count::QueuedNanoseconds, 1e-6),
-                               sample.mean_of(own, Count::RecordedNodes)});
+                               sample.mean_of(own, Count::RecordedNodes),
+                               retaining * sample.mean_of(passes[pass].inside, Count::SavedBytes)});
   }
-  Report::Ceilings memory_alone = report.ceilings;
-  memory_alone.float_flops = memory_alone.double_flops = HUGE_VAL;
-  for (size_t row = 0; row < table.entries().size(); ++row) {
-    for (const auto& [shapes, group] : table.entries()[row].groups) {
-      for (const size_t counters : group.backward) {
-        Work work = work_of(sample, counters, group);
-        work.row = row;
-        work.pass = pass_of[counters];
-        work.roof_ms = roof_ms(sample, {counters}, report.ceilings);
-        work.memory_ms = roof_ms(sample, {counters}, memory_alone);
-        if (mean(work.ms) > 0 || work.nodes > 0) evidence.work.push_back(std::move(work));
-      }
-    }
+  add_work(evidence, sample, table, pass_of, report.ceilings);
+  for (const StepHistory::Step* step : sample.steps()) {
+    evidence.peak_bytes.push_back(
+        static_cast<double>(sample.on_device() ? step->peak_device_bytes : step->peak_host_bytes));
+    evidence.tape_bytes.push_back(static_cast<double>(step->pool_bytes));
   }
+  evidence.waiting_ms = waiting_ms_in(sample);
   evidence.unread_leaves = unread_leaves_in(sample.history());
   evidence.waits = waits_in(sample);
   for (const size_t counters : sample.all()) {

@@ -1,6 +1,7 @@
 // The input of the rules for findings: the report's figures in finer detail, and for each step.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,8 @@
 #include "tapewatch/report.h"
 
 namespace tapewatch::detail {
+
+struct OpGraph;
 
 // One value for each reported step.
 using Series = std::vector<double>;
@@ -21,16 +24,19 @@ struct Place {
 struct Evidence {
   // The part of a row that has one shape and ran in the passes from one line. Counts are means per step.
   struct Work {
-    enum class Kind : uint8_t { Node, Engine, Sums, Allocator, Idle, Setup };
+    enum class Kind : uint8_t { Node, Engine, Sums, Allocator, Idle, Setup, Anomaly };
     Kind kind = Kind::Node;
     size_t row = 0, pass = 0;
-    Place place;  // for sums into one tensor, the line that made that tensor
+    size_t counters = 0;
+    std::optional<size_t> call;  // the counters of the forward calls that it belongs to
+    Place place;                 // for sums into one tensor, the line that made that tensor
     std::string scope, name, shapes, algorithm;
     int order = 1;
     bool is_unread = false;
     CostModel cost_model = CostModel::Counted;
     Series ms;
-    double nodes = 0, chained_nodes = 0, flops = 0, bytes = 0;
+    double typical_ms = 0;
+    double nodes = 0, flops = 0, bytes = 0;
     double roof_ms = 0, memory_ms = 0;  // the roofline bound, and the bound from its bytes alone
     double forward_call_ms = 0;
     int64_t fan_in = 0;
@@ -41,6 +47,7 @@ struct Evidence {
     Place place;
     Series passes, repeats, queued_ms;
     double recorded_nodes = 0;
+    double retained_bytes = 0;  // that the graphs still save after passes with retain_graph
   };
   struct Leaf {
     Place place;
@@ -68,6 +75,10 @@ struct Evidence {
   bool on_device = false;
   double node_us = 0, timer_us = 0;
   std::vector<Work> work;
+  std::vector<Work> forward;  // here `nodes` counts the calls
+  std::shared_ptr<const OpGraph> graph;
+  Series peak_bytes, tape_bytes;
+  Series waiting_ms;  // the time in backward for which the thread had no core
   std::vector<Passes> passes;
   std::vector<Leaf> unread_leaves;
   std::vector<Waits> waits;

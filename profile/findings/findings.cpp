@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <span>
 
 #include "core/frame.h"
 #include "profile/analysis/rows.h"
 #include "profile/analysis/statistics.h"
+#include "profile/findings/graph_rules.h"
 
 namespace tapewatch {
 namespace detail {
@@ -18,29 +20,71 @@ using Finding = Report::Finding;
 constexpr double kLeastShare = 0.1, kLeastMs = 1, kMostSteps = 0.8;
 constexpr size_t kLeastWarmSteps = 3;
 
-struct Rule {
-  std::string_view kind;
-  void (*find)(RuleContext&);
-};
+constexpr std::string_view kKinds[] = {
+    "grad-loop", "unused-grad",   "anomaly-mode", "kept-graphs", "needless-graph", "repeated-passes", "stray-broadcast",
+    "broadcast", "unused-result", "dense-grad",   "recomputed",  "regrowth",       "copies",          "product-order",
+    "inverse",   "wide-window",   "float64",      "tiny-ops",    "layout",         "slow-kernel",     "lopsided",
+    "grad-sums", "syncs",         "busy",         "warm-up",     "queued-forward", "forward-bound",   "graph-growth"};
 
-constexpr std::array<Rule, 11> kRules = {{{"grad-loop", find_grad_loops},
-                                          {"unused-grad", find_unused_gradients},
-                                          {"tiny-ops", find_tiny_ops},
-                                          {"slow-kernel", find_slow_kernels},
-                                          {"lopsided", find_lopsided_functions},
-                                          {"grad-sums", find_gradient_sums},
-                                          {"syncs", find_syncs},
-                                          {"warm-up", find_warm_up},
-                                          {"queued-forward", find_queued_forward},
-                                          {"forward-bound", find_forward_bound},
-                                          {"graph-growth", find_graph_growth}}};
+// The rules for a cause come before those that would see its symptoms.
+constexpr std::array kFirstRules = {find_grad_loops, find_unused_gradients, find_graph_growth};
+constexpr std::array kGraphRules = {
+    find_anomaly_mode,          find_needless_graphs,  find_kept_graphs,    find_repeated_passes, find_stray_broadcasts,
+    find_unused_results,        find_dense_gradients,  find_recomputation,  find_regrowth,        find_buffer_copies,
+    find_polynomial_broadcasts, find_one_hot_products, find_product_orders, find_inverses,        find_copies,
+    find_wide_windows,          find_promotions,       find_tiny_ops,       find_strided_operands};
+constexpr std::array kLastRules = {find_slow_kernels, find_lopsided_functions, find_gradient_sums, find_syncs,
+                                   find_warm_up,      find_queued_forward,     find_forward_bound};
 
 std::vector<Finding> ranked(std::vector<Finding> findings) {
   std::ranges::stable_sort(findings, {}, [](const Finding& finding) {
-    // A growing graph is a mistake, and the cause of much that the other rules see.
-    return std::tuple(finding.severity, finding.kind != "graph-growth", -finding.stake_ms);
+    // These are mistakes whatever time they take, or the cause of much that the other rules see.
+    const bool is_first = finding.kind == "graph-growth" || finding.kind == "stray-broadcast" ||
+                          finding.kind == "busy" || finding.stake_bytes > 0;
+    return std::tuple(finding.severity, !is_first, -finding.stake_ms);
   });
   return findings;
+}
+
+// Moves the findings of one kind of step into `all`.
+void merge(RuleContext& context, std::vector<Finding>& all, bool is_only_kind) {
+  const Report& report = context.report;
+  const double weight =
+      is_only_kind ? 1 : static_cast<double>(context.evidence.backward_ms.size()) / static_cast<double>(report.steps);
+  for (Finding& found : std::exchange(context.findings, {})) {
+    // These two kinds come from the report's own figures, which are weighted already.
+    const bool is_weighted = found.kind == "warm-up" || found.kind == "forward-bound";
+    if (!is_weighted) found.stake_ms *= weight;
+    const auto known = is_only_kind ? all.end() : std::ranges::find_if(all, [&](const Finding& other) {
+      return other.kind == found.kind && other.file == found.file && other.line == found.line;
+    });
+    const bool is_minor = !is_only_kind && !is_weighted && found.kind != "graph-growth" &&
+                          weight * context.backward_ms() < kLeastShare * report.backward_ms;
+    if (known != all.end() && !is_weighted) known->stake_ms += found.stake_ms;
+    if (known == all.end() && !is_minor) all.push_back(std::move(found));
+  }
+}
+
+std::vector<Finding> run_rules(const Evidence& whole, const Report& report, std::span<const Evidence> kinds) {
+  std::vector<RuleContext> contexts;
+  for (const Evidence& evidence : kinds) {
+    if (mean(evidence.backward_ms) > 0) contexts.emplace_back(evidence, report);
+  }
+  std::vector<Finding> all;
+  const auto run = [&](const auto& rules) {
+    for (RuleContext& context : contexts) {
+      for (const auto rule : rules) rule(context);
+      merge(context, all, kinds.data() == &whole);
+    }
+  };
+  run(kFirstRules);
+  if (whole.graph) {
+    GraphContext context(whole, contexts, all);
+    for (const auto rule : kGraphRules) rule(context);
+    context.pass_on_claims(contexts);
+  }
+  run(kLastRules);
+  return all;
 }
 
 }  // namespace
@@ -72,7 +116,7 @@ bool RuleContext::warn(const char* kind, const Place& place, std::string message
   for (const Work& work : evidence.work) whole[work.row] += mean(work.ms);
   for (const auto& [work, fraction] : claims) {
     claimed[work->row] += mean(work->ms) * left_of(*work) * fraction;
-    left_[work - evidence.work.data()] *= 1 - fraction;
+    claim(*work, fraction);
   }
   for (const auto& [row, ms] : claimed) {
     if (ms > 0 && ms >= whole[row] / 2) added.rows.push_back(row);
@@ -88,31 +132,17 @@ Finding& RuleContext::add(const char* kind, Finding::Severity severity, const Pl
   return findings.back();
 }
 
-std::vector<Finding> findings_in(const Evidence& evidence, const Report& report) {
-  if (mean(evidence.backward_ms) == 0) return {};
-  RuleContext context(evidence, report);
-  for (const Rule& rule : kRules) rule.find(context);
-  return ranked(std::move(context.findings));
-}
-
-std::vector<Finding> findings_in(const std::vector<Evidence>& kinds, const Report& report) {
-  std::vector<Finding> all;
-  for (const Evidence& evidence : kinds) {
-    const double weight = static_cast<double>(evidence.backward_ms.size()) / static_cast<double>(report.steps);
-    for (Finding& found : findings_in(evidence, report)) {
-      // These two kinds come from the report's own figures, which are weighted already.
-      const bool is_weighted = found.kind == "warm-up" || found.kind == "forward-bound";
-      if (!is_weighted) found.stake_ms *= weight;
-      const auto known = std::ranges::find_if(all, [&](const Finding& other) {
-        return other.kind == found.kind && other.file == found.file && other.line == found.line;
-      });
-      const bool is_minor = !is_weighted && found.kind != "graph-growth" &&
-                            weight * median(evidence.backward_ms) < kLeastShare * report.backward_ms;
-      if (known != all.end() && !is_weighted) known->stake_ms += found.stake_ms;
-      if (known == all.end() && !is_minor) all.push_back(std::move(found));
-    }
-  }
-  return ranked(std::move(all));
+std::vector<Finding> findings_in(const Evidence& evidence, const Report& report, const std::vector<Evidence>& kinds) {
+  std::optional<Finding> busy = busy_note(evidence, report);
+  if (!busy) return ranked(run_rules(evidence, report, kinds.empty() ? std::span(&evidence, 1) : kinds));
+  Evidence estimated = evidence;
+  estimate_times(estimated);
+  std::vector<Finding> findings = run_rules(estimated, report, {&estimated, 1});
+  // These two read the report's measured times.
+  std::erase_if(findings,
+                [](const Finding& found) { return found.kind == "warm-up" || found.kind == "forward-bound"; });
+  findings.push_back(std::move(*busy));
+  return ranked(std::move(findings));
 }
 
 void mute(Report& report, std::string_view place) {
@@ -144,9 +174,9 @@ const Finding* Report::finding(std::string_view kind, CallSite site) const {
   const Frame frame("finding", site);
   const auto found = std::ranges::find(findings, kind, &Finding::kind);
   if (found != findings.end()) return &*found;
-  if (std::ranges::count(kRules, kind, &Rule::kind) > 0) return nullptr;
+  if (std::ranges::count(kKinds, kind) > 0) return nullptr;
   std::string kinds;
-  for (const Rule& rule : kRules) kinds += fmt::format("{}{}", kinds.empty() ? "" : ", ", rule.kind);
+  for (const std::string_view known : kKinds) kinds += fmt::format("{}{}", kinds.empty() ? "" : ", ", known);
   fail("there is no kind \"{}\"; there are {}", printable(kind), kinds);
 }
 

@@ -9,15 +9,16 @@
 
 namespace tapewatch::detail {
 
-std::vector<Report::Finding> findings_in(const Evidence& evidence, const Report& report);
-// Judges each kind of step separately, and weights the stakes by how often that kind occurs.
-std::vector<Report::Finding> findings_in(const std::vector<Evidence>& kinds, const Report& report);
+// The rules on times judge each of `kinds` separately, if there are any, and weight their stakes by how often that kind
+// of step occurs.
+std::vector<Report::Finding> findings_in(const Evidence& evidence, const Report& report,
+                                         const std::vector<Evidence>& kinds = {});
 
 // As Report::mute, for a caller that has no line of the user's.
 void mute(Report& report, std::string_view place);
 
-// The state that the rules share. They run in a fixed order. A warning claims the time that it explains, and claimed
-// time is not counted again by a later rule.
+// The state that the rules on times share. They run in a fixed order. A warning claims the time that it explains, and
+// claimed time is not counted again by a later rule.
 class RuleContext {
  public:
   using Work = Evidence::Work;
@@ -33,6 +34,7 @@ class RuleContext {
 
   // The fraction of this work that is still unclaimed.
   double left_of(const Work& work) const { return left_[&work - evidence.work.data()]; }
+  void claim(const Work& work, double fraction) { left_[&work - evidence.work.data()] *= 1 - fraction; }
   // The time that these claims would take, in each step.
   Series ms_of(const Claims& claims) const;
   double backward_ms() const;
@@ -58,7 +60,6 @@ class RuleContext {
 // warnings.cpp
 void find_grad_loops(RuleContext& context);
 void find_unused_gradients(RuleContext& context);
-void find_tiny_ops(RuleContext& context);
 void find_slow_kernels(RuleContext& context);
 void find_lopsided_functions(RuleContext& context);
 void find_gradient_sums(RuleContext& context);
@@ -68,5 +69,11 @@ void find_warm_up(RuleContext& context);
 void find_queued_forward(RuleContext& context);
 void find_forward_bound(RuleContext& context);
 void find_graph_growth(RuleContext& context);
+
+// busy.cpp
+// A note, if the thread waited for a core in so many steps that the times cannot be trusted.
+std::optional<Report::Finding> busy_note(const Evidence& evidence, const Report& report);
+// Replaces the measured times with estimates from the counted work.
+void estimate_times(Evidence& evidence);
 
 }  // namespace tapewatch::detail

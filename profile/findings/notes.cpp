@@ -118,11 +118,15 @@ void find_graph_growth(RuleContext& context) {
     return std::adjacent_find(values.end() - kRises - 1, values.end(), std::greater_equal()) == values.end();
   };
   if (!rises(nodes, first_nodes) || !rises(old_nodes, 0) || nodes.back() < kLeastGrowth * first_nodes) return;
-  context.add("graph-growth", Severity::Warning, place,
-              fmt::format("Backward has grown from {} nodes to {}, of which {} are from earlier steps. It reaches them "
-                          "through this line's result.",
-                          counted(first_nodes), counted(nodes.back()), counted(old_nodes.back())),
-              "detach() what you carry from one step to the next.", old_ms.back());
+  // A count that falls again is that of several passes over one sequence, where detach() would change the gradients.
+  if (!std::ranges::is_sorted(old_nodes)) return;
+  context
+      .add("graph-growth", Severity::Warning, place,
+           fmt::format("Backward has grown from {} nodes to {}, of which {} are from earlier steps. It reaches them "
+                       "through this line's result.",
+                       counted(first_nodes), counted(nodes.back()), counted(old_nodes.back())),
+           "detach() what you carry from one step to the next.", old_ms.back())
+      .code = "state = state.detach();";
 }
 
 }  // namespace tapewatch::detail

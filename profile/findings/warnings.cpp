@@ -1,9 +1,8 @@
-// The rules for time that could be saved.
+// The rules that judge the times and counts of backward.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "core/text.h"
 #include "profile/analysis/statistics.h"
@@ -55,71 +54,6 @@ std::string name_of(const Work& work) {
   return printable(work.name) + (work.shapes.empty() ? "" : " " + compact(work.shapes));
 }
 
-// Such as "a.cpp:3-9 and b.cpp:12".
-std::string span_of(const std::set<Place>& places) {
-  std::map<std::string, std::pair<int, int>> files;
-  for (const Place& place : places) files.try_emplace(place.file, place.line, 0).first->second.second = place.line;
-  std::string text;
-  for (const auto& [file, lines] : files) {
-    text += (text.empty() ? "" : " and ") + place_text(file, lines.first);
-    if (lines.second != lines.first) text += fmt::format("-{}", lines.second);
-  }
-  return text;
-}
-
-// Whether the op only collects results. Such a dependence between iterations does not prevent batching them.
-bool only_collects(const Work& work) {
-  return std::set<std::string>{"add",   "add_",       "sub",        "sub_",   "cat",
-                               "copy_", "index_put_", "index_add_", "select", "slice"}
-      .contains(work.name);
-}
-
-struct Loop {
-  Place place;
-  double iterations = 0;
-  std::set<Place> lines;
-  bool is_chained = false;
-};
-
-// Finds the loop behind some tiny nodes. It blames a line with the fewest nodes, since a helper that the body calls
-// twice has more nodes than the loop has iterations.
-Loop loop_in(const RuleContext& context, const Claims& claims) {
-  struct Op {
-    double nodes = 0, chained = 0, ms = 0;
-    const Work* example = nullptr;
-  };
-  std::map<size_t, Op> rows;
-  std::map<Place, double> line_ms;
-  double all_ms = 0;
-  for (const RuleContext::Claim& claim : claims) {
-    const double ms = mean(context.ms_of({claim}));
-    Op& op = rows[claim.work->row];
-    op = {op.nodes + claim.work->nodes, op.chained + claim.work->chained_nodes, op.ms + ms, claim.work};
-    line_ms[claim.work->place] += ms;
-    all_ms += ms;
-  }
-  Loop loop;
-  std::set<std::string> scopes;
-  std::pair best(HUGE_VAL, 0.0);
-  for (const auto& [row, op] : rows) {
-    const Place& place = op.example->place;
-    loop.is_chained = loop.is_chained || (!only_collects(*op.example) && op.chained > 0.9 * op.nodes);
-    if (line_ms[place] < 0.1 * all_ms / static_cast<double>(line_ms.size())) continue;
-    loop.lines.insert(place);
-    scopes.insert(op.example->scope);
-    if (const std::pair rank(std::round(op.nodes), -line_ms[place]); rank < best) {
-      best = rank;
-      loop.place = place;
-    }
-  }
-  // Cheap lines such as the loop's own x[i] still help to find it.
-  for (const auto& [row, op] : rows) {
-    if (scopes.contains(op.example->scope)) loop.lines.insert(op.example->place);
-  }
-  loop.iterations = best.first;
-  return loop;
-}
-
 }  // namespace
 
 void find_grad_loops(RuleContext& context) {
@@ -151,12 +85,14 @@ void find_grad_loops(RuleContext& context) {
       }
     }
     const bool is_ours = loop.call == "jacobian" || loop.call == "hessian";
-    context.warn("grad-loop", loop.place,
-                 fmt::format("{} passes cross {}.", counted(passes),
-                             graphs > 1 ? fmt::format("only {} graphs", counted(graphs)) : "one graph"),
-                 fmt::format("if the samples are independent, {} needs only one pass for each output of a sample.",
-                             is_ours ? "the option .batch_dim" : "jacobian(output, input, {.batch_dim = 0})"),
-                 context.ms_of(claims), claims);
+    const bool warns =
+        context.warn("grad-loop", loop.place,
+                     fmt::format("{} passes cross {}.", counted(passes),
+                                 graphs > 1 ? fmt::format("only {} graphs", counted(graphs)) : "one graph"),
+                     fmt::format("if the samples are independent, {} needs only one pass for each output of a sample.",
+                                 is_ours ? "the option .batch_dim" : "jacobian(output, input, {.batch_dim = 0})"),
+                     context.ms_of(claims), claims);
+    if (warns) context.findings.back().code = "tw::autograd::jacobian(output, input, {.batch_dim = 0})";
   }
 }
 
@@ -185,67 +121,11 @@ void find_unused_gradients(RuleContext& context) {
   const std::string fix =
       fmt::format("drop requires_grad there, or give {} to an optimizer. Ignore this if you read {} later.",
                   is_one ? "it" : "them", is_one ? "it" : "them");
-  if (!context.warn("unused-grad", place, message, fix, saving, claims) && bytes >= kNoteworthyBytes)
+  if (!context.warn("unused-grad", place, message, fix, saving, claims)) {
+    if (bytes < kNoteworthyBytes) return;
     context.add("unused-grad", Report::Finding::Severity::Note, place, message, fix, median(saving));
-}
-
-void find_tiny_ops(RuleContext& context) {
-  constexpr double kLeastNodes = 500, kLeastRepeats = 32, kLongest = 25, kLongestUncounted = 2;
-  const Evidence& evidence = context.evidence;
-  // A node is small if its roofline time is below that of 4 one-element nodes, or 2 us (too short to parallelise).
-  const double small_ms = 1e-3 * std::max(4 * evidence.node_us, 2.0);
-  const auto is_small = [&](const Work& work) { return work.roof_ms < small_ms * work.nodes; };
-  std::map<size_t, double> row_nodes;
-  for (const Work& work : evidence.work) {
-    // A program that never ends a step is one long step, and its passes may be those of its training.
-    const double passes = evidence.is_warm || evidence.passes.empty() ? 1 : mean(evidence.passes[work.pass].passes);
-    row_nodes[work.row] += work.nodes * context.left_of(work) / std::max(passes, 1.0);
   }
-  const auto is_node = [](const Work& work) { return work.kind == Kind::Node; };
-  const auto is_tiny = [&](const Work& work) {
-    // A custom backward may be slow though it counts no work.
-    const double longest = work.cost_model == CostModel::Missing ? kLongestUncounted : kLongest;
-    return is_node(work) && row_nodes[work.row] >= kLeastRepeats && is_small(work) &&
-           median(work.ms) < longest * small_ms * work.nodes;
-  };
-  const auto try_within = [&](const auto& is_inside) {
-    const Claims tiny = claims_where(context, [&](const Work& work) { return is_inside(work) && is_tiny(work); });
-    const double nodes = total(context, tiny, &Work::nodes);
-    if (nodes < kLeastNodes) return;
-    // The tiny nodes also cause their share of the overhead: the engine, idling between launches, and small sums.
-    const double share = nodes / total(context, claims_where(context, is_node), &Work::nodes);
-    Claims overhead = claims_where(context, [&](const Work& work) {
-      return work.kind == Kind::Engine || work.kind == Kind::Idle || (work.kind == Kind::Sums && is_small(work));
-    });
-    for (RuleContext::Claim& claim : overhead) claim.fraction = share;
-    Claims claims = tiny, others = claims_where(context, [&](const Work&work) {
-                            return is_inside(work) && is_node(work) && !is_tiny(work);
-                          });
-    claims.insert(claims.end(), overhead.begin(), overhead.end());
-    const Series ms = plus(context.ms_of(claims), -1e-3 * evidence.timer_us * nodes);
-    if (median(ms) < median(context.ms_of(others))) return;
-
-    const Loop loop = loop_in(context, tiny);
-    const Series saving = plus(ms, -total(context, claims, &Work::roof_ms) / kGoodShare);
-    const std::string fix =
-        loop.is_chained
-            ? "the iterations feed each other, so fuse the loop's body into one Function with a kernel of its own"
-            : fmt::format("give the {} iterations a batch dim", counted(loop.iterations));
-    context.warn(
-        "tiny-ops", loop.place,
-        fmt::format("{} small nodes of {} take {} us each, and {} of that is fixed cost.", counted(nodes),
-                    span_of(loop.lines), figure(1e3 * median(ms) / nodes), percent(median(saving) / median(ms))),
-        fix + (evidence.on_device ? ", or try the CPU." : ". A GPU would not help."), saving, claims);
-  };
-  // A loop may hold most of a scope's time, though not of all backward.
-  const auto outermost = [](const Work& work) { return work.scope.substr(0, work.scope.find('/')); };
-  const size_t before = context.findings.size();
-  try_within([](const Work& /*work*/) { return true; });
-  if (context.findings.size() > before) return;
-  for (const auto& group : claims_by(context, is_tiny, outermost))
-    try_within([&](const Work& work) { return outermost(work) == group.first; });
-  for (const auto& group : claims_by(context, is_tiny, [](const Work& work) { return work.scope; }))
-    try_within([&](const Work& work) { return work.scope == group.first; });
+  context.findings.back().code = "x.requires_grad_(false)";
 }
 
 void find_slow_kernels(RuleContext& context) {
@@ -305,22 +185,22 @@ void find_gradient_sums(RuleContext& context) {
   if (const Series ms = context.ms_of(sums); context.is_mostly_over(ms, kLeastShare)) {
     const Work& worst =
         *std::ranges::max_element(sums, {}, [](const RuleContext::Claim& claim) { return mean(claim.work->ms); })->work;
-    const bool is_recurrent = std::ranges::any_of(context.evidence.work, [](const Work& work) {
-      return !only_collects(work) && work.nodes >= kLeastFanIn && work.chained_nodes > 0.9 * work.nodes;
-    });
-    context.warn("grad-sums", worst.place,
-                 fmt::format("{} gradients are summed into a tensor from this line. Such sums take {} of backward.",
-                             counted(static_cast<double>(worst.fan_in)), percent(median(ms) / context.backward_ms())),
-                 is_recurrent ? "if it is a recurrent weight, use a larger batch or one Function for the whole loop; "
-                                "else stack the inputs, and apply it once."
-                              : "hoist its use out of the loop: stack the inputs, and apply it once.",
-                 ms, sums);
+    // Loops that could be batched have been claimed by now, so what is left is mostly a recurrent weight.
+    context.add("grad-sums", Report::Finding::Severity::Note, worst.place,
+                fmt::format("{} gradients are summed into a tensor from this line. Such sums take {} of backward.",
+                            counted(static_cast<double>(worst.fan_in)), percent(median(ms) / context.backward_ms())),
+                "if it is a recurrent weight, use a larger batch or one Function for the whole loop; "
+                "else stack the inputs, and apply it once.",
+                median(ms));
   }
 
   const Claims allocations = claims_where(context, [](const Work& work) { return work.kind == Kind::Allocator; });
   const Series ms = plus(context.ms_of(allocations), total(context, allocations, &Work::fault_ms));
-  // In the first step the cache is still filling.
-  if (!context.evidence.is_warm || !context.is_mostly_over(ms, kLeastShare)) return;
+  // In the first step the cache is still filling, and a program that keeps more and more needs new memory.
+  const Series& peaks = context.evidence.peak_bytes;
+  const double fresh_bytes = total(context, allocations, &Work::bytes) * static_cast<double>(ms.size() - 1);
+  const bool grows = !peaks.empty() && peaks.back() - peaks.front() > fresh_bytes / 2;
+  if (!context.evidence.is_warm || grows || !context.is_mostly_over(ms, kLeastShare)) return;
   context.warn(
       "grad-sums", allocations[0].work->place,
       fmt::format("Each backward takes {} from the system anew, in {} calls. With the page faults that is about {} of "

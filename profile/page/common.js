@@ -5,6 +5,8 @@ const ABOVE_ROOF = report.roof_tolerance;
 const totalMs = sum(report.rows, row => row.backward_ms);
 const flaggedRows = new Map();
 report.findings.forEach((finding, index) => finding.rows.forEach(row => flaggedRows.set(report.rows[row], index + 1)));
+for (const [group, findings] of Object.entries(report.group_findings))
+  findings.forEach((rows, index) => rows.forEach(row => flaggedRows.set(report.groups[group][row], index + 1)));
 
 function sum(items, valueOf) {
   return items.reduce((total, item) => total + valueOf(item), 0);
@@ -47,8 +49,9 @@ function placeOf({file, line}) {
 }
 
 function nameOf(row) {
-  const overheadNames = new Map([["grad_sum", "gradient sums"], ["idle", "device idle"], ["setup", "set-up"]]);
-  return [overheadNames.get(row.op) ?? row.op, row.part, row.order > 1 ? `(order ${row.order})` : ""].filter(Boolean).join(" ");
+  const overheadNames = new Map([["grad_sum", "gradient sums"], ["idle", "device idle"], ["setup", "set-up"], ["anomaly", "anomaly checks"]]);
+  return [overheadNames.get(row.op) ?? row.op, row.part, row.dtype === "float32" ? "" : row.dtype,
+          row.order > 1 ? `(order ${row.order})` : ""].filter(Boolean).join(" ");
 }
 
 // The id of this line in the source section, or null if it is not there.

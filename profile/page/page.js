@@ -4,12 +4,14 @@ function showFindings(section) {
     section.append(element("div", {class: "finding fine"}, report.backward_ms > 0 ? "Nothing stands out." : "No backward pass has been recorded."));
   report.findings.forEach((finding, index) => {
     const warns = finding.severity === "warning";
+    const stake = finding.stake_bytes > 0 ? scaled(finding.stake_bytes, "B") : finding.stake_ms > 0 && `${figure(finding.stake_ms)} ms`;
     section.append(element(
       "div", {class: `finding ${finding.severity}`},
       element("p", {}, element("strong", {class: warns ? "bad" : ""}, `#${index + 1} ${warns ? "" : "note: "}${finding.kind} `), linkTo(finding),
-              warns && finding.stake_ms > 0 ? `, up to ${figure(finding.stake_ms)} ms a step` : "", finding.provisional ? " (provisional)" : ""),
+              warns && stake ? `, up to ${stake} a step` : "", finding.provisional ? " (provisional)" : ""),
       element("p", {}, finding.message),
-      finding.fix ? element("p", {}, element("strong", {}, "Fix: "), finding.fix) : []));
+      finding.fix ? element("p", {}, element("strong", {}, "Fix: "), finding.fix) : [],
+      finding.code ? element("pre", {class: "code"}, finding.code) : []));
   });
 }
 

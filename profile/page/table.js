@@ -1,6 +1,6 @@
 // The table of rows, which can be sorted and grouped.
 function showTable(section) {
-  const USUAL_ROWS = 15;
+  const USUAL_ROWS = 20;
   const roofShare = row => (row.backward_ms > 0 ? row.roof_ms / row.backward_ms : 0);
   const number = (title, value, format) => (
     {title, value, isNumber: true, cell: row => element("td", {class: "number"}, format(value(row)))});
@@ -20,9 +20,10 @@ function showTable(section) {
     number("kept", row => row.saved_bytes, bytes => scaled(bytes, "B")),
     name("scope", row => row.scope),
     name("shapes", row => [row.shapes.replaceAll(", ", ","), row.algorithm].join(" ")),
+    ...(report.rows.some(row => row.layout) ? [name("layout", row => row.layout)] : []),
   ];
   const views = new Map([[report.grouped_by || "row", report.rows], ...Object.entries(report.groups)]);
-  let rows = report.rows, sorted = columns[0], direction = -1, showsAll = false;
+  let rows = views.get(report.usual_group) ?? report.rows, sorted = columns[0], direction = -1, showsAll = false;
   const body = element("div");
 
   function sortBy(column) {
