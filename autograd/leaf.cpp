@@ -96,11 +96,6 @@ bool LeafNode::has_had_gradient() {
   return has_had_gradient_;
 }
 
-bool LeafNode::has_gradient() {
-  const std::lock_guard lock(mutex_);
-  return grad_.defined();
-}
-
 void LeafNode::flag_gradient(Storage::Flag flag) {
   const std::lock_guard lock(mutex_);
   if (grad_.defined()) impl(grad_).storage->set(flag);

@@ -34,7 +34,6 @@ class LeafNode final : public Node {
   // Notes a call of mutable_grad(). That counts as a use, unless the caller only resets the gradient.
   void mark_touched() { is_touched_.store(true, std::memory_order_relaxed); }
   bool has_had_gradient();
-  bool has_gradient();
   void flag_gradient(Storage::Flag flag);
 
   void set_accepting(bool accepting);

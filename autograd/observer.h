@@ -45,9 +45,9 @@ class BackwardObserver : public pool::Allocated {
 
   // Called before LeafNode::prepare() and LeafNode::commit(). The node of a retain_grad() gets only on_commit().
   virtual void on_leaf(LeafNode& leaf) = 0;
-  virtual void on_commit(const LeafNode& leaf, bool is_retained) = 0;
+  virtual void on_commit(const LeafNode& leaf, bool is_retained, bool had_gradient) = 0;
   // The gradients of the targets, in a pass that has targets.
-  virtual void on_results(std::span<const Tensor> gradients) = 0;
+  virtual void on_results(std::span<const Edge> targets, std::span<const Tensor> gradients) = 0;
   // `completed` is false if the pass has thrown.
   virtual void on_pass_end(bool completed, bool ends_step) noexcept = 0;
 

@@ -31,7 +31,7 @@ Pass::~Pass() {
 
 void Pass::run_into_leaves(std::span<const Edge> roots, std::span<Tensor> seeds) {
   run(roots, seeds);
-  begin_accumulating();
+  if (!retained_.empty()) begin_accumulating();
   pool::Vector<LeafNode::GradUpdate> updates;
   updates.reserve(pending_.leaves().size() + retained_.size());
   for (auto& [holder, gradient] : retained_) updates.push_back(holder->prepare(std::move(gradient)));
@@ -43,7 +43,7 @@ void Pass::run_into_leaves(std::span<const Edge> roots, std::span<Tensor> seeds)
   }
   for (size_t i = 0; i < updates.size(); ++i) {
     LeafNode& node = *updates[i].leaf;
-    if (observer_) observer_->on_commit(node, i < retained_.size());
+    if (observer_) observer_->on_commit(node, i < retained_.size(), updates[i].earlier.defined());
     node.commit(std::move(updates[i]));
   }
 }
@@ -61,7 +61,7 @@ std::vector<Tensor> Pass::run_for(std::span<const Edge> roots, std::span<Tensor>
   }
   run(roots, seeds);
   for (PendingNode* leaf : pending_.leaves()) capture(*leaf);
-  if (observer_) observer_->on_results(captured_);
+  if (observer_) observer_->on_results(targets, captured_);
   return std::move(captured_);
 }
 

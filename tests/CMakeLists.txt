@@ -76,7 +76,7 @@ if(TAPEWATCH_BUILD_PROGRAMS)
   add_test(NAME command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/profile/command.sh $<TARGET_FILE:tapewatch_command>
            $<TARGET_FILE:unprofiled_program> ${CMAKE_CURRENT_SOURCE_DIR}/data)
   add_test(NAME page COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/profile/page.sh $<TARGET_FILE:tapewatch_command>
-           ${CMAKE_CURRENT_SOURCE_DIR}/data)
+           $<TARGET_FILE:unprofiled_program> ${CMAKE_CURRENT_SOURCE_DIR}/data)
   set_tests_properties(page PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
   if(TARGET tapewatch::mpi AND MPIEXEC_EXECUTABLE)
     add_executable(ranks mpi/ranks.cpp)

@@ -83,7 +83,12 @@ void Timer::log_operands(TensorList operands) noexcept {
 }
 
 void Timer::log_number(double number) noexcept {
-  log([&](OpLog& ops) { ops.numbers.push_back(number); });
+  log([&](OpLog& ops) {
+    OpLog::Op& op = ops.ops.back();
+    if (ops.numbers.size() == op.first_number)
+      op.leading_operands = static_cast<uint8_t>(ops.operands.size() - op.first_operand);
+    ops.numbers.push_back(number);
+  });
 }
 
 void OpCall::log_argument(TensorList operands) noexcept { timer_->log_operands(operands); }

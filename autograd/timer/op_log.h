@@ -35,13 +35,15 @@ class OpIds {
 struct OpLog {
   static constexpr size_t kMostOps = 1 << 15;
 
-  // An outermost op or backward pass. Its operands and numbers end where those of the next one begin.
+  // An outermost op or backward pass. Its operands and numbers end where those of the next one begin. A pass
+  // has its seeds as operands, and the sequence numbers of its roots and then of its targets as numbers.
   struct Op {
     uint64_t id;
     uint64_t first_node, end_node;  // the sequence numbers that were given out meanwhile
     uint64_t flops, bytes;
     uint32_t counters, first_operand, first_number;
     bool is_recording;
+    uint8_t leading_operands = 0;    // those before the first number, which tells 1 / x from x / 1
     bool adds_to_gradients = false;  // a pass that found a grad() from an earlier one
   };
   struct Operand {

@@ -34,8 +34,9 @@ class PassTimer final : public BackwardObserver {
     if (into_leaves) read_gradients_ = watch_->unread_leaves().begin_backward(roots);
     wants_each_input = read_gradients_ != nullptr;
     watch_->on_seeds(seeds, retain_graph);
-    for (size_t i = 0; i < roots.size() && is_logged_; ++i)
-      timer_.log_number(static_cast<double>(roots[i].node->sequence()));
+    if (!is_logged_) return;
+    timer_.log_operands({seeds.data(), seeds.size()});
+    log_nodes(roots);
   }
 
   void on_hook(const Origin& hook) override {
@@ -106,16 +107,17 @@ class PassTimer final : public BackwardObserver {
     ++row.counts[Count::Calls];
     timer_.switch_to(&row);
     if (watch_ != nullptr) watch_->on_leaf(leaf);
-    if (OpLog::Op* pass = timer_.logged_op(); pass != nullptr && leaf.has_gradient()) pass->adds_to_gradients = true;
   }
 
   // on_leaf() has made the leaf's counters, so this does not allocate and cannot fail between two commits.
-  void on_commit(const LeafNode& leaf, bool is_retained) override {
+  void on_commit(const LeafNode& leaf, bool is_retained, bool had_gradient) override {
+    if (OpLog::Op* pass = timer_.logged_op(); pass != nullptr && had_gradient) pass->adds_to_gradients = true;
     timer_.switch_to(is_retained ? sums_row_ : &sums_row_for(leaf));
   }
 
-  void on_results(std::span<const Tensor> gradients) override {
+  void on_results(std::span<const Edge> targets, std::span<const Tensor> gradients) override {
     if (watch_ != nullptr) watch_->on_results(gradients);
+    if (is_logged_) log_nodes(targets);
   }
 
   void on_pass_end(bool completed, bool ends_step) noexcept override {
@@ -134,6 +136,10 @@ class PassTimer final : public BackwardObserver {
     const Node* target = nullptr;
     uint64_t target_sums = 0, sums = 0;
   };
+
+  void log_nodes(std::span<const Edge> edges) {
+    for (const Edge& edge : edges) timer_.log_number(static_cast<double>(edge.node->sequence()));
+  }
 
   bool is_unread(const Node* node) const { return read_gradients_ != nullptr && !read_gradients_->wants(node); }
   Counters::Role role_for(const Node* node) const {

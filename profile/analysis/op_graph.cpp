@@ -2,6 +2,7 @@
 #include "profile/analysis/op_graph.h"
 
 #include <map>
+#include <span>
 #include <unordered_map>
 
 namespace tapewatch::detail {
@@ -54,7 +55,7 @@ class Builder {
           --changes[until][which];
         };
         count(0, end + (cuts_an_op ? 1 : 0));
-        if (pass == by_id_.end() || pass->second->name != "backward") continue;
+        if (pass == by_id_.end() || !pass->second->accumulates) continue;
         count(1, end);
         if (pass->second->adds) count(2, end);
         if (pass->second->restarts) count(3, end);
@@ -75,6 +76,12 @@ class Builder {
     uint64_t first_node, end_node;
   };
 
+  static void depend_on(Op& op, const Op* source) {
+    if (source != nullptr)
+      op.latest_pass =
+          std::max(op.latest_pass, source->family == OpFamily::Pass ? source : source->latest_pass, std::less());
+  }
+
   size_t first_ending_after(uint64_t sequence) const {
     return static_cast<size_t>(std::ranges::upper_bound(traces_, sequence, {}, &Trace::end_node) - traces_.begin());
   }
@@ -92,7 +99,7 @@ class Builder {
       maker->result = layout.sizes;
       maker->dtype = operand.dtype;
     }
-    if (maker != nullptr && traces_[maker->index].first_storage == operand.storage) {
+    if (maker != nullptr && maker->family != OpFamily::Pass && traces_[maker->index].first_storage == operand.storage) {
       maker->is_view = true;
       input.source = maker->inputs[0].source;
       input.base = maker->inputs[0].base;
@@ -100,6 +107,8 @@ class Builder {
     }
     if (const auto writer = writers_.find({input.base, operand.storage}); writer != writers_.end())
       input.source = writer->second;
+
+    depend_on(op, input.source);
 
     // Two leaves with equal values still get gradients of their own, and an op may have several results.
     const bool is_computed = input.source != nullptr && is_pure(*input.source) && !input.is_parameter;
@@ -118,9 +127,11 @@ class Builder {
     op.is_in_place = op.name.ends_with('_') && !op.inputs.empty();
     op.is_recorded = logged.is_recording && logged.end_node > logged.first_node &&
                      std::ranges::any_of(op.inputs, &Input::needs_gradient);
+    op.starts_with_number = !op.numbers.empty() && logged.leading_operands == 0;
     if (op.name == "tensor") op.level = top_level_ + 1;
     top_level_ = std::max(top_level_, op.level);
-    op.value = mixed(std::hash<std::string_view>()(op.name), {logged.flops, logged.bytes, op.is_recorded ? 1U : 0U});
+    op.value = mixed(std::hash<std::string_view>()(op.name),
+                     {logged.flops, logged.bytes, logged.leading_operands, op.is_recorded ? 1U : 0U});
     for (const Input& input : op.inputs) op.value = mixed(op.value, {input.value});
     for (const double number : op.numbers) op.value = mixed(op.value, {std::hash<double>()(number)});
     if (!is_pure(op)) op.value = logged.id;
@@ -143,10 +154,12 @@ class Builder {
     has_reset_ = has_reset_ || zeroes_a_gradient || op.name == "zero_grad";
     op.update = updates_;
     if (op.family != OpFamily::Pass) return;
-    if (const size_t root = op.numbers.empty() ? op.index : first_ending_after(static_cast<uint64_t>(op.numbers[0]));
-        root < op.index)
-      op.root = &ops_[root];
-    if (op.name != "backward") return;
+    for (size_t i = 0; i < op.inputs.size() && i < op.numbers.size(); ++i) {
+      if (const size_t root = first_ending_after(static_cast<uint64_t>(op.numbers[i])); root < op.index)
+        depend_on(op, &ops_[root]);
+    }
+    op.accumulates = op.name == "backward";
+    if (!op.accumulates) return;
     ++backward_calls_;
     op.adds = !has_updated_ && !has_reset_ && logged.adds_to_gradients;
     op.restarts = !has_updated_ && !op.adds;
@@ -163,6 +176,31 @@ class Builder {
   size_t backward_calls_ = 0, updates_ = 0, top_level_ = 0;
   bool has_updated_ = false, has_reset_ = false;
 };
+
+// Whether the result goes into a sum and nowhere else, perhaps with a weight.
+bool is_only_added(const Op& op, bool may_scale = true) {
+  return !op.uses.empty() && std::ranges::all_of(op.uses, [&](const OpGraph::Use& use) {
+    const Op& user = *use.op;
+    const bool scales = user.is({"mul", "div"}) &&
+                        (user.inputs.size() == 1 || std::min(user.inputs[0].numel(), user.inputs[1].numel()) == 1);
+    return user.is({"add", "add_", "sub", "sub_"}) || (scales && may_scale && is_only_added(user, false));
+  });
+}
+
+// Marks the calls of grad() that one call on the sum of their outputs could replace.
+void mark_added_gradients(std::vector<Op>& ops) {
+  const auto targets_of = [](const Op& pass) {
+    return std::span(pass.numbers).subspan(std::min(pass.inputs.size(), pass.numbers.size()));
+  };
+  const Op* last = nullptr;
+  for (Op& op : ops) {
+    if (op.name != "grad" || op.family != OpFamily::Pass) continue;
+    op.accumulates = is_only_added(op);
+    op.adds = op.accumulates && last != nullptr && last->accumulates && last->update == op.update &&
+              op.latest_pass != last && std::ranges::equal(targets_of(*last), targets_of(op));
+    last = &op;
+  }
+}
 
 }  // namespace
 
@@ -186,7 +224,6 @@ OpGraph::OpGraph(const StepHistory& history) {
   for (const StepHistory::LoggedStep& step : history.logged_steps()) {
     for (const auto& log : step) builder.add(*log, static_cast<size_t>(&step - history.logged_steps().data()));
   }
-  builder.count_visits(logs);
   steps = ops.empty() ? 0 : ops.back().step + 1;
   // A graph may wait for a later step's backward, as a generator's does while the discriminator trains.
   const bool has_no_pass = history.first().pass_ticks == 0 && history.steps_seen() == 1;
@@ -194,11 +231,14 @@ OpGraph::OpGraph(const StepHistory& history) {
 
   for (Op& op : ops) {
     // A view that nothing took shows as an op that did no work.
-    op.is_view = !op.is_in_place && (op.is_view || (op.bytes == 0 && !op.result && !op.inputs.empty()));
+    op.is_view = !op.is_in_place && op.family != OpFamily::Pass &&
+                 (op.is_view || (op.bytes == 0 && !op.result && !op.inputs.empty()));
     for (const Input& input : op.inputs) {
       if (input.source != nullptr && !op.is_view) ops[input.source->index].uses.push_back({&op, &input});
     }
   }
+  mark_added_gradients(ops);
+  builder.count_visits(logs);
 }
 
 bool is_strided(const Op& op, const Input& input) {

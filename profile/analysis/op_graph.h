@@ -66,18 +66,21 @@ struct OpGraph {
     double flops = 0, bytes = 0;    // in forward
     bool is_view = false, is_in_place = false;
     bool is_recorded = false;
-    uint64_t value = 0;  // equal only for ops that compute the same result
+    bool starts_with_number = false;  // as 1 / x does
+    uint64_t value = 0;               // equal only for ops that compute the same result
     size_t level = 0;    // the longest chain of ops that leads to it; ops of one level do not depend on each other
     size_t step = 0;     // in the log
     size_t segment = 0;  // changes with each step and each backward()
     size_t update = 0;   // changes when parameters do, or when backward starts on new gradients
 
     bool is_reached = false;  // a pass has run one of its nodes
-    // The passes that ran its last node: all, and those that follow a backward() with no update in between.
+    // The passes that ran its last node: all that accumulate, and those of them that add or restart.
     int passes = 0, adding_passes = 0, restarting_passes = 0;
-    // For a pass. It adds to the gradients of the backward() before it, or those were reset but no parameter changed.
+    // For a pass. It is a backward(), or a grad() whose results are only added up.
+    bool accumulates = false;
+    // It adds to the gradients of the pass before it; or those were reset, but no parameter has changed.
     bool adds = false, restarts = false;
-    const Op* root = nullptr;
+    const Op* latest_pass = nullptr;  // among the ops that it depends on
 
     double numel() const { return result ? static_cast<double>(numel_of(*result)) : 0; }
     bool is(std::initializer_list<std::string_view> names) const { return std::ranges::count(names, name) > 0; }

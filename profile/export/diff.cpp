@@ -180,8 +180,8 @@ Comparison::Comparison(const Report& old_report, const Report& new_report) : bef
     total.added_work += change.added_work;
   }
   std::ranges::stable_sort(rows, std::greater(), [](const Change& change) {
-    return std::pair(std::abs(has_other_work(change) ? change.after_ms - change.before_ms : change.excess_ms()),
-                     std::abs(change.added_work));
+    const double by_work = has_other_work(change) ? std::abs(change.after_ms - change.before_ms) : 0;
+    return std::pair(by_work + std::abs(change.excess_ms()), std::abs(change.added_work));
   });
   total.before_ms = before.backward_ms;
   total.after_ms = after.backward_ms;

@@ -75,6 +75,7 @@ bool is_stray(const Op& op) {
 std::map<const Op*, int> degrees_in(const Region& region, double least_ratio) {
   std::map<const Op*, int> degrees;
   for (const auto& [index, op] : region.ops) {
+    if (op->starts_with_number && op->is({"div", "pow"})) return {};
     int sum = 0, most = 0;
     for (const Input& input : op->inputs) {
       const bool is_small = least_ratio * own_elements(input) <= op->numel();
@@ -82,9 +83,7 @@ std::map<const Op*, int> degrees_in(const Region& region, double least_ratio) {
           input.source != nullptr && broadcasts(*input.source, least_ratio) && input.source->is({"add", "sub", "mul"});
       if (!region.contains(input) && !is_small && !is_alike) return {};
       const int degree = region.contains(input) ? degrees[input.source] : is_small ? 0 : 1;
-      if (op->name == "div" && degree > 0 && (&input != op->inputs.data() || !op->numbers.empty()) &&
-          op->inputs.size() > 1)
-        return {};
+      if (op->name == "div" && degree > 0 && &input != op->inputs.data()) return {};
       sum += degree;
       most = std::max(most, degree);
     }

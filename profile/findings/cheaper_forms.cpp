@@ -57,7 +57,8 @@ struct Expression {
     const bool scales = op.name == "mul" && (op.inputs.size() == 1 ||
                                              std::min(op.inputs[0].numel(), op.inputs[1].numel()) * 8 <= op.numel());
     return op.family == OpFamily::Product || scales || op.is({"add", "sub", "neg", "outer"}) ||
-           (op.name == "div" && (op.inputs.size() == 1 || op.inputs[1].numel() * 8 <= op.numel()));
+           (op.name == "div" && !op.starts_with_number &&
+            (op.inputs.size() == 1 || op.inputs[1].numel() * 8 <= op.numel()));
   }
 
   std::vector<const Op*> ops;
@@ -88,7 +89,7 @@ void find_product_orders(GraphContext& context) {
           fmt::format("{} multiplies a {} by b {}, and {} applies the result to only {} vectors x. That takes {} with "
                       "backward, and the other order {}.",
                       heaviest.name, shape_text(heaviest.inputs[0]), shape_text(heaviest.inputs[1]),
-                      call_text(user.origin), counted(vectors), scaled(flops, "FLOP"), scaled(least, "FLOP")),
+                      call_text(user.origin), counted(vectors), scaled(flops, " FLOP"), scaled(least, " FLOP")),
           "change the order, so that the large product is never formed.",
           user.family != OpFamily::Product ? fmt::format("a.{}(dim).matmul(b)", user.name)
           : is_left                        ? "a.matmul(b.matmul(x))"

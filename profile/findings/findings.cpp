@@ -84,6 +84,9 @@ std::vector<Finding> run_rules(const Evidence& whole, const Report& report, std:
     context.pass_on_claims(contexts);
   }
   run(kLastRules);
+  // That note calls backward fine, and adds nothing to a warning.
+  if (std::ranges::count(all, Finding::Severity::Warning, &Finding::severity) > 0)
+    std::erase_if(all, [](const Finding& found) { return found.kind == "forward-bound"; });
   return all;
 }
 

@@ -95,7 +95,7 @@ void GraphContext::pass_on_claims(std::vector<RuleContext>& later) const {
 
 double GraphContext::steps_per_update() const {
   const size_t updates = graph.ops.empty() ? 1 : std::max<size_t>(graph.ops.back().update, 1);
-  return std::max(static_cast<double>(graph.steps) / static_cast<double>(updates), 1.0);
+  return std::max(std::round(static_cast<double>(graph.steps) / static_cast<double>(updates)), 1.0);
 }
 
 bool GraphContext::has_found(std::string_view kind) const {

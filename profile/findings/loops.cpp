@@ -77,10 +77,11 @@ double fixed_ms(const GraphContext& context, const Op& op) {
 }
 
 // Tiny ops that wait for each other are no mistake, so they only get a note.
-void note_chains(GraphContext& context) {
+void note_chains(GraphContext& context, const Savings& independent) {
   constexpr double kLeastNodes = 500, kLeastShare = 0.4;
   std::map<size_t, double> calls;
   for (const Op& op : context.graph.ops) calls[op.counters] += context.cost(op).calls;
+  for (const auto& [op, ms] : independent) calls[op->counters] -= context.cost(*op).calls;
   Instances instances;
   double nodes = 0;
   for (const Op& op : context.graph.ops) {
@@ -209,7 +210,7 @@ void find_tiny_ops(GraphContext& context) {
   std::unordered_map<uint64_t, std::set<uint64_t>> groups;
   for (const Op& op : context.graph.ops) groups[group_of(op)].insert(op.value);
   struct Line {
-    double calls = 0, ms = 0;
+    double calls = 0, ms = 0, width = 0;
     const Op* example = nullptr;
   };
   std::map<size_t, Line> lines;
@@ -221,7 +222,7 @@ void find_tiny_ops(GraphContext& context) {
       continue;
     savings.emplace_back(&op, std::max(fixed_ms(context, op), 0.0) * (1 - 1 / width));
     Line& line = lines[op.counters];
-    line = {line.calls + context.cost(op).calls, line.ms + savings.back().second, &op};
+    line = {line.calls + context.cost(op).calls, line.ms + savings.back().second, std::max(line.width, width), &op};
     calls += context.cost(op).calls;
     ms += savings.back().second;
     all_ms += context.cost(op).ms();
@@ -232,21 +233,22 @@ void find_tiny_ops(GraphContext& context) {
   });
   Instances instances;
   if (!lines.empty() && calls * context.steps_per_update() >= kLeastCalls) {
-    const Op& op = *std::ranges::min_element(lines, {}, [](const auto& line) {
-                      return std::pair(std::round(8 * line.second.calls), -line.second.ms);
-                    })->second.example;
-    const std::string width = counted(static_cast<double>(groups[group_of(op)].size()));
+    const Line& line = std::ranges::min_element(lines, {}, [](const auto& each) {
+                         return std::pair(std::round(8 * each.second.calls), -each.second.ms);
+                       })->second;
+    const Op& op = *line.example;
+    // A loop with a backward() for each sample takes many steps.
+    const double steps = calls >= kLeastCalls ? 1 : context.steps_per_update();
     *instances.add(op.origin, savings) = {
-        fmt::format("{} small calls take {} us each with backward, and {} of that is fixed cost. The {} iterations of "
-                    "this line's loop "
-                    "do not depend on each other.",
-                    counted(calls * context.steps_per_update()), figure(1e3 * all_ms / calls), percent(ms / all_ms),
-                    width),
-        fmt::format("give the {} iterations a batch dim{}", width,
-                    context.evidence.on_device ? ", or try the CPU." : ". A GPU would not help."),
+        fmt::format("{} small calls take {} us each with backward, and {} of that is fixed cost. At least {} "
+                    "iterations of this line's loop do not depend on each other.",
+                    counted(calls * steps), figure(1e3 * all_ms / calls), percent(ms / all_ms),
+                    counted(std::min(line.width, line.calls * steps))),
+        std::string("give the iterations a batch dim") +
+            (context.evidence.on_device ? ", or try the CPU." : ". A GPU would not help."),
         "results = body(stack(inputs));"};
   }
-  if (context.report("tiny-ops", instances, kLeastShare) == nullptr) note_chains(context);
+  if (context.report("tiny-ops", instances, kLeastShare) == nullptr) note_chains(context, savings);
 }
 
 }  // namespace tapewatch::detail

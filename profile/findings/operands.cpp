@@ -12,44 +12,68 @@ double copies_in(const Op& op) {
   const bool is_copy =
       op.is({"repeat", "contiguous", "reshape", "flatten", "clone", "to", "cat", "stack", "index_select", "index"});
   if (!is_copy || op.is_view || op.inputs.empty()) return 0;
-  std::map<uint64_t, double> sizes;
-  for (const Input& input : op.inputs) {
-    if (op.family == OpFamily::Join || sizes.empty()) sizes[input.value] = input.distinct();
-  }
-  double own = 0;
-  for (const auto& [value, size] : sizes) own += size;
-  return own > 0 ? op.numel() / own : 0;
+  const Input& first = op.inputs[0];
+  const auto is_other = [&](const Input& input) { return input.value != first.value; };
+  const bool joins_others = op.family == OpFamily::Join && std::ranges::any_of(op.inputs, is_other);
+  return joins_others || first.distinct() == 0 ? 0 : op.numel() / first.distinct();
 }
 
-// Whether the op does the same to each row of this input, so that equal rows give equal results.
-bool maps_rows(const Op& op, const Input& input) {
-  if (&input != op.inputs.data() || op.is_in_place || op.name == "dropout") return false;
+// What is known of a tensor with repeats.
+struct Repeats {
+  double share;      // of its elements that are repeats
+  bool are_samples;  // its slices along the first dim are all equal
+};
+
+// Whether the op does the same to each row or sample of this input, so that equal ones give equal results.
+bool maps_rows(const Op& op, const Input& input, bool are_samples = false) {
+  if (op.is_in_place || op.name == "dropout") return false;
+  if (op.family == OpFamily::Elementwise) {
+    return std::ranges::all_of(op.inputs, [&](const Input& other) {
+      return other.value == input.value ||
+             (are_samples && (other.layout.rank() < input.layout.rank() || other.layout.sizes[0] == 1));
+    });
+  }
+  if (&input != op.inputs.data()) return false;
   if (op.family == OpFamily::Product) return op.inputs[1].layout.rank() <= 2;
-  return op.inputs.size() == 1 ? op.family == OpFamily::Elementwise : op.name == "layer_norm";
+  return op.name == "layer_norm" || (are_samples && (op.family == OpFamily::Window || op.family == OpFamily::RowWise));
 }
 
 // Adds what the users of `op` would save if its result were not repeated. Returns whether they all could do without.
-bool save_in_users(const GraphContext& context, const Op& op, double repeated, Savings& savings, int depth = 0) {
-  constexpr int kDeepest = 16;
+bool save_in_users(const GraphContext& context, const Op& op, Repeats repeats, Savings& savings) {
+  constexpr size_t kMostOps = 256;
   bool can_all = !op.uses.empty();
   for (const auto& [user, input] : op.uses) {
     double elements = user->numel();
     for (const Input& each : user->inputs) elements += each.distinct();
-    if (maps_rows(*user, *input) && depth < kDeepest) {
-      context.save(savings, *user, repeated);
-      save_in_users(context, *user, repeated, savings, depth + 1);
-    } else if (user->family == OpFamily::Solver && input == user->inputs.data()) {
-      context.save(savings, *user, repeated);
+    const bool are_samples =
+        repeats.are_samples && input->layout.rank() > 0 && input->layout.sizes[0] == (*op.result)[0];
+    const bool is_first = input == user->inputs.data();
+    if (maps_rows(*user, *input, are_samples) && savings.size() < kMostOps) {
+      context.save(savings, *user, repeats.share);
+      save_in_users(context, *user, {repeats.share, are_samples}, savings);
+    } else if (is_first &&
+               (user->family == OpFamily::Solver || (op.family != OpFamily::Pick && user->family == OpFamily::Pick))) {
+      context.save(savings, *user, repeats.share);
     } else if (user->family == OpFamily::Product ||
                (op.family != OpFamily::Pick && !user->is_in_place && user->family == OpFamily::Elementwise)) {
-      context.save(savings, *user, repeated * input->numel() / elements);
-    } else if (op.family != OpFamily::Pick && user->family == OpFamily::Pick) {
-      context.save(savings, *user, repeated);
+      context.save(savings, *user, repeats.share * input->numel() / elements);
     } else {
       can_all = false;
     }
   }
   return can_all;
+}
+
+bool has_equal_samples(const Input& input) {
+  return input.layout.rank() > 1 && contains(input.layout.repeated_dims(), 0);
+}
+
+// Whether a copy's result is one sample many times over.
+bool repeats_a_sample(const Op& op) {
+  if (op.result->size() < 2 || (*op.result)[0] < 2) return false;
+  const bool keeps_samples = has_equal_samples(op.inputs[0]) && op.inputs[0].layout.sizes[0] == (*op.result)[0];
+  return op.name == "repeat" ? op.numbers[0] == static_cast<double>((*op.result)[0])
+                             : op.family == OpFamily::Copy && keeps_samples;
 }
 
 // Whether the input has repeats that a copy made, or that expand() did.
@@ -71,7 +95,7 @@ void find_copies(GraphContext& context) {
     };
     Savings savings;
     if (const double copies = copies_in(op);
-        copies >= kLeastCopies && save_in_users(context, op, 1 - 1 / copies, savings)) {
+        copies >= kLeastCopies && save_in_users(context, op, {1 - 1 / copies, repeats_a_sample(op)}, savings)) {
       context.save(savings, op, 1);
       if (Advice* advice = instances.add(blamed(first, op), savings)) {
         const bool picks = op.family == OpFamily::Pick;
@@ -85,6 +109,17 @@ void find_copies(GraphContext& context) {
                    : op.uses[0].op->family == OpFamily::Product ? "x.matmul(w)"
                    : op.uses[0].op->family == OpFamily::Pick    ? "w.index_select(0, indices.flatten())"
                                                                 : fmt::format("x.{}(w)", op.uses[0].op->name)};
+      }
+    } else if (has_equal_samples(first) && static_cast<double>(first.layout.sizes[0]) >= kLeastCopies &&
+               maps_rows(op, first, true)) {
+      const auto samples = static_cast<double>(first.layout.sizes[0]);
+      context.save(savings = {}, op, 1 - 1 / samples);
+      save_in_users(context, op, {1 - 1 / samples, true}, savings);
+      if (Advice* advice = instances.add(blamed(first, op), savings)) {
+        *advice = {fmt::format("A shared operand x is expanded to {} before {}, so that op and those after it work on "
+                               "{} equal copies.",
+                               shape_text(first), call_text(op.origin), counted(samples)),
+                   "work on the one sample, and let a later op broadcast the result.", "y = f(x.narrow(0, 0, 1));"};
       }
     } else if (op.name == "gather" && first.numel() >= kLeastCopies * std::max(first.distinct(), op.numel()) &&
                first.needs_gradient) {

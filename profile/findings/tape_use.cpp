@@ -51,12 +51,16 @@ void find_anomaly_mode(GraphContext& context) {
     }
   }
   if (example == nullptr || !context.evidence.is_warm) return;
+  // A guard in a std::optional has a line of the standard library's, so the first op is named instead.
+  const std::vector<Op>& ops = context.graph.ops;
+  const auto first = std::ranges::find_if(ops, &Op::is_recorded);
+  const bool is_hidden = example->place.file.find("/c++/") != std::string::npos && first != ops.end();
   Report::Finding& added = context.add(
-      "anomaly-mode", example->place,
-      {fmt::format(
-           "Anomaly mode is on since this line. It searches {} tensors a step for a NaN, which is {} of the time.",
-           counted(checks), percent(ms / context.step_ms())),
-       "switch it off once you have found the NaN.", "tw::autograd::AnomalyMode::set_enabled(false);"},
+      "anomaly-mode", is_hidden ? Place{first->origin.file, first->origin.line} : example->place,
+      {fmt::format("Anomaly mode is on {} this line. It searches {} tensors a step for a NaN, which is {} of the time.",
+                   is_hidden ? "at" : "since", counted(checks), percent(ms / context.step_ms())),
+       "switch it off once you have found the NaN, or remove the DetectAnomalyGuard.",
+       "tw::autograd::AnomalyMode::set_enabled(false);"},
       ms);
   added.rows = {example->row};
   if (ms < kLeastShare * context.step_ms()) added.severity = Report::Finding::Severity::Note;
@@ -82,13 +86,13 @@ void find_needless_graphs(GraphContext& context) {
   if (last == nullptr) return;
   const auto steps = static_cast<double>(graph.settled_steps);
   const double growth = steady_growth(context.evidence.peak_bytes) + steady_growth(context.evidence.tape_bytes);
-  const bool piles_up = growth >= std::max(kLeastBytes / 4, bytes / steps / 4);
+  const bool explains_growth = growth <= 4 * bytes / steps || last_carrier(graph) != nullptr;
+  const bool piles_up = growth >= std::max(kLeastBytes / 4, bytes / steps / 4) && explains_growth;
   if (!piles_up && (needless_ms < kLeastShare * recorded_ms || bytes / steps < kLeastBytes)) return;
   context
       .add("needless-graph", {last->origin.file, last->origin.line},
            {fmt::format("{} ops a step are recorded, from {} to this line, but no backward pass reaches them. Their "
-                        "graph holds up "
-                        "to {}{}.",
+                        "graph holds up to {}{}.",
                         counted(nodes / steps), call_text(first->origin), scaled(bytes / steps, " B"),
                         piles_up ? fmt::format(", and memory grows by {} a step", scaled(growth, " B")) : ""),
             "run them under a NoGradGuard, or detach() what you keep.", "const tw::NoGradGuard no_grad;"},
@@ -136,16 +140,17 @@ void find_repeated_passes(GraphContext& context) {
     Instances instances;
     const Op& pass =
         *std::ranges::max_element(lines, {}, [](const auto& line) { return line.second.first; })->second.second;
-    *instances.add(pass.origin, savings) = {fmt::format(fmt::runtime(advice.message), most), advice.fix, advice.code};
+    *instances.add(pass.origin, savings) = {fmt::format(fmt::runtime(advice.message), most, pass.name), advice.fix,
+                                            advice.code};
     context.report(kind, instances);
   };
-  if (context.has_found("grad-loop")) return;
   try_passes("repeated-passes", &Op::adds, &Op::adding_passes, 2,
-             {"Up to {} calls of backward() go through the same graph, and add their gradients up.",
-              "sum the losses, and call backward() once.", "stack(losses).sum().backward();"});
+             {"Up to {} calls of {}() go through the same graph, and their gradients are added up.",
+              "sum the losses, and differentiate once.", "stack(losses).sum().backward();"});
+  if (context.has_found("grad-loop")) return;
   try_passes(
       "grad-loop", &Op::restarts, &Op::restarting_passes, 8,
-      {"{} calls of backward() cross the same graph, each for a gradient of its own.",
+      {"{} calls of {}() cross the same graph, each for a gradient of its own.",
        "if the samples are independent, one pass over their sum gives the gradients of all their inputs at once.",
        "tw::autograd::jacobian(output, input, {.batch_dim = 0})"});
 }

@@ -135,9 +135,9 @@ void find_dense_gradients(GraphContext& context) {
     if (Advice* advice = instances.add(lookup.origin, savings)) {
       *advice = {
           fmt::format(
-              "A step reads only {} of the elements of the table {}, but its gradient is dense: backward fills all "
+              "A step reads only {} of the {} elements of the table {}, but its gradient is dense: backward fills all "
               "its rows, and an optimizer updates them all.",
-              percent(1 - unread), shape_text(*table.uses[0].input)),
+              counted(table.read), counted(table.elements), shape_text(*table.uses[0].input)),
           "make the picked rows the leaf, and after backward update only those, with index_add_() on table.detach().",
           "rows = table.detach().index_select(0, ids).requires_grad_();"};
     }

@@ -33,6 +33,7 @@ tw::Report report_of(const std::vector<Line>& lines, double noise = 0.01, const 
     row.line = line.line;
     row.shapes = line.shapes;
     row.flops = line.flops;
+    row.calls = 1;
     row.backward_ms = line.ms;
     for (int step = -2; step <= 2; ++step) row.step_backward_ms.push_back(line.ms * (1 + step * noise));
     if (line.text != nullptr) report.sources[row.file][row.line] = line.text;
@@ -110,15 +111,62 @@ TEST_CASE("diff compares time per FLOP where shapes differ") {
   CHECK(!comparison.rows[1].is_beyond_noise());
   CHECK(mentions(comparison.text(false, {}), "32x the time for 1.5x the FLOPs"));
   CHECK(comparison.is_slower_by(20));
-  const tw::Report larger = report_of({{1, 15, "[256]", 3e9}, {2, 1350, "[256]", 3e9}});
-  CHECK(!Comparison(before, larger).is_slower_by(1));
-  // A row with larger shapes and the same time excuses no other row. One with smaller shapes need not get faster.
-  const tw::Report narrow = report_of({{1, 10}, {2, 0.1, "[1]", 1}}),
-                   wide = report_of({{1, 10}, {2, 0.1, "[512]", 512}});
-  const tw::Report slower = report_of({{1, 40}, {2, 0.1, "[512]", 512}});
-  CHECK(Comparison(narrow, slower).is_slower_by(100));
-  CHECK(!Comparison(wide, narrow).is_slower_by(0));
-  // More calls of one shape are more work that nobody asked for.
-  const tw::Report repeated = report_of({{1, 15, "[224]", 3e9}, {2, 1350, "[224]", 3e9}});
-  CHECK(Comparison(before, repeated).is_slower_by(40));
+  const tw::Report larger = report_of({{1, 220, "[900]", 44e9}, {2, 19800, "[900]", 44e9}});
+  CHECK(mentions(Comparison(before, larger).text(false, {}), "910 ms -> 20020 ms: 22x, with more work"));
+  CHECK(mentions(Comparison(before, larger).failure_at(10), "has 22x the FLOPs"));
+  CHECK(Comparison(larger, before).failure_at(0).empty());
+}
+
+TEST_CASE("diff fails for more work, whatever the clock says") {
+  const tw::Report before = report_of({{1, 100, "[8]", 1e9}, {2, 1}});
+  const auto failure = [&](const std::function<void(tw::Report&)>& edit) {
+    tw::Report after = before;
+    edit(after);
+    return Comparison(before, after).failure_at(10);
+  };
+  CHECK(failure([](tw::Report&) {}).empty());
+  CHECK(failure([](tw::Report& after) { after.rows[1].flops *= 2; }) == "conv3d at model.cpp:2 has 2x the FLOPs.");
+  CHECK(failure([](tw::Report& after) { after.rows[1].calls = 3; }) == "conv3d at model.cpp:2 has 3x the calls.");
+  CHECK(failure([](tw::Report& after) { after.rows[1].flops *= 1.05; }).empty());
+  CHECK(mentions(failure([](tw::Report& after) { after.rows.emplace_back(Row(after.rows[0])).line = 9; }),
+                 "model.cpp:9 is new work"));
+  CHECK(failure([](tw::Report& after) { after.rows.emplace_back(Row(after.rows[1])).line = 9; }).empty());
+  // Work that has moved, and has shrunk on the way.
+  CHECK(failure([](tw::Report& after) {
+          after.rows[0].flops /= 2;
+          after.rows[1].flops *= 100;
+        }).empty());
+  CHECK(failure([](tw::Report& after) {
+          after.rows[1].flops *= 1.3;
+          after.rows[1].count_noise = 0.4;
+        }).empty());
+}
+
+TEST_CASE("diff sees the work of real programs, also in forward and with shapes that vary") {
+  const Tensor x = tw::ones({64}, tw::requires_grad());
+  const auto run = [&](int64_t extra, int64_t phase) {
+    const tw::Profiler profiler;
+    for (int64_t step = 0; step < 8; ++step) {
+      tw::ones({extra}).exp();
+      x.narrow(0, 0, 8 + (step * step + phase) % 7 * 8).sin().sum().backward();
+    }
+    return profiler.report();
+  };
+  const tw::Report before = run(100, 0), other_batches = run(100, 3), doubled = run(200, 3);
+  CHECK(Comparison(before, other_batches).rows_grown_by(0).empty());
+  CHECK(Comparison(other_batches, before).rows_grown_by(0).empty());
+  CHECK(Comparison(before, doubled).rows_grown_by(50).size() == 2);
+}
+
+TEST_CASE("diff allows for the machine's speed and load in each run") {
+  tw::Report before = report_of({{1, 100}}), after = report_of({{1, 150}});
+  before.reference_us = after.reference_us = 4;
+  CHECK(Comparison(before, after).is_slower_by(10));
+  after.reference_us = 6;
+  CHECK(!Comparison(before, after).is_slower_by(0));
+  after.reference_us = 4;
+  after.core_share = 0.6;
+  CHECK(!Comparison(before, after).is_slower_by(0));
+  after.core_share = 0.85;
+  CHECK(Comparison(before, after).is_slower_by(10));
 }

@@ -18,6 +18,19 @@ for where in main thread; do
 done
 succeeds env TAPEWATCH_PROFILE=1 "$program" nowhere
 shows 'no thread .* ran a backward pass'
+shows 'unprofiled_program.cpp:[0-9]+ +sin'
+
+succeeds env TAPEWATCH_PROFILE=1 "$program" helpers
+shows ' [0-9.]+ +1 .*unprofiled_program.cpp:[0-9]+ +mm left'
+shows ' [0-9.]+ +1 .*unprofiled_program.cpp:[0-9]+ +cos'
+
+for ending in interrupted:130 terminated:143 handling:7; do
+  status=0
+  TAPEWATCH_PROFILE="${ending%:*}.json" timeout -s KILL 20 "$program" "${ending%:*}" >output 2>&1 || status=$?
+  ((status == ${ending#*:})) || failure "$ending ended with status $status"
+done
+shows '"steps_seen": 3' interrupted.json
+shows '"steps_seen": 3' terminated.json
 
 succeeds timeout 20 "$program" late
 shows 'late steps: 0'

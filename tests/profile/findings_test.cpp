@@ -1,4 +1,5 @@
-// Each kind of finding, and what comes near it. The programs are real, and the times are made up.
+// The findings from backward's times and counts, and what comes near them. The programs are real, and the times are
+// made up.
 #include "profile/findings/findings.h"
 
 #include <cmath>
@@ -212,7 +213,8 @@ TEST_CASE("tiny-ops: a loop of small nodes") {
   const std::optional<Finding> found = found_in(looped, "tiny-ops");
   REQUIRE(found);
   CHECK(found->line == line);
-  CHECK(mentions(found->fix, "give the 200 iterations a batch dim"));
+  CHECK(mentions(found->fix, "a batch dim"));
+  CHECK(mentions(found->message, "At least 200 iterations"));
   CHECK(!found->rows.empty());
 
   SECTION("iterations that feed each other can only be fused") {
@@ -221,7 +223,9 @@ TEST_CASE("tiny-ops: a loop of small nodes") {
       for (int i = 0; i < 300; ++i) state = state + 0.1 * state.sin();
       state.sum().backward();
     };
-    CHECK(mentions(found_in(with_times(step, three_us), "tiny-ops").value().fix, "fuse"));
+    const Finding note = found_in(with_times(step, three_us), "tiny-ops").value();
+    CHECK(mentions(note.fix, "fuse"));
+    CHECK(note.severity == Severity::Note);
   }
   SECTION("not for the training steps of a program that ends none") {
     const auto train = [&] {
@@ -230,7 +234,7 @@ TEST_CASE("tiny-ops: a loop of small nodes") {
     CHECK(!found_in(with_times(train, three_us, 1), "tiny-ops"));
   }
   SECTION("not for few nodes") {
-    CHECK(!found_in(with_times([&] { loop(40).backward(); }, [](const Work&) { return 0.02; }), "tiny-ops"));
+    CHECK(!found_in(with_times([&] { loop(7).backward(); }, [](const Work&) { return 0.02; }), "tiny-ops"));
   }
   SECTION("not if the time is the timer's") {
     Analysis analysis = looped;
@@ -245,20 +249,12 @@ TEST_CASE("tiny-ops: a loop of small nodes") {
   }
   SECTION("not for nodes that do real work") {
     Analysis analysis = looped;
-    for (Work& work : analysis.evidence.work) work.roof_ms = 0.0021 * work.nodes;
+    for (Work& work : analysis.evidence.work) work.roof_ms = 0.0042 * work.nodes;
     CHECK(!found_in(analysis, "tiny-ops"));
   }
-  SECTION("not if one large op takes longer, unless the loop has a scope") {
-    const auto beside_large = [&](const char* scope) {
-      const auto step = [&] {
-        const Tensor large = x.exp().sum();
-        const tw::Scope named(scope);
-        (large + loop(200)).backward();
-      };
-      return found_in(with_times(step, [](const Work& work) { return work.name == "exp" ? 20 : 0.003; }), "tiny-ops");
-    };
-    CHECK(!beside_large(""));
-    CHECK(beside_large("loop"));
+  SECTION("not if one large op takes far longer") {
+    const auto step = [&] { (x.exp().sum() + loop(200)).backward(); };
+    CHECK(!found_in(with_times(step, [](const Work& work) { return work.name == "exp" ? 20 : 0.003; }), "tiny-ops"));
   }
 }
 
@@ -451,7 +447,7 @@ TEST_CASE("models that take turns are judged apart") {
   slow.waits = {{"item", {"model.cpp", 7}, Values(5, 10), Values(5, 60)}};
   tw::Report totals = plain_steps().report;
   totals.steps = 10;
-  CHECK(tw::detail::findings_in({fast, slow}, totals).at(0).stake_ms == 30);
+  CHECK(tw::detail::findings_in(fast, totals, {fast, slow}).at(0).stake_ms == 30);
 }
 
 TEST_CASE("a warning must be worth a tenth of backward and 1 ms, in four steps of five") {

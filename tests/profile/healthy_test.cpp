@@ -89,7 +89,7 @@ Tensor lstm(Parameters& take) {
 
 // The models are about a fifth of their usual size in each dim, so the machine is slower to match: 1 GFLOP/s and 4
 // GB/s.
-constexpr Rates kScaledMachine{1e6, 4e6};
+constexpr testing::Model kScaledMachine{1e6, 4e6, true};
 
 // Parses the operands' shapes, such as "[2, 3] [4]".
 std::vector<Index> operand_shapes(const Work& work) {

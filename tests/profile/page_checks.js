@@ -6,7 +6,24 @@
     const index = all("#table th").findIndex(head => head.textContent === title);
     return all("#table tbody tr").map(row => row.cells[index].textContent);
   };
-  const checks = {
+  // For the page of `unprofiled_program layers`.
+  const layerChecks = {
+    "a finding has its line and its code": () => {
+      const finding = all(".finding").find(each => each.textContent.includes("stray-broadcast"));
+      return finding.querySelector("pre").textContent === "a.view_as(b).sub(b)" &&
+        document.querySelector(finding.querySelector("a").hash).textContent.includes("target");
+    },
+    "layers are folded, and the finding's rows marked": () =>
+      all("#table [aria-pressed=true]")[0].textContent === "layer" && column("scope").includes("block*") &&
+      column("op").some(name => /^sub.* #\d/.test(name)),
+    "dtype and layout are shown": () =>
+      column("op").some(name => name.startsWith("tanh float64")) && column("layout").some(text => text.startsWith("strided by t at")),
+    "the layers unfold": () => {
+      press("#table .controls button", "row");
+      return column("scope").some(name => /^block\d+$/.test(name));
+    },
+  };
+  const markupChecks = {
     "findings come first": () => all("section")[0].id === "findings" && all(".finding")[0].textContent.includes("<img src=x>"),
     "names are text": () => all("img, i").length === 0 && column("scope").some(name => name.includes("<\/script><img src=x>")),
     "the table sorts": () => {
@@ -40,6 +57,7 @@
       return document.body.scrollWidth <= 360;
     },
   };
+  const checks = location.pathname.endsWith("layers.html") ? layerChecks : markupChecks;
   const failed = Object.keys(checks).filter(name => {
     try {
       return !checks[name]();

@@ -6,11 +6,11 @@
 namespace testing {
 
 Analysis with_times(const std::function<void()>& step, const std::function<double(const Work&)>& node_ms, int steps,
-                    Rates rates) {
+                    Model model) {
   tapewatch::Profiler profiler;
   for (int count = 0; count < steps; ++count) {
     step();
-    profiler.step();
+    if (model.ends_steps) profiler.step();
   }
   Analysis analysis = tapewatch::detail::ProfilerAccess::analysis_of(profiler);
   analysis.report = {};
@@ -18,13 +18,19 @@ Analysis with_times(const std::function<void()>& step, const std::function<doubl
   evidence.node_us = 0.1;
   evidence.timer_us = 0;
   evidence.backward_ms.assign(evidence.backward_ms.size(), 0);
-  for (Work& work : evidence.work) {
-    const bool takes_time = work.kind == Work::Kind::Node || work.kind == Work::Kind::Sums;
-    work.memory_ms = work.bytes / rates.bytes_per_ms;
-    work.roof_ms = std::max(work.flops / rates.flops_per_ms, work.memory_ms);
-    work.forward_call_ms = work.fault_ms = 0;
-    work.ms.assign(work.ms.size(), takes_time ? work.nodes * node_ms(work) : 0);
-    for (double& total : evidence.backward_ms) total += work.ms[0];
+  evidence.waiting_ms = evidence.backward_ms;
+  for (std::vector<Work>* all : {&evidence.work, &evidence.forward}) {
+    for (Work& work : *all) {
+      const bool is_backward = all == &evidence.work;
+      const bool takes_time =
+          work.kind == Work::Kind::Node || work.kind == Work::Kind::Sums || work.kind == Work::Kind::Anomaly;
+      work.memory_ms = work.bytes / model.bytes_per_ms;
+      work.roof_ms = std::max(work.flops / model.flops_per_ms, work.memory_ms);
+      work.forward_call_ms = work.fault_ms = 0;
+      work.typical_ms = takes_time && (is_backward || model.times_forward) ? work.nodes * node_ms(work) : 0;
+      work.ms.assign(work.ms.size(), work.typical_ms);
+      for (double& total : evidence.backward_ms) total += is_backward ? work.typical_ms : 0;
+    }
   }
   return analysis;
 }
