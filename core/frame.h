@@ -23,6 +23,7 @@ struct ThreadState {
   // Running totals of the kernels' work while the timer runs. The timer charges their growth to the current row.
   uint64_t flops = 0;
   uint64_t bytes = 0;
+  uint64_t host_accesses = 0;  // see note_host_access()
   // The peak memory in use after any allocation by this thread, since the timer last read it.
   uint64_t peak_host_bytes = 0, peak_device_bytes = 0;
   uint64_t op_id = 0;                // the `made_by` of new tensors; see Note [Op log]

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 #include <mutex>
 #include <vector>
@@ -24,7 +25,7 @@ struct Watcher {
   std::mutex mutex;  // held by the thread from a signal until the process ends
   std::vector<const std::function<void()>*> actions;
   pthread_t thread{};
-  bool has_thread = false;
+  std::atomic<bool> has_thread{false};
   sem_t wake{};
   std::atomic<int> signal{0};
 };
@@ -39,11 +40,17 @@ constinit std::atomic<bool> is_changing{false};
 
 void on_signal(int number) {
   // A handler that the program has installed since may pass the signal on to this one. The program then decides.
-  if (struct sigaction now{}; sigaction(number, nullptr, &now) != 0 || now.sa_handler != SIG_DFL) return;
+  if (struct sigaction now{}; sigaction(number, nullptr, &now) != 0 || now.sa_handler != on_signal) return;
+  static_cast<void>(std::signal(number, SIG_DFL));
   Watcher* own = watcher;
-  if (own == nullptr) return static_cast<void>(raise(number));  // SA_RESETHAND has restored the default
+  if (own == nullptr || !own->has_thread) return static_cast<void>(raise(number));
   own->signal = number;
   sem_post(&own->wake);
+  // The program must not go on as if nothing had happened, so this thread waits here for the end. But it may hold a
+  // lock that the report needs: inside the library it goes on at once, and elsewhere after a while.
+  const int error = errno;
+  if (thread_state.frame == nullptr) sleep(3);
+  errno = error;
 }
 
 void replace_handlers(void (*from)(int), void (*to)(int)) {
@@ -51,7 +58,7 @@ void replace_handlers(void (*from)(int), void (*to)(int)) {
     struct sigaction action {};
     if (sigaction(number, nullptr, &action) != 0 || action.sa_handler != from) continue;
     action.sa_handler = to;
-    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    action.sa_flags = SA_RESTART | SA_NODEFER;
     sigaction(number, &action, nullptr);
   }
 }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <exception>
 #include <optional>
 #include <string>
 #include <vector>
@@ -57,6 +58,18 @@ enum class CostModel : uint8_t {
   Declared,  // with add_cost
 };
 
+// Runs the timer's book-keeping where nothing may throw. Returns false if it ran out of memory; only a measurement is
+// lost.
+template <class Action>
+bool if_memory_allows(const Action& action) noexcept {
+  try {
+    action();
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 // The name of a scope, such as "outer/inner".
 std::string scope_path(uint16_t scope);
 
@@ -87,6 +100,7 @@ struct Counters {
     const char* algorithm = nullptr;
     CostModel cost_model = CostModel::Counted;
     bool is_double = false;
+    bool is_from_helper = false;
     std::optional<ScalarType> dtype;  // in forward, the widest of the operands
     uint32_t fan_in = 0;
   };

@@ -82,6 +82,7 @@ void Timer::collect_ops() {
       own.shapes = handover.shapes;
       own.traits = handover.traits;
     }
+    own.traits.is_from_helper = true;
     own.counts += handover.counts;
   }
 }

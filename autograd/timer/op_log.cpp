@@ -23,7 +23,8 @@ void OpLog::add_operand(TensorImpl& tensor, OpIds& ids) {
   const Storage& storage = *tensor.storage;
   operands.push_back({made_by, &storage, tensor.layout.offset, storage.version(), ids.counters_of(made_by), first_dim,
                       static_cast<uint8_t>(tensor.rank()), tensor.dtype, node != nullptr,
-                      node != nullptr && node->kind() == Node::Kind::Leaf, storage.is_shared()});
+                      node != nullptr && node->kind() == Node::Kind::Leaf,
+                      storage.is_shared() || storage.has(Storage::kWasHandedOut)});
 }
 
 // A pass runs nodes by falling sequence number, so most join the last range. Recording a node may use up two numbers.
@@ -44,7 +45,8 @@ bool Timer::add_to_log(const Counters& counters) noexcept {
                      counters.index,
                      static_cast<uint32_t>(log_.operands.size()),
                      static_cast<uint32_t>(log_.numbers.size()),
-                     tape.recording};
+                     tape.recording,
+                     thread_state.host_accesses != last_host_accesses_};
   if (log_.size() >= log_room_ || !if_memory_allows([&] { log_.ops.push_back(op); })) {
     log_room_ = 0;
     return false;
@@ -60,6 +62,7 @@ void Timer::end_logged_op() noexcept {
     op->end_node = Node::coming_sequence();
     op->flops = thread_state.flops - op->flops;
     op->bytes = thread_state.bytes - op->bytes;
+    last_host_accesses_ = thread_state.host_accesses;
   }
   thread_state.op_id = 0;
 }

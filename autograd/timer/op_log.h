@@ -43,7 +43,9 @@ struct OpLog {
     uint64_t flops, bytes;
     uint32_t counters, first_operand, first_number;
     bool is_recording;
-    uint8_t leading_operands = 0;    // those before the first number, which tells 1 / x from x / 1
+    bool follows_host_access;      // the program has read a tensor since the last op
+    uint8_t leading_operands = 0;  // those before the first number, which tells 1 / x from x / 1
+    bool runs_hooks = false;
     bool adds_to_gradients = false;  // a pass that found a grad() from an earlier one
   };
   struct Operand {
@@ -56,7 +58,7 @@ struct OpLog {
     uint8_t rank;
     ScalarType dtype;
     bool needs_gradient, is_leaf;
-    bool is_shared;  // other code may write to it without changing its version
+    bool is_shared;  // other code may read it, or write to it without changing its version
   };
   // The nodes with these sequence numbers ran, during the op `op_id`.
   struct Visit {

@@ -43,6 +43,7 @@ class PassTimer final : public BackwardObserver {
     Counters& row = timer_.backward_counters(hook);
     ++row.counts[Count::Calls];
     row.traits.cost_model = CostModel::Missing;
+    if (OpLog::Op* pass = timer_.logged_op()) pass->runs_hooks = true;
     timer_.switch_to(&row);
   }
   void on_accumulate() override { timer_.switch_to(sums_row_); }

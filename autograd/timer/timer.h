@@ -195,6 +195,7 @@ class Timer final : public std::enable_shared_from_this<Timer>, public DeviceWat
   OpIds op_ids_;
   OpLog log_;
   size_t log_room_ = 0;
+  uint64_t last_host_accesses_ = 0;
   bool logs_visits_ = false;
   bool is_helper_ = false, is_collector_ = false;
   uint64_t last_handover_ = 0;

@@ -5,7 +5,6 @@
 #include <deque>
 
 #include "autograd/timer/counters.h"
-#include "core/backend/device_watcher.h"
 
 namespace tapewatch::detail {
 

@@ -1,8 +1,6 @@
 // How a back end tells the timer about launches, waits and one-time work. See Note [Device time].
 #pragma once
 
-#include <exception>
-
 #include "core/frame.h"
 
 namespace tapewatch::detail {
@@ -64,17 +62,5 @@ using SettingUp = Watched<&DeviceWatcher::begin_setup, &DeviceWatcher::end_overh
 using Allocating = Watched<&DeviceWatcher::begin_allocating, &DeviceWatcher::end_overhead>;
 // Anomaly mode reads a tensor. That gets a row at the line which switched the mode on.
 using Checking = Watched<&DeviceWatcher::begin_checking, &DeviceWatcher::end_overhead>;
-
-// Runs the timer's book-keeping where nothing may throw. Returns false if it ran out of memory; only a measurement is
-// lost.
-template <class Action>
-bool if_memory_allows(const Action& action) noexcept {
-  try {
-    action();
-    return true;
-  } catch (const std::exception&) {
-    return false;
-  }
-}
 
 }  // namespace tapewatch::detail

@@ -27,6 +27,7 @@ class Recorder {
 };
 
 inline void note_host_access() {
+  ++thread_state.host_accesses;
   if (thread_state.recorder != nullptr) [[unlikely]]
     thread_state.recorder->on_host_access();
 }

@@ -56,7 +56,8 @@ class alignas(16) Storage : public RefCounted {
     kCountedAsSaved = 4,
     kTainted = 8,  // see Note [Loops]
     kWasSaved = 16,
-    kReadOnly = 32,  // borrowed as const
+    kReadOnly = 32,      // borrowed as const
+    kWasHandedOut = 64,  // the user has had its address
   };
   bool has(Flag flag) const { return (packed() & flag) != 0; }
   void set(Flag flag) { bytes_and_flags_.store(packed() | flag, std::memory_order_relaxed); }
@@ -64,7 +65,7 @@ class alignas(16) Storage : public RefCounted {
  private:
   enum class Kind : uint8_t { Inline, Separate, Borrowed };
   struct Borrowed;
-  static constexpr int kKindBits = 2, kFlagBits = 6;
+  static constexpr int kKindBits = 2, kFlagBits = 7;
   static constexpr size_t kMaxInlineBytes = 512;
 
   Storage(Backend& backend, void* data, size_t bytes, Kind kind)

@@ -5,16 +5,27 @@
 #include "cuda/cuda_backend.h"
 
 namespace tapewatch::detail::gpu {
+namespace {
+
+// If memory has run out, it destroys the event and returns false.
+bool keep(std::vector<cudaEvent_t>& spares, cudaEvent_t event) noexcept {
+  try {
+    spares.push_back(event);
+    return true;
+  } catch (const std::bad_alloc&) {
+    DestroyEvent()(event);
+    return false;
+  }
+}
+
+}  // namespace
 
 Accelerator::Event CudaBackend::record_event() noexcept {
   const std::lock_guard lock(events_mutex_);
   const CurrentDevice current(index());
   if (spare_events_.empty()) {
     cudaEvent_t made = nullptr;
-    if (!if_memory_allows([&] { spare_events_.reserve(1); }) ||
-        !succeeds(cudaEventCreateWithFlags(&made, cudaEventDefault)))
-      return nullptr;
-    spare_events_.push_back(made);
+    if (!succeeds(cudaEventCreateWithFlags(&made, cudaEventDefault)) || !keep(spare_events_, made)) return nullptr;
   }
   cudaEvent_t event = spare_events_.back();
   if (!succeeds(cudaEventRecord(event, stream_))) return nullptr;
@@ -39,7 +50,7 @@ double CudaBackend::milliseconds_between(Event from, Event to) noexcept {
 void CudaBackend::release(Event event) noexcept {
   const std::lock_guard lock(events_mutex_);
   auto* const spare = static_cast<cudaEvent_t>(event);
-  if (spare != nullptr && !if_memory_allows([&] { spare_events_.push_back(spare); })) DestroyEvent()(spare);
+  if (spare != nullptr) keep(spare_events_, spare);
 }
 
 void CudaBackend::begin_range(const char* name) noexcept { nvtxRangePushA(name); }

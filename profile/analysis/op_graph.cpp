@@ -28,6 +28,7 @@ class Builder {
       const auto [family, is_new] = families_.try_emplace(origin.op);
       if (is_new) family->second = family_of(origin.op);
       Op& op = ops_.emplace_back(Op{origin, origin.op, family->second, ops_.size(), counters});
+      follow_host(op, logged);
       op.step = step;
       op.segment = step + backward_calls_;
       op.flops = static_cast<double>(logged.flops);
@@ -76,6 +77,14 @@ class Builder {
     uint64_t first_node, end_node;
   };
 
+  // What the program reads from a tensor may decide its next ops, as in sampling. A loss that it reads around its
+  // backward() is only for the log.
+  void follow_host(Op& op, const OpLog::Op& logged) {
+    const bool is_near_pass = op.name == "backward" || (op.index > 0 && ops_[op.index - 1].name == "backward");
+    if (logged.follows_host_access && !is_near_pass) least_level_ = top_level_ + 1;
+    op.level = least_level_;
+  }
+
   static void depend_on(Op& op, const Op* source) {
     if (source != nullptr)
       op.latest_pass =
@@ -92,8 +101,16 @@ class Builder {
                         operand.offset};
     const auto found = by_id_.find(operand.made_by);
     Op* maker = found != by_id_.end() ? found->second : nullptr;
-    Input& input = op.inputs.emplace_back(
-        Input{layout, operand.dtype, operand.needs_gradient, operand.is_leaf, maker, maker, {}, operand.made_by, 0});
+    Input& input = op.inputs.emplace_back(Input{layout,
+                                                operand.dtype,
+                                                operand.needs_gradient,
+                                                operand.is_leaf,
+                                                operand.is_shared,
+                                                maker,
+                                                maker,
+                                                {},
+                                                operand.made_by,
+                                                0});
     if (operand.makers_counters < labels_.size()) input.origin = labels_[operand.makers_counters].origin;
     if (maker != nullptr && maker->numel() <= input.numel()) {
       maker->result = layout.sizes;
@@ -117,10 +134,10 @@ class Builder {
         mixed(input.value, {operand.version, static_cast<uint64_t>(operand.offset), operand.needs_gradient ? 1U : 0U,
                             static_cast<uint64_t>(operand.dtype), operand.is_shared ? op.index + 1 : 0});
     for (int i = 0; i < 2 * operand.rank; ++i) input.value = mixed(input.value, {static_cast<uint64_t>(dims[i])});
-    // The program may have computed the contents of shared memory from any earlier result.
-    op.level = std::max(op.level, operand.is_shared         ? top_level_ + 1
-                                  : input.source != nullptr ? input.source->level + 1
-                                                            : 0);
+    // A part that is picked after the program has read a tensor may be the same as before only by chance.
+    if (maker != nullptr && maker->is_view && input.numel() < maker->inputs[0].numel())
+      input.value = mixed(input.value, {least_level_});
+    if (input.source != nullptr) op.level = std::max(op.level, input.source->level + 1);
   }
 
   void finish(Op& op, const OpLog::Op& logged, const Storage* first_storage) {
@@ -128,7 +145,6 @@ class Builder {
     op.is_recorded = logged.is_recording && logged.end_node > logged.first_node &&
                      std::ranges::any_of(op.inputs, &Input::needs_gradient);
     op.starts_with_number = !op.numbers.empty() && logged.leading_operands == 0;
-    if (op.name == "tensor") op.level = top_level_ + 1;
     top_level_ = std::max(top_level_, op.level);
     op.value = mixed(std::hash<std::string_view>()(op.name),
                      {logged.flops, logged.bytes, logged.leading_operands, op.is_recorded ? 1U : 0U});
@@ -150,21 +166,24 @@ class Builder {
     if (op.family == OpFamily::Update || (op.is_in_place && op.inputs[0].is_parameter)) {
       if (!std::exchange(has_updated_, true)) ++updates_;
     }
-    const bool zeroes_a_gradient = op.name == "zero_" && op.inputs[0].is_made_by("backward");
-    has_reset_ = has_reset_ || zeroes_a_gradient || op.name == "zero_grad";
+    const auto is_gradient = [](const Input& input) { return input.is_made_by("backward"); };
+    has_touched_gradients_ =
+        has_touched_gradients_ || op.name == "zero_grad" || std::ranges::any_of(op.inputs, is_gradient);
     op.update = updates_;
     if (op.family != OpFamily::Pass) return;
     for (size_t i = 0; i < op.inputs.size() && i < op.numbers.size(); ++i) {
-      if (const size_t root = first_ending_after(static_cast<uint64_t>(op.numbers[i])); root < op.index)
+      if (const size_t root = first_ending_after(static_cast<uint64_t>(op.numbers[i])); root < op.index) {
         depend_on(op, &ops_[root]);
+        if (i == 0) op.root = &ops_[root];
+      }
     }
-    op.accumulates = op.name == "backward";
-    if (!op.accumulates) return;
+    if (op.name != "backward") return;
+    op.accumulates = !logged.runs_hooks;  // a hook may treat each pass's gradient by itself
     ++backward_calls_;
-    op.adds = !has_updated_ && !has_reset_ && logged.adds_to_gradients;
+    op.adds = !has_updated_ && !has_touched_gradients_ && logged.adds_to_gradients;
     op.restarts = !has_updated_ && !op.adds;
     if (op.restarts) ++updates_;
-    has_updated_ = has_reset_ = false;
+    has_updated_ = has_touched_gradients_ = false;
   }
 
   const std::vector<StepHistory::Label>& labels_;
@@ -173,8 +192,8 @@ class Builder {
   std::unordered_map<const char*, OpFamily> families_;
   std::unordered_map<uint64_t, Op*> by_id_;
   std::map<std::pair<uint64_t, const Storage*>, const Op*> writers_;
-  size_t backward_calls_ = 0, updates_ = 0, top_level_ = 0;
-  bool has_updated_ = false, has_reset_ = false;
+  size_t backward_calls_ = 0, updates_ = 0, top_level_ = 0, least_level_ = 0;
+  bool has_updated_ = false, has_touched_gradients_ = false;
 };
 
 // Whether the result goes into a sum and nowhere else, perhaps with a weight.

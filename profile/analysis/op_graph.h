@@ -37,6 +37,7 @@ struct OpGraph {
     ScalarType dtype;
     bool needs_gradient;
     bool is_parameter;             // a leaf that requires a gradient, or a view of one
+    bool is_shared;                // the program has its address
     const Op* maker;               // the op that made this tensor or view; null if that was before the log
     const Op* source;              // the op that computed or last wrote its values; null likewise
     std::optional<Origin> origin;  // the maker's line, which is often known for a tensor from before the log too
@@ -80,6 +81,7 @@ struct OpGraph {
     bool accumulates = false;
     // It adds to the gradients of the pass before it; or those were reset, but no parameter has changed.
     bool adds = false, restarts = false;
+    const Op* root = nullptr;         // the op that made its first output
     const Op* latest_pass = nullptr;  // among the ops that it depends on
 
     double numel() const { return result ? static_cast<double>(numel_of(*result)) : 0; }

@@ -210,6 +210,8 @@ std::vector<Row> RowTable::rows(const Report::Ceilings& ceilings) const {
   const auto set_roof = [&](Row& row, const CountersSet& set) {
     const double work = sample_.mean_of(set, Count::Flops) + sample_.mean_of(set, Count::Bytes);
     row.roof_ms = work > 0 ? roof_ms(sample_, set, ceilings) * (row.flops + row.bytes) / work : 0;
+    // A sum in place reads two arrays and writes one, which some cores do faster than the ceiling's one and one.
+    if (row.op == kSumsOp) row.roof_ms = std::min(row.roof_ms, row.backward_ms);
   };
   std::vector<Row> result;
   for (const Entry& entry : entries_) {

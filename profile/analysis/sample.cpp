@@ -33,8 +33,11 @@ void Sample::sort_into_kinds() {
   std::map<std::tuple<const char*, const char*, int, int, int, const char*, bool>, CountersSet> rows;
   for (const size_t counters : all_) {
     const auto& [origin, part, role, pass, traits, shapes] = label(counters);
-    // These rows do not define a kind, as they come and go. For example an optimizer's kernels load only in step 2.
-    if (origin.op == kSetupOp || origin.op == kAllocatorOp || origin.op == kSumsOp || Counters::is_sum(role)) continue;
+    // These rows do not define a kind, as they come and go. For example an optimizer's kernels load only in step 2,
+    // and a helper thread's ops may be counted a step late.
+    if (traits.is_from_helper || origin.op == kSetupOp || origin.op == kAllocatorOp || origin.op == kSumsOp ||
+        Counters::is_sum(role))
+      continue;
     rows[{origin.op, origin.file, origin.line, origin.scope, origin.order, part, role == Counters::Role::Forward}]
         .push_back(counters);
   }
@@ -116,7 +119,7 @@ double Sample::noise_of(const Series& counts) const {
     std::ranges::transform(kind, alike.begin(), [&](size_t step) { return counts[step]; });
     const auto size = static_cast<double>(kind.size());
     const auto [low, high] = std::ranges::minmax(alike);
-    error += std::min(high - low, 2 * (high - low) / std::sqrt(size)) * size / static_cast<double>(steps_.size());
+    error += std::min(high - low, 1.5 * (high - low) / std::sqrt(size)) * size / static_cast<double>(steps_.size());
     least = std::min(least, median(alike));
     if (median(alike) > most) steps_of_most = 0;
     most = std::max(most, median(alike));

@@ -69,8 +69,8 @@ void compare_counts(std::vector<Change>& changes, const Report& before, const Re
   }
   for (Change& change : changes) {
     const Counted a(change.before, with_forward), b(change.after, with_forward);
-    const double noise = (change.before != nullptr ? change.before->count_noise : 0) +
-                         (change.after != nullptr ? change.after->count_noise : 0);
+    const double noise = std::hypot(change.before != nullptr ? change.before->count_noise : 0,
+                                    change.after != nullptr ? change.after->count_noise : 0);
     if (std::abs(b.work() - a.work()) <=
         (noise + 1e-9) * (a.work() > 0 && b.work() > 0 ? a.work() : a.work() + b.work()))
       continue;
@@ -107,9 +107,7 @@ std::string verdict_of(const Change& change) {
   if (change.before == nullptr && change.after != nullptr) return "new";
   if (change.after == nullptr && change.before != nullptr) return "gone";
   if (change.before_ms == 0 || change.after_ms == 0) return "-";
-  const bool is_real = change.is_beyond_noise() ||
-                       (has_other_work(change) && std::abs(change.after_ms - change.before_ms) > change.noise_ms);
-  return is_real ? ratio_text(change.after_ms / change.before_ms) : "noise";
+  return change.is_beyond_noise() || has_other_work(change) ? ratio_text(change.after_ms / change.before_ms) : "noise";
 }
 
 std::string painted(const Change& change, const std::string& text, const Palette& palette) {

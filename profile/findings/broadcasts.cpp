@@ -142,25 +142,29 @@ void find_polynomial_broadcasts(GraphContext& context) {
     const Region region(op);
     std::map<const Op*, int> degrees = degrees_in(region, kLeastRatio);
     double kept = std::max(own_elements(op.inputs[0]), own_elements(op.inputs[1]));
-    bool is_summed = !degrees.empty() && !region.exits.empty(), is_quadratic = false;
+    bool is_summed = !degrees.empty() && !region.exits.empty();
     for (const auto& [index, exit] : region.exits) {
       const int degree = region.contains(exit->inputs[0]) ? degrees[exit->inputs[0].source] : 3;
       const bool squares = exit->is({"norm", "linalg_vector_norm"}) && exit->numbers[0] == 2;
       is_summed = is_summed && (squares ? degree == 1 : exit->is({"sum", "mean"}) && degree <= 2);
-      is_quadratic = is_quadratic || squares || degree == 2;
       kept = std::max(kept, exit->numel());
     }
     if (!is_summed || kLeastRatio * kept > op.numel()) continue;
+    const Op& sum = *region.exits.begin()->second;
+    const double shared = own_elements(op.inputs[0]) * own_elements(op.inputs[1]) / op.numel();
+    const bool is_distance = op.name == "sub" && region.ops.size() == 2 && region.exits.size() == 1 &&
+                             sum.name == "sum" && degrees[sum.inputs[0].source] == 2 &&
+                             sum.numel() * shared == op.numel();
     if (Advice* advice = instances.add(op.origin, region.savings(context, 1 - 2 * kept / op.numel()))) {
       *advice = {
           fmt::format(
               "{} broadcasts a {} and b {} to {}, which is only summed, and {:.0f}x as large as they and the sum.",
               op.name, shape_text(op.inputs[0]), shape_text(op.inputs[1]), shape_text(op), op.numel() / kept),
-          is_quadratic
+          is_distance
               ? "multiply the square out, so that the sum over all pairs is one matmul. With the summed dim last:"
-              : "write the sum as a matmul. With the summed dim last:",
-          is_quadratic ? "a.square().sum(-1, true) + b.square().sum(-1).unsqueeze(-2) - 2 * a.matmul(b.mT())"
-                       : "a.matmul(b.mT())"};
+              : "multiply the terms out, and write each sum of products as a matmul. With the summed dim last, one is:",
+          is_distance ? "a.square().sum(-1, true) + b.square().sum(-1).unsqueeze(-2) - 2 * a.matmul(b.mT())"
+                      : "a.matmul(b.mT())"};
     }
   }
   context.report("broadcast", instances);

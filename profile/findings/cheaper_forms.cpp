@@ -86,11 +86,12 @@ void find_product_orders(GraphContext& context) {
     if (Advice* advice = instances.add(heaviest.origin, savings)) {
       const bool is_left = op.uses[0].input == user.inputs.data();
       *advice = {
-          fmt::format("{} multiplies a {} by b {}, and {} applies the result to only {} vectors x. That takes {} with "
+          fmt::format("{} multiplies a {} by b {}, and {} applies the result to only {} vector{} x. That takes {} with "
                       "backward, and the other order {}.",
                       heaviest.name, shape_text(heaviest.inputs[0]), shape_text(heaviest.inputs[1]),
-                      call_text(user.origin), counted(vectors), scaled(flops, " FLOP"), scaled(least, " FLOP")),
-          "change the order, so that the large product is never formed.",
+                      call_text(user.origin), counted(vectors), vectors < 1.5 ? "" : "s", scaled(flops, " FLOP"),
+                      scaled(least, " FLOP")),
+          "change the order, so that the large product is never formed. Leaving out biases and transposes:",
           user.family != OpFamily::Product ? fmt::format("a.{}(dim).matmul(b)", user.name)
           : is_left                        ? "a.matmul(b.matmul(x))"
                                            : "x.matmul(a).matmul(b)"};

@@ -87,12 +87,16 @@ inline std::string shape_text(const OpGraph::Op& op) { return shape_text(op.resu
 // Such as "mm at model.cpp:25".
 std::string call_text(const Origin& origin);
 
+// Whether the pass may be for one sample of a batch, rather than for one output or loss of all the samples.
+bool may_be_for_a_sample(const OpGraph::Op& pass);
+
 // broadcasts.cpp
 void find_stray_broadcasts(GraphContext& context);
 void find_polynomial_broadcasts(GraphContext& context);
 void find_one_hot_products(GraphContext& context);
-// operands.cpp
+// copies.cpp
 void find_copies(GraphContext& context);
+// operands.cpp
 void find_promotions(GraphContext& context);
 void find_strided_operands(GraphContext& context);
 // cheaper_forms.cpp

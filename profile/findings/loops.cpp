@@ -25,7 +25,9 @@ uint64_t line_of(const Op& op) {
 std::vector<uint64_t> prefix_ids(const std::vector<Op>& ops) {
   std::vector<uint64_t> ids(ops.size());
   const auto id_of = [&](const Input& input) -> uint64_t {
-    const uint64_t from_source = input.source != nullptr ? ids[input.source->index] : 0;
+    // A reduction mixes the new part with the old ones, so the ops after it get other values. So does a softmax.
+    const bool mixes = input.source != nullptr && input.source->family == OpFamily::Reduction;
+    const uint64_t from_source = input.source != nullptr && !mixes ? ids[input.source->index] : 0;
     const Op* view = input.maker;
     while (view != nullptr && view->is_view && !view->is({"narrow", "slice", "index"})) view = view->inputs[0].maker;
     if (view == nullptr || !view->is_view) return from_source;
@@ -43,7 +45,8 @@ std::vector<uint64_t> prefix_ids(const std::vector<Op>& ops) {
                input.numel() == input.source->numel();
       });
       id = last != op.inputs.end() ? ids[last->source->index] : mixed(line_of(op), {op.inputs[0].value, op.segment});
-    } else if (std::ranges::any_of(op.inputs, [&](const Input& input) { return id_of(input) != 0; })) {
+    } else if (!op.is({"softmax", "log_softmax", "dropout"}) &&
+               std::ranges::any_of(op.inputs, [&](const Input& input) { return id_of(input) != 0; })) {
       // An input that is new in each iteration, such as a query, makes the work new too.
       id = mixed(line_of(op), {op.segment});
       for (const Input& input : op.inputs) id = mixed(id, {id_of(input) != 0 ? id_of(input) : input.value});
@@ -116,8 +119,8 @@ void find_recomputation(GraphContext& context) {
     Savings savings;
     for (const Op* again : same) context.save(savings, *again, again == &op ? 0 : 1);
     if (Advice* advice = instances.add(same.back()->origin, savings)) {
-      *advice = {fmt::format("{} computes the same result {} from the same operands {} times in a step.", op.name,
-                             shape_text(op), counted(static_cast<double>(same.size()))),
+      *advice = {fmt::format("{} computes the same result from the same operands {} times in a step.", op.name,
+                             counted(static_cast<double>(same.size()))),
                  "compute it once, before the loop, and reuse the result.",
                  fmt::format("const Tensor once = {}(...);", op.name)};
     }
@@ -245,6 +248,7 @@ void find_tiny_ops(GraphContext& context) {
                     counted(calls * steps), figure(1e3 * all_ms / calls), percent(ms / all_ms),
                     counted(std::min(line.width, line.calls * steps))),
         std::string("give the iterations a batch dim") +
+            (op.origin.shapes == Timer::kOtherShapes ? ", with padding" : "") +
             (context.evidence.on_device ? ", or try the CPU." : ". A GPU would not help."),
         "results = body(stack(inputs));"};
   }

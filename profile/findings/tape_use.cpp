@@ -38,6 +38,20 @@ const Op* last_carrier(const OpGraph& graph) {
 
 }  // namespace
 
+bool may_be_for_a_sample(const Op& pass) {
+  constexpr int kMostOps = 8;
+  if (pass.root == nullptr || pass.inputs[0].numel() > 1) return true;  // the seed may pick one
+  const Op* op = pass.root;
+  for (int depth = 0; depth < kMostOps && op != nullptr && !op->inputs.empty(); ++depth, op = op->inputs[0].maker) {
+    // A view that was only given to the pass has no known shape, but is a single number.
+    const IntArrayRef whole = op->inputs[0].layout.sizes;
+    const double part = op->result ? op->numel() : 1;
+    if (op->is_view && !whole.empty() && whole[0] > 1 && part * static_cast<double>(whole[0]) == op->inputs[0].numel())
+      return true;
+  }
+  return false;
+}
+
 void find_anomaly_mode(GraphContext& context) {
   constexpr double kLeastShare = 0.1;
   const Work* example = nullptr;
@@ -90,13 +104,16 @@ void find_needless_graphs(GraphContext& context) {
   const bool piles_up = growth >= std::max(kLeastBytes / 4, bytes / steps / 4) && explains_growth;
   if (!piles_up && (needless_ms < kLeastShare * recorded_ms || bytes / steps < kLeastBytes)) return;
   context
-      .add("needless-graph", {last->origin.file, last->origin.line},
-           {fmt::format("{} ops a step are recorded, from {} to this line, but no backward pass reaches them. Their "
-                        "graph holds up to {}{}.",
-                        counted(nodes / steps), call_text(first->origin), scaled(bytes / steps, " B"),
-                        piles_up ? fmt::format(", and memory grows by {} a step", scaled(growth, " B")) : ""),
-            "run them under a NoGradGuard, or detach() what you keep.", "const tw::NoGradGuard no_grad;"},
-           1e-3 * context.evidence.node_us * nodes / steps)
+      .add(
+          "needless-graph", {last->origin.file, last->origin.line},
+          {fmt::format("{} ops a step are recorded, from {} to this line, but no backward pass has reached them. Their "
+                       "graph holds up to {}{}.",
+                       counted(nodes / steps), call_text(first->origin), scaled(bytes / steps, " B"),
+                       piles_up ? fmt::format(", and memory grows by {} a step", scaled(growth, " B")) : ""),
+           "run them under a NoGradGuard, or detach() what you keep. If you differentiate only the best of several "
+           "results, compute that one again.",
+           "const tw::NoGradGuard no_grad;"},
+          1e-3 * context.evidence.node_us * nodes / steps)
       .stake_bytes = bytes / steps;
 }
 
@@ -130,7 +147,8 @@ void find_repeated_passes(GraphContext& context) {
     int most = 0;
     std::map<size_t, std::pair<int, const Op*>> lines;
     for (const Op& op : context.graph.ops) {
-      if (op.*is_later) lines[op.counters] = {lines[op.counters].first + 1, &op};
+      if (op.*is_later && (op.adds || may_be_for_a_sample(op)))
+        lines[op.counters] = {lines[op.counters].first + 1, &op};
       const int needed = std::max(op.passes - op.*later, 1);
       if (op.passes <= needed) continue;
       savings.emplace_back(&op, context.cost(op).backward_ms * (1 - static_cast<double>(needed) / op.passes));

@@ -11,6 +11,9 @@ constexpr double kMostUsed = 0.25;
 
 // The elements of its input that a use reads.
 double elements_read(const OpGraph::Use& use) {
+  // The rest lives on after a write to a part, and the program's own code may read anything.
+  const bool writes = use.op->is_in_place && use.input == use.op->inputs.data();
+  if (use.input->source != nullptr && (writes || use.input->is_shared)) return use.input->source->numel();
   const bool picks = use.op->family == OpFamily::Pick && use.input == use.op->inputs.data() && use.op->result;
   const bool is_table = use.op->name == "embedding" && use.input != use.op->inputs.data() && use.op->result;
   return picks || is_table ? use.op->numel() : use.input->distinct();

@@ -7,7 +7,7 @@
 #include "core/text.h"
 #include "profile/analysis/statistics.h"
 #include "profile/export/wording.h"
-#include "profile/findings/findings.h"
+#include "profile/findings/graph_rules.h"
 
 namespace tapewatch::detail {
 namespace {
@@ -54,6 +54,17 @@ std::string name_of(const Work& work) {
   return printable(work.name) + (work.shapes.empty() ? "" : " " + compact(work.shapes));
 }
 
+// Whether the log has passes from this line, and each is for all the samples already.
+bool is_batched(const OpGraph& graph, const Place& place) {
+  bool is_logged = false;
+  for (const OpGraph::Op& op : graph.ops) {
+    if (op.family != OpFamily::Pass || op.origin.line != place.line || op.origin.file != place.file) continue;
+    if (may_be_for_a_sample(op)) return false;
+    is_logged = true;
+  }
+  return is_logged;
+}
+
 }  // namespace
 
 void find_grad_loops(RuleContext& context) {
@@ -65,6 +76,7 @@ void find_grad_loops(RuleContext& context) {
     const Evidence::Passes& loop = all[index];
     const double passes = median(loop.passes), graphs = std::max(passes - median(loop.repeats), 1.0);
     if (passes < kLeastPasses * graphs || loop.call == "gradcheck" || loop.call == "gradgradcheck") continue;
+    if (context.evidence.graph && is_batched(*context.evidence.graph, loop.place)) continue;
     // Dropping the needless passes also drops the nodes that they recorded, and a later pass's overhead for them.
     const double needless = 1 - graphs / passes;
     const double later = recorded > 0 ? needless * loop.recorded_nodes / recorded : 0;

@@ -98,6 +98,12 @@ TEST_CASE("grad-loop: many passes over one graph") {
     const Tensor samples = ones({2, 10});
     CHECK(!judge([&] { tw::autograd::jacobian(deep(samples), samples, {.batch_dim = 0}); }));
   }
+  SECTION("not with a pass for each loss over all the samples") {
+    CHECK(!judge([&] {
+      const Tensor y = deep(x);
+      for (int i = 0; i < 10; ++i) grad({(y - i).sum()}, {x}, {}, true);
+    }));
+  }
   SECTION("not over graphs of their own") {
     CHECK(!judge([&] {
       Tensors outputs(10);

@@ -26,7 +26,9 @@ TEST_CASE("broadcast: a sum over a broadcast that is a matrix product") {
     return found_for("broadcast", {b}, [&] { return pairs().tanh().sum(); });
   };
   CHECK(says(judge([&] { return (a * b).sum(2); }), "to [24,20,16], which is only summed"));
-  CHECK(says(judge([&] { return ((a - b) / scale).pow(2).mean(2); }), "- 2 * a.matmul(b.mT())"));
+  CHECK(says(judge([&] { return (a - b).pow(2).sum(2); }), "- 2 * a.matmul(b.mT())"));
+  CHECK(says(judge([&] { return ((a - b) / scale).pow(2).mean(2); }), "multiply the terms out"));
+  CHECK(says(judge([&] { return (a - b).square().sum(1); }), "multiply the terms out"));
   CHECK(judge([&] { return (a.repeat({1, 20, 1}) - b).norm(2, {2}); }));
   CHECK(!judge([&] { return (a - b).norm(1, {2}); }));
   CHECK(!judge([&] { return (a - b).pow(3).sum(2); }));
@@ -54,6 +56,9 @@ TEST_CASE("copies: an operand that is repeated for each sample") {
   CHECK(!judge([&] { return x.matmul(w); }));
   CHECK(!judge([&] { return x.bmm(w.expand({16, 24, 24})); }));
   CHECK(!judge([&] { return w.repeat({16, 1, 1}).mul_(x); }));
+  CHECK(!judge([&] { return tw::dropout(w.repeat({16, 1, 1}), 0.5, true); }));
+  CHECK(!judge([&] { return w.repeat({16, 1, 1}).cumsum(0); }));
+  CHECK(!judge([&] { return w.repeat({4, 4}) + tw::ones({96, 96}); }));
 
   const Tensor image = tw::randn({1, 4, 8, 8}), filter = w.view({16, 4, 3, 3});
   CHECK(says(judge([&] { return tw::conv2d(image.expand({8, 4, 8, 8}), filter).relu(); }), "8 equal copies"));
@@ -78,6 +83,8 @@ TEST_CASE("unused-result: much is computed and little is picked") {
   CHECK(!judge([&](const Tensor& y) { return y.softmax(0)[0]; }));
   CHECK(!judge([&](const Tensor& y) { return y[0] + y.detach().mean(0); }));
   CHECK(!judge([&](const Tensor& y) { return y.narrow(0, 0, 32); }));
+  CHECK(!judge([&](const Tensor& y) { return y.diagonal().fill_(0), y; }));
+  CHECK(!judge([&](const Tensor& y) { return y[*y.data_ptr<float>() > 0 ? 1 : 2]; }));
   CHECK(!judge([&](const Tensor& y) { return tw::stack(y.unbind(0)); }));
 }
 

@@ -16,7 +16,7 @@ TEST_CASE("recomputed: a loop that computes the same again") {
   };
   const std::optional<Finding> found = judge([&](int i) { return x.mm(w.t() * 2) + i; });
   CHECK(found.value().line == __LINE__ - 1);
-  CHECK(says(found, "mm computes the same result [32,32] from the same operands 6 times"));
+  CHECK(says(found, "mm computes the same result from the same operands 6 times"));
   CHECK(!judge([&](int i) { return x.mm(w * i); }));
   CHECK(!judge([&](int i) { return x.mm(w.tril(i)); }));
   CHECK(!judge([&](int i) { return x.narrow(0, i, 24).mm(w); }));
@@ -30,7 +30,9 @@ TEST_CASE("recomputed: a loop that computes the same again") {
     values[0] = static_cast<float>(i);
     return tw::from_blob(values.data(), {32, 32}).mm(w);
   }));
-  const Tensor state = x.clone();
+  const Tensor state = x.clone(), buffer = x.clone();
+  auto* const first = buffer.data_ptr<float>();
+  CHECK(!judge([&](int i) { return *first = static_cast<float>(i), buffer.clone().mm(w); }));
   CHECK(!judge([&](int) { return state.mul_(0.5).clone().mm(w); }));
 }
 
@@ -64,6 +66,8 @@ TEST_CASE("regrowth: a loop that goes over all its earlier results") {
                const Tensors& parts) { return all.index_put({tw::tensor({std::ssize(parts) - 1})}, parts.back()); },
             buffer),
       "copies the whole buffer [24,8,16]"));
+  CHECK(!judge([](const Tensor& all, const Tensors& parts) { return all + tw::cat(parts).softmax(0).square().sum(); },
+               zero));
   // Attention reads all of its cache with a new query.
   CHECK(
       !judge([](const Tensor& all, const Tensors& parts) { return all + tw::cat(parts).matmul(parts.back()[0]).sum(); },
@@ -93,16 +97,13 @@ TEST_CASE("tiny-ops: independent chains, also over many backward passes") {
   };
   CHECK(says(found_in(diagnose({w}, each_sample, 3), "tiny-ops"), "a batch dim"));
 
-  // The next input comes from the program's own code, which has read the last result.
-  CHECK(!says(found_for("tiny-ops", {w},
-                        [&] {
-                          Tensors ends = {x[0]};
-                          for (int i = 0; i < 40; ++i)
-                            ends.push_back(chain(
-                                tw::tensor(std::vector<float>(32, ends.back().sum().item<float>())).unsqueeze(0)));
-                          return tw::cat(ends).sum();
-                        }),
-              ""));
+  const auto sampled = [&] {
+    Tensors ends = {x[0]};
+    for (int i = 0; i < 40; ++i) ends.push_back(chain(x[ends.back().argmax().item<int64_t>()]));
+    return tw::cat(ends).sum();
+  };
+  CHECK(!says(found_for("tiny-ops", {w}, sampled), ""));
+  CHECK(!found_for("recomputed", {w}, sampled));
 }
 
 TEST_CASE("repeated-passes: several passes over one graph, whose gradients are added") {
@@ -125,6 +126,12 @@ TEST_CASE("repeated-passes: several passes over one graph, whose gradients are a
   CHECK(!found_in(judge(apart), "repeated-passes"));
   CHECK(!found_in(judge(apart), "grad-loop"));
   CHECK(says(found_in(judge(apart, 10), "grad-loop"), "10 calls of backward()"));
+
+  const auto clipped = [&](const Tensor& loss) {
+    loss.backward({}, true);
+    w.grad().clamp_(-1, 1);
+  };
+  CHECK(!found_in(judge(clipped), "repeated-passes"));
 
   using tw::autograd::grad;
   const Tensor total = tw::zeros({32, 32});

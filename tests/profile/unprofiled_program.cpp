@@ -62,8 +62,10 @@ void train_layers() {
 
 void train_until(int signal) {
   train();
+  // Programs save and restore a handler like this, which loses its flags.
+  static_cast<void>(std::signal(signal, std::signal(signal, SIG_IGN)));
   static_cast<void>(std::raise(signal));
-  std::this_thread::sleep_for(std::chrono::seconds(30));
+  _exit(0);
 }
 
 // One child trains in another way, and one only exits.
