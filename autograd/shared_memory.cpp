@@ -42,7 +42,7 @@ Ref<Storage> reused_copy(const TensorImpl& dense) {
 
 void hand_out(const TensorImpl& tensor, Access access) {
   note_host_access();
-  tensor.storage->set(Storage::kWasHandedOut);
+  if (!tensor.storage->has(Storage::kWasHandedOut)) tensor.storage->set(Storage::kWasHandedOut);
   if (note_address_in_function(tensor, access != Access::Read) || access == Access::Read) return;
   if (!tensor.storage->is_shared()) {
     const bool is_saved = may_be_saved(tensor);

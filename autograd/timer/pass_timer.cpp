@@ -147,15 +147,21 @@ class PassTimer final : public BackwardObserver {
     return is_unread(node) ? Counters::Role::Unread : Counters::Role::Backward;
   }
 
+  // A weight that a loop uses gets many sums, so the latest rows are cached.
   Counters& sums_row_for(const Node& target) {
-    return is_unread(&target) ? timer_.backward_counters(target.origin(), kSumsOp, Counters::Role::UnreadSumsInto)
-                              : timer_.backward_counters(target.origin(), kSumsOp, Counters::Role::SumsInto);
+    auto& [sequence, row] = latest_sums_[target.sequence() % latest_sums_.size()];
+    if (sequence == target.sequence()) return *row;
+    row = &timer_.backward_counters(target.origin(), kSumsOp,
+                                    is_unread(&target) ? Counters::Role::UnreadSumsInto : Counters::Role::SumsInto);
+    sequence = target.sequence();
+    return *row;
   }
 
   Timer& timer_;
   Counters *interrupted_ = nullptr, *engine_row_ = nullptr, *sums_row_ = nullptr;
   PassWatch* watch_ = nullptr;               // null in a nested pass
   const Pruning* read_gradients_ = nullptr;  // see UnreadLeaves::begin_backward()
+  std::array<std::pair<uint64_t, Counters*>, 16> latest_sums_{};
   uint64_t core_start_ = 0;
   bool is_logged_ = false, in_part_ = false;
   Delivery delivery_;

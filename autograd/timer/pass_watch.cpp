@@ -78,6 +78,7 @@ void PassWatch::begin_pass(Counters& pass, Counters& line) {
 
 void PassWatch::on_seeds(std::span<const Tensor> seeds, bool keeps_graph) {
   keeps_graph_ = keeps_graph;
+  has_tainted_ = has_tainted_ || keeps_graph;
   is_tainted_ = std::ranges::any_of(seeds, is_tainted);
 }
 

@@ -50,6 +50,9 @@ class PassWatch {
   void on_results(std::span<const Tensor> gradients) const;
   void end_pass(bool completed) noexcept;
 
+  // Whether any pass has kept its graph, and so tainted its results.
+  bool has_tainted() const { return has_tainted_; }
+
   // The leaves of the passes from the running pass's line.
   UnreadLeaves& unread_leaves() { return *unread_; }
   std::vector<Ref<LeafNode>> suspect_leaves() const;
@@ -59,7 +62,7 @@ class PassWatch {
 
   Counters *pass_ = nullptr, *line_ = nullptr;
   uint64_t step_start_ = 0, pass_start_ = 0;
-  bool keeps_graph_ = false, is_tainted_ = false, has_crossed_ = false;
+  bool keeps_graph_ = false, is_tainted_ = false, has_crossed_ = false, has_tainted_ = false;
   std::vector<uint64_t> visited_;
   std::vector<LeafNode*> leaves_to_taint_;
   size_t next_of_last_pass_ = 0, shared_ = 0, new_without_saved_ = 0;

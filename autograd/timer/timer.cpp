@@ -216,7 +216,7 @@ Counters& Timer::forward_counters(Origin& origin, std::span<const Tensor* const>
   if (timer == nullptr) return false;
   Counters& counters = timer->forward_counters(origin_, operands);
   ++counters.counts[Count::Calls];
-  propagate_taint(origin_.op, operands);
+  if (timer->pass_watch().has_tainted()) propagate_taint(origin_.op, operands);
   timer_ = timer;
   interrupted_ = timer->switch_to(&counters);
   return timer->begin_logged_op(counters);

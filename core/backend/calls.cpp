@@ -49,6 +49,9 @@ LoopShape ElementwiseCall::loop_shape() const {
 }
 
 Cost ElementwiseCall::cost() const {
+  // Most calls have no mask, and at most one scalar.
+  if (is_dense() && kernel.mask_inputs == 0 && !kernel.mask_output && (scalar_inputs & (scalar_inputs - 1)) == 0)
+    return {kernel.flops * numel, numel * size_of(dtype) * (kernel.arity + (scalar_inputs == 0 ? 1 : 0))};
   int64_t bytes = numel * (kernel.mask_output ? 1 : size_of(dtype));
   for (int i = 0; i < kernel.arity; ++i) {
     const int64_t width = is_scalar(i) ? 0 : contains(kernel.mask_inputs, i) ? 1 : size_of(dtype);

@@ -166,7 +166,9 @@ class Builder {
     if (op.family == OpFamily::Update || (op.is_in_place && op.inputs[0].is_parameter)) {
       if (!std::exchange(has_updated_, true)) ++updates_;
     }
-    const auto is_gradient = [](const Input& input) { return input.is_made_by("backward"); };
+    const auto is_gradient = [&](const Input& input) {
+      return op.family != OpFamily::Pass && input.is_made_by("backward");
+    };
     has_touched_gradients_ =
         has_touched_gradients_ || op.name == "zero_grad" || std::ranges::any_of(op.inputs, is_gradient);
     op.update = updates_;
@@ -200,6 +202,7 @@ class Builder {
 bool is_only_added(const Op& op, bool may_scale = true) {
   return !op.uses.empty() && std::ranges::all_of(op.uses, [&](const OpGraph::Use& use) {
     const Op& user = *use.op;
+    if (use.input->numel() < op.numel()) return false;
     const bool scales = user.is({"mul", "div"}) &&
                         (user.inputs.size() == 1 || std::min(user.inputs[0].numel(), user.inputs[1].numel()) == 1);
     return user.is({"add", "add_", "sub", "sub_"}) || (scales && may_scale && is_only_added(user, false));

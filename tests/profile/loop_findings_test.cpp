@@ -145,6 +145,9 @@ TEST_CASE("repeated-passes: several passes over one graph, whose gradients are a
       judge([&](const Tensor& loss) { total.add_(grad({loss}, {++call % 2 == 0 ? w : other}, {}, true)[0]); }, 4),
       "repeated-passes"));
 
+  const auto divergence = [&](const Tensor& loss) { total[0].add_(grad({loss}, {w}, {}, true)[0][++call % 3]); };
+  CHECK(!found_in(judge(divergence), "repeated-passes"));
+
   const auto micro_batches = [&] {
     for (const Tensor& batch : x.chunk(2)) batch.mm(w).tanh().sum().backward();
   };
