@@ -9,7 +9,6 @@ namespace tapewatch::detail {
 namespace {
 
 using Op = OpGraph::Op;
-using Input = OpGraph::Input;
 
 // Whether the logged arguments decide the result. The log lacks the random numbers, and the indices of index().
 bool is_pure(const Op& op) {
@@ -101,16 +100,16 @@ class Builder {
                         operand.offset};
     const auto found = by_id_.find(operand.made_by);
     Op* maker = found != by_id_.end() ? found->second : nullptr;
-    Input& input = op.inputs.emplace_back(Input{layout,
-                                                operand.dtype,
-                                                operand.needs_gradient,
-                                                operand.is_leaf,
-                                                operand.is_shared,
-                                                maker,
-                                                maker,
-                                                {},
-                                                operand.made_by,
-                                                0});
+    OpInput& input = op.inputs.emplace_back(OpInput{layout,
+                                                    operand.dtype,
+                                                    operand.needs_gradient,
+                                                    operand.is_leaf,
+                                                    operand.is_shared,
+                                                    maker,
+                                                    maker,
+                                                    {},
+                                                    operand.made_by,
+                                                    0});
     if (operand.makers_counters < labels_.size()) input.origin = labels_[operand.makers_counters].origin;
     if (maker != nullptr && maker->numel() <= input.numel()) {
       maker->result = layout.sizes;
@@ -143,12 +142,12 @@ class Builder {
   void finish(Op& op, const OpLog::Op& logged, const Storage* first_storage) {
     op.is_in_place = op.name.ends_with('_') && !op.inputs.empty();
     op.is_recorded = logged.is_recording && logged.end_node > logged.first_node &&
-                     std::ranges::any_of(op.inputs, &Input::needs_gradient);
+                     std::ranges::any_of(op.inputs, &OpInput::needs_gradient);
     op.starts_with_number = !op.numbers.empty() && logged.leading_operands == 0;
     top_level_ = std::max(top_level_, op.level);
     op.value = mixed(std::hash<std::string_view>()(op.name),
                      {logged.flops, logged.bytes, logged.leading_operands, op.is_recorded ? 1U : 0U});
-    for (const Input& input : op.inputs) op.value = mixed(op.value, {input.value});
+    for (const OpInput& input : op.inputs) op.value = mixed(op.value, {input.value});
     for (const double number : op.numbers) op.value = mixed(op.value, {std::hash<double>()(number)});
     if (!is_pure(op)) op.value = logged.id;
     if (op.is_in_place) {
@@ -166,7 +165,7 @@ class Builder {
     if (op.family == OpFamily::Update || (op.is_in_place && op.inputs[0].is_parameter)) {
       if (!std::exchange(has_updated_, true)) ++updates_;
     }
-    const auto is_gradient = [&](const Input& input) {
+    const auto is_gradient = [&](const OpInput& input) {
       return op.family != OpFamily::Pass && input.is_made_by("backward");
     };
     has_touched_gradients_ =
@@ -255,7 +254,7 @@ OpGraph::OpGraph(const StepHistory& history) {
     // A view that nothing took shows as an op that did no work.
     op.is_view = !op.is_in_place && op.family != OpFamily::Pass &&
                  (op.is_view || (op.bytes == 0 && !op.result && !op.inputs.empty()));
-    for (const Input& input : op.inputs) {
+    for (const OpInput& input : op.inputs) {
       if (input.source != nullptr && !op.is_view) ops[input.source->index].uses.push_back({&op, &input});
     }
   }
@@ -263,7 +262,7 @@ OpGraph::OpGraph(const StepHistory& history) {
   builder.count_visits(logs);
 }
 
-bool is_strided(const Op& op, const Input& input) {
+bool is_strided(const Op& op, const OpInput& input) {
   constexpr double kLeastElements = 1 << 14;
   const Layout layout = coalesced(input.layout);
   const bool walks = op.family == OpFamily::Elementwise || op.family == OpFamily::Reduction ||

@@ -99,6 +99,8 @@ struct OpGraph {
   size_t settled_steps = 0;  // the first so many are followed by enough steps to tell which of their nodes ran
 };
 
+using OpInput = OpGraph::Input;
+
 // Mixes more values into a hash.
 inline uint64_t mixed(uint64_t hash, std::initializer_list<uint64_t> values) {
   for (const uint64_t value : values) hash = (std::rotl(hash, 29) ^ (value + 1)) * 0x9E3779B97F4A7C15;
@@ -106,6 +108,6 @@ inline uint64_t mixed(uint64_t hash, std::initializer_list<uint64_t> values) {
 }
 
 // Whether the op walks through a large input whose last dim is not adjacent in memory. Products take such as they are.
-bool is_strided(const OpGraph::Op& op, const OpGraph::Input& input);
+bool is_strided(const OpGraph::Op& op, const OpInput& input);
 
 }  // namespace tapewatch::detail

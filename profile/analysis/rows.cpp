@@ -70,7 +70,8 @@ Row sum_of(const Rows& members, bool is_split_by_shape = false) {
     sum.scope = layer;
   sum.order = common(&Row::order);
   sum.dtype = common(&Row::dtype);
-  if (!common(&Row::op).empty()) {
+  const bool is_one_op = !common(&Row::op).empty();
+  if (is_one_op) {
     sum.part = common(&Row::part);
     sum.shapes = common(&Row::shapes);
     sum.algorithm = common(&Row::algorithm);
@@ -79,7 +80,9 @@ Row sum_of(const Rows& members, bool is_split_by_shape = false) {
   std::set<std::string_view> ops;
   std::set<std::pair<CallId, std::string_view>> calls;
   for (const Row* row : members) {
-    if (ops.insert(row->op).second) sum.op += (sum.op.empty() ? "" : ", ") + row->op;
+    // The sums into a result belong to the op that made it.
+    const bool is_named = row->op != kSumsOp || is_one_op;
+    if (is_named && ops.insert(row->op).second) sum.op += (sum.op.empty() ? "" : ", ") + row->op;
     if (sum.layout.empty()) sum.layout = row->layout;
     if (row->dtype == "float64") sum.dtype = row->dtype;
     sum.count_noise = std::max(sum.count_noise, row->count_noise);
@@ -93,7 +96,7 @@ Row sum_of(const Rows& members, bool is_split_by_shape = false) {
       sum.step_backward_ms[step] += row->step_backward_ms[step];
     const std::string_view shapes = is_split_by_shape ? row->shapes : std::string_view();
     if (!calls.emplace(call_id(*row), shapes).second) continue;
-    sum.calls += row->calls;
+    sum.calls += is_named ? row->calls : 0;
     for (const auto member :
          {&Row::forward_ms, &Row::host_forward_ms, &Row::first_forward_ms, &Row::forward_flops, &Row::forward_bytes})
       sum.*member += row->*member;

@@ -81,7 +81,7 @@ std::string description_of(const Report::Row& row, size_t width) {
   std::string name = printable(row.op);
   if (!row.part.empty()) name += " " + printable(row.part);
   if (!row.dtype.empty() && row.dtype != "float32") name += " " + printable(row.dtype);
-  if (!row.layout.empty()) name += " strided";
+  if (!row.layout.empty()) name += " (strided)";
   if (row.order > 1) name += fmt::format(" (order {})", row.order);
   const std::string algorithm = row.algorithm.empty() ? "" : " " + printable(row.algorithm);
   const std::string shapes = compact(row.shapes);

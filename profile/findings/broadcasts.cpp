@@ -6,10 +6,9 @@ namespace tapewatch::detail {
 namespace {
 
 using Op = OpGraph::Op;
-using Input = OpGraph::Input;
 
 // Returns the elements that a copy's input really has, as repeat() and the like add none.
-double own_elements(const Input& input) {
+double own_elements(const OpInput& input) {
   const Op* source = input.source;
   const bool is_copy = source != nullptr && source->is({"repeat", "contiguous", "reshape", "clone", "to"});
   return is_copy ? std::min(input.distinct(), source->inputs[0].distinct()) : input.distinct();
@@ -17,7 +16,7 @@ double own_elements(const Input& input) {
 
 bool broadcasts(const Op& op, double least_ratio) {
   const bool is_binary = (op.family == OpFamily::Elementwise || op.name == "outer") && op.inputs.size() >= 2;
-  return is_binary && !op.is_in_place && std::ranges::all_of(op.inputs, [&](const Input& input) {
+  return is_binary && !op.is_in_place && std::ranges::all_of(op.inputs, [&](const OpInput& input) {
            return least_ratio * own_elements(input) <= op.numel();
          });
 }
@@ -35,13 +34,13 @@ struct Region {
       }
     }
   }
-  bool contains(const Input& input) const { return input.source != nullptr && ops.contains(input.source->index); }
+  bool contains(const OpInput& input) const { return input.source != nullptr && ops.contains(input.source->index); }
   Savings savings(const GraphContext& context, double fraction) const {
     Savings all;
     for (const auto* part : {&ops, &exits}) {
       for (const auto& [index, op] : *part) {
         context.save(all, *op, fraction);
-        for (const Input& input : op->inputs) {
+        for (const OpInput& input : op->inputs) {
           if (own_elements(input) < input.distinct()) context.save(all, *input.source, fraction);
         }
       }
@@ -63,9 +62,9 @@ Dims without_ones(IntArrayRef sizes) {
 // Whether two operands have the same elements in all but dims of size 1, which nobody added on purpose.
 bool is_stray(const Op& op) {
   if (!broadcasts(op, 4) || op.inputs.size() != 2 || op.name == "outer") return false;
-  const Input &a = op.inputs[0], &b = op.inputs[1];
+  const OpInput &a = op.inputs[0], &b = op.inputs[1];
   const bool is_meant =
-      a.base == b.base || std::ranges::any_of(op.inputs, [](const Input& input) {
+      a.base == b.base || std::ranges::any_of(op.inputs, [](const OpInput& input) {
         return input.is_made_by("unsqueeze") || input.is_made_by("index") || own_elements(input) < input.numel();
       });
   return !is_meant && without_ones(a.layout.sizes) == IntArrayRef(without_ones(b.layout.sizes));
@@ -77,7 +76,7 @@ std::map<const Op*, int> degrees_in(const Region& region, double least_ratio) {
   for (const auto& [index, op] : region.ops) {
     if (op->starts_with_number && op->is({"div", "pow"})) return {};
     int sum = 0, most = 0;
-    for (const Input& input : op->inputs) {
+    for (const OpInput& input : op->inputs) {
       const bool is_small = least_ratio * own_elements(input) <= op->numel();
       const bool is_alike =
           input.source != nullptr && broadcasts(*input.source, least_ratio) && input.source->is({"add", "sub", "mul"});
@@ -104,7 +103,7 @@ void find_stray_broadcasts(GraphContext& context) {
     if (!is_stray(op)) continue;
     // All pairs are meant if they meet a tensor that has all pairs of its own, or go anywhere but into a total.
     const Region region(op);
-    const auto is_own = [&](const Input& input) {
+    const auto is_own = [&](const OpInput& input) {
       if (region.contains(input) || input.distinct() < op.numel()) return true;
       const Op* source = input.source;
       while (source != nullptr && source->family == OpFamily::Elementwise && source->inputs.size() == 1)
@@ -175,7 +174,7 @@ void find_one_hot_products(GraphContext& context) {
   Instances instances;
   for (const Op& op : context.graph.ops) {
     if (op.name != "eq" || !broadcasts(op, kLeastClasses)) continue;
-    const auto is_range = [](const Input& input) {
+    const auto is_range = [](const OpInput& input) {
       return input.is_made_by("arange") ||
              (input.maker != nullptr && input.maker->is_view && input.maker->inputs[0].is_made_by("arange"));
     };

@@ -8,14 +8,13 @@ namespace tapewatch::detail {
 namespace {
 
 using Op = OpGraph::Op;
-using Input = OpGraph::Input;
 
 double matrix_elements(IntArrayRef sizes) {
   return static_cast<double>(numel_of(sizes.slice(sizes.size() - std::min<size_t>(sizes.size(), 2))));
 }
 
 // Whether the input is its source's whole result, with the same matrices, perhaps transposed.
-bool is_same_matrix(const Input& input) {
+bool is_same_matrix(const OpInput& input) {
   return input.source != nullptr && input.numel() == input.source->numel() &&
          matrix_elements(input.layout.sizes) == matrix_elements(*input.source->result);
 }
@@ -43,7 +42,7 @@ struct Expression {
   void add(const Op& op) {
     ops.push_back(&op);
     flops += op.family == OpFamily::Product ? training_flops(op) : 0;
-    for (const Input& input : std::span(op.inputs).first(std::min<size_t>(op.inputs.size(), 2))) {
+    for (const OpInput& input : std::span(op.inputs).first(std::min<size_t>(op.inputs.size(), 2))) {
       const Op* source = input.source;
       if (is_same_matrix(input) && source->uses.size() == 1 && is_linear(*source) && ops.size() < 64) {
         add(*source);

@@ -5,15 +5,14 @@ namespace tapewatch::detail {
 namespace {
 
 using Op = OpGraph::Op;
-using Input = OpGraph::Input;
 
 // How many times larger a copy is than what it copies. 0 for other ops.
 double copies_in(const Op& op) {
   const bool is_copy =
       op.is({"repeat", "contiguous", "reshape", "flatten", "clone", "to", "cat", "stack", "index_select", "index"});
   if (!is_copy || op.is_view || op.inputs.empty()) return 0;
-  const Input& first = op.inputs[0];
-  const auto is_other = [&](const Input& input) { return input.value != first.value; };
+  const OpInput& first = op.inputs[0];
+  const auto is_other = [&](const OpInput& input) { return input.value != first.value; };
   const bool joins_others = op.family == OpFamily::Join && std::ranges::any_of(op.inputs, is_other);
   return joins_others || first.distinct() == 0 ? 0 : op.numel() / first.distinct();
 }
@@ -25,10 +24,10 @@ struct Repeats {
 };
 
 // Whether the op does the same to each row or sample of this input, so that equal ones give equal results.
-bool maps_rows(const Op& op, const Input& input, bool are_samples = false) {
+bool maps_rows(const Op& op, const OpInput& input, bool are_samples = false) {
   if (op.is_in_place || op.name == "dropout") return false;
   if (op.family == OpFamily::Elementwise) {
-    return std::ranges::all_of(op.inputs, [&](const Input& other) {
+    return std::ranges::all_of(op.inputs, [&](const OpInput& other) {
       return other.value == input.value ||
              (are_samples && (other.layout.rank() < input.layout.rank() || other.layout.sizes[0] == 1));
     });
@@ -53,7 +52,7 @@ bool save_in_users(const GraphContext& context, const Op& op, Repeats repeats, S
   bool can_all = !op.uses.empty();
   for (const auto& [user, input] : op.uses) {
     double elements = user->numel();
-    for (const Input& each : user->inputs) elements += each.distinct();
+    for (const OpInput& each : user->inputs) elements += each.distinct();
     const bool are_samples =
         repeats.are_samples && input->layout.rank() > 0 && input->layout.sizes[0] == (*op.result)[0];
     const bool is_first = input == user->inputs.data();
@@ -73,7 +72,7 @@ bool save_in_users(const GraphContext& context, const Op& op, Repeats repeats, S
   return can_all;
 }
 
-bool has_equal_samples(const Input& input) {
+bool has_equal_samples(const OpInput& input) {
   return input.layout.rank() > 1 && contains(input.layout.repeated_dims(), 0);
 }
 
@@ -86,7 +85,7 @@ bool repeats_a_sample(const Op& op) {
 }
 
 // Whether the input has repeats that a copy made, or that expand() did.
-bool is_repeated(const Input& input, double least) {
+bool is_repeated(const OpInput& input, double least) {
   return input.numel() >= least * input.distinct() ||
          (input.source != nullptr && input.source->family != OpFamily::Pick && copies_in(*input.source) >= least);
 }
@@ -95,7 +94,7 @@ constexpr double kLeastCopies = 4;
 
 // The line of the expand() behind the op's first input, or else the op's own.
 const Origin& line_of_repeats(const Op& op) {
-  const Input& first = op.inputs[0];
+  const OpInput& first = op.inputs[0];
   return first.origin && first.is_made_by("expand") ? *first.origin : op.origin;
 }
 
@@ -128,7 +127,7 @@ void add_copy(const GraphContext& context, const Op& op, Instances& instances) {
 }
 
 void add_equal_samples(const GraphContext& context, const Op& op, Instances& instances) {
-  const Input& first = op.inputs[0];
+  const OpInput& first = op.inputs[0];
   const auto samples = has_equal_samples(first) ? static_cast<double>(first.layout.sizes[0]) : 0;
   if (samples < kLeastCopies || !maps_rows(op, first, true)) return;
   Savings savings;
@@ -143,7 +142,7 @@ void add_equal_samples(const GraphContext& context, const Op& op, Instances& ins
 }
 
 void add_expanded_gather(const GraphContext& context, const Op& op, Instances& instances) {
-  const Input& first = op.inputs[0];
+  const OpInput& first = op.inputs[0];
   if (op.name != "gather" || first.numel() < kLeastCopies * std::max(first.distinct(), op.numel()) ||
       !first.needs_gradient)
     return;
@@ -161,7 +160,7 @@ void add_repeated_columns(const GraphContext& context, const Op& op, Instances& 
   constexpr double kLeastShare = 2.0 / 3;
   const Op* user = op.name == "cat" ? op.sole_user() : nullptr;
   if (user == nullptr || user->family != OpFamily::Product || !maps_rows(*user, *op.uses[0].input)) return;
-  const Input& largest = *std::ranges::max_element(op.inputs, {}, &Input::numel);
+  const OpInput& largest = *std::ranges::max_element(op.inputs, {}, &OpInput::numel);
   if (!is_repeated(largest, kLeastCopies) || largest.numel() < kLeastShare * op.numel()) return;
   Savings savings;
   for (const Op* each : {&op, user}) context.save(savings, *each, largest.numel() / op.numel());

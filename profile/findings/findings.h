@@ -1,4 +1,4 @@
-// What stands out in a report, and what to do about it. docs/profiler.md states the rules.
+// What stands out in a report, and what to do about it. docs/findings.md states the rules.
 #pragma once
 
 #include <optional>

@@ -17,7 +17,7 @@ double weight_of(const Op& op) { return 4096 + op.bytes + op.flops / 8; }
 
 double parameters_of(const Op& op) {
   double count = 0;
-  for (const OpGraph::Input& input : op.inputs) count += input.is_parameter && !op.is_view ? input.distinct() : 0;
+  for (const OpInput& input : op.inputs) count += input.is_parameter && !op.is_view ? input.distinct() : 0;
   return count;
 }
 

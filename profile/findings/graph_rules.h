@@ -82,7 +82,7 @@ class GraphContext {
 
 // Such as "[8,16]".
 std::string shape_text(IntArrayRef sizes);
-inline std::string shape_text(const OpGraph::Input& input) { return shape_text(input.layout.sizes); }
+inline std::string shape_text(const OpInput& input) { return shape_text(input.layout.sizes); }
 inline std::string shape_text(const OpGraph::Op& op) { return shape_text(op.result.value_or(Dims())); }
 // Such as "mm at model.cpp:25".
 std::string call_text(const Origin& origin);

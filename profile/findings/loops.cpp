@@ -9,7 +9,6 @@ namespace tapewatch::detail {
 namespace {
 
 using Op = OpGraph::Op;
-using Input = OpGraph::Input;
 
 constexpr size_t kLeastIterations = 8;
 
@@ -24,7 +23,7 @@ uint64_t line_of(const Op& op) {
 // For each op, an id that is shared by the calls that take ever longer prefixes of the same sequence, or 0.
 std::vector<uint64_t> prefix_ids(const std::vector<Op>& ops) {
   std::vector<uint64_t> ids(ops.size());
-  const auto id_of = [&](const Input& input) -> uint64_t {
+  const auto id_of = [&](const OpInput& input) -> uint64_t {
     // A reduction mixes the new part with the old ones, so the ops after it get other values. So does a softmax.
     const bool mixes = input.source != nullptr && input.source->family == OpFamily::Reduction;
     const uint64_t from_source = input.source != nullptr && !mixes ? ids[input.source->index] : 0;
@@ -40,16 +39,16 @@ std::vector<uint64_t> prefix_ids(const std::vector<Op>& ops) {
     uint64_t& id = ids[op.index];
     if (op.family == OpFamily::Join && op.inputs.size() > 1) {
       // Either the last result is joined with something new, or a list that has grown is joined again.
-      const auto last = std::ranges::find_if(op.inputs, [&](const Input& input) {
+      const auto last = std::ranges::find_if(op.inputs, [&](const OpInput& input) {
         return input.source != nullptr && line_of(*input.source) == line_of(op) &&
                input.numel() == input.source->numel();
       });
       id = last != op.inputs.end() ? ids[last->source->index] : mixed(line_of(op), {op.inputs[0].value, op.segment});
     } else if (!op.is({"softmax", "log_softmax", "dropout"}) &&
-               std::ranges::any_of(op.inputs, [&](const Input& input) { return id_of(input) != 0; })) {
+               std::ranges::any_of(op.inputs, [&](const OpInput& input) { return id_of(input) != 0; })) {
       // An input that is new in each iteration, such as a query, makes the work new too.
       id = mixed(line_of(op), {op.segment});
-      for (const Input& input : op.inputs) id = mixed(id, {id_of(input) != 0 ? id_of(input) : input.value});
+      for (const OpInput& input : op.inputs) id = mixed(id, {id_of(input) != 0 ? id_of(input) : input.value});
     }
   }
   return ids;
@@ -66,7 +65,7 @@ bool is_tiny(const GraphContext& context, const Op& op) {
 // Whether the op reads a whole weight to multiply it with a few vectors. A batch would read it once.
 bool is_thin_product(const Op& op) {
   constexpr double kMostVectors = 4;
-  return op.family == OpFamily::Product && std::ranges::any_of(op.inputs, [&](const Input& input) {
+  return op.family == OpFamily::Product && std::ranges::any_of(op.inputs, [&](const OpInput& input) {
            const bool is_shared = input.source == nullptr ? input.maker == nullptr || input.is_parameter
                                                           : input.source->uses.size() >= kLeastIterations;
            return is_shared && input.layout.rank() == 2 && op.flops <= 2 * kMostVectors * input.numel();

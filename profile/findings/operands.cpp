@@ -4,14 +4,13 @@
 namespace tapewatch::detail {
 
 using Op = OpGraph::Op;
-using Input = OpGraph::Input;
 
 // A cast to float64 shows that it is meant, unless a parameter is cast only to match a constant.
 void find_promotions(GraphContext& context) {
   const std::vector<Op>& ops = context.graph.ops;
   double balance = 0;
   for (const Op& op : ops) {
-    for (const Input& input : op.inputs)
+    for (const OpInput& input : op.inputs)
       balance += !input.is_parameter ? 0 : input.dtype == kFloat32 ? input.numel() : -input.numel();
   }
   if (balance <= 0) return;  // the model itself is in float64
@@ -21,8 +20,8 @@ void find_promotions(GraphContext& context) {
   std::vector<bool> is_meant(ops.size());
   for (const Op& op : ops) {
     if (op.is_view) continue;
-    const Input *narrow = nullptr, *wide = nullptr;
-    for (const Input& input : op.inputs) {
+    const OpInput *narrow = nullptr, *wide = nullptr;
+    for (const OpInput& input : op.inputs) {
       const Op* source = input.source;
       const bool casts_parameter = source != nullptr && source->name == "to" && source->inputs[0].is_parameter &&
                                    source->inputs[0].dtype == kFloat32 && op.family != OpFamily::Elementwise;
@@ -63,7 +62,7 @@ void find_strided_operands(GraphContext& context) {
   constexpr double kUsualRoofs = 6;
   Instances instances;
   for (const Op& op : context.graph.ops) {
-    const auto input = std::ranges::find_if(op.inputs, [&](const Input& each) { return is_strided(op, each); });
+    const auto input = std::ranges::find_if(op.inputs, [&](const OpInput& each) { return is_strided(op, each); });
     if (input == op.inputs.end() || context.cost(op).roof_ms == 0) continue;
     const Origin& view = input->origin ? *input->origin : op.origin;
     if (Advice* advice = instances.add(view, {{&op, context.cost(op).ms() - kUsualRoofs * context.cost(op).roof_ms}})) {

@@ -6,7 +6,6 @@ namespace tapewatch::detail {
 namespace {
 
 using Op = OpGraph::Op;
-using Input = OpGraph::Input;
 using Work = Evidence::Work;
 
 // The growth per step, if it is at least that in both halves of the steps. Else 0.
@@ -27,7 +26,7 @@ bool is_needless(const OpGraph& graph, const Op& op) {
 const Op* last_carrier(const OpGraph& graph) {
   const Op* carrier = nullptr;
   for (const Op& op : graph.ops) {
-    const auto is_old = [&](const Input& input) {
+    const auto is_old = [&](const OpInput& input) {
       return input.needs_gradient && !input.is_parameter && input.source != nullptr && input.source->step < op.step &&
              input.source->counters == op.counters;
     };

@@ -5,7 +5,6 @@ namespace tapewatch::detail {
 namespace {
 
 using Op = OpGraph::Op;
-using Input = OpGraph::Input;
 
 constexpr double kMostUsed = 0.25;
 
@@ -20,7 +19,7 @@ double elements_read(const OpGraph::Use& use) {
 }
 
 // Whether the input has whole rows of its source's result, which are its last dim.
-bool has_whole_rows(const Input& input) {
+bool has_whole_rows(const OpInput& input) {
   const Layout& layout = input.layout;
   return layout.rank() > 0 && !input.source->result->empty() && layout.sizes.back() == input.source->result->back() &&
          layout.strides.back() == 1;
@@ -48,15 +47,15 @@ void add_feeders(const Op& op, bool needs_whole_rows, std::vector<const Op*>& ch
   if ((op.family == OpFamily::Product && !needs_whole_rows) || op.family == OpFamily::Window ||
       op.family == OpFamily::Pick)
     return;
-  const auto is_full = [&](const Input& input) {
+  const auto is_full = [&](const OpInput& input) {
     const bool is_rows = op.family == OpFamily::Product ? &input == op.inputs.data() : input.numel() >= op.numel();
     return is_rows && input.source != nullptr && input.source->result;
   };
   // Past a residual connection the other rows are needed anyway, and to split the last block off would be contrived.
   if (std::ranges::any_of(op.inputs,
-                          [&](const Input& input) { return is_full(input) && input.source->sole_user() != &op; }))
+                          [&](const OpInput& input) { return is_full(input) && input.source->sole_user() != &op; }))
     return;
-  for (const Input& input : op.inputs) {
+  for (const OpInput& input : op.inputs) {
     if (is_full(input) && std::ranges::count(chain, input.source) == 0)
       add_feeders(*input.source, (needs_whole_rows || op.family == OpFamily::Reduction) && has_whole_rows(input),
                   chain);
@@ -113,7 +112,7 @@ void find_dense_gradients(GraphContext& context) {
   std::map<size_t, const Op*> optimizers;
   for (const Op& op : context.graph.ops) {
     if (op.family == OpFamily::Update) optimizers[op.update - 1] = &op;
-    for (const Input& input : op.inputs) {
+    for (const OpInput& input : op.inputs) {
       if (!input.is_parameter || !op.is_recorded) continue;
       Table& table = tables[{op.update, input.base}];
       parameters[op.update] += std::max(input.distinct() - table.elements, 0.0);

@@ -170,5 +170,5 @@ TEST_CASE("layout: a strided operand is traced to its view") {
   const tw::Report report = profiler.report();
   CHECK(report.total({.op = "sin"}).layout == "strided by t at formula_findings_test.cpp:" + std::to_string(line));
   CHECK(report.total({.op = "sum"}).layout.empty());
-  CHECK(mentions(report.text(), "sin strided [128,128]"));
+  CHECK(mentions(report.text(), "sin (strided) [128,128]"));
 }
