@@ -4,7 +4,7 @@ if(NOT Boost_FOUND)
   message(FATAL_ERROR "The CUDA emulator needs Boost.Context (on Debian and Ubuntu: libboost-context-dev).")
 endif()
 
-file(GLOB emulator_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE emulator_sources CONFIGURE_DEPENDS *.cpp)
 add_library(tapewatch_emulator SHARED ${emulator_sources})
 tapewatch_library_settings(tapewatch_emulator)
 tapewatch_join_sources(tapewatch_emulator)

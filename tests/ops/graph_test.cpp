@@ -2,8 +2,8 @@
 #include <cmath>
 #include <random>
 
-#include "tests/ops/records/references.h"
 #include "tests/support/catch.h"
+#include "tests/support/references.h"
 #include "tests/support/reports.h"
 #include "tests/support/targets.h"
 

@@ -4,8 +4,8 @@
 
 #include "core/kernels/splats.h"
 #include "core/memory/host_cache.h"
-#include "tests/ops/records/references.h"
 #include "tests/support/catch.h"
+#include "tests/support/references.h"
 #include "tests/support/reports.h"
 #include "tests/support/targets.h"
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tests/ops/records/references.h"
+#include "tests/support/references.h"
 
 namespace testing {
 namespace {

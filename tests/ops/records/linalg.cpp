@@ -1,7 +1,7 @@
 // Records of linear algebra ops. The references use Laplace expansion and Cramer's rule.
 #include <cmath>
 
-#include "tests/ops/records/references.h"
+#include "tests/support/references.h"
 
 namespace testing {
 namespace {

@@ -1,5 +1,5 @@
 // Records of views, and of ops that copy, join or rearrange elements.
-#include "tests/ops/records/references.h"
+#include "tests/support/references.h"
 
 namespace testing {
 namespace {

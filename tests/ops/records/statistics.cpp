@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "tests/ops/records/references.h"
+#include "tests/support/references.h"
 
 namespace testing {
 namespace {

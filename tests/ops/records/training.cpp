@@ -1,7 +1,7 @@
 // Records of normalisation, dropout and losses.
 #include <cmath>
 
-#include "tests/ops/records/references.h"
+#include "tests/support/references.h"
 
 namespace testing {
 namespace {

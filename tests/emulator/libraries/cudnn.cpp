@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "tests/emulator/controls.h"
-#include "tests/emulator/convolution.h"
+#include "tests/emulator/libraries/convolution.h"
 #include "tests/emulator/machine.h"
 
 struct cudnnContext {

@@ -1,6 +1,6 @@
 // Stand-ins for cuBLAS's batched LU routines.
-#include "tests/emulator/cublas_handle.h"
-#include "tests/emulator/lu.h"
+#include "tests/emulator/libraries/cublas_handle.h"
+#include "tests/emulator/libraries/lu.h"
 
 namespace emulator {
 namespace {

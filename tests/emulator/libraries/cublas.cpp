@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <array>
 
-#include "tests/emulator/cublas_handle.h"
-#include "tests/emulator/tf32.h"
+#include "tests/emulator/libraries/cublas_handle.h"
+#include "tests/emulator/libraries/tf32.h"
 
 namespace emulator {
 namespace {

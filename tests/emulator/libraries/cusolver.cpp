@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "tests/emulator/lu.h"
+#include "tests/emulator/libraries/lu.h"
 
 struct cusolverDnContext {
   int device;

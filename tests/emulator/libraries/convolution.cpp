@@ -1,12 +1,12 @@
 // A plain reference convolution, read from the JSON form of a cuDNN plan.
-#include "tests/emulator/convolution.h"
+#include "tests/emulator/libraries/convolution.h"
 
 #include <array>
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "tests/emulator/libraries/tf32.h"
 #include "tests/emulator/machine.h"
-#include "tests/emulator/tf32.h"
 
 namespace emulator {
 namespace {

@@ -1,4 +1,4 @@
-#include "tests/ops/records/references.h"
+#include "tests/support/references.h"
 
 #include <algorithm>
 #include <numeric>
