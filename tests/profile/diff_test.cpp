@@ -128,9 +128,11 @@ TEST_CASE("diff fails for more work, whatever the clock says") {
   CHECK(failure([](tw::Report& after) { after.rows[1].flops *= 2; }) == "conv3d at model.cpp:2 has 2x the FLOPs.");
   CHECK(failure([](tw::Report& after) { after.rows[1].calls = 3; }) == "conv3d at model.cpp:2 has 3x the calls.");
   CHECK(failure([](tw::Report& after) { after.rows[1].flops *= 1.05; }).empty());
-  CHECK(mentions(failure([](tw::Report& after) { after.rows.emplace_back(Row(after.rows[0])).line = 9; }),
-                 "model.cpp:9 is new work"));
-  CHECK(failure([](tw::Report& after) { after.rows.emplace_back(Row(after.rows[1])).line = 9; }).empty());
+  const auto with_copy_of = [&](size_t row) {
+    return failure([&](tw::Report& after) { after.rows.emplace_back(before.rows[row]).line = 9; });
+  };
+  CHECK(mentions(with_copy_of(0), "model.cpp:9 is new work"));
+  CHECK(with_copy_of(1).empty());
   // Work that has moved, and has shrunk on the way.
   CHECK(failure([](tw::Report& after) {
           after.rows[0].flops /= 2;
