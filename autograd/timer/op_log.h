@@ -45,6 +45,7 @@ struct OpLog {
     bool is_recording;
     bool follows_host_access;      // the program has read a tensor since the last op
     uint8_t leading_operands = 0;  // those before the first number, which tells 1 / x from x / 1
+    bool is_custom = false;        // a Function, whose name may be that of one of our ops
     bool runs_hooks = false;
     bool adds_to_gradients = false;  // a pass that found a grad() from an earlier one
   };

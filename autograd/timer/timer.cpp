@@ -232,6 +232,10 @@ void OpCall::name_operands(std::span<const Tensor> operands) {
   ++counters.counts[Count::Calls];
   propagate_taint(origin_.op, listed);
   timer_->recharge(&counters);
+  if (OpLog::Op* logged = timer_->logged_op()) {
+    logged->counters = counters.index;
+    logged->is_custom = true;
+  }
   timer_->log_operands({operands.data(), operands.size()});
 }
 

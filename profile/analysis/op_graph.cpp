@@ -24,9 +24,10 @@ class Builder {
     for (const OpLog::Op& logged : log.ops) {
       const size_t counters = logged.counters;
       const Origin& origin = labels_[counters].origin;
-      const auto [family, is_new] = families_.try_emplace(origin.op);
-      if (is_new) family->second = family_of(origin.op);
-      Op& op = ops_.emplace_back(Op{origin, origin.op, family->second, ops_.size(), counters});
+      const char* name = logged.is_custom ? "Function" : origin.op;
+      const auto [family, is_new] = families_.try_emplace(name);
+      if (is_new) family->second = family_of(name);
+      Op& op = ops_.emplace_back(Op{origin, name, family->second, ops_.size(), counters});
       follow_host(op, logged);
       op.step = step;
       op.segment = step + backward_calls_;

@@ -16,7 +16,7 @@ double own_elements(const OpInput& input) {
 
 bool broadcasts(const Op& op, double least_ratio) {
   const bool is_binary = (op.family == OpFamily::Elementwise || op.name == "outer") && op.inputs.size() >= 2;
-  return is_binary && !op.is_in_place && std::ranges::all_of(op.inputs, [&](const OpInput& input) {
+  return is_binary && !op.is_in_place && op.numel() > 0 && std::ranges::all_of(op.inputs, [&](const OpInput& input) {
            return least_ratio * own_elements(input) <= op.numel();
          });
 }

@@ -48,7 +48,7 @@ bool is_like_broadcast(const Op& op) {
 
 // Adds what the users of `op` would save if its result were not repeated. Returns whether they all could do without.
 bool save_in_users(const GraphContext& context, const Op& op, Repeats repeats, Savings& savings) {
-  constexpr size_t kMostOps = 256;
+  constexpr size_t kMostOps = 64;
   bool can_all = !op.uses.empty();
   for (const auto& [user, input] : op.uses) {
     double elements = user->numel();

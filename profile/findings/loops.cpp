@@ -177,7 +177,8 @@ void find_buffer_copies(GraphContext& context) {
   constexpr double kLeastRatio = 8;
   Groups groups;
   for (const Op& op : context.graph.ops) {
-    if (!op.is({"index_put", "index_add", "scatter", "scatter_add", "scatter_reduce", "clone"})) continue;
+    if (op.inputs.empty() || !op.is({"index_put", "index_add", "scatter", "scatter_add", "scatter_reduce", "clone"}))
+      continue;
     // The buffer must be the last iteration's, and of no use to anything else. A clone is followed by a small write.
     const Op* last = op.inputs[0].source;
     const Op* write = op.name == "clone" ? last : &op;

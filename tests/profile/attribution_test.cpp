@@ -44,6 +44,17 @@ TEST_CASE("a row shows its dtype unless that is float32, and counts its forward 
   CHECK(!mentions(report.text(), "float32"));
 }
 
+TEST_CASE("ops that throw or are empty get no finding") {
+  const Tensor none = tw::ones({0}, tw::requires_grad()), undefined;
+  const tw::Profiler profiler;
+  for (int step = 0; step < 4; ++step) {
+    CHECK_THROWS(undefined.clone());
+    CHECK_THROWS(none.view({0, 1}).mm(undefined));
+    (none.view({0, 1}) - tw::ones({0})).sum().backward();
+  }
+  CHECK(profiler.report().warnings().empty());
+}
+
 TEST_CASE("a hook that sleeps does not make the machine look busy") {
   const Tensor x = tw::ones({4}, tw::requires_grad());
   x.register_hook([](const Tensor& /*gradient*/) { std::this_thread::sleep_for(std::chrono::milliseconds(30)); });

@@ -5,6 +5,16 @@
 
 using namespace testing;
 
+namespace {
+
+// NOLINTNEXTLINE(readability-identifier-naming): the name of one of our ops
+struct softmax : tw::autograd::Function<softmax> {
+  static Tensor forward(tw::autograd::AutogradContext* /*context*/, const Tensor& x) { return x + tw::randn_like(x); }
+  static Tensors backward(tw::autograd::AutogradContext* /*context*/, Tensors gradients) { return gradients; }
+};
+
+}  // namespace
+
 TEST_CASE("recomputed: a loop that computes the same again") {
   const Tensor x = tw::randn({32, 32}), w = trained({32, 32});
   const auto judge = [&](const std::function<Tensor(int)>& body) {
@@ -21,6 +31,7 @@ TEST_CASE("recomputed: a loop that computes the same again") {
   CHECK(!judge([&](int i) { return x.mm(w.tril(i)); }));
   CHECK(!judge([&](int i) { return x.narrow(0, i, 24).mm(w); }));
   CHECK(!judge([&](int) { return tw::dropout(x, 0.5, true).mm(w); }));
+  CHECK(!judge([&](int) { return x.mm(softmax::apply(w)); }));
   CHECK(!judge([&](int) { return tw::randn({32, 32}).mm(w); }));
 
   CHECK(!found_for("recomputed", {w}, [&] { return (x.mm(2 / w) + x.mm(w / 2) + x.mm(2 / w)).sum(); }));
