@@ -17,7 +17,7 @@ namespace {
 
 using Finding = Report::Finding;
 
-constexpr double kLeastShare = 0.1, kLeastMs = 1, kMostSteps = 0.8;
+constexpr double kWarningShare = 0.1, kWarningMs = 1, kMostSteps = 0.8;
 constexpr size_t kLeastWarmSteps = 3;
 
 constexpr std::string_view kKinds[] = {
@@ -59,7 +59,7 @@ void merge(RuleContext& context, std::vector<Finding>& all, bool is_only_kind) {
       return other.kind == found.kind && other.file == found.file && other.line == found.line;
     });
     const bool is_minor = !is_only_kind && !is_weighted && found.kind != "graph-growth" &&
-                          weight * context.backward_ms() < kLeastShare * report.backward_ms;
+                          weight * context.backward_ms() < kWarningShare * report.backward_ms;
     if (known != all.end() && !is_weighted) known->stake_ms += found.stake_ms;
     if (known == all.end() && !is_minor) all.push_back(std::move(found));
   }
@@ -111,7 +111,7 @@ bool RuleContext::is_mostly_over(const Series& ms, double share, double least_ms
 
 bool RuleContext::warn(const char* kind, const Place& place, std::string message, std::string fix, const Series& saving,
                        const Claims& claims) {
-  if (!is_mostly_over(saving, kLeastShare, kLeastMs)) return false;
+  if (!is_mostly_over(saving, kWarningShare, kWarningMs)) return false;
   Finding& added = add(kind, Finding::Severity::Warning, place, std::move(message), std::move(fix), median(saving));
   for (size_t step = 0; step < saving.size(); ++step) rest_ms_[step] -= claims.empty() ? 0 : saving[step];
   // A row is marked if the finding is about most of it.
