@@ -39,6 +39,15 @@ double slowdown_by_load(const Report& report) {
   return report.core_share < kLeastShare ? report.threads / std::max(report.core_share, 0.01) : 1;
 }
 
+// A neighbour on the same core or cache slows real ops more than the reference work, which is a tight loop. So once
+// that work is slower, forward's time shows by how much, up to the half of a core that a neighbour can take.
+double slowdown_by_machine(const Report& before, const Report& after) {
+  constexpr double kLeastRatio = 1.05, kMostRatio = 2;
+  const double ratio = before.reference_us > 0 && after.reference_us > 0 ? after.reference_us / before.reference_us : 1;
+  if (ratio < kLeastRatio || before.forward_ms == 0) return ratio;
+  return std::max(ratio, std::min(after.forward_ms / before.forward_ms, kMostRatio));
+}
+
 // The counts of one row, or of many.
 struct Counted {
   Counted() = default;
@@ -161,7 +170,7 @@ Comparison::Comparison(const Report& old_report, const Report& new_report) : bef
   if (before.grouped_by != after.grouped_by) fail("the two profiles are not grouped alike");
   if (before.backward_ms == 0 || after.backward_ms == 0)
     fail("the {} profile has no backward pass", before.backward_ms == 0 ? "first" : "second");
-  const double speed = before.reference_us > 0 && after.reference_us > 0 ? after.reference_us / before.reference_us : 1;
+  const double speed = slowdown_by_machine(before, after);
   least_slowdown = std::min(speed, 1.0) / slowdown_by_load(before);
   most_slowdown = std::max(speed, 1.0) * slowdown_by_load(after);
   for (const auto& [old_row, new_row] : matching_rows(before, after)) rows.push_back({old_row, new_row});

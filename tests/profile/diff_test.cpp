@@ -166,7 +166,13 @@ TEST_CASE("diff allows for the machine's speed and load in each run") {
   CHECK(Comparison(before, after).is_slower_by(10));
   after.reference_us = 6;
   CHECK(!Comparison(before, after).is_slower_by(0));
+  after.reference_us = 4.4;
+  before.forward_ms = after.forward_ms = 10;
+  CHECK(Comparison(before, after).is_slower_by(10));
+  after.forward_ms = 15;
+  CHECK(!Comparison(before, after).is_slower_by(0));
   after.reference_us = 4;
+  CHECK(Comparison(before, after).is_slower_by(10));
   after.core_share = 0.6;
   CHECK(!Comparison(before, after).is_slower_by(0));
   after.core_share = 0.85;
