@@ -52,7 +52,14 @@ void BackwardContext::set_region(size_t input, Layout where, Tensor values) {
     where = first_slice(where, repeated);
     values = values.sum_to_size(where.sizes);
   }
-  regions_.emplace_back(input, Region{where, std::move(values)});
+  const auto [dim, parts] = where.first_overlap();
+  if (parts == 1) return hand_on(input, {where, std::move(values)});
+  // The windows of unfold() overlap, but every so many of them do not.
+  for (int64_t first = 0; first < std::min(parts, where.sizes[dim]); ++first) {
+    Layout part = where;
+    slice_in(part, dim, first, {}, parts);
+    set_region(input, part, values.slice(dim, first, {}, parts));
+  }
 }
 
 void BackwardContext::set_indexed(size_t input, Indices indices, Tensor values) {

@@ -83,7 +83,8 @@ bool check_write(const Tensor& target, bool values_need_gradient) {
   TensorImpl& tensor = checked(target);
   if (!tensor.contiguous && tensor.layout.may_overlap_itself()) {
     fail(
-        "cannot write to a tensor whose elements share memory, as after expand() (shape {}, strides {}); clone() it "
+        "cannot write to a tensor whose elements share memory, as after expand() or unfold() (shape {}, strides {}); "
+        "clone() it "
         "first",
         tensor.sizes(), tensor.layout.strides);
   }

@@ -1,5 +1,5 @@
 # `bench` runs a worker for each engine in turn. Both workers are built from the same source.
-set(worker_sources worker.cpp workloads.cpp everyday_ops.cpp)
+set(worker_sources worker.cpp workloads.cpp everyday_ops.cpp research_ops.cpp)
 add_executable(worker_tapewatch ${worker_sources} ../examples/muon/detector.cpp)
 tapewatch_settings(worker_tapewatch SLOW_TO_CHECK)
 target_include_directories(worker_tapewatch PRIVATE ${PROJECT_SOURCE_DIR})

@@ -1,63 +1,9 @@
-// The workloads of `bench --ops`: forward and backward of single ops and two small models, with random output
-// gradients.
-#include <algorithm>
+// The workloads of `bench --ops`: the ops of ordinary networks, and two small models.
 #include <stdexcept>
 
-#include "engine.h"
+#include "op_workloads.h"
 
 namespace {
-
-using Sizes = std::vector<int64_t>;
-
-// Shapes of about `count` elements. Sizes are deliberately not rounded to the SIMD width.
-struct Shapes {
-  int64_t root(double degree, int64_t share = 1) const {
-    return std::max<int64_t>(std::llround(std::pow(count / share, 1 / degree)), 2);
-  }
-  Sizes matrix() const { return {edge(), edge()}; }
-  int64_t edge() const { return root(2); }
-  Sizes cube() const { return {root(3), root(3), root(3)}; }
-  Sizes images() const { return {batch(), channels(), side(), side()}; }
-  int64_t channels() const { return std::min<int64_t>(2 * root(4), 64); }
-  int64_t batch() const { return root(3, 1000); }
-  int64_t side() const { return root(2, batch() * channels()); }
-  Sizes batch_of(int64_t rows, int64_t columns) const { return {root(1, rows * columns), rows, columns}; }
-  Sizes rows_of(int64_t columns) const { return {root(1, columns), columns}; }
-
-  int64_t count;
-};
-
-Tensor leaf(const Sizes& sizes) { return noise(sizes).requires_grad_(); }
-
-Tensor indices_below(int64_t end, const Sizes& sizes) {
-  return ((noise(sizes).to(tw::kFloat64) + 1) * (0.5 * static_cast<double>(end))).to(tw::kInt64).clamp_max(end - 1);
-}
-
-Workload seeded(const Tensors& leaves, const std::function<Tensor()>& op) {
-  const Tensor result = op().detach();
-  Workload workload = differentiate(
-      leaves, op, 0, 0, [] {}, noise(result.sizes().vec()));
-  workload.checksum = [of_gradients = workload.checksum, of_result = result.square().sum(tw::kFloat64).item<double>()] {
-    return of_gradients() + std::sqrt(of_result);
-  };
-  return workload;
-}
-
-Workload unary(const Sizes& sizes, const std::function<Tensor(const Tensor&)>& op) {
-  const Tensor x = leaf(sizes);
-  return seeded({x}, [=] { return op(x); });
-}
-
-Workload binary(const Sizes& left, const Sizes& right, const std::function<Tensor(const Tensor&, const Tensor&)>& op) {
-  const Tensor a = leaf(left), b = leaf(right);
-  return seeded({a, b}, [=] { return op(a, b); });
-}
-
-Workload normalised(const Sizes& sizes, int64_t features,
-                    const std::function<Tensor(const Tensor&, const Tensor&, const Tensor&)>& op) {
-  const Tensor x = leaf(sizes), gain = leaf({features}), offset = leaf({features});
-  return seeded({x, gain, offset}, [=] { return op(x, gain, offset); });
-}
 
 Tensor batch_normalised(const Tensor& x, const Tensor& gain, const Tensor& offset) {
   return tw::batch_norm(x, gain, offset, {}, {}, true, 0.1, 1e-5, true);
@@ -119,26 +65,6 @@ Workload resnet(Shapes shapes) {
     return tw::cross_entropy_loss(tw::linear(x.mean({2, 3}), p.back()), labels);
   });
 }
-
-struct Op {
-  const char* name;
-  Workload (*make)(Shapes);
-};
-
-// In these macros, `s` is the Shapes. `index` is generated once, outside the timed step.
-#define OP(name, ...)                          \
-  {                                            \
-    name, [](Shapes s) { return __VA_ARGS__; } \
-  }
-#define UNARY(name, sizes, ...) OP(name, unary(sizes, [=](const Tensor& x) { return __VA_ARGS__; }))
-#define BINARY(name, left, right, ...) \
-  OP(name, binary(left, right, [=](const Tensor& a, const Tensor& b) { return __VA_ARGS__; }))
-#define INDEXED(name, sizes, drawn, ...) \
-  OP(name, binary(sizes, sizes, [=, index = (drawn)](const Tensor& a, const Tensor& b) { return __VA_ARGS__; }))
-#define GATHERED(name, sizes, drawn, ...) \
-  OP(name, unary(sizes, [=, index = (drawn)](const Tensor& x) { return __VA_ARGS__; }))
-#define NORM(name, sizes, features, ...) \
-  OP(name, normalised(sizes, features, [=](const Tensor& x, const Tensor& w, const Tensor& b) { return __VA_ARGS__; }))
 
 constexpr Op kOps[] = {
     BINARY("add", s.matrix(), s.matrix(), a + b),
@@ -223,11 +149,14 @@ constexpr Op kOps[] = {
 std::vector<std::string> everyday_op_names() {
   std::vector<std::string> names;
   for (const Op& op : kOps) names.emplace_back(op.name);
+  for (const Op& op : research_ops()) names.emplace_back(op.name);
   return names;
 }
 
 Workload everyday_op(const std::string& name, int64_t size) {
-  for (const Op& op : kOps) {
+  std::vector<Op> all = research_ops();
+  all.insert(all.end(), std::begin(kOps), std::end(kOps));
+  for (const Op& op : all) {
     if (name == op.name) return op.make({size});
   }
   throw std::invalid_argument("unknown workload");

@@ -13,7 +13,14 @@ namespace {
 
 using tapewatch::detail::median;
 
-constexpr double kLeastRatio = 0.7, kLeastMeanRatio = 1;
+constexpr double kLeastMeanRatio = 1;
+
+// The ops of research_ops.cpp come last in the list, and have higher targets.
+double least_ratio(const std::string& name, const std::vector<std::string>& known) {
+  if (name.starts_with("grid_sampler_3d") || name == "upsample_trilinear") return 2;
+  if (name == "attention" || name == "attention_causal") return 1;
+  return std::ranges::find(known, name) > std::ranges::find(known, "attention") ? 0.8 : 0.7;
+}
 
 // Starting libtorch takes longer than timing a small op, so each worker process times several ops.
 constexpr size_t kOpsInATurn = 8;
@@ -50,7 +57,8 @@ std::vector<Rounds> take_turns(const std::vector<std::string>& names, int64_t si
   return results;
 }
 
-SweepResult print_size(const std::vector<std::string>& names, int64_t size, int rounds, const Workers& workers) {
+SweepResult print_size(const std::vector<std::string>& names, const std::vector<std::string>& known, int64_t size,
+                       int rounds, const Workers& workers) {
   const bool with_peer = !workers.libtorch.program.empty();
   fmt::print("{:<22} {:>9}{}\n", fmt::format("{} elements", size), "ms", with_peer ? "  libtorch ms   ratio" : "");
   bool has_failed = false, is_short = false;
@@ -64,11 +72,11 @@ SweepResult print_size(const std::vector<std::string>& names, int64_t size, int 
         fmt::print("{:<22} FAILED: {}\n", some[i], results[i].failure);
         continue;
       }
-      const double ratio = median(results[i].ratios);
+      const double ratio = median(results[i].ratios), least = with_peer ? least_ratio(some[i], known) : 0;
       fmt::print("{:<22} {:>9.4g}", some[i], median(results[i].ours));
       if (with_peer) fmt::print(" {:>12.4g} {:>6.2f}x", median(results[i].peer), ratio);
-      fmt::print("{}{}\n", ratio < kLeastRatio ? "  SHORT" : "", results[i].disagreement);
-      is_short |= ratio < kLeastRatio;
+      fmt::print("{}{}\n", ratio < least ? "  SHORT" : "", results[i].disagreement);
+      is_short |= ratio < least;
       logs.push_back(std::log(ratio));
     }
     static_cast<void>(std::fflush(stdout));
@@ -92,7 +100,7 @@ SweepResult print_everyday_table(std::vector<std::string> names, const std::vect
   }
   SweepResult worst = SweepResult::Holds;
   for (const int64_t size : sizes) {
-    const SweepResult result = print_size(names, size, rounds, workers);
+    const SweepResult result = print_size(names, known, size, rounds, workers);
     if (worst != SweepResult::Failed && result != SweepResult::Holds) worst = result;
   }
   return worst;

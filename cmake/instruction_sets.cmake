@@ -28,7 +28,7 @@ function(tapewatch_instruction_set name)
   endif()
   tapewatch_kernels(tapewatch_${name}_formulas ${name} FLAGS ${ARGN} ${settings}
                     SOURCES cpu/gemm/eigen.isa.cpp cpu/linalg/factors.isa.cpp cpu/elementwise/formulas.isa.cpp
-                            cpu/reduce/norms.isa.cpp)
+                            cpu/reduce/norms.isa.cpp cpu/linalg/orthogonal.isa.cpp)
   # For the same reason, clang-tidy reads only their baseline build.
   if(NOT name STREQUAL "baseline")
     set_target_properties(tapewatch_${name}_formulas PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
@@ -39,6 +39,10 @@ endfunction()
 
 # No FMA contraction: a fused formula must round after each operation, as the same formula made of separate ops does.
 set_source_files_properties(cpu/elementwise/formulas.isa.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# Eigen vectorises these loops itself, and -O3 would only double the build time. With AVX-512, its product
+# with a triangle has a fixed buffer of 18 KiB.
+set_source_files_properties(cpu/linalg/orthogonal.isa.cpp PROPERTIES COMPILE_OPTIONS
+                            "$<$<CONFIG:Release>:-O2>;-UEIGEN_STACK_ALLOCATION_LIMIT;-DEIGEN_STACK_ALLOCATION_LIMIT=20480")
 
 if(NOT TAPEWATCH_ISAS MATCHES "^(all|native)$")
   message(FATAL_ERROR "TAPEWATCH_ISAS must be all or native, and is '${TAPEWATCH_ISAS}'.")

@@ -37,16 +37,16 @@ DimSet Layout::repeated_dims() const {
   return dims != 0 && numel() > 0 ? dims : 0;
 }
 
-bool Layout::may_overlap_itself() const {
-  if (is_contiguous()) return false;
+std::pair<int, int64_t> Layout::first_overlap() const {
+  if (is_contiguous()) return {0, 1};
   const Dims order = dims_by_stride(*this);
   int64_t last = 0;
   for (int i = rank() - 1; i >= 0; --i) {
     const int64_t d = order[i];
-    if (sizes[d] > 1 && strides[d] <= last) return true;
+    if (sizes[d] > 1 && strides[d] <= last) return {d, strides[d] > 0 ? last / strides[d] + 1 : sizes[d]};
     last += (sizes[d] - 1) * strides[d];
   }
-  return false;
+  return {0, 1};
 }
 
 Dims dims_by_stride(const Layout& layout) {

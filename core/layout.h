@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "core/dims.h"
 
@@ -21,8 +22,10 @@ struct Layout {
   bool is_contiguous() const;
   // The dims of size above 1 with stride 0, as expand() makes them.
   DimSet repeated_dims() const;
+  // The innermost dim whose slices may share elements, and a step at which they do not. The step is 1 if there is none.
+  std::pair<int, int64_t> first_overlap() const;
   // False only if no two indices can share an element.
-  bool may_overlap_itself() const;
+  bool may_overlap_itself() const { return first_overlap().second > 1; }
 
   void add_dim(int64_t size, int64_t stride) {
     sizes.push_back(size);

@@ -13,6 +13,7 @@ class CpuBackend final : public Backend {
   int threads() const override;
   int64_t spin(ScalarType dtype) override;
   bool supports_fused_norms() const override { return true; }
+  bool supports_fused_attention() const override { return true; }
   void* allocate(size_t bytes) override;
   void deallocate(void* data, size_t bytes) noexcept override;
   void copy_from_host(void* to, const void* from, size_t bytes) override;
@@ -29,6 +30,7 @@ class CpuBackend final : public Backend {
   void run(const ArgReduceCall& call) override;
   void run(const ProdCall& call) override;
   void run(const CumsumCall& call) override;
+  void run(const RecurrenceCall& call) override;
   void run(const SortCall& call) override;
   void run(const GatherCall& call) override;
   void run(const ScatterCall& call) override;
@@ -37,6 +39,9 @@ class CpuBackend final : public Backend {
   void run(const NonzeroCall& call) override;
   void run(const SolveCall& call) override;
   void run(const CholeskyCall& call) override;
+  void run(const FactoriseCall& call) override;
+  void run(const ResampleCall& call) override;
+  void run(const GridSampleCall& call) override;
   void run(const MaxPoolIndicesCall& call) override;
   void run(const CooToCsrCall& call) override;
   void run(const SpmmCall& call) override;
@@ -47,6 +52,7 @@ class CpuBackend final : public Backend {
   void run(const SoftmaxCall& call) override;
   void run(const NormCall& call) override;
   void run(const NormBackwardCall& call) override;
+  void run(const AttentionCall& call) override;
   const char* run(const GemmCall& call) override;
   const char* run(const ConvCall& call) override;
 };

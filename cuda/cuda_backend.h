@@ -64,6 +64,7 @@ class CudaBackend final : public Accelerator {
   void run(const ArgReduceCall& call) override;
   void run(const ProdCall& call) override;
   void run(const CumsumCall& call) override;
+  void run(const RecurrenceCall& call) override;
   void run(const SortCall& call) override;
   void run(const GatherCall& call) override;
   void run(const ScatterCall& call) override;
@@ -72,6 +73,9 @@ class CudaBackend final : public Accelerator {
   void run(const NonzeroCall& call) override;
   void run(const SolveCall& call) override;
   void run(const CholeskyCall& call) override;
+  void run(const FactoriseCall& call) override;
+  void run(const ResampleCall& call) override;
+  void run(const GridSampleCall& call) override;
   void run(const MaxPoolIndicesCall& call) override;
   void run(const CooToCsrCall& call) override;
   void run(const SpmmCall& call) override;

@@ -8,7 +8,7 @@ add_library(examples_common STATIC common/volumes.cpp)
 tapewatch_settings(examples_common)
 target_link_libraries(examples_common PUBLIC tapewatch::tapewatch command_line)
 
-foreach(example volume depthwise graph points muon custom_op)
+foreach(example volume depthwise graph points muon register pinn custom_op)
   file(GLOB example_sources CONFIGURE_DEPENDS ${example}/*.cpp)
   add_executable(${example} ${example_sources})
   tapewatch_settings(${example})

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "autograd/record.h"
+#include "nn/construction.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
 #include "tapewatch/nn.h"
@@ -13,10 +14,6 @@ namespace tapewatch::nn {
 using namespace detail;
 
 namespace {
-
-void check_positive(const char* name, int64_t value) {
-  if (value < 1) fail("{} must be at least 1, got {}", name, value);
-}
 
 void check_at_least(const char* name, IntArrayRef values, int64_t least) {
   for (const int64_t value : values) {
@@ -28,25 +25,11 @@ void check_eps(double eps) {
   if (!(eps >= 0) || !std::isfinite(eps)) fail("eps must be finite and not negative, got {}", eps);
 }
 
-// Names a layer's constructor in errors, and hides its ops from the profiler, since they are not part of a step.
-class Construction {
- public:
-  Construction(const char* name, CallSite site) : frame_(name, site), untimed_(tape.may_be_timed, false) {}
-
- private:
-  Frame frame_;
-  Override<bool> untimed_;
-};
-
-Tensor uniform(IntArrayRef sizes, double bound) {
-  return empty(sizes, kFloat32).uniform_(-bound, bound).requires_grad_();
-}
-
 // As in PyTorch: Kaiming uniform with a = sqrt(5) gives the bound 1 / sqrt(fan_in), which the bias uses too.
 void initialise(Tensor& weight, Tensor& bias, IntArrayRef sizes, int64_t biases) {
   const double bound = 1 / std::sqrt(static_cast<double>(checked_numel(sizes.slice(1))));
-  weight = uniform(sizes, bound);
-  if (biases > 0) bias = uniform({biases}, bound);
+  weight = uniform_parameter(sizes, bound);
+  if (biases > 0) bias = uniform_parameter({biases}, bound);
 }
 
 void initialise_affine(Tensor& weight, Tensor& bias, IntArrayRef sizes, bool has_weight, bool has_bias) {
@@ -54,8 +37,22 @@ void initialise_affine(Tensor& weight, Tensor& bias, IntArrayRef sizes, bool has
   if (has_weight && has_bias) bias = zeros(sizes, kFloat32).requires_grad_();
 }
 
-std::optional<Tensor> if_defined(const Tensor& tensor) {
-  return tensor.defined() ? std::optional(tensor) : std::nullopt;
+// For BatchNorm and InstanceNorm.
+void initialise_channel_norm(auto& layer, int64_t channels, const auto& options, double momentum) {
+  check_positive("channels", channels);
+  check_eps(options.eps);
+  if (!(momentum >= 0 && momentum <= 1)) fail("momentum must be from 0 to 1, got {}", momentum);
+  initialise_affine(layer.weight, layer.bias, {channels}, options.affine, true);
+  if (!options.track_running_stats) return;
+  layer.running_mean = zeros({channels}, kFloat32);
+  layer.running_var = ones({channels}, kFloat32);
+  layer.num_batches_tracked = zeros({}, kInt64);
+}
+
+void list_channel_norm(auto& layer, Members& members) {
+  members.parameter("weight", layer.weight).parameter("bias", layer.bias);
+  members.buffer("running_mean", layer.running_mean).buffer("running_var", layer.running_var);
+  members.buffer("num_batches_tracked", layer.num_batches_tracked);
 }
 
 constexpr const char* kConvolutionNames[2][3] = {{"Conv1d", "Conv2d", "Conv3d"},
@@ -72,7 +69,7 @@ Linear::Linear(int64_t in_features, int64_t out_features, LinearOptions options,
 
 void Linear::list(Members& members) { members.parameter("weight", weight).parameter("bias", bias); }
 
-Tensor Linear::compute(const Tensor& x, CallSite site) const { return linear(x, weight, if_defined(bias), site); }
+Tensor Linear::compute(const Tensor& x, CallSite site) const { return linear(x, weight, bias, site); }
 
 template <size_t kAxes, bool kIsTransposed>
 Convolution<kAxes, kIsTransposed>::Convolution(int64_t in_channels, int64_t out_channels, Sizes<kAxes> kernel,
@@ -107,10 +104,10 @@ Tensor Convolution<kAxes, kIsTransposed>::compute(const Tensor& x, CallSite site
   const auto& [tag, stride, padding, output_padding, dilation, groups, has_bias] = options_;
   if constexpr (kIsTransposed) {
     constexpr std::array kOps = {conv_transpose1d, conv_transpose2d, conv_transpose3d};
-    return kOps[kAxes - 1](x, weight, if_defined(bias), stride, padding, output_padding, groups, dilation, site);
+    return kOps[kAxes - 1](x, weight, bias, stride, padding, output_padding, groups, dilation, site);
   } else {
     constexpr std::array kOps = {conv1d, conv2d, conv3d};
-    return kOps[kAxes - 1](x, weight, if_defined(bias), stride, padding, dilation, groups, site);
+    return kOps[kAxes - 1](x, weight, bias, stride, padding, dilation, groups, site);
   }
 }
 
@@ -124,22 +121,10 @@ template class Convolution<3, true>;
 BatchNorm::BatchNorm(int64_t channels, BatchNormOptions options, CallSite site)
     : Layer("BatchNorm"), options_(options) {
   const Construction construction("BatchNorm", site);
-  check_positive("channels", channels);
-  check_eps(options.eps);
-  if (const double momentum = options.momentum.value_or(0); !(momentum >= 0 && momentum <= 1))
-    fail("momentum must be from 0 to 1, got {}", momentum);
-  initialise_affine(weight, bias, {channels}, options.affine, true);
-  if (!options.track_running_stats) return;
-  running_mean = zeros({channels}, kFloat32);
-  running_var = ones({channels}, kFloat32);
-  num_batches_tracked = zeros({}, kInt64);
+  initialise_channel_norm(*this, channels, options, options.momentum.value_or(0));
 }
 
-void BatchNorm::list(Members& members) {
-  members.parameter("weight", weight).parameter("bias", bias);
-  members.buffer("running_mean", running_mean).buffer("running_var", running_var);
-  members.buffer("num_batches_tracked", num_batches_tracked);
-}
+void BatchNorm::list(Members& members) { list_channel_norm(*this, members); }
 
 Tensor BatchNorm::compute(const Tensor& x, CallSite site) const {
   const OpCall call("batch_norm", site, x);
@@ -147,11 +132,49 @@ Tensor BatchNorm::compute(const Tensor& x, CallSite site) const {
   const bool counts = is_training() && num_batches_tracked.defined() && tape.repeats_since == 0;
   double momentum = options_.momentum.value_or(0);
   if (counts && !options_.momentum) momentum = 1 / (num_batches_tracked.item<double>() + 1);
-  Tensor result = batch_norm(x, if_defined(weight), if_defined(bias), if_defined(running_mean), if_defined(running_var),
-                             is_training() || !running_mean.defined(), momentum, options_.eps);
+  Tensor result = batch_norm(x, weight, bias, running_mean, running_var, is_training() || !running_mean.defined(),
+                             momentum, options_.eps);
   if (counts) num_batches_tracked.add_(1);
   return result;
 }
+
+template <size_t kAxes>
+InstanceNorm<kAxes>::InstanceNorm(int64_t channels, InstanceNormOptions options, CallSite site)
+    : Layer("InstanceNorm"), options_(options) {
+  const Construction construction("InstanceNorm", site);
+  initialise_channel_norm(*this, channels, options, options.momentum);
+}
+
+template <size_t kAxes>
+void InstanceNorm<kAxes>::list(Members& members) {
+  list_channel_norm(*this, members);
+}
+
+template <size_t kAxes>
+Tensor InstanceNorm<kAxes>::compute(const Tensor& x, CallSite site) const {
+  const OpCall call("instance_norm", site, x);
+  if (checked(x).rank() == kAxes + 1) return without_base(compute(x.unsqueeze(0), site).squeeze(0));
+  if (x.dim() != kAxes + 2)
+    fail("the layer needs an input of {} or {} dims, got shape {}", kAxes + 1, kAxes + 2, x.sizes());
+  return instance_norm(x, weight, bias, running_mean, running_var, is_training() || !running_mean.defined(),
+                       options_.momentum, options_.eps);
+}
+
+template class InstanceNorm<1>;
+template class InstanceNorm<2>;
+template class InstanceNorm<3>;
+
+RMSNorm::RMSNorm(IntArrayRef shape, RMSNormOptions options, CallSite site)
+    : Layer("RMSNorm"), shape_(shape.vec()), eps_(options.eps) {
+  const Construction construction("RMSNorm", site);
+  check_at_least("the shape", shape, 1);
+  check_eps(eps_.value_or(0));
+  if (options.affine) weight = ones(shape, kFloat32).requires_grad_();
+}
+
+void RMSNorm::list(Members& members) { members.parameter("weight", weight); }
+
+Tensor RMSNorm::compute(const Tensor& x, CallSite site) const { return rms_norm(x, shape_, weight, eps_, site); }
 
 LayerNorm::LayerNorm(IntArrayRef shape, NormOptions options, CallSite site)
     : Layer("LayerNorm"), shape_(shape.begin(), shape.end()), eps_(options.eps) {
@@ -165,7 +188,7 @@ LayerNorm::LayerNorm(IntArrayRef shape, NormOptions options, CallSite site)
 void LayerNorm::list(Members& members) { members.parameter("weight", weight).parameter("bias", bias); }
 
 Tensor LayerNorm::compute(const Tensor& x, CallSite site) const {
-  return layer_norm(x, shape_, if_defined(weight), if_defined(bias), eps_, true, site);
+  return layer_norm(x, shape_, weight, bias, eps_, true, site);
 }
 
 GroupNorm::GroupNorm(int64_t groups, int64_t channels, NormOptions options, CallSite site)
@@ -181,7 +204,7 @@ GroupNorm::GroupNorm(int64_t groups, int64_t channels, NormOptions options, Call
 void GroupNorm::list(Members& members) { members.parameter("weight", weight).parameter("bias", bias); }
 
 Tensor GroupNorm::compute(const Tensor& x, CallSite site) const {
-  return group_norm(x, groups_, if_defined(weight), if_defined(bias), eps_, true, site);
+  return group_norm(x, groups_, weight, bias, eps_, true, site);
 }
 
 Embedding::Embedding(int64_t count, int64_t width, EmbeddingOptions options, CallSite site)
@@ -200,21 +223,14 @@ Embedding::Embedding(int64_t count, int64_t width, EmbeddingOptions options, Cal
 void Embedding::list(Members& members) { members.parameter("weight", weight); }
 
 Tensor Embedding::compute(const Tensor& indices, CallSite site) const {
-  const OpCall call("embedding", site, indices, weight);
-  if (checked(indices, "the input").dtype != kInt64 && indices.dtype() != kInt32)
-    fail("the input must be int64 or int32, got {}", indices.dtype());
-  const Tensor flat = indices.reshape({indices.numel()});
-  Tensor rows = weight.index_select(0, flat);
-  if (padding_ && records(rows)) rows = where(flat.eq(*padding_).unsqueeze(1), rows.detach(), rows);
-  Dims sizes = indices.sizes();
-  sizes.push_back(weight.size(1));
-  return without_base(rows.view(sizes));
+  return embedding(weight, indices, padding_.value_or(-1), site);
 }
 
 GraphConv::GraphConv(int64_t in_channels, int64_t out_channels, LinearOptions options, CallSite site)
     : lin(in_channels, out_channels, {.bias = false}, site) {
   const Construction construction("GraphConv", site);
-  lin.weight = uniform(lin.weight.sizes(), std::sqrt(6 / static_cast<double>(in_channels + out_channels)));  // Glorot
+  lin.weight =
+      uniform_parameter(lin.weight.sizes(), std::sqrt(6 / static_cast<double>(in_channels + out_channels)));  // Glorot
   if (options.bias) bias = zeros({out_channels}, kFloat32).requires_grad_();
 }
 
@@ -225,9 +241,34 @@ Tensor GraphConv::forward(const Tensor& x, const Graph& graph, const Tensor& edg
   return graph_conv(x, graph, edge_weight, lin.weight, bias, site);
 }
 
+Upsample::Upsample(UpsampleOptions options, CallSite site) : Layer("Upsample"), options_(std::move(options)) {
+  const Frame frame("Upsample", site);
+  if (options_.size.empty() == options_.scale_factor.empty()) fail("needs either a size or a scale factor");
+  if (options_.mode < 0 || options_.mode > 2)
+    fail("the mode must be a constant of Interpolation, got {}", options_.mode);
+  if (options_.align_corners && options_.mode == Interpolation::Nearest) fail("the nearest mode has no align_corners");
+}
+
+Tensor Upsample::compute(const Tensor& x, CallSite site) const {
+  const Frame frame("Upsample", site);
+  const int axes = checked(x).rank() - 2;
+  if (axes < 1 || axes > 3)
+    fail("needs an input [batch, channels, ...] with 1 to 3 more dims, got shape {}", x.sizes());
+  const auto per_axis = [&]<class List>(const List& values) {
+    return values.size() == 1 ? List(axes, values[0]) : values;
+  };
+  const std::vector<int64_t> size = per_axis(options_.size);
+  const std::vector<double> factors = per_axis(options_.scale_factor);
+  constexpr std::array kNearest = {upsample_nearest1d, upsample_nearest2d, upsample_nearest3d};
+  constexpr std::array kLinearOps = {upsample_linear1d, upsample_bilinear2d, upsample_trilinear3d};
+  if (options_.mode == Interpolation::Nearest) return kNearest[axes - 1](x, size, factors, site);
+  return (options_.mode == Interpolation::Linear ? kLinearOps[axes - 1] : upsample_bicubic2d)(
+      x, size, options_.align_corners, factors, site);
+}
+
 Dropout::Dropout(double probability, CallSite site) : Layer("Dropout"), probability_(probability) {
   const Frame frame("Dropout", site);
-  if (!(probability >= 0 && probability <= 1)) fail("the probability must be from 0 to 1, got {}", probability);
+  check_probability(probability);
 }
 
 Tensor Dropout::compute(const Tensor& x, CallSite site) const { return dropout(x, probability_, is_training(), site); }

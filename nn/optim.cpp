@@ -1,12 +1,14 @@
-// The base class of the optimizers: parameter groups, their checks, and the step.
+// The base class of the optimizers: parameter groups, their checks, and the loop of a step.
 #include "tapewatch/optim.h"
 
 #include <algorithm>
+#include <typeinfo>
 
 #include "autograd/leaf.h"
 #include "autograd/views.h"
 #include "core/backend/raw.h"
-#include "nn/settings.h"
+#include "nn/options.h"
+#include "tapewatch/autograd.h"
 
 namespace tapewatch::optim {
 
@@ -14,12 +16,10 @@ using namespace detail;
 
 namespace {
 
-OptimizerSettings checked_settings(const OptimizerParamGroup& group, const OptimizerOptions& defaults, size_t index) {
-  const OptimizerSettings settings = OptimizerSettings::of(group.options(), defaults);
-  if (settings.kind != OptimizerSettings::of(defaults).kind)
-    fail("group {} has the options of another optimizer", index);
-  settings.check();
-  return settings;
+void complete_options(OptimizerOptions& options, OptimizerOptions& defaults, size_t group) {
+  if (typeid(options) != typeid(defaults)) fail("group {} has the options of another optimizer", group);
+  inherit_options(options, defaults);
+  check_options(options);
 }
 
 void check_gradient(const Tensor& parameter, size_t index) {
@@ -31,28 +31,6 @@ void check_gradient(const Tensor& parameter, size_t index) {
     fail("parameter {} is {} {}, but its grad() is {} {}", index, parameter.dtype(), parameter.sizes(),
          gradient.dtype(), gradient.sizes());
   }
-}
-
-void optimizer_step(const Tensor& parameter, const OptimizerSettings& settings, int64_t step,
-                    std::span<Tensor> states) {
-  const TensorImpl &target = impl(parameter), &given = impl(parameter.grad());
-  const int arrays = static_cast<int>(settings.rule());
-  OptimizerStepCall call{
-      settings.rule(), target.dtype, target.numel, {}, {}, {}, settings.constants(step, !states[0].defined())};
-  for (int i = 0; i < arrays; ++i) {
-    if (!states[i].defined()) states[i] = raw::full(target.backend(), target.dtype, target.sizes(), 0);
-    // A module's to() may have converted the parameter.
-    if (impl(states[i]).dtype != target.dtype || &impl(states[i]).backend() != &target.backend())
-      states[i] = raw::converted(impl(states[i]), target.backend(), target.dtype);
-    call.states[i] = buffer_of(states[i]);
-  }
-  if (target.numel == 0) return;
-  const Tensor values = raw::contiguous(parameter);
-  const Tensor gradient = given.contiguous && !may_overlap(given, target) ? parameter.grad() : raw::clone(given);
-  call.parameter = buffer_of(values);
-  call.gradient = buffer_of(gradient);
-  launch(target.backend(), call);
-  if (!target.contiguous) raw::copy(target, impl(values));
 }
 
 }  // namespace
@@ -68,11 +46,16 @@ OptimizerOptions& OptimizerParamGroup::options(CallSite site) {
   return *options_;
 }
 
-Optimizer::Optimizer(const char* name, const std::vector<OptimizerParamGroup>& groups, const OptimizerOptions& defaults,
-                     CallSite site)
-    : name_(name), defaults_(defaults.clone()) {
-  const Frame frame(name, site);
-  OptimizerSettings::of(defaults).check();
+Tensor& Optimizer::State::buffer(const std::string& name, const Tensor& parameter, double initial) {
+  Tensor& found = tensors[name];
+  return found.defined() ? found : found = parameter.new_full(parameter.sizes(), initial, parameter.dtype());
+}
+
+Optimizer::Optimizer(const std::vector<OptimizerParamGroup>& groups, const OptimizerOptions& defaults,
+                     const std::string& name, std::vector<std::string> buffers, CallSite site)
+    : name_(interned_name(name.c_str())), buffers_(std::move(buffers)), defaults_(defaults.clone()) {
+  const Frame frame(name_, site);
+  check_options(*defaults_);
   for (const OptimizerParamGroup& group : groups) add_param_group(group);
 }
 
@@ -80,7 +63,7 @@ void Optimizer::add_param_group(const OptimizerParamGroup& group, CallSite site)
   const Frame frame("add_param_group", site);
   OptimizerParamGroup added = group;
   if (!added.has_options()) added.set_options(defaults_->clone());
-  checked_settings(added, *defaults_, groups_.size()).assign_to(added.options());
+  complete_options(added.options(), *defaults_, groups_.size());
   std::set<const void*> seen;
   for (const Tensor& parameter : added.params()) {
     const size_t index = parameters_.size() + seen.size();
@@ -107,7 +90,7 @@ void Optimizer::check_groups() const {
   size_t index = 0;
   bool is_same = true;
   for (const OptimizerParamGroup& group : groups_) {
-    checked_settings(group, *defaults_, &group - groups_.data());
+    complete_options(const_cast<OptimizerOptions&>(group.options()), *defaults_, &group - groups_.data());
     for (const Tensor& parameter : group.params())
       is_same = is_same && index < parameters_.size() && parameter.is_same(parameters_[index++]);
   }
@@ -117,27 +100,42 @@ void Optimizer::check_groups() const {
 
 void Optimizer::set_lr(double lr, CallSite site) {
   const Frame frame("set_lr", site);
-  OptimizerSettings{.lr = lr}.check();
+  SGDOptions rate(lr);
+  check_options(rate);
   for (OptimizerParamGroup& group : groups_) group.options().set_lr(lr);
 }
 
-void Optimizer::step(CallSite site) {
-  const OpCall call(name_, site);
-  const Override no_recording(tape.recording, false);
-  // Check every parameter first, so that a refused step changes none.
+void Optimizer::prepare_step() {
   check_groups();
   for (size_t i = 0; i < parameters_.size(); ++i) check_gradient(parameters_[i], i);
+  // A module's to() may have converted a parameter.
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    const TensorImpl& parameter = impl(parameters_[i]);
+    for (auto& [name, tensor] : states_[i].tensors) {
+      if (!tensor.defined() || !tensor.is_floating_point() || (tensor.dim() == 0 && parameter.rank() > 0)) continue;
+      if (impl(tensor).dtype != parameter.dtype || &impl(tensor).backend() != &parameter.backend())
+        tensor = raw::converted(impl(tensor), parameter.backend(), parameter.dtype);
+    }
+  }
+}
+
+Tensor Optimizer::update_each(const LossClosure& closure, const Update& update) {
+  const AutoGradMode recording(true);
+  Tensor loss = closure ? closure() : Tensor();
+  const OpCall call(name_, closure.where);
+  const NoGradGuard no_recording;
+  prepare_step();  // before any update, so that a refused step changes no parameter
   auto state = states_.begin();
   for (const OptimizerParamGroup& group : groups_) {
-    const OptimizerSettings settings = OptimizerSettings::of(group.options(), *defaults_);
     for (const Tensor& parameter : group.params()) {
       if (parameter.grad().defined()) {
-        overwrite(parameter, [&] { optimizer_step(parameter, settings, state->steps + 1, state->arrays); });
         ++state->steps;
+        update(parameter, group.options(), *state);
       }
       ++state;
     }
   }
+  return loss;
 }
 
 void Optimizer::zero_grad(bool set_to_none, CallSite site) {

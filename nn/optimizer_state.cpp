@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "core/backend/raw.h"
-#include "nn/settings.h"
+#include "nn/options.h"
 #include "nn/state_loader.h"
 
 namespace tapewatch::optim {
@@ -13,11 +13,34 @@ using namespace detail;
 
 namespace {
 
-std::string state_key(size_t parameter, const char* name) { return fmt::format("state.{}.{}", parameter, name); }
+std::string state_key(size_t parameter, std::string_view name) { return fmt::format("state.{}.{}", parameter, name); }
 std::string group_key(size_t group, const char* name) { return fmt::format("param_groups.{}.{}", group, name); }
 
 // Adam and AdamW have the same state, so this key tells them apart.
 std::string kind_key(const char* optimizer) { return fmt::format("kind.{}", optimizer); }
+
+Optimizer::State load_state(StateLoader& loader, size_t index, const TensorImpl& parameter,
+                            const std::vector<std::string>& buffers) {
+  Optimizer::State state;
+  state.steps = loader.take_scalar(state_key(index, "step"), kInt64).value_or(0).toLong();
+  if (state.steps < 0 || state.steps == INT64_MAX) loader.add_mismatch(state_key(index, "step"), "is out of range");
+  const int64_t count = loader.take_scalar(state_key(index, "arrays"), kInt64).value_or(0).toLong();
+  StateDict found = loader.starting_with(state_key(index, ""));
+  found.erase("step"), found.erase("arrays");
+  // If there are too few, the buffers that are not there get reported as missing.
+  for (const std::string& name : buffers) {
+    if (std::ssize(found) < count) found.try_emplace(name);
+  }
+  if (std::ssize(found) != count)
+    loader.add_mismatch(state_key(index, "arrays"), fmt::format("is {}, but there are {}", count, found.size()));
+  for (const auto& [name, given] : found) {
+    const bool is_buffer = !given.defined() || std::ranges::count(buffers, name) > 0;
+    const Tensor values = loader.take(state_key(index, name), is_buffer ? parameter.dtype : given.dtype(),
+                                      is_buffer ? parameter.sizes() : given.sizes());
+    if (values.defined()) state.tensors[name] = raw::converted(impl(values), parameter.backend(), values.dtype());
+  }
+  return state;
+}
 
 }  // namespace
 
@@ -27,19 +50,20 @@ StateDict Optimizer::state_dict(CallSite site) const {
   const auto scalar_tensor = [](Scalar value) { return raw::full(host_backend(), value.type(), {}, value); };
   StateDict state = {{kind_key(name_), scalar_tensor(true)}};
   for (size_t group = 0; group < groups_.size(); ++group) {
-    const OptimizerSettings settings = OptimizerSettings::of(groups_[group].options(), *defaults_);
-    for (const auto& [name, member] : settings.members())
-      state[group_key(group, name)] = scalar_tensor(settings.*member);
+    const std::unique_ptr<OptimizerOptions> options = groups_[group].options().clone();
+    state[group_key(group, "lr")] = scalar_tensor(options->get_lr());
+    for (const OptionEntry& entry : options->list())
+      state[group_key(group, entry.name)] = scalar_tensor(value_of(entry));
     state[group_key(group, "size")] = scalar_tensor(groups_[group].params().size());
   }
-  const std::vector<const char*> names = OptimizerSettings::of(*defaults_).state_names();
   for (size_t index = 0; index < states_.size(); ++index) {
-    state[state_key(index, "step")] = scalar_tensor(states_[index].steps);
-    // The count is saved because momentum and AMSGrad buffers exist only once those options have been used.
-    state[state_key(index, "arrays")] = scalar_tensor(std::ranges::count_if(states_[index].arrays, &Tensor::defined));
-    for (size_t array = 0; array < names.size(); ++array) {
-      if (states_[index].arrays[array].defined()) state[state_key(index, names[array])] = states_[index].arrays[array];
+    int64_t count = 0;  // saved because some buffers exist only once their option has been used
+    for (const auto& [name, tensor] : states_[index].tensors) {
+      if (name == "step" || name == "arrays") fail(R"(a tensor of the state must not be named "{}")", name);
+      if (tensor.defined()) state[state_key(index, name)] = tensor, ++count;
     }
+    state[state_key(index, "step")] = scalar_tensor(states_[index].steps);
+    state[state_key(index, "arrays")] = scalar_tensor(count);
   }
   return state;
 }
@@ -47,35 +71,34 @@ StateDict Optimizer::state_dict(CallSite site) const {
 void Optimizer::prepare_loading(StateLoader& loader) {
   check_groups();
   loader.take_scalar(kind_key(name_), kBool);
-  std::vector<OptimizerSettings> settings(groups_.size(), OptimizerSettings::of(*defaults_));
+  std::vector<OptimizerParamGroup> loaded = groups_;
   for (size_t group = 0; group < groups_.size(); ++group) {
-    for (const auto& [name, member] : settings[group].members()) {
-      if (const auto value = loader.take_scalar(group_key(group, name), kFloat64))
-        settings[group].*member = value->toDouble();
+    OptimizerOptions& options = loaded[group].options();
+    const auto take = [&](const char* name, double otherwise) {
+      return loader.take_scalar(group_key(group, name), kFloat64).value_or(otherwise).toDouble();
+    };
+    options.set_lr(take("lr", options.get_lr()));
+    for (const OptionEntry& entry : options.list()) {
+      if (entry.name != std::string_view("lr")) assign(entry, take(entry.name, value_of(entry)));
     }
     const auto size = loader.take_scalar(group_key(group, "size"), kInt64);
     if (size && size->toLong() != std::ssize(groups_[group].params()))
       loader.add_mismatch(group_key(group, "size"),
                           fmt::format("is {}, not {}", size->toLong(), groups_[group].params().size()));
-    settings[group].check();
+    check_options(options);
   }
 
-  const std::vector<const char*> names = OptimizerSettings::of(*defaults_).state_names();
-  std::vector<State> states(states_.size());
-  for (size_t index = 0; index < states.size(); ++index) {
-    State& state = states[index];
-    state.steps = loader.take_scalar(state_key(index, "step"), kInt64).value_or(0).toLong();
-    if (state.steps < 0 || state.steps == INT64_MAX) loader.add_mismatch(state_key(index, "step"), "is out of range");
-    const int64_t arrays = loader.take_scalar(state_key(index, "arrays"), kInt64).value_or(0).toLong();
-    for (int64_t array = 0; array < std::min<int64_t>(arrays, std::ssize(names)); ++array) {
-      const TensorImpl& parameter = impl(parameters_[index]);
-      const Tensor values = loader.take(state_key(index, names[array]), parameter.dtype, parameter.sizes());
-      if (values.defined()) state.arrays[array] = raw::converted(impl(values), parameter.backend(), parameter.dtype);
+  std::vector<State> states;
+  for (size_t index = 0; index < states_.size(); ++index)
+    states.push_back(load_state(loader, index, impl(parameters_[index]), buffers_));
+  // The options are changed in place, because the user may hold references to them.
+  loader.on_commit([this, loaded = std::move(loaded), states = std::move(states)]() mutable {
+    for (size_t group = 0; group < groups_.size(); ++group) {
+      const std::vector<OptionEntry> to = groups_[group].options().list(), from = loaded[group].options().list();
+      groups_[group].options().set_lr(loaded[group].options().get_lr());
+      for (size_t i = 0; i < to.size(); ++i) assign(to[i], value_of(from[i]));
     }
-  }
-  loader.on_commit([this, settings = std::move(settings), states = std::move(states)] {
-    for (size_t group = 0; group < groups_.size(); ++group) settings[group].assign_to(groups_[group].options());
-    std::ranges::copy(states, states_.begin());
+    states_ = std::move(states);
   });
 }
 

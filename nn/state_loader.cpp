@@ -91,6 +91,14 @@ std::optional<Scalar> StateLoader::take_scalar(const std::string& name, ScalarTy
   return value.defined() ? std::optional(value.item()) : std::nullopt;
 }
 
+StateDict StateLoader::starting_with(const std::string& start) const {
+  const std::string whole = prefix_ + start;
+  StateDict found;
+  for (auto entry = state_.lower_bound(whole); entry != state_.end() && entry->first.starts_with(whole); ++entry)
+    found[entry->first.substr(whole.size())] = entry->second;
+  return found;
+}
+
 void StateLoader::add_mismatch(const std::string& name, const std::string& problem) {
   mismatches_.push_back(quoted_name(prefix_ + name) + " " + problem);
 }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tapewatch/lr_scheduler.h"
 #include "tapewatch/module.h"
 #include "tapewatch/optim.h"
 
@@ -21,6 +22,7 @@ class StateLoader {
   void set_prefix(std::string prefix) { prefix_ = std::move(prefix); }
   void add(const nn::Module& module);
   void add(optim::Optimizer& optimizer) { optimizer.prepare_loading(*this); }
+  void add(optim::Schedule& schedule) { schedule.prepare_loading(*this); }
   // `target` is overwritten in place, so optimizers and views of it stay valid.
   void add(const std::string& name, const Tensor& target, bool is_needed = true);
 
@@ -28,6 +30,8 @@ class StateLoader {
   // does not match, the result is undefined and commit() reports the name.
   Tensor take(const std::string& name, ScalarType dtype, IntArrayRef sizes, bool is_needed = true);
   std::optional<Scalar> take_scalar(const std::string& name, ScalarType dtype);
+  // The entries whose names start with `start`, which is cut off. They do not count as taken.
+  StateDict starting_with(const std::string& start) const;
   void add_mismatch(const std::string& name, const std::string& problem);
   void on_commit(std::function<void()> action) { actions_.push_back(std::move(action)); }
 

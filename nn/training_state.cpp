@@ -24,7 +24,9 @@ constexpr const char *kSeedKey = ".random.seed", *kPositionKey = ".random.positi
 Tensor scalar_as_tensor(Scalar value) { return raw::full(host_backend(), value.type(), {}, value); }
 
 template <class Pointer>
-constexpr bool kHasStateDict = std::is_same_v<Pointer, nn::Module*> || std::is_same_v<Pointer, optim::Optimizer*>;
+constexpr bool kHasStateDict = requires(Pointer part) {
+  part->state_dict();
+};
 
 void check_version(const InputFile& file, const Metadata& metadata) {
   const auto found = metadata.find(kVersionKey);

@@ -55,6 +55,14 @@ Tensor on_masks(const char* op, CallSite site, const Masks&... masks) {
   return apply<Functor>(nullptr, masks...);
 }
 
+void check_divisor(const Tensor& a, const Argument& b) {
+  if (!is_floating(promoted_dtype({a, b})) && a.numel() > 0 &&
+      (b.tensor != nullptr ? !b.tensor->to(promoted_dtype({a, b})).all().item<bool>() : b.scalar.toDouble() == 0))
+    fail("integers cannot be divided by 0");
+  if (b.tensor == nullptr && !a.is_floating_point() && !b.scalar.isFloatingPoint())
+    check_fits(b.scalar, promoted_dtype({a, b}));
+}
+
 }  // namespace
 
 // Defines the function and the method, for a second operand of type Other.
@@ -84,6 +92,12 @@ Tensor on_masks(const char* op, CallSite site, const Masks&... masks) {
     const OpCall call(#name "_", site, *this, other);                      \
     return add_into(this, *this, other, alpha, subtract);                  \
   }
+#define TW_DIVISION(Other, name, Functor)                 \
+  Tensor Tensor::name(Other other, CallSite site) const { \
+    const OpCall call(#name, site, *this, other);         \
+    check_divisor(*this, other);                          \
+    return apply<f::Functor>(nullptr, *this, other);      \
+  }
 
 TW_SUM(const Tensor&, add, false)
 TW_SUM(Scalar, add, false)
@@ -95,6 +109,10 @@ TW_IN_PLACE(const Tensor&, div_, Div)
 TW_IN_PLACE(Scalar, div_, Div)
 TW_IN_PLACE(const Tensor&, pow_, Pow)
 TW_IN_PLACE(const Tensor&, atan2_, Atan2)
+TW_DIVISION(const Tensor&, fmod, Fmod)
+TW_DIVISION(Scalar, fmod, Fmod)
+TW_DIVISION(const Tensor&, remainder, Remainder)
+TW_DIVISION(Scalar, remainder, Remainder)
 
 Tensor pow(const Tensor& a, Scalar b, CallSite site) {
   const OpCall call("pow", site, a, b);

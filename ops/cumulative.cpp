@@ -1,10 +1,11 @@
-// cumsum and prod, and the parts of products that other ops share.
+// cumsum, diff, cumprod and prod, and the parts of products that other ops share.
 #include <numbers>
 
 #include "autograd/record.h"
 #include "core/backend/raw.h"
 #include "ops/reducing.h"
 #include "tapewatch/elementwise.h"
+#include "tapewatch/factories.h"
 #include "tapewatch/shape.h"
 
 namespace tapewatch {
@@ -35,6 +36,45 @@ Tensor run_prod_kernel(const Tensor& x, int dim, IntArrayRef sizes, const Tensor
   return out;
 }
 
+// prod for integers and empty tensors. Multiplies neighbouring slices until one is left.
+Tensor pairwise_product(Tensor x, int dim) {
+  if (x.size(dim) == 0) return x.sum(dim).add(1);
+  if (x.size(dim) == 1) return x.select(dim, 0).clone();
+  Tensor left_over;
+  for (int64_t length = x.size(dim); length > 1; length /= 2) {
+    if (length % 2 == 1) left_over = left_over.defined() ? left_over.mul(x.select(dim, -1)) : x.select(dim, -1);
+    x = length < 4 ? x.select(dim, 0).mul(x.select(dim, 1)) : x.slice(dim, 0, -1, 2).mul(x.slice(dim, 1, length, 2));
+  }
+  return left_over.defined() ? x.mul(left_over) : x;
+}
+
+// Shifts by one place, and puts `filler` first.
+Tensor shifted_right(const Tensor& values, double filler, int64_t dim = -1) {
+  if (values.size(dim) == 0) return values;
+  return cat({full_like(values.narrow(dim, 0, 1), filler), values.slice(dim, 0, -1)}, dim);
+}
+
+// See RecurrenceCall; `terms` may be undefined. The gradient runs the recurrence the other way and never divides, so
+// zeros are exact at every order.
+Tensor recurrence(const Tensor& factors, const Tensor& terms, int dim, bool reverse) {
+  Tensor out = allocate_like(impl(factors), factors.dtype());
+  if (out.numel() > 0) {
+    launch(impl(out).backend(), RecurrenceCall{{{out.dtype(), axis_shape(out.sizes(), dim, dim + 1),
+                                                 buffer_of(raw::contiguous(terms)), buffer_of(out)},
+                                                reverse},
+                                               buffer_of(raw::contiguous(factors))});
+  }
+  if (!records(factors, terms)) return out;
+  record(out, {&factors, &terms}, {&factors, &out},
+         [dim, reverse, start = terms.defined() ? 0 : 1](BackwardContext& pass) {
+           const Tensor own = pass.saved(1), carried = recurrence(pass.saved(0), pass.grad(), dim, !reverse);
+           if (pass.needs(0))
+             pass.set(0, functors::times(reverse ? own : carried, shifted_right(reverse ? carried : own, start, dim)));
+           if (pass.needs(1)) pass.set(1, carried);
+         });
+  return out;
+}
+
 // The gradient of prod along the last dim, for create_graph. It is made of differentiable ops, in float64.
 Tensor composed_prod_gradient(const Tensor& x, const Tensor& gradient) {
   using functors::times;
@@ -56,37 +96,17 @@ Tensor product_of_floats(const Tensor& x, int dim, bool keepdim) {
   return out;
 }
 
-// prod for integers and empty tensors. Multiplies neighbouring slices until one is left.
-Tensor pairwise_product(Tensor x, int dim) {
-  if (x.size(dim) == 0) return x.sum(dim).add(1);
-  if (x.size(dim) == 1) return x.select(dim, 0).clone();
-  Tensor left_over;
-  for (int64_t length = x.size(dim); length > 1; length /= 2) {
-    if (length % 2 == 1) left_over = left_over.defined() ? left_over.mul(x.select(dim, -1)) : x.select(dim, -1);
-    x = length < 4 ? x.select(dim, 0).mul(x.select(dim, 1)) : x.slice(dim, 0, -1, 2).mul(x.slice(dim, 1, length, 2));
-  }
-  return left_over.defined() ? x.mul(left_over) : x;
-}
-
-Tensor shifted_right(const Tensor& values, int64_t by, double filler) {
-  return values.size(-1) > 0 ? constant_pad_nd(values.slice(-1, 0, -by), {by, 0}, filler) : values;
-}
-
 }  // namespace
 
-// A Hillis-Steele scan: each step doubles the distance.
 Tensor detail::exclusive_cumprod(const Tensor& factors) {
-  Tensor products = shifted_right(factors, 1, 1);
-  for (int64_t back = 1; back < factors.size(-1) - 1; back *= 2)
-    products = functors::times(products, shifted_right(products, back, 1));
-  return products;
+  return recurrence(shifted_right(factors, 1), shifted_right(zeros_like(factors), 1), impl(factors).rank() - 1, false);
 }
 
 detail::BalancedFactors::BalancedFactors(const Tensor& x) {
   const Tensor wide = x.to(kFloat64);
   const Tensor logs = wide.detach().abs().log_().mul_(std::numbers::log2e).nan_to_num(0, 0, 0);
   const Tensor totals = logs.cumsum(-1).round_();
-  exponents = totals - shifted_right(totals, 1, 0);
+  exponents = totals - shifted_right(totals, 0);
   factors = times_power_of_two(wide, -exponents);
 }
 
@@ -106,6 +126,27 @@ Tensor Tensor::cumsum(int64_t dim, std::optional<ScalarType> dtype, CallSite sit
 Tensor Tensor::cumsum_(int64_t dim, CallSite site) const {
   const OpCall call("cumsum_", site, *this);
   return copy_(cumsum(dim));
+}
+
+Tensor Tensor::cumprod(int64_t dim, std::optional<ScalarType> dtype, CallSite site) const {
+  const OpCall call("cumprod", site, *this, dim);
+  const int axis = wrap_dim(dim, checked(*this).rank());
+  const Terms terms(*this, dtype);
+  return (impl_->rank() == 0 ? terms.values.clone() : recurrence(terms.values, {}, axis, false)).to(terms.dtype);
+}
+
+Tensor Tensor::diff(int64_t n, int64_t dim, const std::optional<Tensor>& prepend, const std::optional<Tensor>& append,
+                    CallSite site) const {
+  const OpCall call("diff", site, *this, n, dim, prepend, append);
+  if (checked(*this).rank() == 0 || n < 0) fail("needs at least 1 dim and n >= 0, got shape {} and {}", sizes(), n);
+  Tensor result = *this;
+  if (prepend && prepend->defined()) result = cat({*prepend, result}, dim);
+  if (append && append->defined()) result = cat({result, *append}, dim);
+  for (int64_t left = std::min(n, result.size(dim)); left > 0; --left) {
+    const Tensor later = result.slice(dim, 1), earlier = result.slice(dim, 0, -1);
+    result = result.dtype() == kBool ? later != earlier : later - earlier;
+  }
+  return n == 0 || result.is_same(*this) ? clone() : result;
 }
 
 Tensor Tensor::prod(std::optional<ScalarType> dtype, CallSite site) const {

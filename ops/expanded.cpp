@@ -4,62 +4,31 @@
 #include "autograd/shared_memory.h"
 #include "autograd/views.h"
 #include "core/backend/raw.h"
-#include "tapewatch/autograd.h"
+#include "ops/operands.h"
 
 namespace tapewatch::detail {
 namespace {
 
-// Input 0 is the op's result on the first slices, and the other inputs are the whole operands. The node saves copies of
-// the operands, since the user may change any that the op itself does not save.
+// The inputs are the whole operands, and then the op's result on the first slices. The node saves copies of the
+// operands, since the user may change any that the op itself does not save.
 class ExpandedNode final : public Node {
  public:
-  explicit ExpandedNode(std::function<Tensor(TensorList)> op) : op_(std::move(op)) {}
+  explicit ExpandedNode(Composite op) : op_(std::move(op)) {}
 
   void backward(BackwardContext& pass) override {
-    if (tape.recording || pass.must_visit_views()) return run_in_full(pass);
-    if (pass.needs(0)) pass.set(0, pass.take_grad());
+    const Override widen(thread_state.widen_floats, widens_floats_);
+    if (tape.recording || pass.must_visit_views()) return differentiate_again(pass, saved().size(), op_);
+    if (pass.needs(saved().size())) pass.set(saved().size(), pass.take_grad());
   }
 
  private:
-  void run_in_full(BackwardContext& pass) {
-    const bool create_graph = tape.recording;
-    std::vector<Tensor> operands, wanted, gradients;
-    Tensor result;
-    {
-      const Override recording(tape.recording, true);
-      const Override as_forward(tape.origin, &origin());  // or the report would count its backward one order too high
-      const Override widen(thread_state.widen_floats, widens_floats_);
-      for (size_t i = 0; i < saved().size(); ++i) {
-        const Tensor whole = pass.saved(i);
-        operands.push_back(whole.defined() ? whole.detach() : whole);
-        // This identity node hides the expand from expanded_dims(), so that the op runs on the whole operand.
-        if (records(whole))
-          record(operands[i], {&whole}, {}, [](BackwardContext& own) { own.set(0, own.take_grad()); });
-        if (pass.needs(1 + i)) wanted.push_back(operands[i]);
-      }
-      if (wanted.empty()) return;
-      result = op_(operands);
-    }
-    gradients = autograd::grad({result}, wanted, {pass.grad().sum_to_size(result.sizes())}, create_graph, create_graph,
-                               false, origin().site());
-    for (size_t i = 0, next = 0; i < operands.size(); ++i) {
-      if (pass.needs(1 + i)) pass.set(1 + i, std::move(gradients[next++]));
-    }
-  }
-
-  std::function<Tensor(TensorList)> op_;
+  Composite op_;
   bool widens_floats_ = thread_state.widen_floats;
 };
 
-Dims with_rank(Dims sizes, int rank) {
-  while (sizes.size() < rank) sizes.insert(0, 1);
-  return sizes;
-}
-
 }  // namespace
 
-Tensor on_first_slices(TensorList operands, ArrayRef<DimSet> dims, IntArrayRef sizes,
-                       std::function<Tensor(TensorList)> op) {
+Tensor on_first_slices(TensorList operands, ArrayRef<DimSet> dims, IntArrayRef sizes, Composite op) {
   std::vector<Tensor> slices(operands.begin(), operands.end());
   bool sums_a_gradient = false;
   for (size_t i = 0; i < dims.size(); ++i) {
@@ -72,11 +41,12 @@ Tensor on_first_slices(TensorList operands, ArrayRef<DimSet> dims, IntArrayRef s
 
   Tensor result = part.detach();
   if (part.sizes() != sizes) result = raw::clone(impl(result.expand(sizes)));
-  pool::Vector<const Tensor*> inputs = {&part};
+  pool::Vector<const Tensor*> inputs;
   for (const Tensor& operand : operands) inputs.push_back(&operand);
+  inputs.push_back(&part);
   const Ref<Node> node = Node::make<ExpandedNode>(*tape.origin, {inputs.size(), operands.size()}, std::move(op));
   for (size_t i = 0; i < operands.size(); ++i) {
-    if (operands[i].defined()) node->save(i, impl(private_copy(impl(operands[i]))), SavedRole::input(1 + i));
+    if (operands[i].defined()) node->save(i, impl(private_copy(impl(operands[i]))), SavedRole::input(i));
   }
   attach(node, result, inputs, {});
   return result;

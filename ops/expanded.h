@@ -5,9 +5,8 @@
 // expanded tensor's own gradient, or could because of create_graph. Backward then runs the op again in full.
 #pragma once
 
-#include <functional>
-
 #include "autograd/regions.h"
+#include "ops/recompute.h"
 
 namespace tapewatch::detail {
 
@@ -25,8 +24,7 @@ inline DimSet expanded_in_batch(const Tensor& x, int sample_dims = 2) {
 
 // Runs `op` with operand i narrowed to its first slice along dims[i], which must be among its expanded_dims(), and
 // broadcasts the result to `sizes`. Operands may be undefined.
-Tensor on_first_slices(TensorList operands, ArrayRef<DimSet> dims, IntArrayRef sizes,
-                       std::function<Tensor(TensorList)> op);
+Tensor on_first_slices(TensorList operands, ArrayRef<DimSet> dims, IntArrayRef sizes, Composite op);
 
 template <class Op>
 Tensor on_first_slice(const Tensor& x, DimSet dims, IntArrayRef sizes, const Op& op) {

@@ -1,7 +1,9 @@
-// Linear algebra on batches of matrices.
+// Linear systems, determinants and the matrix exponential, on batches of matrices. Also the products of vectors.
 #include "tapewatch/linalg.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 
 #include "autograd/record.h"
 #include "core/backend/raw.h"
@@ -17,31 +19,28 @@ using namespace detail;
 
 namespace {
 
-int64_t checked_matrix_size(const Tensor& a) {
-  if (checked(a).rank() < 2 || a.size(-1) != a.size(-2))
-    fail("needs square matrices [..., n, n], got shape {}", a.sizes());
-  check_floating(a);
-  return a.size(-1);
-}
-
 // As in libtorch, a singular matrix throws in the call that gets it, and not at some later wait.
 void wait_for_errors(const Tensor& a) {
   note_host_access();
   impl(a).backend().synchronize();
 }
 
-// The LU factors as a SolveCall leaves them, without a grad_fn. Undefined for small matrices, which are factored again.
+// The LU factors as a SolveCall leaves them, without a grad_fn. A small matrix is factored again instead, and has none.
+// A contiguous lower triangular matrix needs no factoring: it stands for itself, without pivots.
 struct LuFactors {
   Tensor lu, pivots;
 };
 
-// Factors `a`, and solves in place for `rhs`, which is contiguous [..., k, n] or undefined.
-LuFactors lu_solve(const Tensor& a, const Tensor& rhs, const Tensor& determinants, bool must_be_regular) {
+// Factors `a`, and solves in place for `rhs`, which is contiguous [..., k, n] or undefined. `diagonal`, if given, gets
+// the pivots.
+LuFactors lu_solve(const Tensor& a, const Tensor& rhs, const Tensor& determinants, bool must_be_regular,
+                   Tensor* diagonal = nullptr) {
   const int64_t batch = numel_of(batch_of(a)), n = a.size(-1), k = rhs.defined() ? rhs.size(-2) : 0;
   if (a.numel() == 0) return {};
   const LuFactors factors{raw::clone(impl(a)), allocate(impl(a).backend(), kInt32, {batch, n})};
   launch(impl(a).backend(), SolveCall{a.dtype(), batch, n, k, buffer_of(factors.lu), buffer_of(rhs),
                                       buffer_of(factors.pivots), buffer_of(determinants), must_be_regular});
+  if (diagonal != nullptr) *diagonal = factors.lu.diagonal(0, -2, -1);
   return n > kMostRefactoredRows ? factors : LuFactors();
 }
 
@@ -77,23 +76,21 @@ Tensor solve(const Tensor& a, LuFactors factors, bool transposed, const Tensor& 
   return x;
 }
 
-// A lower triangular matrix needs no factoring; see SolveCall.
-LuFactors factors_of_triangle(const Tensor& lower) {
-  const int64_t n = lower.size(-1);
-  if (n <= kMostRefactoredRows) return {};
-  const Tensor pivots = arange(1, n + 1, lower.options().dtype(kInt32));
-  return {lower.detach(), pivots.expand({numel_of(batch_of(lower)), n}).contiguous()};
-}
-
 Tensor expanded(const Tensor& x, IntArrayRef sizes) { return x.sizes() == sizes ? x : x.expand(sizes); }
 
+enum class Matrices : uint8_t { General, Lower, TransposedLower };
+
 // Each matrix is factored once, however many right-hand sides share it.
+template <Matrices kKind>
 Tensor solve_broadcast(const Tensor& a, const Tensor& b) {
   const Dims batch = broadcast_sizes(batch_of(a), batch_of(b)), sizes = with_matrices(batch, b.size(-2), b.size(-1));
   if (const DimSet dims = expanded_in_batch(a); dims != 0)
-    return on_first_slices({a, b}, dims, sizes, [](TensorList in) { return solve_broadcast(in[0], in[1]); });
-  if (checked_numel(batch) > numel_of(batch_of(a))) return with_batch_folded(a, b, batch, -1, solve_broadcast);
-  return solve(expanded(a, with_matrices(batch, a.size(-1), a.size(-1))), {}, false, expanded(b, sizes), true);
+    return on_first_slices({a, b}, dims, sizes, [](TensorList in) { return solve_broadcast<kKind>(in[0], in[1]); });
+  if (checked_numel(batch) > numel_of(batch_of(a))) return with_batch_folded(a, b, batch, -1, solve_broadcast<kKind>);
+  const Tensor matrices = expanded(a, with_matrices(batch, a.size(-1), a.size(-1)));
+  if (kKind == Matrices::General) return solve(matrices, {}, false, expanded(b, sizes), true);
+  return solve(matrices, {raw::contiguous(matrices.detach()), {}}, kKind == Matrices::TransposedLower,
+               expanded(b, sizes));
 }
 
 Tensor inverse_of(const Tensor& a, const LuFactors& factors, bool must_be_regular) {
@@ -170,8 +167,29 @@ Tensor linalg_solve(const Tensor& a, const Tensor& b, CallSite site) {
   if (rhs.dim() < 2 || rhs.size(-2) != n)
     fail("matrices of shape {} need a right-hand side [{}] or [..., {}, k], got {}", a.sizes(), n, n, b.sizes());
   unify_operands({&matrices, &rhs});
-  const Tensor x = solve_broadcast(matrices, rhs);
+  const Tensor x = solve_broadcast<Matrices::General>(matrices, rhs);
   return is_vector ? without_base(x.squeeze(-1)) : x;
+}
+
+Tensor linalg_solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left, bool unitriangular,
+                               CallSite site) {
+  const OpCall call("linalg_solve_triangular", site, a, b, upper, left, unitriangular);
+  const int64_t n = checked_matrix_size(a);
+  if (checked(b, "the right-hand side").rank() < 2 || b.size(left ? -2 : -1) != n)
+    fail("matrices of shape {} need a right-hand side [..., {}, {}], got {}", a.sizes(), left ? std::to_string(n) : "k",
+         left ? "k" : std::to_string(n), b.sizes());
+  if (const DimSet dims = expanded_in_batch(a); dims != 0) {
+    const Dims sizes = with_matrices(broadcast_sizes(batch_of(a), batch_of(b)), b.size(-2), b.size(-1));
+    return on_first_slices({a, b}, dims, sizes, [=](TensorList in) {
+      return linalg_solve_triangular(in[0], in[1], upper, left, unitriangular);
+    });
+  }
+  Tensor lower = (upper ? a.mT() : a).tril(unitriangular ? -1 : 0), rhs = left ? b : b.mT();
+  if (unitriangular) lower.diagonal(0, -2, -1).fill_(1);
+  unify_operands({&lower, &rhs});
+  const Tensor x = upper == left ? solve_broadcast<Matrices::TransposedLower>(lower, rhs)
+                                 : solve_broadcast<Matrices::Lower>(lower, rhs);
+  return left ? x : without_base(x.mT().contiguous());
 }
 
 Tensor linalg_inv(const Tensor& a, CallSite site) {
@@ -202,6 +220,46 @@ Tensor linalg_det(const Tensor& a, CallSite site) {
   return out;
 }
 
+std::tuple<Tensor, Tensor> linalg_slogdet(const Tensor& a, CallSite site) {
+  const OpCall call("linalg_slogdet", site, a);
+  checked_matrix_size(a);
+  const Tensor determinant = raw::full(impl(a).backend(), a.dtype(), batch_of(a), 1);
+  Tensor pivots = a.detach().diagonal(0, -2, -1);
+  const LuFactors factors = lu_solve(a, {}, determinant, false, &pivots);
+  const Tensor is_singular = (pivots == 0).any(-1),
+               out = pivots.abs().log_().sum(-1).masked_fill_(is_singular, -HUGE_VAL);
+  if (records(a)) {
+    record(out, {&a}, {&a, &factors.lu, &factors.pivots}, [](BackwardContext& pass) {
+      const Tensor weights = pass.grad().reshape(with_matrices(pass.grad().sizes(), 1, 1));
+      pass.set(0, functors::times(weights, inverse_of(pass.saved(0), {pass.saved(1), pass.saved(2)}, false).mT()));
+    });
+  }
+  // A determinant that has underflowed to 0 still has its sign.
+  return {(determinant + 1 / determinant).sign_().masked_fill_(is_singular, 0), out};
+}
+
+// Scaling and squaring: the Taylor series of a / 2^s, whose norm is at most 1, is squared s times. The series is a
+// polynomial in the fourth power (Paterson and Stockmeyer), which takes fewer products.
+Tensor linalg_matrix_exp(const Tensor& a, CallSite site) {
+  const OpCall call("linalg_matrix_exp", site, a);
+  const int64_t n = checked_matrix_size(a);
+  if (n == 1 || a.numel() == 0) return a.exp();
+  const Tensor norms = a.detach().to(kFloat64).abs().mean(-2, true).amax(-1, true);
+  const Tensor squarings = (norms.log().add_(std::log(n)) * std::numbers::log2e).ceil_().relu_().nan_to_num(0, 0);
+  const Tensor x = a * pow(0.5, squarings).to(a.dtype()), x2 = x.matmul(x), x3 = x2.matmul(x), x4 = x2.matmul(x2);
+  Tensor result;
+  for (int k = x.dtype() == kFloat32 ? 8 : 16; k >= 0; k -= 4) {
+    const auto coefficient = [&](int i) { return 1 / std::tgamma(k + i + 1); };
+    result = result.defined() ? result.matmul(x4).add_(x3, coefficient(3)) : x3 * coefficient(3);
+    result.add_(x2, coefficient(2)).add_(x, coefficient(1)).add_(eye(n, x.options()), coefficient(0));
+  }
+  for (int64_t done = 0, most = squarings.max().item<int64_t>(); done < most; ++done) {
+    const Tensor is_due = squarings > done, factor = where(is_due, result, 0);
+    result = where(is_due, factor.matmul(factor), result);
+  }
+  return result;
+}
+
 Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
   const OpCall call("linalg_cholesky", site, a, upper);
   const int64_t n = checked_matrix_size(a);
@@ -216,7 +274,7 @@ Tensor linalg_cholesky(const Tensor& a, bool upper, CallSite site) {
   record(factor, {&a}, {&factor}, [](BackwardContext& pass) {
     const Tensor triangle = pass.saved(0), lower = triangle.mT().matmul(pass.grad()).tril();
     const Tensor middle = 0.5 * (lower + lower.tril(-1).mT());
-    const LuFactors factors = factors_of_triangle(triangle);
+    const LuFactors factors{triangle.detach(), {}};
     pass.set(0, solve(triangle, factors, true, solve(triangle, factors, true, middle).mT()));
   });
   return factor;

@@ -1,7 +1,12 @@
-// index_select and index_add, which take a list of indices, and nonzero and masked_select, which take a mask.
+// The ops that take a list of indices, such as index_select, and nonzero and masked_select, which take a mask.
+#include "tapewatch/lookup.h"
+
 #include "autograd/record.h"
 #include "core/backend/raw.h"
 #include "ops/operands.h"
+#include "tapewatch/elementwise.h"
+#include "tapewatch/factories.h"
+#include "tapewatch/layers.h"
 
 namespace tapewatch {
 
@@ -63,6 +68,57 @@ Tensor Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source
   Tensor base = *this;
   put_in_place(*this, slices.indices, terms_to_add(base, slices, source, alpha).to(dtype()), ReduceOp::Add);
   return *this;
+}
+
+Tensor Tensor::index_copy_(int64_t dim, const Tensor& index, const Tensor& source, CallSite site) const {
+  const OpCall call("index_copy_", site, *this, index, source);
+  const Slices slices = slices_of(*this, dim, index);
+  Tensor base = *this;
+  put_in_place(*this, slices.indices, terms_to_add(base, slices, source, 1).to(dtype()), ReduceOp::Replace);
+  return *this;
+}
+
+Tensor Tensor::index_fill_(int64_t dim, const Tensor& index, const Tensor& value, CallSite site) const {
+  const OpCall call("index_fill_", site, *this, index);
+  if (checked(value, "the value").rank() != 0) fail("the value must have no dims, got shape {}", value.sizes());
+  const Tensor given = checked_index(index, checked(*this)), positions = zeros_like(given);
+  ravel_index(positions, given, sizes_with_a_dim(*this)[wrap_dim(dim, impl_->rank())], 1, true);
+  return index_copy_(dim, positions, value.to(options()).expand(slices_of(*this, dim, positions).sizes));
+}
+
+Tensor Tensor::index_fill_(int64_t dim, const Tensor& index, Scalar value, CallSite site) const {
+  const OpCall call("index_fill_", site, *this, index);
+  return index_fill_(dim, index, new_full({}, value));
+}
+
+#define TW_ON_A_COPY(name, Value)                                                           \
+  Tensor Tensor::name(int64_t dim, const Tensor& index, Value value, CallSite site) const { \
+    const OpCall call(#name, site, *this, index, dim, value);                               \
+    return clone().name##_(dim, index, value);                                              \
+  }
+
+TW_ON_A_COPY(index_copy, const Tensor&)
+TW_ON_A_COPY(index_fill, const Tensor&)
+TW_ON_A_COPY(index_fill, Scalar)
+
+Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t padding_idx, CallSite site) {
+  const OpCall call("embedding", site, indices, weight);
+  if (checked(weight, "the weight").rank() != 2) fail("the weight must have 2 dims, got shape {}", weight.sizes());
+  const Tensor flat = checked_index(indices, impl(weight)).reshape(-1);
+  Tensor rows = weight.index_select(0, flat);
+  if (padding_idx >= 0 && records(rows)) rows = where(flat.eq(padding_idx).unsqueeze(1), rows.detach(), rows);
+  Dims sizes = indices.sizes();
+  sizes.push_back(weight.size(1));
+  return without_base(rows.view(sizes));
+}
+
+Tensor one_hot(const Tensor& indices, int64_t classes, CallSite site) {
+  const OpCall call("one_hot", site, indices, classes);
+  const Tensor column = checked_index(indices, checked(indices)).unsqueeze(-1);
+  if (classes == -1 && column.numel() == 0) fail("the number of classes must be given, since there are no indices");
+  if (classes == -1) classes = checked_add(std::max<int64_t>(column.max().item<int64_t>(), 0), 1);
+  return zeros(with_size(column.sizes(), impl(indices).rank(), classes), column.options())
+      .scatter_add_(-1, column, ones_like(column));
 }
 
 // On a device, this waits for the count.

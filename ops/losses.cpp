@@ -96,6 +96,25 @@ Tensor l1_loss(const Tensor& x, const Tensor& target, int64_t reduction, CallSit
   return reduced(difference(x, target).abs(), reduction);
 }
 
+Tensor huber_loss(const Tensor& x, const Tensor& target, int64_t reduction, double delta, CallSite site) {
+  const OpCall call("huber_loss", site, x, target, reduction, Scalar(delta));
+  if (!(delta > 0)) fail("delta must be positive, got {}", delta);
+  return reduced(apply<functors::Huber>(nullptr, difference(x, target), Scalar(delta)), reduction);
+}
+
+Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, int64_t reduction, double beta, CallSite site) {
+  const OpCall call("smooth_l1_loss", site, x, target, reduction, Scalar(beta));
+  if (!(beta >= 0)) fail("beta must not be negative, got {}", beta);
+  return beta == 0 ? l1_loss(x, target, reduction) : huber_loss(x, target, reduction, beta).div_(beta);
+}
+
+Tensor kl_div(const Tensor& x, const Tensor& target, int64_t reduction, bool log_target, CallSite site) {
+  const OpCall call("kl_div", site, x, target, reduction, log_target);
+  check_floating(x);
+  check_floating(target);
+  return reduced(times(log_target ? target.exp() : target, (log_target ? target : target.log()) - x), reduction);
+}
+
 Tensor nll_loss(const Tensor& x, const Tensor& target, const std::optional<Tensor>& weight, int64_t reduction,
                 int64_t ignore_index, CallSite site) {
   const OpCall call("nll_loss", site, x, target);

@@ -164,6 +164,14 @@ Tensor matrix_product(const Tensor& a, const Tensor& b) {
   return sizes.size() == 3 ? result : without_base(result.view(sizes));
 }
 
+Tensor added_to_product(const Tensor& x, const Tensor& product, Scalar beta, Scalar alpha) {
+  if (!broadcasts_to(checked(x).sizes(), product.sizes()))
+    fail("shape {} does not broadcast to the product's shape {}", x.sizes(), product.sizes());
+  Tensor result = alpha.toDouble() == 1 ? product : product.mul_(alpha), term = x;
+  unify_operands({&result, &term});
+  return result.add_(term, beta);
+}
+
 }  // namespace
 
 Tensor Tensor::mm(const Tensor& other, CallSite site) const {
@@ -179,6 +187,22 @@ Tensor Tensor::bmm(const Tensor& other, CallSite site) const {
   check_factors(a, b, 3);
   if (a.size(0) != b.size(0)) fail("the batch sizes of shapes {} and {} differ", a.sizes(), b.sizes());
   return matrix_product(a, b);
+}
+
+Tensor Tensor::addmm(const Tensor& a, const Tensor& b, Scalar beta, Scalar alpha, CallSite site) const {
+  const OpCall call("addmm", site, a, b, TensorList(*this), beta, alpha);
+  return added_to_product(*this, a.mm(b), beta, alpha);
+}
+
+Tensor Tensor::baddbmm(const Tensor& a, const Tensor& b, Scalar beta, Scalar alpha, CallSite site) const {
+  const OpCall call("baddbmm", site, a, b, TensorList(*this), beta, alpha);
+  return added_to_product(*this, a.bmm(b), beta, alpha);
+}
+
+Tensor Tensor::trace(CallSite site) const {
+  const OpCall call("trace", site, *this);
+  if (checked(*this).rank() != 2) fail("needs a matrix, got shape {}", sizes());
+  return diagonal().sum();
 }
 
 Tensor Tensor::dot(const Tensor& other, CallSite site) const {

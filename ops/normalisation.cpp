@@ -1,4 +1,4 @@
-// Batch, layer and group normalisation, and dropout.
+// The normalisation layers, and dropout.
 #include <cmath>
 
 #include "autograd/record.h"
@@ -142,11 +142,6 @@ Normalised norm_forward(const Tensor& x, NormShape shape, const Tensor& weight, 
   return out;
 }
 
-double checked_eps(double eps) {
-  if (!(eps >= 0)) fail("eps must not be negative, got {}", eps);
-  return eps;
-}
-
 // Checks an optional argument. Returns an undefined tensor if it is not given.
 Tensor parameter(const std::optional<Tensor>& given, const char* role, const Tensor& x, IntArrayRef sizes) {
   if (!given || !given->defined()) return {};
@@ -180,6 +175,15 @@ Tensor with_dropout(const Tensor& x, double probability, bool train, bool in_pla
   const Tensor dropped = rand(x.sizes(), x.options().dtype(kFloat32)) < probability;
   return (in_place ? x.masked_fill_(dropped, 0) : x.masked_fill(dropped, 0))
       .mul_(probability < 1 ? 1 / (1 - probability) : 1);
+}
+
+// The dims that layer norm and RMS norm work along.
+Dims last_dims(const Tensor& x, IntArrayRef shape) {
+  check_floating(x);
+  const int first = impl(x).rank() - rank_of(shape);
+  if (shape.empty() || first < 0 || x.sizes().slice(first) != shape)
+    fail("the normalised shape {} must be the last dims of the input's shape {}", shape, x.sizes());
+  return IntArrayRef{0, 1, 2, 3, 4, 5, 6, 7}.slice(first, shape.size());
 }
 
 }  // namespace
@@ -217,10 +221,7 @@ Tensor batch_norm(const Tensor& x, const std::optional<Tensor>& weight, const st
 Tensor layer_norm(const Tensor& x, IntArrayRef shape, const std::optional<Tensor>& weight,
                   const std::optional<Tensor>& bias, double eps, bool /*cudnn_enable*/, CallSite site) {
   const OpCall call("layer_norm", site, x, weight, bias);
-  check_floating(x);
-  const int rank = impl(x).rank(), first = rank - rank_of(shape);
-  if (shape.empty() || first < 0 || x.sizes().slice(first) != shape)
-    fail("the normalised shape {} must be the last dims of the input's shape {}", shape, x.sizes());
+  const int64_t first = last_dims(x, shape)[0];
   const Tensor w = parameter(weight, "weight", x, shape), b = parameter(bias, "bias", x, shape);
   return normalise(x, {numel_of(x.sizes().slice(0, first)), 1, numel_of(shape), 1, false}, w, b, eps);
 }
@@ -235,6 +236,41 @@ Tensor group_norm(const Tensor& x, int64_t groups, const std::optional<Tensor>& 
   const int64_t channels = x.size(1);
   const Tensor w = parameter(weight, "weight", x, channels), b = parameter(bias, "bias", x, channels);
   return normalise(x, {x.size(0), groups, channels / groups, sample / channels, false}, w, b, eps);
+}
+
+// Batch norm on one sample that has all the channels of the batch.
+Tensor instance_norm(const Tensor& x, const std::optional<Tensor>& weight, const std::optional<Tensor>& bias,
+                     const std::optional<Tensor>& running_mean, const std::optional<Tensor>& running_var,
+                     bool use_input_stats, double momentum, double eps, bool /*cudnn_enabled*/, CallSite site) {
+  const OpCall call("instance_norm", site, x);
+  check_channels(x);
+  if (!use_input_stats || x.numel() == 0) return batch_norm(x, weight, bias, running_mean, running_var, false, 0, eps);
+  const int64_t batch = x.size(0), channels = x.size(1);
+  if (x.numel() == batch * channels) fail("each channel of a sample needs more than 1 value, got shape {}", x.sizes());
+  const auto for_each_sample = [&](const std::optional<Tensor>& given, const char* role) {
+    const Tensor values = parameter(given, role, x, channels);
+    return values.defined() ? values.repeat({batch}) : values;
+  };
+  const Tensor mean = for_each_sample(running_mean, "running mean"),
+               variance = for_each_sample(running_var, "running variance");
+  const Tensor result = batch_norm(x.reshape({1, batch * channels, -1}), for_each_sample(weight, "weight"),
+                                   for_each_sample(bias, "bias"), mean, variance, true, 1, eps);
+  if (mean.defined()) update_running_stat(running_mean, mean.detach().view({batch, channels}).mean(0), momentum);
+  if (variance.defined()) update_running_stat(running_var, variance.detach().view({batch, channels}).mean(0), momentum);
+  return without_base(result.view(x.sizes()));
+}
+
+Tensor rms_norm(const Tensor& x, IntArrayRef shape, const std::optional<Tensor>& weight, std::optional<double> eps,
+                CallSite site) {
+  const OpCall call("rms_norm", site, x, weight);
+  const Dims dims = last_dims(x, shape);
+  const Tensor w = parameter(weight, "weight", x, shape);
+  const double added = eps.value_or(x.dtype() == kFloat32 ? 0x1p-23 : 0x1p-52);  // libtorch takes a negative one too
+  const Tensor roots = sum_of_squares(x.to(widened(x.dtype())), dims, true, static_cast<double>(numel_of(shape)),
+                                      SumOf::SquaresThenRoot);
+  const Tensor result = x * (added >= 0 ? apply<functors::InverseHypot>(nullptr, roots, Scalar(std::sqrt(added)))
+                                        : (roots.square() + added).rsqrt());
+  return w.defined() ? result * w : result;
 }
 
 Tensor dropout(const Tensor& x, double probability, bool train, CallSite site) {

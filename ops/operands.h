@@ -22,6 +22,17 @@ inline Dims sizes_with_a_dim(const Tensor& tensor) {
   return checked(tensor).rank() == 0 ? Dims{1} : Dims(tensor.sizes());
 }
 
+// The sizes with leading ones added.
+inline Dims with_rank(Dims sizes, int rank) {
+  while (sizes.size() < rank) sizes.insert(0, 1);
+  return sizes;
+}
+
+inline Dims with_size(Dims sizes, int dim, int64_t size) {
+  sizes[dim] = size;
+  return sizes;
+}
+
 // Views a vector so that it broadcasts along `dim` of a tensor with `rank` dims.
 inline Tensor along_dim(const Tensor& vector, int dim, int rank) {
   Dims sizes = Dims::filled(rank - dim, 1);
@@ -36,6 +47,35 @@ inline Dims with_matrices(Dims batch, int64_t rows, int64_t columns) {
   batch.push_back(rows);
   batch.push_back(columns);
   return batch;
+}
+
+inline int64_t checked_matrix_size(const Tensor& a) {
+  if (checked(a).rank() < 2 || a.size(-1) != a.size(-2))
+    fail("needs square matrices [..., n, n], got shape {}", a.sizes());
+  check_floating(a);
+  return a.size(-1);
+}
+
+inline double checked_eps(double eps) {
+  if (!(eps >= 0)) fail("eps must not be negative, got {}", eps);
+  return eps;
+}
+
+inline void check_pooled(const Tensor& x, int axes) {
+  const int lead = checked(x).rank() - axes;
+  if ((lead != 1 && lead != 2) || numel_of(x.sizes().slice(lead - 1)) == 0) {
+    fail(
+        "needs an input [batch, channels, ...] or [channels, ...] with {} more dims, of which only the batch may be "
+        "empty, got shape {}",
+        axes, x.sizes());
+  }
+  check_floating(x);
+}
+
+inline void check_adaptive_pool(const Tensor& x, IntArrayRef size, int axes) {
+  check_pooled(x, axes);
+  if (rank_of(size) != axes) fail("the size needs {} values, got {}", axes, size);
+  checked_mul(checked_numel(size), x.numel());
 }
 
 // Reads an argument such as a stride for one axis, from a list with one value for all `axes` or one for each.

@@ -1,4 +1,4 @@
-// Ops that compare elements: max, min, all, any, sort and topk.
+// Ops that compare elements: max, min, all, any, sort, topk, median and searchsorted.
 #include <bit>
 
 #include "autograd/record.h"
@@ -6,6 +6,7 @@
 #include "ops/piecewise_linear.h"
 #include "ops/reducing.h"
 #include "tapewatch/elementwise.h"
+#include "tapewatch/lookup.h"
 
 namespace tapewatch {
 
@@ -40,16 +41,8 @@ ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef size
   return {values, indices};
 }
 
-// amax and amin. Ties split the gradient evenly.
-Tensor extreme_values(const Tensor& x, IntArrayRef dims, bool keepdim, bool largest) {
-  const DimSet reduced = dims_to_reduce(x, dims);
-  const Dims sizes = reduced_sizes(x.sizes(), reduced, keepdim);
-  if (const DimSet expanded = expanded_dims(x); expanded != 0) {
-    return on_first_slice(x, expanded, sizes, [=, listed = Dims(dims)](const Tensor& part) {
-      return extreme_values(part, listed, keepdim, largest);
-    });
-  }
-  Tensor out = std::get<0>(find_extrema(impl(x), reduced, sizes, largest));
+// Records that `out` is one of the elements of x along the `reduced` dims. Ties split the gradient evenly.
+Tensor chosen_from(const Tensor& x, DimSet reduced, const Tensor& out) {
   if (!records(x)) return out;
   record(out, {&x}, {&x, &out}, [reduced](BackwardContext& pass) {
     const Tensor input = pass.saved(0);
@@ -58,6 +51,18 @@ Tensor extreme_values(const Tensor& x, IntArrayRef dims, bool keepdim, bool larg
     pass.set(0, where(chosen, pass.grad().reshape(kept) / chosen.to(input.dtype()).sum_to_size(kept), 0));
   });
   return piecewise_linear(out, x);
+}
+
+// amax and amin.
+Tensor extreme_values(const Tensor& x, IntArrayRef dims, bool keepdim, bool largest) {
+  const DimSet reduced = dims_to_reduce(x, dims);
+  const Dims sizes = reduced_sizes(x.sizes(), reduced, keepdim);
+  if (const DimSet expanded = expanded_dims(x); expanded != 0) {
+    return on_first_slice(x, expanded, sizes, [=, listed = Dims(dims)](const Tensor& part) {
+      return extreme_values(part, listed, keepdim, largest);
+    });
+  }
+  return chosen_from(x, reduced, std::get<0>(find_extrema(impl(x), reduced, sizes, largest)));
 }
 
 // max and min along a dim. The first extreme gets all of the gradient.
@@ -86,8 +91,9 @@ Tensor all_or_any(const Tensor& x, IntArrayRef dims, bool keepdim, bool is_any) 
   return x.dtype() == kUInt8 ? result.to(kUInt8) : result;
 }
 
-// argsort along `dim`. If `kept` is given, returns only that many indices.
-Tensor sorted_indices(const Tensor& x, int64_t dim, bool descending, std::optional<int64_t> kept = {}) {
+// argsort along `dim`. If `kept` is given, returns only that many indices, after the first `skipped`.
+Tensor sorted_indices(const Tensor& x, int64_t dim, bool descending, std::optional<int64_t> kept = {},
+                      int64_t skipped = 0) {
   const int axis = wrap_dim(dim, checked(x).rank());
   const int64_t length = x.dim() == 0 ? 1 : x.size(axis), count = kept.value_or(length);
   if (count < 0 || count > length) fail("k must be from 0 to {}, the size of dim {}, got {}", length, axis, count);
@@ -102,7 +108,8 @@ Tensor sorted_indices(const Tensor& x, int64_t dim, bool descending, std::option
     launch(impl(x).backend(),
            SortCall{{rows.dtype(), {rows.numel() / length, length, 1}, buffer_of(rows), {}, buffer_of(indices)},
                     descending,
-                    count});
+                    count,
+                    skipped});
   }
   sizes = x.sizes();
   sizes[axis] = count;
@@ -157,6 +164,40 @@ ValuesAndIndices Tensor::topk(int64_t k, int64_t dim, bool largest, bool /*sorte
   const OpCall call("topk", site, *this);
   const Tensor indices = sorted_indices(*this, dim, largest, k);
   return {piecewise_linear(gather(dim, indices), *this), indices};
+}
+
+ValuesAndIndices Tensor::median(int64_t dim, bool keepdim, CallSite site) const {
+  const OpCall call("median", site, *this);
+  const auto [largest, first_nan] = detach().max(dim, true);
+  const int64_t length = impl_->rank() > 0 ? size(dim) : 1;
+  const Tensor indices =
+      tapewatch::where(largest.isnan(), first_nan, sorted_indices(*this, dim, false, 1, (length - 1) / 2));
+  const Dims sizes = reduced_sizes(impl_->sizes(), dims_to_reduce(*this, dim), keepdim);
+  return {piecewise_linear(without_base(gather(dim, indices).view(sizes)), *this), indices.view(sizes)};
+}
+
+Tensor Tensor::median(CallSite site) const {
+  const OpCall call("median", site, *this);
+  if (checked(*this).numel == 0 && is_floating_point()) return mean();  // NaN
+  return chosen_from(*this, dims_to_reduce(*this, {}), std::get<0>(detach().reshape(-1).median(0)).detach());
+}
+
+// A binary search for all values at once. Each result is among the last `open` positions up to its entry in `ends`.
+Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool out_int32, bool right, CallSite site) {
+  const OpCall call("searchsorted", site, sorted, values, out_int32, right);
+  const int rank = checked(sorted).rank();
+  if (rank == 0 || (rank > 1 && (checked(values).rank() != rank ||
+                                 sorted.sizes().slice(0, rank - 1) != values.sizes().slice(0, rank - 1))))
+    fail("needs a sorted vector, or shapes that differ only in the last dim, got {} and {}", sorted.sizes(),
+         checked(values).sizes());
+  check_same_device(impl(sorted), checked(values));
+  const Tensor table = sorted.detach().contiguous(), keys = rank == 1 ? values.detach().reshape(-1) : values.detach();
+  Tensor ends = raw::full(impl(keys).backend(), kInt64, keys.sizes(), table.size(-1));
+  for (int64_t open = table.size(-1) + 1; open > 1; open -= open / 2) {
+    const Tensor probes = ends - open / 2, found = table.gather(-1, probes);
+    ends = tapewatch::where(right ? found > keys : found >= keys, probes, ends);
+  }
+  return ends.view(values.sizes()).to(out_int32 ? kInt32 : kInt64);
 }
 
 }  // namespace tapewatch

@@ -23,13 +23,7 @@ struct Windows {
   Windows(int used, const Tensor& x, IntArrayRef kernel, IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation,
           bool ceil_mode)
       : sizes(checked(x).sizes()), lead(sizes.size() - used) {
-    if ((lead != 1 && lead != 2) || numel_of(x.sizes().slice(lead - 1)) == 0) {
-      fail(
-          "needs an input [batch, channels, ...] or [channels, ...] with {} more dims, of which only the batch may be "
-          "empty, got shape {}",
-          used, x.sizes());
-    }
-    check_floating(x);
+    check_pooled(x, used);
     planes = numel_of(x.sizes().slice(0, lead));
     for (int d = 0; d < used; ++d) {
       ConvAxis& axis = axes[3 - used + d];
@@ -60,13 +54,7 @@ struct Windows {
   std::array<ConvAxis, 3> axes = {kUnusedAxis, kUnusedAxis, kUnusedAxis};
 };
 
-Tensor maxima(const Tensor& x, const Windows& windows) {
-  for (const ConvAxis& axis : windows.axes) {
-    for (int64_t out = 0, start = -axis.padding; out < axis.out && start < 0; ++out, start += axis.stride) {
-      if (start + round_up(-start, axis.dilation) >= axis.in)
-        fail("with dilation {}, a window misses an input of size {} and holds only padding", axis.dilation, axis.in);
-    }
-  }
+ValuesAndIndices maxima_with_indices(const Tensor& x, const Windows& windows) {
   const Tensor dense = x.contiguous(), positions = allocate(impl(x).backend(), kInt64, windows.sizes);
   if (positions.numel() > 0) {
     const auto& [d, h, w] = windows.axes;
@@ -74,7 +62,28 @@ Tensor maxima(const Tensor& x, const Windows& windows) {
            MaxPoolIndicesCall{x.dtype(), windows.planes, {d, h, w}, buffer_of(dense), buffer_of(positions)});
   }
   const Indices indices{positions, {windows.planes, numel_of(windows.along_axes(&ConvAxis::in)), 1}, true};
-  return piecewise_linear(take(dense, indices, windows.sizes), x);
+  return {piecewise_linear(take(dense, indices, windows.sizes), x), positions};
+}
+
+Tensor maxima(const Tensor& x, const Windows& windows) {
+  for (const ConvAxis& axis : windows.axes) {
+    for (int64_t out = 0, start = -axis.padding; out < axis.out && start < 0; ++out, start += axis.stride) {
+      if (start + round_up(-start, axis.dilation) >= axis.in)
+        fail("with dilation {}, a window misses an input of size {} and holds only padding", axis.dilation, axis.in);
+    }
+  }
+  return std::get<0>(maxima_with_indices(x, windows));
+}
+
+ValuesAndIndices adaptive_maxima(const Tensor& x, IntArrayRef size, int used) {
+  check_adaptive_pool(x, size, used);
+  Windows windows(used, x, 1, 1, 0, 1, false);
+  for (int d = 0; d < used; ++d) {
+    ConvAxis& axis = windows.axes[3 - used + d];
+    axis = {axis.in, size[d], ceil_div(axis.in, std::max<int64_t>(size[d], 1)), 0, 0, 1};
+    windows.sizes[windows.lead + d] = size[d];
+  }
+  return maxima_with_indices(x, windows);
 }
 
 // The number of elements in each window, as a tensor [D, H, W].
@@ -152,6 +161,10 @@ Tensor pooled(const Tensor& x, const Windows& windows, const Pool& pool) {
     return pooled(x, {axes, x, kernel, stride, padding, 1, ceil_mode}, [=](const Tensor& part, const Windows& own) { \
       return averages(part, own, count_include_pad, divisor);                                                        \
     });                                                                                                              \
+  }                                                                                                                  \
+  ValuesAndIndices adaptive_max_pool##axes##d(const Tensor& x, IntArrayRef size, CallSite site) {                    \
+    const OpCall call("adaptive_max_pool" #axes "d", site, x, size);                                                 \
+    return adaptive_maxima(x, size, axes);                                                                           \
   }
 
 TW_POOLS(1)

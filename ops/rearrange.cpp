@@ -1,7 +1,8 @@
-// Copies that repeat, reverse, pad or blank out elements.
+// Copies that repeat, reverse, shift, pad or blank out elements.
 #include <algorithm>
 
 #include "autograd/record.h"
+#include "ops/operands.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
 #include "tapewatch/shape.h"
@@ -20,14 +21,34 @@ Tensor outside_triangle(const Tensor& x, int64_t diagonal, bool lower) {
   return lower ? columns > on_diagonal : columns < on_diagonal;
 }
 
+void check_widths(const Tensor& x, IntArrayRef widths) {
+  if (widths.size() % 2 != 0 || rank_of(widths) / 2 > checked(x).rank())
+    fail("needs a pair of widths for each of the last dims of shape {}, got {}", checked(x).sizes(), widths);
+}
+
+// Fills the margins of one dim of `padded` from the elements between them.
+void fill_margins(const Tensor& padded, int64_t dim, int64_t before, int64_t after, std::string_view mode) {
+  const int64_t size = padded.size(dim) - before - after;
+  const int64_t most = size == 0 ? 0 : mode == "reflect" ? size - 1 : mode == "circular" ? size : INT64_MAX;
+  if (std::max(before, after) > most)
+    fail("{} padding of a dim of size {} can be at most {} wide, got {}", mode, size, most, std::max(before, after));
+  for (const bool is_end : {false, true}) {
+    const int64_t width = is_end ? after : before, edge = is_end ? before + size - 1 : before;
+    if (width == 0) continue;
+    const Tensor source = mode == "replicate"  ? padded.narrow(dim, edge, 1)
+                          : mode == "circular" ? padded.narrow(dim, is_end ? before : size, width)
+                                               : padded.narrow(dim, is_end ? edge - width : edge + 1, width).flip(dim);
+    padded.narrow(dim, is_end ? edge + 1 : 0, width).copy_(source);
+  }
+}
+
 }  // namespace
 
 Tensor Tensor::repeat(IntArrayRef repeats, CallSite site) const {
   const OpCall call("repeat", site, *this, repeats);
   if (rank_of(repeats) < checked(*this).rank())
     fail("needs a count for each dim of shape {}, got {}", sizes(), repeats);
-  Dims sizes = impl_->sizes(), wanted = repeats;
-  while (sizes.size() < wanted.size()) sizes.insert(0, 1);
+  Dims sizes = with_rank(impl_->sizes(), rank_of(repeats)), wanted = repeats;
   for (int d = 0; d < sizes.size(); ++d) {
     if (repeats[d] < 0) fail("the counts must not be negative, got {}", repeats);
     wanted[d] = checked_mul(sizes[d], repeats[d]);
@@ -56,9 +77,8 @@ Tensor Tensor::flip(IntArrayRef dims, CallSite site) const {
 
 Tensor constant_pad_nd(const Tensor& x, IntArrayRef pad, Scalar value, CallSite site) {
   const OpCall call("constant_pad_nd", site, x, pad, value);
-  const int rank = checked(x).rank(), padded = rank_of(pad) / 2;
-  if (pad.size() % 2 != 0 || padded > rank)
-    fail("needs a pair of widths for each of the last dims of shape {}, got {}", x.sizes(), pad);
+  check_widths(x, pad);
+  const int rank = impl(x).rank(), padded = rank_of(pad) / 2;
   Dims sizes = x.sizes();
   Tensor source = x;
   for (int i = 0, d = rank - 1; i < padded; ++i, --d) {
@@ -73,6 +93,78 @@ Tensor constant_pad_nd(const Tensor& x, IntArrayRef pad, Scalar value, CallSite 
     middle = middle.narrow(d, std::max<int64_t>(pad[2 * i], 0), source.size(d));
   middle.copy_(source);
   return result;
+}
+
+Tensor pad(const Tensor& x, IntArrayRef widths, std::string_view mode, std::optional<double> value, CallSite site) {
+  const OpCall call("pad", site, x, widths);
+  if (mode == "constant") return constant_pad_nd(x, widths, value.value_or(0));
+  if (mode != "reflect" && mode != "replicate" && mode != "circular")
+    fail(R"(the mode must be "constant", "reflect", "replicate" or "circular", got "{}")", printable(mode));
+  if (value.value_or(0) != 0) fail("only constant padding takes a value, got {}", *value);
+  check_widths(x, widths);
+  std::vector<int64_t> added, cut;
+  for (const int64_t width : widths)
+    added.push_back(std::max<int64_t>(width, 0)), cut.push_back(std::min<int64_t>(width, 0));
+  // As in libtorch, only circular padding crops first.
+  const Tensor result = constant_pad_nd(x, mode == "circular" ? widths : added);
+  for (int i = 0; 2 * i < rank_of(widths); ++i) fill_margins(result, -1 - i, added[2 * i], added[2 * i + 1], mode);
+  return mode == "circular" || widths == added ? result : constant_pad_nd(result, cut);
+}
+
+Tensor Tensor::roll(IntArrayRef shifts, IntArrayRef dims, CallSite site) const {
+  const OpCall call("roll", site, *this, shifts, dims);
+  if (shifts.size() != std::max<size_t>(dims.size(), 1))
+    fail("needs one shift for each dim, got {} and {}", shifts, dims);
+  if (dims.empty()) return without_base(reshape(-1).roll(shifts, 0).view(sizes()));
+  if (checked(*this).rank() == 0) fail("the tensor has no dims");
+  Tensor result = *this;
+  for (size_t i = 0; i < dims.size(); ++i) {
+    const int64_t length = size(dims[i]), moved = length > 0 ? (shifts[i] % length + length) % length : 0;
+    result = cat({result.slice(dims[i], length - moved), result.slice(dims[i], 0, length - moved)}, dims[i]);
+  }
+  return result;
+}
+
+Tensor Tensor::repeat_interleave(int64_t repeats, std::optional<int64_t> dim, CallSite site) const {
+  const OpCall call("repeat_interleave", site, *this, repeats);
+  if (repeats < 0) fail("the count must not be negative, got {}", repeats);
+  const Tensor x = dim && checked(*this).rank() > 0 ? *this : reshape(-1);
+  const int d = wrap_dim(dim.value_or(0), impl(x).rank());
+  const Tensor slices = x.unsqueeze(d + 1);
+  return without_base(slices.expand(with_size(slices.sizes(), d + 1, repeats)).clone().flatten(d, d + 1));
+}
+
+// Each count ends at a position of the result. Counting the ends up to a position gives the slice that it repeats.
+Tensor Tensor::repeat_interleave(const Tensor& repeats, std::optional<int64_t> dim, CallSite site) const {
+  const OpCall call("repeat_interleave", site, *this, repeats);
+  const Tensor x = dim && checked(*this).rank() > 0 ? *this : reshape(-1), given = checked_index(repeats, impl(x));
+  const int64_t length = x.size(dim.value_or(0));
+  if (given.dim() > 1 || (given.numel() != 1 && given.numel() != length))
+    fail("needs 1 or {} counts, got shape {}", length, given.sizes());
+  const Tensor counts = given.expand({length}), ends = counts.cumsum(0);
+  if (((counts < 0) | (ends < 0)).any().item<bool>()) fail("the counts must not be negative, nor overflow");
+  const Tensor marks =
+      zeros({checked_add(counts.sum().item<int64_t>(), 1)}, ends.options()).index_add_(0, ends, ones_like(ends));
+  return x.index_select(dim.value_or(0), marks.slice(0, 0, -1).cumsum(0));
+}
+
+Tensor Tensor::diag_embed(int64_t offset, int64_t dim1, int64_t dim2, CallSite site) const {
+  const OpCall call("diag_embed", site, *this, offset, dim1, dim2);
+  const int rows = wrap_dim(dim1, checked(*this).rank() + 1), columns = wrap_dim(dim2, impl_->rank() + 1);
+  if (impl_->rank() == 0 || rows == columns)
+    fail("needs a tensor with dims, and two different new dims, got shape {}, {} and {}", sizes(), dim1, dim2);
+  const int64_t n = checked_add(size(-1), checked_mul(offset, offset < 0 ? -1 : 1));
+  Dims shape = sizes().slice(0, dim() - 1);
+  for (const int d : {std::min(rows, columns), std::max(rows, columns)}) shape.insert(d, n);
+  Tensor result = new_zeros(shape);
+  result.diagonal(offset, rows, columns).copy_(*this);
+  return result;
+}
+
+Tensor Tensor::diag(int64_t diagonal, CallSite site) const {
+  const OpCall call("diag", site, *this, diagonal);
+  if (checked(*this).rank() != 1 && dim() != 2) fail("needs a vector or a matrix, got shape {}", sizes());
+  return dim() == 1 ? diag_embed(diagonal) : this->diagonal(diagonal).clone();
 }
 
 #define TW_TRIANGLE(name, lower)                                      \

@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "autograd/views.h"
+#include "ops/operands.h"
+#include "tapewatch/shape.h"
 
 namespace tapewatch {
 
@@ -139,6 +141,23 @@ Tensor Tensor::expand(IntArrayRef sizes, CallSite site) const {
   return make_view(*this, [&](const Layout& layout) {
     return Layout{target, broadcast_strides(layout, target), layout.offset};
   });
+}
+
+std::vector<Tensor> meshgrid(TensorList vectors, std::string_view indexing, CallSite site) {
+  const OpCall call("meshgrid", site, vectors);
+  if (indexing != "ij" && indexing != "xy") fail(R"(the indexing must be "ij" or "xy", got "{}")", printable(indexing));
+  if (vectors.empty()) fail("the list of tensors is empty");
+  std::vector<Tensor> grids = vectors.vec();
+  const auto dim_of = [&](int i) { return indexing == "xy" && i < 2 && grids.size() > 1 ? 1 - i : i; };
+  Dims sizes;
+  for (int i = 0; i < std::ssize(grids); ++i) {
+    Tensor first = vectors[0], vector = vectors[dim_of(i)];
+    if (checked(vector).rank() > 1) fail("needs tensors of at most 1 dim, got shape {}", vector.sizes());
+    if (first.defined()) unify_operands({&first, &vector});
+    sizes.push_back(vector.numel());
+  }
+  for (int i = 0; i < sizes.size(); ++i) grids[i] = along_dim(grids[i], dim_of(i), sizes.size()).expand(sizes);
+  return grids;
 }
 
 }  // namespace tapewatch

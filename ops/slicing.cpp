@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "autograd/views.h"
+#include "ops/operands.h"
 
 namespace tapewatch {
 
@@ -72,6 +73,22 @@ Tensor Tensor::diagonal(int64_t offset, int64_t dim1, int64_t dim2, CallSite sit
     layout.erase_dim(std::max(rows, columns));
     layout.erase_dim(std::min(rows, columns));
     layout.add_dim(length, stride);
+    return layout;
+  });
+}
+
+Tensor Tensor::unfold(int64_t dim, int64_t size, int64_t step, CallSite site) const {
+  const OpCall call("unfold", site, *this);
+  const int d = wrap_dim(dim, checked(*this).rank());
+  const int64_t length = sizes_with_a_dim(*this)[d];
+  if (size < 0 || size > length || step < 1)
+    fail("needs a size from 0 to {} and a positive step, got {} and {}", length, size, step);
+  if (impl_->rank() == 0) return view({1}).narrow(0, 0, size);
+  return make_view(*this, [&](Layout layout) {
+    layout.add_dim(size, layout.strides[d]);
+    layout.sizes[d] = length - size + 1;
+    slice_in(layout, d, {}, {}, step);
+    checked_numel(layout.sizes);
     return layout;
   });
 }

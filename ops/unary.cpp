@@ -1,8 +1,9 @@
 // Elementwise ops of one tensor. Their formulas are in core/kernels/unary_functors.h.
+#include <cmath>
 #include <limits>
 
-#include "core/tensor_impl.h"
 #include "ops/elementwise.h"
+#include "ops/operands.h"
 
 namespace tapewatch {
 
@@ -48,6 +49,29 @@ Tensor leaky_relu(const Tensor& x, Scalar negative_slope, CallSite site) {
 Tensor softplus(const Tensor& x, Scalar beta, Scalar threshold, CallSite site) {
   return elementwise<Softplus>("softplus", site, x, beta, threshold);
 }
+
+Tensor log_sigmoid(const Tensor& x, CallSite site) {
+  return elementwise<Softplus>("log_sigmoid", site, x, Scalar(-1), Scalar(HUGE_VAL));
+}
+
+Tensor hardtanh(const Tensor& x, Scalar min, Scalar max, CallSite site) {
+  const OpCall call("hardtanh", site, x, min, max);
+  if (!(min.toDouble() <= max.toDouble())) fail("needs min <= max, got {} and {}", min, max);
+  return x.clamp(min, max);
+}
+
+Tensor prelu(const Tensor& x, const Tensor& weight, CallSite site) {
+  const OpCall call("prelu", site, x, weight);
+  const int64_t channels = checked(x).rank() < 2 ? 1 : x.size(1);
+  if (checked(weight, "the weight").rank() > 1 || (weight.numel() != 1 && weight.numel() != channels))
+    fail("an input of shape {} needs a weight of shape [1] or [{}], got {}", x.sizes(), channels, weight.sizes());
+  Tensor input = x, slopes = x.dim() < 2 ? weight.view({}) : along_dim(weight, 1, impl(x).rank());
+  unify_operands({&input, &slopes});
+  return apply<Prelu>(nullptr, input, slopes);
+}
+
+Tensor functors::polygamma(const Tensor& x, int order) { return apply<Polygamma>(nullptr, x, Scalar(order)); }
+Tensor functors::polygamma(const Tensor& x, const Tensor& order) { return apply<Polygamma>(nullptr, x, order); }
 
 Tensor gelu(const Tensor& x, std::string_view approximate, CallSite site) {
   const OpCall call("gelu", site, x);

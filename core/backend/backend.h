@@ -16,6 +16,7 @@
 #include "core/backend/matrix_calls.h"
 #include "core/backend/point_calls.h"
 #include "core/backend/reduce_calls.h"
+#include "core/backend/sampling_calls.h"
 #include "core/kernels/optimizer_step.h"
 #include "tapewatch/device.h"
 
@@ -36,6 +37,7 @@ class Backend {
   virtual int64_t spin(ScalarType /*dtype*/) { return 0; }
   // Whether the back end runs SoftmaxCall, NormCall and NormBackwardCall. If not, those ops are composed of others.
   virtual bool supports_fused_norms() const { return false; }
+  virtual bool supports_fused_attention() const { return false; }
 
   virtual void* allocate(size_t bytes) = 0;
   virtual void deallocate(void* data, size_t bytes) noexcept = 0;
@@ -59,6 +61,7 @@ class Backend {
   virtual void run(const ArgReduceCall& call) = 0;
   virtual void run(const ProdCall& call) = 0;
   virtual void run(const CumsumCall& call) = 0;
+  virtual void run(const RecurrenceCall& call) = 0;
   virtual void run(const SortCall& call) = 0;
   virtual void run(const GatherCall& call) = 0;
   virtual void run(const ScatterCall& call) = 0;
@@ -67,6 +70,9 @@ class Backend {
   virtual void run(const NonzeroCall& call) = 0;
   virtual void run(const SolveCall& call) = 0;
   virtual void run(const CholeskyCall& call) = 0;
+  virtual void run(const FactoriseCall& call) = 0;
+  virtual void run(const ResampleCall& call) = 0;
+  virtual void run(const GridSampleCall& call) = 0;
   virtual void run(const MaxPoolIndicesCall& call) = 0;
   virtual void run(const CooToCsrCall& call) = 0;
   virtual void run(const SpmmCall& call) = 0;
@@ -81,6 +87,7 @@ class Backend {
   virtual void run(const SoftmaxCall& /*call*/) { fail("{} has no softmax kernel", device_); }
   virtual void run(const NormCall& /*call*/) { fail("{} has no norm kernel", device_); }
   virtual void run(const NormBackwardCall& /*call*/) { fail("{} has no norm kernel", device_); }
+  virtual void run(const AttentionCall& /*call*/) { fail("{} has no attention kernel", device_); }
 
  private:
   Device device_;

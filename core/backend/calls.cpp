@@ -97,8 +97,30 @@ Cost GemmCall::cost() const {
   return {2 * batch * m * n * k, (count(a) * m * k + count(b) * k * n + batch * m * n) * size_of(dtype)};
 }
 
+Cost AttentionCall::cost() const {
+  const int64_t seen = std::min(keys, queries), bytes = batch * (queries + keys) * (depth + width) * size_of(dtype);
+  const int64_t scores = batch * (is_causal ? seen * queries - seen * (seen - 1) / 2 : queries * keys);
+  return gradient != nullptr ? Cost{scores * (6 * depth + 4 * width), 2 * bytes}
+                             : Cost{2 * scores * (depth + width), bytes};
+}
+
+// The leading terms of the counts in Golub and Van Loan's "Matrix Computations".
+Cost FactoriseCall::cost() const {
+  const int64_t factor =
+      kind == Factorisation::Qr ? 3 : (kind == Factorisation::Svd ? 2 : 1) * (left != nullptr ? 9 : 1);
+  return {factor * batch * m * n * std::min(m, n), batch * m * (2 * n + columns) * size_of(kFloat64)};
+}
+
+Cost GridSampleCall::cost() const {
+  const int64_t taps = shape.filter == Filter::Nearest ? 1 : shape.filter == Filter::Cubic ? 16 : 1 << shape.axes;
+  const int64_t voxels =
+      pass == GridPass::InputGradient ? shape.volume() : std::min(shape.volume(), taps * shape.points);
+  return {2 * shape.batch * shape.points * taps * (shape.channels + 1),
+          shape.batch * (shape.channels * (voxels + shape.points) + shape.points * shape.axes) * size_of(dtype)};
+}
+
 Cost SolveCall::cost() const {
-  return {batch * n * n * ((is_factored ? 0 : 2 * n / 3) + 2 * k),
+  return {batch * n * n * ((is_factored ? 0 : 2 * n / 3) + (pivots != nullptr ? 2 : 1) * k),
           batch * n * ((is_factored ? 1 : 2) * n + 2 * k) * size_of(dtype)};
 }
 

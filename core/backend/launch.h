@@ -8,11 +8,12 @@
 
 namespace tapewatch::detail {
 
-using Call = std::variant<ElementwiseCall, ConvertCall, ArangeCall, RandomCall, OptimizerStepCall, SumCall,
-                          ArgReduceCall, ProdCall, CumsumCall, SortCall, SoftmaxCall, NormCall, NormBackwardCall,
-                          GatherCall, ScatterCall, IndexOffsetsCall, RavelIndexCall, NonzeroCall, GemmCall, SolveCall,
-                          CholeskyCall, ConvCall, MaxPoolIndicesCall, CooToCsrCall, SpmmCall, SddmmCall, RasterizeCall,
-                          CompositeCall, CompositeBackwardCall>;
+using Call =
+    std::variant<ElementwiseCall, ConvertCall, ArangeCall, RandomCall, OptimizerStepCall, SumCall, ArgReduceCall,
+                 ProdCall, CumsumCall, SortCall, SoftmaxCall, NormCall, NormBackwardCall, GatherCall, ScatterCall,
+                 IndexOffsetsCall, RavelIndexCall, NonzeroCall, GemmCall, SolveCall, CholeskyCall, ConvCall,
+                 MaxPoolIndicesCall, CooToCsrCall, SpmmCall, SddmmCall, RasterizeCall, CompositeCall,
+                 CompositeBackwardCall, RecurrenceCall, AttentionCall, FactoriseCall, ResampleCall, GridSampleCall>;
 
 // Sees this thread's calls while thread_state.recorder points to it.
 class Recorder {

@@ -1,9 +1,9 @@
-// The calls for matrix products, linear systems and windows. See Note [Calls].
+// The calls for matrix products, attention, linear algebra and windows. See Note [Calls].
 #pragma once
 
 #include "core/backend/buffer.h"
-#include "core/dims.h"
 #include "core/dtype.h"
+#include "core/layout.h"
 
 namespace tapewatch::detail {
 
@@ -25,12 +25,34 @@ struct GemmCall {
   Buffer<void> out;
 };
 
+// out = softmax(q k^T + mask) v, for q [batch, queries, depth] and out [batch, queries, width]. Backward is the same
+// call with a `gradient`.
+struct AttentionCall {
+  Cost cost() const;
+  void for_each_buffer(auto& visit) const {
+    visit.reads(q, k, v, mask, gradient), visit.writes(grad_q, grad_k, grad_v);
+    gradient != nullptr ? visit.reads(out, statistics) : visit.writes(out, statistics);
+  }
+
+  ScalarType dtype;
+  int64_t batch, queries, keys, depth, width;
+  bool is_causal, is_mask_bool;
+  Buffer<const void> q, k, v, mask;        // the mask may be null
+  Layout k_layout, v_layout, mask_layout;  // with all the batch dims; the rows of k and v are contiguous
+  Buffer<void> out;
+  Buffer<void> statistics;  // [batch, queries, 2]: each row's largest score, and 1 over its sum of weights
+  Buffer<const void> gradient{};
+  // The gradients are contiguous. The keys are divided into `splits` parts, each with a grad_q of its own.
+  Buffer<void> grad_q{}, grad_k{}, grad_v{};
+  int64_t splits = 1;
+};
+
 // Up to this many rows, factoring a matrix again costs little more than reading its factors back.
 inline constexpr int64_t kMostRefactoredRows = 24;
 
 // Solves a [batch, n, n] for each row of rhs [batch, k, n], in place; k may be 0. `a` is overwritten. Above
-// kMostRefactoredRows it then holds the LU factors of each transpose, column-major, so a lower triangular matrix with
-// the pivots 1 to n counts as factored. See Note [Errors in data].
+// kMostRefactoredRows it then holds the LU factors of each transpose, column-major. At any size, its diagonal then
+// holds the pivots. See Note [Errors in data].
 struct SolveCall {
   Cost cost() const;
   void for_each_buffer(auto& visit) const {
@@ -41,7 +63,7 @@ struct SolveCall {
   ScalarType dtype;
   int64_t batch, n, k;
   Buffer<void> a, rhs;
-  Buffer<int32_t> pivots;  // [batch, n], in the back end's own form
+  Buffer<int32_t> pivots;  // [batch, n], in the back end's own form; if null, `a` is lower triangular and `is_factored`
   Buffer<void> determinants{};
   bool must_be_regular = false;  // if false, a singular matrix gives solutions that are not finite
   bool is_factored = false;      // `a` and `pivots` come from an earlier call, and are only read
@@ -58,7 +80,25 @@ struct CholeskyCall {
   Buffer<void> matrices;
 };
 
-// One spatial axis of a convolution or a pool, with the sizes of the input and the output.
+enum class Factorisation : uint8_t { Qr, Eigh, Svd };
+
+// Factors column-major float64 matrices [m, n], and overwrites them. For Eigh and Svd they are square and finite, and
+// the vectors may be null.
+// - Qr leaves R in the upper triangle, and writes the first `columns` of Q to `left`.
+// - Eigh reads the lower triangle, and writes the ascending eigenvalues and `left`.
+// - Svd writes the descending singular values, U to `left`, and V to `right`.
+struct FactoriseCall {
+  Cost cost() const;
+  void for_each_buffer(auto& visit) const { visit.reads(a), visit.writes(a, left, values, right, failures); }
+
+  Factorisation kind;
+  int64_t batch, m, n, columns;
+  Buffer<double> a, left, values, right;
+  Buffer<int32_t> failures;  // [batch]; not 0 if the iteration did not converge
+};
+
+// One spatial axis of a convolution or a pool, with the sizes of the input and the output. An adaptive pool has the
+// stride 0, and its kernel is about the size of a window.
 struct ConvAxis {
   int64_t padded_size() const { return checked_add(in, checked_mul(2, padding)); }
   // From a window's first element to one past its last.

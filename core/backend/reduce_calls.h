@@ -66,13 +66,23 @@ struct CumsumCall : AxisCall {
   bool backwards;
 };
 
-// A stable argsort of floats or int64, where `inner` is 1. NaN is the largest. Only the first `kept` indices of each
-// row are written.
+// The linear recurrence out[i] = in[i] + factors[i] * out[i - 1], or `backwards` in[i] + factors[i + 1] * out[i + 1],
+// where 0 times anything is 0. If `in` is null, it is the plain cumulative product of the factors. For floats and
+// int64.
+struct RecurrenceCall : CumsumCall {
+  Cost cost() const { return {2 * shape.numel(), (in != nullptr ? 3 : 2) * input_bytes()}; }
+  void for_each_buffer(auto& visit) const { visit.reads(in, factors), visit.writes(out); }
+
+  Buffer<const void> factors;
+};
+
+// A stable argsort of floats or int64, where `inner` is 1. NaN is the largest. Of each row's indices, only `kept` are
+// written, after the first `skipped`.
 struct SortCall : AxisCall {
   Cost cost() const { return {0, input_bytes() + shape.outer * kept * size_of(kInt64)}; }
 
   bool descending;
-  int64_t kept;
+  int64_t kept, skipped = 0;
 };
 
 // Softmax of floats along the axis. If `gradient` is given, `in` is the forward result, and `out` gets the input's

@@ -24,7 +24,8 @@
   ROW(cosh, u10)               \
   ROW(tanh, u10)               \
   ROW(erf, u10)                \
-  ROW(erfc, u15)
+  ROW(erfc, u15)               \
+  ROW(lgamma, u10)
 
 namespace tapewatch::detail {
 
@@ -57,6 +58,12 @@ TW_PORTABLE T integer_power(T base, T power) {
     if ((power & 1) != 0) result *= factor;
   }
   return static_cast<T>(result);
+}
+
+// a % b, but 0 where that is undefined.
+template <class T>
+TW_PORTABLE T integer_fmod(T a, T b) {
+  return b == 0 || (std::is_signed_v<T> && b == static_cast<T>(-1)) ? 0 : a % b;
 }
 
 }  // namespace tapewatch::detail

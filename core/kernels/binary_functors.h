@@ -76,11 +76,41 @@ struct Atan2 : PromotesToFloat<Reads<0, 1>, Reads<0, 1>> {
   TW_FORMULA grad1(auto g, auto y, auto x) { return -over_squared_radius(g, y, x); }
 };
 // 1 / sqrt(a^2 + b^2) for a, b >= 0, without overflow in the squares.
-struct InverseHypot : PromotesToFloat<NoGrad, NoGrad> {
+struct InverseHypot : PromotesToFloat<Reads<0, kResult>, NoGrad> {
   TW_FORMULA value(auto a, auto b) {
     const auto larger = where(a < b, b, a), ratio = over(where(a < b, a, b), larger);
     return 1 / sqrt(1 + ratio * ratio) / larger;
   }
+  TW_FORMULA grad0(auto g, auto a, auto y) { return -times(times(g, y), a * y * y); }
+};
+struct LogAddExp : PromotesToFloat<Reads<0, 1>, Reads<0, 1>> {
+  // Equal infinities would give a difference of NaN.
+  TW_FORMULA gap(auto a, auto b) { return where((a == b) & ~isfinite(a), 0, a - b); }
+  TW_FORMULA value(auto a, auto b) { return where(a < b, b, a) + log1p(exp(-abs(gap(a, b)))); }
+  TW_FORMULA grad0(auto g, auto a, auto b) { return times(g, sigmoid(gap(a, b))); }
+  TW_FORMULA grad1(auto g, auto a, auto b) { return grad0(g, b, a); }
+};
+// The quotient in the gradient comes from the result, since a / b may round up to the next whole number.
+struct Fmod : Numeric<PassThrough, Reads<0, 1>> {
+  TW_FORMULA value(auto a, auto b) { return fmod(a, b); }
+  TW_FORMULA grad1(auto g, auto a, auto b) { return times(g, round((value(a, b) - a) / b)); }
+};
+struct Remainder : Fmod {
+  TW_FORMULA value(auto a, auto b) {
+    const auto rest = fmod(a, b);
+    return where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest);
+  }
+  TW_FORMULA grad1(auto g, auto a, auto b) { return times(g, round((value(a, b) - a) / b)); }
+};
+struct Prelu : FloatOnly<Reads<0, 1>, Reads<0>> {
+  TW_FORMULA value(auto x, auto slope) { return LeakyRelu::value(x, slope); }
+  TW_FORMULA grad0(auto g, auto x, auto slope) { return LeakyRelu::grad0(g, x, slope); }
+  TW_FORMULA grad1(auto g, auto x) { return where(x > 0, 0, times(g, x)); }
+};
+struct Huber : FloatOnly<Reads<0, 1>, NoGrad> {
+  TW_FORMULA slope(auto x, auto delta) { return where(abs(x) >= delta, delta * sign(x), x); }
+  TW_FORMULA value(auto x, auto delta) { return slope(x, delta) * (x - 0.5 * slope(x, delta)); }
+  TW_FORMULA grad0(auto g, auto x, auto delta) { return times(g, slope(x, delta)); }
 };
 
 // The input gradient of log_softmax, from the output gradient, the output y, and the output gradient's sum along the

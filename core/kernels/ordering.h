@@ -31,6 +31,10 @@ struct Covered {
   TW_PORTABLE Covered(const ConvAxis& axis, int64_t out) : first(out * axis.stride - axis.padding) {
     const int64_t reach = first + (axis.kernel - 1) * axis.dilation + 1;
     end = reach < axis.in ? reach : axis.in;
+    if (axis.stride == 0) {  // adaptive
+      first = out * axis.in / axis.out;
+      end = ((out + 1) * axis.in + axis.out - 1) / axis.out;
+    }
     if (first < 0) first = axis.dilation == 1 ? 0 : axis.dilation - 1 - (-first - 1) % axis.dilation;
   }
   int64_t first, end;

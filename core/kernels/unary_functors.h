@@ -30,6 +30,8 @@ TW_PORTABLE auto times_over(const auto& a, const auto& b, const auto& divisor) {
 Tensor times(const Tensor& a, const Tensor& b);
 Tensor over(const Tensor& a, const Tensor& divisor);
 Tensor times_over(const Tensor& a, const Tensor& b, const Tensor& divisor);
+Tensor polygamma(const Tensor& x, int order);
+Tensor polygamma(const Tensor& x, const Tensor& order);
 
 // x * sigmoid(gate), with an exponential that cannot overflow.
 TW_PORTABLE auto gated(const auto& x, const auto& gate) {
@@ -158,6 +160,14 @@ struct Erf : PromotesToFloat<Reads<0>> {
 struct Erfc : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return erfc(x); }
   TW_FORMULA grad0(auto g, auto x) { return times(g, -kTwoOverRootPi * exp(-x * x)); }
+};
+struct Lgamma : PromotesToFloat<Reads<0>> {
+  TW_FORMULA value(auto x) { return lgamma(x); }
+  TW_FORMULA grad0(auto g, auto x) { return times(g, polygamma(x, 0)); }
+};
+struct Polygamma : FloatOnly<Reads<0, 1>, NoGrad> {
+  TW_FORMULA value(auto x, auto order) { return polygamma(x, order); }
+  TW_FORMULA grad0(auto g, auto x, auto order) { return times(g, polygamma(x, order + 1)); }
 };
 
 struct Sigmoid : PromotesToFloat<Reads<kResult>> {

@@ -111,6 +111,6 @@ constinit const InstructionSet kInstructionSet = {TW_ISA_NAME,     Table<functor
                                                   &kFloatKernels,  &kPlaneKernels,
                                                   &kEdgeKernels,   &kEigenKernels,
                                                   &kFactorKernels, &kReductionKernels,
-                                                  &kNormKernels};
+                                                  &kNormKernels,   factorise};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

@@ -44,6 +44,10 @@ template <class T>
 void solve_lu(const T* factors, int64_t n, const int32_t* pivots, T* rhs, int64_t k, bool transposed) {
   const Eigen::Map<const ColumnMajor<T>> lu(factors, n, n);
   Eigen::Map<ColumnMajor<T>> x(rhs, n, k);
+  if (pivots == nullptr) {
+    return transposed ? lu.template triangularView<Eigen::Upper>().solveInPlace(x)
+                      : lu.transpose().template triangularView<Eigen::Lower>().solveInPlace(x);
+  }
   Eigen::Matrix<T, Eigen::Dynamic, 1> unpermuted(n);
   const auto permute = [&] {
     for (T* column = rhs; column != rhs + k * n; column += n) {

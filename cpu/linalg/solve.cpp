@@ -1,4 +1,4 @@
-// Batches of linear systems and Cholesky factors, each matrix on one thread.
+// Batches of linear systems and factorisations. Each matrix is factored on one thread.
 #include <algorithm>
 
 #include "core/kernels/small_matrices.h"
@@ -28,17 +28,33 @@ void CpuBackend::run(const SolveCall& call) {
   const int64_t n = call.n, k = call.k;
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
     const FactorKernels<T>& eigen = kernels().factors->of<T>();
-    for_each_matrix(call.batch, n * n * (n + k), call.must_be_regular ? kSingular : nullptr, [&](int64_t matrix) {
-      T *a = static_cast<T*>(call.a) + matrix * n * n, *rhs = static_cast<T*>(call.rhs) + matrix * k * n;
-      T unused;
-      T& determinant = call.determinants != nullptr ? static_cast<T*>(call.determinants)[matrix] : unused;
-      if (n <= kMostRefactoredRows) return lu_solve(a, n, rhs, k, determinant);
-      int32_t* const pivots = call.pivots + matrix * n;
-      const int64_t zero_pivot = call.is_factored ? 0 : eigen.factor_lu(a, n, pivots, determinant);
-      if (k > 0) eigen.solve_lu(a, n, pivots, rhs, k, call.is_transposed);
-      return zero_pivot;
+    const bool is_small = n <= kMostRefactoredRows && call.pivots != nullptr;
+    const auto a = [&](int64_t matrix) { return static_cast<T*>(call.a) + matrix * n * n; };
+    const auto rhs = [&](int64_t matrix) { return static_cast<T*>(call.rhs) + matrix * k * n; };
+    const auto pivots = [&](int64_t matrix) { return call.pivots != nullptr ? call.pivots + matrix * n : nullptr; };
+    if (!call.is_factored) {
+      for_each_matrix(call.batch, n * n * (n + k), call.must_be_regular ? kSingular : nullptr, [&](int64_t matrix) {
+        T unused;
+        T& determinant = call.determinants != nullptr ? static_cast<T*>(call.determinants)[matrix] : unused;
+        return is_small ? lu_solve(a(matrix), n, rhs(matrix), k, determinant)
+                        : eigen.factor_lu(a(matrix), n, pivots(matrix), determinant);
+      });
+    }
+    constexpr int64_t kRhsPerTask = 96;
+    const int64_t parts = is_small ? 0 : ceil_div(k, kRhsPerTask);
+    parallel_ranges(call.batch * parts, 256 + n * n * std::min(k, kRhsPerTask) / 4, [&](Range tasks) {
+      for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+        const Range part = partition(k, parts, task % parts);
+        eigen.solve_lu(a(task / parts), n, pivots(task / parts), rhs(task / parts) + part.begin * n, part.size(),
+                       call.is_transposed);
+      }
     });
   });
+}
+
+void CpuBackend::run(const FactoriseCall& call) {
+  parallel_ranges(call.batch, 1024 + 4 * call.m * call.n * std::min(call.m, call.n),
+                  [&](Range matrices) { kernels().factorise(call, matrices.begin, matrices.end); });
 }
 
 void CpuBackend::run(const CholeskyCall& call) {

@@ -1,9 +1,10 @@
-// The ops along one axis: arg_reduce, prod, cumsum, sort, softmax and the norms. Also the indices of max pooling.
+// The ops along one axis: arg_reduce, prod, scans, sort, softmax and the norms. Also the indices of max pooling.
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
 #include "core/kernels/ordering.h"
+#include "core/kernels/recurrence.h"
 #include "core/kernels/scaled_product.h"
 #include "core/memory/host_cache.h"
 #include "cpu/cpu_backend.h"
@@ -162,12 +163,12 @@ void cumsum_along_axis(const AxisCall& call, bool backwards) {
 }
 
 template <class T>
-void sort_rows(const AxisCall& call, bool descending, int64_t kept) {
+void sort_rows(const SortCall& call) {
   struct Entry {
     T value;
     int64_t index;
   };
-  const auto comes_first = [descending](const Entry& a, const Entry& b) {
+  const auto comes_first = [descending = call.descending](const Entry& a, const Entry& b) {
     if (beats(a.value, b.value, true)) return descending;
     return beats(b.value, a.value, true) ? !descending : a.index < b.index;
   };
@@ -177,9 +178,11 @@ void sort_rows(const AxisCall& call, bool descending, int64_t kept) {
     const host_cache::Scratch<Entry> entries(extent);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       for (int64_t i = 0; i < extent; ++i) entries[i] = {static_cast<const T*>(call.in)[row * extent + i], i};
-      std::nth_element(entries.data(), entries.data() + kept, entries.data() + extent, comes_first);
-      std::sort(entries.data(), entries.data() + kept, comes_first);
-      for (int64_t i = 0; i < kept; ++i) call.indices[row * kept + i] = entries[i].index;
+      Entry *const first = entries.data() + call.skipped, *const end = entries.data() + extent;
+      if (call.skipped > 0) std::nth_element(entries.data(), first, end, comes_first);
+      if (call.kept > 1 || call.skipped == 0) std::nth_element(first, first + call.kept, end, comes_first);
+      std::sort(first, first + call.kept, comes_first);
+      for (int64_t i = 0; i < call.kept; ++i) call.indices[row * call.kept + i] = first[i].index;
     }
   });
 }
@@ -234,8 +237,16 @@ void CpuBackend::run(const CumsumCall& call) {
   dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) { cumsum_along_axis<T>(call, call.backwards); });
 }
 
+void CpuBackend::run(const RecurrenceCall& call) {
+  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) {
+    parallel_ranges(call.shape.outer * call.shape.inner, 4 * call.shape.extent, [&](Range lines) {
+      for (int64_t line = lines.begin; line < lines.end; ++line) scan_line<T>(call, line);
+    });
+  });
+}
+
 void CpuBackend::run(const SortCall& call) {
-  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) { sort_rows<T>(call, call.descending, call.kept); });
+  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) { sort_rows<T>(call); });
 }
 
 void CpuBackend::run(const SoftmaxCall& call) {

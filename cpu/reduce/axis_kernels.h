@@ -40,6 +40,12 @@ struct NormKernels {
   void (*softmax)(const SoftmaxCall&, int64_t begin, int64_t end);
   void (*norm)(const NormCall&, int64_t begin, int64_t end);
   void (*norm_backward)(const NormBackwardCall&, int64_t begin, int64_t end);
+  // One step of the online softmax. It raises `largest` to the row's maximum if need be, replaces each score with
+  // exp(score - largest), and returns their sum.
+  T (*exponentiate)(T* scores, int64_t count, T& largest);
+  // Turns scores into attention weights, given their row's statistics (see AttentionCall). Turns the weights' gradients
+  // into those of the scores, given their mean under the weights.
+  void (*attention_backward)(T* scores, T* gradients, int64_t count, const T* statistics, T mean_gradient);
 };
 
 }  // namespace tapewatch::detail::cpu

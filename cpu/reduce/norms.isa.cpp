@@ -79,6 +79,52 @@ void softmax(const SoftmaxCall& call, int64_t begin, int64_t end) {
   });
 }
 
+// exp of a score that is at most 0. Subnormal weights would slow down the products that follow, so they become 0.
+template <class T>
+TW_PORTABLE Vec<T> attention_weight(Vec<T> shifted) {
+  const Mask<T> is_negligible = shifted < (kIsFloat32<T> ? -70 : -650);
+  return where(is_negligible, 0, exp(where(is_negligible, 0, shifted)));
+}
+
+// Calls `visit(offset, lanes)` for each vector of a row. For the whole vectors, `lanes` is a constant.
+template <class T, class Visitor>
+TW_PORTABLE void for_each_vector(int64_t count, const Visitor& visit) {
+  int64_t offset = 0;
+  for (; offset + Vec<T>::kLanes <= count; offset += Vec<T>::kLanes) visit(offset, Vec<T>::kLanes);
+  if (offset < count) visit(offset, count - offset);
+}
+
+template <class T>
+T exponentiate(T* scores, int64_t count, T& largest) {
+  constexpr T kLowest = -__builtin_huge_valf();
+  const auto larger = [](Vec<T> a, Vec<T> b) TW_INLINED { return where(a > b, a, b); };
+  const auto load = [&](int64_t offset, int64_t lanes) TW_INLINED {
+    const Vec<T> values = Vec<T>::load(scores + offset, lanes);
+    return lanes == Vec<T>::kLanes ? values : where(lane_numbers<T>(kEachLane<T>) < lanes, values, kLowest);
+  };
+  Vec<T> maxima = largest, sums = 0;
+  for_each_vector<T>(count,
+                     [&](int64_t offset, int64_t lanes) TW_INLINED { maxima = larger(load(offset, lanes), maxima); });
+  largest = reduce_lanes(maxima, larger, kEachLane<T>).raw[0];
+  const Vec<T> shift = largest > kLowest ? largest : 0;
+  for_each_vector<T>(count, [&](int64_t offset, int64_t lanes) TW_INLINED {
+    const Vec<T> weights = attention_weight(load(offset, lanes) - shift);
+    weights.store(scores + offset, lanes);
+    sums = sums + weights;
+  });
+  return sum_of_lanes(sums);
+}
+
+template <class T>
+void attention_backward(T* scores, T* gradients, int64_t count, const T* statistics, T mean_gradient) {
+  const Vec<T> shift = statistics[0], factor = statistics[1];
+  for_each_vector<T>(count, [&](int64_t offset, int64_t lanes) TW_INLINED {
+    const Vec<T> weights = attention_weight(Vec<T>::load(scores + offset, lanes) - shift) * factor;
+    weights.store(scores + offset, lanes);
+    times(weights, Vec<T>::load(gradients + offset, lanes) - mean_gradient).store(gradients + offset, lanes);
+  });
+}
+
 // Where a lane group's weights and biases are. They vary either within a segment, or only between segments.
 template <class T>
 struct Parameters {
@@ -227,7 +273,7 @@ void norm_backward(const NormBackwardCall& given, int64_t begin, int64_t end) {
 }
 
 template <class T>
-constexpr NormKernels<T> kKernels = {softmax<T>, norm<T>, norm_backward<T>};
+constexpr NormKernels<T> kKernels = {softmax<T>, norm<T>, norm_backward<T>, exponentiate<T>, attention_backward<T>};
 
 }  // namespace
 

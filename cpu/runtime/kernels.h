@@ -9,6 +9,7 @@
 
 #include <cstdint>
 
+#include "core/backend/matrix_calls.h"
 #include "core/dtype.h"
 #include "core/kernels/functor.h"
 #include "cpu/depthwise/plane_kernels.h"
@@ -200,6 +201,7 @@ struct InstructionSet {
   const PerFloatType<FactorKernels>* factors;
   const PerFloatType<ReductionKernels>* reductions;
   const PerFloatType<NormKernels>* norms;
+  void (*factorise)(const FactoriseCall&, int64_t begin, int64_t end);  // that range of the batch
 };
 
 }  // namespace tapewatch::detail::cpu

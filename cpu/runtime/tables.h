@@ -13,5 +13,6 @@ extern const PerFloatType<EigenKernels> kEigenKernels;
 extern const PerFloatType<FactorKernels> kFactorKernels;
 extern const PerFloatType<ReductionKernels> kReductionKernels;
 extern const PerFloatType<NormKernels> kNormKernels;
+void factorise(const FactoriseCall& call, int64_t begin, int64_t end);
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

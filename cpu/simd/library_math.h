@@ -49,6 +49,7 @@ namespace library {
     return TW_LIBRARY_DOUBLE(name, ulp);                      \
   }
 TW_MATH_FUNCTIONS(TW_LIBRARY_FUNCTION)
+TW_LIBRARY_FUNCTION(fmod, )
 
 }  // namespace library
 }  // namespace tapewatch::detail::cpu::TW_ISA

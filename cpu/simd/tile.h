@@ -5,15 +5,6 @@
 
 #include "cpu/simd/vec.h"
 
-// Tiles must be unrolled in full, or their arrays stay in memory. With a sanitizer's checks that takes minutes to
-// compile.
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define TW_UNROLLED(index, count) for (int index = 0; index < (count); ++index)
-#else
-#define TW_UNROLLED(index, count) _Pragma("GCC unroll 32") for (int index = 0; index < (count); ++index)
-#endif
-// NOLINTEND(bugprone-macro-parentheses)
 // Forces a lambda inline, which is needed to keep the tile that it touches in registers.
 #define TW_INLINED __attribute__((always_inline))
 

@@ -6,6 +6,7 @@
 #include <limits>
 #include <unsupported/Eigen/SpecialFunctions>
 
+#include "core/kernels/polygamma.h"
 #include "cpu/simd/library_math.h"
 
 namespace tapewatch::detail::cpu::TW_ISA {
@@ -253,6 +254,22 @@ Vec<T> pow(Vec<T> base, Vec<T> power) {
     return TW_BY_LANE(pow, base, power);
   else
     return by_lane([](T a, T b) { return integer_power(a, b); }, base, power);
+}
+
+// SLEEF's fmod is exact only while the quotient is moderate and the operands are far from the ends of the range.
+template <class T>
+Vec<T> fmod(Vec<T> a, Vec<T> b) {
+  if constexpr (kIsFloat<T>) {
+    const Mask<T> usual = (abs(b) > 1e-20) & (abs(b) < 1e20) & (abs(a) < 1e6 * abs(b));
+    return (~usual & (b != 0)).any() ? TW_BY_LANE(fmod, a, b) : where(usual, library::fmod(a, b), Vec<T>(NAN));
+  } else {
+    return by_lane([](T x, T y) { return integer_fmod(x, y); }, a, b);
+  }
+}
+
+template <class T>
+Vec<T> polygamma(Vec<T> x, std::type_identity_t<Vec<T>> order) {
+  return by_lane([](T value, T n) { return static_cast<T>(polygamma_at(value, static_cast<int>(n))); }, x, order);
 }
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

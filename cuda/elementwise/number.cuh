@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "core/kernels/arithmetic.h"
+#include "core/kernels/polygamma.h"
 
 namespace tapewatch::detail::gpu {
 
@@ -68,6 +69,7 @@ TW_NUMBER_FUNCTION(floor, floor, x)
 TW_NUMBER_FUNCTION(ceil, ceil, x)
 TW_NUMBER_FUNCTION(round, rint, x)
 TW_NUMBER_FUNCTION(pow, pow, integer_power(x.value, more.value...))
+TW_NUMBER_FUNCTION(fmod, fmod, integer_fmod(x.value, more.value...))
 
 #define TW_FLOAT_FUNCTION(name, ulp)                      \
   template <class T, class... More>                       \
@@ -79,6 +81,11 @@ TW_MATH_FUNCTIONS(TW_FLOAT_FUNCTION)
 template <class T>
 TW_PORTABLE Number<T> sqrt(Number<T> x) {
   return std::sqrt(x.value);
+}
+
+template <class T>
+TW_PORTABLE Number<T> polygamma(Number<T> x, std::type_identity_t<Number<T>> order) {
+  return polygamma_at(x.value, static_cast<int>(order.value));
 }
 
 }  // namespace tapewatch::detail::gpu

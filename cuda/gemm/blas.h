@@ -18,6 +18,8 @@ struct Blas {
   TW_IMPORT(cublas_library, cublasDgetrfBatched);
   TW_IMPORT(cublas_library, cublasSgetrsBatched);
   TW_IMPORT(cublas_library, cublasDgetrsBatched);
+  TW_IMPORT(cublas_library, cublasStrsmBatched);
+  TW_IMPORT(cublas_library, cublasDtrsmBatched);
 
   static constexpr int64_t kMaxBatch = 65535;  // larger batches fail in some versions of cuBLAS
 

@@ -1,4 +1,4 @@
-// Batched linear solves and Cholesky factorisation. A small matrix gets one thread. Large or single matrices go to
+// Batched linear solves and factorisations. A small matrix gets one thread. Large or single matrices go to
 // cuSOLVER one at a time, and the rest to the batched routines of cuBLAS and cuSOLVER.
 #include "core/kernels/small_matrices.h"
 #include "cuda/gemm/blas.h"
@@ -106,17 +106,34 @@ void solve_batched(const StreamGuard& guard, const SolveCall& call, int* zero_pi
   }
 }
 
+// cuBLAS sees our lower triangles as upper ones.
+template <class T, class Trsm>
+void solve_triangular(const StreamGuard& guard, const SolveCall& call, Trsm trsm) {
+  Blas& blas = guard.blas();
+  const auto n = static_cast<int>(call.n), k = static_cast<int>(call.k);
+  const MatrixPointers<T> matrices(guard, call.a, call.batch, n * n), rhs(guard, call.rhs, call.batch, k * n);
+  const T one = 1;
+  for (int64_t first = 0; first < call.batch; first += Blas::kMaxBatch) {
+    const auto count = static_cast<int>(std::min(int64_t{Blas::kMaxBatch}, call.batch - first));
+    blas.check(trsm(blas.handle(guard), CUBLAS_SIDE_LEFT, CUBLAS_FILL_MODE_UPPER, operation_for(call),
+                    CUBLAS_DIAG_NON_UNIT, n, k, &one, matrices.data() + first, n, rhs.data() + first, n, count),
+               "solve");
+  }
+}
+
 template <class T>
 void solve_with_library(const StreamGuard& guard, const SolveCall& call, const FailureReporter& failures) {
   if (call.n * std::max(call.n, call.k) > INT32_MAX)
     fail("a system of {} by {} is too large for cuBLAS and cuSOLVER", call.n, call.k);
   const Scratch<int> zero_pivots(guard, call.batch);
-  if (call.batch == 1 || call.n > kMaxRowsForBatchedLu) {
+  if (call.pivots != nullptr && (call.batch == 1 || call.n > kMaxRowsForBatchedLu)) {
     guard.solver().solve_each(guard, call, zero_pivots.data());
   } else if constexpr (sizeof(T) == 4) {
+    if (call.pivots == nullptr) return solve_triangular<T>(guard, call, guard.blas().cublasStrsmBatched);
     solve_batched<T>(guard, call, zero_pivots.data(), guard.blas().cublasSgetrfBatched,
                      guard.blas().cublasSgetrsBatched);
   } else {
+    if (call.pivots == nullptr) return solve_triangular<T>(guard, call, guard.blas().cublasDtrsmBatched);
     solve_batched<T>(guard, call, zero_pivots.data(), guard.blas().cublasDgetrfBatched,
                      guard.blas().cublasDgetrsBatched);
   }
@@ -197,10 +214,10 @@ void CudaBackend::run(const SolveCall& call) {
   const StreamGuard guard(*this);
   const FailureReporter failures{guard.error_reporter(), call.must_be_regular ? kSingular : nullptr};
   dispatch<Floats>(call.dtype, [&]<class T>(T) {
-    if (call.n <= kSmallMatrix && call.k <= kMaxRhsForOneThread)
+    if (!call.is_factored && call.n <= kSmallMatrix && call.k <= kMaxRhsForOneThread)
       return launch(guard, SolveSmall<T>{call, failures}, call.batch);
-    if (guard.needs_warm_up(
-            {sizeof(T), call.batch, call.n, call.k, call.is_factored ? 1 + int{call.is_transposed} : 0})) {
+    if (guard.needs_warm_up({sizeof(T), call.batch, call.n, call.k, call.is_factored ? 1 + int{call.is_transposed} : 0,
+                             int{call.pivots == nullptr}})) {
       const DeviceSetup setup(guard);
       const MatrixCopy a(guard, call.dtype, call.a, call.batch * call.n * call.n),
           rhs(guard, call.dtype, call.rhs, call.batch * call.k * call.n);
@@ -226,6 +243,21 @@ void CudaBackend::run(const CholeskyCall& call) {
     }
     cholesky_with_library<T>(guard, call.dtype, call.batch, call.n, call.matrices, failures);
   });
+}
+
+void CudaBackend::run(const FactoriseCall& call) {
+  const StreamGuard guard(*this);
+  if (call.m * std::max(call.n, call.columns) > INT32_MAX)
+    fail("a matrix of {} by {} is too large for cuSOLVER", call.m, call.n);
+  if (guard.needs_warm_up(
+          {0, static_cast<int64_t>(call.kind), call.batch, call.m, call.n, call.left != nullptr ? call.columns : 0})) {
+    const DeviceSetup setup(guard);
+    const MatrixCopy a(guard, kFloat64, call.a, call.batch * call.m * call.n);
+    FactoriseCall on_copy = call;
+    on_copy.a = reinterpret_cast<double*>(a.data());
+    guard.solver().factorise(guard, on_copy);
+  }
+  guard.solver().factorise(guard, call);
 }
 
 }  // namespace tapewatch::detail::gpu

@@ -4,7 +4,6 @@
 #include <vector>
 
 namespace tapewatch::detail::gpu {
-namespace {
 
 void check_cusolver(cusolverStatus_t status, const char* action) {
   switch (status) {
@@ -16,8 +15,6 @@ void check_cusolver(cusolverStatus_t status, const char* action) {
     default: fail("cuSOLVER failed to {}, with cusolverStatus_t {}", action, static_cast<int>(status));
   }
 }
-
-}  // namespace
 
 Solver& StreamGuard::solver() const {
   if (backend_.solver_ == nullptr) {
@@ -33,6 +30,8 @@ Solver::Solver(CudaBackend& backend) {
     check_cusolver(cusolverDnCreate(&handle_), "start");
   }
   check_cusolver(cusolverDnCreateParams(&defaults_), "start");
+  check_cusolver(cusolverDnCreateSyevjInfo(&eigh_defaults_), "start");
+  check_cusolver(cusolverDnCreateGesvdjInfo(&svd_defaults_), "start");
 #if CUDART_VERSION >= 12020  // earlier versions have no such mode
   TW_IMPORT(cusolver_library, cusolverDnSetDeterministicMode);
   check_cusolver(cusolverDnSetDeterministicMode(handle_, CUSOLVER_DETERMINISTIC_RESULTS), "start");

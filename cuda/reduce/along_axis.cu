@@ -1,7 +1,8 @@
-// Kernels that work along one axis (arg_reduce, prod, cumsum and argsort), and max_pool_indices.
+// Kernels that work along one axis (arg_reduce, prod, scans and argsort), and max_pool_indices.
 #include <bit>
 
 #include "core/kernels/ordering.h"
+#include "core/kernels/recurrence.h"
 #include "core/kernels/scaled_product.h"
 #include "cuda/runtime/kernel.cuh"
 
@@ -188,6 +189,18 @@ void cumsum_along_axis(const StreamGuard& guard, AxisShape shape, bool backwards
   launch(guard, Cumsum<T>{chunks, backwards, in, out, totals.data()}, chunks.total_count());
 }
 
+// A thread for each line. Chunks would need products of factors, which can overflow where no result does.
+template <class T>
+struct Recurrence {
+  static constexpr int kThreads = 64;
+
+  __device__ void operator()() const {
+    if (thread_number() < call.shape.outer * call.shape.inner) scan_line<T>(call, thread_number());
+  }
+
+  RecurrenceCall call;
+};
+
 // Maps values to unsigned keys of the same order, for the radix sort. NaN is the largest, and -0 equals +0.
 template <class T>
 struct MakeRadixKeys {
@@ -227,7 +240,7 @@ struct MakeRowKeys {
   FastDivmod length;
 };
 
-// Writes the first `kept` columns of each sorted row.
+// Writes `kept` columns of each sorted row.
 struct WriteSortedIndices {
   static constexpr int kThreads = 256;
 
@@ -290,6 +303,12 @@ void CudaBackend::run(const CumsumCall& call) {
   });
 }
 
+void CudaBackend::run(const RecurrenceCall& call) {
+  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) {
+    launch(StreamGuard(*this), Recurrence<T>{call}, call.shape.outer * call.shape.inner);
+  });
+}
+
 // A segmented sort made of two stable sorts of all elements: first by value, then by row.
 void CudaBackend::run(const SortCall& call) {
   const StreamGuard guard(*this);
@@ -302,7 +321,8 @@ void CudaBackend::run(const SortCall& call) {
   launch(guard, MakeRowKeys{sorted, count, call.shape.extent}, count);
   sorted = sort_by_key(guard, sorted, sorted == first.data() ? second.data() : first.data(), count,
                        static_cast<int>(std::bit_width(static_cast<uint64_t>(call.shape.outer - 1))));
-  launch(guard, WriteSortedIndices{sorted, call.shape, call.kept, call.indices}, call.shape.outer * call.kept);
+  launch(guard, WriteSortedIndices{sorted + call.skipped, call.shape, call.kept, call.indices},
+         call.shape.outer * call.kept);
 }
 
 void CudaBackend::run(const MaxPoolIndicesCall& call) {

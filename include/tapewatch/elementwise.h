@@ -23,6 +23,10 @@ Tensor silu(const Tensor& x, TAPEWATCH_SITE);
 Tensor leaky_relu(const Tensor& x, Scalar negative_slope = 0.01, TAPEWATCH_SITE);
 Tensor elu(const Tensor& x, Scalar alpha = 1, TAPEWATCH_SITE);
 Tensor softplus(const Tensor& x, Scalar beta = 1, Scalar threshold = 20, TAPEWATCH_SITE);
+Tensor log_sigmoid(const Tensor& x, TAPEWATCH_SITE);
+Tensor hardtanh(const Tensor& x, Scalar min = -1, Scalar max = 1, TAPEWATCH_SITE);
+// leaky_relu with a slope that can be trained: one value, or one for each channel, which is dim 1.
+Tensor prelu(const Tensor& x, const Tensor& weight, TAPEWATCH_SITE);
 // `approximate` is "none" or "tanh".
 Tensor gelu(const Tensor& x, std::string_view approximate = "none", TAPEWATCH_SITE);
 Tensor nan_to_num(const Tensor& x, std::optional<double> nan = {}, std::optional<double> posinf = {},
@@ -40,6 +44,13 @@ Tensor sub(const Tensor& a, Scalar b, Scalar alpha = 1, TAPEWATCH_SITE);
 
 Tensor pow(const Tensor& a, Scalar b, TAPEWATCH_SITE);
 Tensor pow(Scalar a, const Tensor& b, TAPEWATCH_SITE);
+
+// The result of fmod has the sign of a, and that of remainder the sign of b. An integer divisor of 0 is an error, and
+// checking a tensor for it synchronises with a device.
+inline Tensor fmod(const Tensor& a, const Tensor& b, TAPEWATCH_SITE) { return a.fmod(b, site); }
+inline Tensor fmod(const Tensor& a, Scalar b, TAPEWATCH_SITE) { return a.fmod(b, site); }
+inline Tensor remainder(const Tensor& a, const Tensor& b, TAPEWATCH_SITE) { return a.remainder(b, site); }
+inline Tensor remainder(const Tensor& a, Scalar b, TAPEWATCH_SITE) { return a.remainder(b, site); }
 
 // where and masked_fill select rather than multiply, in backward too, so a NaN on the unselected side does not spread.
 Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b, TAPEWATCH_SITE);
@@ -62,6 +73,8 @@ inline Tensor operator*(Scalar a, detail::Operand b) { return mul(b.tensor, a, b
 inline Tensor operator/(detail::Operand a, const Tensor& b) { return div(a.tensor, b, a.where); }
 inline Tensor operator/(detail::Operand a, Scalar b) { return div(a.tensor, b, a.where); }
 Tensor operator/(Scalar a, detail::Operand b);
+inline Tensor operator%(detail::Operand a, const Tensor& b) { return remainder(a.tensor, b, a.where); }
+inline Tensor operator%(detail::Operand a, Scalar b) { return remainder(a.tensor, b, a.where); }
 
 // Both parameters are Operands; otherwise C++20's reversed form of == would make the call ambiguous.
 inline Tensor operator==(detail::Operand a, detail::Operand b) { return eq(a.tensor, b.tensor, a.where); }

@@ -54,6 +54,19 @@ inline Tensor randint(int64_t high, IntArrayRef sizes, TensorOptions options = {
   return randint(0, high, sizes, options, site);
 }
 Tensor randperm(int64_t count, TensorOptions options = {}, TAPEWATCH_SITE);
+// As in libtorch, a draw has no gradient by its mean or its deviation; for one, write mean + deviation *
+// randn_like(mean). The forms with a tensor of deviations or of probabilities check its values, and so synchronise on a
+// device.
+Tensor normal(double mean, double deviation, IntArrayRef sizes, TensorOptions options = {}, TAPEWATCH_SITE);
+Tensor normal(const Tensor& mean, double deviation = 1, TAPEWATCH_SITE);
+Tensor normal(const Tensor& mean, const Tensor& deviation, TAPEWATCH_SITE);
+Tensor normal(double mean, const Tensor& deviation, TAPEWATCH_SITE);
+// 1 with each element's probability, and otherwise 0.
+inline Tensor bernoulli(const Tensor& probabilities, TAPEWATCH_SITE) { return probabilities.bernoulli(site); }
+// Draws indices into the last dim of a vector or a matrix of weights, which need not add up to 1.
+inline Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement = false, TAPEWATCH_SITE) {
+  return weights.multinomial(samples, replacement, site);
+}
 // Restarts the process's random sequence. A program starts with seed 0.
 void manual_seed(uint64_t seed);
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
+#include <tuple>
 
 #include "tapewatch/tensor.h"
 
@@ -12,6 +14,19 @@ inline Tensor mm(const Tensor& a, const Tensor& b, TAPEWATCH_SITE) { return a.mm
 inline Tensor bmm(const Tensor& a, const Tensor& b, TAPEWATCH_SITE) { return a.bmm(b, site); }
 inline Tensor dot(const Tensor& a, const Tensor& b, TAPEWATCH_SITE) { return a.dot(b, site); }
 inline Tensor outer(const Tensor& a, const Tensor& b, TAPEWATCH_SITE) { return a.outer(b, site); }
+// beta * x + alpha * (a @ b), where x broadcasts. With a beta of 0, NaN in x is ignored.
+inline Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, Scalar beta = 1, Scalar alpha = 1,
+                    TAPEWATCH_SITE) {
+  return x.addmm(a, b, beta, alpha, site);
+}
+inline Tensor baddbmm(const Tensor& x, const Tensor& a, const Tensor& b, Scalar beta = 1, Scalar alpha = 1,
+                      TAPEWATCH_SITE) {
+  return x.baddbmm(a, b, beta, alpha, site);
+}
+// Sums products as an equation such as "bij,bjk->bik" says, with "..." for further dims. Without "->", the result has
+// those dims and then the labels that occur once, in alphabetical order. It chooses the order of the products.
+Tensor einsum(std::string_view equation, TensorList operands, TAPEWATCH_SITE);
+inline Tensor trace(const Tensor& x, TAPEWATCH_SITE) { return x.trace(site); }
 Tensor linalg_cross(const Tensor& a, const Tensor& b, int64_t dim = -1, TAPEWATCH_SITE);
 // Without `dim`, uses the first dim of size 3.
 inline Tensor cross(const Tensor& a, const Tensor& b, std::optional<int64_t> dim = {}, TAPEWATCH_SITE) {
@@ -31,5 +46,27 @@ Tensor linalg_det(const Tensor& a, TAPEWATCH_SITE);
 Tensor linalg_cholesky(const Tensor& a, bool upper = false, TAPEWATCH_SITE);
 inline Tensor inverse(const Tensor& a, TAPEWATCH_SITE) { return a.inverse(site); }
 inline Tensor det(const Tensor& a, TAPEWATCH_SITE) { return a.det(site); }
+
+// The sign of the determinant, and the logarithm of its absolute value. A singular matrix gives 0 and minus infinity.
+std::tuple<Tensor, Tensor> linalg_slogdet(const Tensor& a, TAPEWATCH_SITE);
+// Solves a @ x = b, or without `left` x @ a = b, and reads only one triangle of a. With `unitriangular` its diagonal
+// counts as ones. A zero on the diagonal gives results that are not finite.
+Tensor linalg_solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left = true,
+                               bool unitriangular = false, TAPEWATCH_SITE);
+// On a device this synchronises, to learn how often to square.
+Tensor linalg_matrix_exp(const Tensor& a, TAPEWATCH_SITE);
+
+// The factorisations below compute in float64. All but QR refuse a matrix that is not finite, and so synchronise on a
+// device. The signs of the vectors are arbitrary, and may differ between devices.
+
+// Q and R of matrices [..., m, n]. `mode` is "reduced", "complete", or "r" for an empty Q.
+std::tuple<Tensor, Tensor> linalg_qr(const Tensor& a, std::string_view mode = "reduced", TAPEWATCH_SITE);
+// The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns. `triangle` is the part that is
+// read, "L" or "U". The gradient is symmetric.
+std::tuple<Tensor, Tensor> linalg_eigh(const Tensor& a, std::string_view triangle = "L", TAPEWATCH_SITE);
+Tensor linalg_eigvalsh(const Tensor& a, std::string_view triangle = "L", TAPEWATCH_SITE);
+// U, the descending singular values S, and V^T, of matrices [..., m, n].
+std::tuple<Tensor, Tensor, Tensor> linalg_svd(const Tensor& a, bool full_matrices = true, TAPEWATCH_SITE);
+Tensor linalg_svdvals(const Tensor& a, TAPEWATCH_SITE);
 
 }  // namespace tapewatch

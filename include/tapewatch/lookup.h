@@ -15,6 +15,16 @@ inline Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const
                         TAPEWATCH_SITE) {
   return x.index_add(dim, index, source, alpha, site);
 }
+inline Tensor index_copy(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) {
+  return x.index_copy(dim, index, source, site);
+}
+// Here a negative index counts from the end.
+inline Tensor index_fill(const Tensor& x, int64_t dim, const Tensor& index, Scalar value, TAPEWATCH_SITE) {
+  return x.index_fill(dim, index, value, site);
+}
+inline Tensor index_fill(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& value, TAPEWATCH_SITE) {
+  return x.index_fill(dim, index, value, site);
+}
 // A std::nullopt among the indices selects the whole dim.
 inline Tensor index_put(const Tensor& x, OptionalTensors indices, const Tensor& values, bool accumulate = false,
                         TAPEWATCH_SITE) {
@@ -43,5 +53,13 @@ inline Tensor scatter_reduce(const Tensor& x, int64_t dim, const Tensor& index, 
 // On a device these two synchronise, to learn the size of their result.
 inline Tensor masked_select(const Tensor& x, const Tensor& mask, TAPEWATCH_SITE) { return x.masked_select(mask, site); }
 inline Tensor nonzero(const Tensor& x, TAPEWATCH_SITE) { return x.nonzero(site); }
+
+// An int64 tensor [..., classes] with a 1 at each index. By default it synchronises, and takes the largest index
+// plus 1.
+Tensor one_hot(const Tensor& indices, int64_t classes = -1, TAPEWATCH_SITE);
+// Where each value would be inserted into the ascending last dim of `sorted`: before equal elements, or with `right`
+// after them. `sorted` is a vector, or has the leading dims of the values.
+Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool out_int32 = false, bool right = false,
+                    TAPEWATCH_SITE);
 
 }  // namespace tapewatch

@@ -3,9 +3,11 @@
 
 #include <array>
 #include <optional>
+#include <vector>
 
 #include "tapewatch/graph.h"
 #include "tapewatch/module.h"
+#include "tapewatch/sampling.h"
 
 namespace tapewatch::detail {
 
@@ -100,6 +102,32 @@ using BatchNorm1d = BatchNorm;
 using BatchNorm2d = BatchNorm;
 using BatchNorm3d = BatchNorm;
 
+struct InstanceNormOptions {
+  double eps = 1e-5;
+  double momentum = 0.1;
+  bool affine = false;
+  bool track_running_stats = false;
+};
+
+// Takes [batch, channels, ...] with kAxes more dims, or the same without the batch.
+template <size_t kAxes>
+class InstanceNorm final : public Layer {
+ public:
+  explicit InstanceNorm(int64_t channels, InstanceNormOptions options = {}, TAPEWATCH_SITE);
+  void list(Members& members) override;
+
+  Tensor weight, bias;
+  Tensor running_mean, running_var, num_batches_tracked;  // the count stays 0, as in PyTorch
+
+ private:
+  Tensor compute(const Tensor& x, CallSite site) const override;
+  InstanceNormOptions options_;
+};
+
+using InstanceNorm1d = InstanceNorm<1>;
+using InstanceNorm2d = InstanceNorm<2>;
+using InstanceNorm3d = InstanceNorm<3>;
+
 struct NormOptions {
   double eps = 1e-5;
   bool affine = true;
@@ -120,6 +148,26 @@ class LayerNorm final : public Layer {
   Tensor compute(const Tensor& x, CallSite site) const override;
   std::vector<int64_t> shape_;
   double eps_;
+};
+
+struct RMSNormOptions {
+  std::optional<double> eps{};  // by default, the dtype's machine epsilon
+  bool affine = true;
+};
+
+class RMSNorm final : public Layer {
+ public:
+  explicit RMSNorm(IntArrayRef shape, RMSNormOptions options = {}, TAPEWATCH_SITE);
+  explicit RMSNorm(std::initializer_list<int64_t> shape, RMSNormOptions options = {}, TAPEWATCH_SITE)
+      : RMSNorm(IntArrayRef(shape), options, site) {}
+  void list(Members& members) override;
+
+  Tensor weight;
+
+ private:
+  Tensor compute(const Tensor& x, CallSite site) const override;
+  std::vector<int64_t> shape_;
+  std::optional<double> eps_;
 };
 
 class GroupNorm final : public Layer {
@@ -166,6 +214,26 @@ class GraphConv final : public Module {
 
   Linear lin;  // without a bias
   Tensor bias;
+};
+
+// Give either the size or the scale factor, with one value for all axes or one for each.
+struct UpsampleOptions {
+  detail::ByNameOnly by_name_only{};
+  std::vector<int64_t> size{};
+  std::vector<double> scale_factor{};
+  int64_t mode = Interpolation::Nearest;
+  bool align_corners = false;
+};
+
+// Takes [batch, channels, ...] with 1 to 3 more dims.
+class Upsample final : public Layer {
+ public:
+  explicit Upsample(UpsampleOptions options, TAPEWATCH_SITE);
+  void list(Members& /*members*/) override {}
+
+ private:
+  Tensor compute(const Tensor& x, CallSite site) const override;
+  UpsampleOptions options_;
 };
 
 class Dropout final : public Layer {

@@ -2,10 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <set>
+#include <string>
 #include <tuple>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "tapewatch/io.h"
@@ -38,34 +42,39 @@ namespace optim {
 
 class OptimizerOptions {
  public:
+  struct Entry {
+    const char* name;
+    std::variant<double*, int64_t*, bool*> value;  // must be finite and not negative
+    bool* is_set = nullptr;                        // if it is false, the value comes from the optimizer's defaults
+  };
+
   virtual ~OptimizerOptions() = default;
   virtual std::unique_ptr<OptimizerOptions> clone() const = 0;
   virtual double get_lr() const = 0;
   virtual void set_lr(double lr) = 0;
+  // The options that are checked, inherited and saved. The learning rate is saved even if it is not listed.
+  virtual std::vector<Entry> list() { return {}; }
+  // Throws if the options do not go together.
+  virtual void check() const {}
 };
 
-}  // namespace optim
-
-namespace detail {
-
+// The base for a copyable class of options with the accessors lr() and lr(value).
 template <class Options>
-class OptionsOf : public optim::OptimizerOptions {
+class OptimizerCloneableOptions : public OptimizerOptions {
  public:
-  std::unique_ptr<OptimizerOptions> clone() const final { return std::make_unique<Options>(self()); }
-  double get_lr() const final { return self().lr(); }
-  void set_lr(double lr) final { static_cast<Options&>(*this).lr(lr); }
+  std::unique_ptr<OptimizerOptions> clone() const override { return std::make_unique<Options>(self()); }
+  double get_lr() const override { return self().lr(); }
+  void set_lr(double lr) override { static_cast<Options&>(*this).lr(lr); }
 
  private:
   const Options& self() const { return static_cast<const Options&>(*this); }
 };
 
-}  // namespace detail
-
-namespace optim {
-
-class SGDOptions : public detail::OptionsOf<SGDOptions> {
+class SGDOptions : public OptimizerCloneableOptions<SGDOptions> {
  public:
   SGDOptions(double lr) : has_lr_(true), lr_(lr) {}
+  std::vector<Entry> list() override;
+  void check() const override;
 
   TAPEWATCH_OPTION(double, lr, 0);
   TAPEWATCH_OPTION(double, momentum, 0);
@@ -74,11 +83,13 @@ class SGDOptions : public detail::OptionsOf<SGDOptions> {
   TAPEWATCH_OPTION(bool, nesterov, false);
 };
 
-class AdamOptions : public detail::OptionsOf<AdamOptions> {
+class AdamOptions : public OptimizerCloneableOptions<AdamOptions> {
  public:
   using betas_t = std::tuple<double, double>;
   AdamOptions() = default;
   AdamOptions(double lr) : has_lr_(true), lr_(lr) {}
+  std::vector<Entry> list() override;
+  void check() const override;
 
   TAPEWATCH_OPTION(double, lr, 1e-3);
   TAPEWATCH_OPTION(betas_t, betas, betas_t(0.9, 0.999));
@@ -87,17 +98,64 @@ class AdamOptions : public detail::OptionsOf<AdamOptions> {
   TAPEWATCH_OPTION(bool, amsgrad, false);
 };
 
-class AdamWOptions : public detail::OptionsOf<AdamWOptions> {
+class AdamWOptions : public OptimizerCloneableOptions<AdamWOptions> {
  public:
   using betas_t = AdamOptions::betas_t;
   AdamWOptions() = default;
   AdamWOptions(double lr) : has_lr_(true), lr_(lr) {}
+  std::vector<Entry> list() override;
+  void check() const override;
 
   TAPEWATCH_OPTION(double, lr, 1e-3);
   TAPEWATCH_OPTION(betas_t, betas, betas_t(0.9, 0.999));
   TAPEWATCH_OPTION(double, eps, 1e-8);
   TAPEWATCH_OPTION(double, weight_decay, 1e-2);
   TAPEWATCH_OPTION(bool, amsgrad, false);
+};
+
+class RMSpropOptions : public OptimizerCloneableOptions<RMSpropOptions> {
+ public:
+  RMSpropOptions() = default;
+  RMSpropOptions(double lr) : has_lr_(true), lr_(lr) {}
+  std::vector<Entry> list() override;
+  void check() const override;
+
+  TAPEWATCH_OPTION(double, lr, 1e-2);
+  TAPEWATCH_OPTION(double, alpha, 0.99);
+  TAPEWATCH_OPTION(double, eps, 1e-8);
+  TAPEWATCH_OPTION(double, weight_decay, 0);
+  TAPEWATCH_OPTION(double, momentum, 0);
+  TAPEWATCH_OPTION(bool, centered, false);
+};
+
+class AdagradOptions : public OptimizerCloneableOptions<AdagradOptions> {
+ public:
+  AdagradOptions() = default;
+  AdagradOptions(double lr) : has_lr_(true), lr_(lr) {}
+  std::vector<Entry> list() override;
+
+  TAPEWATCH_OPTION(double, lr, 1e-2);
+  TAPEWATCH_OPTION(double, lr_decay, 0);
+  TAPEWATCH_OPTION(double, weight_decay, 0);
+  TAPEWATCH_OPTION(double, initial_accumulator_value, 0);
+  TAPEWATCH_OPTION(double, eps, 1e-10);
+};
+
+class LBFGSOptions : public OptimizerCloneableOptions<LBFGSOptions> {
+ public:
+  LBFGSOptions() = default;
+  LBFGSOptions(double lr) : has_lr_(true), lr_(lr) {}
+  std::vector<Entry> list() override;
+  // "strong_wolfe", or by default std::nullopt for steps of the fixed length lr.
+  LBFGSOptions& line_search_fn(const std::optional<std::string>& name, TAPEWATCH_SITE);
+
+  TAPEWATCH_OPTION(double, lr, 1);
+  TAPEWATCH_OPTION(int64_t, max_iter, 20);
+  TAPEWATCH_OPTION(int64_t, max_eval, 0);  // 0 stands for 1.25 times max_iter
+  TAPEWATCH_OPTION(double, tolerance_grad, 1e-7);
+  TAPEWATCH_OPTION(double, tolerance_change, 1e-9);
+  TAPEWATCH_OPTION(int64_t, history_size, 100);
+  TAPEWATCH_OPTION(bool, strong_wolfe, false);
 };
 
 // Parameters with options of their own. An option that is not set comes from the optimizer.
@@ -125,14 +183,37 @@ class OptimizerParamGroup {
   std::unique_ptr<OptimizerOptions> options_;
 };
 
+// A function that zeroes the gradients, computes the loss, calls backward() and returns the loss. It may be empty.
+struct LossClosure : std::function<Tensor()> {
+  LossClosure(TAPEWATCH_SITE) : where(site) {}
+  LossClosure(std::nullptr_t /*unused*/, TAPEWATCH_SITE) : where(site) {}
+  template <class Function>
+  requires(std::is_invocable_r_v<Tensor, Function&> && !std::is_same_v<Function, LossClosure>)
+      LossClosure(Function loss, TAPEWATCH_SITE)
+      : function(std::move(loss)), where(site) {}
+
+  CallSite where;  // of the call of step()
+};
+
+// To write an optimizer, derive from this class and override step(), usually with a call of update_each().
 class Optimizer {
  public:
+  using LossClosure = optim::LossClosure;
+  // What an optimizer keeps for one parameter. All of it goes into checkpoints.
+  struct State {
+    // The named tensor, which starts with the parameter's shape and this value.
+    Tensor& buffer(const std::string& name, const Tensor& parameter, double initial = 0);
+
+    int64_t steps = 0;
+    StateDict tensors;  // of any shapes, and with any names but "step" and "arrays"
+  };
+
   virtual ~Optimizer() = default;
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
 
-  // Updates each parameter that has a gradient, in one pass over its memory.
-  void step(TAPEWATCH_SITE);
+  // Calls the closure, if there is one, and updates each parameter that has a gradient. Returns the closure's loss.
+  virtual Tensor step(LossClosure closure = nullptr) = 0;
   void zero_grad(bool set_to_none = true, TAPEWATCH_SITE);
   // The parameters of all groups, in the order in which they were added.
   const std::vector<Tensor>& parameters() const { return parameters_; }
@@ -151,25 +232,32 @@ class Optimizer {
   void load_state_dict(const StateDict& state, TAPEWATCH_SITE);
 
  protected:
+  using Update = std::function<void(const Tensor& parameter, const OptimizerOptions& options, State& state)>;
+
+  // `name` is for reports and checkpoints. Loading checks that the `buffers` have their parameter's shape.
+  Optimizer(const std::vector<OptimizerParamGroup>& groups, const OptimizerOptions& defaults,
+            const std::string& name = "Optimizer", std::vector<std::string> buffers = {}, TAPEWATCH_SITE);
+  Optimizer(const std::vector<OptimizerParamGroup>& groups, const std::unique_ptr<OptimizerOptions>& defaults,
+            TAPEWATCH_SITE)
+      : Optimizer(groups, *defaults, "Optimizer", {}, site) {}
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = default;
 
- private:
-  friend class SGD;
-  friend class Adam;
-  friend class AdamW;
-  friend class detail::StateLoader;
-  struct State {
-    int64_t steps = 0;
-    Tensor arrays[3];
-  };
+  // A whole step. It calls `update` without recording, for each parameter that has a gradient. The state's `steps`
+  // already counts this one.
+  Tensor update_each(const LossClosure& closure, const Update& update);
+  // Throws if a step could not update every parameter, and moves the states to where their parameters now are.
+  void prepare_step();
+  // In the order of parameters().
+  std::vector<State>& states() { return states_; }
 
-  Optimizer(const char* name, const std::vector<OptimizerParamGroup>& groups, const OptimizerOptions& defaults,
-            CallSite site);
+ private:
+  friend class detail::StateLoader;
   void check_groups() const;
   void prepare_loading(detail::StateLoader& loader);
 
   const char* name_;
+  std::vector<std::string> buffers_;
   std::unique_ptr<OptimizerOptions> defaults_;
   std::vector<OptimizerParamGroup> groups_;
   std::vector<Tensor> parameters_;
@@ -177,34 +265,45 @@ class Optimizer {
   std::vector<State> states_;
 };
 
-// The constructors that take groups are templates only so that an ambiguous braced list is taken as a list of tensors.
+}  // namespace optim
 
-class SGD final : public Optimizer {
+namespace detail {
+
+// An optimizer that updates each parameter on its own. The constructor that takes groups is a template only so that an
+// ambiguous braced list is taken as a list of tensors.
+template <class Options>
+class BuiltInOptimizer final : public optim::Optimizer {
  public:
-  SGD(std::vector<Tensor> parameters, const SGDOptions& options, TAPEWATCH_SITE)
-      : Optimizer("SGD", {OptimizerParamGroup(std::move(parameters))}, options, site) {}
+  BuiltInOptimizer(std::vector<Tensor> parameters, const Options& options = {}, TAPEWATCH_SITE)
+      : BuiltInOptimizer(site, {optim::OptimizerParamGroup(std::move(parameters))}, options) {}
   template <class = void>
-  SGD(const std::vector<OptimizerParamGroup>& groups, const SGDOptions& defaults, TAPEWATCH_SITE)
-      : Optimizer("SGD", groups, defaults, site) {}
+  BuiltInOptimizer(const std::vector<optim::OptimizerParamGroup>& groups, const Options& defaults = {}, TAPEWATCH_SITE)
+      : BuiltInOptimizer(site, groups, defaults) {}
+
+  Tensor step(LossClosure closure = nullptr) override;
+
+ private:
+  BuiltInOptimizer(CallSite site, const std::vector<optim::OptimizerParamGroup>& groups, const Options& defaults);
 };
 
-class Adam final : public Optimizer {
- public:
-  explicit Adam(std::vector<Tensor> parameters, const AdamOptions& options = {}, TAPEWATCH_SITE)
-      : Optimizer("Adam", {OptimizerParamGroup(std::move(parameters))}, options, site) {}
-  template <class = void>
-  explicit Adam(const std::vector<OptimizerParamGroup>& groups, const AdamOptions& defaults = {}, TAPEWATCH_SITE)
-      : Optimizer("Adam", groups, defaults, site) {}
-};
+}  // namespace detail
 
+namespace optim {
+
+using SGD = detail::BuiltInOptimizer<SGDOptions>;
+using Adam = detail::BuiltInOptimizer<AdamOptions>;
 // Adam with decoupled weight decay, which shrinks the parameters directly and stays out of the moments.
-class AdamW final : public Optimizer {
+using AdamW = detail::BuiltInOptimizer<AdamWOptions>;
+using RMSprop = detail::BuiltInOptimizer<RMSpropOptions>;
+using Adagrad = detail::BuiltInOptimizer<AdagradOptions>;
+
+// Limited-memory BFGS. A step needs a closure, and takes up to max_iter iterations. There is one group, on one device.
+class LBFGS final : public Optimizer {
  public:
-  explicit AdamW(std::vector<Tensor> parameters, const AdamWOptions& options = {}, TAPEWATCH_SITE)
-      : Optimizer("AdamW", {OptimizerParamGroup(std::move(parameters))}, options, site) {}
-  template <class = void>
-  explicit AdamW(const std::vector<OptimizerParamGroup>& groups, const AdamWOptions& defaults = {}, TAPEWATCH_SITE)
-      : Optimizer("AdamW", groups, defaults, site) {}
+  explicit LBFGS(std::vector<Tensor> parameters, const LBFGSOptions& options = {}, TAPEWATCH_SITE)
+      : Optimizer({OptimizerParamGroup(std::move(parameters))}, options, "LBFGS", {"prev_grad"}, site) {}
+
+  Tensor step(LossClosure closure = nullptr) override;
 };
 
 }  // namespace optim

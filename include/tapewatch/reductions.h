@@ -39,6 +39,14 @@ inline Tensor prod(const Tensor& x, int64_t dim, bool keepdim = false, std::opti
 inline Tensor cumsum(const Tensor& x, int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) {
   return x.cumsum(dim, dtype, site);
 }
+inline Tensor cumprod(const Tensor& x, int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) {
+  return x.cumprod(dim, dtype, site);
+}
+// The differences of neighbours, taken n times, after joining `prepend` and `append` to x.
+inline Tensor diff(const Tensor& x, int64_t n = 1, int64_t dim = -1, const std::optional<Tensor>& prepend = {},
+                   const std::optional<Tensor>& append = {}, TAPEWATCH_SITE) {
+  return x.diff(n, dim, prepend, append, site);
+}
 
 // Maxima and minima propagate NaN. Ties share the gradient, except in the forms that return an index, which choose the
 // first.
@@ -63,6 +71,11 @@ inline ValuesAndIndices min(const Tensor& x, int64_t dim, bool keepdim = false, 
 inline Tensor min(const Tensor& x, const Tensor& other, TAPEWATCH_SITE) { return x.min(other, site); }
 inline Tensor argmin(const Tensor& x, std::optional<int64_t> dim = {}, bool keepdim = false, TAPEWATCH_SITE) {
   return x.argmin(dim, keepdim, site);
+}
+// The lower of the two middle values, or NaN if there is one.
+inline Tensor median(const Tensor& x, TAPEWATCH_SITE) { return x.median(site); }
+inline ValuesAndIndices median(const Tensor& x, int64_t dim, bool keepdim = false, TAPEWATCH_SITE) {
+  return x.median(dim, keepdim, site);
 }
 inline Tensor all(const Tensor& x, OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) {
   return x.all(dims, keepdim, site);
@@ -107,6 +120,11 @@ inline Tensor norm(const Tensor& x, Scalar order = 2, OptionalIntArrayRef dims =
                    TAPEWATCH_SITE) {
   return x.norm(order, dims, keepdim, site);
 }
+// x divided by its norm along `dim`, or by eps if that is larger.
+Tensor normalize(const Tensor& x, double order = 2, int64_t dim = 1, double eps = 1e-12, TAPEWATCH_SITE);
+Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim = 1, double eps = 1e-8, TAPEWATCH_SITE);
+// The distances [..., n, m] between the rows of a [..., n, d] and b [..., m, d]. A distance of 0 has the gradient 0.
+Tensor cdist(const Tensor& a, const Tensor& b, double order = 2, TAPEWATCH_SITE);
 
 inline Tensor logsumexp(const Tensor& x, OptionalIntArrayRef dims, bool keepdim = false, TAPEWATCH_SITE) {
   return x.logsumexp(dims, keepdim, site);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "tapewatch/tensor.h"
@@ -43,6 +44,8 @@ inline std::vector<Tensor> chunk(const Tensor& x, int64_t chunks, int64_t dim = 
   return x.chunk(chunks, dim, site);
 }
 inline std::vector<Tensor> unbind(const Tensor& x, int64_t dim = 0, TAPEWATCH_SITE) { return x.unbind(dim, site); }
+// Expands each vector along the dims of the others. With the indexing "xy" in place of "ij", the first two dims swap.
+std::vector<Tensor> meshgrid(TensorList vectors, std::string_view indexing = "ij", TAPEWATCH_SITE);
 inline Tensor clone(const Tensor& x, TAPEWATCH_SITE) { return x.clone(site); }
 
 Tensor cat(TensorList tensors, int64_t dim = 0, TAPEWATCH_SITE);
@@ -53,5 +56,25 @@ inline Tensor tril(const Tensor& x, int64_t diagonal = 0, TAPEWATCH_SITE) { retu
 inline Tensor triu(const Tensor& x, int64_t diagonal = 0, TAPEWATCH_SITE) { return x.triu(diagonal, site); }
 // `pad` has a (before, after) pair for each dim, starting from the last dim. A negative width crops.
 Tensor constant_pad_nd(const Tensor& x, IntArrayRef pad, Scalar value = 0, TAPEWATCH_SITE);
+// `mode` is "constant", "reflect", "replicate" or "circular". Only the first takes a value.
+Tensor pad(const Tensor& x, IntArrayRef widths, std::string_view mode = "constant", std::optional<double> value = {},
+           TAPEWATCH_SITE);
+// Shifts cyclically. Without dims, it shifts the flattened tensor.
+inline Tensor roll(const Tensor& x, IntArrayRef shifts, IntArrayRef dims = {}, TAPEWATCH_SITE) {
+  return x.roll(shifts, dims, site);
+}
+// Repeats each slice along `dim`, or without one each element. With a tensor of counts it synchronises on a device.
+inline Tensor repeat_interleave(const Tensor& x, int64_t repeats, std::optional<int64_t> dim = {}, TAPEWATCH_SITE) {
+  return x.repeat_interleave(repeats, dim, site);
+}
+inline Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<int64_t> dim = {},
+                                TAPEWATCH_SITE) {
+  return x.repeat_interleave(repeats, dim, site);
+}
+// Puts the last dim of x on a diagonal of two new dims. diag does that for a vector, and copies a matrix's diagonal.
+inline Tensor diag_embed(const Tensor& x, int64_t offset = 0, int64_t dim1 = -2, int64_t dim2 = -1, TAPEWATCH_SITE) {
+  return x.diag_embed(offset, dim1, dim2, site);
+}
+inline Tensor diag(const Tensor& x, int64_t diagonal = 0, TAPEWATCH_SITE) { return x.diag(diagonal, site); }
 
 }  // namespace tapewatch

@@ -201,8 +201,13 @@ class Tensor {
   Tensor zero_(TAPEWATCH_SITE) const;
   Tensor uniform_(double low = 0, double high = 1, TAPEWATCH_SITE) const;
   Tensor normal_(double mean = 0, double deviation = 1, TAPEWATCH_SITE) const;
+  Tensor bernoulli_(double probability = 0.5, TAPEWATCH_SITE) const;
   Tensor index_put_(ArrayRef<indexing::TensorIndex> indices, const Tensor& values, TAPEWATCH_SITE) const;
   Tensor index_put_(ArrayRef<indexing::TensorIndex> indices, Scalar value, TAPEWATCH_SITE) const;
+
+  // Random draws, with this tensor as the probabilities.
+  Tensor bernoulli(TAPEWATCH_SITE) const;
+  Tensor multinomial(int64_t samples, bool replacement = false, TAPEWATCH_SITE) const;
 
   // Views.
   Tensor operator[](detail::Subscript subscript) const { return select(0, subscript.index, subscript.where); }
@@ -232,10 +237,17 @@ class Tensor {
   std::vector<Tensor> split(IntArrayRef sizes, int64_t dim = 0, TAPEWATCH_SITE) const;
   std::vector<Tensor> chunk(int64_t chunks, int64_t dim = 0, TAPEWATCH_SITE) const;
   std::vector<Tensor> unbind(int64_t dim = 0, TAPEWATCH_SITE) const;
+  // Windows of `size` elements along `dim`, `step` apart. A new last dim runs through each window.
+  Tensor unfold(int64_t dim, int64_t size, int64_t step, TAPEWATCH_SITE) const;
 
   // Rearranged copies.
   Tensor repeat(IntArrayRef repeats, TAPEWATCH_SITE) const;
   Tensor flip(IntArrayRef dims, TAPEWATCH_SITE) const;
+  Tensor roll(IntArrayRef shifts, IntArrayRef dims = {}, TAPEWATCH_SITE) const;
+  Tensor repeat_interleave(int64_t repeats, std::optional<int64_t> dim = {}, TAPEWATCH_SITE) const;
+  Tensor repeat_interleave(const Tensor& repeats, std::optional<int64_t> dim = {}, TAPEWATCH_SITE) const;
+  Tensor diag(int64_t diagonal = 0, TAPEWATCH_SITE) const;
+  Tensor diag_embed(int64_t offset = 0, int64_t dim1 = -2, int64_t dim2 = -1, TAPEWATCH_SITE) const;
   Tensor tril(int64_t diagonal = 0, TAPEWATCH_SITE) const, tril_(int64_t diagonal = 0, TAPEWATCH_SITE) const;
   Tensor triu(int64_t diagonal = 0, TAPEWATCH_SITE) const, triu_(int64_t diagonal = 0, TAPEWATCH_SITE) const;
 
@@ -245,6 +257,12 @@ class Tensor {
   Tensor index_select(int64_t dim, const Tensor& index, TAPEWATCH_SITE) const;
   Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha = 1, TAPEWATCH_SITE) const;
   Tensor index_add_(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  Tensor index_copy(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
+  Tensor index_copy_(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
+  Tensor index_fill(int64_t dim, const Tensor& index, Scalar value, TAPEWATCH_SITE) const;
+  Tensor index_fill(int64_t dim, const Tensor& index, const Tensor& value, TAPEWATCH_SITE) const;
+  Tensor index_fill_(int64_t dim, const Tensor& index, Scalar value, TAPEWATCH_SITE) const;
+  Tensor index_fill_(int64_t dim, const Tensor& index, const Tensor& value, TAPEWATCH_SITE) const;
   Tensor gather(int64_t dim, const Tensor& index, bool sparse_grad = false, TAPEWATCH_SITE) const;
   Tensor scatter(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
   Tensor scatter(int64_t dim, const Tensor& index, Scalar value, TAPEWATCH_SITE) const;
@@ -275,6 +293,9 @@ class Tensor {
               TAPEWATCH_SITE) const;
   Tensor prod(std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
   Tensor prod(int64_t dim, bool keepdim = false, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
+  Tensor cumprod(int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
+  Tensor diff(int64_t n = 1, int64_t dim = -1, const std::optional<Tensor>& prepend = std::nullopt,
+              const std::optional<Tensor>& append = std::nullopt, TAPEWATCH_SITE) const;
   Tensor cumsum(int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
   Tensor cumsum_(int64_t dim, TAPEWATCH_SITE) const;
   Tensor amax(OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) const;
@@ -286,6 +307,8 @@ class Tensor {
   ValuesAndIndices min(int64_t dim, bool keepdim = false, TAPEWATCH_SITE) const;
   Tensor argmax(std::optional<int64_t> dim = {}, bool keepdim = false, TAPEWATCH_SITE) const;
   Tensor argmin(std::optional<int64_t> dim = {}, bool keepdim = false, TAPEWATCH_SITE) const;
+  Tensor median(TAPEWATCH_SITE) const;
+  ValuesAndIndices median(int64_t dim, bool keepdim = false, TAPEWATCH_SITE) const;
   Tensor all(OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) const;
   Tensor any(OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) const;
   ValuesAndIndices sort(int64_t dim = -1, bool descending = false, TAPEWATCH_SITE) const;
@@ -321,6 +344,9 @@ class Tensor {
   Tensor cross(const Tensor& other, std::optional<int64_t> dim = {}, TAPEWATCH_SITE) const;
   Tensor inverse(TAPEWATCH_SITE) const;
   Tensor det(TAPEWATCH_SITE) const;
+  Tensor trace(TAPEWATCH_SITE) const;
+  Tensor addmm(const Tensor& a, const Tensor& b, Scalar beta = 1, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  Tensor baddbmm(const Tensor& a, const Tensor& b, Scalar beta = 1, Scalar alpha = 1, TAPEWATCH_SITE) const;
 
   bool equal(const Tensor& other, TAPEWATCH_SITE) const;
   bool allclose(const Tensor& other, double rtol = 1e-5, double atol = 1e-8, bool equal_nan = false,
@@ -361,6 +387,8 @@ class Tensor {
   Tensor pow_(const Tensor& other, TAPEWATCH_SITE) const;
   Tensor pow_(Scalar other, TAPEWATCH_SITE) const;
   Tensor atan2_(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor fmod(const Tensor&other, TAPEWATCH_SITE) const, fmod(Scalar other, TAPEWATCH_SITE) const;
+  Tensor remainder(const Tensor&other, TAPEWATCH_SITE) const, remainder(Scalar other, TAPEWATCH_SITE) const;
   Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;
   Tensor clamp(const std::optional<Tensor>& min, const std::optional<Tensor>& max = std::nullopt, TAPEWATCH_SITE) const;
   Tensor clamp_(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;

@@ -16,17 +16,20 @@ constexpr std::string_view kTabledOps =
 constexpr std::pair<OpFamily, std::string_view> kFamilies[] = {
     {OpFamily::Elementwise, kTabledOps},
     {OpFamily::Elementwise, "add sub square silu elu leaky_relu softplus gelu where masked_fill clamp dropout"},
+    {OpFamily::Elementwise, "log_sigmoid hardtanh prelu fmod remainder"},
     {OpFamily::Product, "mm bmm matmul linear"},
     {OpFamily::Reduction, "sum mean var std norm linalg_vector_norm logsumexp amax amin dot"},
     {OpFamily::Reduction, "mse_loss l1_loss nll_loss cross_entropy_loss binary_cross_entropy_with_logits"},
-    {OpFamily::RowWise, "softmax log_softmax layer_norm cumsum"},
+    {OpFamily::Reduction, "huber_loss smooth_l1_loss kl_div"},
+    {OpFamily::RowWise, "softmax log_softmax layer_norm cumsum cumprod"},
     {OpFamily::Copy, "clone contiguous to repeat reshape flatten flip constant_pad_nd tril triu outer"},
     {OpFamily::Join, "cat stack"},
     {OpFamily::Pick, "index_select gather embedding masked_select index"},
     {OpFamily::Window, "conv1d conv2d conv3d max_pool1d max_pool2d max_pool3d avg_pool1d avg_pool2d avg_pool3d"},
     {OpFamily::Solver, "linalg_solve linalg_inv linalg_det linalg_cholesky"},
+    {OpFamily::Solver, "linalg_solve_triangular linalg_matrix_exp linalg_eigvalsh linalg_svdvals"},
     {OpFamily::Factory, "zeros ones full eye arange linspace zeros_like ones_like"},
-    {OpFamily::Update, "SGD Adam AdamW"},
+    {OpFamily::Update, "SGD Adam AdamW RMSprop Adagrad LBFGS"},
     {OpFamily::Pass, "backward grad"},
 };
 

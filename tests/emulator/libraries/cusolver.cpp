@@ -1,29 +1,16 @@
 // Stand-ins for cuSOLVER's LU and Cholesky routines. They overwrite what the real ones may overwrite.
-#include <cusolverDn.h>
-
 #include <array>
 #include <cstring>
 
+#include "tests/emulator/libraries/cusolver_handle.h"
 #include "tests/emulator/libraries/lu.h"
 
-struct cusolverDnContext {
-  int device;
-  cudaStream_t stream = nullptr;
-};
 struct cusolverDnParams {};
 
 namespace emulator {
 namespace {
 
 constexpr size_t kHostWorkspace = 64;
-
-void queue_routine(const char* name, cusolverDnHandle_t handle, std::function<void()> work) {
-  const auto lock = lock_machine();
-  if (handle->device != current_device() || handle->device != device_of(handle->stream))
-    fault("cuSOLVER is called on another device than that of its handle");
-  note_routine(name);
-  enqueue(handle->stream, 5000, std::move(work));
-}
 
 // Cholesky factorisation in the upper triangle. Returns the order of the first leading minor that is not positive
 // definite, or 0. NaN is not detected.

@@ -1,0 +1,167 @@
+// The taps and weights of grid sampling and of resizing, for one thread of any back end.
+#pragma once
+
+#include <cmath>
+
+#include "core/backend/sampling_calls.h"
+
+namespace tapewatch::detail {
+
+// The weight of a tap, or its derivative of that order, at the fraction t of a pixel. There are 1, 2 or 4 taps.
+template <int kTaps, class T>
+TW_PORTABLE T tap_weight(int tap, T t, int order) {
+  if constexpr (kTaps == 1) return order == 0 ? 1 : 0;
+  if constexpr (kTaps == 2) return order == 0 ? (tap == 0 ? 1 - t : t) : order == 1 ? 2 * tap - 1 : 0;
+  // Keys's cubic convolution with a = -0.75, as a polynomial in the distance to the nearer or the farther neighbour.
+  const bool is_near = tap == 1 || tap == 2;
+  const T sign = tap < 2 ? 1 : -1, d = tap < 2 ? t : 1 - t;
+  T c3 = is_near ? 1.25 : -0.75, c2 = is_near ? -2.25 : 1.5, c1 = is_near ? 0 : -0.75, c0 = is_near ? 1 : 0;
+  for (int i = 0; i < order; ++i) c0 = sign * c1, c1 = 2 * sign * c2, c2 = 3 * sign * c3, c3 = 0;
+  return ((c3 * d + c2) * d + c1) * d + c0;
+}
+
+// The inputs [first, end) that one output of a ResampleCall reads. Both bounds ascend with the output.
+template <class T>
+struct ResampleWindow {
+  TW_PORTABLE ResampleWindow(const ResampleCall& call, int64_t i) {
+    const int64_t extent = call.shape.extent;
+    const auto clamped = [&](int64_t j) { return j < 0 ? 0 : j < extent ? j : extent - 1; };
+    const double position = call.scale * static_cast<double>(i) + call.shift, whole = std::floor(position);
+    if (call.filter == Filter::Area) {
+      first = i * extent / call.size;
+      end = ((i + 1) * extent + call.size - 1) / call.size;
+      for (T& weight : weights) weight = 1 / static_cast<T>(end - first);
+    } else if (call.filter == Filter::Nearest) {
+      // libtorch rounds to float. That decides some ties, but on a long axis it would skip elements.
+      first = clamped(
+          static_cast<int64_t>(extent < 1 << 16 ? static_cast<float>(i) * static_cast<float>(call.scale) : whole));
+      end = first + 1;
+      weights[0] = 1;
+    } else {
+      const int taps = call.filter == Filter::Cubic ? 4 : 2;
+      const int64_t start = static_cast<int64_t>(whole) + 1 - taps / 2;
+      first = clamped(start);
+      end = clamped(start + taps - 1) + 1;
+      for (int tap = 0; tap < taps; ++tap) {
+        const double weight =
+            taps == 4 ? tap_weight<4>(tap, position - whole, 0) : tap_weight<2>(tap, position - whole, 0);
+        for (int k = 0; k < 4; ++k) weights[k] += first + k == clamped(start + tap) ? static_cast<T>(weight) : 0;
+      }
+    }
+  }
+  TW_PORTABLE T weight_of(int64_t input) const { return weights[input - first < 3 ? input - first : 3]; }
+
+  int64_t first, end;
+  T weights[4] = {};
+};
+
+// The pixels that one point of a grid reads, with kTaps of them along each axis.
+template <class T, int kAxes, int kTaps>
+class Stencil {
+ public:
+  static constexpr int kCorners = kTaps * kTaps * (kAxes == 3 ? kTaps : 1);
+
+  Stencil() = default;
+  TW_PORTABLE Stencil(const GridShape& shape, const T* point) {
+    int64_t steps[kAxes][kTaps];
+    TW_UNROLLED (axis, kAxes) place(shape, axis, point[axis], steps[axis]);
+    TW_UNROLLED (corner, kCorners) {
+      offsets[corner] = 0;
+      TW_UNROLLED (axis, kAxes) offsets[corner] += steps[axis][tap_of(corner, axis)];
+      weights[corner] = product(corner, -1);
+    }
+  }
+
+  TW_PORTABLE T sample(const T* plane) const {
+    T sum = outside_;
+    TW_UNROLLED (corner, kCorners) {
+      if (offsets[corner] >= 0) sum += weights[corner] * plane[offsets[corner]];
+    }
+    return sum;
+  }
+
+  // The grid's gradient takes two steps: add_products() for each channel, with that channel's gradient, and then
+  // write_gradient().
+  TW_PORTABLE void add_products(const T* plane, T gradient, T (&products)[kCorners]) const {
+    TW_UNROLLED (corner, kCorners) {
+      if (offsets[corner] >= 0 && gradient != 0) products[corner] += gradient * plane[offsets[corner]];
+    }
+  }
+  TW_PORTABLE void write_gradient(const T (&products)[kCorners], T* out) const {
+    TW_UNROLLED (axis, kAxes) {
+      T sum = 0;
+      TW_UNROLLED (corner, kCorners) sum += product(corner, axis) * products[corner];
+      out[axis] = kTaps > 1 ? sum : 0;
+    }
+  }
+
+  int64_t offsets[kCorners];  // within a plane, or negative outside it
+  T weights[kCorners];
+
+ private:
+  TW_PORTABLE static int tap_of(int corner, int axis) {
+    return (axis == 0 ? corner : axis == 1 ? corner / kTaps : corner / (kTaps * kTaps)) % kTaps;
+  }
+
+  // A corner's weight, differentiated once more along `by` if that is an axis.
+  TW_PORTABLE T product(int corner, int by) const {
+    T result = 1;
+    TW_UNROLLED (axis, kAxes) result *= (axis == by ? slopes_ : factors_)[axis][tap_of(corner, axis)];
+    return result;
+  }
+
+  // Applies the boundary to a position in pixels, and multiplies `slope` by the derivative of that.
+  TW_PORTABLE static T bounded(const GridShape& shape, T position, T last, T& slope) {
+    if (shape.boundary == Boundary::Zeros || (position > 0 && position < last)) return position;
+    if (shape.boundary == Boundary::Reflection) {
+      const T margin = shape.align_corners ? 0 : 0.5, span = last + 2 * margin;
+      const T turned = std::fmod(std::fabs(position + margin), 2 * span);
+      if ((position + margin < 0) != (turned >= span)) slope = -slope;
+      position = (turned < span ? turned : 2 * span - turned) - margin;
+      if (position > 0 && position < last) return position;
+    }
+    slope = 0;
+    return position <= 0 ? 0 : position >= last || kAxes == 3 ? last : 0;  // NaN goes where it does in libtorch
+  }
+
+  TW_PORTABLE void place(const GridShape& shape, int axis, T coordinate, int64_t (&steps)[kTaps]) {
+    const int64_t size = shape.sizes[axis], stride = (axis > 0 ? shape.sizes[0] : 1) * (axis > 1 ? shape.sizes[1] : 1);
+    const auto last = static_cast<T>(size - 1);
+    T slope = (shape.align_corners ? last : last + 1) / 2, unused = 0;
+    T position = (coordinate + 1) * slope - (shape.align_corners ? T{0} : T{0.5});
+    if (kTaps < 4) position = bounded(shape, position, last, slope);
+    const bool is_finite = position - position == 0;            // NOLINT(misc-redundant-expression)
+    if (!is_finite && kAxes == 2 && kTaps > 1) outside_ = NAN;  // as in libtorch
+    if (!(std::fabs(position) < T{0x1p40})) position = is_finite && position > 0 ? 0x1p40 : -0x1p40;
+    auto whole = static_cast<int64_t>(kTaps == 1 ? std::rint(position) : position);
+    if (kTaps > 1 && position < static_cast<T>(whole)) --whole;
+    T chain = 1;
+    for (int i = 0; i < shape.orders[axis]; ++i) chain *= slope;
+    TW_UNROLLED (tap, kTaps) {
+      int64_t index = whole + tap - (kTaps == 4 ? 1 : 0);
+      if (kTaps == 4 && is_finite && (index < 0 || index >= size))
+        index = static_cast<int64_t>(bounded(shape, static_cast<T>(index), last, unused));
+      steps[tap] = index >= 0 && index < size ? index * stride : INT64_MIN / 4;
+      factors_[axis][tap] = chain * tap_weight<kTaps>(tap, position - static_cast<T>(whole), shape.orders[axis]);
+      slopes_[axis][tap] =
+          chain * slope * tap_weight<kTaps>(tap, position - static_cast<T>(whole), shape.orders[axis] + 1);
+    }
+  }
+
+  T factors_[kAxes][kTaps], slopes_[kAxes][kTaps];
+  T outside_ = 0;
+};
+
+// Calls `visit<T, Stencil>()` with the types for a call.
+template <class Visitor>
+void dispatch_stencil(const GridSampleCall& call, const Visitor& visit) {
+  dispatch<Floats>(call.dtype, [&]<class T>(T) {
+    const auto with = [&]<int kAxes, int kTaps>() { visit.template operator()<T, Stencil<T, kAxes, kTaps>>(); };
+    const bool is_nearest = call.shape.filter == Filter::Nearest;
+    if (call.shape.filter == Filter::Cubic) return with.template operator()<2, 4>();
+    if (call.shape.axes == 2) return is_nearest ? with.template operator()<2, 1>() : with.template operator()<2, 2>();
+    is_nearest ? with.template operator()<3, 1>() : with.template operator()<3, 2>();
+  });
+}
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,110 @@
+// Learning-rate schedules. Call step() after the optimizer's step, or after each epoch. A schedule holds a reference to
+// its optimizer, which must outlive it.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tapewatch/optim.h"
+
+namespace tapewatch::optim {
+
+// What all schedules share. Add one to a TrainingState to save its progress.
+class Schedule {
+ public:
+  virtual ~Schedule() = default;
+  Schedule(const Schedule&) = delete;
+  Schedule& operator=(const Schedule&) = delete;
+
+  // The learning rate of each group.
+  std::vector<double> get_current_lrs() const;
+  StateDict state_dict() const;
+  void load_state_dict(const StateDict& state, TAPEWATCH_SITE);
+
+ protected:
+  explicit Schedule(Optimizer& optimizer) : optimizer_(optimizer) {}
+  void set_lrs(const std::vector<double>& rates);
+
+  int64_t step_count_ = 0;                 // the calls of step() that have returned
+  std::map<std::string, double> numbers_;  // any other state; it is saved too
+
+ private:
+  friend class detail::StateLoader;
+  void prepare_loading(detail::StateLoader& loader);
+
+  Optimizer& optimizer_;
+};
+
+// To write a schedule, use LambdaLR, or derive from this class and override get_lrs().
+class LRScheduler : public Schedule {
+ public:
+  void step(TAPEWATCH_SITE);
+
+ protected:
+  explicit LRScheduler(Optimizer& optimizer) : Schedule(optimizer) {}
+
+ private:
+  virtual std::vector<double> get_lrs() = 0;
+};
+
+// Multiplies the rates by gamma every `step_size` steps. As in libtorch, that first happens in call number
+// step_size + 1, one later than in Python.
+class StepLR final : public LRScheduler {
+ public:
+  StepLR(Optimizer& optimizer, int64_t step_size, double gamma = 0.1, TAPEWATCH_SITE);
+
+ private:
+  std::vector<double> get_lrs() override;
+  int64_t step_size_;
+  double gamma_;
+};
+
+// After n steps, each group has its initial rate times factor(n). The constructor applies factor(0).
+class LambdaLR : public LRScheduler {
+ public:
+  LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor, TAPEWATCH_SITE)
+      : LambdaLR(optimizer, std::move(factor), 0, site) {}
+
+ protected:
+  // The factor scales only the part of a rate above `floor`.
+  LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor, double floor, CallSite site);
+
+ private:
+  std::vector<double> get_lrs() override { return rates_after(step_count_ + 1); }
+  std::vector<double> rates_after(int64_t steps);
+  std::function<double(int64_t)> factor_;
+  double floor_;
+};
+
+struct ExponentialLR final : LambdaLR {
+  ExponentialLR(Optimizer& optimizer, double gamma, TAPEWATCH_SITE);
+};
+
+// Falls along half a cosine, from the initial rate to `eta_min` after `steps` steps.
+struct CosineAnnealingLR final : LambdaLR {
+  CosineAnnealingLR(Optimizer& optimizer, int64_t steps, double eta_min = 0, TAPEWATCH_SITE);
+};
+
+// Multiplies the rates by `factor` when the metric has not improved by `threshold` for more than `patience` steps. It
+// then waits for `cooldown` steps. `min_lr` has one bound for all groups, or one for each.
+class ReduceLROnPlateauScheduler final : public Schedule {
+ public:
+  enum SchedulerMode : uint8_t { min, max };
+  enum ThresholdMode : uint8_t { rel, abs };
+
+  explicit ReduceLROnPlateauScheduler(Optimizer& optimizer, SchedulerMode mode = min, double factor = 0.1,
+                                      int64_t patience = 10, double threshold = 1e-4,
+                                      ThresholdMode threshold_mode = rel, int64_t cooldown = 0,
+                                      std::vector<float> min_lr = {}, TAPEWATCH_SITE);
+  void step(double metric, TAPEWATCH_SITE);
+
+ private:
+  double sign_, factor_, threshold_;
+  int64_t patience_, cooldown_;
+  bool is_relative_;
+  std::vector<float> min_lr_;
+};
+
+}  // namespace tapewatch::optim

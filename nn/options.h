@@ -1,0 +1,18 @@
+// Reads, writes and checks the listed options of any optimizer.
+#pragma once
+
+#include "tapewatch/optim.h"
+
+namespace tapewatch::detail {
+
+using OptionEntry = optim::OptimizerOptions::Entry;
+
+// A flag is 0 or 1.
+double value_of(const OptionEntry& entry);
+void assign(const OptionEntry& entry, double value);
+
+void check_options(optim::OptimizerOptions& options);
+// Gives the options that are not set the values of `defaults`, which has the same type.
+void inherit_options(optim::OptimizerOptions& options, optim::OptimizerOptions& defaults);
+
+}  // namespace tapewatch::detail

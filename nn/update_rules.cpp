@@ -1,0 +1,110 @@
+// The optimizers that update each parameter on its own. SGD and Adam have a kernel, and the others are composed.
+#include <array>
+#include <cmath>
+
+#include "autograd/views.h"
+#include "core/backend/raw.h"
+#include "tapewatch/elementwise.h"
+#include "tapewatch/optim.h"
+
+namespace tapewatch::detail {
+
+using namespace optim;
+
+namespace {
+
+using OptimizerState = Optimizer::State;
+
+// The name of an optimizer, and then those of its buffers.
+template <class Options>
+constexpr std::array kOptimizerNames = {std::is_same_v<Options, AdamOptions> ? "Adam" : "AdamW", "exp_avg",
+                                        "exp_avg_sq", "max_exp_avg_sq"};
+template <>
+constexpr std::array kOptimizerNames<SGDOptions> = {"SGD", "momentum_buffer"};
+template <>
+constexpr std::array kOptimizerNames<RMSpropOptions> = {"RMSprop", "square_avg", "momentum_buffer", "grad_avg"};
+template <>
+constexpr std::array kOptimizerNames<AdagradOptions> = {"Adagrad", "sum"};
+
+template <class Options>
+void fused_update(const Tensor& parameter, OptimizerState& state, StepRule rule,
+                  const StepConstants<double>& constants) {
+  const TensorImpl &target = impl(parameter), &given = impl(parameter.grad());
+  OptimizerStepCall call{rule, target.dtype, target.numel, {}, {}, {}, constants};
+  for (int i = 0; i < static_cast<int>(rule); ++i)
+    call.states[i] = buffer_of(state.buffer(kOptimizerNames<Options>.at(1 + i), parameter));
+  if (target.numel == 0) return;
+  const Tensor values = raw::contiguous(parameter);
+  const Tensor gradient = given.contiguous && !may_overlap(given, target) ? parameter.grad() : raw::clone(given);
+  call.parameter = buffer_of(values);
+  call.gradient = buffer_of(gradient);
+  overwrite(parameter, [&] {
+    launch(target.backend(), call);
+    if (!target.contiguous) raw::copy(target, impl(values));
+  });
+}
+
+// A new momentum buffer gets no dampening.
+void update_parameter(const Tensor& parameter, const SGDOptions& o, OptimizerState& state) {
+  fused_update<SGDOptions>(parameter, state, o.momentum() != 0 ? StepRule::Momentum : StepRule::Sgd,
+                           {o.lr(), o.weight_decay(), 1, o.momentum(), state.tensors.empty() ? 1 : 1 - o.dampening(), 0,
+                            0, 0, o.nesterov()});
+}
+
+// Adam and AdamW. The two bias corrections are folded into the learning rate and eps.
+template <class Options>
+void update_parameter(const Tensor& parameter, const Options& o, OptimizerState& state) {
+  constexpr bool kIsDecoupled = std::is_same_v<Options, AdamWOptions>;
+  const auto [beta1, beta2] = o.betas();
+  const double root = std::sqrt(1 - std::pow(beta2, static_cast<double>(state.steps)));
+  const double rate = o.lr() * root / (1 - std::pow(beta1, static_cast<double>(state.steps)));
+  fused_update<Options>(parameter, state, o.amsgrad() ? StepRule::AmsGrad : StepRule::Adam,
+                        {rate, kIsDecoupled ? 0 : o.weight_decay(), kIsDecoupled ? 1 - o.lr() * o.weight_decay() : 1,
+                         beta1, 1 - beta1, beta2, 1 - beta2, o.eps() * root, false});
+}
+
+Tensor decayed_gradient(const Tensor& parameter, double weight_decay) {
+  return weight_decay != 0 ? parameter.grad().add(parameter, weight_decay) : parameter.grad();
+}
+
+void update_parameter(const Tensor& parameter, const RMSpropOptions& o, OptimizerState& state) {
+  const Tensor g = decayed_gradient(parameter, o.weight_decay());
+  const auto average = [&](const char* name, const Tensor& term) {
+    return state.buffer(name, parameter).mul_(o.alpha()).add_(term, 1 - o.alpha());
+  };
+  Tensor variance = average("square_avg", g.square());
+  if (o.centered()) variance = (variance - average("grad_avg", g).square()).relu_();
+  const Tensor change = g / variance.sqrt().add_(o.eps());
+  parameter.sub_(
+      o.momentum() != 0 ? state.buffer("momentum_buffer", parameter).mul_(o.momentum()).add_(change) : change, o.lr());
+}
+
+void update_parameter(const Tensor& parameter, const AdagradOptions& o, OptimizerState& state) {
+  const Tensor g = decayed_gradient(parameter, o.weight_decay());
+  const Tensor sum = state.buffer("sum", parameter, o.initial_accumulator_value()).add_(g.square());
+  parameter.sub_(g / sum.sqrt().add_(o.eps()), o.lr() / (1 + static_cast<double>(state.steps - 1) * o.lr_decay()));
+}
+
+}  // namespace
+
+template <class Options>
+BuiltInOptimizer<Options>::BuiltInOptimizer(CallSite site, const std::vector<OptimizerParamGroup>& groups,
+                                            const Options& defaults)
+    : Optimizer(
+          groups, defaults, kOptimizerNames<Options>[0],
+          { kOptimizerNames<Options>.begin() + 1, kOptimizerNames<Options>.end() }, site) {}
+
+template <class Options>
+Tensor BuiltInOptimizer<Options>::step(LossClosure closure) {
+  return update_each(closure, [](const Tensor& parameter, const OptimizerOptions& options, State& state) {
+    update_parameter(parameter, static_cast<const Options&>(options), state);
+  });
+}
+
+template class BuiltInOptimizer<SGDOptions>;
+template class BuiltInOptimizer<AdamOptions>;
+template class BuiltInOptimizer<AdamWOptions>;
+template class BuiltInOptimizer<RMSpropOptions>;
+template class BuiltInOptimizer<AdagradOptions>;
+
+}  // namespace tapewatch::detail

@@ -1,0 +1,69 @@
+// Distances and similarities between vectors.
+#include <cmath>
+
+#include "ops/operands.h"
+#include "ops/recompute.h"
+#include "tapewatch/elementwise.h"
+#include "tapewatch/factories.h"
+#include "tapewatch/linalg.h"
+#include "tapewatch/reductions.h"
+#include "tapewatch/shape.h"
+
+namespace tapewatch {
+
+using namespace detail;
+
+namespace {
+
+// |a - b|^2 = |a|^2 - 2 a.b + |b|^2, as one matrix product. The terms cancel for close points, so they are centred and
+// in float64. The squares are lowered by their rounding error, which puts equal points at exactly 0.
+Tensor distances_by_product(const Tensor& a, const Tensor& b) {
+  const Tensor centre = b.detach().to(kFloat64).nan_to_num(0, 0, 0).mean(-2, true), u = a - centre, v = b - centre;
+  const double lowered = 1 - 0x1p-52 * static_cast<double>(a.size(-1) + 2);
+  const Tensor u_squares = u.square().sum(-1, true) * lowered, v_squares = v.square().sum(-1, true) * lowered;
+  const Tensor left = cat({u * -2, u_squares, ones_like(u_squares)}, -1),
+               right = cat({v, ones_like(v_squares), v_squares}, -1);
+  return left.matmul(right.mT()).relu_().pow(0.5).to(a.dtype());
+}
+
+}  // namespace
+
+Tensor normalize(const Tensor& x, double order, int64_t dim, double eps, CallSite site) {
+  const OpCall call("normalize", site, x, Scalar(order), dim, Scalar(eps));
+  return x / x.norm(order, dim, true).clamp_min(checked_eps(eps));
+}
+
+Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim, double eps, CallSite site) {
+  const OpCall call("cosine_similarity", site, a, b, dim, Scalar(eps));
+  const Dims sizes = with_rank(broadcast_sizes(checked(a).sizes(), checked(b).sizes()), 1);
+  const int axis = wrap_dim(dim, sizes.size());
+  const auto unit_vectors = [&](const Tensor& x) {
+    const Dims own = with_size(with_rank(x.sizes(), sizes.size()), axis, sizes[axis]);
+    return normalize(x.to(promote(a.dtype(), b.dtype())).expand(own), 2, axis, eps);
+  };
+  const std::string labels("abcdefgh", sizes.size());
+  return einsum(labels + "," + labels + "->" + std::string(labels).erase(axis, 1), {unit_vectors(a), unit_vectors(b)});
+}
+
+Tensor cdist(const Tensor& a, const Tensor& b, double order, CallSite site) {
+  const OpCall call("cdist", site, a, b, Scalar(order));
+  check_floating(a);
+  if (a.dim() < 2 || checked(b).rank() < 2 || a.size(-1) != b.size(-1))
+    fail("needs shapes [..., n, d] and [..., m, d], got {} and {}", a.sizes(), b.sizes());
+  if (!(order >= 0)) fail("the order must not be negative, got {}", order);
+  Tensor x = a, y = b;
+  unify_operands({&x, &y});
+  Dims rows = broadcast_sizes(batch_of(a), batch_of(b));
+  rows.push_back(a.size(-2));
+  constexpr int64_t kMostRowsForDifferences = 25;  // as in libtorch
+  if (order == 2 && std::min(a.size(-2), b.size(-2)) > kMostRowsForDifferences) return distances_by_product(x, y);
+  // The differences are [..., n, d, m], so that the inner loops are long for any d.
+  x = x.view(with_rank(x.sizes(), rows.size() + 1)).unsqueeze(-1);
+  y = y.view(with_rank(y.sizes(), rows.size() + 1)).mT().contiguous().unsqueeze(-3);
+  return in_blocks({x, y}, rows, b.size(-2) * b.size(-1),
+                   [order = a.size(-1) > 0 ? order : 1](TensorList in, int64_t /*first_row*/) {
+                     return (in[0] - in[1]).norm(order, -2);
+                   });
+}
+
+}  // namespace tapewatch
