@@ -42,6 +42,13 @@ void fill_margins(const Tensor& padded, int64_t dim, int64_t before, int64_t aft
   }
 }
 
+// The shift is smaller than the dim's size.
+Tensor rolled(const Tensor& x, int64_t dim, int64_t shift) {
+  Tensor out = unrecorded([&] { return cat({x.slice(dim, -shift), x.slice(dim, 0, -shift)}, dim); });
+  if (records(x)) record(out, {&x}, {}, [=](BackwardContext& pass) { pass.set(0, rolled(pass.grad(), dim, -shift)); });
+  return out;
+}
+
 }  // namespace
 
 Tensor Tensor::repeat(IntArrayRef repeats, CallSite site) const {
@@ -118,10 +125,8 @@ Tensor Tensor::roll(IntArrayRef shifts, IntArrayRef dims, CallSite site) const {
   if (dims.empty()) return without_base(reshape(-1).roll(shifts, 0).view(sizes()));
   if (checked(*this).rank() == 0) fail("the tensor has no dims");
   Tensor result = *this;
-  for (size_t i = 0; i < dims.size(); ++i) {
-    const int64_t length = size(dims[i]), moved = length > 0 ? (shifts[i] % length + length) % length : 0;
-    result = cat({result.slice(dims[i], length - moved), result.slice(dims[i], 0, length - moved)}, dims[i]);
-  }
+  for (size_t i = 0; i < dims.size(); ++i)
+    result = rolled(result, dims[i], size(dims[i]) > 0 ? shifts[i] % size(dims[i]) : 0);
   return result;
 }
 

@@ -55,13 +55,23 @@ struct ResampleWindow {
   T weights[4] = {};
 };
 
-// The pixels that one point of a grid reads, with kTaps of them along each axis.
-template <class T, int kAxes, int kTaps>
+// The pixels that one point of a grid reads, with kTaps of them along each axis. With kIsInside, the point must pass
+// is_inside(), and nothing is checked.
+template <class T, int kAxes, int kTaps, bool kIsInside = false>
 class Stencil {
  public:
   static constexpr int kCorners = kTaps * kTaps * (kAxes == 3 ? kTaps : 1);
+  using Inside = Stencil<T, kAxes, kTaps, true>;
 
-  Stencil() = default;
+  TW_PORTABLE static bool is_inside(const GridShape& shape, const T* point) {
+    bool result = kTaps > 1;
+    TW_UNROLLED (axis, kAxes) {
+      const T position = position_of(shape, axis, point[axis]);
+      result = result && position > kBefore && position < static_cast<T>(shape.sizes[axis] - 1 - kBefore);
+    }
+    return result;
+  }
+
   TW_PORTABLE Stencil(const GridShape& shape, const T* point) {
     int64_t steps[kAxes][kTaps];
     TW_UNROLLED (axis, kAxes) place(shape, axis, point[axis], steps[axis]);
@@ -72,10 +82,12 @@ class Stencil {
     }
   }
 
+  TW_PORTABLE bool reads(int corner) const { return kIsInside || offsets[corner] >= 0; }
+
   TW_PORTABLE T sample(const T* plane) const {
     T sum = outside_;
     TW_UNROLLED (corner, kCorners) {
-      if (offsets[corner] >= 0) sum += weights[corner] * plane[offsets[corner]];
+      if (reads(corner)) sum += weights[corner] * plane[offsets[corner]];
     }
     return sum;
   }
@@ -84,7 +96,7 @@ class Stencil {
   // write_gradient().
   TW_PORTABLE void add_products(const T* plane, T gradient, T (&products)[kCorners]) const {
     TW_UNROLLED (corner, kCorners) {
-      if (offsets[corner] >= 0 && gradient != 0) products[corner] += gradient * plane[offsets[corner]];
+      if (reads(corner) && gradient != 0) products[corner] += gradient * plane[offsets[corner]];
     }
   }
   TW_PORTABLE void write_gradient(const T (&products)[kCorners], T* out) const {
@@ -110,6 +122,13 @@ class Stencil {
     return result;
   }
 
+  TW_PORTABLE static T slope_of(const GridShape& shape, int axis) {
+    return static_cast<T>(shape.sizes[axis] - (shape.align_corners ? 1 : 0)) / 2;
+  }
+  TW_PORTABLE static T position_of(const GridShape& shape, int axis, T coordinate) {
+    return (coordinate + 1) * slope_of(shape, axis) - (shape.align_corners ? T{0} : T{0.5});
+  }
+
   // Applies the boundary to a position in pixels, and multiplies `slope` by the derivative of that.
   TW_PORTABLE static T bounded(const GridShape& shape, T position, T last, T& slope) {
     if (shape.boundary == Boundary::Zeros || (position > 0 && position < last)) return position;
@@ -124,30 +143,37 @@ class Stencil {
     return position <= 0 ? 0 : position >= last || kAxes == 3 ? last : 0;  // NaN goes where it does in libtorch
   }
 
+  // Fills in the offsets of the taps along one axis, which are hugely negative outside it, and their weights.
   TW_PORTABLE void place(const GridShape& shape, int axis, T coordinate, int64_t (&steps)[kTaps]) {
     const int64_t size = shape.sizes[axis], stride = (axis > 0 ? shape.sizes[0] : 1) * (axis > 1 ? shape.sizes[1] : 1);
     const auto last = static_cast<T>(size - 1);
-    T slope = (shape.align_corners ? last : last + 1) / 2, unused = 0;
-    T position = (coordinate + 1) * slope - (shape.align_corners ? T{0} : T{0.5});
-    if (kTaps < 4) position = bounded(shape, position, last, slope);
-    const bool is_finite = position - position == 0;            // NOLINT(misc-redundant-expression)
-    if (!is_finite && kAxes == 2 && kTaps > 1) outside_ = NAN;  // as in libtorch
-    if (!(std::fabs(position) < T{0x1p40})) position = is_finite && position > 0 ? 0x1p40 : -0x1p40;
-    auto whole = static_cast<int64_t>(kTaps == 1 ? std::rint(position) : position);
-    if (kTaps > 1 && position < static_cast<T>(whole)) --whole;
+    T slope = slope_of(shape, axis), position = position_of(shape, axis, coordinate), unused = 0;
+    int64_t whole = 0;
+    if constexpr (kIsInside) {
+      whole = static_cast<int64_t>(position);
+      TW_UNROLLED (tap, kTaps) steps[tap] = (whole - kBefore + tap) * stride;
+    } else {
+      if (kTaps < 4) position = bounded(shape, position, last, slope);
+      const bool is_finite = std::fabs(position) < HUGE_VAL;
+      if (!is_finite && kAxes == 2 && kTaps > 1) outside_ = NAN;  // as in libtorch
+      if (!(std::fabs(position) < T{0x1p40})) position = is_finite && position > 0 ? 0x1p40 : -0x1p40;
+      whole = static_cast<int64_t>(kTaps == 1 ? std::rint(position) : std::floor(position));
+      TW_UNROLLED (tap, kTaps) {
+        int64_t index = whole - kBefore + tap;
+        if (kTaps == 4 && is_finite) index = static_cast<int64_t>(bounded(shape, static_cast<T>(index), last, unused));
+        steps[tap] = index >= 0 && index < size ? index * stride : INT64_MIN / 4;
+      }
+    }
+    const T fraction = position - static_cast<T>(whole);
     T chain = 1;
     for (int i = 0; i < shape.orders[axis]; ++i) chain *= slope;
     TW_UNROLLED (tap, kTaps) {
-      int64_t index = whole + tap - (kTaps == 4 ? 1 : 0);
-      if (kTaps == 4 && is_finite && (index < 0 || index >= size))
-        index = static_cast<int64_t>(bounded(shape, static_cast<T>(index), last, unused));
-      steps[tap] = index >= 0 && index < size ? index * stride : INT64_MIN / 4;
-      factors_[axis][tap] = chain * tap_weight<kTaps>(tap, position - static_cast<T>(whole), shape.orders[axis]);
-      slopes_[axis][tap] =
-          chain * slope * tap_weight<kTaps>(tap, position - static_cast<T>(whole), shape.orders[axis] + 1);
+      factors_[axis][tap] = chain * tap_weight<kTaps>(tap, fraction, shape.orders[axis]);
+      slopes_[axis][tap] = chain * slope * tap_weight<kTaps>(tap, fraction, shape.orders[axis] + 1);
     }
   }
 
+  static constexpr int kBefore = (kTaps - 1) / 2;  // the taps before the pixel that the position is in
   T factors_[kAxes][kTaps], slopes_[kAxes][kTaps];
   T outside_ = 0;
 };

@@ -16,7 +16,9 @@ TW_PORTABLE double pole_term(double inverse, int order) {
 
 // For x >= 0. The recurrence moves x up to where the asymptotic series holds (Abramowitz and Stegun 6.4.6, 6.4.11).
 TW_PORTABLE double polygamma_of_positive(double x, int order) {
-  double sum = 0;
+  double sum = 0, denominator = 1;
+  for (; order == 0 && x < 10; denominator *= x++) sum = sum * x + denominator;  // one division for all terms
+  sum /= denominator;
   for (; x < 10 + 2 * order; ++x) sum += pole_term(1 / x, order);
   // B(2k) / (2k)!, from the Bernoulli numbers
   constexpr double kSeries[] = {

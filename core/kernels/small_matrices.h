@@ -52,12 +52,13 @@ TW_PORTABLE int64_t lu_solve(T* a, int64_t n, T* rhs, int64_t k, T& determinant)
     }
   }
   determinant = static_cast<T>(pivots.value());
-  for (T* x = rhs; x != rhs + k * n; x += n) {
-    for (int64_t row = n - 1; row >= 0; --row) {
-      T rest = x[row];
-      for (int64_t column = row + 1; column < n; ++column) rest -= a[row * n + column] * x[column];
-      x[row] = rest / a[row * n + row];
+  // The right-hand sides are the inner loop, since they do not wait for one another.
+  for (int64_t row = n - 1; row >= 0; --row) {
+    for (int64_t column = row + 1; column < n; ++column) {
+      const T entry = a[row * n + column];
+      for (int64_t r = 0; r < k; ++r) rhs[r * n + row] -= entry * rhs[r * n + column];
     }
+    for (int64_t r = 0; r < k; ++r) rhs[r * n + row] /= a[row * n + row];
   }
   return zero_pivot;
 }

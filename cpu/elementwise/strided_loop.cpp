@@ -3,6 +3,8 @@
 // table of offsets.
 #include "cpu/elementwise/strided_loop.h"
 
+#include <span>
+
 #include "cpu/runtime/instruction_sets.h"
 #include "cpu/runtime/offsets.h"
 
@@ -98,6 +100,18 @@ void copy_rows(StridedRows to, StridedRows from, int64_t rows, int64_t columns, 
                    reinterpret_cast<const T*>(from.first) + row * from.row_stride, from.column_stride, columns);
     }
   });
+}
+
+// Whether all rows are contiguous and some have gaps between them, as in a crop of small images. A kernel call for each
+// row then costs less than a table of offsets, even if the rows are fairly short.
+bool is_cropped(const LoopNest& nest) {
+  constexpr int64_t kLeastRow = 8;
+  const int row_dim = nest.sizes.size() - 2;
+  const std::span operands(nest.operands, nest.count);
+  return std::min(nest.sizes.back(), nest.sizes[row_dim]) >= kLeastRow &&
+         std::ranges::all_of(operands, [](const StridedOperand& operand) { return operand.strides.back() <= 1; }) &&
+         std::ranges::any_of(
+             operands, [&](const StridedOperand& operand) { return operand.strides[row_dim] > nest.sizes.back(); });
 }
 
 // Chooses the tile size. If an operand is transposed, its contiguous dim is moved into the tile.
@@ -242,7 +256,7 @@ void loop_over_short_rows(const LoopNest& nest, const Dims& tile, int64_t chunks
 
 void strided_loop(const LoopShape& shape, ArrayRef<LoopOperand> operands, ElementwiseFunction kernel, bool is_copy) {
   LoopNest nest(shape, operands);
-  const bool has_long_rows = nest.sizes.back() >= kLongRow || nest.sizes[0] == 1;
+  const bool has_long_rows = nest.sizes.back() >= kLongRow || nest.sizes[0] == 1 || is_cropped(nest);
   const Dims tile = has_long_rows ? tile_of_long_rows(nest) : tile_of_short_rows(nest);
   const int64_t chunks = chunks_for(numel_of(shape.sizes));
   parallel_for(chunks, true, [&](int64_t index) {

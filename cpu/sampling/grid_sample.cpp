@@ -1,6 +1,4 @@
-// Grid sampling. Each pass computes the stencils of a block of points, and then uses them for one channel at a time.
-#include <array>
-
+// Grid sampling, one point at a time.
 #include "core/kernels/interpolation.h"
 #include "core/memory/host_cache.h"
 #include "cpu/cpu_backend.h"
@@ -9,65 +7,73 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-constexpr int64_t kBlockPoints = 64;
+// Neighbouring points read the same cache lines, but only so many planes fit in the cache at once.
+constexpr int64_t kBlockPoints = 128, kBlockChannels = 8;
 
-// The stencils of up to kBlockPoints points of one sample.
-template <class T, class Stencil>
-struct PointBlock {
-  PointBlock(const GridSampleCall& call, int64_t item, int64_t first)
-      : count(std::min(kBlockPoints, call.shape.points - first)) {
-    const GridShape shape = call.shape;
-    const T* const points = static_cast<const T*>(call.grid) + (item * shape.points + first) * shape.axes;
-    for (int64_t i = 0; i < count; ++i) new (stencils + i) Stencil(shape, points + i * shape.axes);
+template <class T, class Stencil, class Visitor>
+[[gnu::noinline]] void visit_any_point(const GridShape& shape, const T* point, int64_t i, const Visitor& visit) {
+  visit(i, Stencil(shape, point));
+}
+
+// Calls `visit(i, stencil)` for the points of one sample. Most are inside the input and have no higher derivative,
+// which removes most of the stencil's arithmetic.
+template <class T, class Stencil, class Visitor>
+void for_each_stencil(const GridSampleCall& call, int64_t item, Range points, Visitor visit) {
+  GridShape shape = call.shape;
+  const bool is_plain = shape.orders[0] + shape.orders[1] + shape.orders[2] == 0;
+  shape.orders[0] = shape.orders[1] = shape.orders[2] = 0;
+  for (int64_t i = points.begin; i < points.end; ++i) {
+    const T* const point = static_cast<const T*>(call.grid) + (item * shape.points + i) * shape.axes;
+    is_plain&& Stencil::is_inside(shape, point) ? visit(i, typename Stencil::Inside(shape, point))
+                                                : visit_any_point<T, Stencil>(call.shape, point, i, visit);
   }
-
-  int64_t count;
-  Stencil stencils[kBlockPoints];
-};
+}
 
 // Forward and the grid's gradient, in which each point has results of its own.
 template <class T, class Stencil>
-void gather_points(const GridSampleCall& call, int64_t item, int64_t first) {
-  const GridShape& shape = call.shape;
-  const PointBlock<T, Stencil> block(call, item, first);
-  const T* x = static_cast<const T*>(call.x) + item * shape.channels * shape.volume();
-  const int64_t start = item * shape.channels * shape.points + first, end = start + shape.channels * shape.points;
+void gather_points(const GridSampleCall& call, int64_t item, Range points, Range channels) {
+  const int64_t volume = call.shape.volume(), count = call.shape.points, axes = call.shape.axes,
+                plane = item * call.shape.channels;
+  const T* const x = static_cast<const T*>(call.x) + plane * volume;
   T* const out = static_cast<T*>(call.out);
   if (call.pass == GridPass::Forward) {
-    for (int64_t row = start; row < end; row += shape.points, x += shape.volume()) {
-      for (int64_t i = 0; i < block.count; ++i) out[row + i] = block.stencils[i].sample(x);
-    }
-    return;
+    return for_each_stencil<T, Stencil>(
+        call, item, points, [=](int64_t i, const auto& stencil) __attribute__((always_inline)) {
+          for (int64_t c = channels.begin; c < channels.end; ++c)
+            out[(plane + c) * count + i] = stencil.sample(x + c * volume);
+        });
   }
-  T products[kBlockPoints][Stencil::kCorners] = {};
-  for (int64_t row = start; row < end; row += shape.points, x += shape.volume()) {
-    for (int64_t i = 0; i < block.count; ++i)
-      block.stencils[i].add_products(x, static_cast<const T*>(call.y)[row + i], products[i]);
-  }
-  for (int64_t i = 0; i < block.count; ++i)
-    block.stencils[i].write_gradient(products[i], out + (item * shape.points + first + i) * shape.axes);
+  const T* const y = static_cast<const T*>(call.y) + plane * count;
+  for_each_stencil<T, Stencil>(
+      call, item, points, [=](int64_t i, const auto& stencil) __attribute__((always_inline)) {
+        T products[Stencil::kCorners] = {}, gradient[3] = {};
+        for (int64_t c = channels.begin; c < channels.end; ++c)
+          stencil.add_products(x + c * volume, y[c * count + i], products);
+        stencil.write_gradient(products, gradient);
+        T* const total = out + (item * count + i) * axes;
+        TW_UNROLLED (axis, 3) {
+          if (axis < axes) total[axis] = channels.begin > 0 ? total[axis] + gradient[axis] : gradient[axis];
+        }
+      });
 }
 
 // The input's gradient. One thread adds all points to a plane, in order and in double.
 template <class T, class Stencil>
 void scatter_points(const GridSampleCall& call, int64_t item, Range channels) {
-  const GridShape& shape = call.shape;
-  const int64_t volume = shape.volume(), plane = item * shape.channels + channels.begin;
+  const int64_t volume = call.shape.volume(), count = call.shape.points,
+                plane = item * call.shape.channels + channels.begin;
   const host_cache::Scratch<double> sums(channels.size() * volume);
   std::fill_n(sums.data(), channels.size() * volume, 0);
-  for (int64_t first = 0; first < shape.points; first += kBlockPoints) {
-    const PointBlock<T, Stencil> block(call, item, first);
-    for (int64_t c = 0; c < channels.size(); ++c) {
-      const T* const y = static_cast<const T*>(call.y) + (plane + c) * shape.points + first;
-      double* const to = &sums[c * volume];
-      for (int64_t i = 0; i < block.count; ++i) {
-        const Stencil& stencil = block.stencils[i];
-        TW_UNROLLED (corner, Stencil::kCorners) {
-          if (stencil.offsets[corner] >= 0) to[stencil.offsets[corner]] += stencil.weights[corner] * y[i];
+  const T* const y = static_cast<const T*>(call.y) + plane * count;
+  for_each_stencil<T, Stencil>(
+      call, item, {0, count}, [ =, to = sums.data() ](int64_t i, const auto& stencil) __attribute__((always_inline)) {
+        for (int64_t c = 0; c < channels.size(); ++c) {
+          const T gradient = y[c * count + i];
+          TW_UNROLLED (corner, Stencil::kCorners) {
+            if (stencil.reads(corner)) to[c * volume + stencil.offsets[corner]] += stencil.weights[corner] * gradient;
+          }
         }
-      }
-    }
-  }
+      });
   std::copy_n(sums.data(), channels.size() * volume, static_cast<T*>(call.out) + plane * volume);
 }
 
@@ -79,14 +85,16 @@ void CpuBackend::run(const GridSampleCall& call) {
     const int64_t cost = Stencil::kCorners * (4 + shape.channels), blocks = ceil_div(shape.points, kBlockPoints);
     if (call.pass != GridPass::InputGradient) {
       return parallel_ranges(shape.batch * blocks, kBlockPoints * cost, [&](Range tasks) {
-        for (int64_t task = tasks.begin; task < tasks.end; ++task)
-          gather_points<T, Stencil>(call, task / blocks, task % blocks * kBlockPoints);
+        for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+          const Range points = partition(shape.points, blocks, task % blocks);
+          for (int64_t c = 0; c < shape.channels; c += kBlockChannels)
+            gather_points<T, Stencil>(call, task / blocks, points, {c, std::min(c + kBlockChannels, shape.channels)});
+        }
       });
     }
     // Each group of channels computes the stencils again, so there are only as many as the threads need.
-    constexpr int64_t kMostChannels = 16;
     const int64_t groups =
-        std::clamp(ceil_div(threads(), shape.batch), ceil_div(shape.channels, kMostChannels), shape.channels);
+        std::clamp(ceil_div(threads(), shape.batch), ceil_div(shape.channels, kBlockChannels), shape.channels);
     parallel_for(shape.batch * groups, shape.batch * shape.points * cost >= kParallelElements, [&](int64_t task) {
       scatter_points<T, Stencil>(call, task / groups, partition(shape.channels, groups, task % groups));
     });

@@ -48,12 +48,11 @@ struct ListTerms {
     const int64_t point = points.divmod(item), slot = thread_number() * Stencil::kCorners;
     TW_UNROLLED (corner, Stencil::kCorners)
       rows[slot + corner] =
-          item * shape.volume() + (stencil.offsets[corner] >= 0 ? stencil.offsets[corner] : point % shape.volume());
+          item * shape.volume() + (stencil.reads(corner) ? stencil.offsets[corner] : point % shape.volume());
     for (int64_t c = 0; c < shape.channels; ++c) {
       const T gradient = static_cast<const T*>(call.y)[(item * shape.channels + c) * shape.points + point];
       TW_UNROLLED (corner, Stencil::kCorners)
-        terms[(slot + corner) * shape.channels + c] =
-            stencil.offsets[corner] >= 0 ? stencil.weights[corner] * gradient : 0;
+        terms[(slot + corner) * shape.channels + c] = stencil.reads(corner) ? stencil.weights[corner] * gradient : 0;
     }
   }
 
