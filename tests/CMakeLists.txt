@@ -1,6 +1,6 @@
 find_package(Catch2 REQUIRED)
 
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp ops/records/*.cpp)
+file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cpp ops/records/*.cpp)
 add_library(test_support STATIC ${support_sources})
 tapewatch_settings(test_support SLOW_TO_CHECK)
 if(NOT TAPEWATCH_SANITIZE)  # or ccache has it
