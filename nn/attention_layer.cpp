@@ -74,12 +74,18 @@ Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const
       (rank == 3 && (key.size(batch_dim) != query.size(batch_dim) || value.size(batch_dim) != query.size(batch_dim))))
     fail("needs three sequences of 2 dims, or of 3 with the same batch in dim {}, got shapes {}, {} and {}", batch_dim,
          query.sizes(), key.sizes(), value.sizes());
+  if (key.sizes().slice(0, rank - 1) != value.sizes().slice(0, rank - 1))
+    fail("the key and the value must have the same length, got shapes {} and {}", key.sizes(), value.sizes());
   const int64_t features = out_proj.weight.size(1);
   // Projects an input, and gives it the shape [batch, heads, length, features / heads].
   const auto in_heads = [&](int64_t part, const Tensor& x, const Tensor& own_weight) {
     const auto part_of = [&](const Tensor& all) {
       return all.defined() ? all.narrow(0, part * features, features, site) : all;
     };
+    const int64_t expected = own_weight.defined() ? own_weight.size(1) : features;
+    if (x.size(-1) != expected)
+      fail("the {} must have {} features, got shape {}", std::array{"query", "key", "value"}.at(part), expected,
+           x.sizes());
     return linear(x, own_weight.defined() ? own_weight : part_of(in_proj_weight), part_of(in_proj_bias), site)
         .view({rank == 3 ? x.size(0) : 1, x.size(-2), heads_, features / heads_}, site)
         .permute({batch_dim, 2, 1 - batch_dim, 3}, site);

@@ -25,6 +25,7 @@ double fan_of(const Tensor& weight, FanMode mode) {
 }
 
 double xavier_deviation(const Tensor& weight, double gain) {
+  if (!(gain >= 0)) fail("the gain must not be negative, got {}", gain);
   return gain * std::sqrt(2 / (fan_of(weight, kFanIn) + fan_of(weight, kFanOut)));
 }
 

@@ -156,6 +156,8 @@ Tensor InstanceNorm<kAxes>::compute(const Tensor& x, CallSite site) const {
   if (checked(x).rank() == kAxes + 1) return without_base(compute(x.unsqueeze(0), site).squeeze(0));
   if (x.dim() != kAxes + 2)
     fail("the layer needs an input of {} or {} dims, got shape {}", kAxes + 1, kAxes + 2, x.sizes());
+  if (const Tensor& known = weight.defined() ? weight : running_mean; known.defined() && x.size(1) != known.size(0))
+    fail("the layer has {} channels, and the input {}", known.size(0), x.size(1));
   return instance_norm(x, weight, bias, running_mean, running_var, is_training() || !running_mean.defined(),
                        options_.momentum, options_.eps);
 }

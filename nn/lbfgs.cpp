@@ -56,12 +56,12 @@ double cubic_minimum(const LinePoint& a, const LinePoint& b, double one_bound, d
 // Finds a point that meets the strong Wolfe conditions, or else the best one that lowers the loss enough. A loss that
 // is not finite counts as too high.
 template <class Evaluate>
-LinePoint search_line(const LinePoint& start, double length, double resolution, const Evaluate& evaluate) {
+LinePoint search_line(const LinePoint& start, double length, double resolution, int64_t most_tries,
+                      const Evaluate& evaluate) {
   constexpr double kDecrease = 1e-4, kCurvature = 0.9;
-  constexpr int kMostTries = 25;
   LinePoint best = start, previous = start;
   std::optional<LinePoint> bound;  // once known, a minimum lies between this and `best`
-  for (int tries = 0; tries < kMostTries; ++tries) {
+  for (int64_t tries = 0; tries < most_tries; ++tries) {
     const LinePoint point = evaluate(length);
     if (!(point.loss <= start.loss + kDecrease * length * start.slope) || !std::isfinite(point.loss + point.slope) ||
         (best.length != 0 && point.loss >= best.loss)) {
@@ -121,6 +121,13 @@ class CurvatureHistory {
 
 }  // namespace
 
+std::optional<std::vector<int64_t>> LBFGS::shape_of(const std::string& name, const Tensor& parameter) const {
+  int64_t count = 0;
+  for (const Tensor& each : parameters()) count += each.numel();
+  if (name == "last_step") return std::vector{count};
+  return name.starts_with("pair.") ? std::vector{int64_t{2}, count} : Optimizer::shape_of(name, parameter);
+}
+
 Tensor LBFGS::step(LossClosure closure) {
   std::optional<OpCall> call(std::in_place, "LBFGS", closure.where);
   const NoGradGuard no_recording;
@@ -174,8 +181,13 @@ Tensor LBFGS::step(LossClosure closure) {
                           (state.steps == 0 ? std::min(1.0, 1 / here.gradient.abs().sum().item<double>()) : 1);
     LinePoint next{length, here.loss, 0, {}};
     try {
-      if (options.strong_wolfe()) next = search_line(here, length, options.tolerance_change() / reach, point_at);
+      constexpr int64_t kMostTries = 25;
+      const int64_t tries = options.max_eval() > 0 ? std::clamp<int64_t>(evaluations_left, 1, kMostTries) : kMostTries;
+      if (options.strong_wolfe()) next = search_line(here, length, options.tolerance_change() / reach, tries, point_at);
       if (!options.strong_wolfe() && iteration < options.max_iter()) next = point_at(length);
+      if (!std::isfinite(next.loss + next.slope))
+        fail(R"(a step led to the loss {} with the slope {}; lower lr, or set line_search_fn("strong_wolfe"))",
+             next.loss, next.slope);
     } catch (...) {
       move_to(0);
       throw;

@@ -11,6 +11,21 @@ namespace tapewatch::optim {
 
 using namespace detail;
 
+namespace {
+
+void check_gamma(double gamma) {
+  if (!(gamma >= 0) || !std::isfinite(gamma)) fail("gamma must be finite and not negative, got {}", gamma);
+}
+
+std::vector<double> times_factor(std::vector<double> rates, double factor) {
+  for (double& rate : rates) rate *= factor;
+  return rates;
+}
+
+std::string number_of_group(const char* name, size_t group) { return name + ("." + std::to_string(group)); }
+
+}  // namespace
+
 std::vector<double> Schedule::get_current_lrs() const {
   std::vector<double> rates;
   for (const OptimizerParamGroup& group : optimizer_.param_groups()) rates.push_back(group.options().get_lr());
@@ -22,21 +37,23 @@ void Schedule::set_lrs(const std::vector<double>& rates) {
   if (rates.size() != groups.size()) fail("the schedule gave {} rates for {} groups", rates.size(), groups.size());
   for (const double rate : rates) {
     if (!(rate >= 0) || !std::isfinite(rate))
-      fail("the schedule gave the learning rate {} in step {}", rate, step_count_);
+      fail("the schedule gave the learning rate {} in step {}", rate, step_count_ + 1);
   }
   for (size_t i = 0; i < rates.size(); ++i) groups[i].options().set_lr(rates[i]);
 }
 
 StateDict Schedule::state_dict() const {
-  StateDict state = {{"step", raw::full(host_backend(), kInt64, {}, step_count_)}};
+  StateDict state = {{"kind." + name_, raw::full(host_backend(), kBool, {}, true)},
+                     {"step", raw::full(host_backend(), kInt64, {}, step_count_)}};
   for (const auto& [name, value] : numbers_) state["numbers." + name] = raw::full(host_backend(), kFloat64, {}, value);
   return state;
 }
 
 void Schedule::prepare_loading(StateLoader& loader) {
+  loader.take_scalar("kind." + name_, kBool);
   const int64_t steps = loader.take_scalar("step", kInt64).value_or(0).toLong();
   if (steps < 0 || steps >= INT64_MAX - 1) loader.add_mismatch("step", "is out of range");
-  std::map<std::string, double> numbers = numbers_;
+  Numbers numbers = initial_numbers_;
   for (const auto& [name, tensor] : loader.starting_with("numbers.")) numbers.try_emplace(name);
   for (auto& [name, value] : numbers) value = loader.take_scalar("numbers." + name, kFloat64).value_or(0).toDouble();
   loader.on_commit([this, steps, numbers] { step_count_ = steps, numbers_ = numbers; });
@@ -56,20 +73,49 @@ void LRScheduler::step(CallSite site) {
 }
 
 StepLR::StepLR(Optimizer& optimizer, int64_t step_size, double gamma, CallSite site)
-    : LRScheduler(optimizer), step_size_(step_size), gamma_(gamma) {
+    : LRScheduler(optimizer, "StepLR", {{"step_size", step_size}, {"gamma", gamma}}) {
   const Frame frame("StepLR", site);
-  if (step_size < 1 || !(gamma >= 0))
-    fail("needs a positive step_size and gamma >= 0, got {} and {}", step_size, gamma);
+  if (step_size < 1) fail("step_size must be positive, got {}", step_size);
+  check_gamma(gamma);
 }
 
 std::vector<double> StepLR::get_lrs() {
+  const bool is_due = step_count_ > 0 && std::fmod(step_count_, numbers_["step_size"]) == 0;
+  return times_factor(get_current_lrs(), is_due ? numbers_["gamma"] : 1);
+}
+
+ExponentialLR::ExponentialLR(Optimizer& optimizer, double gamma, CallSite site)
+    : LRScheduler(optimizer, "ExponentialLR", {{"gamma", gamma}}) {
+  const Frame frame("ExponentialLR", site);
+  check_gamma(gamma);
+}
+
+std::vector<double> ExponentialLR::get_lrs() { return times_factor(get_current_lrs(), numbers_["gamma"]); }
+
+CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, int64_t steps, double eta_min, CallSite site)
+    : LRScheduler(optimizer, "CosineAnnealingLR", {{"steps", steps}, {"eta_min", eta_min}}) {
+  const Frame frame("CosineAnnealingLR", site);
+  if (steps < 1 || !(eta_min >= 0))
+    fail("needs a positive number of steps and eta_min >= 0, got {} and {}", steps, eta_min);
+}
+
+// At the bottom the rates do not tell how high the cosine is, so the last height is kept.
+std::vector<double> CosineAnnealingLR::get_lrs() {
+  const auto share_after = [&](int64_t done) {
+    return (1 + std::cos(std::numbers::pi * static_cast<double>(done) / numbers_["steps"])) / 2;
+  };
+  const double least = numbers_["eta_min"], share = share_after(step_count_);
   std::vector<double> rates = get_current_lrs();
-  for (double& rate : rates) rate *= step_count_ > 0 && step_count_ % step_size_ == 0 ? gamma_ : 1;
+  for (size_t i = 0; i < rates.size(); ++i) {
+    double& height = numbers_[number_of_group("height", i)];
+    if (share > 0) height = (rates[i] - least) / share;
+    rates[i] = std::max(least + height * share_after(step_count_ + 1), 0.0);
+  }
   return rates;
 }
 
-LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor, double floor, CallSite site)
-    : LRScheduler(optimizer), factor_(std::move(factor)), floor_(floor) {
+LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor, CallSite site)
+    : LRScheduler(optimizer, "LambdaLR"), factor_(std::move(factor)) {
   const Frame frame("LambdaLR", site);
   if (!factor_) fail("the function is empty");
   set_lrs(rates_after(0));
@@ -79,62 +125,59 @@ LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor, 
 std::vector<double> LambdaLR::rates_after(int64_t steps) {
   std::vector<double> rates = get_current_lrs();
   const double factor = factor_(steps);
-  for (size_t i = 0; i < rates.size(); ++i)
-    rates[i] =
-        floor_ + factor * (numbers_.try_emplace("initial_lr." + std::to_string(i), rates[i]).first->second - floor_);
+  for (size_t i = 0; i < rates.size(); ++i) {
+    auto& [initial, scaled] = optimizer_.param_groups()[i].lambda_lr_;
+    initial =
+        numbers_.try_emplace(number_of_group("initial_lr", i), rates[i] == scaled ? initial : rates[i]).first->second;
+    rates[i] = scaled = factor * initial;
+  }
   return rates;
 }
 
-ExponentialLR::ExponentialLR(Optimizer& optimizer, double gamma, CallSite site)
-    : LambdaLR(
-          optimizer, [gamma](int64_t steps) { return std::pow(gamma, steps); }, site) {}
-
-CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, int64_t steps, double eta_min, CallSite site)
-    : LambdaLR(
-          optimizer,
-          [steps, site](int64_t done) {
-            const Frame frame("CosineAnnealingLR", site);
-            if (steps < 1) fail("the number of steps must be positive, got {}", steps);
-            return (1 + std::cos(std::numbers::pi * static_cast<double>(done) / static_cast<double>(steps))) / 2;
-          },
-          eta_min, site) {}
-
 ReduceLROnPlateauScheduler::ReduceLROnPlateauScheduler(Optimizer& optimizer, SchedulerMode mode, double factor,
                                                        int64_t patience, double threshold, ThresholdMode threshold_mode,
-                                                       int64_t cooldown, std::vector<float> min_lr, CallSite site)
-    : Schedule(optimizer),
-      sign_(mode == min ? 1 : -1),
-      factor_(factor),
-      threshold_(threshold),
-      patience_(patience),
-      cooldown_(cooldown),
-      is_relative_(threshold_mode == rel),
-      min_lr_(std::move(min_lr)) {
+                                                       int64_t cooldown, const std::vector<float>& min_lr, double eps,
+                                                       CallSite site)
+    : Schedule(optimizer, "ReduceLROnPlateauScheduler",
+               {{"sign", mode == min ? 1 : -1},
+                {"factor", factor},
+                {"patience", patience},
+                {"threshold", threshold},
+                {"is_relative", threshold_mode == rel},
+                {"cooldown", cooldown},
+                {"eps", eps},
+                {"min_lr", min_lr.size() == 1 ? min_lr[0] : 0},
+                {"best", HUGE_VAL},
+                {"bad_steps", 0},
+                {"waiting", 0}}) {
   const Frame frame("ReduceLROnPlateauScheduler", site);
   if (!(factor >= 0 && factor < 1)) fail("the factor must be in [0, 1), got {}", factor);
-  if (min_lr_.size() > 1 && min_lr_.size() != optimizer.param_groups().size())
-    fail("there are {} values of min_lr for {} groups", min_lr_.size(), optimizer.param_groups().size());
-  numbers_ = {{"best", HUGE_VAL}, {"bad_steps", 0}, {"cooldown", 0}};
+  if (min_lr.size() > 1 && min_lr.size() != optimizer.param_groups().size())
+    fail("there are {} values of min_lr for {} groups", min_lr.size(), optimizer.param_groups().size());
+  for (size_t i = 0; i < min_lr.size(); ++i) numbers_[number_of_group("min_lr", i)] = min_lr[i];
 }
 
 void ReduceLROnPlateauScheduler::step(double metric, CallSite site) {
   const Frame frame("step", site);
-  double &best = numbers_["best"], &bad_steps = numbers_["bad_steps"], &cooldown = numbers_["cooldown"];
-  const bool is_better =
-      sign_ * metric < best - threshold_ * (is_relative_ && std::isfinite(best) ? std::abs(best) : 1);
-  if (is_better) best = sign_ * metric;
-  bad_steps = is_better || cooldown > 0 ? 0 : bad_steps + 1;
-  cooldown = std::max(cooldown - 1, 0.0);
-  ++step_count_;
-  if (bad_steps <= static_cast<double>(patience_)) return;
-  std::vector<double> rates = get_current_lrs();
-  for (size_t i = 0; i < rates.size(); ++i) {
-    const double least = min_lr_.empty() ? 0 : min_lr_[std::min(i, min_lr_.size() - 1)];
-    rates[i] = std::min(rates[i], std::max(rates[i] * factor_, least));
+  double &best = numbers_["best"], &bad_steps = numbers_["bad_steps"], &waiting = numbers_["waiting"];
+  const double value = numbers_["sign"] * metric,
+               unit = numbers_["is_relative"] != 0 && std::isfinite(best) ? std::abs(best) : 1;
+  const bool is_better = value < best - numbers_["threshold"] * unit;
+  if (is_better) best = value;
+  bad_steps = is_better || waiting > 0 ? 0 : bad_steps + 1;
+  waiting = std::max(waiting - 1, 0.0);
+  if (bad_steps > numbers_["patience"]) {
+    std::vector<double> rates = get_current_lrs();
+    for (size_t i = 0; i < rates.size(); ++i) {
+      const double least = numbers_.try_emplace(number_of_group("min_lr", i), numbers_["min_lr"]).first->second,
+                   lowered = std::max(rates[i] * numbers_["factor"], least);
+      if (rates[i] - lowered > numbers_["eps"]) rates[i] = lowered;
+    }
+    set_lrs(rates);
+    waiting = numbers_["cooldown"];
+    bad_steps = 0;
   }
-  set_lrs(rates);
-  cooldown = static_cast<double>(cooldown_);
-  bad_steps = 0;
+  ++step_count_;
 }
 
 }  // namespace tapewatch::optim

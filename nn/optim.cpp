@@ -22,6 +22,12 @@ void complete_options(OptimizerOptions& options, OptimizerOptions& defaults, siz
   check_options(options);
 }
 
+const OptimizerOptions& checked_defaults(const std::unique_ptr<OptimizerOptions>& defaults, CallSite site) {
+  const Frame frame("Optimizer", site);
+  if (!defaults) fail("the default options are a null pointer");
+  return *defaults;
+}
+
 void check_gradient(const Tensor& parameter, size_t index) {
   const Tensor& gradient = parameter.grad();
   if (!gradient.defined()) return;
@@ -48,7 +54,10 @@ OptimizerOptions& OptimizerParamGroup::options(CallSite site) {
 
 Tensor& Optimizer::State::buffer(const std::string& name, const Tensor& parameter, double initial) {
   Tensor& found = tensors[name];
-  return found.defined() ? found : found = parameter.new_full(parameter.sizes(), initial, parameter.dtype());
+  if (!found.defined()) found = parameter.new_full(parameter.sizes(), initial, parameter.dtype());
+  if (found.sizes() != parameter.sizes())
+    fail(R"(the state "{}" has shape {}, and its parameter {})", printable(name), found.sizes(), parameter.sizes());
+  return found;
 }
 
 Optimizer::Optimizer(const std::vector<OptimizerParamGroup>& groups, const OptimizerOptions& defaults,
@@ -58,6 +67,10 @@ Optimizer::Optimizer(const std::vector<OptimizerParamGroup>& groups, const Optim
   check_options(*defaults_);
   for (const OptimizerParamGroup& group : groups) add_param_group(group);
 }
+
+Optimizer::Optimizer(const std::vector<OptimizerParamGroup>& groups, const std::unique_ptr<OptimizerOptions>& defaults,
+                     CallSite site)
+    : Optimizer(groups, checked_defaults(defaults, site), "Optimizer", {}, site) {}
 
 void Optimizer::add_param_group(const OptimizerParamGroup& group, CallSite site) {
   const Frame frame("add_param_group", site);
@@ -112,9 +125,11 @@ void Optimizer::prepare_step() {
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const TensorImpl& parameter = impl(parameters_[i]);
     for (auto& [name, tensor] : states_[i].tensors) {
-      if (!tensor.defined() || !tensor.is_floating_point() || (tensor.dim() == 0 && parameter.rank() > 0)) continue;
-      if (impl(tensor).dtype != parameter.dtype || &impl(tensor).backend() != &parameter.backend())
-        tensor = raw::converted(impl(tensor), parameter.backend(), parameter.dtype);
+      if (!tensor.defined()) continue;
+      const bool follows = tensor.is_floating_point() && (tensor.dim() > 0 || parameter.rank() == 0);
+      const ScalarType dtype = follows ? parameter.dtype : tensor.dtype();
+      if (tensor.dtype() != dtype || &impl(tensor).backend() != &parameter.backend())
+        tensor = raw::converted(impl(tensor), parameter.backend(), dtype);
     }
   }
 }

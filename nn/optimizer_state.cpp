@@ -19,30 +19,34 @@ std::string group_key(size_t group, const char* name) { return fmt::format("para
 // Adam and AdamW have the same state, so this key tells them apart.
 std::string kind_key(const char* optimizer) { return fmt::format("kind.{}", optimizer); }
 
-Optimizer::State load_state(StateLoader& loader, size_t index, const TensorImpl& parameter,
-                            const std::vector<std::string>& buffers) {
-  Optimizer::State state;
+}  // namespace
+
+std::optional<std::vector<int64_t>> Optimizer::shape_of(const std::string& name, const Tensor& parameter) const {
+  return std::ranges::count(buffers_, name) > 0 ? std::optional(parameter.sizes().vec()) : std::nullopt;
+}
+
+Optimizer::State Optimizer::loaded_state(StateLoader& loader, size_t index) const {
+  const Tensor& parameter = parameters_[index];
+  State state;
   state.steps = loader.take_scalar(state_key(index, "step"), kInt64).value_or(0).toLong();
   if (state.steps < 0 || state.steps == INT64_MAX) loader.add_mismatch(state_key(index, "step"), "is out of range");
   const int64_t count = loader.take_scalar(state_key(index, "arrays"), kInt64).value_or(0).toLong();
   StateDict found = loader.starting_with(state_key(index, ""));
   found.erase("step"), found.erase("arrays");
   // If there are too few, the buffers that are not there get reported as missing.
-  for (const std::string& name : buffers) {
-    if (std::ssize(found) < count) found.try_emplace(name);
+  for (const std::string& name : buffers_) {
+    if (std::ssize(found) < count && shape_of(name, parameter)) found.try_emplace(name);
   }
   if (std::ssize(found) != count)
     loader.add_mismatch(state_key(index, "arrays"), fmt::format("is {}, but there are {}", count, found.size()));
   for (const auto& [name, given] : found) {
-    const bool is_buffer = !given.defined() || std::ranges::count(buffers, name) > 0;
-    const Tensor values = loader.take(state_key(index, name), is_buffer ? parameter.dtype : given.dtype(),
-                                      is_buffer ? parameter.sizes() : given.sizes());
-    if (values.defined()) state.tensors[name] = raw::converted(impl(values), parameter.backend(), values.dtype());
+    const auto shape = shape_of(name, parameter);
+    const Tensor values = shape ? loader.take(state_key(index, name), parameter.dtype(), *shape)
+                                : loader.take(state_key(index, name), given.dtype(), given.sizes());
+    if (values.defined()) state.tensors[name] = raw::converted(impl(values), impl(parameter).backend(), values.dtype());
   }
   return state;
 }
-
-}  // namespace
 
 StateDict Optimizer::state_dict(CallSite site) const {
   const Frame frame("state_dict", site);
@@ -89,8 +93,7 @@ void Optimizer::prepare_loading(StateLoader& loader) {
   }
 
   std::vector<State> states;
-  for (size_t index = 0; index < states_.size(); ++index)
-    states.push_back(load_state(loader, index, impl(parameters_[index]), buffers_));
+  for (size_t index = 0; index < states_.size(); ++index) states.push_back(loaded_state(loader, index));
   // The options are changed in place, because the user may hold references to them.
   loader.on_commit([this, loaded = std::move(loaded), states = std::move(states)]() mutable {
     for (size_t group = 0; group < groups_.size(); ++group) {

@@ -10,8 +10,9 @@ namespace tapewatch {
 namespace detail {
 namespace {
 
-void check_option(const char* name, double value) {
-  if (!(value >= 0) || !std::isfinite(value)) fail("{} must be finite and not negative, got {}", name, value);
+void check_option(const char* name, double value, bool may_be_negative = false) {
+  if (!std::isfinite(value) || (value < 0 && !may_be_negative))
+    fail("{} must be finite{}, got {}", name, may_be_negative ? "" : " and not negative", value);
 }
 
 }  // namespace
@@ -21,6 +22,7 @@ double value_of(const OptionEntry& entry) {
 }
 
 void assign(const OptionEntry& entry, double value) {
+  check_option(entry.name, value, entry.may_be_negative);
   std::visit([&]<class T>(T* target) { *target = convert<T>(value); }, entry.value);
   if (entry.is_set != nullptr) *entry.is_set = true;
 }
@@ -28,7 +30,7 @@ void assign(const OptionEntry& entry, double value) {
 void check_options(optim::OptimizerOptions& options) {
   options.check();
   check_option("lr", options.get_lr());
-  for (const OptionEntry& entry : options.list()) check_option(entry.name, value_of(entry));
+  for (const OptionEntry& entry : options.list()) check_option(entry.name, value_of(entry), entry.may_be_negative);
 }
 
 void inherit_options(optim::OptimizerOptions& options, optim::OptimizerOptions& defaults) {
@@ -93,6 +95,10 @@ std::vector<OptimizerOptions::Entry> LBFGSOptions::list() {
           TW_ENTRY(tolerance_change),
           TW_ENTRY(history_size),
           TW_ENTRY(strong_wolfe)};
+}
+
+void LBFGSOptions::check() const {
+  if (history_size_ < 1) fail("history_size must be positive, got {}", history_size_);
 }
 
 LBFGSOptions& LBFGSOptions::line_search_fn(const std::optional<std::string>& name, CallSite site) {

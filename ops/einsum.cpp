@@ -47,7 +47,7 @@ struct Labelled {
   Labelled summed_to(const std::string& kept) const {
     Dims dims;
     for (const char label : labels_in(labels, kept, false)) dims.push_back(labels.find(label));
-    return {dims.empty() ? values : values.sum(IntArrayRef(dims), false, values.dtype()), labels_in(labels, kept)};
+    return {dims.empty() ? values : values.sum(IntArrayRef(dims)), labels_in(labels, kept)};
   }
 
   Tensor values;
@@ -152,7 +152,7 @@ Tensor einsum(std::string_view equation, TensorList operands, CallSite site) {
     const std::string labels =
         parse_labels(inputs.substr(start, inputs.find(',', start) - start), checked(operand, "an operand").rank());
     unify_operands({&first, &operand});
-    contraction.add({operand, labels});
+    contraction.add({operand.is_floating_point() ? operand : operand.to(kInt64), labels});
     all += labels;
   }
   output = labels_in("01234567", all);
@@ -165,7 +165,8 @@ Tensor einsum(std::string_view equation, TensorList operands, CallSite site) {
     if (std::ranges::count(output, label) > 1) fail("the output has the label {} twice", label);
     if (std::ranges::count(all, label) == 0) fail("the output has the label {}, which no operand has", label);
   }
-  const Tensor result = contraction.result(output);
+  const bool has_sums = !labels_in(all, output, false).empty();
+  const Tensor result = has_sums ? contraction.result(output) : contraction.result(output).to(first.dtype());
   const bool is_view = impl(result).storage.get() == impl(operands[0]).storage.get();
   return is_view || !result.is_contiguous() ? result.clone() : without_base(result);
 }

@@ -167,7 +167,9 @@ Tensor matrix_product(const Tensor& a, const Tensor& b) {
 Tensor added_to_product(const Tensor& x, const Tensor& product, Scalar beta, Scalar alpha) {
   if (!broadcasts_to(checked(x).sizes(), product.sizes()))
     fail("shape {} does not broadcast to the product's shape {}", x.sizes(), product.sizes());
-  Tensor result = alpha.toDouble() == 1 ? product : product.mul_(alpha), term = x;
+  if (!product.is_floating_point() && (beta.isFloatingPoint() || alpha.isFloatingPoint()))
+    fail("beta and alpha must be integers for {} operands, got {} and {}", product.dtype(), beta, alpha);
+  Tensor result = alpha.toDouble() == 1 ? product : product.new_zeros({}).add(product, alpha), term = x;
   unify_operands({&result, &term});
   return result.add_(term, beta);
 }

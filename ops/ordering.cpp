@@ -191,7 +191,7 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool out_int32, 
     fail("needs a sorted vector, or shapes that differ only in the last dim, got {} and {}", sorted.sizes(),
          checked(values).sizes());
   check_same_device(impl(sorted), checked(values));
-  const Tensor table = sorted.detach().contiguous(), keys = rank == 1 ? values.detach().reshape(-1) : values.detach();
+  const Tensor table = sorted.detach(), keys = rank == 1 ? values.detach().reshape(-1) : values.detach();
   Tensor ends = raw::full(impl(keys).backend(), kInt64, keys.sizes(), table.size(-1));
   for (int64_t open = table.size(-1) + 1; open > 1; open -= open / 2) {
     const Tensor probes = ends - open / 2, found = table.gather(-1, probes);

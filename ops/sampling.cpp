@@ -3,6 +3,7 @@
 
 #include "autograd/record.h"
 #include "core/backend/raw.h"
+#include "ops/expanded.h"
 #include "ops/operands.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
@@ -59,6 +60,16 @@ Tensor run_grid_pass(GridPass kind, const GridShape& shape, const Tensor& given_
   return out;
 }
 
+// A batch of grids that share one input counts as one long grid.
+Tensor sampled(const Tensor& x, const Tensor& grid, GridShape shape) {
+  if (x.size(0) == grid.size(0)) return run_grid_pass(GridPass::Forward, shape, x, grid, {});
+  shape.points *= std::exchange(shape.batch, 1);
+  const Tensor joined = run_grid_pass(GridPass::Forward, shape, x, grid.flatten(0, 1).unsqueeze(0), {});
+  Dims sizes = joined.sizes();
+  std::tie(sizes[0], sizes[1], sizes[2]) = std::tuple(x.size(1), grid.size(0), grid.size(1));
+  return joined.view(sizes).transpose(0, 1).clone();
+}
+
 }  // namespace
 
 Tensor grid_sampler(const Tensor& x, const Tensor& grid, int64_t mode, int64_t padding, bool align_corners,
@@ -87,7 +98,11 @@ Tensor grid_sampler(const Tensor& x, const Tensor& grid, int64_t mode, int64_t p
                         static_cast<Filter>(mode),
                         static_cast<Boundary>(padding),
                         align_corners};
-  return run_grid_pass(GridPass::Forward, shape, input, points, {});
+  if (expanded_in_batch(input, axes + 1) == 0) return sampled(input, points, shape);
+  Dims sizes = input.sizes();
+  std::ranges::copy(grid.sizes().slice(1, axes), sizes.begin() + 2);
+  return on_first_slices({input, points}, {1, 0}, sizes,
+                         [shape](TensorList in) { return sampled(in[0], in[1], shape); });
 }
 
 Tensor affine_grid_generator(const Tensor& theta, IntArrayRef size, bool align_corners, CallSite site) {

@@ -67,7 +67,7 @@ target_link_libraries(unprofiled_program PRIVATE tapewatch::tapewatch Threads::T
 add_test(NAME environment COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/profile/environment.sh $<TARGET_FILE:unprofiled_program>)
 
 if(TAPEWATCH_BUILD_PROGRAMS)
-  foreach(example volume depthwise graph points)
+  foreach(example volume depthwise graph points register pinn)
     add_test(NAME example_${example} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/${example}.sh $<TARGET_FILE:${example}>
              ${CMAKE_CURRENT_SOURCE_DIR}/data)
   endforeach()

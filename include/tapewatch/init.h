@@ -6,8 +6,9 @@
 
 namespace tapewatch {
 
-enum FanMode : uint8_t { kFanIn, kFanOut };
-enum Nonlinearity : uint8_t {
+// These are scoped, so that they cannot be passed for a slope or a gain.
+enum class FanMode : uint8_t { kFanIn, kFanOut };
+enum class Nonlinearity : uint8_t {
   kLinear,
   kConv1D,
   kConv2D,
@@ -20,6 +21,8 @@ enum Nonlinearity : uint8_t {
   kReLU,
   kLeakyReLU
 };
+using enum FanMode;
+using enum Nonlinearity;
 
 namespace nn::init {
 

@@ -14,7 +14,7 @@ inline Tensor mm(const Tensor& a, const Tensor& b, TAPEWATCH_SITE) { return a.mm
 inline Tensor bmm(const Tensor& a, const Tensor& b, TAPEWATCH_SITE) { return a.bmm(b, site); }
 inline Tensor dot(const Tensor& a, const Tensor& b, TAPEWATCH_SITE) { return a.dot(b, site); }
 inline Tensor outer(const Tensor& a, const Tensor& b, TAPEWATCH_SITE) { return a.outer(b, site); }
-// beta * x + alpha * (a @ b), where x broadcasts. With a beta of 0, NaN in x is ignored.
+// beta * x + alpha * (a @ b), where x broadcasts. A factor of 0 removes its term, even if that is NaN.
 inline Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, Scalar beta = 1, Scalar alpha = 1,
                     TAPEWATCH_SITE) {
   return x.addmm(a, b, beta, alpha, site);
@@ -25,6 +25,7 @@ inline Tensor baddbmm(const Tensor& x, const Tensor& a, const Tensor& b, Scalar 
 }
 // Sums products as an equation such as "bij,bjk->bik" says, with "..." for further dims. Without "->", the result has
 // those dims and then the labels that occur once, in alphabetical order. It chooses the order of the products.
+// Integers are summed in int64.
 Tensor einsum(std::string_view equation, TensorList operands, TAPEWATCH_SITE);
 inline Tensor trace(const Tensor& x, TAPEWATCH_SITE) { return x.trace(site); }
 Tensor linalg_cross(const Tensor& a, const Tensor& b, int64_t dim = -1, TAPEWATCH_SITE);

@@ -24,17 +24,23 @@ class Schedule {
   void load_state_dict(const StateDict& state, TAPEWATCH_SITE);
 
  protected:
-  explicit Schedule(Optimizer& optimizer) : optimizer_(optimizer) {}
+  using Numbers = std::map<std::string, double>;
+
+  // A checkpoint must have the same name, and at least these numbers.
+  Schedule(Optimizer& optimizer, std::string name, const Numbers& numbers)
+      : numbers_(numbers), optimizer_(optimizer), name_(std::move(name)), initial_numbers_(numbers) {}
   void set_lrs(const std::vector<double>& rates);
 
-  int64_t step_count_ = 0;                 // the calls of step() that have returned
-  std::map<std::string, double> numbers_;  // any other state; it is saved too
+  int64_t step_count_ = 0;  // the calls of step() that have returned
+  Numbers numbers_;         // the settings and any other state, which loading restores
+  Optimizer& optimizer_;
 
  private:
   friend class detail::StateLoader;
   void prepare_loading(detail::StateLoader& loader);
 
-  Optimizer& optimizer_;
+  std::string name_;
+  Numbers initial_numbers_;
 };
 
 // To write a schedule, use LambdaLR, or derive from this class and override get_lrs().
@@ -43,7 +49,8 @@ class LRScheduler : public Schedule {
   void step(TAPEWATCH_SITE);
 
  protected:
-  explicit LRScheduler(Optimizer& optimizer) : Schedule(optimizer) {}
+  explicit LRScheduler(Optimizer& optimizer, std::string name = "LRScheduler", const Numbers& numbers = {})
+      : Schedule(optimizer, std::move(name), numbers) {}
 
  private:
   virtual std::vector<double> get_lrs() = 0;
@@ -57,38 +64,42 @@ class StepLR final : public LRScheduler {
 
  private:
   std::vector<double> get_lrs() override;
-  int64_t step_size_;
-  double gamma_;
 };
 
-// After n steps, each group has its initial rate times factor(n). The constructor applies factor(0).
-class LambdaLR : public LRScheduler {
+// Multiplies the rates by gamma at each step.
+class ExponentialLR final : public LRScheduler {
  public:
-  LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor, TAPEWATCH_SITE)
-      : LambdaLR(optimizer, std::move(factor), 0, site) {}
+  ExponentialLR(Optimizer& optimizer, double gamma, TAPEWATCH_SITE);
 
- protected:
-  // The factor scales only the part of a rate above `floor`.
-  LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor, double floor, CallSite site);
+ private:
+  std::vector<double> get_lrs() override;
+};
+
+// Falls along half a cosine to `eta_min` in `steps` steps, and then rises again. It scales the current rates, so it
+// can follow a warm-up.
+class CosineAnnealingLR final : public LRScheduler {
+ public:
+  CosineAnnealingLR(Optimizer& optimizer, int64_t steps, double eta_min = 0, TAPEWATCH_SITE);
+
+ private:
+  std::vector<double> get_lrs() override;
+};
+
+// After n steps, each group has its initial rate times factor(n), whatever else has changed the rate. The constructor
+// applies factor(0). If another LambdaLR set the current rate, the two share its initial rate.
+class LambdaLR final : public LRScheduler {
+ public:
+  LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor, TAPEWATCH_SITE);
 
  private:
   std::vector<double> get_lrs() override { return rates_after(step_count_ + 1); }
   std::vector<double> rates_after(int64_t steps);
   std::function<double(int64_t)> factor_;
-  double floor_;
-};
-
-struct ExponentialLR final : LambdaLR {
-  ExponentialLR(Optimizer& optimizer, double gamma, TAPEWATCH_SITE);
-};
-
-// Falls along half a cosine, from the initial rate to `eta_min` after `steps` steps.
-struct CosineAnnealingLR final : LambdaLR {
-  CosineAnnealingLR(Optimizer& optimizer, int64_t steps, double eta_min = 0, TAPEWATCH_SITE);
 };
 
 // Multiplies the rates by `factor` when the metric has not improved by `threshold` for more than `patience` steps. It
-// then waits for `cooldown` steps. `min_lr` has one bound for all groups, or one for each.
+// then waits for `cooldown` steps. `min_lr` has one bound for all groups, or one for each. A change below `eps` is not
+// made.
 class ReduceLROnPlateauScheduler final : public Schedule {
  public:
   enum SchedulerMode : uint8_t { min, max };
@@ -97,14 +108,8 @@ class ReduceLROnPlateauScheduler final : public Schedule {
   explicit ReduceLROnPlateauScheduler(Optimizer& optimizer, SchedulerMode mode = min, double factor = 0.1,
                                       int64_t patience = 10, double threshold = 1e-4,
                                       ThresholdMode threshold_mode = rel, int64_t cooldown = 0,
-                                      std::vector<float> min_lr = {}, TAPEWATCH_SITE);
+                                      const std::vector<float>& min_lr = {}, double eps = 1e-8, TAPEWATCH_SITE);
   void step(double metric, TAPEWATCH_SITE);
-
- private:
-  double sign_, factor_, threshold_;
-  int64_t patience_, cooldown_;
-  bool is_relative_;
-  std::vector<float> min_lr_;
 };
 
 }  // namespace tapewatch::optim

@@ -44,8 +44,9 @@ class OptimizerOptions {
  public:
   struct Entry {
     const char* name;
-    std::variant<double*, int64_t*, bool*> value;  // must be finite and not negative
+    std::variant<double*, int64_t*, bool*> value;  // must be finite
     bool* is_set = nullptr;                        // if it is false, the value comes from the optimizer's defaults
+    bool may_be_negative = false;
   };
 
   virtual ~OptimizerOptions() = default;
@@ -146,12 +147,13 @@ class LBFGSOptions : public OptimizerCloneableOptions<LBFGSOptions> {
   LBFGSOptions() = default;
   LBFGSOptions(double lr) : has_lr_(true), lr_(lr) {}
   std::vector<Entry> list() override;
+  void check() const override;
   // "strong_wolfe", or by default std::nullopt for steps of the fixed length lr.
   LBFGSOptions& line_search_fn(const std::optional<std::string>& name, TAPEWATCH_SITE);
 
   TAPEWATCH_OPTION(double, lr, 1);
   TAPEWATCH_OPTION(int64_t, max_iter, 20);
-  TAPEWATCH_OPTION(int64_t, max_eval, 0);  // 0 stands for 1.25 times max_iter
+  TAPEWATCH_OPTION(int64_t, max_eval, 0);  // with 0, no iteration starts after 1.25 times max_iter
   TAPEWATCH_OPTION(double, tolerance_grad, 1e-7);
   TAPEWATCH_OPTION(double, tolerance_change, 1e-9);
   TAPEWATCH_OPTION(int64_t, history_size, 100);
@@ -179,11 +181,14 @@ class OptimizerParamGroup {
   void set_options(std::unique_ptr<OptimizerOptions> options) { options_ = std::move(options); }
 
  private:
+  friend class LambdaLR;
+
   std::vector<Tensor> parameters_;
   std::unique_ptr<OptimizerOptions> options_;
+  std::pair<double, double> lambda_lr_;  // the initial rate of the last LambdaLR, and the rate that it set
 };
 
-// A function that zeroes the gradients, computes the loss, calls backward() and returns the loss. It may be empty.
+// A function that zeroes the gradients, computes the loss, calls backward() and returns the loss.
 struct LossClosure : std::function<Tensor()> {
   LossClosure(TAPEWATCH_SITE) : where(site) {}
   LossClosure(std::nullptr_t /*unused*/, TAPEWATCH_SITE) : where(site) {}
@@ -238,22 +243,25 @@ class Optimizer {
   Optimizer(const std::vector<OptimizerParamGroup>& groups, const OptimizerOptions& defaults,
             const std::string& name = "Optimizer", std::vector<std::string> buffers = {}, TAPEWATCH_SITE);
   Optimizer(const std::vector<OptimizerParamGroup>& groups, const std::unique_ptr<OptimizerOptions>& defaults,
-            TAPEWATCH_SITE)
-      : Optimizer(groups, *defaults, "Optimizer", {}, site) {}
+            TAPEWATCH_SITE);
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = default;
 
   // A whole step. It calls `update` without recording, for each parameter that has a gradient. The state's `steps`
   // already counts this one.
   Tensor update_each(const LossClosure& closure, const Update& update);
-  // Throws if a step could not update every parameter, and moves the states to where their parameters now are.
+  // A step without update_each() starts with this. It throws if not every parameter could be updated. It also moves the
+  // states to their parameter's device, and to its dtype if they are floating-point and have dims.
   void prepare_step();
   // In the order of parameters().
   std::vector<State>& states() { return states_; }
+  // The shape that a tensor of a parameter's state must have when it is loaded, if there is such a rule.
+  virtual std::optional<std::vector<int64_t>> shape_of(const std::string& name, const Tensor& parameter) const;
 
  private:
   friend class detail::StateLoader;
   void check_groups() const;
+  State loaded_state(detail::StateLoader& loader, size_t index) const;
   void prepare_loading(detail::StateLoader& loader);
 
   const char* name_;
@@ -298,12 +306,16 @@ using RMSprop = detail::BuiltInOptimizer<RMSpropOptions>;
 using Adagrad = detail::BuiltInOptimizer<AdagradOptions>;
 
 // Limited-memory BFGS. A step needs a closure, and takes up to max_iter iterations. There is one group, on one device.
+// If the closure throws, or a step of fixed length finds a loss that is not finite, the iteration is undone.
 class LBFGS final : public Optimizer {
  public:
   explicit LBFGS(std::vector<Tensor> parameters, const LBFGSOptions& options = {}, TAPEWATCH_SITE)
       : Optimizer({OptimizerParamGroup(std::move(parameters))}, options, "LBFGS", {"prev_grad"}, site) {}
 
   Tensor step(LossClosure closure = nullptr) override;
+
+ private:
+  std::optional<std::vector<int64_t>> shape_of(const std::string& name, const Tensor& parameter) const override;
 };
 
 }  // namespace optim

@@ -48,3 +48,18 @@ TEST_CASE("random numbers have their distribution's moments") {
   CHECK(holds((normal.slice(0, 1) * normal.slice(0, 0, -1)).mean(), {0}, 0.01));
   CHECK(holds((tw::empty({1000}).uniform_(1, std::nextafter(1.0F, 2.0F)) == 1).sum(), {1000}));
 }
+
+TEST_CASE("normal, bernoulli and multinomial draw with the given parameters") {
+  tw::manual_seed(1);
+  const Tensor weights = tw::tensor({1., 0., 3., 4.}), rows = weights.expand({50'000, 4});
+  const Tensor normal = tw::normal(-rows, rows);
+  CHECK(matches(tw::cat({normal.mean(0), normal.std(0)}), tw::cat({-weights, weights}), 0.01));
+  CHECK(holds(tw::bernoulli(rows / 4).mean(0), {0.25, 0, 0.75, 1}, 0.005));
+  const auto frequencies = [](const Tensor& drawn) { return tw::one_hot(drawn, 4).mean(0, false, tw::kFloat32); };
+  CHECK(matches(frequencies(tw::multinomial(weights, 50'000, true)), weights / 8, 0.005));
+  // The second draw is from what the first has left.
+  const Tensor drawn = tw::multinomial(rows, 3);
+  CHECK(holds(frequencies(drawn), {1 / 8., 0, 3 / 8., 4 / 8., 0.2, 0, 3 / 7., 2.6 / 7, 0.675, 0, 11 / 56., 0.9 / 7},
+              0.005));
+  CHECK((drawn.sum(1) == 5).all().item<bool>());
+}

@@ -1,4 +1,4 @@
-"""Writes pytorch_reference.safetensors, which tests/pytorch_test.cpp compares with. It needs torch_geometric too."""
+"""Writes pytorch_reference.safetensors, which tests/nn/pytorch_test.cpp compares with. It needs torch_geometric too."""
 
 from pathlib import Path
 
@@ -31,6 +31,27 @@ class Net(nn.Module):
         return self.heads[0](h) * self.heads[1](h).tanh()
 
 
+class SequenceNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.volume = nn.Sequential(
+            nn.Upsample(scale_factor=(1, 1.5, 2), mode="trilinear"),
+            nn.InstanceNorm3d(2, affine=True, track_running_stats=True),
+            nn.Upsample(size=(1, 2, 2)),
+            nn.RMSNorm((2, 2)),
+        )
+        self.lstm = nn.LSTM(2, 2, num_layers=2, batch_first=True, bidirectional=True)
+        self.gru = nn.GRU(4, 3)
+        self.own = nn.MultiheadAttention(4, 2, batch_first=True)
+        self.cross = nn.MultiheadAttention(4, 1, bias=False, kdim=3, vdim=3)
+
+    def forward(self, x):
+        h, (_, cell) = self.lstm(self.volume(x).flatten(2).mT)
+        h = self.own(h, h, h, attn_mask=torch.ones(4, 4).triu(1).bool())[0].transpose(0, 1)
+        memory, _ = self.gru(h, cell[:3, :, :1].permute(2, 1, 0))
+        return self.cross(h, memory, memory, key_padding_mask=torch.arange(4) > torch.arange(3)[:, None])[0]
+
+
 def grouped(net):
     parameters = list(net.parameters())
     return [{"params": parameters[:5]}, {"params": parameters[5:], "lr": 0.02, "weight_decay": 0.3}]
@@ -42,6 +63,9 @@ OPTIMIZERS = {
     "nesterov": lambda net: torch.optim.SGD(net.parameters(), 0.05, momentum=0.8, nesterov=True),
     "adam": lambda net: torch.optim.Adam(net.parameters(), 0.01, weight_decay=0.01),
     "amsgrad": lambda net: torch.optim.Adam(net.parameters(), 0.01, betas=(0.5, 0.6), amsgrad=True),
+    "rmsprop": lambda net: torch.optim.RMSprop(net.parameters(), 0.01, weight_decay=0.01),
+    "centered": lambda net: torch.optim.RMSprop(net.parameters(), 0.01, 0.9, 0.01, momentum=0.5, centered=True),
+    "adagrad": lambda net: torch.optim.Adagrad(net.parameters(), 0.05, 0.1, 0.01, initial_accumulator_value=0.1),
     "adamw": lambda net: torch.optim.AdamW(grouped(net), 0.01),
 }
 
@@ -80,6 +104,17 @@ def main():
             nn.utils.clip_grad_norm_(net.parameters(), 2.0)
             optimizer.step()
         keep(name, net.state_dict().items())
+
+    net = SequenceNet().double()
+    with torch.no_grad():
+        for parameter in net.parameters():
+            parameter.add_(0.3 * torch.randn_like(parameter))
+    keep("sequence.start", net.state_dict().items())
+    saved["sequence.output"] = net(inputs[0])
+    saved["sequence.output"].square().sum().backward()
+    keep("sequence.grad", ((name, parameter.grad) for name, parameter in net.named_parameters()))
+    saved["sequence.eval_output"] = net.eval()(inputs[0])
+
     path = Path(__file__).with_name("pytorch_reference.safetensors")
     save_file({name: tensor.detach().contiguous() for name, tensor in saved.items()}, path)
 

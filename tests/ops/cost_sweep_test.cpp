@@ -19,11 +19,22 @@ constexpr int64_t kWideElements = 2000, kMostElements = 400'000;
 
 // Limits on the bytes allocated and touched, as multiples of the bytes that must be read and written.
 constexpr int64_t kMostAllocated = 8;
-int64_t most_touched_by(const std::string& op) {
+std::optional<int64_t> most_touched_by(const std::string& op) {
   // These ops make many passes over small matrices, or compute in float64.
-  static const std::set<std::string> kComposed = {"allclose", "linalg_vector_norm", "look_at", "rasterize_points",
-                                                  "det",      "linalg_det"};
-  return kComposed.contains(op) ? 48 : 16;
+  static const std::set<std::string> kComposed = {
+      "allclose",        "linalg_vector_norm", "look_at",       "rasterize_points", "det",
+      "linalg_det",      "cosine_similarity",  "multinomial",   "linalg_qr",        "linalg_eigh",
+      "linalg_eigvalsh", "linalg_svd",         "linalg_svdvals"};
+  // These repeat their passes for each block of pairs, halving or squaring, so only their memory has a limit.
+  static const std::set<std::string> kRepeating = {"cdist", "scaled_dot_product_attention", "searchsorted",
+                                                   "linalg_matrix_exp"};
+  return kRepeating.contains(op) ? std::nullopt : std::optional(kComposed.contains(op) ? 48 : 16);
+}
+
+// Allows for fixed-size scratch memory, and for rounding to the host cache's size classes. Two ops work in blocks of 2
+// MB.
+int64_t slack_for(const std::string& op) {
+  return op == "cdist" || op == "scaled_dot_product_attention" ? 8 << 20 : 16 << 10;
 }
 
 // Whether an expanded operand may cost as much as its copy. These are the exceptions under "Cost" in docs/ops.md.
@@ -31,17 +42,46 @@ bool may_copy(const std::string& op, bool is_reduced) {
   static const std::set<std::string> kAlongAnyDim = {
       // The op or its record begins with an elementwise op. expanded_test.cpp tests det and solve without that op.
       "all", "any", "binary_cross_entropy_with_logits", "linalg_cholesky", "linalg_det", "det", "linalg_solve",
-      "look_at", "perspective",
-      // expanded_test.cpp tests pooling and convolution with only the batch dim expanded.
+      "look_at", "perspective", "linalg_slogdet", "linalg_solve_triangular", "linalg_matrix_exp", "linalg_qr",
+      "linalg_eigh", "linalg_eigvalsh", "linalg_svd", "linalg_svdvals",
+      // expanded_test.cpp tests pooling, resizing, sampling and convolution with only the batch dim expanded.
       "avg_pool1d", "avg_pool2d", "max_pool3d", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
-      "conv_transpose3d", "graph_conv", "composite", "rasterize_points", "render_points"};
-  static const std::set<std::string> kAlongReducedDims = {
-      "allclose", "argmax",    "argmin", "bmm",     "cross_entropy_loss",
-      "dot",      "edge_dot",  "equal",  "l1_loss", "linalg_vector_norm",
-      "linear",   "logsumexp", "matmul", "mm",      "mse_loss",
-      "nll_loss", "nonzero",   "norm",   "prod",    "std",
-      "topk",     "var"};
-  return kAlongAnyDim.contains(op) || (is_reduced && kAlongReducedDims.contains(op));
+      "conv_transpose3d", "graph_conv", "composite", "rasterize_points", "render_points", "grid_sampler"};
+  static const std::set<std::string> kAlongReducedDims = {"allclose",
+                                                          "argmax",
+                                                          "argmin",
+                                                          "bmm",
+                                                          "cross_entropy_loss",
+                                                          "dot",
+                                                          "edge_dot",
+                                                          "equal",
+                                                          "l1_loss",
+                                                          "linalg_vector_norm",
+                                                          "linear",
+                                                          "logsumexp",
+                                                          "matmul",
+                                                          "mm",
+                                                          "mse_loss",
+                                                          "nll_loss",
+                                                          "nonzero",
+                                                          "norm",
+                                                          "prod",
+                                                          "std",
+                                                          "topk",
+                                                          "var",
+                                                          "addmm",
+                                                          "baddbmm",
+                                                          "einsum",
+                                                          "cdist",
+                                                          "cosine_similarity",
+                                                          "huber_loss",
+                                                          "smooth_l1_loss",
+                                                          "kl_div",
+                                                          "median",
+                                                          "multinomial",
+                                                          "searchsorted"};
+  return kAlongAnyDim.contains(op) || op.starts_with("adaptive_") || op.starts_with("upsample_") ||
+         (is_reduced && kAlongReducedDims.contains(op));
 }
 
 using Shapes = std::vector<Index>;
@@ -139,12 +179,11 @@ int64_t compare_sizes(const Record& record, const Case& entry, const Shapes& sma
     int64_t needed = after->needed - before->needed;
     if (!is_expanded) needed_by_copies = needed;
     if (is_expanded && may_copy(record.name, needed == 0)) needed = needed_by_copies;
-    // Allows for fixed-size scratch memory, and for rounding to the host cache's size classes.
-    constexpr int64_t kSlack = 16 << 10;
     INFO(fmt::format("shapes {}, grown along {}, storing {}{}", large, group, static_cast<int>(storing),
                      is_expanded ? ", expanded" : ""));
-    CHECK(after->cost.touched - before->cost.touched <= most_touched_by(record.name) * needed);
-    CHECK(after->cost.allocated - before->cost.allocated <= kMostAllocated * needed + kSlack);
+    if (const auto most = most_touched_by(record.name))
+      CHECK(after->cost.touched - before->cost.touched <= *most * needed);
+    CHECK(after->cost.allocated - before->cost.allocated <= kMostAllocated * needed + slack_for(record.name));
     ++compared;
   }
   return compared;

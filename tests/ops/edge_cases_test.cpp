@@ -235,3 +235,38 @@ TEST_CASE("gradcheck promotes copies and zeros_like of a captured float32 tensor
   };
   CHECK(differentiates(uses_weight, {tw::rand({2})}));
 }
+
+TEST_CASE("cumprod has exact derivatives at zeros") {
+  const Tensor x = leaf({2, 0, 3, 0, 5});
+  CHECK(holds(tw::autograd::grad({x.cumprod(0).sum()}, {x})[0], {1, 8, 0, 0, 0}));
+  CHECK(differentiates([](const Tensors& in) { return in[0].cumprod(0); }, {x}));
+}
+
+TEST_CASE("cdist puts equal points at exactly 0, with the gradient 0, also far from the origin") {
+  const int64_t count = GENERATE(5, 60);
+  const Tensor points = (tw::randn({count, 3}) + 1000).requires_grad_(), distances = tw::cdist(points, points);
+  CHECK(holds(distances.diagonal(), Values(count, 0)));
+  CHECK(matches(distances, (points.unsqueeze(1) - points).norm(2, -1), 1e-6));
+  CHECK(holds(tw::autograd::grad({distances.trace()}, {points})[0], Values(3 * count, 0)));
+}
+
+TEST_CASE("lgamma, logaddexp and the remainders are right at the ends of their domains") {
+  const Tensor x = leaf({-2.5, -0.3, 1e-3, 40});
+  CHECK(holds(x.lgamma(), {std::lgamma(-2.5), std::lgamma(-0.3), std::lgamma(1e-3), std::lgamma(40)}, 1e-14));
+  CHECK(differentiates([](const Tensors& in) { return in[0].lgamma(); }, {leaf({-2.5, -0.3, 40})}));
+  CHECK(holds(tw::logaddexp(leaf({-HUGE_VAL, HUGE_VAL, 1000, -HUGE_VAL}), leaf({-HUGE_VAL, HUGE_VAL, 1000, 2})),
+              {-HUGE_VAL, HUGE_VAL, 1000 + std::log(2), 2}, 1e-15));
+  CHECK(holds(tw::full({1}, INT64_MIN) % -1, {0}));
+  CHECK(holds(tw::fmod(tw::full({1}, INT64_MAX), 10), {7}));
+  CHECK(holds(leaf({1, -1}) % 0, {NAN, NAN}));
+  CHECK(holds(tw::median(leaf({1, NAN, 0})), {NAN}));
+}
+
+TEST_CASE("einsum sums narrow integers in int64, and a factor of 0 removes a term of addmm") {
+  const Tensor bytes = tw::full({1, 2}, 200, tw::kUInt8), nan = leaf({NAN}, {1, 1}), one = leaf({1}, {1, 1});
+  CHECK(holds(tw::einsum("ij->i", {bytes}), {400}));
+  CHECK(holds(tw::einsum("ij,kj", {bytes, bytes}), {80'000}));
+  CHECK(holds(tw::einsum("ij->", {bytes > 0}), {2}));
+  CHECK(tw::einsum("ij->ji", {bytes}).dtype() == tw::kUInt8);
+  CHECK(holds(tw::cat({tw::addmm(one, nan, one, 1, 0), tw::addmm(nan, one, one, 0)}), {1, 1}));
+}

@@ -218,7 +218,7 @@ TEST_CASE("every op has a record, with an empty input", "[records]") {
       "type_as",        "from_blob",         "load_tensor", "jacobian",  "hessian",     "vjp",        "jvp",
       "edge_index",     "in_degree",         "out_degree",  "from_span", "from_vector", "from_eigen", "from_dlpack",
       "tensor_on",      "import_from",       "operator",    "forward",   "compute",     "parameters", "buffers",
-      "call",           "exported",          "on_memory"};
+      "call",           "exported",          "on_memory",   "step",      "update_each"};
   for (const Record& record : all_records()) {
     INFO("record " << record.name);
     CHECK(covered.insert(record.name).second);
@@ -233,9 +233,10 @@ TEST_CASE("every op has a record, with an empty input", "[records]") {
 
   // What returns tensors, and what follows it in the same declaration.
   const std::regex declaration(
-      R"((?:\n *(?:inline )?(?:Tensor|ValuesAndIndices|std::vector<Tensor>)|SITE\)(?: const)?,)\s+(\w+)\()");
+      R"((?:\n *(?:inline )?(?:Tensor|ValuesAndIndices|std::vector<Tensor>|std::tuple<Tensor[^>]*>)|SITE\)(?: const)?,)\s+(\w+)\()");
   std::set<std::string> declared;
   for (const auto& header : std::filesystem::directory_iterator(PUBLIC_HEADERS)) {
+    if (header.path().filename() == "init.h") continue;  // tested with the layers
     const std::string text = contents_of(header.path());
     for (std::sregex_iterator match(text.begin(), text.end(), declaration); match != std::sregex_iterator(); ++match)
       declared.insert((*match)[1]);
@@ -247,7 +248,7 @@ TEST_CASE("every op has a record, with an empty input", "[records]") {
 #define TW_BINARY TW_PREDICATE
 #define TW_BINARY_OR_SCALAR TW_PREDICATE
 #include "tapewatch/elementwise.def"
-  for (const char* name : {"conv3d", "tanh_", "unbind", "where"}) CHECK(declared.contains(name));
+  for (const char* name : {"conv3d", "tanh_", "unbind", "where", "linalg_svd"}) CHECK(declared.contains(name));
   for (const std::string& name : declared) {
     INFO(name << " has no record");
     CHECK(covered.contains(name));

@@ -69,6 +69,50 @@ Tensor batch_normalised(const Tensor& a, const Tensor& b, int64_t seed, bool is_
 #endif
 }
 
+Tensor attended(const Tensor& a, const Tensor& b, int64_t keys, int64_t seed, bool is_causal) {
+  const Tensor q = with_rank(a, 3), k = resized(b, sizes_with(q, 1, keys), seed);
+  if (k.numel() > kMaxElements || q.size(0) * q.size(1) * keys > kMaxElements) return a;
+  const Tensor bias = is_causal || seed % 3 == 0 ? Tensor()
+                      : seed % 3 == 1            ? constant(q, {q.size(1), keys}, seed)
+                                                 : resized(a, {keys}, seed);
+  return tw::scaled_dot_product_attention(q, k, k.sin(), bias.defined() ? std::optional(bias) : std::nullopt, 0,
+                                          is_causal);
+}
+
+Tensor grid_sampled(const Tensor& a, const Tensor& b, int64_t points, int64_t seed, bool align_corners) {
+  const int64_t axes = 2 + seed % 2, mode = seed / 2 % (axes == 2 ? 3 : 2);
+  const Tensor x = with_rank(a, 2 + axes);
+  if (x.size(0) * x.size(1) * points > kMaxElements / 4) return a;
+  const Sizes sizes = axes == 2 ? Sizes{x.size(0), 2, points, 2} : Sizes{x.size(0), 1, 2, points, 3};
+  // Small moves of a fixed grid keep the gradient moderate on a large input.
+  const Tensor grid = 1.3 * constant(x, sizes, seed) + resized(b, sizes, seed).sin() / static_cast<double>(x.numel());
+  return tw::grid_sampler(x, grid, mode, seed / 6 % 3, align_corners);
+}
+
+// Sizes near those of the last dims.
+Sizes new_sizes(const Tensor& x, int64_t axes, int64_t seed) {
+  Rng rng(seed);
+  Sizes sizes;
+  for (int64_t dim = -axes; dim < 0; ++dim) sizes.push_back(1 + rng.below(with_rank(x, 5).size(dim) * 3 / 2 + 1));
+  return sizes;
+}
+
+// Square matrices whose eigenvalues and singular values are well apart.
+Tensor separated(const Tensor& source) {
+  const Tensor matrices = square_matrices(source);
+  return matrices + 2 * tw::arange(matrices.size(-1), matrices.options()).diag();
+}
+
+// These do not depend on the signs of the factors.
+Tensor with_singular_sines(const Tensor& a) {
+  const auto [u, s, vt] = tw::linalg_svd(a, false);
+  return (u * s.sin().unsqueeze(-2)).matmul(vt);
+}
+Tensor matrix_sine(const Tensor& a) {
+  const auto [values, vectors] = tw::linalg_eigh(a + a.mT());
+  return (vectors * values.sin().unsqueeze(-2)).matmul(vectors.mT());
+}
+
 Tensor hooked(const Tensor& x) {
   Tensor copy = x * 1;
   if (copy.requires_grad()) copy.register_hook([](const Tensor& gradient) { return gradient.clone(); });
@@ -233,6 +277,42 @@ const std::vector<Op>& all_ops() {
          tw::cross_entropy_loss(with_rank(a, 2), indices(a, {with_rank(a, 2).size(0)}, a.size(-1), n), {},
                                 flag ? tw::Reduction::Mean : tw::Reduction::None, -100, m % 2 == 0 ? 0 : 0.1)),
       OP(kNonEmpty, tw::binary_cross_entropy_with_logits(a, resized(b, sizes_of(a), n).sigmoid())),
+
+      OP(kAnyRank, tw::logaddexp(a, broadcastable(b, a, n))),
+      OP(kAnyRank | kKinked, flag ? tw::remainder(a - 0.123, 0.7) : tw::fmod(a - 0.123, 0.7)),
+      OP(kKinked, tw::prelu(with_rank(a, 3) - 0.123, resized(b, {with_rank(a, 3).size(1)}, n))),
+      OP(kPlain, a.roll({n - 500}, {dim})),
+      OP(kPlain, a.repeat_interleave(n % 3, dim)),
+      OP(kView | kReadOnly | kNonEmpty, a.unfold(dim, std::min(size, 1 + n % 3), 1 + m % 3)),
+      OP(kNonEmpty, tw::pad(with_rank(a, 3), {n % a.size(-1), m % a.size(-1)},
+                            flag         ? "reflect"
+                            : n % 2 == 0 ? "replicate"
+                                         : "circular")),
+      OP(kNonEmpty, a.index_fill(dim, indices(a, {extent % 4}, size, n), 0.3)),
+      OP(kNonEmpty, tw::embedding(with_rank(a, 2), indices(a, {extent % 4, 2}, with_rank(a, 2).size(0), n))),
+      OP(kNonEmpty, a.diff(1 + n % 2, dim)),
+      OP(kPlain, a.sin().cumprod(dim)),
+      OP(kNonEmpty | kKinked | kOursOnly, std::get<0>(a.median(dim, flag))),
+      OP(kNonEmpty, tw::cosine_similarity(above_zero(a), above_zero(resized(b, sizes_of(a), n)), dim)),
+      OP(kNonEmpty | kKinked,
+         tw::cdist(square_matrices(a), resized(b, {extent % 30, square_matrices(a).size(2)}, n) + 2, 1 + m % 3) * 0.1),
+      OP(kNonEmpty, tw::rms_norm(a, {a.size(-1)}, resized(b, {a.size(-1)}, n), 0.3)),
+      OP(kNonEmpty | kAnyRank | kKinked, tw::huber_loss(a, resized(b, sizes_of(a), n), tw::Reduction::None, 0.43)),
+      OP(kNonEmpty | kAnyRank, tw::kl_div(a, resized(b, sizes_of(a), n).sigmoid(), tw::Reduction::None)),
+      OP(kNonEmpty, attended(a, b, extent + 1, n, flag)),
+      OP(kNonEmpty | kKinked, grid_sampled(a, b, extent + 1, n, flag)),
+      OP(kNonEmpty, tw::upsample_nearest2d(with_rank(a, 4), new_sizes(a, 2, n))),
+      OP(kNonEmpty, tw::upsample_bicubic2d(with_rank(a, 4), new_sizes(a, 2, n), flag)),
+      OP(kNonEmpty, tw::upsample_trilinear3d(with_rank(a, 5), new_sizes(a, 3, n), flag)),
+      OP(kNonEmpty, tw::adaptive_avg_pool2d(with_rank(a, 4), new_sizes(a, 2, n))),
+      OP(kNonEmpty, tw::einsum(flag ? "bij,bjk,bkk->ib" : "...ij,...kj,...li",
+                               {square_matrices(a), square_matrices(a.sin()), square_matrices(a.cos())})),
+      OP(kNonEmpty,
+         tw::linalg_solve_triangular(square_matrices(a), square_matrices(a.sin()), flag, n % 2 == 0, m % 2 == 0)),
+      OP(kNonEmpty,
+         flag ? std::get<1>(tw::linalg_slogdet(square_matrices(a))) : tw::linalg_matrix_exp(square_matrices(a))),
+      OP(kNonEmpty, std::get<0>(tw::linalg_qr(square_matrices(a))).square()),
+      OP(kNonEmpty, flag ? with_singular_sines(separated(a)) : matrix_sine(separated(a))),
 
 #ifndef PROGRAMS_LIBTORCH  // last, so that the other ops have the same indices on both engines
       OP(kNonEmpty | kOursOnly, aggregated(a, b, 3 * extent, n, flag ? tw::Reduce::Sum : tw::Reduce::Mean)),

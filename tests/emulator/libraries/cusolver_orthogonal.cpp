@@ -44,6 +44,14 @@ void form_q(int m, int n, int k, double* a, const double* scales) {
   for (int step = k - 1; step >= 0; --step) reflect(m, step, &reflections[step * m], scales[step], a, 0, n);
 }
 
+// Scales the matrix by a power of two so that its squares stay in range, and returns the exponent that undoes this.
+int normalise(int n, double* a) {
+  int exponent = 0;
+  std::frexp(std::abs(*std::ranges::max_element(a, a + n * n, {}, [](double x) { return std::abs(x); })), &exponent);
+  for (int i = 0; i < n * n; ++i) a[i] = std::ldexp(a[i], -exponent);
+  return exponent;
+}
+
 // One-sided Jacobi. It leaves U times S in `a`, with the longest column first.
 void orthogonalise(int n, double* a, double* v) {
   const double unit = length_of(a, a + n * n);
@@ -72,20 +80,23 @@ void orthogonalise(int n, double* a, double* v) {
 
 // U comes from a QR factorisation, so that it is orthogonal at any rank.
 void factor_svd(int n, double* a, double* values, double* u, double* v) {
+  const int exponent = normalise(n, a);
   orthogonalise(n, a, v);
   std::vector<double> scales(n);
   factor_qr(n, n, a, scales.data());
   std::copy_n(a, n * n, u);
   form_q(n, n, n, u, scales.data());
   for (int j = 0; j < n; ++j) {
-    values[j] = std::abs(a[j * n + j]);
+    values[j] = std::ldexp(std::abs(a[j * n + j]), exponent);
     for (int i = 0; i < n && a[j * n + j] < 0; ++i) u[j * n + i] *= -1;
   }
+  std::sort(values, values + n, std::greater());  // rounding may have swapped nearly equal values
 }
 
 // After a shift that makes the matrix negative definite, its singular vectors are its eigenvectors in ascending order.
 void factor_symmetric(int n, double* a, double* values) {
   for (int i = 0; i < n * n; ++i) a[i] = i % n < i / n ? a[i % n * n + i / n] : a[i];
+  const int exponent = normalise(n, a);
   std::vector<double> shifted(a, a + n * n), v(n * n);
   const double shift = length_of(a, a + n * n);
   for (int i = 0; i < n; ++i) shifted[i * n + i] -= 2 * shift;
@@ -93,7 +104,9 @@ void factor_symmetric(int n, double* a, double* values) {
   for (int j = 0; j < n; ++j) {
     values[j] = 0;
     for (int i = 0; i < n * n; ++i) values[j] += v[j * n + i / n] * a[i] * v[j * n + i % n];
+    values[j] = std::ldexp(values[j], exponent);
   }
+  std::sort(values, values + n);  // the shift hides differences below its rounding error
   std::ranges::copy(v, a);
 }
 

@@ -36,6 +36,8 @@ Record elementwise(const std::string& name, const std::vector<Form>& forms, cons
   return record;
 }
 
+double floored_remainder(double a, double b) { return a - b * std::floor(a / b); }
+
 }  // namespace
 
 // `v` holds one element of each operand.
@@ -88,6 +90,20 @@ Records binary_records() {
                   {ERROR("does not fit in place into int64", counts /= 2)}, kFloats, {0.3, 2}),
       elementwise("atan2", {{2, RUN(tw::atan2(x[0], x[1])), IS(std::atan2(v[0], v[1])), RUN(x[0].atan2_(x[1]))}},
                   {ERROR("atan2: shapes", two.atan2(three))}),
+      elementwise("logaddexp", {{2, RUN(tw::logaddexp(x[0], x[1])), IS(std::log(std::exp(v[0]) + std::exp(v[1])))}},
+                  {ERROR("logaddexp: shapes", two.logaddexp(three))}),
+      // The divisors stay away from 0, also as integers.
+      elementwise("fmod",
+                  {{2, RUN(tw::fmod(x[0] * 7, x[1].abs() + 2)), IS(std::fmod(v[0] * 7, std::abs(v[1]) + 2))},
+                   {1, RUN(tw::fmod(x[0] * 7, -3)), IS(std::fmod(v[0] * 7, -3))}},
+                  {ERROR("fmod: integers cannot be divided by 0", counts.fmod(counts))}, kIntegersToo),
+      elementwise(
+          "remainder",
+          {{2, RUN(tw::remainder(x[0] * 7, -2 - x[1].abs())), IS(floored_remainder(v[0] * 7, -2 - std::abs(v[1])))},
+           {1, RUN(x[0] * 7 % 3), IS(floored_remainder(v[0] * 7, 3))}},
+          {ERROR("remainder: integers cannot be divided by 0", counts % 0),
+           ERROR("256 is outside the range of uint8", counts.to(tw::kUInt8) % 256)},
+          kIntegersToo),
 #include "tests/ops/records/elementwise.def"
       elementwise("clamp",
                   {{1, RUN(tw::clamp(x[0], -1, 1)), IS(std::clamp(v[0], -1.0, 1.0)), RUN(x[0].clamp_(-1, 1))},
@@ -145,6 +161,14 @@ Records binary_records() {
                          RUN(x[0].pow_(power))});
   }
   records.push_back(pow);
+
+  const Reference leaky = broadcast(IS(v[0] > 0 ? v[0] : v[1] * v[0]));
+  const Reference by_channel = [=](const Arrays& a) { return leaky({a[0], {{a[1].sizes[0], 1}, a[1].values}}); };
+  const Op prelu = RUN(tw::prelu(x[0], x[1]));
+  records.push_back(
+      {"prelu",
+       {{{{{2, 3, 4}}, {{3}}}, prelu, by_channel}, {{{{5}}, {{1}}}, prelu, leaky}, {{{{0, 3}}, {{3}}}, prelu, leaky}},
+       {ERROR("prelu: ", tw::prelu(tw::ones({2, 2}), three))}});
   return records;
 }
 

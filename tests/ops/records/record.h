@@ -62,6 +62,14 @@ Records conv_pool_records();
 Records training_records();
 Records graph_records();
 Records point_records();
+Records rearranging_records();
+Records scan_records();
+Records distance_records();
+Records distribution_records();
+Records sampling_records();
+Records attention_records();
+Records einsum_records();
+Records factorisation_records();
 
 // The reference of an elementwise op.
 Reference broadcast(const std::function<double(const Values&)>& element);

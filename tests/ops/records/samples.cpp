@@ -11,9 +11,12 @@ namespace testing {
 
 Records all_records() {
   Records all;
-  for (const auto family : {unary_records, binary_records, shape_records, creation_records, reduction_records,
-                            matmul_records, indexing_records, statistics_records, linalg_records, conv_pool_records,
-                            training_records, graph_records, point_records}) {
+  for (const auto family :
+       {unary_records,        binary_records,       shape_records,      creation_records,    reduction_records,
+        matmul_records,       indexing_records,     statistics_records, linalg_records,      conv_pool_records,
+        training_records,     graph_records,        point_records,      rearranging_records, scan_records,
+        distance_records,     distribution_records, sampling_records,   attention_records,   einsum_records,
+        factorisation_records}) {
     std::ranges::move(family(), std::back_inserter(all));
   }
   return all;

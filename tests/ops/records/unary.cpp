@@ -43,6 +43,8 @@ Records unary_records() {
   const double root_two = std::sqrt(2.0), pi = std::acos(-1.0);
   Records records = {
 #include "tests/ops/records/elementwise.def"
+      FUNCTION(hardtanh, tw::hardtanh(x[0], -0.5, 1), std::clamp(v, -0.5, 1.0), "needs min <= max, got 1 and 0",
+               tw::hardtanh(counts, 1, 0), kAllReals),
       // Dividing by the mask makes infinities and NaN.
       FUNCTION(nan_to_num, tw::nan_to_num(x[0] + x[0].detach().ceil() / (x[0].abs() > 1.5), 5, 6, 7),
                std::abs(v) > 1.5   ? v + std::ceil(v)

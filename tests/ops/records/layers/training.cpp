@@ -99,6 +99,19 @@ Tensor restored(const Tensor& x, bool in_place = false) {
   return tw::where(dropped == 0, x, dropped / 4);
 }
 
+Case by_root_mean_square(int64_t rows) {
+  return {
+      {{{rows, 3}}, {.sizes = {3}, .is_optional = true}}, RUN(tw::rms_norm(x[0], 3, x[1], kEps)), [=](const Arrays& x) {
+        const Array squares = broadcast([](const Values& v) { return v[0] * v[0]; })({x[0]});
+        return broadcast([](const Values& v) { return v[0] * v[1] / std::sqrt(v[2] + kEps); })(
+            {x[0], x[1], reduced(squares, {rows, 1}, mean_of)});
+      }};
+}
+
+double huber(double error, double delta) {
+  return std::abs(error) < delta ? error * error / 2 : delta * (std::abs(error) - delta / 2);
+}
+
 }  // namespace
 
 Records training_records() {
@@ -129,6 +142,33 @@ Records training_records() {
         normalises({0, 2}, {0, 2}, {0, 1}, {2}, {2}, RUN(tw::group_norm(x[0], 1, x[1], x[2])))},
        {ERROR("2 groups must divide the 3 channels", tw::group_norm(m, 2)),
         ERROR("[batch, channels, ...]", tw::group_norm(m[0], 1))}},
+      {"instance_norm",
+       {normalises({2, 2, 3}, {2, 2, 3}, {2, 2, 1}, {2}, {2, 1},
+                   RUN(tw::instance_norm(x[0], x[1], x[2], {}, {}, true, 0.1, kEps))),
+        normalises({0, 2, 3}, {0, 2, 3}, {0, 2, 1}, {2}, {2, 1}, RUN(tw::instance_norm(x[0], x[1], x[2])))},
+       {ERROR("needs more than 1 value", tw::instance_norm(m)),
+        ERROR("needs the running mean", tw::instance_norm(m, {}, {}, {}, {}, false))}},
+      {"rms_norm",
+       {by_root_mean_square(2), by_root_mean_square(0)},
+       {ERROR("must be the last dims", tw::rms_norm(m, 2))}},
+      {"huber_loss",
+       pointwise(
+           2, [](const Tensors& x, int64_t how) { return tw::huber_loss(x[0], x[1], how, 1.5); },
+           [](const Values& v) { return huber(v[0] - v[1], 1.5); }),
+       {ERROR("delta must be positive, got 0", tw::huber_loss(m, m, 1, 0))}},
+      {"smooth_l1_loss",
+       pointwise(
+           2, [](const Tensors& x, int64_t how) { return tw::smooth_l1_loss(x[0], x[1], how, 0.5); },
+           [](const Values& v) { return 2 * huber(v[0] - v[1], 0.5); }),
+       {ERROR("beta must not be negative", tw::smooth_l1_loss(m, m, 1, -1))}},
+      {"kl_div",
+       pointwise(
+           2,
+           [](const Tensors& x, int64_t how) {
+             return how == 0 ? tw::kl_div(x[0], x[1].exp(), how) : tw::kl_div(x[0], x[1], how, true);
+           },
+           [](const Values& v) { return std::exp(v[1]) * (v[1] - v[0]); }),
+       {ERROR("got int64", tw::kl_div(m, classes))}},
       {"dropout",
        {{{{{4, 5}}}, RUN(restored(x[0])), same},
         {{{{3}}}, RUN(tw::dropout(x[0], 0.5, false) * 1), same},
