@@ -1,7 +1,9 @@
 // Scaled dot product attention. Only a block of the scores exists at a time, and backward computes it again.
 #include <cmath>
+#include <numeric>
 
 #include "core/backend/raw.h"
+#include "ops/expanded.h"
 #include "ops/operands.h"
 #include "ops/recompute.h"
 #include "tapewatch/elementwise.h"
@@ -83,15 +85,43 @@ Tensor fused_attention(const Tensor& q, const Tensor& k, const Tensor& v, const 
   if (!records(q, k, v)) return out;
   record(out, {&q, &k, &v, &mask}, {&q, &k, &v, &mask, &out, &statistics}, [is_causal](BackwardContext& pass) {
     if (!tape.recording) return fused_attention_backward(pass, is_causal);
+    pass.saved(4);  // so that a write to the result is refused at every order
     differentiate_again(pass, 4, [&](TensorList in) { return composed_attention(in, 0, is_causal, 0); });
   });
   return out;
 }
 
-Tensor with_heads_shared(const Tensor& x, const Tensor& query) {
+// The queries are scaled and have the whole batch, and all operands have the same rank.
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask, bool is_causal,
+                 double dropout_p) {
+  // Samples or heads that share their keys and values count as more queries of one, which spares them a gradient each.
+  const bool treats_rows_alike =
+      !is_causal && (!mask.defined() || (mask.size(-2) == 1 && broadcasts_to(batch_of(mask), batch_of(k))));
+  if (treats_rows_alike && batch_of(k) == batch_of(v) && numel_of(batch_of(k)) < numel_of(batch_of(q))) {
+    return with_batch_folded(k, q, batch_of(q), -2, [&](const Tensor& keys, const Tensor& queries) {
+      const auto like_keys = [&](const Tensor& x) {
+        return x.expand(with_matrices(batch_of(k), x.size(-2), x.size(-1)))
+            .view(with_matrices(batch_of(keys), x.size(-2), x.size(-1)));
+      };
+      return attention(queries, keys, like_keys(v), mask.defined() ? like_keys(mask) : mask, false, dropout_p);
+    });
+  }
+  if (impl(q).backend().supports_fused_attention() && dropout_p == 0 && !records(mask) && q.numel() > 0 &&
+      v.numel() > 0)
+    return fused_attention(q.contiguous(), k.stride(-1) == 1 ? k : k.clone(), v.stride(-1) == 1 ? v : v.clone(), mask,
+                           is_causal);
+  return in_blocks({q, k.unsqueeze(-3), v.unsqueeze(-3), mask}, q.sizes().slice(0, q.dim() - 1), k.size(-2),
+                   [=](TensorList in, int64_t first_row) {
+                     return composed_attention({in[0], in[1].squeeze(-3), in[2].squeeze(-3), in[3]}, first_row,
+                                               is_causal, dropout_p);
+                   });
+}
+
+// The number of query heads that share each head of x.
+int64_t heads_sharing(const Tensor& x, const Tensor& query) {
   if (x.dim() < 3 || query.dim() < 3 || x.size(-3) == 0 || query.size(-3) % x.size(-3) != 0)
     fail("with enable_gqa, dim -3 of shape {} must divide that of the query {}", x.sizes(), query.sizes());
-  return x.size(-3) == 1 || x.size(-3) == query.size(-3) ? x : x.repeat_interleave(query.size(-3) / x.size(-3), -3);
+  return query.size(-3) / x.size(-3);
 }
 
 }  // namespace
@@ -105,10 +135,16 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
       key.size(-1) != query.size(-1) || key.size(-2) != value.size(-2))
     fail("needs a query [..., L, E], a key [..., S, E] and a value [..., S, Ev], got shapes {}, {} and {}",
          query.sizes(), key.sizes(), value.sizes());
-  Tensor q = query, k = enable_gqa ? with_heads_shared(key, query) : key,
-         v = enable_gqa ? with_heads_shared(value, query) : value, m = mask.value_or(Tensor());
+  Tensor q = query, k = key, v = value, m = mask.value_or(Tensor());
   unify_operands({&q, &k, &v});
-  const Dims batch = broadcast_sizes(broadcast_sizes(batch_of(q), batch_of(k)), batch_of(v)),
+  // Each group of query heads becomes a dim of its own, along which the key and the value broadcast.
+  const int64_t group = enable_gqa ? std::max<int64_t>(std::gcd(heads_sharing(k, q), heads_sharing(v, q)), 1) : 1;
+  const auto batch_for = [&](Tensor& x) {
+    if (!enable_gqa) return Dims(batch_of(x));
+    if (heads_sharing(x, q) != group) x = x.repeat_interleave(heads_sharing(x, q) / group, -3);
+    return with_size(batch_of(x), impl(x).rank() - 3, q.size(-3));
+  };
+  const Dims batch = broadcast_sizes(broadcast_sizes(batch_of(q), batch_for(k)), batch_for(v)),
              scores = with_matrices(batch, q.size(-2), k.size(-2));
   if (m.defined()) {
     if (m.dtype() != kBool && !m.is_floating_point())
@@ -116,20 +152,22 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     if (!broadcasts_to(m.sizes(), scores))
       fail("a mask of shape {} does not broadcast to the scores' shape {}", m.sizes(), scores);
     check_same_device(impl(q), impl(m));
-    m = (m.dtype() == kBool ? m : m.to(q.dtype())).view(with_rank(m.sizes(), scores.size()));
+    if (m.dtype() != kBool) m = m.to(q.dtype());
   }
   q = q.expand(with_matrices(batch, q.size(-2), q.size(-1))) *
       scale.value_or(1 / std::sqrt(static_cast<double>(q.size(-1))));
-  if (impl(q).backend().supports_fused_attention() && dropout_p == 0 && !records(m) && q.numel() > 0 && v.numel() > 0)
-    return fused_attention(q, k.stride(-1) == 1 ? k : k.clone(), v.stride(-1) == 1 ? v : v.clone(), m, is_causal);
-  const auto shared_by_rows = [&](const Tensor& x) {
-    return x.view(with_rank(x.sizes(), scores.size())).unsqueeze(-3);
+  const auto arranged = [&](const Tensor& x) {
+    if (!x.defined()) return x;
+    const Dims sizes = with_rank(x.sizes(), scores.size());
+    if (group == 1) return x.view(sizes);
+    const int heads = sizes.size() - 3;
+    const int64_t members = sizes[heads] == scores[heads] ? group : 1;
+    Dims split = with_size(IntArrayRef(sizes).slice(0, heads + 1), heads, sizes[heads] / members);
+    split.push_back(members);
+    return x.view(with_matrices(split, sizes[heads + 1], sizes[heads + 2]));
   };
-  return in_blocks({q, shared_by_rows(k), shared_by_rows(v), m}, q.sizes().slice(0, q.dim() - 1), k.size(-2),
-                   [=](TensorList in, int64_t first_row) {
-                     return composed_attention({in[0], in[1].squeeze(-3), in[2].squeeze(-3), in[3]}, first_row,
-                                               is_causal, dropout_p);
-                   });
+  const Tensor result = attention(arranged(q), arranged(k), arranged(v), arranged(m), is_causal, dropout_p);
+  return group == 1 ? result : result.flatten(-4, -3).clone();
 }
 
 }  // namespace tapewatch

@@ -5,6 +5,7 @@
 #include "ops/recompute.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
+#include "tapewatch/indexing.h"
 #include "tapewatch/linalg.h"
 #include "tapewatch/reductions.h"
 #include "tapewatch/shape.h"
@@ -15,15 +16,29 @@ using namespace detail;
 
 namespace {
 
-// |a - b|^2 = |a|^2 - 2 a.b + |b|^2, as one matrix product. The terms cancel for close points, so they are centred and
-// in float64. The squares are lowered by their rounding error, which puts equal points at exactly 0.
-Tensor distances_by_product(const Tensor& a, const Tensor& b) {
-  const Tensor centre = b.detach().to(kFloat64).nan_to_num(0, 0, 0).mean(-2, true), u = a - centre, v = b - centre;
-  const double lowered = 1 - 0x1p-52 * static_cast<double>(a.size(-1) + 2);
-  const Tensor u_squares = u.square().sum(-1, true) * lowered, v_squares = v.square().sum(-1, true) * lowered;
-  const Tensor left = cat({u * -2, u_squares, ones_like(u_squares)}, -1),
-               right = cat({v, ones_like(v_squares), v_squares}, -1);
-  return left.matmul(right.mT()).relu_().pow(0.5).to(a.dtype());
+// |a - b|^2 = |a|^2 - 2 a.b + |b|^2, as one matrix product of centred points in `dtype`. Pairs for which these terms
+// cancel are computed again from their differences. The result is undefined if there are too many of those.
+Tensor distances_by_product(const Tensor& a, const Tensor& b, ScalarType dtype) {
+  const double largest = dtype == kFloat64 ? 1e290 : 1e30, least_share = dtype == kFloat32       ? 0x1p-3
+                                                                         : a.dtype() == kFloat32 ? 0x1p-24
+                                                                                                 : 0x1p-12;
+  const Tensor centre = b.detach().to(dtype).mean(-2, true), u = a - centre, v = b - centre;
+  const Tensor u_squares = u.square().sum(-1, true), v_squares = v.square().sum(-1, true);
+  if (!(u_squares.detach().sum() + v_squares.detach().sum() < largest).item<bool>()) return {};
+  const Tensor squares =
+      cat({u * -2, u_squares, ones_like(u_squares)}, -1).matmul(cat({v, ones_like(v_squares), v_squares}, -1).mT());
+  const Tensor close = (squares < u_squares.detach() * least_share + 1 / largest).nonzero();
+  if (close.size(0) * a.size(-1) > squares.numel() + a.numel() + b.numel()) return {};
+  Tensor result = squares.pow(0.5).to(a.dtype());
+  if (close.size(0) == 0) return result;
+  const std::vector<Tensor> positions = close.unbind(1);
+  const auto rows_of = [&](const Tensor& x, const Tensor& rows) {
+    std::vector<indexing::TensorIndex> index(positions.begin(), positions.end() - 2);
+    index.emplace_back(rows);
+    return x.expand(with_matrices(batch_of(result), x.size(-2), x.size(-1))).index(index);
+  };
+  return result.index_put_(std::vector<indexing::TensorIndex>(positions.begin(), positions.end()),
+                           (rows_of(a, positions.end()[-2]) - rows_of(b, positions.back())).norm(2, -1));
 }
 
 }  // namespace
@@ -56,7 +71,12 @@ Tensor cdist(const Tensor& a, const Tensor& b, double order, CallSite site) {
   Dims rows = broadcast_sizes(batch_of(a), batch_of(b));
   rows.push_back(a.size(-2));
   constexpr int64_t kMostRowsForDifferences = 25;  // as in libtorch
-  if (order == 2 && std::min(a.size(-2), b.size(-2)) > kMostRowsForDifferences) return distances_by_product(x, y);
+  if (order == 2 && std::min(a.size(-2), b.size(-2)) > kMostRowsForDifferences) {
+    // In many dims, few pairs are close enough to need float64.
+    Tensor result = x.dtype() == kFloat32 && x.size(-1) >= 16 ? distances_by_product(x, y, kFloat32) : Tensor();
+    if (!result.defined()) result = distances_by_product(x, y, kFloat64);
+    if (result.defined()) return result;
+  }
   // The differences are [..., n, d, m], so that the inner loops are long for any d.
   x = x.view(with_rank(x.sizes(), rows.size() + 1)).unsqueeze(-1);
   y = y.view(with_rank(y.sizes(), rows.size() + 1)).mT().contiguous().unsqueeze(-3);

@@ -44,10 +44,10 @@ struct Labelled {
     return order == labels ? values : values.permute(dims).view(sizes);
   }
 
-  Labelled summed_to(const std::string& kept) const {
+  Labelled summed_to(const std::string& kept, ScalarType dtype) const {
     Dims dims;
     for (const char label : labels_in(labels, kept, false)) dims.push_back(labels.find(label));
-    return {dims.empty() ? values : values.sum(IntArrayRef(dims)), labels_in(labels, kept)};
+    return {dims.empty() ? values.to(dtype) : values.sum(IntArrayRef(dims), false, dtype), labels_in(labels, kept)};
   }
 
   Tensor values;
@@ -77,13 +77,13 @@ class Contraction {
   }
 
   // Greedy: it multiplies the pair that frees the most memory next, and of those the cheapest.
-  Tensor result(const std::string& output) {
+  Tensor result(const std::string& output, ScalarType dtype) {
     const auto needed_without = [&](size_t i, size_t j) {
       std::string labels = output;
       for (size_t k = 0; k < terms_.size(); ++k) labels += k != i && k != j ? terms_[k].labels : "";
       return labels;
     };
-    for (size_t i = 0; i < terms_.size(); ++i) terms_[i] = terms_[i].summed_to(needed_without(i, i));
+    for (size_t i = 0; i < terms_.size(); ++i) terms_[i] = terms_[i].summed_to(needed_without(i, i), dtype);
     while (terms_.size() > 1) {
       std::tuple<double, double, size_t, size_t> best{HUGE_VAL, 0, 0, 1};
       for (size_t j = 1; j < terms_.size(); ++j) {
@@ -122,7 +122,7 @@ class Contraction {
       return product(b, a, kept);
     if (summed.empty() || (rows.empty() && columns.empty())) {
       const std::string all = a.labels + columns;
-      return Labelled{a.arranged(all).mul(b.arranged(all)), all}.summed_to(kept);
+      return Labelled{a.arranged(all).mul(b.arranged(all)), all}.summed_to(kept, a.values.dtype());
     }
     const auto matrices = [&](const Labelled& term, const std::string& first, const std::string& second) {
       return term.arranged(batch + first + second)
@@ -145,15 +145,16 @@ Tensor einsum(std::string_view equation, TensorList operands, CallSite site) {
     fail(R"("{}" has {} terms, but there are {} operands)", printable(equation), std::ranges::count(inputs, ','),
          operands.size());
   Contraction contraction;
-  std::string all, output;
+  std::string all, distinct, output;  // `distinct` has each term's labels once
   Tensor first = operands[0];
   for (size_t i = 0, start = 0; i < operands.size(); ++i, start = inputs.find(',', start) + 1) {
     Tensor operand = operands[i];
     const std::string labels =
         parse_labels(inputs.substr(start, inputs.find(',', start) - start), checked(operand, "an operand").rank());
     unify_operands({&first, &operand});
-    contraction.add({operand.is_floating_point() ? operand : operand.to(kInt64), labels});
+    contraction.add({operand, labels});
     all += labels;
+    for (size_t d = 0; d < labels.size(); ++d) distinct.append(labels.find(labels[d]) == d ? 1 : 0, labels[d]);
   }
   output = labels_in("01234567", all);
   if (inputs.size() <= text.size()) {
@@ -165,8 +166,10 @@ Tensor einsum(std::string_view equation, TensorList operands, CallSite site) {
     if (std::ranges::count(output, label) > 1) fail("the output has the label {} twice", label);
     if (std::ranges::count(all, label) == 0) fail("the output has the label {}, which no operand has", label);
   }
-  const bool has_sums = !labels_in(all, output, false).empty();
-  const Tensor result = has_sums ? contraction.result(output) : contraction.result(output).to(first.dtype());
+  // As in libtorch, integers are summed in int64 within one operand, and keep their dtype in products.
+  const bool has_own_sums = std::ranges::any_of(labels_in(distinct, output, false),
+                                                [&](char label) { return std::ranges::count(distinct, label) == 1; });
+  const Tensor result = contraction.result(output, has_own_sums && !first.is_floating_point() ? kInt64 : first.dtype());
   const bool is_view = impl(result).storage.get() == impl(operands[0]).storage.get();
   return is_view || !result.is_contiguous() ? result.clone() : without_base(result);
 }

@@ -53,7 +53,7 @@ Tensor on_first_slices(TensorList operands, ArrayRef<DimSet> dims, IntArrayRef s
 }
 
 Tensor with_batch_folded(const Tensor& shared, const Tensor& other, IntArrayRef batch, int axis,
-                         Tensor (*op)(const Tensor& shared, const Tensor& other)) {
+                         const std::function<Tensor(const Tensor& shared, const Tensor& other)>& op) {
   const int rows = rank_of(batch), columns = rows + 1, joined = rows + 2 + axis;
   const Dims own = with_rank(shared.sizes(), rows + 2), other_shape = with_rank(other.sizes(), rows + 2);
   Dims order, shared_sizes, other_sizes;

@@ -34,6 +34,6 @@ Tensor on_first_slice(const Tensor& x, DimSet dims, IntArrayRef sizes, const Op&
 // For two batches of matrices that broadcast to `batch`. Calls `op(shared, other)` with the dims that only `other` has
 // folded into its rows (`axis` -2) or columns (-1), and unfolds them from the same axis of the result.
 Tensor with_batch_folded(const Tensor& shared, const Tensor& other, IntArrayRef batch, int axis,
-                         Tensor (*op)(const Tensor& shared, const Tensor& other));
+                         const std::function<Tensor(const Tensor& shared, const Tensor& other)>& op);
 
 }  // namespace tapewatch::detail

@@ -226,8 +226,9 @@ std::tuple<Tensor, Tensor> linalg_slogdet(const Tensor& a, CallSite site) {
   const Tensor determinant = raw::full(impl(a).backend(), a.dtype(), batch_of(a), 1);
   Tensor pivots = a.detach().diagonal(0, -2, -1);
   const LuFactors factors = lu_solve(a, {}, determinant, false, &pivots);
-  const Tensor is_singular = (pivots == 0).any(-1),
-               out = pivots.abs().log_().sum(-1).masked_fill_(is_singular, -HUGE_VAL);
+  const Tensor
+      is_singular = (pivots == 0).any(-1),
+      out = pivots.abs().log_().sum(-1).masked_fill_(is_singular, -HUGE_VAL).masked_fill_(a.isnan().any({-2, -1}), NAN);
   if (records(a)) {
     record(out, {&a}, {&a, &factors.lu, &factors.pivots}, [](BackwardContext& pass) {
       const Tensor weights = pass.grad().reshape(with_matrices(pass.grad().sizes(), 1, 1));

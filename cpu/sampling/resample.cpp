@@ -22,7 +22,8 @@ class ResampleMatrix {
       : rows(call.is_transposed ? call.shape.extent : call.size),
         columns(call.is_transposed ? call.size : call.shape.extent),
         offsets_(rows + 2),
-        entries_(4 * call.size + (call.filter == Filter::Area ? call.shape.extent : 0)) {
+        entries_((call.filter == Filter::Cubic ? 4 : 2) * call.size +
+                 (call.filter == Filter::Area ? call.shape.extent : 0)) {
     const host_cache::Scratch<ResampleWindow<T>> windows(call.size);
     for (int64_t i = 0; i < call.size; ++i) windows[i] = {call, i};
     const auto for_each_entry = [&](const auto& visit) {

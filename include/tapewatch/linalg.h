@@ -25,7 +25,6 @@ inline Tensor baddbmm(const Tensor& x, const Tensor& a, const Tensor& b, Scalar 
 }
 // Sums products as an equation such as "bij,bjk->bik" says, with "..." for further dims. Without "->", the result has
 // those dims and then the labels that occur once, in alphabetical order. It chooses the order of the products.
-// Integers are summed in int64.
 Tensor einsum(std::string_view equation, TensorList operands, TAPEWATCH_SITE);
 inline Tensor trace(const Tensor& x, TAPEWATCH_SITE) { return x.trace(site); }
 Tensor linalg_cross(const Tensor& a, const Tensor& b, int64_t dim = -1, TAPEWATCH_SITE);

@@ -124,6 +124,7 @@ inline Tensor norm(const Tensor& x, Scalar order = 2, OptionalIntArrayRef dims =
 Tensor normalize(const Tensor& x, double order = 2, int64_t dim = 1, double eps = 1e-12, TAPEWATCH_SITE);
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim = 1, double eps = 1e-8, TAPEWATCH_SITE);
 // The distances [..., n, m] between the rows of a [..., n, d] and b [..., m, d]. A distance of 0 has the gradient 0.
+// With order 2 and over 25 rows in each, it synchronises on a device.
 Tensor cdist(const Tensor& a, const Tensor& b, double order = 2, TAPEWATCH_SITE);
 
 inline Tensor logsumexp(const Tensor& x, OptionalIntArrayRef dims, bool keepdim = false, TAPEWATCH_SITE) {

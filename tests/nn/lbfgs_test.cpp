@@ -82,7 +82,7 @@ TEST_CASE("L-BFGS leaves the parameters as they were if it cannot take a step") 
   LBFGS optimizer({x}, with_search());
   CHECK(FAILS("LBFGS: a step needs a closure", optimizer.step()));
   CHECK(FAILS("a loss of one element", optimizer.step([&] { return x * 2; })));
-  CHECK(FAILS("the loss is nan", optimizer.step([&] { return x.log().sum(); })));
+  CHECK(FAILS("the loss or its gradient is not finite", optimizer.step([&] { return x.log().sum(); })));
   CHECK(FAILS("strong_wolfe", LBFGSOptions().line_search_fn("armijo")));
   int calls = 0;
   CHECK_THROWS_AS(step_on(optimizer, [&] { return ++calls < 2 ? rosenbrock(x) : throw std::range_error("stop"); }),

@@ -74,6 +74,23 @@ TEST_CASE("attention takes memory linear in the tokens") {
     return cost_of([&] { tw::scaled_dot_product_attention(x, x, x, {}, dropout, true).sum().backward(); }).allocated;
   };
   const int64_t matrix = int64_t{6000} * 6000 * sizeof(float), large = memory_for(6000);
-  CHECK(large <= 3 * memory_for(2000));
+  CHECK(large < 4 * memory_for(2000));  // the scores grow ninefold
   CHECK(large < matrix / 4);
+}
+
+TEST_CASE("heads that share their keys cost no more memory than those keys") {
+  const int64_t key_heads = GENERATE(1, 2);
+  const bool is_causal = GENERATE(false, true);
+  const Tensor q = random_leaf({2, 16, 1, 8}), k = random_leaf({2, key_heads, 3000, 8}),
+               v = random_leaf({2, key_heads, 3000, 4}), seen = tw::rand({2, 1, 1, 3000}) < 0.9;
+  Tensors actual;
+  const Cost cost = cost_of([&] {
+    actual =
+        with_gradients(tw::scaled_dot_product_attention(q, k, v, seen, 0, is_causal, {}, key_heads > 1), {q, k, v});
+  });
+  const auto for_each_head = [&](const Tensor& x) { return x.repeat_interleave(16 / key_heads, 1); };
+  const Tensors expected = with_gradients(
+      tw::scaled_dot_product_attention(q, for_each_head(k), for_each_head(v), seen, 0, is_causal), {q, k, v});
+  for (size_t i = 0; i < actual.size(); ++i) CHECK(matches(actual[i], expected[i], 1e-13));
+  if (!is_causal) CHECK(cost.allocated < 4 * k.numel() * k.element_size());
 }

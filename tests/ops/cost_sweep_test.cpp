@@ -43,10 +43,10 @@ bool may_copy(const std::string& op, bool is_reduced) {
       // The op or its record begins with an elementwise op. expanded_test.cpp tests det and solve without that op.
       "all", "any", "binary_cross_entropy_with_logits", "linalg_cholesky", "linalg_det", "det", "linalg_solve",
       "look_at", "perspective", "linalg_slogdet", "linalg_solve_triangular", "linalg_matrix_exp", "linalg_qr",
-      "linalg_eigh", "linalg_eigvalsh", "linalg_svd", "linalg_svdvals",
-      // expanded_test.cpp tests pooling, resizing, sampling and convolution with only the batch dim expanded.
+      "linalg_eigh", "linalg_eigvalsh", "linalg_svd", "linalg_svdvals", "cosine_similarity", "median", "multinomial",
+      // expanded_test.cpp tests these families with only the batch dim expanded.
       "avg_pool1d", "avg_pool2d", "max_pool3d", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
-      "conv_transpose3d", "graph_conv", "composite", "rasterize_points", "render_points", "grid_sampler"};
+      "conv_transpose3d", "graph_conv", "composite", "rasterize_points", "render_points", "grid_sampler", "einsum"};
   static const std::set<std::string> kAlongReducedDims = {"allclose",
                                                           "argmax",
                                                           "argmin",
@@ -71,14 +71,10 @@ bool may_copy(const std::string& op, bool is_reduced) {
                                                           "var",
                                                           "addmm",
                                                           "baddbmm",
-                                                          "einsum",
                                                           "cdist",
-                                                          "cosine_similarity",
                                                           "huber_loss",
                                                           "smooth_l1_loss",
                                                           "kl_div",
-                                                          "median",
-                                                          "multinomial",
                                                           "searchsorted"};
   return kAlongAnyDim.contains(op) || op.starts_with("adaptive_") || op.starts_with("upsample_") ||
          (is_reduced && kAlongReducedDims.contains(op));

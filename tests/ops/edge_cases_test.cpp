@@ -250,6 +250,24 @@ TEST_CASE("cdist puts equal points at exactly 0, with the gradient 0, also far f
   CHECK(holds(tw::autograd::grad({distances.trace()}, {points})[0], Values(3 * count, 0)));
 }
 
+TEST_CASE("cdist keeps its precision beside a far point, between far clusters and at extreme scales") {
+  const tw::ScalarType dtype = GENERATE(tw::kFloat32, tw::kFloat64);
+  const double extreme = dtype == tw::kFloat32 ? 1e25 : 1e170, tolerance = dtype == tw::kFloat32 ? 1e-6 : 1e-11;
+  const Tensor near = tw::randn({2, 40, GENERATE(2, 16)}, dtype), rows = tw::arange(40).unsqueeze(1);
+  for (const Tensor& points : {near + 1e9 * (rows == 39), near + 1e5 * (rows % 20), near * extreme, near / extreme}) {
+    const Tensor a = points.requires_grad_(), b = a[0] * 1.0001;
+    const Tensor distances = tw::cdist(a, b), expected = (a.unsqueeze(2) - b).norm(2, -1);
+    CHECK(holds(distances / expected, Values(expected.numel(), 1), tolerance));
+    CHECK(matches(grad({distances.sum()}, {a}, {}, true)[0], grad({expected.sum()}, {a})[0], 100 * tolerance));
+  }
+}
+
+TEST_CASE("a matrix with NaN does not count as singular") {
+  const Tensor a = leaf({NAN, 0, 0, 1, 0, 0, 0, NAN}, {2, 2, 2});
+  CHECK(holds(std::get<1>(tw::linalg_slogdet(a)), {NAN, NAN}));
+  CHECK(tw::linalg_inv(a[0]).isnan().any().item<bool>());
+}
+
 TEST_CASE("lgamma, logaddexp and the remainders are right at the ends of their domains") {
   const Tensor x = leaf({-2.5, -0.3, 1e-3, 40});
   CHECK(holds(x.lgamma(), {std::lgamma(-2.5), std::lgamma(-0.3), std::lgamma(1e-3), std::lgamma(40)}, 1e-14));
@@ -265,8 +283,9 @@ TEST_CASE("lgamma, logaddexp and the remainders are right at the ends of their d
 TEST_CASE("einsum sums narrow integers in int64, and a factor of 0 removes a term of addmm") {
   const Tensor bytes = tw::full({1, 2}, 200, tw::kUInt8), nan = leaf({NAN}, {1, 1}), one = leaf({1}, {1, 1});
   CHECK(holds(tw::einsum("ij->i", {bytes}), {400}));
-  CHECK(holds(tw::einsum("ij,kj", {bytes, bytes}), {80'000}));
+  CHECK(holds(tw::einsum("ij,kl->", {bytes, bytes}), {160'000}));
+  CHECK(holds(tw::einsum("ii", {bytes.expand({2, 2})}), {400}));
   CHECK(holds(tw::einsum("ij->", {bytes > 0}), {2}));
-  CHECK(tw::einsum("ij->ji", {bytes}).dtype() == tw::kUInt8);
+  CHECK(tw::einsum("ij,kj", {bytes, bytes}).dtype() == tw::kUInt8);
   CHECK(holds(tw::cat({tw::addmm(one, nan, one, 1, 0), tw::addmm(nan, one, one, 0)}), {1, 1}));
 }

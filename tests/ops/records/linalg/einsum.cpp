@@ -38,7 +38,7 @@ Array contracted(const Arrays& x, const std::vector<std::string>& terms) {
 }
 
 Case contracts(const char* equation, const std::vector<Sample>& inputs, const std::vector<std::string>& terms) {
-  return {inputs, RUN(tw::einsum(equation, x)), [=](const Arrays& x) { return contracted(x, terms); }};
+  return {inputs, RUN(tw::einsum(equation, x).to(x[0].dtype())), [=](const Arrays& x) { return contracted(x, terms); }};
 }
 
 // 2 * x[0] - 3 * x[1] @ x[2]
