@@ -72,13 +72,22 @@ class Stencil {
     return result;
   }
 
+  // False only if the point reads none of these positions along the outermost axis.
+  TW_PORTABLE static bool may_read(const GridShape& shape, const T* point, T first, T end) {
+    const T position = position_of(shape, kAxes - 1, point[kAxes - 1]);
+    return !(position > 0 && position < static_cast<T>(shape.sizes[kAxes - 1] - 1)) ||
+           (position + kTaps >= first && position - kTaps <= end);
+  }
+
   TW_PORTABLE Stencil(const GridShape& shape, const T* point) {
     int64_t steps[kAxes][kTaps];
     TW_UNROLLED (axis, kAxes) place(shape, axis, point[axis], steps[axis]);
     TW_UNROLLED (corner, kCorners) {
-      offsets[corner] = 0;
-      TW_UNROLLED (axis, kAxes) offsets[corner] += steps[axis][tap_of(corner, axis)];
-      weights[corner] = product(corner, -1);
+      offsets[corner] = 0, weights[corner] = 1;
+      TW_UNROLLED (axis, kAxes) {
+        offsets[corner] += steps[axis][tap_of(corner, axis)];
+        weights[corner] *= factors_[axis][tap_of(corner, axis)];
+      }
     }
   }
 
@@ -100,11 +109,7 @@ class Stencil {
     }
   }
   TW_PORTABLE void write_gradient(const T (&products)[kCorners], T* out) const {
-    TW_UNROLLED (axis, kAxes) {
-      T sum = 0;
-      TW_UNROLLED (corner, kCorners) sum += product(corner, axis) * products[corner];
-      out[axis] = kTaps > 1 ? sum : 0;
-    }
+    TW_UNROLLED (axis, kAxes) out[axis] = kTaps > 1 ? interpolated<kAxes - 1>(products, axis) : 0;
   }
 
   int64_t offsets[kCorners];  // within a plane, or negative outside it
@@ -115,11 +120,19 @@ class Stencil {
     return (axis == 0 ? corner : axis == 1 ? corner / kTaps : corner / (kTaps * kTaps)) % kTaps;
   }
 
-  // A corner's weight, differentiated once more along `by` if that is an axis.
-  TW_PORTABLE T product(int corner, int by) const {
-    T result = 1;
-    TW_UNROLLED (axis, kAxes) result *= (axis == by ? slopes_ : factors_)[axis][tap_of(corner, axis)];
-    return result;
+  // Interpolates along the axes up to kAxis, and differentiates once more along `by`. One axis at a time takes fewer
+  // products than a weight for each corner.
+  template <int kAxis>
+  TW_PORTABLE T interpolated(const T* corners, int by) const {
+    if constexpr (kAxis < 0) {
+      return *corners;
+    } else {
+      constexpr int kStep = kAxis == 0 ? 1 : kAxis == 1 ? kTaps : kTaps * kTaps;
+      const T* const factors = (kAxis == by ? slopes_ : factors_)[kAxis];
+      T sum = factors[0] * interpolated<kAxis - 1>(corners, by);
+      TW_UNROLLED (tap, kTaps - 1) sum += factors[tap + 1] * interpolated<kAxis - 1>(corners + (tap + 1) * kStep, by);
+      return sum;
+    }
   }
 
   TW_PORTABLE static T slope_of(const GridShape& shape, int axis) {

@@ -16,14 +16,16 @@ template <class T, class Stencil, class Visitor>
 }
 
 // Calls `visit(i, stencil)` for the points of one sample. Most are inside the input and have no higher derivative,
-// which removes most of the stencil's arithmetic.
+// which removes most of the stencil's arithmetic. Given a slab, it skips the points that are far from it.
 template <class T, class Stencil, class Visitor>
-void for_each_stencil(const GridSampleCall& call, int64_t item, Range points, Visitor visit) {
+void for_each_stencil(const GridSampleCall& call, int64_t item, Range points, Visitor visit, Range slab = {0, 0}) {
   GridShape shape = call.shape;
   const bool is_plain = shape.orders[0] + shape.orders[1] + shape.orders[2] == 0;
   shape.orders[0] = shape.orders[1] = shape.orders[2] = 0;
   for (int64_t i = points.begin; i < points.end; ++i) {
     const T* const point = static_cast<const T*>(call.grid) + (item * shape.points + i) * shape.axes;
+    if (slab.end > 0 && !Stencil::may_read(shape, point, static_cast<T>(slab.begin), static_cast<T>(slab.end)))
+      continue;
     is_plain&& Stencil::is_inside(shape, point) ? visit(i, typename Stencil::Inside(shape, point))
                                                 : visit_any_point<T, Stencil>(call.shape, point, i, visit);
   }
@@ -57,24 +59,28 @@ void gather_points(const GridSampleCall& call, int64_t item, Range points, Range
       });
 }
 
-// The input's gradient. One thread adds all points to a plane, in order and in double.
+// The input's gradient in a slab along the outermost axis. One thread adds all points to it, in order and in double.
 template <class T, class Stencil>
-void scatter_points(const GridSampleCall& call, int64_t item, Range channels) {
+void scatter_points(const GridSampleCall& call, int64_t item, Range channels, Range slab) {
   const int64_t volume = call.shape.volume(), count = call.shape.points,
-                plane = item * call.shape.channels + channels.begin;
-  const host_cache::Scratch<double> sums(channels.size() * volume);
-  std::fill_n(sums.data(), channels.size() * volume, 0);
+                plane = item * call.shape.channels + channels.begin,
+                step = volume / call.shape.sizes[call.shape.axes - 1], first = slab.begin * step,
+                size = slab.size() * step;
+  const host_cache::Scratch<double> sums(channels.size() * size);
+  std::fill_n(sums.data(), channels.size() * size, 0);
   const T* const y = static_cast<const T*>(call.y) + plane * count;
-  for_each_stencil<T, Stencil>(
-      call, item, {0, count}, [ =, to = sums.data() ](int64_t i, const auto& stencil) __attribute__((always_inline)) {
-        for (int64_t c = 0; c < channels.size(); ++c) {
-          const T gradient = y[c * count + i];
-          TW_UNROLLED (corner, Stencil::kCorners) {
-            if (stencil.reads(corner)) to[c * volume + stencil.offsets[corner]] += stencil.weights[corner] * gradient;
-          }
-        }
-      });
-  std::copy_n(sums.data(), channels.size() * volume, static_cast<T*>(call.out) + plane * volume);
+  const auto add_point = [ =, to = sums.data() ](int64_t i, const auto& stencil) __attribute__((always_inline)) {
+    for (int64_t c = 0; c < channels.size(); ++c) {
+      const T gradient = y[c * count + i];
+      TW_UNROLLED (corner, Stencil::kCorners) {
+        const auto offset = static_cast<uint64_t>(stencil.offsets[corner] - first);  // huge if it is before the slab
+        if (offset < static_cast<uint64_t>(size)) to[c * size + offset] += stencil.weights[corner] * gradient;
+      }
+    }
+  };
+  for_each_stencil<T, Stencil>(call, item, {0, count}, add_point, size < volume ? slab : Range{0, 0});
+  for (int64_t c = 0; c < channels.size(); ++c)
+    std::copy_n(sums.data() + c * size, size, static_cast<T*>(call.out) + (plane + c) * volume + first);
 }
 
 }  // namespace
@@ -92,12 +98,18 @@ void CpuBackend::run(const GridSampleCall& call) {
         }
       });
     }
-    // Each group of channels computes the stencils again, so there are only as many as the threads need.
-    const int64_t groups =
-        std::clamp(ceil_div(threads(), shape.batch), ceil_div(shape.channels, kBlockChannels), shape.channels);
-    parallel_for(shape.batch * groups, shape.batch * shape.points * cost >= kParallelElements, [&](int64_t task) {
-      scatter_points<T, Stencil>(call, task / groups, partition(shape.channels, groups, task % groups));
-    });
+    // Each group of channels and each slab goes through all points again, so there are only as many as the threads
+    // need.
+    const int64_t wanted =
+                      shape.batch * shape.points * cost >= kParallelElements ? ceil_div(threads(), shape.batch) : 1,
+                  groups = std::clamp(wanted, ceil_div(shape.channels, kBlockChannels), shape.channels),
+                  depth = shape.sizes[shape.axes - 1], slabs = std::min(ceil_div(wanted, groups), depth);
+    parallel_for(shape.batch * groups * slabs, shape.batch * shape.points * cost >= kParallelElements,
+                 [&](int64_t task) {
+                   scatter_points<T, Stencil>(call, task / slabs / groups,
+                                              partition(shape.channels, groups, task / slabs % groups),
+                                              partition(depth, slabs, task % slabs));
+                 });
   });
 }
 

@@ -35,10 +35,15 @@ TEST_CASE("the gradients of sampling are the same on any number of threads") {
   tw::manual_seed(0);
   const Tensor x = tw::randn({1, 2, 20, 21, 22}, tw::requires_grad()),
                grid = (tw::randn({1, 40, 41, 42, 3}) * 0.5).requires_grad_();
+  const int64_t padding = GENERATE(as<int64_t>(), Padding::Zeros, Padding::Reflection);
   const int threads = tw::get_num_threads();
   const auto gradients_on = [&](int count) {
     tw::set_num_threads(count);
-    const Tensor loss = (tw::grid_sampler(x, grid) * tw::upsample_trilinear3d(x, {40, 41, 42}, false)).sum();
+    const Tensor loss =
+        (tw::grid_sampler(x, grid, tw::Interpolation::Linear, padding) *
+         tw::upsample_trilinear3d(x, {40, 41, 42}, false))
+            .sum() +
+        tw::grid_sampler(x.flatten(2, 3), grid.flatten(1, 2).slice(3, 1), tw::Interpolation::Bicubic, padding).sum();
     const Tensors gradients = tw::autograd::grad({loss}, {x, grid});
     return tw::cat({gradients[0].flatten(), gradients[1].flatten()});
   };
