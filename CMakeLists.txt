@@ -79,6 +79,7 @@ include(cmake/page.cmake)
 include(cmake/instruction_sets.cmake)
 include(cmake/cuda.cmake)
 include(cmake/mpi.cmake)
+include(cmake/torch.cmake)
 
 if(TAPEWATCH_BUILD_PROGRAMS OR TAPEWATCH_BUILD_COMMAND)
   find_package(CLI11 REQUIRED)

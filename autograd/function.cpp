@@ -36,16 +36,15 @@ class FunctionState {
   // Moves the tensors of saved_data to the end of `saved`.
   static void take_tensors_in_data(AutogradContext& context, variable_list& saved) {
     for (auto& [key, entry] : context.saved_data) {
-      if (!std::holds_alternative<Tensor>(entry.value_)) continue;
-      saved.push_back(std::get<Tensor>(entry.value_));
-      entry.value_ = SavedSlot{&context, saved.size() - 1};
+      if (!entry.isTensor() && !entry.isTensorList()) continue;
+      const variable_list tensors = entry.isTensor() ? variable_list{entry.toTensor()} : entry.toTensorVector();
+      entry.value_ = SavedSlot{&context, saved.size(), entry.isTensor() ? std::nullopt : std::optional(tensors.size())};
+      saved.insert(saved.end(), tensors.begin(), tensors.end());
     }
   }
   static bool has_floats_in_data(const AutogradContext& context) {
-    return std::ranges::any_of(context.saved_data, [](const auto& named) {
-      const Scalar* scalar = std::get_if<Scalar>(&named.second.value_);
-      return scalar != nullptr && scalar->isFloatingPoint();
-    });
+    return std::ranges::any_of(
+        context.saved_data, [](const auto& named) { return named.second.isDouble() || named.second.isDoubleList(); });
   }
 };
 
@@ -447,9 +446,31 @@ const std::string& IValue::toStringRef(CallSite site) const { return value_as<st
 
 const Tensor& IValue::toTensor(CallSite site) const {
   const SavedSlot* slot = std::get_if<SavedSlot>(&value_);
-  if (slot == nullptr) return value_as<Tensor>(value_, "a tensor", site);
+  if (slot == nullptr || slot->list_size) return value_as<Tensor>(value_, "a tensor", site);
   const Frame frame("saved_data", site);
   return unpack(running_in(slot->context), slot->index);
+}
+
+variable_list IValue::toTensorVector(CallSite site) const {
+  const SavedSlot* slot = std::get_if<SavedSlot>(&value_);
+  if (slot == nullptr || !slot->list_size) return value_as<variable_list>(value_, "a list of tensors", site);
+  const Frame frame("saved_data", site);
+  variable_list tensors(*slot->list_size);
+  for (size_t i = 0; i < tensors.size(); ++i) tensors[i] = unpack(running_in(slot->context), slot->index + i);
+  return tensors;
+}
+
+bool IValue::isTensor() const {
+  const SavedSlot* slot = std::get_if<SavedSlot>(&value_);
+  return slot != nullptr ? !slot->list_size : std::holds_alternative<Tensor>(value_);
+}
+
+bool IValue::isTensorList() const {
+  return std::holds_alternative<variable_list>(value_) || (std::holds_alternative<SavedSlot>(value_) && !isTensor());
+}
+
+const std::vector<double>& IValue::toDoubleVector(CallSite site) const {
+  return value_as<std::vector<double>>(value_, "a list of reals", site);
 }
 
 const std::vector<int64_t>& IValue::toIntVector(CallSite site) const {

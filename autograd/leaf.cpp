@@ -58,8 +58,8 @@ LeafNode::GradUpdate LeafNode::prepare(Tensor gradient) {
   const std::lock_guard lock(mutex_);
   if (is_replaced) {
     fail(
-        "a module's to() has converted a parameter (made at {}) since this graph or a view in it was made; call to() "
-        "first",
+        "a module's to() has converted a parameter (made at {}), or set_data() has, since this graph or a view in it "
+        "was made; do that first",
         origin().site());
   }
   check_grad();
@@ -137,15 +137,27 @@ void convert_in_place(TensorImpl& tensor, TensorImpl& converted) {
     after.is_listed = before.is_listed.load();
     if (before.is_used()) after.mark_used();
   }
-  std::swap(tensor.dtype, converted.dtype);
-  std::swap(tensor.contiguous, converted.contiguous);
-  std::swap(tensor.storage, converted.storage);
-  std::swap(tensor.layout, converted.layout);
-  std::swap(tensor.first, converted.first);
   std::swap(tensor.grad_fn, converted.grad_fn);
   std::swap(tensor.grad_holder, converted.grad_holder);
+  swap_memory(tensor, converted);
+}
+
+void swap_memory(TensorImpl& tensor, TensorImpl& other) {
+  std::swap(tensor.dtype, other.dtype);
+  std::swap(tensor.contiguous, other.contiguous);
+  std::swap(tensor.storage, other.storage);
+  std::swap(tensor.numel, other.numel);
+  std::swap(tensor.layout, other.layout);
+  std::swap(tensor.first, other.first);
   tensor.follows_base = false;
   tensor.base = {};
+}
+
+void inherit_gradient(const Tensor& successor, const Tensor& leaf) {
+  successor.requires_grad_(leaf.requires_grad());
+  Tensor& gradient = grad_node_of(impl(successor)).grad();
+  if (const Tensor& before = grad_node_of(impl(leaf)).grad(); before.defined() && leaf.sizes() == successor.sizes())
+    gradient = raw::converted(impl(before), impl(successor).backend(), successor.dtype());
 }
 
 void clear_grad(const Tensor& tensor, bool set_to_none) {
@@ -165,7 +177,7 @@ bool Tensor::is_leaf(CallSite site) const {
   return node == nullptr || node->kind() == Node::Kind::Leaf;
 }
 
-Tensor Tensor::requires_grad_(bool required, CallSite site) const {
+Tensor Tensor::requires_grad_(bool required, CallSite site) const&& {
   const Frame frame("requires_grad_", site);
   TensorImpl& tensor = checked(*this);
   if (!required && !is_leaf()) fail("only a leaf can stop requiring a gradient; use detach()");

@@ -65,6 +65,12 @@ void train_unless_frozen(const Tensor& tensor);
 // Every handle sees the change, and the hooks stay.
 void convert_in_place(TensorImpl& tensor, TensorImpl& converted);
 
+// Exchanges two tensors' memory, layout and dtype. The first then has no base.
+void swap_memory(TensorImpl& tensor, TensorImpl& other);
+
+// Prepares `successor` for convert_in_place(), with the leaf's requires_grad() and, if the shapes agree, its grad().
+void inherit_gradient(const Tensor& successor, const Tensor& leaf);
+
 // Drops or zeroes the tensor's grad(), which does not count as reading it.
 void clear_grad(const Tensor& tensor, bool set_to_none);
 

@@ -8,7 +8,8 @@
 namespace tapewatch::detail {
 namespace {
 
-// The recursion is two deep only after contiguous_root_of() has given a strided base a flat one.
+// The recursion goes deeper than one only after contiguous_root_of() has given a strided base a flat one, or a base has
+// changed its shape.
 TensorImpl& root_of(TensorImpl& tensor) { return tensor.base ? root_of(*tensor.base) : tensor; }
 
 // Whether a module's to() has moved the root to another storage since the view was made.

@@ -11,6 +11,10 @@ set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tapewatch)
 get_target_property(tapewatch_library_type tapewatch TYPE)
 
 install(TARGETS tapewatch EXPORT tapewatchTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+set(torch_folder ${CMAKE_INSTALL_DATADIR}/tapewatch/libtorch)
+set_target_properties(tapewatch_torch PROPERTIES INSTALL_RPATH $ORIGIN)
+install(TARGETS tapewatch_torch EXPORT tapewatchTargets INCLUDES DESTINATION ${torch_folder}/include)
+install(DIRECTORY torch/include/ ${tapewatch_torch_aliases}/ DESTINATION ${torch_folder}/include)
 install(EXPORT tapewatchTargets NAMESPACE tapewatch:: DESTINATION ${config_folder})
 install(DIRECTORY include/tapewatch TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)
@@ -32,6 +36,12 @@ configure_package_config_file(cmake/tapewatchConfig.cmake.in ${PROJECT_BINARY_DI
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/tapewatchConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/package/tapewatchConfig.cmake ${PROJECT_BINARY_DIR}/package/tapewatchConfigVersion.cmake
         cmake/Findlibzip.cmake cmake/FindSLEEF.cmake DESTINATION ${config_folder})
+
+configure_package_config_file(cmake/TorchConfig.cmake.in ${PROJECT_BINARY_DIR}/package/TorchConfig.cmake
+                              INSTALL_DESTINATION ${torch_folder}/share/cmake/Torch PATH_VARS torch_folder config_folder)
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/TorchConfigVersion.cmake VERSION 2.14.0 COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/package/TorchConfig.cmake ${PROJECT_BINARY_DIR}/package/TorchConfigVersion.cmake
+        DESTINATION ${torch_folder}/share/cmake/Torch)
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

@@ -3,6 +3,8 @@
 
 #include <cmath>
 
+#include "tapewatch/runtime.h"
+
 namespace tapewatch {
 namespace detail {
 namespace {
@@ -33,6 +35,8 @@ bool fits_integer(Scalar value, int bytes, bool is_signed) {
 
 }  // namespace
 
+constinit std::atomic<ScalarType> chosen_float = kFloat32;
+
 void fail_on_dtype(ScalarType dtype) { fail("there is no kernel for {}", dtype); }
 
 Scalar to_scalar(const void* element, ScalarType dtype) {
@@ -54,6 +58,17 @@ void check_fits(Scalar value, ScalarType dtype) {
 }
 
 }  // namespace detail
+
+size_t TypeMeta::itemsize() const { return detail::size_of(type_); }
+std::string_view TypeMeta::name() const { return detail::traits_of(type_).cpp_name; }
+
+void set_default_dtype(ScalarType dtype, CallSite site) {
+  const detail::Frame frame("set_default_dtype", site);
+  if (!detail::is_floating(dtype)) detail::fail("the default dtype must be floating-point, got {}", dtype);
+  detail::chosen_float = dtype;
+}
+
+TypeMeta get_default_dtype() { return TypeMeta(detail::chosen_float); }
 
 int64_t Scalar::to_integer(int bytes, bool is_signed) const {
   if (!detail::fits_integer(*this, bytes, is_signed)) {

@@ -1,6 +1,7 @@
 // Rules for element types: traits, promotion, dispatch and conversion.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -19,13 +20,16 @@ struct DTypeTraits {
   Category category;
   int64_t size;
   const char *name, *safetensors_name;
+  const char* cpp_name;
 };
 
 // One row for each ScalarType, in its order. dispatch() gives each row its C++ type.
-inline constexpr DTypeTraits kDTypes[] = {
-    {kBool, Category::Bool, 1, "bool", "BOOL"},       {kUInt8, Category::Integer, 1, "uint8", "U8"},
-    {kInt32, Category::Integer, 4, "int32", "I32"},   {kInt64, Category::Integer, 8, "int64", "I64"},
-    {kFloat32, Category::Float, 4, "float32", "F32"}, {kFloat64, Category::Float, 8, "float64", "F64"}};
+inline constexpr DTypeTraits kDTypes[] = {{kBool, Category::Bool, 1, "bool", "BOOL", "bool"},
+                                          {kUInt8, Category::Integer, 1, "uint8", "U8", "unsigned char"},
+                                          {kInt32, Category::Integer, 4, "int32", "I32", "int"},
+                                          {kInt64, Category::Integer, 8, "int64", "I64", "long int"},
+                                          {kFloat32, Category::Float, 4, "float32", "F32", "float"},
+                                          {kFloat64, Category::Float, 8, "float64", "F64", "double"}};
 inline constexpr int kDTypeCount = std::extent_v<decltype(kDTypes)>;
 
 inline constexpr ScalarType kPromotions[kDTypeCount][kDTypeCount] = {
@@ -40,10 +44,14 @@ constexpr ScalarType promote(ScalarType a, ScalarType b) {
   return kPromotions[static_cast<int>(a)][static_cast<int>(b)];
 }
 
-inline ScalarType default_float() { return thread_state.widen_floats ? kFloat64 : kFloat32; }
+extern constinit std::atomic<ScalarType> chosen_float;  // by set_default_dtype
+
+inline ScalarType default_float() { return thread_state.widen_floats ? kFloat64 : chosen_float.load(); }
 
 // The dtype to compute in, once promotion has chosen `dtype`.
-inline ScalarType widened(ScalarType dtype) { return dtype == kFloat32 ? default_float() : dtype; }
+inline ScalarType widened(ScalarType dtype) {
+  return dtype == kFloat32 && thread_state.widen_floats ? kFloat64 : dtype;
+}
 
 // The dtype of a tensor made from this scalar alone.
 inline ScalarType default_dtype(Scalar value) { return value.isFloatingPoint() ? default_float() : value.type(); }

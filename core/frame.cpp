@@ -30,6 +30,11 @@ const Frame* users_frame() {
   return frame;
 }
 
+void fail_on_position(size_t position, size_t size, CallSite site) {
+  const Frame frame("at", site);
+  fail("index {} is out of range for {} values", static_cast<int64_t>(position), size);
+}
+
 void throw_error(const std::string& cause) {
   const Frame* innermost = users_frame();
   if (innermost == nullptr) throw Error(cause, CallSite::here("", 0));

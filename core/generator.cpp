@@ -17,10 +17,13 @@ constinit thread_local DrawLog* innermost_log = nullptr;
 RandomPosition reserve_in(DrawLog* log, uint64_t count) {
   if (log != nullptr) return log->reserve(count);
   const std::lock_guard lock(mutex_of(Lock::Generator));
-  return {next_position.seed, std::exchange(next_position.block, next_position.block + count)};
+  RandomPosition& next = own_sequence != nullptr ? *own_sequence : next_position;
+  return {next.seed, std::exchange(next.block, next.block + count)};
 }
 
 }  // namespace
+
+constinit thread_local RandomPosition* own_sequence = nullptr;
 
 RandomPosition reserve_random_blocks(uint64_t count) { return reserve_in(innermost_log, count); }
 
@@ -28,7 +31,7 @@ RandomPosition random_position() { return reserve_in(nullptr, 0); }
 
 void set_random_position(RandomPosition position) {
   const std::lock_guard lock(mutex_of(Lock::Generator));
-  next_position = position;
+  (own_sequence != nullptr ? *own_sequence : next_position) = position;
 }
 
 DrawLog::DrawLog(Positions* recorded, const Positions* replayed)

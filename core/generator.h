@@ -16,6 +16,9 @@ RandomPosition reserve_random_blocks(uint64_t count);
 RandomPosition random_position();
 void set_random_position(RandomPosition position);
 
+// If this is not null, the thread draws from that position in place of the process's.
+extern constinit thread_local RandomPosition* own_sequence;
+
 // While a DrawLog lives, this thread's draws record their positions in a list, or replay those in a list. Saving one
 // position would not do, because other threads may draw in between.
 class DrawLog {

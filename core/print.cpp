@@ -108,7 +108,7 @@ class Printer {
 
 }  // namespace
 
-std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
+std::ostream& detail::print(std::ostream& out, const Tensor& tensor) {
   if (!tensor.defined()) return out << "undefined tensor";
   return out << Printer(impl(tensor)).text() << '\n'
              << tensor.dtype() << ' ' << tensor.sizes() << " on " << tensor.device()

@@ -47,7 +47,7 @@ struct TensorImpl final : RefCounted, pool::Allocated {
   std::byte* data() const { return first; }
   Buffer<void> buffer() const { return {first, storage.get()}; }
 
-  // These members are constant, unless a module's to() converts the tensor.
+  // These members are constant, unless a module's to(), set_data() or an in-place change of shape replaces them.
   ScalarType dtype;
   bool contiguous;
   Ref<Storage> storage;

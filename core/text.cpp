@@ -67,8 +67,8 @@ std::string printable(std::string_view text) {
 }  // namespace detail
 
 std::ostream& operator<<(std::ostream& out, IntArrayRef values) { return out << detail::to_text(values); }
-std::ostream& operator<<(std::ostream& out, ScalarType dtype) { return out << detail::to_text(dtype); }
-std::ostream& operator<<(std::ostream& out, Scalar value) { return out << detail::to_text(value); }
+std::ostream& detail::print(std::ostream& out, ScalarType dtype) { return out << to_text(dtype); }
+std::ostream& detail::print(std::ostream& out, Scalar value) { return out << to_text(value); }
 std::ostream& operator<<(std::ostream& out, Device device) { return out << detail::to_text(device); }
 
 }  // namespace tapewatch

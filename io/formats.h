@@ -61,6 +61,8 @@ NamedTensors read_ply(Input& input);
 void write_npy(const std::string& path, const Tensor& tensor);
 void write_npz(const std::string& path, const NamedTensors& tensors);
 void write_safetensors(const std::string& path, const NamedTensors& tensors, const Metadata& metadata = {});
+void write_safetensors(const std::function<void(std::string_view)>& append, const NamedTensors& tensors,
+                       const Metadata& metadata);
 
 // The header of a .npy file of version 1.0, for a C-order array in this machine's byte order.
 std::string npy_header_for(ScalarType dtype, IntArrayRef shape);

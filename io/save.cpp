@@ -66,6 +66,13 @@ void write_npz(const std::string& path, const NamedTensors& tensors) {
 }
 
 void write_safetensors(const std::string& path, const NamedTensors& tensors, const Metadata& metadata) {
+  OutputFile file(path);
+  write_safetensors([&](std::string_view bytes) { file.append(bytes); }, tensors, metadata);
+  file.commit();
+}
+
+void write_safetensors(const std::function<void(std::string_view)>& append, const NamedTensors& tensors,
+                       const Metadata& metadata) {
   static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
   check_entries(tensors);
@@ -92,17 +99,15 @@ void write_safetensors(const std::string& path, const NamedTensors& tensors, con
   if (outline_of_json(header).values > JsonOutline::kMostValues)
     fail("{} tensors are too many for one file", tensors.size());
 
-  OutputFile file(path);
-  file.append(little_endian_bytes(header.size(), 8) + header);
-  for (const auto* entry : entries) file.append(HostBytes(entry->second).view());
-  file.commit();
+  append(little_endian_bytes(header.size(), 8) + header);
+  for (const auto* entry : entries) append(HostBytes(entry->second).view());
 }
 
 }  // namespace detail
 
 using namespace detail;
 
-void save_tensor(const Tensor& tensor, const Path& path, CallSite site) {
+void qualified::save_tensor(const Tensor& tensor, const Path& path, CallSite site) {
   const Frame frame("save_tensor", site);
   checked(tensor);
   for (const char* ending : {".npz", ".safetensors", ".ply", ".pt", ".pth"}) {
@@ -113,7 +118,7 @@ void save_tensor(const Tensor& tensor, const Path& path, CallSite site) {
   write_npy(path.string(), tensor);
 }
 
-void save_tensors(const StateDict& tensors, const Path& path, CallSite site) {
+void qualified::save_tensors(const StateDict& tensors, const Path& path, CallSite site) {
   const Frame frame("save_tensors", site);
   if (has_ending(path, ".npz")) return write_npz(path.string(), tensors);
   if (has_ending(path, ".safetensors")) return write_safetensors(path.string(), tensors);

@@ -5,6 +5,7 @@
 
 #include "autograd/op_call.h"
 #include "tapewatch/factories.h"
+#include "tapewatch/runtime.h"
 
 namespace tapewatch::detail {
 
@@ -27,7 +28,7 @@ inline void check_probability(double probability) {
 }
 
 inline Tensor uniform_parameter(IntArrayRef sizes, double bound) {
-  return empty(sizes, kFloat32).uniform_(-bound, bound).requires_grad_();
+  return empty(sizes, get_default_dtype()).uniform_(-bound, bound).requires_grad_();
 }
 
 }  // namespace tapewatch::detail

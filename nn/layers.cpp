@@ -5,6 +5,7 @@
 
 #include "autograd/record.h"
 #include "nn/construction.h"
+#include "nn/forward.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
 #include "tapewatch/nn.h"
@@ -33,8 +34,8 @@ void initialise(Tensor& weight, Tensor& bias, IntArrayRef sizes, int64_t biases)
 }
 
 void initialise_affine(Tensor& weight, Tensor& bias, IntArrayRef sizes, bool has_weight, bool has_bias) {
-  if (has_weight) weight = ones(sizes, kFloat32).requires_grad_();
-  if (has_weight && has_bias) bias = zeros(sizes, kFloat32).requires_grad_();
+  if (has_weight) weight = ones(sizes, get_default_dtype()).requires_grad_();
+  if (has_weight && has_bias) bias = zeros(sizes, get_default_dtype()).requires_grad_();
 }
 
 // For BatchNorm and InstanceNorm.
@@ -44,8 +45,8 @@ void initialise_channel_norm(auto& layer, int64_t channels, const auto& options,
   if (!(momentum >= 0 && momentum <= 1)) fail("momentum must be from 0 to 1, got {}", momentum);
   initialise_affine(layer.weight, layer.bias, {channels}, options.affine, true);
   if (!options.track_running_stats) return;
-  layer.running_mean = zeros({channels}, kFloat32);
-  layer.running_var = ones({channels}, kFloat32);
+  layer.running_mean = zeros({channels}, get_default_dtype());
+  layer.running_var = ones({channels}, get_default_dtype());
   layer.num_batches_tracked = zeros({}, kInt64);
 }
 
@@ -127,15 +128,7 @@ BatchNorm::BatchNorm(int64_t channels, BatchNormOptions options, CallSite site)
 void BatchNorm::list(Members& members) { list_channel_norm(*this, members); }
 
 Tensor BatchNorm::compute(const Tensor& x, CallSite site) const {
-  const OpCall call("batch_norm", site, x);
-  // Like the running statistics, the batch count does not change when a checkpoint recomputes the layer.
-  const bool counts = is_training() && num_batches_tracked.defined() && tape.repeats_since == 0;
-  double momentum = options_.momentum.value_or(0);
-  if (counts && !options_.momentum) momentum = 1 / (num_batches_tracked.item<double>() + 1);
-  Tensor result = batch_norm(x, weight, bias, running_mean, running_var, is_training() || !running_mean.defined(),
-                             momentum, options_.eps);
-  if (counts) num_batches_tracked.add_(1);
-  return result;
+  return ChannelNorm::of(*this).over_batch(x, is_training(), options_.momentum, options_.eps, site);
 }
 
 template <size_t kAxes>
@@ -152,14 +145,7 @@ void InstanceNorm<kAxes>::list(Members& members) {
 
 template <size_t kAxes>
 Tensor InstanceNorm<kAxes>::compute(const Tensor& x, CallSite site) const {
-  const OpCall call("instance_norm", site, x);
-  if (checked(x).rank() == kAxes + 1) return without_base(compute(x.unsqueeze(0), site).squeeze(0));
-  if (x.dim() != kAxes + 2)
-    fail("the layer needs an input of {} or {} dims, got shape {}", kAxes + 1, kAxes + 2, x.sizes());
-  if (const Tensor& known = weight.defined() ? weight : running_mean; known.defined() && x.size(1) != known.size(0))
-    fail("the layer has {} channels, and the input {}", known.size(0), x.size(1));
-  return instance_norm(x, weight, bias, running_mean, running_var, is_training() || !running_mean.defined(),
-                       options_.momentum, options_.eps);
+  return ChannelNorm::of(*this).over_instance(x, kAxes, is_training(), options_.momentum, options_.eps, site);
 }
 
 template class InstanceNorm<1>;
@@ -171,7 +157,7 @@ RMSNorm::RMSNorm(IntArrayRef shape, RMSNormOptions options, CallSite site)
   const Construction construction("RMSNorm", site);
   check_at_least("the shape", shape, 1);
   check_eps(eps_.value_or(0));
-  if (options.affine) weight = ones(shape, kFloat32).requires_grad_();
+  if (options.affine) weight = ones(shape, get_default_dtype()).requires_grad_();
 }
 
 void RMSNorm::list(Members& members) { members.parameter("weight", weight); }
@@ -217,7 +203,7 @@ Embedding::Embedding(int64_t count, int64_t width, EmbeddingOptions options, Cal
   if (padding_ && (*padding_ < -count || *padding_ >= count))
     fail("padding_idx {} is out of range for {} rows", *padding_, count);
   if (padding_ && *padding_ < 0) *padding_ += count;
-  weight = randn({count, width}, kFloat32);
+  weight = randn({count, width}, get_default_dtype());
   if (padding_) weight.select(0, *padding_).zero_();
   weight.requires_grad_();
 }
@@ -233,7 +219,7 @@ GraphConv::GraphConv(int64_t in_channels, int64_t out_channels, LinearOptions op
   const Construction construction("GraphConv", site);
   lin.weight =
       uniform_parameter(lin.weight.sizes(), std::sqrt(6 / static_cast<double>(in_channels + out_channels)));  // Glorot
-  if (options.bias) bias = zeros({out_channels}, kFloat32).requires_grad_();
+  if (options.bias) bias = zeros({out_channels}, get_default_dtype()).requires_grad_();
 }
 
 void GraphConv::list(Members& members) { members.parameter("bias", bias).module("lin", lin); }
@@ -251,22 +237,7 @@ Upsample::Upsample(UpsampleOptions options, CallSite site) : Layer("Upsample"), 
   if (options_.align_corners && options_.mode == Interpolation::Nearest) fail("the nearest mode has no align_corners");
 }
 
-Tensor Upsample::compute(const Tensor& x, CallSite site) const {
-  const Frame frame("Upsample", site);
-  const int axes = checked(x).rank() - 2;
-  if (axes < 1 || axes > 3)
-    fail("needs an input [batch, channels, ...] with 1 to 3 more dims, got shape {}", x.sizes());
-  const auto per_axis = [&]<class List>(const List& values) {
-    return values.size() == 1 ? List(axes, values[0]) : values;
-  };
-  const std::vector<int64_t> size = per_axis(options_.size);
-  const std::vector<double> factors = per_axis(options_.scale_factor);
-  constexpr std::array kNearest = {upsample_nearest1d, upsample_nearest2d, upsample_nearest3d};
-  constexpr std::array kLinearOps = {upsample_linear1d, upsample_bilinear2d, upsample_trilinear3d};
-  if (options_.mode == Interpolation::Nearest) return kNearest[axes - 1](x, size, factors, site);
-  return (options_.mode == Interpolation::Linear ? kLinearOps[axes - 1] : upsample_bicubic2d)(
-      x, size, options_.align_corners, factors, site);
-}
+Tensor Upsample::compute(const Tensor& x, CallSite site) const { return interpolated(x, options_, site); }
 
 Dropout::Dropout(double probability, CallSite site) : Layer("Dropout"), probability_(probability) {
   const Frame frame("Dropout", site);

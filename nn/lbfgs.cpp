@@ -12,9 +12,9 @@
 #include "tapewatch/optim.h"
 #include "tapewatch/shape.h"
 
-namespace tapewatch::optim {
+namespace tapewatch::detail {
 
-using namespace detail;
+using namespace optim;
 
 namespace {
 
@@ -121,21 +121,22 @@ class CurvatureHistory {
 
 }  // namespace
 
-std::optional<std::vector<int64_t>> LBFGS::shape_of(const std::string& name, const Tensor& parameter) const {
+std::optional<std::vector<int64_t>> shape_in_history(const std::string& name, TensorList parameters) {
   int64_t count = 0;
-  for (const Tensor& each : parameters()) count += each.numel();
+  for (const Tensor& each : parameters) count += each.numel();
   if (name == "last_step") return std::vector{count};
-  return name.starts_with("pair.") ? std::vector{int64_t{2}, count} : Optimizer::shape_of(name, parameter);
+  return name.starts_with("pair.") ? std::optional(std::vector{int64_t{2}, count}) : std::nullopt;
 }
 
-Tensor LBFGS::step(LossClosure closure) {
+template <>
+Tensor UpdateRule<LBFGSOptions>::step(Optimizer& optimizer, const LossClosure& closure) {
   std::optional<OpCall> call(std::in_place, "LBFGS", closure.where);
   const NoGradGuard no_recording;
-  const std::vector<Tensor>& all = parameters();
-  prepare_step();
+  const std::vector<Tensor> all = optimizer.parameters();
+  optimizer.prepare_step();
   if (!closure) fail("a step needs a closure that computes the loss and its gradients");
-  if (param_groups().size() != 1 || all.empty()) fail("needs one group of parameters, which is not empty");
-  const auto options = static_cast<const LBFGSOptions&>(param_groups()[0].options());
+  if (optimizer.param_groups().size() != 1 || all.empty()) fail("needs one group of parameters, which is not empty");
+  const auto options = static_cast<const LBFGSOptions&>(optimizer.param_groups()[0].options());
   int64_t evaluations_left =
       options.max_eval() > 0
           ? options.max_eval()
@@ -155,12 +156,13 @@ Tensor LBFGS::step(LossClosure closure) {
   LinePoint here = evaluate();
   if (!std::isfinite(here.loss + largest_of(here.gradient)))
     fail("the loss or its gradient is not finite; the loss is {}", here.loss);
-  State& state = states()[0];
+  OptimizerParamState& state = optimizer.state_of(all[0]);
   CurvatureHistory history(state.tensors);
   for (int64_t iteration = 1; iteration <= options.max_iter() && largest_of(here.gradient) > options.tolerance_grad();
        ++iteration) {
     if (const auto last_step = state.tensors.extract("last_step")) {
-      const Tensor before = joined(all, [&](size_t i) { return states()[i].buffer("prev_grad", all[i]); });
+      const Tensor before =
+          joined(all, [&](size_t i) { return optimizer.state_of(all[i]).buffer("prev_grad", all[i]); });
       history.add(state.steps, last_step.mapped(), here.gradient - before, options.history_size());
     }
     const Tensor direction = history.direction(here.gradient), origin = joined(all, [&](size_t i) { return all[i]; });
@@ -195,7 +197,8 @@ Tensor LBFGS::step(LossClosure closure) {
     move_to(next.length);
     ++state.steps;
     state.tensors["last_step"] = direction * next.length;
-    split_up(all, here.gradient, [&](size_t i, const Tensor& part) { states()[i].tensors["prev_grad"] = part; });
+    split_up(all, here.gradient,
+             [&](size_t i, const Tensor& part) { optimizer.state_of(all[i]).tensors["prev_grad"] = part; });
     if (next.length == 0) history.clear();  // or each later step would try the same direction
     if (evaluations_left <= 0 || !next.gradient.defined() || next.length * reach <= options.tolerance_change() ||
         !(std::abs(next.loss - here.loss) >= options.tolerance_change()))
@@ -205,4 +208,4 @@ Tensor LBFGS::step(LossClosure closure) {
   return first_loss;
 }
 
-}  // namespace tapewatch::optim
+}  // namespace tapewatch::detail

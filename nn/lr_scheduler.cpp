@@ -137,7 +137,7 @@ std::vector<double> LambdaLR::rates_after(int64_t steps) {
 ReduceLROnPlateauScheduler::ReduceLROnPlateauScheduler(Optimizer& optimizer, SchedulerMode mode, double factor,
                                                        int64_t patience, double threshold, ThresholdMode threshold_mode,
                                                        int64_t cooldown, const std::vector<float>& min_lr, double eps,
-                                                       CallSite site)
+                                                       bool /*verbose*/, CallSite site)
     : Schedule(optimizer, "ReduceLROnPlateauScheduler",
                {{"sign", mode == min ? 1 : -1},
                 {"factor", factor},

@@ -53,11 +53,7 @@ void convert_tensors(nn::Module& module, const Convert& convert) {
     const Tensor fresh = seen.insert(&old).second ? convert(old) : Tensor();
     if (!fresh.defined()) continue;
     converted.emplace_back(&old, fresh);
-    if (!old.grad_holder) continue;
-    fresh.requires_grad_(entry.tensor->requires_grad());
-    Tensor& gradient = grad_node_of(impl(fresh)).grad();
-    if (const Tensor& before = grad_node_of(old).grad(); before.defined())
-      gradient = raw::converted(impl(before), impl(fresh).backend(), fresh.dtype());
+    if (old.grad_holder) inherit_gradient(fresh, *entry.tensor);
   }
   for (const auto& [old, fresh] : converted) convert_in_place(*old, impl(fresh));
 }
@@ -85,6 +81,17 @@ void detail::unshare_tensors(nn::Module& copy, const nn::Module& original, CallS
   }
   for (size_t i = 0; i < chosen.size(); ++i) *ours.entries_with_repeats()[i].tensor = chosen[i];
 }
+
+ModuleScope::ModuleScope(const std::string& path, const char* otherwise) : outer_(open_module) {
+  std::string_view name = path;
+  if (outer_ != nullptr && name.starts_with(*outer_) && (name.size() == outer_->size() || name[outer_->size()] == '/'))
+    name.remove_prefix(std::min(outer_->size() + 1, name.size()));
+  if (path.empty() && otherwise != nullptr) name = otherwise;
+  if (!name.empty()) scope_.emplace(name);
+  if (!path.empty()) open_module = &path;
+}
+
+ModuleScope::~ModuleScope() { open_module = outer_; }
 
 namespace nn {
 
@@ -148,17 +155,6 @@ void Module::zero_grad(bool set_to_none, CallSite site) const {
 void Module::requires_grad_(bool required, CallSite site) const {
   for (const Tensor& parameter : parameters(site)) parameter.requires_grad_(required, site);
 }
-
-Module::OwnScope::OwnScope(const Module& module, const char* otherwise) : outer_(open_module) {
-  std::string_view name = module.scope_;
-  if (outer_ != nullptr && name.starts_with(*outer_) && (name.size() == outer_->size() || name[outer_->size()] == '/'))
-    name.remove_prefix(std::min(outer_->size() + 1, name.size()));
-  if (module.scope_.empty() && otherwise != nullptr) name = otherwise;
-  if (!name.empty()) scope_.emplace(name);
-  if (!module.scope_.empty()) open_module = &module.scope_;
-}
-
-Module::OwnScope::~OwnScope() { open_module = outer_; }
 
 Tensor Layer::forward(const Tensor& x, CallSite site) const {
   const OwnScope scope(*this, kind_);

@@ -52,7 +52,9 @@ OptimizerOptions& OptimizerParamGroup::options(CallSite site) {
   return *options_;
 }
 
-Tensor& Optimizer::State::buffer(const std::string& name, const Tensor& parameter, double initial) {
+void OptimizerOptions::refuse_lr() { fail("the options have no lr(value), and do not override set_lr()"); }
+
+Tensor& OptimizerParamState::buffer(const std::string& name, const Tensor& parameter, double initial) {
   Tensor& found = tensors[name];
   if (!found.defined()) found = parameter.new_full(parameter.sizes(), initial, parameter.dtype());
   if (found.sizes() != parameter.sizes())
@@ -62,7 +64,7 @@ Tensor& Optimizer::State::buffer(const std::string& name, const Tensor& paramete
 
 Optimizer::Optimizer(const std::vector<OptimizerParamGroup>& groups, const OptimizerOptions& defaults,
                      const std::string& name, std::vector<std::string> buffers, CallSite site)
-    : name_(interned_name(name.c_str())), buffers_(std::move(buffers)), defaults_(defaults.clone()) {
+    : defaults_(defaults.clone()), name_(interned_name(name.c_str())), buffers_(std::move(buffers)) {
   const Frame frame(name_, site);
   check_options(*defaults_);
   for (const OptimizerParamGroup& group : groups) add_param_group(group);
@@ -76,9 +78,18 @@ void Optimizer::add_param_group(const OptimizerParamGroup& group, CallSite site)
   const Frame frame("add_param_group", site);
   OptimizerParamGroup added = group;
   if (!added.has_options()) added.set_options(defaults_->clone());
-  complete_options(added.options(), *defaults_, groups_.size());
+  complete_options(added.options(), *defaults_, param_groups_.size());
+  // The user may have taken a known parameter out of its old group.
+  if (std::ranges::any_of(added.params(),
+                          [&](const Tensor& each) { return known_.contains(each.unsafeGetTensorImpl()); }))
+    check_groups();
+  enrol(added.params());
+  param_groups_.push_back(std::move(added));
+}
+
+void Optimizer::enrol(const std::vector<Tensor>& parameters) const {
   std::set<const void*> seen;
-  for (const Tensor& parameter : added.params()) {
+  for (const Tensor& parameter : parameters) {
     const size_t index = parameters_.size() + seen.size();
     if (!parameter.defined()) fail("parameter {} is undefined", index);
     if (!parameter.is_floating_point()) fail("parameter {} must be floating-point, got {}", index, parameter.dtype());
@@ -87,7 +98,7 @@ void Optimizer::add_param_group(const OptimizerParamGroup& group, CallSite site)
     if (known_.contains(&impl(parameter)) || !seen.insert(&impl(parameter)).second)
       fail("parameter {} is in the list twice", index);
   }
-  for (const Tensor& parameter : added.params()) {
+  for (const Tensor& parameter : parameters) {
     train_unless_frozen(parameter);
     LeafNode& leaf = grad_node_of(impl(parameter));
     leaf.mark_used();
@@ -95,40 +106,60 @@ void Optimizer::add_param_group(const OptimizerParamGroup& group, CallSite site)
     parameters_.push_back(parameter);
   }
   known_.merge(seen);
-  states_.resize(parameters_.size());
-  groups_.push_back(std::move(added));
 }
 
 void Optimizer::check_groups() const {
   size_t index = 0;
   bool is_same = true;
-  for (const OptimizerParamGroup& group : groups_) {
-    complete_options(const_cast<OptimizerOptions&>(group.options()), *defaults_, &group - groups_.data());
+  for (const OptimizerParamGroup& group : param_groups_) {
+    complete_options(const_cast<OptimizerOptions&>(group.options()), *defaults_, &group - param_groups_.data());
     for (const Tensor& parameter : group.params())
       is_same = is_same && index < parameters_.size() && parameter.is_same(parameters_[index++]);
   }
-  if (!is_same || index != parameters_.size())
-    fail("param_groups() may only be used to change options; add groups with add_param_group()");
+  if (is_same && index == parameters_.size()) return;
+  std::vector<Tensor> current;
+  for (const OptimizerParamGroup& group : param_groups_)
+    current.insert(current.end(), group.params().begin(), group.params().end());
+  // A later tensor could get the address of one that has left, and with it its state.
+  for (const Tensor& parameter : current) known_.erase(parameter.unsafeGetTensorImpl());
+  std::erase_if(state_, [&](const auto& entry) { return known_.contains(entry.first); });
+  known_.clear();
+  parameters_.clear();
+  enrol(current);
+}
+
+const std::vector<Tensor>& Optimizer::parameters(CallSite site) const {
+  const Frame frame("parameters", site);
+  check_groups();
+  return parameters_;
+}
+
+Optimizer::State& Optimizer::state_of(const Tensor& parameter) {
+  std::unique_ptr<State>& state = state_[parameter.unsafeGetTensorImpl()];
+  if (!state) state = std::make_unique<State>();
+  return *state;
 }
 
 void Optimizer::set_lr(double lr, CallSite site) {
   const Frame frame("set_lr", site);
   SGDOptions rate(lr);
   check_options(rate);
-  for (OptimizerParamGroup& group : groups_) group.options().set_lr(lr);
+  for (OptimizerParamGroup& group : param_groups_) group.options().set_lr(lr);
 }
 
 void Optimizer::prepare_step() {
   check_groups();
   for (size_t i = 0; i < parameters_.size(); ++i) check_gradient(parameters_[i], i);
-  // A module's to() may have converted a parameter.
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    const TensorImpl& parameter = impl(parameters_[i]);
-    for (auto& [name, tensor] : states_[i].tensors) {
+  // A module's to() may have converted a parameter, and the user may have replaced a state.
+  for (const Tensor& handle : parameters_) {
+    const TensorImpl& parameter = impl(handle);
+    const auto found = state_.find(&impl(handle));
+    if (found == state_.end() || !found->second) continue;
+    for (auto& [name, tensor] : found->second->tensors) {
       if (!tensor.defined()) continue;
       const bool follows = tensor.is_floating_point() && (tensor.dim() > 0 || parameter.rank() == 0);
       const ScalarType dtype = follows ? parameter.dtype : tensor.dtype();
-      if (tensor.dtype() != dtype || &impl(tensor).backend() != &parameter.backend())
+      if (tensor.dtype() != dtype || !tensor.is_contiguous() || &impl(tensor).backend() != &parameter.backend())
         tensor = raw::converted(impl(tensor), parameter.backend(), dtype);
     }
   }
@@ -140,14 +171,12 @@ Tensor Optimizer::update_each(const LossClosure& closure, const Update& update) 
   const OpCall call(name_, closure.where);
   const NoGradGuard no_recording;
   prepare_step();  // before any update, so that a refused step changes no parameter
-  auto state = states_.begin();
-  for (const OptimizerParamGroup& group : groups_) {
+  for (const OptimizerParamGroup& group : param_groups_) {
     for (const Tensor& parameter : group.params()) {
-      if (parameter.grad().defined()) {
-        ++state->steps;
-        update(parameter, group.options(), *state);
-      }
-      ++state;
+      if (!parameter.grad().defined()) continue;
+      State& state = state_of(parameter);
+      ++state.steps;
+      update(parameter, group.options(), state);
     }
   }
   return loss;
@@ -155,7 +184,11 @@ Tensor Optimizer::update_each(const LossClosure& closure, const Update& update) 
 
 void Optimizer::zero_grad(bool set_to_none, CallSite site) {
   const OpCall call("zero_grad", site);
-  for (const Tensor& parameter : parameters_) clear_grad(parameter, set_to_none);
+  for (const OptimizerParamGroup& group : param_groups_) {
+    for (const Tensor& parameter : group.params()) {
+      if (parameter.defined()) clear_grad(parameter, set_to_none);
+    }
+  }
 }
 
 }  // namespace tapewatch::optim

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <typeinfo>
 
 #include "core/backend/raw.h"
 #include "nn/options.h"
@@ -53,20 +54,25 @@ StateDict Optimizer::state_dict(CallSite site) const {
   check_groups();
   const auto scalar_tensor = [](Scalar value) { return raw::full(host_backend(), value.type(), {}, value); };
   StateDict state = {{kind_key(name_), scalar_tensor(true)}};
-  for (size_t group = 0; group < groups_.size(); ++group) {
-    const std::unique_ptr<OptimizerOptions> options = groups_[group].options().clone();
+  for (size_t group = 0; group < param_groups_.size(); ++group) {
+    const std::unique_ptr<OptimizerOptions> options = param_groups_[group].options().clone();
     state[group_key(group, "lr")] = scalar_tensor(options->get_lr());
     for (const OptionEntry& entry : options->list())
       state[group_key(group, entry.name)] = scalar_tensor(value_of(entry));
-    state[group_key(group, "size")] = scalar_tensor(groups_[group].params().size());
+    state[group_key(group, "size")] = scalar_tensor(param_groups_[group].params().size());
   }
-  for (size_t index = 0; index < states_.size(); ++index) {
+  const State unused;
+  for (size_t index = 0; index < parameters_.size(); ++index) {
+    const auto found = state_.find(&impl(parameters_[index]));
+    const State& own = found != state_.end() && found->second ? *found->second : unused;
+    if (typeid(own) != typeid(State))
+      fail("the members of a derived state cannot be saved; keep them in its `tensors`");
     int64_t count = 0;  // saved because some buffers exist only once their option has been used
-    for (const auto& [name, tensor] : states_[index].tensors) {
+    for (const auto& [name, tensor] : own.tensors) {
       if (name == "step" || name == "arrays") fail(R"(a tensor of the state must not be named "{}")", name);
       if (tensor.defined()) state[state_key(index, name)] = tensor, ++count;
     }
-    state[state_key(index, "step")] = scalar_tensor(states_[index].steps);
+    state[state_key(index, "step")] = scalar_tensor(own.steps);
     state[state_key(index, "arrays")] = scalar_tensor(count);
   }
   return state;
@@ -75,8 +81,8 @@ StateDict Optimizer::state_dict(CallSite site) const {
 void Optimizer::prepare_loading(StateLoader& loader) {
   check_groups();
   loader.take_scalar(kind_key(name_), kBool);
-  std::vector<OptimizerParamGroup> loaded = groups_;
-  for (size_t group = 0; group < groups_.size(); ++group) {
+  std::vector<OptimizerParamGroup> loaded = param_groups_;
+  for (size_t group = 0; group < param_groups_.size(); ++group) {
     OptimizerOptions& options = loaded[group].options();
     const auto take = [&](const char* name, double otherwise) {
       return loader.take_scalar(group_key(group, name), kFloat64).value_or(otherwise).toDouble();
@@ -86,22 +92,25 @@ void Optimizer::prepare_loading(StateLoader& loader) {
       if (entry.name != std::string_view("lr")) assign(entry, take(entry.name, value_of(entry)));
     }
     const auto size = loader.take_scalar(group_key(group, "size"), kInt64);
-    if (size && size->toLong() != std::ssize(groups_[group].params()))
+    if (size && size->toLong() != std::ssize(param_groups_[group].params()))
       loader.add_mismatch(group_key(group, "size"),
-                          fmt::format("is {}, not {}", size->toLong(), groups_[group].params().size()));
+                          fmt::format("is {}, not {}", size->toLong(), param_groups_[group].params().size()));
     check_options(options);
   }
 
   std::vector<State> states;
-  for (size_t index = 0; index < states_.size(); ++index) states.push_back(loaded_state(loader, index));
+  for (size_t index = 0; index < parameters_.size(); ++index) states.push_back(loaded_state(loader, index));
   // The options are changed in place, because the user may hold references to them.
   loader.on_commit([this, loaded = std::move(loaded), states = std::move(states)]() mutable {
-    for (size_t group = 0; group < groups_.size(); ++group) {
-      const std::vector<OptionEntry> to = groups_[group].options().list(), from = loaded[group].options().list();
-      groups_[group].options().set_lr(loaded[group].options().get_lr());
+    for (size_t group = 0; group < param_groups_.size(); ++group) {
+      const std::vector<OptionEntry> to = param_groups_[group].options().list(), from = loaded[group].options().list();
+      param_groups_[group].options().set_lr(loaded[group].options().get_lr());
       for (size_t i = 0; i < to.size(); ++i) assign(to[i], value_of(from[i]));
     }
-    states_ = std::move(states);
+    state_.clear();
+    for (size_t i = 0; i < states.size(); ++i) {
+      if (states[i].steps > 0 || !states[i].tensors.empty()) state_of(parameters_[i]) = states[i];
+    }
   });
 }
 

@@ -7,6 +7,7 @@
 #include "core/backend/raw.h"
 #include "core/generator.h"
 #include "io/formats.h"
+#include "nn/checkpoint_version.h"
 #include "nn/state_loader.h"
 
 namespace tapewatch {
@@ -15,9 +16,6 @@ using namespace detail;
 
 namespace {
 
-// The version is not stored under "format", which other tools expect to name a framework.
-constexpr const char* kVersionKey = "tapewatch_checkpoint";
-constexpr int kVersion = 1;
 // The leading dot keeps these keys apart from users' names, which cannot have dots.
 constexpr const char *kSeedKey = ".random.seed", *kPositionKey = ".random.position";
 
@@ -28,19 +26,6 @@ constexpr bool kHasStateDict = requires(Pointer part) {
   part->state_dict();
 };
 
-void check_version(const InputFile& file, const Metadata& metadata) {
-  const auto found = metadata.find(kVersionKey);
-  if (found == metadata.end())
-    file.refuse("it is not a tapewatch checkpoint; for plain weights, use load_state_dict(load_tensors(path))");
-  int version = 0;
-  const std::string& text = found->second;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), version);
-  if (error != std::errc() || end != text.data() + text.size() || version < 1)
-    file.refuse("the checkpoint is damaged: its version is {}", quoted_name(text));
-  if (version > kVersion)
-    file.refuse("it has version {} of the format, and this tapewatch reads up to {}; upgrade it", version, kVersion);
-}
-
 template <class T>
 void load_scalar(StateLoader& loader, const std::string& name, T& target) {
   const std::optional<Scalar> value = loader.take_scalar(name, Scalar(target).type());
@@ -50,6 +35,20 @@ void load_scalar(StateLoader& loader, const std::string& name, T& target) {
 }
 
 }  // namespace
+
+void detail::check_version(const Input& file, const Metadata& metadata) {
+  const auto found = metadata.find(kVersionKey);
+  if (found == metadata.end())
+    file.refuse("it is not a tapewatch checkpoint; for plain weights, use load_state_dict(load_tensors(path))");
+  int version = 0;
+  const std::string& text = found->second;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), version);
+  if (error != std::errc() || end != text.data() + text.size() || version < 1)
+    file.refuse("the checkpoint is damaged: its version is {}", quoted_name(text));
+  if (version > kCheckpointVersion)
+    file.refuse("it has version {} of the format, and this tapewatch reads up to {}; upgrade it", version,
+                kCheckpointVersion);
+}
 
 TrainingState& TrainingState::add_part(const std::string& name, Part part, CallSite site) {
   const Frame frame("add", site);
@@ -78,7 +77,7 @@ void TrainingState::save(const Path& path, CallSite site) const {
     };
     std::visit(add_to_file, named.second);
   }
-  write_safetensors(path.string(), tensors, {{kVersionKey, std::to_string(kVersion)}});
+  write_safetensors(path.string(), tensors, checkpoint_metadata());
 }
 
 void TrainingState::load(const Path& path, CallSite site) {

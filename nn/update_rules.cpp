@@ -25,6 +25,8 @@ template <>
 constexpr std::array kOptimizerNames<RMSpropOptions> = {"RMSprop", "square_avg", "momentum_buffer", "grad_avg"};
 template <>
 constexpr std::array kOptimizerNames<AdagradOptions> = {"Adagrad", "sum"};
+template <>
+constexpr std::array kOptimizerNames<LBFGSOptions> = {"LBFGS", "prev_grad"};
 
 template <class Options>
 void fused_update(const Tensor& parameter, OptimizerState& state, StepRule rule,
@@ -47,8 +49,8 @@ void fused_update(const Tensor& parameter, OptimizerState& state, StepRule rule,
 // A new momentum buffer gets no dampening.
 void update_parameter(const Tensor& parameter, const SGDOptions& o, OptimizerState& state) {
   fused_update<SGDOptions>(parameter, state, o.momentum() != 0 ? StepRule::Momentum : StepRule::Sgd,
-                           {o.lr(), o.weight_decay(), 1, o.momentum(), state.tensors.empty() ? 1 : 1 - o.dampening(), 0,
-                            0, 0, o.nesterov()});
+                           {o.lr(), o.weight_decay(), 1, o.momentum(),
+                            !state.momentum_buffer().defined() ? 1 : 1 - o.dampening(), 0, 0, 0, o.nesterov()});
 }
 
 // Adam and AdamW. The two bias corrections are folded into the learning rate and eps.
@@ -88,23 +90,28 @@ void update_parameter(const Tensor& parameter, const AdagradOptions& o, Optimize
 }  // namespace
 
 template <class Options>
-BuiltInOptimizer<Options>::BuiltInOptimizer(CallSite site, const std::vector<OptimizerParamGroup>& groups,
-                                            const Options& defaults)
-    : Optimizer(
-          groups, defaults, kOptimizerNames<Options>[0],
-          { kOptimizerNames<Options>.begin() + 1, kOptimizerNames<Options>.end() }, site) {}
-
-template <class Options>
-Tensor BuiltInOptimizer<Options>::step(LossClosure closure) {
-  return update_each(closure, [](const Tensor& parameter, const OptimizerOptions& options, State& state) {
-    update_parameter(parameter, static_cast<const Options&>(options), state);
-  });
+const char* UpdateRule<Options>::name() {
+  return kOptimizerNames<Options>[0];
 }
 
-template class BuiltInOptimizer<SGDOptions>;
-template class BuiltInOptimizer<AdamOptions>;
-template class BuiltInOptimizer<AdamWOptions>;
-template class BuiltInOptimizer<RMSpropOptions>;
-template class BuiltInOptimizer<AdagradOptions>;
+template <class Options>
+std::vector<std::string> UpdateRule<Options>::buffers() {
+  return {kOptimizerNames<Options>.begin() + 1, kOptimizerNames<Options>.end()};
+}
+
+template <class Options>
+Tensor UpdateRule<Options>::step(Optimizer& optimizer, const LossClosure& closure) {
+  return optimizer.update_each(closure,
+                               [](const Tensor& parameter, const OptimizerOptions& options, OptimizerState& state) {
+                                 update_parameter(parameter, static_cast<const Options&>(options), state);
+                               });
+}
+
+template struct UpdateRule<SGDOptions>;
+template struct UpdateRule<AdamOptions>;
+template struct UpdateRule<AdamWOptions>;
+template struct UpdateRule<RMSpropOptions>;
+template struct UpdateRule<AdagradOptions>;
+template struct UpdateRule<LBFGSOptions>;
 
 }  // namespace tapewatch::detail

@@ -77,20 +77,20 @@ void check_divisor(const Tensor& a, const Argument& b) {
 #include "tapewatch/elementwise.def"
 
 #define TW_IN_PLACE(Other, name, Functor)                               \
-  Tensor Tensor::name(Other other, CallSite site) const {               \
+  Tensor Tensor::name(Other other, CallSite site) const&& {             \
     return elementwise_in_place<f::Functor>(#name, site, *this, other); \
   }
-#define TW_SUM(Other, name, subtract)                                      \
-  Tensor name(const Tensor& a, Other b, Scalar alpha, CallSite site) {     \
-    const OpCall call(#name, site, a, b, alpha);                           \
-    return add_into(nullptr, a, b, alpha, subtract);                       \
-  }                                                                        \
-  Tensor Tensor::name(Other other, Scalar alpha, CallSite site) const {    \
-    return tapewatch::name(*this, other, alpha, site);                     \
-  }                                                                        \
-  Tensor Tensor::name##_(Other other, Scalar alpha, CallSite site) const { \
-    const OpCall call(#name "_", site, *this, other);                      \
-    return add_into(this, *this, other, alpha, subtract);                  \
+#define TW_SUM(Other, name, subtract)                                        \
+  Tensor name(const Tensor& a, Other b, Scalar alpha, CallSite site) {       \
+    const OpCall call(#name, site, a, b, alpha);                             \
+    return add_into(nullptr, a, b, alpha, subtract);                         \
+  }                                                                          \
+  Tensor Tensor::name(Other other, Scalar alpha, CallSite site) const {      \
+    return tapewatch::name(*this, other, alpha, site);                       \
+  }                                                                          \
+  Tensor Tensor::name##_(Other other, Scalar alpha, CallSite site) const&& { \
+    const OpCall call(#name "_", site, *this, other);                        \
+    return add_into(this, *this, other, alpha, subtract);                    \
   }
 #define TW_DIVISION(Other, name, Functor)                 \
   Tensor Tensor::name(Other other, CallSite site) const { \
@@ -119,7 +119,7 @@ Tensor pow(const Tensor& a, Scalar b, CallSite site) {
   return pow_into(nullptr, a, b);
 }
 Tensor Tensor::pow(Scalar other, CallSite site) const { return tapewatch::pow(*this, other, site); }
-Tensor Tensor::pow_(Scalar other, CallSite site) const {
+Tensor Tensor::pow_(Scalar other, CallSite site) const&& {
   const OpCall call("pow_", site, *this);
   return pow_into(this, *this, other);
 }
@@ -130,10 +130,10 @@ Tensor operator/(Scalar a, Operand b) { return elementwise<f::Div>("div", b.wher
 Tensor operator&(Operand a, const Tensor& b) { return on_masks<f::LogicalAnd>("operator&", a.where, a.tensor, b); }
 Tensor operator|(Operand a, const Tensor& b) { return on_masks<f::LogicalOr>("operator|", a.where, a.tensor, b); }
 Tensor operator~(Operand a) { return on_masks<f::LogicalNot>("operator~", a.where, a.tensor); }
-Tensor Tensor::operator&=(Operand other) const {
+Tensor Tensor::operator&=(Operand other) const&& {
   return copy_(Operand(*this, other.where) & other.tensor, false, other.where);
 }
-Tensor Tensor::operator|=(Operand other) const {
+Tensor Tensor::operator|=(Operand other) const&& {
   return copy_(Operand(*this, other.where) | other.tensor, false, other.where);
 }
 

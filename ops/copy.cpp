@@ -42,7 +42,7 @@ Tensor Tensor::to(TensorOptions options, bool /*non_blocking*/, bool copy, CallS
   return recorded_copy(*this, backend_for(device), dtype);
 }
 
-Tensor Tensor::copy_(const Tensor& source, bool /*non_blocking*/, CallSite site) const {
+Tensor Tensor::copy_(const Tensor& source, bool /*non_blocking*/, CallSite site) const&& {
   const OpCall call("copy_", site, *this, source);
   const TensorImpl& to = checked(*this, "the target");
   TensorImpl& from = checked(source, "the source");
@@ -56,20 +56,20 @@ Tensor Tensor::copy_(const Tensor& source, bool /*non_blocking*/, CallSite site)
   return *this;
 }
 
-Tensor Tensor::fill_(Scalar value, CallSite site) const {
+Tensor Tensor::fill_(Scalar value, CallSite site) const&& {
   const OpCall call("fill_", site, *this);
   check_fits(value, checked(*this).dtype);
   overwrite(*this, [&] { raw::fill(*this, value); });
   return *this;
 }
 
-Tensor Tensor::fill_(const Tensor& value, CallSite site) const {
+Tensor Tensor::fill_(const Tensor& value, CallSite site) const&& {
   const OpCall call("fill_", site, *this);
   if (checked(value, "the value").rank() != 0) fail("the value must have no dims, got shape {}", value.sizes());
   return copy_(value);
 }
 
-Tensor Tensor::zero_(CallSite site) const {
+Tensor Tensor::zero_(CallSite site) const&& {
   const OpCall call("zero_", site, *this);
   return fill_(0);
 }

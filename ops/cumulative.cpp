@@ -123,7 +123,7 @@ Tensor Tensor::cumsum(int64_t dim, std::optional<ScalarType> dtype, CallSite sit
   return cumsum_along(terms.values, axis, false).to(terms.dtype);
 }
 
-Tensor Tensor::cumsum_(int64_t dim, CallSite site) const {
+Tensor Tensor::cumsum_(int64_t dim, CallSite site) const&& {
   const OpCall call("cumsum_", site, *this);
   return copy_(cumsum(dim));
 }

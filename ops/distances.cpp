@@ -43,7 +43,7 @@ Tensor distances_by_product(const Tensor& a, const Tensor& b, ScalarType dtype) 
 
 }  // namespace
 
-Tensor normalize(const Tensor& x, double order, int64_t dim, double eps, CallSite site) {
+Tensor qualified::normalize(const Tensor& x, double order, int64_t dim, double eps, CallSite site) {
   const OpCall call("normalize", site, x, Scalar(order), dim, Scalar(eps));
   return x / x.norm(order, dim, true).clamp_min(checked_eps(eps));
 }

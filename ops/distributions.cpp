@@ -43,7 +43,7 @@ Tensor Tensor::bernoulli(CallSite site) const {
   return (rand_like(*this) < *this).to(dtype());
 }
 
-Tensor Tensor::bernoulli_(double probability, CallSite site) const {
+Tensor Tensor::bernoulli_(double probability, CallSite site) const&& {
   const OpCall call("bernoulli_", site, *this);
   if (!(probability >= 0 && probability <= 1)) fail("the probability must be from 0 to 1, got {}", probability);
   return copy_(rand_like(*this, kFloat32) < probability);

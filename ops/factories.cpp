@@ -230,7 +230,7 @@ Tensor randn(IntArrayRef sizes, TensorOptions options, CallSite site) {
   return create(sizes, options, default_float(), [](const Tensor& out) { draw(out, Distribution::Normal, 0, 1); });
 }
 
-Tensor Tensor::uniform_(double low, double high, CallSite site) const {
+Tensor Tensor::uniform_(double low, double high, CallSite site) const&& {
   const OpCall call("uniform_", site, *this);
   if (!(low <= high) || !std::isfinite(high - low))
     fail("needs finite bounds with low <= high, got {} and {}", low, high);
@@ -238,7 +238,7 @@ Tensor Tensor::uniform_(double low, double high, CallSite site) const {
   return *this;
 }
 
-Tensor Tensor::normal_(double mean, double deviation, CallSite site) const {
+Tensor Tensor::normal_(double mean, double deviation, CallSite site) const&& {
   const OpCall call("normal_", site, *this);
   if (!(deviation >= 0)) fail("the deviation must not be negative, got {}", deviation);
   overwrite(*this, [&] { draw(*this, Distribution::Normal, mean, deviation); });

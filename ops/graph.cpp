@@ -150,7 +150,7 @@ WeightedGraph gcn_norm(const Tensor& edge_index, int64_t num_nodes, const Tensor
   if (weights.sizes() != IntArrayRef{edges.size(1)})
     fail("edge_weight must have shape [{}], one for each edge, got {}", edges.size(1), weights.sizes());
   check_same_device(impl(edges), impl(weights));
-  if (!weights.is_floating_point()) weights = weights.to(kFloat32);
+  if (!weights.is_floating_point()) weights = weights.to(default_float());
   if (add_self_loops) {
     const Tensor is_loop = edges[0] == edges[1], loops = is_loop.nonzero().view(-1),
                  others = (~is_loop).nonzero().view(-1);

@@ -191,19 +191,19 @@ Tensor Tensor::operator[](Operand position) const {
   return index({position.tensor});
 }
 
-Tensor Tensor::index_put_(ArrayRef<TensorIndex> indices, const Tensor& values, CallSite site) const {
+Tensor Tensor::index_put_(ArrayRef<TensorIndex> indices, const Tensor& values, CallSite site) const&& {
   const OpCall call("index_put_", site, *this, values);
   Selection(*this, indices).write(values, ReduceOp::Replace);
   return *this;
 }
 
-Tensor Tensor::index_put_(ArrayRef<TensorIndex> indices, Scalar value, CallSite site) const {
+Tensor Tensor::index_put_(ArrayRef<TensorIndex> indices, Scalar value, CallSite site) const&& {
   const OpCall call("index_put_", site, *this);
   Selection(*this, indices).write(value);
   return *this;
 }
 
-Tensor Tensor::index_put_(OptionalTensors indices, const Tensor& values, bool accumulate, CallSite site) const {
+Tensor Tensor::index_put_(OptionalTensors indices, const Tensor& values, bool accumulate, CallSite site) const&& {
   const OpCall call("index_put_", site, *this, values);
   pool::Vector<TensorIndex> items;
   for (const std::optional<Tensor>& index : indices)

@@ -62,7 +62,7 @@ Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source,
   return put(base, slices.indices, terms, ReduceOp::Add);
 }
 
-Tensor Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha, CallSite site) const {
+Tensor Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha, CallSite site) const&& {
   const OpCall call("index_add_", site, *this, index, source);
   const Slices slices = slices_of(*this, dim, index);
   Tensor base = *this;
@@ -70,7 +70,7 @@ Tensor Tensor::index_add_(int64_t dim, const Tensor& index, const Tensor& source
   return *this;
 }
 
-Tensor Tensor::index_copy_(int64_t dim, const Tensor& index, const Tensor& source, CallSite site) const {
+Tensor Tensor::index_copy_(int64_t dim, const Tensor& index, const Tensor& source, CallSite site) const&& {
   const OpCall call("index_copy_", site, *this, index, source);
   const Slices slices = slices_of(*this, dim, index);
   Tensor base = *this;
@@ -78,7 +78,7 @@ Tensor Tensor::index_copy_(int64_t dim, const Tensor& index, const Tensor& sourc
   return *this;
 }
 
-Tensor Tensor::index_fill_(int64_t dim, const Tensor& index, const Tensor& value, CallSite site) const {
+Tensor Tensor::index_fill_(int64_t dim, const Tensor& index, const Tensor& value, CallSite site) const&& {
   const OpCall call("index_fill_", site, *this, index);
   if (checked(value, "the value").rank() != 0) fail("the value must have no dims, got shape {}", value.sizes());
   const Tensor given = checked_index(index, checked(*this)), positions = zeros_like(given);
@@ -86,7 +86,7 @@ Tensor Tensor::index_fill_(int64_t dim, const Tensor& index, const Tensor& value
   return index_copy_(dim, positions, value.to(options()).expand(slices_of(*this, dim, positions).sizes));
 }
 
-Tensor Tensor::index_fill_(int64_t dim, const Tensor& index, Scalar value, CallSite site) const {
+Tensor Tensor::index_fill_(int64_t dim, const Tensor& index, Scalar value, CallSite site) const&& {
   const OpCall call("index_fill_", site, *this, index);
   return index_fill_(dim, index, new_full({}, value));
 }

@@ -65,14 +65,18 @@ ValuesAndIndices maxima_with_indices(const Tensor& x, const Windows& windows) {
   return {piecewise_linear(take(dense, indices, windows.sizes), x), positions};
 }
 
-Tensor maxima(const Tensor& x, const Windows& windows) {
+const Windows& with_elements(const Windows& windows) {
   for (const ConvAxis& axis : windows.axes) {
     for (int64_t out = 0, start = -axis.padding; out < axis.out && start < 0; ++out, start += axis.stride) {
       if (start + round_up(-start, axis.dilation) >= axis.in)
         fail("with dilation {}, a window misses an input of size {} and holds only padding", axis.dilation, axis.in);
     }
   }
-  return std::get<0>(maxima_with_indices(x, windows));
+  return windows;
+}
+
+Tensor maxima(const Tensor& x, const Windows& windows) {
+  return std::get<0>(maxima_with_indices(x, with_elements(windows)));
 }
 
 ValuesAndIndices adaptive_maxima(const Tensor& x, IntArrayRef size, int used) {
@@ -154,6 +158,12 @@ Tensor pooled(const Tensor& x, const Windows& windows, const Pool& pool) {
                            IntArrayRef dilation, bool ceil_mode, CallSite site) {                                    \
     const OpCall call("max_pool" #axes "d", site, x, kernel, stride, padding, dilation);                             \
     return pooled(x, {axes, x, kernel, stride, padding, dilation, ceil_mode}, &maxima);                              \
+  }                                                                                                                  \
+  ValuesAndIndices max_pool##axes##d_with_indices(const Tensor& x, IntArrayRef kernel, IntArrayRef stride,           \
+                                                  IntArrayRef padding, IntArrayRef dilation, bool ceil_mode,         \
+                                                  CallSite site) {                                                   \
+    const OpCall call("max_pool" #axes "d_with_indices", site, x, kernel, stride, padding, dilation);                \
+    return maxima_with_indices(x, with_elements({axes, x, kernel, stride, padding, dilation, ceil_mode}));           \
   }                                                                                                                  \
   Tensor avg_pool##axes##d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride, IntArrayRef padding,             \
                            bool ceil_mode, bool count_include_pad, std::optional<int64_t> divisor, CallSite site) {  \

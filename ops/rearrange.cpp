@@ -177,7 +177,7 @@ Tensor Tensor::diag(int64_t diagonal, CallSite site) const {
     const OpCall call(#name, site, *this, diagonal);                  \
     return masked_fill(outside_triangle(*this, diagonal, lower), 0);  \
   }                                                                   \
-  Tensor Tensor::name##_(int64_t diagonal, CallSite site) const {     \
+  Tensor Tensor::name##_(int64_t diagonal, CallSite site) const&& {   \
     const OpCall call(#name "_", site, *this);                        \
     return masked_fill_(outside_triangle(*this, diagonal, lower), 0); \
   }

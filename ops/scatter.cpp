@@ -178,23 +178,25 @@ Tensor Tensor::gather(int64_t dim, const Tensor& index, bool /*sparse_grad*/, Ca
   return take(*this, indices, index.sizes());
 }
 
-#define TW_SCATTER(name, op, in_place)                                                               \
-  Tensor Tensor::name(int64_t dim, const Tensor& index, const Tensor& source, CallSite site) const { \
-    const OpCall call(#name, site, *this, index, TensorList(source));                                \
-    return scattered(*this, dim, index, source, ReduceOp::op, in_place);                             \
+#define TW_SCATTER(name, op)                                                                              \
+  Tensor Tensor::name(int64_t dim, const Tensor& index, const Tensor& source, CallSite site) const {      \
+    const OpCall call(#name, site, *this, index, TensorList(source));                                     \
+    return scattered(*this, dim, index, source, ReduceOp::op, false);                                     \
+  }                                                                                                       \
+  Tensor Tensor::name##_(int64_t dim, const Tensor& index, const Tensor& source, CallSite site) const&& { \
+    const OpCall call(#name "_", site, *this, index, TensorList(source));                                 \
+    return scattered(*this, dim, index, source, ReduceOp::op, true);                                      \
   }
 
-TW_SCATTER(scatter, Replace, false)
-TW_SCATTER(scatter_, Replace, true)
-TW_SCATTER(scatter_add, Add, false)
-TW_SCATTER(scatter_add_, Add, true)
+TW_SCATTER(scatter, Replace)
+TW_SCATTER(scatter_add, Add)
 
 Tensor Tensor::scatter(int64_t dim, const Tensor& index, Scalar value, CallSite site) const {
   const OpCall call("scatter", site, *this, index);
   return scatter(dim, index, repeated(value, *this, index));
 }
 
-Tensor Tensor::scatter_(int64_t dim, const Tensor& index, Scalar value, CallSite site) const {
+Tensor Tensor::scatter_(int64_t dim, const Tensor& index, Scalar value, CallSite site) const&& {
   const OpCall call("scatter_", site, *this, index);
   return scatter_(dim, index, repeated(value, *this, index));
 }
@@ -206,7 +208,7 @@ Tensor Tensor::scatter_reduce(int64_t dim, const Tensor& index, const Tensor& so
 }
 
 Tensor Tensor::scatter_reduce_(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
-                               bool include_self, CallSite site) const {
+                               bool include_self, CallSite site) const&& {
   const OpCall call("scatter_reduce_", site, *this, index, TensorList(source));
   return scatter_reduced(*this, dim, index, source, reduce, include_self, true);
 }

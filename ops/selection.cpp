@@ -89,12 +89,12 @@ Tensor Tensor::masked_fill(const Tensor& mask, const Tensor& value, CallSite sit
   return tapewatch::masked_fill(*this, mask, value, site);
 }
 
-Tensor Tensor::masked_fill_(const Tensor& mask, Scalar value, CallSite site) const {
+Tensor Tensor::masked_fill_(const Tensor& mask, Scalar value, CallSite site) const&& {
   const OpCall call("masked_fill_", site, *this, mask);
   return apply<functors::Where>(this, mask, as_element_of(*this, value), *this);
 }
 
-Tensor Tensor::masked_fill_(const Tensor& mask, const Tensor& value, CallSite site) const {
+Tensor Tensor::masked_fill_(const Tensor& mask, const Tensor& value, CallSite site) const&& {
   const OpCall call("masked_fill_", site, *this, mask);
   return apply<functors::Where>(this, mask, as_element_of(*this, value), *this);
 }
@@ -116,12 +116,12 @@ Tensor Tensor::clamp(const std::optional<Tensor>& min, const std::optional<Tenso
   return tapewatch::clamp(*this, min, max, site);
 }
 
-Tensor Tensor::clamp_(std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) const {
+Tensor Tensor::clamp_(std::optional<Scalar> min, std::optional<Scalar> max, CallSite site) const&& {
   const OpCall call("clamp_", site, *this);
   return clamp_to_scalars(this, *this, min, max);
 }
 
-Tensor Tensor::clamp_(const std::optional<Tensor>& min, const std::optional<Tensor>& max, CallSite site) const {
+Tensor Tensor::clamp_(const std::optional<Tensor>& min, const std::optional<Tensor>& max, CallSite site) const&& {
   const OpCall call("clamp_", site, *this);
   return clamp_to_tensors(this, *this, min, max);
 }

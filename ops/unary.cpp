@@ -16,7 +16,7 @@ using namespace detail::functors;
   Tensor Tensor::name(CallSite site) const { return tapewatch::name(*this, site); }
 #define TW_UNARY(name, Functor) \
   TW_PREDICATE(name, Functor)   \
-  Tensor Tensor::name##_(CallSite site) const { return elementwise_in_place<Functor>(#name "_", site, *this); }
+  Tensor Tensor::name##_(CallSite site) const&& { return elementwise_in_place<Functor>(#name "_", site, *this); }
 #define TW_BINARY(name, Functor)
 #define TW_BINARY_OR_SCALAR(name, Functor)
 #include "tapewatch/elementwise.def"
@@ -27,7 +27,7 @@ Tensor isinf(const Tensor& x, CallSite site) {
 }
 Tensor Tensor::isinf(CallSite site) const { return tapewatch::isinf(*this, site); }
 
-Tensor Tensor::logical_not_(CallSite site) const {
+Tensor Tensor::logical_not_(CallSite site) const&& {
   const OpCall call("logical_not_", site, *this);
   return copy_(logical_not());
 }
@@ -37,7 +37,7 @@ Tensor square(const Tensor& x, CallSite site) {
   return apply<Square>(nullptr, checked(x).dtype == kBool ? x.to(kInt64) : x);
 }
 Tensor Tensor::square(CallSite site) const { return tapewatch::square(*this, site); }
-Tensor Tensor::square_(CallSite site) const { return elementwise_in_place<Square>("square_", site, *this); }
+Tensor Tensor::square_(CallSite site) const&& { return elementwise_in_place<Square>("square_", site, *this); }
 
 Tensor silu(const Tensor& x, CallSite site) { return elementwise<Silu>("silu", site, x); }
 Tensor elu(const Tensor& x, Scalar alpha, CallSite site) { return elementwise<Elu>("elu", site, x, alpha); }
@@ -96,7 +96,7 @@ Tensor Tensor::nan_to_num(std::optional<double> nan, std::optional<double> posin
 }
 
 Tensor Tensor::nan_to_num_(std::optional<double> nan, std::optional<double> posinf, std::optional<double> neginf,
-                           CallSite site) const {
+                           CallSite site) const&& {
   const OpCall call("nan_to_num_", site, *this);
   return copy_(clone().nan_to_num(nan, posinf, neginf));
 }

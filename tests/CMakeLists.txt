@@ -37,6 +37,7 @@ add_test(NAME new_dtype COMMAND_EXPAND_LISTS
                  "-idirafter;$<JOIN:$<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>,;-idirafter;>")
 add_subdirectory(docs)
 add_subdirectory(programs)
+add_subdirectory(torch)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT BUILD_SHARED_LIBS)
   add_subdirectory(faults)
 endif()
@@ -51,8 +52,8 @@ elseif(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   tapewatch_library_settings(fuzz_readers)
   target_link_libraries(fuzz_readers PRIVATE tapewatch::tapewatch fmt::fmt -fsanitize=fuzzer)
   # scripts/test-package builds this as a project of its own. Here it only gets flags for clang-tidy.
-  add_library(consumer OBJECT EXCLUDE_FROM_ALL consumer/fit.cpp)
-  target_link_libraries(consumer PRIVATE tapewatch::tapewatch Eigen3::Eigen)
+  add_library(consumer OBJECT EXCLUDE_FROM_ALL consumer/fit.cpp consumer/libtorch/classify.cpp)
+  target_link_libraries(consumer PRIVATE tapewatch::torch Eigen3::Eigen)
 endif()
 
 foreach(name IN LISTS TAPEWATCH_INSTRUCTION_SETS)

@@ -12,6 +12,8 @@
   ROW(exp, u10)                \
   ROW(expm1, u10)              \
   ROW(log, u10)                \
+  ROW(log2, u10)               \
+  ROW(log10, u10)              \
   ROW(log1p, u10)              \
   ROW(sin, u10)                \
   ROW(cos, u10)                \

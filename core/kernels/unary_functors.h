@@ -107,6 +107,14 @@ struct Log : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return log(x); }
   TW_FORMULA grad0(auto g, auto x) { return over(g, x); }
 };
+struct Log2 : PromotesToFloat<Reads<0>> {
+  TW_FORMULA value(auto x) { return log2(x); }
+  TW_FORMULA grad0(auto g, auto x) { return over(g, x * 0.6931471805599453); }
+};
+struct Log10 : PromotesToFloat<Reads<0>> {
+  TW_FORMULA value(auto x) { return log10(x); }
+  TW_FORMULA grad0(auto g, auto x) { return over(g * 0.4342944819032518, x); }
+};
 struct Log1p : PromotesToFloat<Reads<0>> {
   TW_FORMULA value(auto x) { return log1p(x); }
   TW_FORMULA grad0(auto g, auto x) { return over(g, x + 1); }

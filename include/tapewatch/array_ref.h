@@ -10,7 +10,13 @@
 #include <type_traits>
 #include <vector>
 
+#include "tapewatch/call_site.h"
+
 namespace tapewatch {
+
+namespace detail {
+[[noreturn]] void fail_on_position(size_t position, size_t size, CallSite site);
+}
 
 // A non-owning view of a list, for parameters. Accepts one value, a braced list, an array or a vector.
 template <class T>
@@ -35,6 +41,10 @@ class ArrayRef {
   constexpr const T* begin() const { return data_; }
   constexpr const T* end() const { return data_ + size_; }
   constexpr const T& operator[](size_t index) const { return data_[index]; }
+  constexpr const T& at(size_t index, TAPEWATCH_SITE) const {
+    if (index >= size_) detail::fail_on_position(index, size_, site);
+    return data_[index];
+  }
   constexpr const T& front() const { return data_[0]; }
   constexpr const T& back() const { return data_[size_ - 1]; }
   constexpr ArrayRef slice(size_t start) const { return ArrayRef(data_ + start, size_ - start); }

@@ -21,6 +21,7 @@ class Device {
 
   constexpr DeviceType type() const { return type_; }
   constexpr int index() const { return index_; }
+  constexpr bool has_index() const { return type_ != kCPU; }
   constexpr bool is_cpu() const { return type_ == kCPU; }
   constexpr bool is_cuda() const { return type_ == kCUDA; }
   std::string str() const;

@@ -34,7 +34,7 @@ Managed* export_as(const Tensor& tensor, CallSite site) {
   context->managed.dl_tensor = {owner.numel() > 0 ? owner.data_ptr() : nullptr,
                                 {owner.is_cuda() ? kDLCUDA : kDLCPU, owner.device().index()},
                                 static_cast<int32_t>(owner.dim()),
-                                kDlpackTypes[static_cast<size_t>(owner.dtype())],
+                                kDlpackTypes[static_cast<size_t>(owner.scalar_type())],
                                 context->shape.data(),
                                 context->strides.data(),
                                 0};

@@ -1,8 +1,10 @@
 // The six element types, and a scalar of any of them.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <iosfwd>
+#include <string_view>
 #include <type_traits>
 
 namespace tapewatch {
@@ -17,7 +19,23 @@ inline constexpr ScalarType kInt64 = ScalarType::Long, kLong = kInt64, kI64 = kI
 inline constexpr ScalarType kFloat32 = ScalarType::Float, kFloat = kFloat32, kF32 = kFloat32;
 inline constexpr ScalarType kFloat64 = ScalarType::Double, kDouble = kFloat64, kF64 = kFloat64;
 
-std::ostream& operator<<(std::ostream& out, ScalarType dtype);
+// What dtype() returns. It converts to a ScalarType.
+class TypeMeta {
+ public:
+  constexpr explicit TypeMeta(ScalarType type = kFloat32) : type_(type) {}
+  constexpr TypeMeta& operator=(ScalarType type) {
+    type_ = type;
+    return *this;
+  }
+
+  constexpr operator ScalarType() const { return type_; }
+  constexpr ScalarType toScalarType() const { return type_; }
+  size_t itemsize() const;
+  std::string_view name() const;  // of the C++ type, such as "double"
+
+ private:
+  ScalarType type_;
+};
 
 namespace detail {
 
@@ -86,6 +104,21 @@ class Scalar {
   ScalarType type_;
 };
 
-std::ostream& operator<<(std::ostream& out, Scalar value);
+namespace detail {
+std::ostream& print(std::ostream& out, ScalarType dtype);
+std::ostream& print(std::ostream& out, Scalar value);
+}  // namespace detail
+
+// Note [Printing]
+// These operators are templates, so that a program can prefer plain ones. <torch/torch.h> has those for libtorch's
+// style.
+template <class = void>
+std::ostream& operator<<(std::ostream& out, ScalarType dtype) {
+  return detail::print(out, dtype);
+}
+template <class = void>
+std::ostream& operator<<(std::ostream& out, Scalar value) {
+  return detail::print(out, value);
+}
 
 }  // namespace tapewatch

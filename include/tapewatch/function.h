@@ -23,10 +23,11 @@ namespace detail {
 
 class FunctionState;
 
-// Stands for a tensor of saved_data after forward, when that tensor has moved to the list of saved tensors.
+// Stands for a tensor of saved_data after forward, or a list of them, which has moved to the list of saved tensors.
 struct SavedSlot {
   const autograd::AutogradContext* context;
   size_t index;
+  std::optional<size_t> list_size;
 };
 
 }  // namespace detail
@@ -43,8 +44,20 @@ class IValue {
   IValue(const char* value) : value_(std::string(value)) {}
   IValue(std::vector<int64_t> values) : value_(std::move(values)) {}
   IValue(IntArrayRef values) : value_(values.vec()) {}
+  IValue(std::vector<double> values) : value_(std::move(values)) {}
+  IValue(std::vector<Tensor> values) : value_(std::move(values)) {}
 
   bool isNone() const { return value_.index() == 0; }
+  bool isScalar() const { return std::holds_alternative<Scalar>(value_); }
+  bool isDouble() const { return isScalar() && toScalar().isFloatingPoint(); }
+  bool isBool() const { return isScalar() && toScalar().isBoolean(); }
+  bool isInt() const { return isScalar() && !isDouble() && !isBool(); }
+  bool isString() const { return std::holds_alternative<std::string>(value_); }
+  bool isIntList() const { return std::holds_alternative<std::vector<int64_t>>(value_); }
+  bool isDoubleList() const { return std::holds_alternative<std::vector<double>>(value_); }
+  bool isTensor() const;
+  bool isTensorList() const;
+
   Scalar toScalar(TAPEWATCH_SITE) const;
   double toDouble(TAPEWATCH_SITE) const { return toScalar(site).toDouble(); }
   int64_t toInt(TAPEWATCH_SITE) const;
@@ -52,10 +65,24 @@ class IValue {
   const Tensor& toTensor(TAPEWATCH_SITE) const;
   const std::string& toStringRef(TAPEWATCH_SITE) const;
   const std::vector<int64_t>& toIntVector(TAPEWATCH_SITE) const;
+  const std::vector<double>& toDoubleVector(TAPEWATCH_SITE) const;
+  std::vector<Tensor> toTensorVector(TAPEWATCH_SITE) const;
+  template <class T>
+  auto to(TAPEWATCH_SITE) const {
+    if constexpr (std::is_arithmetic_v<T>) return toScalar(site).to<T>();
+    if constexpr (std::is_same_v<T, Scalar>) return toScalar(site);
+    if constexpr (std::is_same_v<T, Tensor>) return toTensor(site);
+    if constexpr (std::is_same_v<T, std::string>) return toStringRef(site);
+    if constexpr (std::is_same_v<T, std::vector<int64_t>>) return toIntVector(site);
+    if constexpr (std::is_same_v<T, std::vector<double>>) return toDoubleVector(site);
+    if constexpr (std::is_same_v<T, std::vector<Tensor>>) return toTensorVector(site);
+  }
 
  private:
   friend class detail::FunctionState;
-  std::variant<std::monostate, Scalar, Tensor, std::string, std::vector<int64_t>, detail::SavedSlot> value_;
+  std::variant<std::monostate, Scalar, Tensor, std::string, std::vector<int64_t>, std::vector<double>,
+               std::vector<Tensor>, detail::SavedSlot>
+      value_;
 };
 
 namespace autograd {
@@ -126,6 +153,19 @@ class FunctionCall {
   std::unique_ptr<Active> active_;
 };
 
+// The first argument of a Function, together with the caller's line.
+template <class Value>
+struct FirstArgument {
+  template <class Given>
+  requires std::is_convertible_v<Given, Value> FirstArgument(Given&& given, TAPEWATCH_SITE)
+      : value(std::forward<Given>(given)), where(site) {}  // NOLINT(bugprone-forwarding-reference-overload)
+  Value value;
+  CallSite where;
+};
+
+template <class Result, class Context, class First, class... Rest>
+FirstArgument<std::decay_t<First>> first_argument_of(Result (*forward)(Context, First, Rest...));
+
 // The name of `Type` in a signature that ends in "[with Type = ...]". The text lives as long as the process.
 const char* type_name_in(const char* signature);
 
@@ -178,6 +218,12 @@ class Function {
   template <class A, class B, class C, class D, class E, class F, class G, class H>
   static auto apply(A&& a, B&& b, C&& c, D&& d, E&& e, F&& f, G&& g, H&& h, TAPEWATCH_SITE) {
     return run<A, B, C, D, E, F, G, H>(site, a, b, c, d, e, f, g, h);
+  }
+  // With more arguments the first one captures the line. Its type comes from forward, which must not be overloaded.
+  template <class Complete = Derived, class... Rest>
+  requires(sizeof...(Rest) >= 8) static auto apply(decltype(detail::first_argument_of(&Complete::forward)) first,
+                                                   Rest&&... rest) {
+    return run<decltype(first.value)&, Rest...>(first.where, first.value, rest...);
   }
 
  private:

@@ -34,9 +34,13 @@ std::map<std::string, Tensor> load_tensors(const Path& path, TAPEWATCH_SITE);
 // Reads a file that holds exactly one array.
 Tensor load_tensor(const Path& path, TAPEWATCH_SITE);
 
+// Argument-dependent lookup does not find these two, since many programs have such functions.
+namespace qualified {
 // Writes a .npy file. An existing file is replaced only once the new one is complete.
 void save_tensor(const Tensor& tensor, const Path& path, TAPEWATCH_SITE);
 // Writes a .safetensors or .npz file, chosen by the extension, and replaces an existing file in the same way.
 void save_tensors(const StateDict& tensors, const Path& path, TAPEWATCH_SITE);
+}  // namespace qualified
+using namespace qualified;
 
 }  // namespace tapewatch

@@ -41,6 +41,16 @@ Tensor max_pool2d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, 
                   IntArrayRef dilation = 1, bool ceil_mode = false, TAPEWATCH_SITE);
 Tensor max_pool3d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, IntArrayRef padding = 0,
                   IntArrayRef dilation = 1, bool ceil_mode = false, TAPEWATCH_SITE);
+// The indices of the maxima count through the pooled dims.
+ValuesAndIndices max_pool1d_with_indices(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {},
+                                         IntArrayRef padding = 0, IntArrayRef dilation = 1, bool ceil_mode = false,
+                                         TAPEWATCH_SITE);
+ValuesAndIndices max_pool2d_with_indices(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {},
+                                         IntArrayRef padding = 0, IntArrayRef dilation = 1, bool ceil_mode = false,
+                                         TAPEWATCH_SITE);
+ValuesAndIndices max_pool3d_with_indices(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {},
+                                         IntArrayRef padding = 0, IntArrayRef dilation = 1, bool ceil_mode = false,
+                                         TAPEWATCH_SITE);
 Tensor avg_pool1d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, IntArrayRef padding = 0,
                   bool ceil_mode = false, bool count_include_pad = true, std::optional<int64_t> divisor = {},
                   TAPEWATCH_SITE);
@@ -51,8 +61,7 @@ Tensor avg_pool3d(const Tensor& x, IntArrayRef kernel, IntArrayRef stride = {}, 
                   bool ceil_mode = false, bool count_include_pad = true, std::optional<int64_t> divisor = {},
                   TAPEWATCH_SITE);
 
-// Adaptive pools choose their windows to give `size`, which has a value for each axis. The indices of the maxima count
-// through the pooled dims.
+// Adaptive pools choose their windows to give `size`, which has a value for each axis.
 Tensor adaptive_avg_pool1d(const Tensor& x, IntArrayRef size, TAPEWATCH_SITE);
 Tensor adaptive_avg_pool2d(const Tensor& x, IntArrayRef size, TAPEWATCH_SITE);
 Tensor adaptive_avg_pool3d(const Tensor& x, IntArrayRef size, TAPEWATCH_SITE);

@@ -99,7 +99,7 @@ class LambdaLR final : public LRScheduler {
 
 // Multiplies the rates by `factor` when the metric has not improved by `threshold` for more than `patience` steps. It
 // then waits for `cooldown` steps. `min_lr` has one bound for all groups, or one for each. A change below `eps` is not
-// made.
+// made, and `verbose` has no effect.
 class ReduceLROnPlateauScheduler final : public Schedule {
  public:
   enum SchedulerMode : uint8_t { min, max };
@@ -108,7 +108,8 @@ class ReduceLROnPlateauScheduler final : public Schedule {
   explicit ReduceLROnPlateauScheduler(Optimizer& optimizer, SchedulerMode mode = min, double factor = 0.1,
                                       int64_t patience = 10, double threshold = 1e-4,
                                       ThresholdMode threshold_mode = rel, int64_t cooldown = 0,
-                                      const std::vector<float>& min_lr = {}, double eps = 1e-8, TAPEWATCH_SITE);
+                                      const std::vector<float>& min_lr = {}, double eps = 1e-8, bool verbose = false,
+                                      TAPEWATCH_SITE);
   void step(double metric, TAPEWATCH_SITE);
 };
 

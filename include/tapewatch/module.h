@@ -26,6 +26,20 @@ namespace tapewatch {
 namespace detail {
 class FunctionLayerBase;
 class ModuleTree;
+
+// Opens the profiler scope of the module with this path, or if that is empty the scope `otherwise`, which may be null.
+class ModuleScope {
+ public:
+  ModuleScope(const std::string& path, const char* otherwise);
+  ~ModuleScope();
+  ModuleScope(const ModuleScope&) = delete;
+  ModuleScope& operator=(const ModuleScope&) = delete;
+
+ private:
+  std::optional<Scope> scope_;
+  const std::string* outer_;
+};
+
 }  // namespace detail
 
 namespace nn {
@@ -106,17 +120,9 @@ class Module {
 
   // A profiler Scope with the module's name, such as "encoder/0". A module gets that name when any function above is
   // called on a module that lists it.
-  class OwnScope {
-   public:
+  struct OwnScope : detail::ModuleScope {
     // `otherwise` names the scope if the module has no name yet, and may be null.
-    explicit OwnScope(const Module& module, const char* otherwise = nullptr);
-    ~OwnScope();
-    OwnScope(const OwnScope&) = delete;
-    OwnScope& operator=(const OwnScope&) = delete;
-
-   private:
-    std::optional<Scope> scope_;
-    const std::string* outer_;
+    explicit OwnScope(const Module& module, const char* otherwise = nullptr) : ModuleScope(module.scope_, otherwise) {}
   };
 
  private:

@@ -1,4 +1,4 @@
-// Layers, with PyTorch's names, layouts and initialisation. Parameters start as float32 on the CPU.
+// Layers, with PyTorch's names, layouts and initialisation. Parameters start on the CPU, in the default dtype.
 #pragma once
 
 #include <array>

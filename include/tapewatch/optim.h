@@ -15,20 +15,20 @@
 #include "tapewatch/io.h"
 #include "tapewatch/tensor.h"
 
-// An option is read as `options.name()` and set as `options.name(value)`, which chains. `has_name()` tells if it was
-// set. NOLINTBEGIN(bugprone-macro-parentheses)
-#define TAPEWATCH_OPTION(Type, name, initial)       \
- public:                                            \
-  const Type& name() const { return name##_; }      \
-  bool has_##name() const { return has_##name##_; } \
-  auto& name(const Type& value) {                   \
-    name##_ = value;                                \
-    has_##name##_ = true;                           \
-    return *this;                                   \
-  }                                                 \
-                                                    \
- private:                                           \
-  bool has_##name##_ = false;                       \
+// An option is read as `options.name()` and set as `options.name(value)`, which chains, or by assignment.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TAPEWATCH_OPTION(Type, name, initial)            \
+ public:                                                 \
+  const Type& name() const { return name##_; }           \
+  Type& name() { return has_##name##_ = true, name##_; } \
+  auto& name(const Type& value) {                        \
+    name##_ = value;                                     \
+    has_##name##_ = true;                                \
+    return *this;                                        \
+  }                                                      \
+                                                         \
+ private:                                                \
+  bool has_##name##_ = false;                            \
   Type name##_ = initial
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -36,7 +36,9 @@ namespace tapewatch {
 
 namespace detail {
 class StateLoader;
-}
+template <class Options>
+struct UpdateRule;
+}  // namespace detail
 
 namespace optim {
 
@@ -57,15 +59,24 @@ class OptimizerOptions {
   virtual std::vector<Entry> list() { return {}; }
   // Throws if the options do not go together.
   virtual void check() const {}
+
+ protected:
+  [[noreturn]] static void refuse_lr();
 };
 
-// The base for a copyable class of options with the accessors lr() and lr(value).
+// The base for a copyable class of options. Schedules need it to have lr() and lr(value).
 template <class Options>
 class OptimizerCloneableOptions : public OptimizerOptions {
  public:
   std::unique_ptr<OptimizerOptions> clone() const override { return std::make_unique<Options>(self()); }
-  double get_lr() const override { return self().lr(); }
-  void set_lr(double lr) override { static_cast<Options&>(*this).lr(lr); }
+  double get_lr() const override {
+    if constexpr (requires { self().lr(); }) return self().lr();
+    return 0;
+  }
+  void set_lr([[maybe_unused]] double lr) override {
+    if constexpr (requires(Options own) { own.lr(lr); }) return static_cast<void>(static_cast<Options&>(*this).lr(lr));
+    if (lr != 0) this->refuse_lr();
+  }
 
  private:
   const Options& self() const { return static_cast<const Options&>(*this); }
@@ -175,6 +186,7 @@ class OptimizerParamGroup {
   ~OptimizerParamGroup() = default;
 
   const std::vector<Tensor>& params() const { return parameters_; }
+  std::vector<Tensor>& params() { return parameters_; }
   bool has_options() const { return options_ != nullptr; }
   OptimizerOptions& options(TAPEWATCH_SITE);
   const OptimizerOptions& options(TAPEWATCH_SITE) const;
@@ -200,18 +212,43 @@ struct LossClosure : std::function<Tensor()> {
   CallSite where;  // of the call of step()
 };
 
+// What an optimizer keeps for one parameter. All of it goes into checkpoints.
+struct OptimizerParamState {
+  OptimizerParamState() = default;
+  OptimizerParamState(const OptimizerParamState&) = default;
+  OptimizerParamState& operator=(const OptimizerParamState&) = default;
+  virtual ~OptimizerParamState() = default;
+
+  // The named tensor, which starts with the parameter's shape and this value.
+  Tensor& buffer(const std::string& name, const Tensor& parameter, double initial = 0);
+
+  // libtorch's accessors for the state of the built-in optimizers.
+  int64_t& step() { return steps; }
+  int64_t step() const { return steps; }
+  OptimizerParamState& step(int64_t count) { return steps = count, *this; }
+#define TAPEWATCH_BUFFER(name)                                                           \
+  Tensor& name() { return tensors[#name]; }                                              \
+  Tensor name() const { return tensors.contains(#name) ? tensors.at(#name) : Tensor(); } \
+  OptimizerParamState& name(const Tensor& value) { return name() = value, *this; }
+  TAPEWATCH_BUFFER(exp_avg)
+  TAPEWATCH_BUFFER(exp_avg_sq)
+  TAPEWATCH_BUFFER(max_exp_avg_sq)
+  TAPEWATCH_BUFFER(momentum_buffer)
+  TAPEWATCH_BUFFER(square_avg)
+  TAPEWATCH_BUFFER(grad_avg)
+  TAPEWATCH_BUFFER(sum)
+#undef TAPEWATCH_BUFFER
+
+  int64_t steps = 0;
+  StateDict tensors;  // of any shapes, and with any names but "step" and "arrays"
+};
+
 // To write an optimizer, derive from this class and override step(), usually with a call of update_each().
 class Optimizer {
  public:
   using LossClosure = optim::LossClosure;
-  // What an optimizer keeps for one parameter. All of it goes into checkpoints.
-  struct State {
-    // The named tensor, which starts with the parameter's shape and this value.
-    Tensor& buffer(const std::string& name, const Tensor& parameter, double initial = 0);
-
-    int64_t steps = 0;
-    StateDict tensors;  // of any shapes, and with any names but "step" and "arrays"
-  };
+  using State = OptimizerParamState;
+  using StateMap = std::map<void*, std::unique_ptr<State>>;
 
   virtual ~Optimizer() = default;
   Optimizer(const Optimizer&) = delete;
@@ -221,13 +258,17 @@ class Optimizer {
   virtual Tensor step(LossClosure closure = nullptr) = 0;
   void zero_grad(bool set_to_none = true, TAPEWATCH_SITE);
   // The parameters of all groups, in the order in which they were added.
-  const std::vector<Tensor>& parameters() const { return parameters_; }
+  const std::vector<Tensor>& parameters(TAPEWATCH_SITE) const;
 
-  // A group's options may be changed between steps. Add new groups with add_param_group.
-  std::vector<OptimizerParamGroup>& param_groups() { return groups_; }
-  const std::vector<OptimizerParamGroup>& param_groups() const { return groups_; }
+  // Groups, with their options and parameters, may be changed between steps. A parameter that leaves loses its state.
+  std::vector<OptimizerParamGroup>& param_groups() { return param_groups_; }
+  const std::vector<OptimizerParamGroup>& param_groups() const { return param_groups_; }
   void add_param_group(const OptimizerParamGroup& group, TAPEWATCH_SITE);
   const OptimizerOptions& defaults() const { return *defaults_; }
+  OptimizerOptions& defaults() { return *defaults_; }
+  // The keys are the parameters' unsafeGetTensorImpl(). A parameter has no state before its first update.
+  StateMap& state() { return state_; }
+  const StateMap& state() const { return state_; }
   // Sets the learning rate of every group.
   void set_lr(double lr, TAPEWATCH_SITE);
 
@@ -253,34 +294,51 @@ class Optimizer {
   // A step without update_each() starts with this. It throws if not every parameter could be updated. It also moves the
   // states to their parameter's device, and to its dtype if they are floating-point and have dims.
   void prepare_step();
-  // In the order of parameters().
-  std::vector<State>& states() { return states_; }
+  // Makes the state if there is none.
+  State& state_of(const Tensor& parameter);
   // The shape that a tensor of a parameter's state must have when it is loaded, if there is such a rule.
   virtual std::optional<std::vector<int64_t>> shape_of(const std::string& name, const Tensor& parameter) const;
 
+  std::vector<OptimizerParamGroup> param_groups_;
+  mutable StateMap state_;
+  std::unique_ptr<OptimizerOptions> defaults_;
+
  private:
   friend class detail::StateLoader;
+  template <class Options>
+  friend struct detail::UpdateRule;
+  void enrol(const std::vector<Tensor>& parameters) const;
   void check_groups() const;
   State loaded_state(detail::StateLoader& loader, size_t index) const;
   void prepare_loading(detail::StateLoader& loader);
 
   const char* name_;
   std::vector<std::string> buffers_;
-  std::unique_ptr<OptimizerOptions> defaults_;
-  std::vector<OptimizerParamGroup> groups_;
-  std::vector<Tensor> parameters_;
-  std::set<const void*> known_;  // the parameters again, to detect one that is added twice
-  std::vector<State> states_;
+  // The groups' parameters when they were last checked, and the same again to detect one that is added twice.
+  mutable std::vector<Tensor> parameters_;
+  mutable std::set<const void*> known_;
 };
 
 }  // namespace optim
 
 namespace detail {
 
-// An optimizer that updates each parameter on its own. The constructor that takes groups is a template only so that an
-// ambiguous braced list is taken as a list of tensors.
+// The step of a built-in optimizer, its name, and the names of its buffers.
 template <class Options>
-class BuiltInOptimizer final : public optim::Optimizer {
+struct UpdateRule {
+  static Tensor step(optim::Optimizer& optimizer, const optim::LossClosure& closure);
+  static const char* name();
+  static std::vector<std::string> buffers();
+};
+template <>
+Tensor UpdateRule<optim::LBFGSOptions>::step(optim::Optimizer& optimizer, const optim::LossClosure& closure);
+
+// The shape of a tensor of L-BFGS that spans all parameters, if `name` is such a tensor.
+std::optional<std::vector<int64_t>> shape_in_history(const std::string& name, TensorList parameters);
+
+// The constructor that takes groups is a template only so that an ambiguous braced list is taken as a list of tensors.
+template <class Options, class Base = optim::Optimizer>
+class BuiltInOptimizer : public Base {
  public:
   BuiltInOptimizer(std::vector<Tensor> parameters, const Options& options = {}, TAPEWATCH_SITE)
       : BuiltInOptimizer(site, {optim::OptimizerParamGroup(std::move(parameters))}, options) {}
@@ -288,10 +346,17 @@ class BuiltInOptimizer final : public optim::Optimizer {
   BuiltInOptimizer(const std::vector<optim::OptimizerParamGroup>& groups, const Options& defaults = {}, TAPEWATCH_SITE)
       : BuiltInOptimizer(site, groups, defaults) {}
 
-  Tensor step(LossClosure closure = nullptr) override;
+  Tensor step(optim::LossClosure closure = nullptr) override { return UpdateRule<Options>::step(*this, closure); }
 
  private:
-  BuiltInOptimizer(CallSite site, const std::vector<optim::OptimizerParamGroup>& groups, const Options& defaults);
+  BuiltInOptimizer(CallSite site, const std::vector<optim::OptimizerParamGroup>& groups, const Options& defaults)
+      : Base(groups, defaults, UpdateRule<Options>::name(), UpdateRule<Options>::buffers(), site) {}
+
+  std::optional<std::vector<int64_t>> shape_of(const std::string& name, const Tensor& parameter) const override {
+    const auto shape =
+        std::is_same_v<Options, optim::LBFGSOptions> ? shape_in_history(name, this->parameters()) : std::nullopt;
+    return shape ? shape : Base::shape_of(name, parameter);
+  }
 };
 
 }  // namespace detail
@@ -304,19 +369,9 @@ using Adam = detail::BuiltInOptimizer<AdamOptions>;
 using AdamW = detail::BuiltInOptimizer<AdamWOptions>;
 using RMSprop = detail::BuiltInOptimizer<RMSpropOptions>;
 using Adagrad = detail::BuiltInOptimizer<AdagradOptions>;
-
 // Limited-memory BFGS. A step needs a closure, and takes up to max_iter iterations. There is one group, on one device.
 // If the closure throws, or a step of fixed length finds a loss that is not finite, the iteration is undone.
-class LBFGS final : public Optimizer {
- public:
-  explicit LBFGS(std::vector<Tensor> parameters, const LBFGSOptions& options = {}, TAPEWATCH_SITE)
-      : Optimizer({OptimizerParamGroup(std::move(parameters))}, options, "LBFGS", {"prev_grad"}, site) {}
-
-  Tensor step(LossClosure closure = nullptr) override;
-
- private:
-  std::optional<std::vector<int64_t>> shape_of(const std::string& name, const Tensor& parameter) const override;
-};
+using LBFGS = detail::BuiltInOptimizer<LBFGSOptions>;
 
 }  // namespace optim
 

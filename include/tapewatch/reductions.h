@@ -120,8 +120,14 @@ inline Tensor norm(const Tensor& x, Scalar order = 2, OptionalIntArrayRef dims =
                    TAPEWATCH_SITE) {
   return x.norm(order, dims, keepdim, site);
 }
+// Programs that were written for libtorch often have a function of this name. In a namespace of its own,
+// argument-dependent lookup does not find ours.
+namespace qualified {
 // x divided by its norm along `dim`, or by eps if that is larger.
 Tensor normalize(const Tensor& x, double order = 2, int64_t dim = 1, double eps = 1e-12, TAPEWATCH_SITE);
+}  // namespace qualified
+using namespace qualified;
+
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim = 1, double eps = 1e-8, TAPEWATCH_SITE);
 // The distances [..., n, m] between the rows of a [..., n, d] and b [..., m, d]. A distance of 0 has the gradient 0.
 // With order 2 and over 25 rows in each, it synchronises on a device.

@@ -6,6 +6,16 @@
 
 #include "tapewatch/nn.h"
 
+namespace tapewatch::detail {
+
+enum class Cell : uint8_t { Tanh, Relu, Gru, Lstm };
+
+struct RecurrentWeights {
+  Tensor weight_ih, weight_hh, bias_ih, bias_hh;
+};
+
+}  // namespace tapewatch::detail
+
 namespace tapewatch::nn {
 
 struct MultiheadAttentionOptions {
@@ -68,10 +78,7 @@ class Recurrent final : public Module {
     return forward(x, state, site);
   }
 
-  struct Weights {
-    Tensor weight_ih, weight_hh, bias_ih, bias_hh;
-  };
-  std::vector<Weights> weights;  // for each layer, and within it for each direction
+  std::vector<detail::RecurrentWeights> weights;  // for each layer, and within it for each direction
 
  private:
   RecurrentOptions options_;

@@ -6,7 +6,9 @@
 #include <functional>
 #include <initializer_list>
 #include <iosfwd>
+#include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <tuple>
 #include <vector>
@@ -22,6 +24,22 @@ class Tensor;
 using TensorList = ArrayRef<Tensor>;
 using OptionalTensors = ArrayRef<std::optional<Tensor>>;
 using ValuesAndIndices = std::tuple<Tensor, Tensor>;
+
+namespace autograd {
+
+// Describes the op that made a tensor.
+class GradFunction {
+ public:
+  GradFunction(const char* op, CallSite site) : op_(op), site_(site) {}
+  std::string name() const;  // in libtorch's style, such as "MulBackward0"
+  CallSite site() const { return site_; }
+
+ private:
+  const char* op_;
+  CallSite site_;
+};
+
+}  // namespace autograd
 
 namespace indexing {
 class TensorIndex;
@@ -67,6 +85,20 @@ struct Truth {
 
 }  // namespace detail
 
+// An in-place method returns a reference to its tensor, as in libtorch. On a temporary it returns a handle, so that the
+// result cannot dangle. TW_IN_PLACE takes the parameters' names, and TW_IN_PLACE_AS the call that does the work.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TW_IN_PLACE(name, parameters, ...)                                                   \
+  Tensor& name parameters const& {                                                           \
+    return static_cast<const Tensor&&>(*this).name(__VA_ARGS__), const_cast<Tensor&>(*this); \
+  }                                                                                          \
+  Tensor name parameters const&&
+#define TW_IN_PLACE_AS(name, parameters, ...)                                        \
+  Tensor& name parameters const& { return __VA_ARGS__, const_cast<Tensor&>(*this); } \
+  Tensor name parameters const&& { return __VA_ARGS__; }                             \
+  static_assert(true)
+// NOLINTEND(bugprone-macro-parentheses)
+
 // A shared handle on a strided array. Copies refer to the same tensor; clone() makes a new one.
 // `const` applies to the handle, so in-place methods (their names end in an underscore) are const too.
 class Tensor {
@@ -97,9 +129,10 @@ class Tensor {
 
   void reset() { *this = Tensor(); }
 
-  // Properties. All except the first three throw on an undefined tensor.
+  // Properties. All except the first four throw on an undefined tensor.
   bool defined() const { return impl_ != nullptr; }
   bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
+  detail::TensorImpl* unsafeGetTensorImpl() const { return impl_; }  // the same for all handles on one tensor
   bool requires_grad() const;
   int64_t dim(TAPEWATCH_SITE) const;
   int64_t ndimension(TAPEWATCH_SITE) const { return dim(site); }
@@ -113,7 +146,7 @@ class Tensor {
   bool is_contiguous(TAPEWATCH_SITE) const;
   bool is_floating_point(TAPEWATCH_SITE) const;
   ScalarType scalar_type(TAPEWATCH_SITE) const;
-  ScalarType dtype(TAPEWATCH_SITE) const { return scalar_type(site); }
+  TypeMeta dtype(TAPEWATCH_SITE) const { return TypeMeta(scalar_type(site)); }
   Device device(TAPEWATCH_SITE) const;
   bool is_cpu(TAPEWATCH_SITE) const { return device(site).is_cpu(); }
   bool is_cuda(TAPEWATCH_SITE) const { return device(site).is_cuda(); }
@@ -146,13 +179,19 @@ class Tensor {
   }
 
   // Autograd.
-  Tensor requires_grad_(bool required = true, TAPEWATCH_SITE) const;
-  Tensor set_requires_grad(bool required, TAPEWATCH_SITE) const { return requires_grad_(required, site); }
+  TW_IN_PLACE(requires_grad_, (bool required = true, TAPEWATCH_SITE), required, site);
+  TW_IN_PLACE_AS(set_requires_grad, (bool required, TAPEWATCH_SITE), requires_grad_(required, site));
   bool is_leaf(TAPEWATCH_SITE) const;
   const Tensor& grad(TAPEWATCH_SITE) const;
   Tensor& mutable_grad(TAPEWATCH_SITE) const;
   Tensor detach(TAPEWATCH_SITE) const;
   Tensor data(TAPEWATCH_SITE) const { return detach(site); }
+  TW_IN_PLACE(detach_, (TAPEWATCH_SITE), site);
+  // Makes every handle on this tensor share the memory of `values`. A leaf may get another shape, dtype or device. It
+  // keeps its grad() unless the shape changes.
+  void set_data(const Tensor& values, TAPEWATCH_SITE) const;
+  // Null for a leaf.
+  std::shared_ptr<autograd::GradFunction> grad_fn(TAPEWATCH_SITE) const;
   void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = std::nullopt, bool create_graph = false,
                 std::optional<TensorList> inputs = std::nullopt, TAPEWATCH_SITE) const;
   // Makes backward() fill grad() although this tensor is not a leaf.
@@ -195,15 +234,17 @@ class Tensor {
   Tensor cuda(TAPEWATCH_SITE) const { return to(kCUDA, false, false, site); }
 
   // In-place writes.
-  Tensor copy_(const Tensor& source, bool non_blocking = false, TAPEWATCH_SITE) const;
-  Tensor fill_(Scalar value, TAPEWATCH_SITE) const;
-  Tensor fill_(const Tensor& value, TAPEWATCH_SITE) const;
-  Tensor zero_(TAPEWATCH_SITE) const;
-  Tensor uniform_(double low = 0, double high = 1, TAPEWATCH_SITE) const;
-  Tensor normal_(double mean = 0, double deviation = 1, TAPEWATCH_SITE) const;
-  Tensor bernoulli_(double probability = 0.5, TAPEWATCH_SITE) const;
-  Tensor index_put_(ArrayRef<indexing::TensorIndex> indices, const Tensor& values, TAPEWATCH_SITE) const;
-  Tensor index_put_(ArrayRef<indexing::TensorIndex> indices, Scalar value, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(copy_, (const Tensor& source, bool non_blocking = false, TAPEWATCH_SITE), source, non_blocking, site);
+  TW_IN_PLACE(fill_, (Scalar value, TAPEWATCH_SITE), value, site);
+  TW_IN_PLACE(fill_, (const Tensor& value, TAPEWATCH_SITE), value, site);
+  TW_IN_PLACE(zero_, (TAPEWATCH_SITE), site);
+  TW_IN_PLACE(uniform_, (double low = 0, double high = 1, TAPEWATCH_SITE), low, high, site);
+  TW_IN_PLACE(normal_, (double mean = 0, double deviation = 1, TAPEWATCH_SITE), mean, deviation, site);
+  TW_IN_PLACE(bernoulli_, (double probability = 0.5, TAPEWATCH_SITE), probability, site);
+  TW_IN_PLACE(index_put_, (ArrayRef<indexing::TensorIndex> indices, const Tensor& values, TAPEWATCH_SITE), indices,
+              values, site);
+  TW_IN_PLACE(index_put_, (ArrayRef<indexing::TensorIndex> indices, Scalar value, TAPEWATCH_SITE), indices, value,
+              site);
 
   // Random draws, with this tensor as the probabilities.
   Tensor bernoulli(TAPEWATCH_SITE) const;
@@ -240,6 +281,14 @@ class Tensor {
   // Windows of `size` elements along `dim`, `step` apart. A new last dim runs through each window.
   Tensor unfold(int64_t dim, int64_t size, int64_t step, TAPEWATCH_SITE) const;
 
+  // In-place changes of the shape, which every handle on this tensor sees. resize_ keeps the first elements.
+  TW_IN_PLACE_AS(squeeze_, (TAPEWATCH_SITE), become(squeeze(site), site));
+  TW_IN_PLACE_AS(squeeze_, (int64_t dim, TAPEWATCH_SITE), become(squeeze(dim, site), site));
+  TW_IN_PLACE_AS(unsqueeze_, (int64_t dim, TAPEWATCH_SITE), become(unsqueeze(dim, site), site));
+  TW_IN_PLACE_AS(transpose_, (int64_t dim0, int64_t dim1, TAPEWATCH_SITE), become(transpose(dim0, dim1, site), site));
+  TW_IN_PLACE_AS(t_, (TAPEWATCH_SITE), become(t(site), site));
+  TW_IN_PLACE(resize_, (IntArrayRef sizes, TAPEWATCH_SITE), sizes, site);
+
   // Rearranged copies.
   Tensor repeat(IntArrayRef repeats, TAPEWATCH_SITE) const;
   Tensor flip(IntArrayRef dims, TAPEWATCH_SITE) const;
@@ -248,32 +297,42 @@ class Tensor {
   Tensor repeat_interleave(const Tensor& repeats, std::optional<int64_t> dim = {}, TAPEWATCH_SITE) const;
   Tensor diag(int64_t diagonal = 0, TAPEWATCH_SITE) const;
   Tensor diag_embed(int64_t offset = 0, int64_t dim1 = -2, int64_t dim2 = -1, TAPEWATCH_SITE) const;
-  Tensor tril(int64_t diagonal = 0, TAPEWATCH_SITE) const, tril_(int64_t diagonal = 0, TAPEWATCH_SITE) const;
-  Tensor triu(int64_t diagonal = 0, TAPEWATCH_SITE) const, triu_(int64_t diagonal = 0, TAPEWATCH_SITE) const;
+  Tensor tril(int64_t diagonal = 0, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(tril_, (int64_t diagonal = 0, TAPEWATCH_SITE), diagonal, site);
+  Tensor triu(int64_t diagonal = 0, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(triu_, (int64_t diagonal = 0, TAPEWATCH_SITE), diagonal, site);
 
   // Indexing by tensors of indices. Reads return copies.
   Tensor index_put(OptionalTensors indices, const Tensor& values, bool accumulate = false, TAPEWATCH_SITE) const;
-  Tensor index_put_(OptionalTensors indices, const Tensor& values, bool accumulate, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(index_put_, (OptionalTensors indices, const Tensor& values, bool accumulate, TAPEWATCH_SITE), indices,
+              values, accumulate, site);
   Tensor index_select(int64_t dim, const Tensor& index, TAPEWATCH_SITE) const;
   Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha = 1, TAPEWATCH_SITE) const;
-  Tensor index_add_(int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(index_add_, (int64_t dim, const Tensor& index, const Tensor& source, Scalar alpha = 1, TAPEWATCH_SITE),
+              dim, index, source, alpha, site);
   Tensor index_copy(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
-  Tensor index_copy_(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(index_copy_, (int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE), dim, index, source,
+              site);
   Tensor index_fill(int64_t dim, const Tensor& index, Scalar value, TAPEWATCH_SITE) const;
   Tensor index_fill(int64_t dim, const Tensor& index, const Tensor& value, TAPEWATCH_SITE) const;
-  Tensor index_fill_(int64_t dim, const Tensor& index, Scalar value, TAPEWATCH_SITE) const;
-  Tensor index_fill_(int64_t dim, const Tensor& index, const Tensor& value, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(index_fill_, (int64_t dim, const Tensor& index, Scalar value, TAPEWATCH_SITE), dim, index, value, site);
+  TW_IN_PLACE(index_fill_, (int64_t dim, const Tensor& index, const Tensor& value, TAPEWATCH_SITE), dim, index, value,
+              site);
   Tensor gather(int64_t dim, const Tensor& index, bool sparse_grad = false, TAPEWATCH_SITE) const;
   Tensor scatter(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
   Tensor scatter(int64_t dim, const Tensor& index, Scalar value, TAPEWATCH_SITE) const;
-  Tensor scatter_(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
-  Tensor scatter_(int64_t dim, const Tensor& index, Scalar value, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(scatter_, (int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE), dim, index, source,
+              site);
+  TW_IN_PLACE(scatter_, (int64_t dim, const Tensor& index, Scalar value, TAPEWATCH_SITE), dim, index, value, site);
   Tensor scatter_add(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
-  Tensor scatter_add_(int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(scatter_add_, (int64_t dim, const Tensor& index, const Tensor& source, TAPEWATCH_SITE), dim, index,
+              source, site);
   Tensor scatter_reduce(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
                         bool include_self = true, TAPEWATCH_SITE) const;
-  Tensor scatter_reduce_(int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
-                         bool include_self = true, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(scatter_reduce_,
+              (int64_t dim, const Tensor& index, const Tensor& source, std::string_view reduce,
+               bool include_self = true, TAPEWATCH_SITE),
+              dim, index, source, reduce, include_self, site);
   Tensor masked_select(const Tensor& mask, TAPEWATCH_SITE) const;
   Tensor nonzero(TAPEWATCH_SITE) const;
 
@@ -297,7 +356,7 @@ class Tensor {
   Tensor diff(int64_t n = 1, int64_t dim = -1, const std::optional<Tensor>& prepend = std::nullopt,
               const std::optional<Tensor>& append = std::nullopt, TAPEWATCH_SITE) const;
   Tensor cumsum(int64_t dim, std::optional<ScalarType> dtype = {}, TAPEWATCH_SITE) const;
-  Tensor cumsum_(int64_t dim, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(cumsum_, (int64_t dim, TAPEWATCH_SITE), dim, site);
   Tensor amax(OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) const;
   Tensor amin(OptionalIntArrayRef dims = std::nullopt, bool keepdim = false, TAPEWATCH_SITE) const;
   Tensor max(TAPEWATCH_SITE) const, min(TAPEWATCH_SITE) const;
@@ -354,70 +413,85 @@ class Tensor {
 
   // Elementwise: exp, tanh_, mul, eq and the other ops of the table.
 #define TW_PREDICATE(name, Functor) Tensor name(TAPEWATCH_SITE) const;
-#define TW_UNARY(name, Functor) Tensor name(TAPEWATCH_SITE) const, name##_(TAPEWATCH_SITE) const;
+#define TW_UNARY(name, Functor) \
+  TW_PREDICATE(name, Functor)   \
+  TW_IN_PLACE(name##_, (TAPEWATCH_SITE), site);
 #define TW_BINARY(name, Functor) Tensor name(const Tensor& other, TAPEWATCH_SITE) const;
 #define TW_BINARY_OR_SCALAR(name, Functor) \
   TW_BINARY(name, Functor)                 \
   Tensor name(Scalar other, TAPEWATCH_SITE) const;
+
 #include "tapewatch/elementwise.def"
 
   // Other elementwise ops with one operand.
-  Tensor square(TAPEWATCH_SITE) const, square_(TAPEWATCH_SITE) const;
+  Tensor square(TAPEWATCH_SITE) const;
+  TW_IN_PLACE(square_, (TAPEWATCH_SITE), site);
   Tensor isinf(TAPEWATCH_SITE) const;
-  Tensor logical_not_(TAPEWATCH_SITE) const;
+  TW_IN_PLACE(logical_not_, (TAPEWATCH_SITE), site);
   Tensor nan_to_num(std::optional<double> nan = {}, std::optional<double> posinf = {},
                     std::optional<double> neginf = {}, TAPEWATCH_SITE) const;
-  Tensor nan_to_num_(std::optional<double> nan = {}, std::optional<double> posinf = {},
-                     std::optional<double> neginf = {}, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(nan_to_num_,
+              (std::optional<double> nan = {}, std::optional<double> posinf = {}, std::optional<double> neginf = {},
+               TAPEWATCH_SITE),
+              nan, posinf, neginf, site);
 
   // Other elementwise ops with several operands.
   Tensor add(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
   Tensor add(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
-  Tensor add_(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
-  Tensor add_(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(add_, (const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE), other, alpha, site);
+  TW_IN_PLACE(add_, (Scalar other, Scalar alpha = 1, TAPEWATCH_SITE), other, alpha, site);
   Tensor sub(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
   Tensor sub(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
-  Tensor sub_(const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE) const;
-  Tensor sub_(Scalar other, Scalar alpha = 1, TAPEWATCH_SITE) const;
-  Tensor mul_(const Tensor& other, TAPEWATCH_SITE) const;
-  Tensor mul_(Scalar other, TAPEWATCH_SITE) const;
-  Tensor div_(const Tensor& other, TAPEWATCH_SITE) const;
-  Tensor div_(Scalar other, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(sub_, (const Tensor& other, Scalar alpha = 1, TAPEWATCH_SITE), other, alpha, site);
+  TW_IN_PLACE(sub_, (Scalar other, Scalar alpha = 1, TAPEWATCH_SITE), other, alpha, site);
+  TW_IN_PLACE(mul_, (const Tensor& other, TAPEWATCH_SITE), other, site);
+  TW_IN_PLACE(mul_, (Scalar other, TAPEWATCH_SITE), other, site);
+  TW_IN_PLACE(div_, (const Tensor& other, TAPEWATCH_SITE), other, site);
+  TW_IN_PLACE(div_, (Scalar other, TAPEWATCH_SITE), other, site);
   Tensor pow(Scalar other, TAPEWATCH_SITE) const;
-  Tensor pow_(const Tensor& other, TAPEWATCH_SITE) const;
-  Tensor pow_(Scalar other, TAPEWATCH_SITE) const;
-  Tensor atan2_(const Tensor& other, TAPEWATCH_SITE) const;
-  Tensor fmod(const Tensor&other, TAPEWATCH_SITE) const, fmod(Scalar other, TAPEWATCH_SITE) const;
-  Tensor remainder(const Tensor&other, TAPEWATCH_SITE) const, remainder(Scalar other, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(pow_, (const Tensor& other, TAPEWATCH_SITE), other, site);
+  TW_IN_PLACE(pow_, (Scalar other, TAPEWATCH_SITE), other, site);
+  TW_IN_PLACE(atan2_, (const Tensor& other, TAPEWATCH_SITE), other, site);
+  Tensor fmod(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor fmod(Scalar other, TAPEWATCH_SITE) const;
+  Tensor remainder(const Tensor& other, TAPEWATCH_SITE) const;
+  Tensor remainder(Scalar other, TAPEWATCH_SITE) const;
   Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;
   Tensor clamp(const std::optional<Tensor>& min, const std::optional<Tensor>& max = std::nullopt, TAPEWATCH_SITE) const;
-  Tensor clamp_(std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE) const;
-  Tensor clamp_(const std::optional<Tensor>& min, const std::optional<Tensor>& max = std::nullopt,
-                TAPEWATCH_SITE) const;
+  TW_IN_PLACE(clamp_, (std::optional<Scalar> min, std::optional<Scalar> max = {}, TAPEWATCH_SITE), min, max, site);
+  TW_IN_PLACE(clamp_,
+              (const std::optional<Tensor>& min, const std::optional<Tensor>& max = std::nullopt, TAPEWATCH_SITE), min,
+              max, site);
   Tensor clamp_min(Scalar min, TAPEWATCH_SITE) const { return clamp(min, std::nullopt, site); }
   Tensor clamp_max(Scalar max, TAPEWATCH_SITE) const { return clamp(std::nullopt, max, site); }
-  Tensor clamp_min_(Scalar min, TAPEWATCH_SITE) const { return clamp_(min, std::nullopt, site); }
-  Tensor clamp_max_(Scalar max, TAPEWATCH_SITE) const { return clamp_(std::nullopt, max, site); }
+  TW_IN_PLACE_AS(clamp_min_, (Scalar min, TAPEWATCH_SITE), clamp_(min, std::nullopt, site));
+  TW_IN_PLACE_AS(clamp_max_, (Scalar max, TAPEWATCH_SITE), clamp_(std::nullopt, max, site));
   Tensor where(const Tensor& condition, const Tensor& other, TAPEWATCH_SITE) const;
   Tensor masked_fill(const Tensor& mask, Scalar value, TAPEWATCH_SITE) const;
   Tensor masked_fill(const Tensor& mask, const Tensor& value, TAPEWATCH_SITE) const;
-  Tensor masked_fill_(const Tensor& mask, Scalar value, TAPEWATCH_SITE) const;
-  Tensor masked_fill_(const Tensor& mask, const Tensor& value, TAPEWATCH_SITE) const;
+  TW_IN_PLACE(masked_fill_, (const Tensor& mask, Scalar value, TAPEWATCH_SITE), mask, value, site);
+  TW_IN_PLACE(masked_fill_, (const Tensor& mask, const Tensor& value, TAPEWATCH_SITE), mask, value, site);
 
-  Tensor operator+=(detail::Operand other) const { return add_(other.tensor, 1, other.where); }
-  Tensor operator+=(detail::ScalarOperand other) const { return add_(other.scalar, 1, other.where); }
-  Tensor operator-=(detail::Operand other) const { return sub_(other.tensor, 1, other.where); }
-  Tensor operator-=(detail::ScalarOperand other) const { return sub_(other.scalar, 1, other.where); }
-  Tensor operator*=(detail::Operand other) const { return mul_(other.tensor, other.where); }
-  Tensor operator*=(detail::ScalarOperand other) const { return mul_(other.scalar, other.where); }
-  Tensor operator/=(detail::Operand other) const { return div_(other.tensor, other.where); }
-  Tensor operator/=(detail::ScalarOperand other) const { return div_(other.scalar, other.where); }
-  Tensor operator&=(detail::Operand other) const;
-  Tensor operator|=(detail::Operand other) const;
+  TW_IN_PLACE_AS(operator+=, (detail::Operand other), add_(other.tensor, 1, other.where));
+  TW_IN_PLACE_AS(operator+=, (detail::ScalarOperand other), add_(other.scalar, 1, other.where));
+  TW_IN_PLACE_AS(operator-=, (detail::Operand other), sub_(other.tensor, 1, other.where));
+  TW_IN_PLACE_AS(operator-=, (detail::ScalarOperand other), sub_(other.scalar, 1, other.where));
+  TW_IN_PLACE_AS(operator*=, (detail::Operand other), mul_(other.tensor, other.where));
+  TW_IN_PLACE_AS(operator*=, (detail::ScalarOperand other), mul_(other.scalar, other.where));
+  TW_IN_PLACE_AS(operator/=, (detail::Operand other), div_(other.tensor, other.where));
+  TW_IN_PLACE_AS(operator/=, (detail::ScalarOperand other), div_(other.scalar, other.where));
+  TW_IN_PLACE(operator&=, (detail::Operand other), other);
+  TW_IN_PLACE(operator|=, (detail::Operand other), other);
+
+  // A library that builds on this one may add methods, as tapewatch::torch does. They must not be virtual.
+#if __has_include(<tapewatch/tensor_plugin.h>)
+#include <tapewatch/tensor_plugin.h>
+#endif
 
  private:
   friend struct detail::TensorAccess;
 
+  Tensor become(const Tensor& view, CallSite site) const;
   void* typed_data(ScalarType expected, bool may_write, CallSite site) const;
   void check_access(ScalarType expected, size_t rank, CallSite site) const;
   unsigned add_hook(std::function<Tensor(const Tensor&)> hook, CallSite site) const;
@@ -426,6 +500,17 @@ class Tensor {
   detail::TensorImpl* impl_ = nullptr;
 };
 
-std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+#undef TW_IN_PLACE
+#undef TW_IN_PLACE_AS
+
+namespace detail {
+std::ostream& print(std::ostream& out, const Tensor& tensor);
+}
+
+// See Note [Printing].
+template <class = void>
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
+  return detail::print(out, tensor);
+}
 
 }  // namespace tapewatch

@@ -37,6 +37,12 @@ if(TARGET tapewatch::mpi)
   target_compile_definitions(fit PRIVATE WITH_MPI)
 endif()
 
+if(NOT FROM STREQUAL "package")  # libtorch/CMakeLists.txt tests the package
+  add_executable(classify libtorch/classify.cpp)
+  target_link_libraries(classify PRIVATE tapewatch::torch)
+  target_compile_options(classify PRIVATE -O0 -Wall -Wextra -Werror)
+endif()
+
 if(LIBTORCH)
   add_executable(beside_libtorch beside_libtorch.cpp)
   target_include_directories(beside_libtorch SYSTEM PRIVATE ${LIBTORCH}/include ${LIBTORCH}/include/torch/csrc/api/include)

@@ -7,8 +7,8 @@
 
 #include <iostream>
 
-#if defined(IS_CONSUMER) && __has_include("core/frame.h")
-#error "the library's own headers are on the user's include path"
+#if defined(IS_CONSUMER) && (__has_include("core/frame.h") || __has_include(<torch/unsupported.h>))
+#error "the library's own headers, or those of tapewatch::torch, are on the user's include path"
 #endif
 
 namespace tw = tapewatch;

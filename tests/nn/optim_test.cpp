@@ -86,8 +86,8 @@ TEST_CASE("groups have options of their own, which can change between steps") {
   CHECK(FAILS("lr must be finite", sgd.set_lr(NAN)));
   sgd.param_groups()[1].options().set_lr(-1);
   CHECK(FAILS("lr must be finite", sgd.step()));
-  sgd.param_groups().erase(sgd.param_groups().begin() + 1);
-  CHECK(FAILS("may only be used to change options", sgd.step()));
+  sgd.param_groups()[1] = OptimizerParamGroup({a}, SGDOptions(1));
+  CHECK(FAILS("parameter 1 is in the list twice", sgd.step()));
   CHECK(holds(a, {-0.5}));
   CHECK(SGD({}, 0.1).parameters().empty());
 }

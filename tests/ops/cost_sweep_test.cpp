@@ -76,8 +76,8 @@ bool may_copy(const std::string& op, bool is_reduced) {
                                                           "smooth_l1_loss",
                                                           "kl_div",
                                                           "searchsorted"};
-  return kAlongAnyDim.contains(op) || op.starts_with("adaptive_") || op.starts_with("upsample_") ||
-         (is_reduced && kAlongReducedDims.contains(op));
+  return kAlongAnyDim.contains(op) || op.starts_with("adaptive_") || op.ends_with("_with_indices") ||
+         op.starts_with("upsample_") || (is_reduced && kAlongReducedDims.contains(op));
 }
 
 using Shapes = std::vector<Index>;

@@ -289,3 +289,8 @@ TEST_CASE("einsum sums narrow integers in int64, and a factor of 0 removes a ter
   CHECK(tw::einsum("ij,kj", {bytes, bytes}).dtype() == tw::kUInt8);
   CHECK(holds(tw::cat({tw::addmm(one, nan, one, 1, 0), tw::addmm(nan, one, one, 0)}), {1, 1}));
 }
+
+TEST_CASE("logarithms are exact at powers of their base") {
+  CHECK(holds(leaf({1e-5, 1000, 1e15}).log10(), {-5, 3, 15}));
+  CHECK(holds(leaf({0x1p-1070, 0x1p29}).log2(), {-1070, 29}));
+}

@@ -219,6 +219,8 @@ TEST_CASE("every op has a record, with an empty input", "[records]") {
       "edge_index",     "in_degree",         "out_degree",  "from_span", "from_vector", "from_eigen", "from_dlpack",
       "tensor_on",      "import_from",       "operator",    "forward",   "compute",     "parameters", "buffers",
       "call",           "exported",          "on_memory",   "step",      "update_each"};
+  // These change a tensor itself; see tests/autograd/identity_test.cpp.
+  covered.insert({"become", "detach_", "squeeze_", "unsqueeze_", "transpose_", "t_", "resize_"});
   for (const Record& record : all_records()) {
     INFO("record " << record.name);
     CHECK(covered.insert(record.name).second);
@@ -233,7 +235,7 @@ TEST_CASE("every op has a record, with an empty input", "[records]") {
 
   // What returns tensors, and what follows it in the same declaration.
   const std::regex declaration(
-      R"((?:\n *(?:inline )?(?:Tensor|ValuesAndIndices|std::vector<Tensor>|std::tuple<Tensor[^>]*>)|SITE\)(?: const)?,)\s+(\w+)\()");
+      R"((?:\n *(?:inline )?(?:Tensor|ValuesAndIndices|std::vector<Tensor>|std::tuple<Tensor[^>]*>)\s+|SITE\)(?: const)?,\s+|\n +TW_IN_PLACE\w*\(\s*)(\w+)(?:\(|,\s+\())");
   std::set<std::string> declared;
   for (const auto& header : std::filesystem::directory_iterator(PUBLIC_HEADERS)) {
     if (header.path().filename() == "init.h") continue;  // tested with the layers
@@ -248,7 +250,7 @@ TEST_CASE("every op has a record, with an empty input", "[records]") {
 #define TW_BINARY TW_PREDICATE
 #define TW_BINARY_OR_SCALAR TW_PREDICATE
 #include "tapewatch/elementwise.def"
-  for (const char* name : {"conv3d", "tanh_", "unbind", "where", "linalg_svd"}) CHECK(declared.contains(name));
+  for (const char* name : {"conv3d", "tanh_", "unbind", "where", "linalg_svd", "copy_"}) CHECK(declared.contains(name));
   for (const std::string& name : declared) {
     INFO(name << " has no record");
     CHECK(covered.contains(name));

@@ -68,11 +68,36 @@ double largest(const Values& v, double /*places*/) { return std::ranges::max(v);
 double over_places(const Values& v, double places) { return sum_of(v) / places; }
 double over_elements(const Values& v, double /*places*/) { return mean_of(v); }
 
+// The maxima of pairs along the last dim, plus their indices.
+Case pools_with_indices(const Index& sizes, const std::function<tw::ValuesAndIndices(const Tensor&)>& pool) {
+  return {{{sizes}}, RUN(std::get<0>(pool(x[0])) + std::get<1>(pool(x[0]))), [=](const Arrays& x) {
+            Index pooled = sizes;
+            pooled.back() /= 2;
+            return Array::generate(pooled, [&](Index i) {
+              const int64_t first = i.back() *= 2;
+              const double left = x[0].at(i), right = (++i.back(), x[0].at(i));
+              return left > right ? left + static_cast<double>(first) : right + static_cast<double>(first + 1);
+            });
+          }};
+}
+
+Record with_indices(const std::string& name, size_t axes, decltype(&tw::max_pool1d_with_indices) op) {
+  Index kernel(axes, 1), sizes(axes + 2, 1);
+  kernel.back() = 2, sizes.back() = 4;
+  const auto pool = [=](const Tensor& x, TAPEWATCH_SITE) { return op(x, kernel, {}, 0, 1, false, site); };
+  Record record{name, {}, {ERROR(name + ": needs an input", pool(tw::ones({2})))}};
+  for (const int64_t batch : {2, 0}) sizes[0] = batch, record.cases.push_back(pools_with_indices(sizes, pool));
+  return record;
+}
+
 }  // namespace
 
 Records conv_pool_records() {
   const Tensor line = tw::ones({1, 2, 4}), image = tw::ones({1, 2, 4, 4}), volume = tw::ones({1, 2, 4, 4, 4});
   return {
+      with_indices("max_pool1d_with_indices", 1, tw::max_pool1d_with_indices),
+      with_indices("max_pool2d_with_indices", 2, tw::max_pool2d_with_indices),
+      with_indices("max_pool3d_with_indices", 3, tw::max_pool3d_with_indices),
       {"conv1d",
        {convolves({2, 2, 6}, {4, 1, 2}, {2, 4, 3}, {{1, 1, 2}, {0, 0, 1}, {1, 1, 2}, 2},
                   RUN(tw::conv1d(x[0], x[1], x[2], 2, 1, 2, 2)), false),
