@@ -81,7 +81,6 @@ void describe(const Module& module, Description description) {
   TW_DESCRIBE(Hardtanh, TW_SHOW(min_val) TW_SHOW(max_val))
   TW_DESCRIBE(Layer<ActivationOptions>, TW_SHOW_IF(inplace, o.inplace()))
   TW_DESCRIBE(PReLU, TW_SHOW(num_parameters))
-  TW_DESCRIBE(GLU, TW_SHOW(dim))
   TW_DESCRIBE(Layer<SoftmaxOptions>, TW_SHOW(dim))
   if (module.name().ends_with("CellImpl")) {
     TW_DESCRIBE(Layer<RNNOptions>, .add("", o.input_size()).add("", o.hidden_size()) TW_SHOW_IF(bias, !o.bias())
@@ -91,7 +90,7 @@ void describe(const Module& module, Description description) {
                 TW_SHOW(batch_first) TW_SHOW(dropout) TW_SHOW(bidirectional))
   }
 #define TW_RANK(n) \
-  TW_DESCRIBE(Layer<ConvNdOptions<n>>, .add("", o.in_channels()).add("", o.out_channels()) TW_SHOW(kernel_size) \
+  TW_DESCRIBE(Layer<ConvOptions<n>>, .add("", o.in_channels()).add("", o.out_channels()) TW_SHOW(kernel_size) \
               TW_SHOW(stride) .add("padding", padding_text(o.padding()), \
                                    o.padding().index() == 1 || differs(std::get<0>(o.padding()), 0)) \
               TW_SHOW_IF(dilation, differs(o.dilation(), 1)) \

@@ -81,8 +81,7 @@ Tensor unpooled(const Tensor& x, const Tensor& indices, const PoolOptions<kAxes>
 }
 
 // The windows of padded images [..., H, W], as [..., kernel height * kernel width, positions].
-template <class Options>
-Tensor windows_of(Tensor images, const Options& options) {
+Tensor windows_of(Tensor images, const UnfoldOptions& options) {
   // Each turn adds a last dim, so the axis to unfold is again the last but one.
   for (size_t axis = 0; axis < 2; ++axis) {
     const int64_t dilation = options.dilation()->at(axis);
@@ -152,7 +151,7 @@ Tensor unfolded(const Tensor& x, const UnfoldOptions& options, CallSite site) {
 }
 
 // Unfolding an image of positions tells where each value is added.
-Tensor folded(const Tensor& x, const FoldOptions& options, CallSite site) {
+Tensor folded(const Tensor& x, const UnfoldOptions& options, CallSite site) {
   const OpCall call("col2im", site, x);
   const int64_t height = options.output_size()->at(0) + 2 * options.padding()->at(0),
                 width = options.output_size()->at(1) + 2 * options.padding()->at(1);

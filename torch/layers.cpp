@@ -34,7 +34,7 @@ auto initial_tensors(const nn::GroupNormOptions& o, CallSite site) {
   return tensors_of(tapewatch::nn::GroupNorm(o.num_groups(), o.num_channels(), {o.eps(), o.affine()}, site));
 }
 
-auto initial_tensors(const nn::PReLUOptions& o, CallSite site) {
+auto initial_tensors(const nn::ActivationOptions& o, CallSite site) {
   const tapewatch::detail::Construction construction("PReLU", site);
   return std::pair(full({o.num_parameters()}, o.init()), Tensor());
 }
@@ -79,11 +79,11 @@ template struct Weighted<nn::LinearOptions>;
 template struct Weighted<nn::LayerNormOptions>;
 template struct Weighted<nn::GroupNormOptions>;
 template struct Weighted<nn::EmbeddingOptions>;
-template struct Weighted<nn::PReLUOptions>;
+template struct Weighted<nn::ActivationOptions>;
 
 template <size_t kAxes, bool kIsTransposed>
 void Convolution<kAxes, kIsTransposed>::reset() {
-  const nn::ConvNdOptions<kAxes>& o = this->options;
+  const nn::ConvOptions<kAxes>& o = this->options;
   tapewatch::nn::Sizes<kAxes> kernel = 1;
   kernel.values = *o.kernel_size();
   const tapewatch::nn::Convolution<kAxes, kIsTransposed> initial(o.in_channels(), o.out_channels(), kernel,
@@ -95,7 +95,7 @@ void Convolution<kAxes, kIsTransposed>::reset() {
 template <size_t kAxes, bool kIsTransposed>
 Tensor Convolution<kAxes, kIsTransposed>::forward(Input x, const optional<IntArrayRef>& output_size) const {
   const BuiltInModule::Call call(*this);
-  const nn::ConvNdOptions<kAxes>& o = this->options;
+  const nn::ConvOptions<kAxes>& o = this->options;
   auto settings = functional::ConvFuncOptions<kAxes>()
                       .bias(bias)
                       .stride(o.stride())

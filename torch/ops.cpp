@@ -74,6 +74,12 @@ TensorPair running_best(const Tensor& x, int64_t dim, int sign) {
   return {x.gather(dim, places), places};
 }
 
+Tensor running_log_sum(Tensor sums, int64_t dim) {
+  for (int64_t step = 1; step < sums.size(dim); step *= 2)
+    sums = cat({sums.slice(dim, 0, step), sums.slice(dim, step).logaddexp(sums.slice(dim, 0, -step))}, dim);
+  return sums;
+}
+
 Tensor bin_sums(const Tensor& x, const std::optional<Tensor>& weights, int64_t least_size) {
   require(x.dim() == 1 && !x.is_floating_point(), "needs a vector of integers");
   const Tensor indices = x.to(kInt64), terms = weights && weights->defined() ? *weights : ones_like(indices);
@@ -211,10 +217,33 @@ Tensor power_of_matrix(const Tensor& a, int64_t n) {
   return n % 2 == 1 ? even.matmul(a) : even;
 }
 
+// The summed dims share their letters.
+Tensor contracted(const Tensor& a, const Tensor& b, IntArrayRef a_dims, IntArrayRef b_dims) {
+  require(a_dims.size() == b_dims.size(), "needs as many dims of one tensor as of the other");
+  std::string of_a(a.dim(), 0), of_b(b.dim(), 0), kept;
+  std::iota(of_a.begin(), of_a.end(), 'a'), std::iota(of_b.begin(), of_b.end(), 'A');
+  for (size_t i = 0; i < a_dims.size(); ++i)
+    of_b.at(wrap_dim(b_dims[i], impl(b).rank())) = of_a.at(wrap_dim(a_dims[i], impl(a).rank()));
+  const std::string all = of_a + of_b;
+  std::ranges::copy_if(all, std::back_inserter(kept),
+                       [&](char letter) { return std::ranges::count(all, letter) == 1; });
+  return einsum(of_a + ',' + of_b + "->" + kept, {a, b});
+}
+
+// Whether each of the singular values `s` of `a` is more than a rounding error.
+Tensor is_significant(const Tensor& s, const Tensor& a) {
+  return s > s.slice(-1, 0, 1) * (a.dtype() == kFloat ? 0x1p-23 : 0x1p-52) * std::max(a.size(-2), a.size(-1));
+}
+
 Tensor pseudoinverse(const Tensor& a) {
   const auto [u, s, vt] = linalg_svd(a, false);
-  const Tensor least = s.slice(-1, 0, 1) * (a.dtype() == kFloat ? 0x1p-23 : 0x1p-52) * std::max(a.size(-2), a.size(-1));
-  return (vt.mT() * where(s > least, 1 / s, 0).unsqueeze(-2)).matmul(u.mT());
+  return (vt.mT() * where(is_significant(s, a), 1 / s, 0).unsqueeze(-2)).matmul(u.mT());
+}
+
+// As with libtorch's default driver, the residuals and the singular values are left empty.
+TensorQuadruple least_squares(const Tensor& a, const Tensor& b) {
+  require(b.dim() == 1 || b.dim() == a.dim(), "the right side must be a vector, or have as many dims as the left");
+  return {pseudoinverse(a).matmul(b), a.new_empty({0}), a.linalg_matrix_rank(), a.new_empty({0})};
 }
 
 // The indices `rows`, with k and the index in `pivot` exchanged.

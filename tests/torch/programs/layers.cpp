@@ -79,7 +79,7 @@ void run_sequences(std::ostream& out) {
   nn::TransformerEncoder encoder(
       nn::TransformerEncoderOptions(layer, 2).norm(nn::AnyModule(nn::LayerNorm(nn::LayerNormOptions({4})))));
   leaves = introduce(out, *encoder, x);
-  show(out, "encoder", encoder(x, torch::full({3, 3}, -HUGE_VAL, x.options()).triu(1)), leaves);
+  show(out, "encoder", encoder(x, nn::TransformerImpl::generate_square_subsequent_mask(3).to(x.dtype())), leaves);
 }
 
 }  // namespace
@@ -109,7 +109,8 @@ void run_layers(std::ostream& out) {
                nn::MaxPool2d(nn::MaxPool2dOptions(3).stride(2).ceil_mode(true)),
                nn::AvgPool2d(nn::AvgPool2dOptions({2, 3}).padding(1).count_include_pad(false)),
                nn::AdaptiveAvgPool2d(nn::AdaptiveAvgPool2dOptions({std::nullopt, 2})), nn::AdaptiveMaxPool2d(2),
-               nn::ZeroPad2d(nn::ZeroPad2dOptions({1, 0, 2, 1})), nn::ReflectionPad2d(1), nn::PixelShuffle(2),
+               nn::ZeroPad2d(nn::ZeroPad2dOptions({1, 0, 2, 1})), nn::ReflectionPad2d(1),
+               nn::ConstantPad2d(nn::ConstantPad2dOptions(1, 0.5)), nn::PixelShuffle(2),
                nn::LocalResponseNorm(nn::LocalResponseNormOptions(2).alpha(0.5)), nn::Flatten(), nn::Dropout2d(0),
                nn::Unfold(nn::UnfoldOptions({2, 3}).dilation({2, 1}).padding({0, 1}).stride({1, 2})),
                nn::Upsample(nn::UpsampleOptions()
@@ -127,6 +128,14 @@ void run_layers(std::ostream& out) {
   show(out, "unpooled to a size", nn::MaxUnpool2d(2)(maxima, places, x.sizes().vec()), {x});
   show(out, "area", F::interpolate(x, F::InterpolateFuncOptions().size(std::vector<int64_t>{2, 3}).mode(torch::kArea)),
        {x});
+  const Tensor scale = wave({2}) + 2;
+  show(out, "norms",
+       F::batch_norm(x, -scale, scale, F::BatchNormFuncOptions().weight(scale)) +
+           F::group_norm(x, F::GroupNormFuncOptions(2).weight(scale).bias(-scale)),
+       {x});
+  nn::ParameterDict named;
+  named->insert("scale", scale);
+  out << *named << named->contains("scale") << named["scale"].is_same(scale) << '\n';
   nn::ConvTranspose2d up(nn::ConvTranspose2dOptions(2, 1, 3).stride(2));
   fill_with_waves(*up);
   show(out, "output size", up->forward(x, torch::IntArrayRef{12, 9}), {x});

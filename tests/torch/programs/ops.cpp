@@ -54,10 +54,59 @@ void run_idioms(std::ostream& out) {
   }
 }
 
+void run_statistics(std::ostream& out) {
+  const Tensor x = wave({2, 3, 4}).requires_grad_(), rows = x[0], holes = x.masked_fill(x > 0.8, NAN),
+               at = wave({4}).exp().cumsum(0);
+  show(out, "without NaN", holes.nansum(1) + holes.nanmean(1), {x});
+  show(out, "extremes", std::get<0>(x.aminmax(1)) + std::get<1>(x.aminmax(1)) * std::get<0>(x.kthvalue(2, 1)));
+  show(out, "quantiles", x.quantile(torch::tensor({0.1, 0.5}, torch::kDouble), 1, true) + x.quantile(0.3), {x});
+  show(out, "running", std::get<0>(x.cummax(2)) + std::get<1>(x.cummin(1)) + (9 * x).logcumsumexp(-1), {x});
+  show(out, "histograms",
+       x.detach().histc(3, -0.5, 1) + (x + 1.5).to(torch::kLong).flatten().bincount(x.detach().flatten()));
+  show(out, "covariance", rows.cov() + rows.corrcoef() + x.dist(x[1], 1), {x});
+  show(out, "distances", torch::pdist(rows) + torch::pairwise_distance(rows, x[1], 1), {x});
+  show(out, "integrals", torch::trapezoid(x, at) + torch::trapz(x, x.exp()) + torch::trapezoid(x, 0.5), {x});
+  show(out, "slopes", torch::stack(torch::gradient(x)), {x});
+  show(out, "window", torch::hann_window(5, torch::kDouble));
+}
+
+void run_formulas(std::ostream& out) {
+  const Tensor x = wave({3, 4}).requires_grad_(), y = wave({4}, 1).requires_grad_();
+  show(out, "unary",
+       torch::stack({(3 * x).frac(), x.sgn(), x.asinh(), (x + 2).acosh(), x.sinc(), (x + 2).digamma(),
+                     x.abs().logit(0.1), torch::celu(x, 0.5), torch::softshrink(x, 0.3), torch::hardsigmoid(5 * x),
+                     x.clip(-0.2, 0.4)}),
+       {x});
+  show(out, "binary",
+       torch::stack({x.lerp(y, 0.7), x.lerp(y, y.abs()), x.addcmul(x, y, 2), x.addcdiv(x, y, 2), x.xlogy(y + 2),
+                     x.clamp_min(y), x.clamp_max(y)}),
+       {x, y});
+  show(out, "masks", torch::bitwise_and(x > 0, y > 0) * 2 + torch::bitwise_or(x > 0, torch::bitwise_not(y > 0)));
+  show(out, "in place", x.clone().lerp_(y, 0.2).addcmul_(x, y).addcdiv_(y, x).fill_diagonal_(3), {x, y});
+  show(out, "rearranged",
+       torch::cat({x.rot90(3).ravel(), x.tile({2}).tensor_split(3, 1)[2].ravel(), x.take(torch::tensor({7, -1})),
+                   x.masked_scatter(x > 0, x.t().exp()).ravel(), torch::cartesian_prod({y, x[0]}).ravel()}),
+       {x, y});
+  show(out, "found", torch::isin((3 * x).to(torch::kLong), torch::tensor({0, 2})).argwhere());
+}
+
+void run_algebra(std::ostream& out) {
+  const Tensor x = wave({2, 3, 4}).requires_grad_(), tall = wave({4, 3}, 1).requires_grad_(), v = wave({4}, 2);
+  show(out, "tensordot", torch::tensordot(x, tall, {1, -1}, {1, 0}) + torch::tensordot(x, x, {1}, {1}).sum(),
+       {x, tall});
+  show(out, "products", x[0].mv(v).addmv(x[1], v, 2, 3) + torch::linalg_vecdot(x, v), {x});
+  show(out, "powers", x[0].mm(tall).matrix_power(-3) + torch::linalg_matrix_norm(x).sum(), {x, tall});
+  show(out, "pseudoinverse", torch::linalg_pinv(x) + tall.pinverse().t(), {x, tall});
+  show(out, "least squares", std::get<0>(torch::linalg_lstsq(tall, v)), {tall});
+  show(out, "rank", torch::linalg_matrix_rank(tall.mm(tall.t())) + std::get<2>(torch::linalg_lstsq(tall, v)));
+  const auto [left, values, right] = torch::svd(x);
+  show(out, "svd", (left * values.sqrt().unsqueeze(1)).matmul(right.mT()), {x});
+}
+
 }  // namespace
 
 void run_ops(std::ostream& out) {
-  run_idioms(out);
+  for (const auto run : {run_idioms, run_statistics, run_formulas, run_algebra}) run(out);
   const Tensor x = wave({2, 3, 4}).requires_grad_(), a = wave({3, 3}).requires_grad_(),
                whole = (wave({9, 2}) * 1.4).to(torch::kLong);
   const auto [factors, pivots] = torch::linalg_lu_factor(x);

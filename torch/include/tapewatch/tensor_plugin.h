@@ -14,11 +14,15 @@ bool is_same_size(const Tensor& other, TAPEWATCH_SITE) const { return sizes(site
 int get_device(TAPEWATCH_SITE) const { return is_cpu(site) ? -1 : device(site).index(); }
 static StorageLayout layout() { return kStrided; }
 static bool is_sparse() { return false; }
+static bool is_complex() { return false; }
 Tensor contiguous(MemoryFormat /*ignored*/, TAPEWATCH_SITE) const { return contiguous(site); }
+Tensor clone(MemoryFormat /*ignored*/, TAPEWATCH_SITE) const { return clone(site); }
+Tensor variable_data(TAPEWATCH_SITE) const { return detach(site); }
 Tensor pin_memory(TAPEWATCH_SITE) const { return clone(site); }
 
 using TensorPair = std::tuple<Tensor, Tensor>;
 using TensorTriple = std::tuple<Tensor, Tensor, Tensor>;
+using TensorQuadruple = std::tuple<Tensor, Tensor, Tensor, Tensor>;
 using TensorVector = std::vector<Tensor>;
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define TW_OR(...) = __VA_ARGS__

@@ -19,46 +19,36 @@ CallSite site_of(Input x);
 namespace at {
 
 // NOLINTBEGIN(misc-unused-using-decls)
-using tapewatch::adaptive_avg_pool1d, tapewatch::adaptive_avg_pool2d, tapewatch::adaptive_avg_pool3d,
-    tapewatch::adaptive_max_pool1d, tapewatch::adaptive_max_pool2d, tapewatch::adaptive_max_pool3d, tapewatch::add,
-    tapewatch::addmm, tapewatch::affine_grid_generator, tapewatch::all, tapewatch::allclose, tapewatch::amax,
-    tapewatch::amin, tapewatch::any, tapewatch::arange, tapewatch::argmax, tapewatch::argmin, tapewatch::argsort,
-    tapewatch::atan2, tapewatch::avg_pool1d, tapewatch::avg_pool2d, tapewatch::avg_pool3d, tapewatch::baddbmm,
-    tapewatch::batch_norm, tapewatch::bernoulli, tapewatch::binary_cross_entropy_with_logits, tapewatch::bmm,
-    tapewatch::cat, tapewatch::cdist, tapewatch::chunk, tapewatch::clamp, tapewatch::clamp_max, tapewatch::clamp_min,
-    tapewatch::clone, tapewatch::constant_pad_nd, tapewatch::conv1d, tapewatch::conv2d, tapewatch::conv3d,
-    tapewatch::conv_transpose1d, tapewatch::conv_transpose2d, tapewatch::conv_transpose3d, tapewatch::cosine_similarity,
-    tapewatch::cross, tapewatch::cross_entropy_loss, tapewatch::cumprod, tapewatch::cumsum, tapewatch::det,
-    tapewatch::diag, tapewatch::diag_embed, tapewatch::diagonal, tapewatch::diff, tapewatch::div, tapewatch::dot,
-    tapewatch::dropout, tapewatch::dropout_, tapewatch::einsum, tapewatch::embedding, tapewatch::empty,
-    tapewatch::empty_like, tapewatch::eq, tapewatch::equal, tapewatch::eye, tapewatch::flatten, tapewatch::flip,
-    tapewatch::fmod, tapewatch::from_blob, tapewatch::full, tapewatch::full_like, tapewatch::gather, tapewatch::ge,
-    tapewatch::gelu, tapewatch::grid_sampler, tapewatch::group_norm, tapewatch::gt, tapewatch::hardtanh,
-    tapewatch::huber_loss, tapewatch::index_add, tapewatch::index_copy, tapewatch::index_fill, tapewatch::index_put,
-    tapewatch::index_select, tapewatch::instance_norm, tapewatch::inverse, tapewatch::kl_div, tapewatch::l1_loss,
-    tapewatch::layer_norm, tapewatch::le, tapewatch::leaky_relu, tapewatch::linalg_cholesky, tapewatch::linalg_cross,
-    tapewatch::linalg_det, tapewatch::linalg_eigh, tapewatch::linalg_eigvalsh, tapewatch::linalg_inv,
-    tapewatch::linalg_matrix_exp, tapewatch::linalg_qr, tapewatch::linalg_slogdet, tapewatch::linalg_solve,
-    tapewatch::linalg_solve_triangular, tapewatch::linalg_svd, tapewatch::linalg_svdvals, tapewatch::linalg_vector_norm,
-    tapewatch::linear, tapewatch::linspace, tapewatch::log_softmax, tapewatch::logaddexp, tapewatch::logical_and,
-    tapewatch::logical_or, tapewatch::logsumexp, tapewatch::lt, tapewatch::masked_fill, tapewatch::masked_select,
-    tapewatch::matmul, tapewatch::max, tapewatch::max_pool1d, tapewatch::max_pool1d_with_indices, tapewatch::max_pool2d,
-    tapewatch::max_pool2d_with_indices, tapewatch::max_pool3d, tapewatch::max_pool3d_with_indices, tapewatch::maximum,
-    tapewatch::mean, tapewatch::median, tapewatch::meshgrid, tapewatch::min, tapewatch::minimum, tapewatch::mm,
-    tapewatch::mse_loss, tapewatch::mul, tapewatch::multinomial, tapewatch::nan_to_num, tapewatch::narrow,
-    tapewatch::ne, tapewatch::nll_loss, tapewatch::nonzero, tapewatch::norm, tapewatch::normal, tapewatch::one_hot,
-    tapewatch::ones, tapewatch::ones_like, tapewatch::outer, tapewatch::pad, tapewatch::permute, tapewatch::pow,
-    tapewatch::prelu, tapewatch::prod, tapewatch::rand, tapewatch::rand_like, tapewatch::randint,
-    tapewatch::randint_like, tapewatch::randn, tapewatch::randn_like, tapewatch::randperm, tapewatch::remainder,
-    tapewatch::repeat_interleave, tapewatch::reshape, tapewatch::rms_norm, tapewatch::roll,
-    tapewatch::scaled_dot_product_attention, tapewatch::scatter, tapewatch::scatter_add, tapewatch::scatter_reduce,
-    tapewatch::searchsorted, tapewatch::select, tapewatch::slice, tapewatch::smooth_l1_loss, tapewatch::softmax,
-    tapewatch::softplus, tapewatch::sort, tapewatch::split, tapewatch::squeeze, tapewatch::stack, tapewatch::std,
-    tapewatch::sub, tapewatch::sum, tapewatch::t, tapewatch::tensor, tapewatch::topk, tapewatch::trace,
-    tapewatch::transpose, tapewatch::tril, tapewatch::triu, tapewatch::unbind, tapewatch::unsqueeze,
-    tapewatch::upsample_bicubic2d, tapewatch::upsample_bilinear2d, tapewatch::upsample_linear1d,
-    tapewatch::upsample_nearest1d, tapewatch::upsample_nearest2d, tapewatch::upsample_nearest3d,
-    tapewatch::upsample_trilinear3d, tapewatch::var, tapewatch::where, tapewatch::zeros, tapewatch::zeros_like;
+#define TW tapewatch
+using TW::adaptive_avg_pool1d, TW::adaptive_avg_pool2d, TW::adaptive_avg_pool3d, TW::adaptive_max_pool1d,
+    TW::adaptive_max_pool2d, TW::adaptive_max_pool3d, TW::add, TW::addmm, TW::affine_grid_generator, TW::all,
+    TW::allclose, TW::amax, TW::amin, TW::any, TW::arange, TW::argmax, TW::argmin, TW::argsort, TW::atan2,
+    TW::avg_pool1d, TW::avg_pool2d, TW::avg_pool3d, TW::baddbmm, TW::batch_norm, TW::bernoulli,
+    TW::binary_cross_entropy_with_logits, TW::bmm, TW::cat, TW::cdist, TW::chunk, TW::clamp, TW::clamp_max,
+    TW::clamp_min, TW::clone, TW::constant_pad_nd, TW::conv1d, TW::conv2d, TW::conv3d, TW::conv_transpose1d,
+    TW::conv_transpose2d, TW::conv_transpose3d, TW::cosine_similarity, TW::cross, TW::cross_entropy_loss, TW::cumprod,
+    TW::cumsum, TW::det, TW::diag, TW::diag_embed, TW::diagonal, TW::diff, TW::div, TW::dot, TW::dropout, TW::dropout_,
+    TW::einsum, TW::embedding, TW::empty, TW::empty_like, TW::eq, TW::equal, TW::eye, TW::flatten, TW::flip, TW::fmod,
+    TW::from_blob, TW::full, TW::full_like, TW::gather, TW::ge, TW::gelu, TW::grid_sampler, TW::group_norm, TW::gt,
+    TW::hardtanh, TW::huber_loss, TW::index_add, TW::index_copy, TW::index_fill, TW::index_put, TW::index_select,
+    TW::instance_norm, TW::inverse, TW::kl_div, TW::l1_loss, TW::layer_norm, TW::le, TW::leaky_relu,
+    TW::linalg_cholesky, TW::linalg_cross, TW::linalg_det, TW::linalg_eigh, TW::linalg_eigvalsh, TW::linalg_inv,
+    TW::linalg_matrix_exp, TW::linalg_qr, TW::linalg_slogdet, TW::linalg_solve, TW::linalg_solve_triangular,
+    TW::linalg_svd, TW::linalg_svdvals, TW::linalg_vector_norm, TW::linear, TW::linspace, TW::log_softmax,
+    TW::logaddexp, TW::logical_and, TW::logical_or, TW::logsumexp, TW::lt, TW::masked_fill, TW::masked_select,
+    TW::matmul, TW::max, TW::max_pool1d, TW::max_pool1d_with_indices, TW::max_pool2d, TW::max_pool2d_with_indices,
+    TW::max_pool3d, TW::max_pool3d_with_indices, TW::maximum, TW::mean, TW::median, TW::meshgrid, TW::min, TW::minimum,
+    TW::mm, TW::mse_loss, TW::mul, TW::multinomial, TW::nan_to_num, TW::narrow, TW::ne, TW::nll_loss, TW::nonzero,
+    TW::norm, TW::normal, TW::one_hot, TW::ones, TW::ones_like, TW::outer, TW::pad, TW::permute, TW::pow, TW::prelu,
+    TW::prod, TW::rand, TW::rand_like, TW::randint, TW::randint_like, TW::randn, TW::randn_like, TW::randperm,
+    TW::remainder, TW::repeat_interleave, TW::reshape, TW::rms_norm, TW::roll, TW::scaled_dot_product_attention,
+    TW::scatter, TW::scatter_add, TW::scatter_reduce, TW::searchsorted, TW::select, TW::slice, TW::smooth_l1_loss,
+    TW::softmax, TW::softplus, TW::sort, TW::split, TW::squeeze, TW::stack, TW::std, TW::sub, TW::sum, TW::t,
+    TW::tensor, TW::topk, TW::trace, TW::transpose, TW::tril, TW::triu, TW::unbind, TW::unsqueeze,
+    TW::upsample_bicubic2d, TW::upsample_bilinear2d, TW::upsample_linear1d, TW::upsample_nearest1d,
+    TW::upsample_nearest2d, TW::upsample_nearest3d, TW::upsample_trilinear3d, TW::var, TW::where, TW::zeros,
+    TW::zeros_like;
+#undef TW
 // NOLINTEND(misc-unused-using-decls)
 
 // An op of one tensor has one parameter and no overloads, so that it converts to a std::function.
@@ -82,6 +72,7 @@ Tensor elu(const Tensor& x, Scalar alpha = 1, Scalar scale = 1, Scalar input_sca
 namespace tapewatch {
 using TensorPair = Tensor::TensorPair;
 using TensorTriple = Tensor::TensorTriple;
+using TensorQuadruple = Tensor::TensorQuadruple;
 using TensorVector = Tensor::TensorVector;
 }  // namespace tapewatch
 // NOLINTBEGIN(bugprone-macro-parentheses,misc-unused-using-decls)

@@ -13,12 +13,6 @@ using tapewatch::optim::OptimizerOptions, tapewatch::optim::OptimizerParamGroup,
     tapewatch::optim::RMSpropOptions, tapewatch::optim::AdagradOptions, tapewatch::optim::LBFGSOptions,
     tapewatch::optim::LRScheduler, tapewatch::optim::StepLR, tapewatch::optim::ReduceLROnPlateauScheduler;
 
-using SGDParamState = OptimizerParamState;
-using AdamParamState = OptimizerParamState;
-using AdamWParamState = OptimizerParamState;
-using RMSpropParamState = OptimizerParamState;
-using AdagradParamState = OptimizerParamState;
-
 // A user's options and states may override these for their optimizer's save() and load().
 template <class Base>
 struct WithArchives : Base {
@@ -46,24 +40,18 @@ class Optimizer : public tapewatch::optim::Optimizer {
       : Optimizer({OptimizerParamGroup(std::move(parameters))}, defaults, site) {}
 };
 
-struct SGD : tapewatch::detail::BuiltInOptimizer<SGDOptions, Optimizer> {
-  using BuiltInOptimizer::BuiltInOptimizer;
-};
-struct Adam : tapewatch::detail::BuiltInOptimizer<AdamOptions, Optimizer> {
-  using BuiltInOptimizer::BuiltInOptimizer;
-};
-struct AdamW : tapewatch::detail::BuiltInOptimizer<AdamWOptions, Optimizer> {
-  using BuiltInOptimizer::BuiltInOptimizer;
-};
-struct RMSprop : tapewatch::detail::BuiltInOptimizer<RMSpropOptions, Optimizer> {
-  using BuiltInOptimizer::BuiltInOptimizer;
-};
-struct Adagrad : tapewatch::detail::BuiltInOptimizer<AdagradOptions, Optimizer> {
-  using BuiltInOptimizer::BuiltInOptimizer;
-};
-struct LBFGS : tapewatch::detail::BuiltInOptimizer<LBFGSOptions, Optimizer> {
-  using BuiltInOptimizer::BuiltInOptimizer;
-};
+#define TW_OPTIMIZER(Name)                                                      \
+  struct Name : tapewatch::detail::BuiltInOptimizer<Name##Options, Optimizer> { \
+    using BuiltInOptimizer::BuiltInOptimizer;                                   \
+  };                                                                            \
+  using Name##ParamState = OptimizerParamState
+TW_OPTIMIZER(SGD);
+TW_OPTIMIZER(Adam);
+TW_OPTIMIZER(AdamW);
+TW_OPTIMIZER(RMSprop);
+TW_OPTIMIZER(Adagrad);
+TW_OPTIMIZER(LBFGS);
+#undef TW_OPTIMIZER
 
 }  // namespace torch::optim
 

@@ -1,12 +1,10 @@
 // libtorch's API on tapewatch. See docs/libtorch.md.
 #pragma once
 
-// Programs rely on libtorch's header to include these.
+// Programs rely on libtorch's header to include these, and those that the headers below include.
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cassert>
-#include <chrono>
 #include <cmath>
 #include <condition_variable>
 #include <cstdio>
@@ -15,19 +13,14 @@
 #include <deque>
 #include <filesystem>
 #include <fstream>
-#include <functional>
 #include <iomanip>
 #include <iostream>
 #include <limits>
 #include <list>
-#include <map>
-#include <memory>
 #include <mutex>
-#include <numeric>
 #include <queue>
 #include <random>
 #include <set>
-#include <sstream>
 #include <thread>
 #include <unordered_map>
 #include <unordered_set>

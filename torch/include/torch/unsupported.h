@@ -30,19 +30,14 @@ TAPEWATCH_LACKS("sparse tensors") Tensor sparse_coo_tensor(...);
 TAPEWATCH_LACKS("complex tensors") Tensor complex(...);
 
 namespace fft {
-TAPEWATCH_LACKS("complex tensors and FFTs") Tensor fft(...);
-TAPEWATCH_LACKS("complex tensors and FFTs") Tensor fft2(...);
-TAPEWATCH_LACKS("complex tensors and FFTs") Tensor fftn(...);
-TAPEWATCH_LACKS("complex tensors and FFTs") Tensor rfft(...);
-TAPEWATCH_LACKS("complex tensors and FFTs") Tensor rfft2(...);
+TAPEWATCH_LACKS("complex tensors and FFTs") Tensor fft(...), fft2(...), fftn(...), rfft(...), rfft2(...);
 }  // namespace fft
 
 namespace jit {
 
 struct TAPEWATCH_LACKS("TorchScript") Module;
 struct TAPEWATCH_LACKS("TorchScript") IValue;
-TAPEWATCH_LACKS("TorchScript") void load(...);
-TAPEWATCH_LACKS("TorchScript") void compile(...);
+TAPEWATCH_LACKS("TorchScript") void load(...), compile(...);
 namespace script {
 struct TAPEWATCH_LACKS("TorchScript") Module;
 }

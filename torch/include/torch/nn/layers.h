@@ -81,8 +81,8 @@ struct Weighted : Layer<Options> {
 };
 
 template <size_t kAxes, bool kIsTransposed>
-struct Convolution : Layer<nn::ConvNdOptions<kAxes>> {
-  using Layer<nn::ConvNdOptions<kAxes>>::Layer;
+struct Convolution : Layer<nn::ConvOptions<kAxes>> {
+  using Layer<nn::ConvOptions<kAxes>>::Layer;
   void reset() override;
   // Only a transposed convolution takes an output size, from which it computes its output padding.
   Tensor forward(Input x, const optional<IntArrayRef>& output_size = nullopt) const;
@@ -106,7 +106,7 @@ TAPEWATCH_MODULE(Linear, detail::Weighted<LinearOptions>);
 TAPEWATCH_MODULE(Embedding, detail::Weighted<EmbeddingOptions>);
 TAPEWATCH_MODULE(LayerNorm, detail::Weighted<LayerNormOptions>);
 TAPEWATCH_MODULE(GroupNorm, detail::Weighted<GroupNormOptions>);
-TAPEWATCH_MODULE(PReLU, detail::Weighted<PReLUOptions>);
+TAPEWATCH_MODULE(PReLU, detail::Weighted<ActivationOptions>);
 
 TAPEWATCH_MODULE(Identity, detail::Stateless<NoOptions, detail::unchanged>);
 TAPEWATCH_MODULE(Sigmoid, detail::Stateless<NoOptions, at::sigmoid>);
@@ -120,7 +120,7 @@ TAPEWATCH_MODULE(SELU, detail::Stateless<ActivationOptions, functional::selu>);
 TAPEWATCH_MODULE(LeakyReLU, detail::Stateless<ActivationOptions, functional::leaky_relu>);
 TAPEWATCH_MODULE(ELU, detail::Stateless<ActivationOptions, functional::elu>);
 TAPEWATCH_MODULE(GELU, detail::Stateless<ActivationOptions, functional::gelu>);
-TAPEWATCH_MODULE(GLU, detail::Stateless<GLUOptions, functional::glu>);
+TAPEWATCH_MODULE(GLU, detail::Stateless<SoftmaxOptions, functional::glu>);
 TAPEWATCH_MODULE(Softplus, detail::Stateless<ActivationOptions, functional::softplus>);
 TAPEWATCH_MODULE(Hardtanh, detail::Stateless<ActivationOptions, functional::hardtanh>);
 TAPEWATCH_MODULE(Softmax, detail::Stateless<SoftmaxOptions, functional::softmax>);
@@ -130,7 +130,7 @@ TAPEWATCH_MODULE(Unflatten, detail::Stateless<UnflattenOptions, detail::unflatte
 TAPEWATCH_MODULE(Upsample, detail::Stateless<UpsampleOptions, functional::interpolate>);
 TAPEWATCH_MODULE(PixelShuffle, detail::Stateless<PixelShuffleOptions, functional::pixel_shuffle>);
 TAPEWATCH_MODULE(Unfold, detail::Stateless<UnfoldOptions, functional::unfold>);
-TAPEWATCH_MODULE(Fold, detail::Stateless<FoldOptions, functional::fold>);
+TAPEWATCH_MODULE(Fold, detail::Stateless<UnfoldOptions, functional::fold>);
 TAPEWATCH_MODULE(LocalResponseNorm, detail::Stateless<LocalResponseNormOptions, functional::local_response_norm>);
 TAPEWATCH_MODULE(Dropout, detail::Dropout<functional::dropout>);
 TAPEWATCH_MODULE(Dropout2d, detail::Dropout<functional::dropout2d>);

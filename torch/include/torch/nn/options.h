@@ -47,13 +47,13 @@ template <size_t kAxes>
 using ConvPadding = std::variant<ExpandingArray<kAxes>, OptionTag>;
 
 template <size_t kAxes>
-struct ConvNdOptions {
+struct ConvOptions {
   using padding_t = ConvPadding<kAxes>;
   using padding_mode_t = OptionTag;
   auto& padding(std::initializer_list<int64_t> widths, TAPEWATCH_SITE) {
     return padding(ExpandingArray<kAxes>(widths, site)), *this;
   }
-  ConvNdOptions(int64_t in_channels, int64_t out_channels, ExpandingArray<kAxes> kernel_size)
+  ConvOptions(int64_t in_channels, int64_t out_channels, ExpandingArray<kAxes> kernel_size)
       : in_channels_(in_channels), out_channels_(out_channels), kernel_size_(kernel_size) {}
   TORCH_ARG(int64_t, in_channels);
   TORCH_ARG(int64_t, out_channels);
@@ -97,16 +97,9 @@ struct PaddingOptions {
 
 struct UnfoldOptions {
   UnfoldOptions(ExpandingArray<2> kernel_size) : kernel_size_(kernel_size) {}
-  TORCH_ARG(ExpandingArray<2>, kernel_size);
-  TORCH_ARG(ExpandingArray<2>, dilation) = 1;
-  TORCH_ARG(ExpandingArray<2>, padding) = 0;
-  TORCH_ARG(ExpandingArray<2>, stride) = 1;
-};
-
-struct FoldOptions {
-  FoldOptions(ExpandingArray<2> output_size, ExpandingArray<2> kernel_size)
+  UnfoldOptions(ExpandingArray<2> output_size, ExpandingArray<2> kernel_size)
       : output_size_(output_size), kernel_size_(kernel_size) {}
-  TORCH_ARG(ExpandingArray<2>, output_size);
+  TORCH_ARG(ExpandingArray<2>, output_size) = 0;
   TORCH_ARG(ExpandingArray<2>, kernel_size);
   TORCH_ARG(ExpandingArray<2>, dilation) = 1;
   TORCH_ARG(ExpandingArray<2>, padding) = 0;
@@ -185,20 +178,12 @@ struct ActivationOptions {
   TORCH_ARG(double, threshold) = 20;
   TORCH_ARG(double, min_val) = -1;
   TORCH_ARG(double, max_val) = 1;
-};
-
-struct PReLUOptions {
   TORCH_ARG(int64_t, num_parameters) = 1;
   TORCH_ARG(double, init) = 0.25;
 };
 
-struct GLUOptions {
-  GLUOptions(int64_t dim = -1) : dim_(dim) {}
-  TORCH_ARG(int64_t, dim);
-};
-
 struct SoftmaxOptions {
-  SoftmaxOptions(int64_t dim) : dim_(dim) {}
+  SoftmaxOptions(int64_t dim = -1) : dim_(dim) {}
   TORCH_ARG(int64_t, dim);
   TORCH_ARG(optional<Dtype>, dtype);
 };
