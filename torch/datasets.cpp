@@ -55,14 +55,6 @@ optional<std::vector<size_t>> SequentialSampler::next(size_t batch_size) {
   return indices;
 }
 
-void SequentialSampler::save(serialize::OutputArchive& archive) const { archive.write("index", tensor(index_)); }
-
-void SequentialSampler::load(serialize::InputArchive& archive) {
-  Tensor index;
-  archive.read("index", index);
-  index_ = index.item<size_t>(archive.site());
-}
-
 void RandomSampler::reset(optional<size_t> new_size) {
   SequentialSampler::reset(new_size);
   const tapewatch::detail::Override untimed(tapewatch::detail::tape.may_be_timed, false);
@@ -74,19 +66,6 @@ optional<std::vector<size_t>> RandomSampler::next(size_t batch_size) {
   const auto* const order = order_.const_data_ptr<int64_t>();
   for (size_t i = 0; indices && i < indices->size(); ++i) (*indices)[i] = static_cast<size_t>(order[(*indices)[i]]);
   return indices;
-}
-
-void RandomSampler::save(serialize::OutputArchive& archive) const {
-  SequentialSampler::save(archive);
-  archive.write("indices", order_);
-}
-
-void RandomSampler::load(serialize::InputArchive& archive) {
-  Tensor order;
-  archive.read("indices", order);
-  SequentialSampler::load(archive);
-  order_ = order.to(kCPU, kInt64);
-  size_ = static_cast<size_t>(order_.numel());
 }
 
 }  // namespace samplers

@@ -58,7 +58,8 @@ using detail::Layer;
 // clang-format off
 void describe(const Module& module, Description description) {
   TW_DESCRIBE(Linear, TW_SHOW(in_features) TW_SHOW(out_features) TW_SHOW(bias))
-  TW_DESCRIBE(Embedding, TW_SHOW(num_embeddings) TW_SHOW(embedding_dim)
+  TW_DESCRIBE(Layer<EmbeddingOptions>, TW_SHOW(num_embeddings) TW_SHOW(embedding_dim) TW_SHOW_IF(mode, o.mode() != kMean)
+              TW_SHOW_IF(include_last_offset, o.include_last_offset())
               .add("padding_idx", text_of(o.padding_idx()), o.padding_idx().has_value()))
   TW_DESCRIBE(Flatten, TW_SHOW(start_dim) TW_SHOW(end_dim))
   TW_DESCRIBE(Unflatten, TW_SHOW(dim) .add("unflattened_size", IntArrayRef(o.sizes())))

@@ -169,7 +169,12 @@ Tensor triplet_loss(const Tensor& anchor, const Tensor& positive, const Tensor& 
                     CallSite site) {
   const OpCall call("triplet_margin_loss", site, anchor, positive, negative);
   const auto distance = [&](const Tensor& other) { return anchor.pairwise_distance(other, o.p(), o.eps()); };
-  return reduced_loss((distance(positive) - distance(negative) + o.margin()).relu(), reduction_of(o, site));
+  return reduced_loss((distance(positive) - distance(negative) + o.margin().value_or(1)).relu(), reduction_of(o, site));
+}
+
+Tensor ranking_loss(const Tensor& a, const Tensor& b, const Tensor& signs, const LossOptions& o, CallSite site) {
+  const OpCall call("margin_ranking_loss", site, a, b, signs);
+  return reduced_loss((signs * (b - a) + o.margin().value_or(0)).clamp_min(0), reduction_of(o, site));
 }
 
 }  // namespace

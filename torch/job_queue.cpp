@@ -16,22 +16,10 @@ struct JobQueue::State {
   using Task = std::packaged_task<std::shared_ptr<void>(size_t)>;
 
   State(const data::DataLoaderOptions& given, CallSite where) : options(given), site(where) {}
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-  ~State() {
-    {
-      const std::lock_guard lock(mutex);
-      is_ending = true;
-    }
-    changed.notify_all();
-    for (std::thread& worker : workers) worker.join();
-  }
 
-  void work(size_t worker) {
+  void work(const std::stop_token& stop, size_t worker) {
     std::unique_lock lock(mutex);
-    for (;;) {
-      changed.wait(lock, [&] { return is_ending || !waiting.empty(); });
-      if (is_ending) return;
+    while (changed.wait(lock, stop, [&] { return !waiting.empty(); }) && !stop.stop_requested()) {
       Task task = take_task();
       lock.unlock();
       task(worker);
@@ -50,19 +38,17 @@ struct JobQueue::State {
   CallSite site;
   uint64_t next_seed = 0;
   std::deque<std::future<std::shared_ptr<void>>> results;
-  std::vector<std::thread> workers;
-
-  std::mutex mutex;  // guards the rest
-  std::condition_variable changed;
+  std::mutex mutex;  // guards `waiting`
+  std::condition_variable_any changed;
   std::deque<Task> waiting;
-  bool is_ending = false;
+  std::vector<std::jthread> workers;  // last, so that they end first
 };
 
 JobQueue::JobQueue(const data::DataLoaderOptions& options, CallSite site)
     : state_(std::make_unique<State>(options, site)) {
   if (options.batch_size() == 0) refuse("the batch size must be positive", site);
   for (size_t worker = 0; worker < options.workers(); ++worker)
-    state_->workers.emplace_back(&State::work, state_.get(), worker);
+    state_->workers.emplace_back(std::bind_front(&State::work, state_.get()), worker);
 }
 
 JobQueue::~JobQueue() = default;

@@ -81,6 +81,25 @@ template struct Weighted<nn::GroupNormOptions>;
 template struct Weighted<nn::EmbeddingOptions>;
 template struct Weighted<nn::ActivationOptions>;
 
+Tensor Bags::forward(Input indices, const Tensor& offsets, const Tensor& per_sample_weights) const {
+  const Call scope(*this);
+  const OpCall call("embedding_bag", indices.where, indices.tensor);
+  const int64_t mode = position_of(options.mode(), {kSum, kMean, kMax}, "mode", indices.where);
+  if (indices.tensor.dim() != (offsets.defined() ? 1 : 2)) fail("needs a matrix of indices, or a vector and offsets");
+  const Tensor given = indices.tensor, all = given.flatten(), places = arange(all.numel(), all.device());
+  const Tensor starts = offsets.defined() ? offsets.to(kLong) : arange(given.size(0), all.device()) * given.size(1);
+  if (starts.slice(0, 0, 1).any().item<bool>() ||
+      (starts.diff(1, 0, {}, starts.new_full({1}, all.numel())) < 0).any().item<bool>())
+    fail("the offsets must rise from 0 to at most {}", all.numel());
+  const Tensor kept = options.padding_idx() ? places.masked_select(all != *options.padding_idx()) : places;
+  Tensor rows = embedding(weight, all.index({kept}));
+  if (per_sample_weights.defined()) rows = rows * per_sample_weights.view_as(given).take(kept).unsqueeze(1);
+  const Tensor bags = (searchsorted(starts, kept, false, true) - 1).unsqueeze(1).expand_as(rows);
+  const int64_t count = starts.numel() - (offsets.defined() && options.include_last_offset() ? 1 : 0);
+  const char* const reduction = std::array{"sum", "mean", "amax"}.at(mode);
+  return weight.new_zeros({count, weight.size(1)}).scatter_reduce_(0, bags, rows, reduction, false);
+}
+
 template <size_t kAxes, bool kIsTransposed>
 void Convolution<kAxes, kIsTransposed>::reset() {
   const nn::ConvOptions<kAxes>& o = this->options;

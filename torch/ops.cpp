@@ -28,6 +28,17 @@ Tensor inverse_sinh(const Tensor& x) {
   return sign * (size + size * (size / (1 + size.hypot(ones_like(size))))).log1p();
 }
 
+// Newton's method from Winitzki's approximation, whose error is 0.2%. In the tails, only erfc is precise enough.
+Tensor inverse_erf(const Tensor& given) {
+  const Tensor y = given.to(kDouble), sign = y.detach().sign(), w = y.detach().square().neg_().log1p_() / 0.147,
+               t = 2 / (kPi * 0.147) + 0.147 / 2 * w, start = sign * ((t * t - w).sqrt() - t).clamp_min(0).sqrt();
+  Tensor x = start;
+  for (int step = 0; step < 4; ++step)
+    x = x - where(y.abs() < 0.5, x.erf() - y, sign - y - sign * (sign * x).erfc()) * (x * x).exp() * std::sqrt(kPi / 4);
+  return where(y.abs() == 1, sign * HUGE_VAL, x)
+      .to(given.is_floating_point() ? given.scalar_type() : get_default_dtype());
+}
+
 // Dividing a multiple of b cannot round across an integer. Beyond 2^53, a second division corrects the first.
 template <class Divisor>
 Tensor rounded_quotient(const Tensor& a, const Divisor& b, std::optional<std::string_view> rounding) {
@@ -163,21 +174,27 @@ Tensor gathered_broadcast(const Tensor& x, const Tensor& indices, int64_t dim) {
   return x.expand(with_size(sizes, axis, x.size(dim))).gather(dim, indices.expand(sizes));
 }
 
+Tensor slices_as_rows(const Tensor& x, int64_t dim) { return x.detach().movedim(dim, 0).unsqueeze(-1).flatten(1); }
+
+TensorTriple runs_of(const Tensor& x, int64_t dim) {
+  const Tensor rows = slices_as_rows(x, dim), is_new = x.new_ones({x.size(dim)}, kBool);
+  is_new.slice(0, 1).copy_((rows.slice(0, 1) != rows.slice(0, 0, -1)).any(1));
+  const Tensor places = is_new.cumsum(0) - 1;
+  return {x.detach().index_select(dim, is_new.nonzero().flatten()), places, places.bincount()};
+}
+
 // Stable sorts by each column, from the last to the first, put the slices in lexicographic order.
 TensorTriple distinct_slices(const Tensor& x, int64_t dim) {
-  const Tensor rows = x.detach().movedim(dim, 0).unsqueeze(-1).flatten(1);
+  const Tensor rows = slices_as_rows(x, dim);
   Tensor order = arange(rows.size(0), x.device());
   for (int64_t column = rows.size(1) - 1; column >= 0; --column)
     order = order.index_select(0, rows.select(1, column).index_select(0, order).argsort());
-  const Tensor sorted = rows.index_select(0, order), is_new = ones_like(order, kBool);
-  is_new.slice(0, 1).copy_((sorted.slice(0, 1) != sorted.slice(0, 0, -1)).any(1));
-  const Tensor places = is_new.cumsum(0) - 1;
-  return {x.detach().index_select(dim, order.masked_select(is_new)), empty_like(order).scatter_(0, order, places),
-          places.bincount()};
+  const auto [values, places, counts] = runs_of(x.detach().index_select(dim, order), dim);
+  return {values, empty_like(order).scatter_(0, order, places), counts};
 }
 
-TensorTriple distinct_elements(const Tensor& x) {
-  const auto [values, places, counts] = distinct_slices(x.reshape(-1), 0);
+TensorTriple over_elements(decltype(runs_of)& find, const Tensor& x) {
+  const auto [values, places, counts] = find(x.reshape(-1), 0);
   return {values, places.view_as(x), counts};
 }
 
@@ -189,9 +206,9 @@ TensorVector expanded_alike(TensorList tensors) {
   return results;
 }
 
-TensorVector of_rank(TensorList tensors, int least) {
+TensorVector of_rank(TensorList tensors, int least, bool has_columns = false) {
   TensorVector parts = tensors.vec();
-  for (Tensor& x : parts) x = x.view(with_rank(x.sizes(), least));
+  for (Tensor& x : parts) x = has_columns && x.dim() < 2 ? x.reshape({-1, 1}) : x.view(with_rank(x.sizes(), least));
   return parts;
 }
 

@@ -8,15 +8,7 @@
 #include "torch/support.h"
 
 const char* c10::toString(ScalarType type) {
-  switch (type) {
-    case kBool: return "Bool";
-    case kByte: return "Byte";
-    case kInt: return "Int";
-    case kLong: return "Long";
-    case kFloat: return "Float";
-    case kDouble: break;
-  }
-  return "Double";
+  return std::array{"Bool", "Byte", "Int", "Long", "Float", "Double"}.at(static_cast<size_t>(type));
 }
 
 namespace tapewatch {

@@ -100,3 +100,9 @@ TEST_CASE("torch::save writes a checkpoint, and a load that fails changes nothin
   torch::load(two, folder / "plain.safetensors");
   CHECK_FALSE(two->parameters()[0].equal(before));
 }
+
+TEST_CASE("EmbeddingBag refuses offsets that do not rise from 0") {
+  const torch::nn::EmbeddingBag bags(4, 2);
+  for (const torch::Tensor& offsets : {torch::tensor({1, 2}), torch::tensor({0, 2, 1}), torch::tensor({0, 4})})
+    CHECK(FAILS("the offsets must rise from 0 to at most 3", bags(torch::tensor({3, 1, 1}), offsets)));
+}

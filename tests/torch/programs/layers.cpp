@@ -41,7 +41,25 @@ void run_losses(std::ostream& out) {
   show(out, "bce at the ends", F::binary_cross_entropy(y.round(), y));
   show(out, "bce with logits", nn::BCEWithLogitsLoss(nn::BCEWithLogitsLossOptions().pos_weight(weight))(x, y), {x});
   show(out, "triplet", nn::TripletMarginLoss(nn::TripletMarginLossOptions().margin(0.2))(x, y, -y), {x});
+  show(out, "ranking",
+       nn::MarginRankingLoss()(x, y, (x * y).detach().cos().round() * 2 - 1) + F::softmin(x, 1) + F::normalize(x), {x});
   show(out, "distances", nn::CosineSimilarity()(x, y) + nn::PairwiseDistance()(x, y), {x});
+}
+
+void run_bags(std::ostream& out) {
+  const Tensor indices = torch::tensor({3, 1, 1, 0, 2, 1});
+  const nn::EmbeddingBagOptions options(4, 2);
+  for (const auto& each : {options, nn::EmbeddingBagOptions(options).mode(torch::kMax).include_last_offset(true),
+                           nn::EmbeddingBagOptions(options).padding_idx(1)}) {
+    nn::EmbeddingBag bags(each);
+    introduce(out, *bags, wave({1}));
+    show(out, "bags", bags(indices, torch::tensor({0, 2, 2, 6})));
+    show(out, "rows as bags", bags(indices.view({3, 2})), {bags->weight});
+  }
+  nn::EmbeddingBag sums(nn::EmbeddingBagOptions(options).mode(torch::kSum));
+  const Tensor weights = wave({6}).requires_grad_();
+  fill_with_waves(*sums);
+  show(out, "weighted bags", sums(indices, torch::tensor({0, 4}), weights), {sums->weight, weights});
 }
 
 template <class Layer>
@@ -88,8 +106,8 @@ void run_layers(std::ostream& out) {
   run_each(out, wave({2, 4}) * 7,
            nn::Sequential(
                nn::Linear(nn::LinearOptions(4, 3).bias(false)), nn::BatchNorm1d(4), nn::Identity(), nn::Sigmoid(),
-               nn::Tanh(), nn::SiLU(), nn::Mish(), nn::LogSigmoid(), nn::ReLU(true), nn::ReLU6(), nn::SELU(),
-               nn::LeakyReLU(nn::LeakyReLUOptions().negative_slope(0.2).inplace(true)),
+               nn::Tanh(), nn::SiLU(), nn::Mish(), nn::LogSigmoid(), nn::Softsign(), nn::ReLU(true), nn::ReLU6(),
+               nn::SELU(), nn::LeakyReLU(nn::LeakyReLUOptions().negative_slope(0.2).inplace(true)),
                nn::ELU(nn::ELUOptions().alpha(0.5).inplace(true)), nn::PReLU(nn::PReLUOptions().num_parameters(4)),
                nn::GELU(), nn::GLU(), nn::Softplus(), nn::Hardtanh(), nn::Softmax(1), nn::LogSoftmax(0), nn::Dropout(0),
                nn::LayerNorm(nn::LayerNormOptions({4}))));
@@ -142,6 +160,7 @@ void run_layers(std::ostream& out) {
   nn::Embedding words(nn::EmbeddingOptions(4, 2).padding_idx(-1));
   introduce(out, *words, x);
   show(out, "words", words(torch::tensor({3, 1, 1})), {words->weight});
+  run_bags(out);
   run_losses(out);
   run_sequences(out);
 }

@@ -67,6 +67,8 @@ void run_statistics(std::ostream& out) {
   show(out, "distances", torch::pdist(rows) + torch::pairwise_distance(rows, x[1], 1), {x});
   show(out, "integrals", torch::trapezoid(x, at) + torch::trapz(x, x.exp()) + torch::trapezoid(x, 0.5), {x});
   show(out, "slopes", torch::stack(torch::gradient(x)), {x});
+  const auto [values, places, counts] = torch::unique_consecutive((1.4 * x).to(torch::kLong), true, true);
+  show(out, "runs", torch::cat({values, places.flatten(), counts}));
   show(out, "window", torch::hann_window(5, torch::kDouble));
 }
 
@@ -81,6 +83,10 @@ void run_formulas(std::ostream& out) {
        torch::stack({x.lerp(y, 0.7), x.lerp(y, y.abs()), x.addcmul(x, y, 2), x.addcdiv(x, y, 2), x.xlogy(y + 2),
                      x.clamp_min(y), x.clamp_max(y)}),
        {x, y});
+  const Tensor tails = torch::tensor({-1 + 1e-15, -1e-20, 0.0, 0.5, 1 - 1e-9}, torch::kDouble);
+  show(out, "erfinv", x.erfinv() + torch::special::gammaln(x + 2), {x});
+  out << "erfinv at the ends" << tails.erfinv() << tails.sign().erfinv() << (tails * 3).erfinv().isnan() << '\n';
+  show(out, "columns", torch::column_stack({y, x.t()}), {x, y});
   show(out, "masks", torch::bitwise_and(x > 0, y > 0) * 2 + torch::bitwise_or(x > 0, torch::bitwise_not(y > 0)));
   show(out, "in place", x.clone().lerp_(y, 0.2).addcmul_(x, y).addcdiv_(y, x).fill_diagonal_(3), {x, y});
   show(out, "rearranged",
@@ -132,7 +138,9 @@ void run_ops(std::ostream& out) {
   show(out, "kron", torch::kron(a, x), {a, x});
   show(out, "moments", std::get<0>(torch::std_mean(x, {1, 2})) + std::get<0>(torch::var_mean(x)), {x});
   const Tensor positive = a.mm(a.t()) + torch::eye(3);
-  show(out, "cholesky_solve", torch::cholesky_solve(x, torch::linalg_cholesky(positive)) + torch::logdet(positive),
+  show(out, "cholesky_solve",
+       torch::cholesky_solve(x, torch::linalg_cholesky(positive)) + torch::logdet(positive) +
+           torch::cholesky_inverse(torch::linalg_cholesky(positive)).sum(),
        {a, x});
   show(out, "logspace", torch::logspace(-1, 2, 4, 10, torch::kDouble) + torch::scalar_tensor(2, torch::kDouble));
   show(out, "bucketize", torch::bucketize(x, torch::tensor({-0.5, 0.0, 0.5}, torch::kDouble)));

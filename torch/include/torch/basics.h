@@ -113,7 +113,7 @@ using namespace tapewatch::autograd;
 // The values of options such as `reduction` and `mode`. An op refuses those that it has no use for.
 // clang-format off
 #define TAPEWATCH_TAGS(ROW) \
-  ROW(kNone) ROW(kMean) ROW(kSum) ROW(kBatchMean) ROW(kNearest) ROW(kLinear) ROW(kBilinear) ROW(kBicubic) \
+  ROW(kNone) ROW(kMean) ROW(kSum) ROW(kMax) ROW(kBatchMean) ROW(kNearest) ROW(kLinear) ROW(kBilinear) ROW(kBicubic) \
   ROW(kTrilinear) ROW(kArea) ROW(kConstant) ROW(kZeros) ROW(kReflect) ROW(kReflection) ROW(kReplicate) ROW(kCircular) \
   ROW(kBorder) ROW(kSame) ROW(kValid) ROW(kFanIn) ROW(kFanOut) ROW(kReLU) ROW(kLeakyReLU) ROW(kGELU) ROW(kTanh) \
   ROW(kSigmoid) ROW(kConv1D) ROW(kConv2D) ROW(kConv3D) ROW(kConvTranspose1D) ROW(kConvTranspose2D) ROW(kConvTranspose3D)

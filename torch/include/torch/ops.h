@@ -92,8 +92,9 @@ using TensorVector = Tensor::TensorVector;
 #include "torch/ops.def"
 
 namespace torch::special {
-using at::digamma, at::erf, at::erfc, at::expm1, at::log1p, at::logit, at::sinc, at::xlogy;
+using at::digamma, at::erf, at::erfc, at::erfinv, at::expm1, at::log1p, at::logit, at::sinc, at::xlogy;
 inline Tensor ndtr(detail::Input x) { return at::special_ndtr(x); }
 inline Tensor expit(detail::Input x) { return at::sigmoid(x); }
+inline Tensor gammaln(detail::Input x) { return at::lgamma(x); }
 }  // namespace torch::special
 // NOLINTEND(bugprone-macro-parentheses,misc-unused-using-decls)

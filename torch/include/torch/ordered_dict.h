@@ -68,26 +68,20 @@ class OrderedDict {
   bool is_empty() const { return items_.empty(); }
 
   const std::vector<Item>& items() const { return items_; }
-  std::vector<Key> keys() const {
-    return each<Key>([](const Item& item) { return item.key(); });
-  }
-  std::vector<Value> values() const {
-    return each<Value>([](const Item& item) { return item.value(); });
-  }
-  std::vector<std::pair<Key, Value>> pairs() const {
-    return each<std::pair<Key, Value>>([](const Item& item) { return item.pair(); });
-  }
+  std::vector<Key> keys() const { return each<Key>(&Item::key); }
+  std::vector<Value> values() const { return each<Value>(&Item::value); }
+  std::vector<std::pair<Key, Value>> pairs() const { return each<std::pair<Key, Value>>(&Item::pair); }
 
  private:
   size_t place_of(const Key& key, TAPEWATCH_SITE) const {
     if (!contains(key)) detail::refuse(str(description_, " '", key, "' is not defined"), site);
     return places_.at(key);
   }
-  template <class Part, class Pick>
-  std::vector<Part> each(const Pick& pick) const {
+  template <class Part>
+  std::vector<Part> each(const Part& (Item::*part_of)() const) const {
     std::vector<Part> parts;
     parts.reserve(size());
-    for (const Item& item : items_) parts.push_back(pick(item));
+    for (const Item& item : items_) parts.push_back((item.*part_of)());
     return parts;
   }
 

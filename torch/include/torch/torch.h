@@ -35,6 +35,5 @@
 #include "torch/nn/sequences.h"
 #include "torch/ops.h"
 #include "torch/optimizers.h"
-#include "torch/save_load.h"
 #include "torch/settings.h"
 #include "torch/unsupported.h"

@@ -14,8 +14,8 @@ struct Sampler {
   virtual void reset(optional<size_t> new_size) = 0;
   // Returns nothing at the end of the epoch.
   virtual optional<BatchRequest> next(size_t batch_size) = 0;
-  virtual void save(serialize::OutputArchive& archive) const = 0;
-  virtual void load(serialize::InputArchive& archive) = 0;
+  virtual void save(serialize::OutputArchive& /*archive*/) const { detail::refuse("this sampler cannot be saved"); }
+  virtual void load(serialize::InputArchive& /*archive*/) { detail::refuse("this sampler cannot be loaded"); }
 };
 
 class SequentialSampler : public Sampler<> {
@@ -23,8 +23,6 @@ class SequentialSampler : public Sampler<> {
   explicit SequentialSampler(size_t size) : size_(size) {}
   void reset(optional<size_t> new_size = nullopt) override;
   optional<std::vector<size_t>> next(size_t batch_size) override;
-  void save(serialize::OutputArchive& archive) const override;
-  void load(serialize::InputArchive& archive) override;
   size_t index() const { return index_; }
 
  protected:
@@ -38,8 +36,6 @@ class RandomSampler : public SequentialSampler {
   }
   void reset(optional<size_t> new_size = nullopt) override;
   optional<std::vector<size_t>> next(size_t batch_size) override;
-  void save(serialize::OutputArchive& archive) const override;
-  void load(serialize::InputArchive& archive) override;
 
  private:
   Tensor order_;

@@ -22,7 +22,7 @@ auto max_pooled(const auto& op, const Tensor& x, const nn::PoolOptions<kAxes>& o
 namespace torch::nn::functional {
 
 // NOLINTNEXTLINE(misc-unused-using-decls)
-using at::linear, at::mish, at::one_hot, at::prelu, at::silu;
+using at::linear, at::mish, at::one_hot, at::prelu, at::silu, at::softsign;
 inline Tensor logsigmoid(detail::Input x) { return at::log_sigmoid(x); }
 inline Tensor affine_grid(const Tensor& theta, IntArrayRef size, bool align_corners = false, TAPEWATCH_SITE) {
   return affine_grid_generator(theta, size, align_corners, site);

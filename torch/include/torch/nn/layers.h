@@ -80,6 +80,12 @@ struct Weighted : Layer<Options> {
   Tensor weight, bias;
 };
 
+// Each row of `indices` is a bag. For a vector, `offsets` tells where each bag starts.
+struct Bags : Weighted<nn::EmbeddingOptions> {
+  using Weighted::Weighted;
+  Tensor forward(Input indices, const Tensor& offsets = {}, const Tensor& per_sample_weights = {}) const;
+};
+
 template <size_t kAxes, bool kIsTransposed>
 struct Convolution : Layer<nn::ConvOptions<kAxes>> {
   using Layer<nn::ConvOptions<kAxes>>::Layer;
@@ -104,6 +110,7 @@ namespace torch::nn {
 
 TAPEWATCH_MODULE(Linear, detail::Weighted<LinearOptions>);
 TAPEWATCH_MODULE(Embedding, detail::Weighted<EmbeddingOptions>);
+TAPEWATCH_MODULE(EmbeddingBag, detail::Bags);
 TAPEWATCH_MODULE(LayerNorm, detail::Weighted<LayerNormOptions>);
 TAPEWATCH_MODULE(GroupNorm, detail::Weighted<GroupNormOptions>);
 TAPEWATCH_MODULE(PReLU, detail::Weighted<ActivationOptions>);
@@ -114,6 +121,7 @@ TAPEWATCH_MODULE(Tanh, detail::Stateless<NoOptions, at::tanh>);
 TAPEWATCH_MODULE(SiLU, detail::Stateless<NoOptions, at::silu>);
 TAPEWATCH_MODULE(Mish, detail::Stateless<NoOptions, at::mish>);
 TAPEWATCH_MODULE(LogSigmoid, detail::Stateless<NoOptions, at::log_sigmoid>);
+TAPEWATCH_MODULE(Softsign, detail::Stateless<NoOptions, at::softsign>);
 TAPEWATCH_MODULE(ReLU, detail::Stateless<ActivationOptions, functional::relu>);
 TAPEWATCH_MODULE(ReLU6, detail::Stateless<ActivationOptions, functional::relu6>);
 TAPEWATCH_MODULE(SELU, detail::Stateless<ActivationOptions, functional::selu>);
@@ -146,8 +154,11 @@ TAPEWATCH_MODULE(NLLLoss, detail::Loss<functional::nll_loss>);
 TAPEWATCH_MODULE(BCELoss, detail::Loss<functional::binary_cross_entropy>);
 TAPEWATCH_MODULE(BCEWithLogitsLoss, detail::Loss<functional::binary_cross_entropy_with_logits>);
 TAPEWATCH_MODULE(TripletMarginLoss, detail::Stateless<LossOptions, functional::triplet_margin_loss, Tensor, Tensor>);
-TAPEWATCH_MODULE(CosineSimilarity, detail::Stateless<CosineSimilarityOptions, functional::cosine_similarity, Tensor>);
-TAPEWATCH_MODULE(PairwiseDistance, detail::Stateless<PairwiseDistanceOptions, functional::pairwise_distance, Tensor>);
+TAPEWATCH_MODULE(MarginRankingLoss, detail::Stateless<LossOptions, functional::margin_ranking_loss, Tensor, Tensor>);
+TAPEWATCH_MODULE(CosineSimilarity,
+                 detail::Stateless<functional::CosineSimilarityFuncOptions, functional::cosine_similarity, Tensor>);
+TAPEWATCH_MODULE(PairwiseDistance,
+                 detail::Stateless<functional::PairwiseDistanceFuncOptions, functional::pairwise_distance, Tensor>);
 
 #define TAPEWATCH_RANK(n)                                                                                           \
   TAPEWATCH_MODULE(Conv##n##d, detail::Convolution<n, false>);                                                      \

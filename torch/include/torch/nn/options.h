@@ -29,6 +29,8 @@ struct EmbeddingOptions {
   TORCH_ARG(int64_t, embedding_dim);
   TORCH_ARG(optional<int64_t>, padding_idx);
   TORCH_ARG(Tensor, _weight);
+  TORCH_ARG(OptionTag, mode) = kMean;
+  TORCH_ARG(bool, include_last_offset) = false;
 };
 
 struct FlattenOptions {
@@ -188,14 +190,11 @@ struct SoftmaxOptions {
   TORCH_ARG(optional<Dtype>, dtype);
 };
 
-struct CosineSimilarityOptions {
-  TORCH_ARG(int64_t, dim) = 1;
-  TORCH_ARG(double, eps) = 1e-8;
-};
-
-struct PairwiseDistanceOptions {
+template <int64_t kInverseEps>
+struct DistanceOptions {
   TORCH_ARG(double, p) = 2;
-  TORCH_ARG(double, eps) = 1e-6;
+  TORCH_ARG(int64_t, dim) = 1;
+  TORCH_ARG(double, eps) = 1.0 / kInverseEps;
   TORCH_ARG(bool, keepdim) = false;
 };
 
@@ -210,7 +209,7 @@ struct LossOptions {
   TORCH_ARG(double, beta) = 1;
   TORCH_ARG(double, delta) = 1;
   TORCH_ARG(bool, log_target) = false;
-  TORCH_ARG(double, margin) = 1;
+  TORCH_ARG(optional<double>, margin);  // the default depends on the loss
   TORCH_ARG(double, p) = 2;
   TORCH_ARG(double, eps) = 1e-6;
 };
@@ -278,12 +277,6 @@ struct BatchNormFuncOptions {
   TORCH_ARG(bool, training) = false;
   TORCH_ARG(double, momentum) = 0.1;
   TORCH_ARG(double, eps) = 1e-5;
-};
-
-struct NormalizeFuncOptions {
-  TORCH_ARG(double, p) = 2;
-  TORCH_ARG(int64_t, dim) = 1;
-  TORCH_ARG(double, eps) = 1e-12;
 };
 
 struct GridSampleFuncOptions {
