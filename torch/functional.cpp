@@ -81,7 +81,7 @@ Tensor unpooled(const Tensor& x, const Tensor& indices, const PoolOptions<kAxes>
 }
 
 // The windows of padded images [..., H, W], as [..., kernel height * kernel width, positions].
-Tensor windows_of(Tensor images, const UnfoldOptions& options) {
+Tensor windows_of(Tensor images, const auto& options) {
   // Each turn adds a last dim, so the axis to unfold is again the last but one.
   for (size_t axis = 0; axis < 2; ++axis) {
     const int64_t dilation = options.dilation()->at(axis);
@@ -143,7 +143,7 @@ Tensor resized(const Tensor& x, const UpsampleOptions& options, CallSite site) {
   return mode == kArea ? kAverages.at(axes - 1)(x, own.size, site) : engine::interpolated(x, own, site);
 }
 
-Tensor unfolded(const Tensor& x, const UnfoldOptions& options, CallSite site) {
+Tensor unfolded(const Tensor& x, const UnfoldFuncOptions& options, CallSite site) {
   const OpCall call("im2col", site, x);
   if (x.dim() != 3 && x.dim() != 4) fail("needs images of 3 or 4 dims, got shape {}", x.sizes());
   return without_base(
@@ -151,7 +151,7 @@ Tensor unfolded(const Tensor& x, const UnfoldOptions& options, CallSite site) {
 }
 
 // Unfolding an image of positions tells where each value is added.
-Tensor folded(const Tensor& x, const UnfoldOptions& options, CallSite site) {
+Tensor folded(const Tensor& x, const FoldFuncOptions& options, CallSite site) {
   const OpCall call("col2im", site, x);
   const int64_t height = options.output_size()->at(0) + 2 * options.padding()->at(0),
                 width = options.output_size()->at(1) + 2 * options.padding()->at(1);

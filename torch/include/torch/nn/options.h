@@ -97,10 +97,12 @@ struct PaddingOptions {
   TORCH_ARG(double, value);
 };
 
-struct UnfoldOptions {
-  UnfoldOptions(ExpandingArray<2> kernel_size) : kernel_size_(kernel_size) {}
-  UnfoldOptions(ExpandingArray<2> output_size, ExpandingArray<2> kernel_size)
-      : output_size_(output_size), kernel_size_(kernel_size) {}
+template <bool kIsFold>
+struct WindowOptions {
+  WindowOptions(ExpandingArray<2> kernel_size) : kernel_size_(kernel_size) {}
+  WindowOptions(ExpandingArray<2> output_size, ExpandingArray<2> kernel_size) requires kIsFold
+      : output_size_(output_size),
+        kernel_size_(kernel_size) {}
   TORCH_ARG(ExpandingArray<2>, output_size) = 0;
   TORCH_ARG(ExpandingArray<2>, kernel_size);
   TORCH_ARG(ExpandingArray<2>, dilation) = 1;
