@@ -1,4 +1,4 @@
-// argmax, prod, cumsum, sorting, nonzero and max pooling, at sizes that take several stages.
+// argmax, prod, cumsum, cumprod, sorting, nonzero and max pooling, at sizes that take several stages.
 #include <cmath>
 
 #include "tests/cuda/cuda_test.h"
@@ -58,6 +58,11 @@ TEST_CASE("prod, its gradient and a scatter of single indices are the CPU's, alo
         CHECK(matches(actual[i], expected[i], dtype == tw::kFloat32 ? 1e-6 : 1e-12));
     }
   }
+}
+
+TEST_CASE("cumprod is the CPU's", "[kernels]") {
+  for (const tw::ScalarType dtype : {tw::kInt64, tw::kFloat32, tw::kFloat64})
+    check_on_both({9, 5, 11}, dtype, {[](const Tensor& x) { return x.clamp(-2, 2).cumprod(1); }});
 }
 
 TEST_CASE("sorting, nonzero and max pooling are the CPU's", "[kernels]") {

@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "$0")/../support/shell_checks.sh"
 register=$1 data=$2
 
-succeeds "$register" --size 16 --steps 10 --knots 3
+succeeds "$register" --size 24
 shows 'the squared difference fell .* by 9[0-9]\.[0-9]%'
 shows 'main.cpp:[0-9]+ +grid_sampler'
 lacks '.{101}'

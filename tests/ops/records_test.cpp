@@ -214,11 +214,11 @@ TEST_CASE("ops refuse bad input, with the cause and the caller's line", "[record
 TEST_CASE("every op has a record, with an empty input", "[records]") {
   // They are no ops on the tape, and have tests of their own.
   std::set<std::string> covered = {
-      "requires_grad_", "set_requires_grad", "detach",      "data",      "cpu",         "cuda",       "toType",
-      "type_as",        "from_blob",         "load_tensor", "jacobian",  "hessian",     "vjp",        "jvp",
-      "edge_index",     "in_degree",         "out_degree",  "from_span", "from_vector", "from_eigen", "from_dlpack",
-      "tensor_on",      "import_from",       "operator",    "forward",   "compute",     "parameters", "buffers",
-      "call",           "exported",          "on_memory",   "step",      "update_each"};
+      "requires_grad_", "set_requires_grad", "detach",      "data",      "cpu",         "cuda",          "toType",
+      "type_as",        "from_blob",         "load_tensor", "jacobian",  "hessian",     "vjp",           "jvp",
+      "edge_index",     "in_degree",         "out_degree",  "from_span", "from_vector", "from_eigen",    "from_dlpack",
+      "tensor_on",      "import_from",       "operator",    "forward",   "compute",     "parameters",    "buffers",
+      "call",           "exported",          "on_memory",   "step",      "update_each", "toTensorVector"};
   // These change a tensor itself; see tests/autograd/identity_test.cpp.
   covered.insert({"become", "detach_", "squeeze_", "unsqueeze_", "transpose_", "t_", "resize_"});
   for (const Record& record : all_records()) {

@@ -54,8 +54,13 @@ void run_bags(std::ostream& out) {
     nn::EmbeddingBag bags(each);
     introduce(out, *bags, wave({1}));
     show(out, "bags", bags(indices, torch::tensor({0, 2, 2, 6})));
-    show(out, "rows as bags", bags(indices.view({3, 2})), {bags->weight});
+    // With that option, libtorch loses the last row, and Python does not.
+    if (!each.include_last_offset()) show(out, "rows as bags", bags(indices.view({3, 2})), {bags->weight});
   }
+  nn::Embedding frozen = nn::Embedding::from_pretrained(wave({4, 2}));
+  auto tuned = nn::EmbeddingBag::from_pretrained(wave({4, 2}), nn::EmbeddingBagFromPretrainedOptions().freeze(false));
+  out << frozen << " " << frozen->weight.requires_grad() << "\n";
+  show(out, "pretrained", frozen(indices) + tuned(indices.view({6, 1})), {tuned->weight});
   nn::EmbeddingBag sums(nn::EmbeddingBagOptions(options).mode(torch::kSum));
   const Tensor weights = wave({6}).requires_grad_();
   fill_with_waves(*sums);

@@ -46,7 +46,7 @@ template <class First, class Options, class... Rest>
 concept OptionArguments = std::is_constructible_v<Options, const First&, const Rest&...>;
 
 // A pack cannot be followed by the caller's line, so there is a constructor for each number of arguments.
-template <class Impl>
+template <class Impl, class Self>
 class BuiltInHolder : public nn::ModuleHolder<Impl> {
   using Options = typename Impl::BuiltInOptions;
 
@@ -61,6 +61,12 @@ class BuiltInHolder : public nn::ModuleHolder<Impl> {
   BuiltInHolder(const A& a, const B& b, TAPEWATCH_SITE) : BuiltInHolder(Options(a, b), site) {}
   template <class B, class C, OptionArguments<Options, B, C> A>
   BuiltInHolder(const A& a, const B& b, const C& c, TAPEWATCH_SITE) : BuiltInHolder(Options(a, b, c), site) {}
+
+  static Self from_pretrained(const Tensor& rows, Options options = {}, TAPEWATCH_SITE) {  // only for embeddings
+    Self layer(options.num_embeddings(rows.size(0, site)).embedding_dim(rows.size(1, site))._weight(rows), site);
+    layer->weight.set_requires_grad(!options.freeze());
+    return layer;
+  }
 };
 
 }  // namespace torch::detail
@@ -78,7 +84,7 @@ class BuiltInHolder : public nn::ModuleHolder<Impl> {
    private:                                                                                                \
     const char* kind() const override { return #Name; }                                                    \
   };                                                                                                       \
-  class Name : public detail::BuiltInHolder<Name##Impl> {                                                  \
+  class Name : public detail::BuiltInHolder<Name##Impl, Name> {                                            \
    public:                                                                                                 \
     using BuiltInHolder::BuiltInHolder;                                                                    \
     using Impl = Name##Impl;                                                                               \

@@ -25,16 +25,12 @@ template <class Type>
 concept NoTensor = !std::is_convertible_v<Type, Input>;
 
 template <class Type>
-auto* held_by() {
-  if constexpr (Holder<Type>) {
-    return static_cast<typename Type::ContainedType*>(nullptr);
-  } else {
-    return static_cast<Type*>(nullptr);
-  }
-}
+Type* held_by(...);
+template <Holder Type>
+typename Type::ContainedType* held_by(int);
 // The module of a holder, or else the type itself.
 template <class Type>
-using Held = std::remove_pointer_t<decltype(held_by<Type>())>;
+using Held = std::remove_pointer_t<decltype(held_by<Type>(0))>;
 
 }  // namespace torch::detail
 

@@ -23,7 +23,7 @@ struct LinearOptions {
 };
 
 struct EmbeddingOptions {
-  EmbeddingOptions(int64_t num_embeddings, int64_t embedding_dim)
+  EmbeddingOptions(int64_t num_embeddings = 0, int64_t embedding_dim = 0)
       : num_embeddings_(num_embeddings), embedding_dim_(embedding_dim) {}
   TORCH_ARG(int64_t, num_embeddings);
   TORCH_ARG(int64_t, embedding_dim);
@@ -31,7 +31,10 @@ struct EmbeddingOptions {
   TORCH_ARG(Tensor, _weight);
   TORCH_ARG(OptionTag, mode) = kMean;
   TORCH_ARG(bool, include_last_offset) = false;
+  TORCH_ARG(bool, freeze) = true;  // for from_pretrained()
 };
+using EmbeddingFromPretrainedOptions = EmbeddingOptions;
+using EmbeddingBagFromPretrainedOptions = EmbeddingOptions;
 
 struct FlattenOptions {
   TORCH_ARG(int64_t, start_dim) = 1;
