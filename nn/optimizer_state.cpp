@@ -98,8 +98,8 @@ void Optimizer::prepare_loading(StateLoader& loader) {
     check_options(options);
   }
 
-  std::vector<State> states;
-  for (size_t index = 0; index < parameters_.size(); ++index) states.push_back(loaded_state(loader, index));
+  std::vector<State> states(parameters_.size());
+  for (size_t index = 0; index < states.size(); ++index) states[index] = loaded_state(loader, index);
   // The options are changed in place, because the user may hold references to them.
   loader.on_commit([this, loaded = std::move(loaded), states = std::move(states)]() mutable {
     for (size_t group = 0; group < param_groups_.size(); ++group) {

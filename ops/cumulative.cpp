@@ -59,9 +59,9 @@ Tensor shifted_right(const Tensor& values, double filler, int64_t dim = -1) {
 Tensor recurrence(const Tensor& factors, const Tensor& terms, int dim, bool reverse) {
   Tensor out = allocate_like(impl(factors), factors.dtype());
   if (out.numel() > 0) {
-    launch(impl(out).backend(), RecurrenceCall{{{out.dtype(), axis_shape(out.sizes(), dim, dim + 1),
-                                                 buffer_of(raw::contiguous(terms)), buffer_of(out)},
-                                                reverse},
+    launch(impl(out).backend(), RecurrenceCall{{out.dtype(), axis_shape(out.sizes(), dim, dim + 1),
+                                                buffer_of(raw::contiguous(terms)), buffer_of(out)},
+                                               reverse,
                                                buffer_of(raw::contiguous(factors))});
   }
   if (!records(factors, terms)) return out;

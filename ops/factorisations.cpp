@@ -22,8 +22,8 @@ struct Factored {
     const Override no_recording(tape.recording, false);
     const int64_t m = a.size(-2), n = a.size(-1), batch = numel_of(batch_of(a));
     const TensorOptions options = a.options().dtype(kFloat64);
-    const auto new_matrices = [&](int64_t rows, int64_t count) {
-      return empty(with_matrices(batch_of(a), count, rows), options).mT();
+    const auto new_matrices = [&](int64_t height, int64_t width) {
+      return empty(with_matrices(batch_of(a), width, height), options).mT();
     };
     work = new_matrices(m, n).copy_(a);
     if (has_vectors) left = new_matrices(m, columns);

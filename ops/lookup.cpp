@@ -91,15 +91,15 @@ Tensor Tensor::index_fill_(int64_t dim, const Tensor& index, Scalar value, CallS
   return index_fill_(dim, index, new_full({}, value));
 }
 
-#define TW_ON_A_COPY(name, Value)                                                           \
+#define TW_ON_A_COPY(name, Value, value)                                                    \
   Tensor Tensor::name(int64_t dim, const Tensor& index, Value value, CallSite site) const { \
     const OpCall call(#name, site, *this, index, dim, value);                               \
     return clone().name##_(dim, index, value);                                              \
   }
 
-TW_ON_A_COPY(index_copy, const Tensor&)
-TW_ON_A_COPY(index_fill, const Tensor&)
-TW_ON_A_COPY(index_fill, Scalar)
+TW_ON_A_COPY(index_copy, const Tensor&, source)
+TW_ON_A_COPY(index_fill, const Tensor&, value)
+TW_ON_A_COPY(index_fill, Scalar, value)
 
 Tensor embedding(const Tensor& weight, const Tensor& indices, int64_t padding_idx, CallSite site) {
   const OpCall call("embedding", site, indices, weight);

@@ -65,7 +65,7 @@ ValuesAndIndices maxima_with_indices(const Tensor& x, const Windows& windows) {
   return {piecewise_linear(take(dense, indices, windows.sizes), x), positions};
 }
 
-const Windows& with_elements(const Windows& windows) {
+Windows with_elements(Windows windows) {
   for (const ConvAxis& axis : windows.axes) {
     for (int64_t out = 0, start = -axis.padding; out < axis.out && start < 0; ++out, start += axis.stride) {
       if (start + round_up(-start, axis.dilation) >= axis.in)

@@ -52,7 +52,6 @@ std::string padding_text(const ConvPadding<kAxes>& padding) {
   }
 #define TW_SHOW(name) .add(#name, o.name())
 #define TW_SHOW_IF(name, condition) .add(#name, o.name(), condition)
-// NOLINTEND(bugprone-macro-parentheses)
 using detail::Layer;
 
 // clang-format off
@@ -107,6 +106,7 @@ void describe(const Module& module, Description description) {
 #undef TW_RANK
 }
 // clang-format on
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace
 }  // namespace torch::nn

@@ -69,10 +69,11 @@ struct CumsumCall : AxisCall {
 // The linear recurrence out[i] = in[i] + factors[i] * out[i - 1], or `backwards` in[i] + factors[i + 1] * out[i + 1],
 // where 0 times anything is 0. If `in` is null, it is the plain cumulative product of the factors. For floats and
 // int64.
-struct RecurrenceCall : CumsumCall {
+struct RecurrenceCall : AxisCall {
   Cost cost() const { return {2 * shape.numel(), (in != nullptr ? 3 : 2) * input_bytes()}; }
   void for_each_buffer(auto& visit) const { visit.reads(in, factors), visit.writes(out); }
 
+  bool backwards;
   Buffer<const void> factors;
 };
 

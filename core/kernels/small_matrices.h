@@ -34,7 +34,8 @@ TW_PORTABLE int64_t lu_solve(T* a, int64_t n, T* rhs, int64_t k, T& determinant)
     int64_t pivot_row = step;
     for (int64_t row = step + 1; row < n; ++row) {
       const T size = std::fabs(a[row * n + step]);
-      if (size > std::fabs(a[pivot_row * n + step]) || size != size) pivot_row = row;  // a NaN must reach the result
+      // NOLINTNEXTLINE(misc-redundant-expression): a NaN must reach the result
+      if (size > std::fabs(a[pivot_row * n + step]) || size != size) pivot_row = row;
     }
     for (int64_t column = step; column < n; ++column) swap_elements(a[step * n + column], a[pivot_row * n + column]);
     for (int64_t r = 0; r < k; ++r) swap_elements(rhs[r * n + step], rhs[r * n + pivot_row]);

@@ -8,9 +8,9 @@ namespace {
 
 constexpr int kMaxRowsForBatchedJacobi = 32;  // cuSOLVER's limit
 
-// Copies the first `count` elements of each matrix, which leaves the rest of `to` as it is.
-void copy_matrices(const StreamGuard& guard, int64_t batch, int64_t count, double* to, int64_t to_size,
-                   const double* from, int64_t from_size) {
+// Copies the first `count` doubles of each matrix, which leaves the rest of `to` as it is.
+void copy_matrices(const StreamGuard& guard, int64_t batch, int64_t count, void* to, int64_t to_size, const void* from,
+                   int64_t from_size) {
   const int64_t to_strides[] = {to_size, 1}, from_strides[] = {from_size, 1};
   guard.backend().run(ElementwiseCall(kElementwiseKernel<functors::Identity>, kFloat64, to, {from}, {batch, count},
                                       {to_strides, from_strides}));

@@ -75,7 +75,7 @@ class OptimizerCloneableOptions : public OptimizerOptions {
   }
   void set_lr([[maybe_unused]] double lr) override {
     if constexpr (requires(Options own) { own.lr(lr); }) return static_cast<void>(static_cast<Options&>(*this).lr(lr));
-    if (lr != 0) this->refuse_lr();
+    if (lr != 0) OptimizerOptions::refuse_lr();
   }
 
  private:

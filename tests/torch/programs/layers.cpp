@@ -16,7 +16,7 @@ std::vector<Tensor> introduce(std::ostream& out, nn::Module& layer, const Tensor
 }
 
 void run_each(std::ostream& out, const Tensor& x, const nn::Sequential& layers) {
-  for (nn::AnyModule layer : *layers) {
+  for (nn::AnyModule layer : *layers) {  // NOLINT(performance-for-range-copy): libtorch's forward() is not const
     const std::vector<Tensor> leaves = introduce(out, *layer.ptr(), x);
     const Tensor input = x.clone();
     show(out, "result", layer.forward(input), leaves);
@@ -68,7 +68,7 @@ void run_bags(std::ostream& out) {
 }
 
 template <class Layer>
-void run_recurrent(std::ostream& out, Layer layer) {
+void run_recurrent(std::ostream& out, Layer&& layer) {
   namespace rnn = nn::utils::rnn;
   const Tensor x = wave({4, 3, 2});
   const std::vector<Tensor> leaves = introduce(out, *layer, x);

@@ -39,7 +39,7 @@ void run_idioms(std::ostream& out) {
   show(out, "reshaped in place", same, {x});
   Tensor counts = torch::arange(6).view({2, 3}).clone();
   show(out, "resized", counts.resize_({2, 2}));
-  out << cleared(counts).is_same(counts) << counts.nbytes() << int{counts.get_device()} << counts.sizes().at(1)
+  out << cleared(counts).is_same(counts) << counts.nbytes() << +counts.get_device() << counts.sizes().at(1)
       << counts.is_same_size(x) << h.detach_().requires_grad() << '\n';
 
   torch::set_default_dtype(c10::scalarTypeToTypeMeta(torch::kDouble));

@@ -33,15 +33,13 @@ namespace fft {
 TAPEWATCH_LACKS("complex tensors and FFTs") Tensor fft(...), fft2(...), fftn(...), rfft(...), rfft2(...);
 }  // namespace fft
 
-namespace jit {
-
+namespace jit {  // NOLINTBEGIN(bugprone-forward-declaration-namespace)
 struct TAPEWATCH_LACKS("TorchScript") Module;
 struct TAPEWATCH_LACKS("TorchScript") IValue;
 TAPEWATCH_LACKS("TorchScript") void load(...), compile(...);
 namespace script {
 struct TAPEWATCH_LACKS("TorchScript") Module;
-}
-
+}  // namespace script
 }  // namespace jit
 
 namespace data::samplers {

@@ -8,9 +8,9 @@
 namespace testing {
 namespace {
 
-using Element = std::function<double(int64_t, int64_t)>;
+using ElementAt = std::function<double(int64_t, int64_t)>;
 
-Array matrix_of(int64_t rows, int64_t columns, const Element& element) {
+Array matrix_of(int64_t rows, int64_t columns, const ElementAt& element) {
   return Array::generate({rows, columns}, [&](const Index& i) { return element(i[0], i[1]); });
 }
 Array transpose_of(const Array& a) {

@@ -88,7 +88,7 @@ class Module : public std::enable_shared_from_this<Module> {
   Tensor& register_buffer(const std::string& name, const Tensor& tensor, TAPEWATCH_SITE);
   template <class Impl>
   std::shared_ptr<Impl> register_module(const std::string& name, std::shared_ptr<Impl> module, TAPEWATCH_SITE) {
-    return adopt_child(name, module, false, site), module;
+    return adopt_child(name, module, false, site), std::move(module);
   }
   template <class Impl>
   std::shared_ptr<Impl> register_module(const std::string& name, const ModuleHolder<Impl>& module, TAPEWATCH_SITE) {
@@ -96,7 +96,7 @@ class Module : public std::enable_shared_from_this<Module> {
   }
   template <class Impl>
   std::shared_ptr<Impl> replace_module(const std::string& name, std::shared_ptr<Impl> module, TAPEWATCH_SITE) {
-    return adopt_child(name, module, true, site), module;
+    return adopt_child(name, module, true, site), std::move(module);
   }
   template <class Impl>
   std::shared_ptr<Impl> replace_module(const std::string& name, const ModuleHolder<Impl>& module, TAPEWATCH_SITE) {
