@@ -19,17 +19,17 @@ function(tapewatch_kernels target name)
 endfunction()
 
 function(tapewatch_instruction_set name)
-  tapewatch_kernels(tapewatch_${name} ${name} FLAGS ${ARGN}
-                    SOURCES cpu/graph/spmm_kernels.isa.cpp cpu/depthwise/plane_kernels.isa.cpp cpu/reduce/reductions.isa.cpp
-                            cpu/gemm/microkernels.isa.cpp)
-  # The files below compile slowly and barely differ between the sets, so the sanitizers check only their baseline build.
+  # The sets share their source and compile slowly, so the preset `sanitize` checks only the baseline build.
   if(NOT name STREQUAL "baseline")
     set(settings SETTINGS SLOW_TO_CHECK)
   endif()
+  tapewatch_kernels(tapewatch_${name} ${name} FLAGS ${ARGN} ${settings}
+                    SOURCES cpu/graph/spmm_kernels.isa.cpp cpu/depthwise/plane_kernels.isa.cpp cpu/reduce/reductions.isa.cpp
+                            cpu/gemm/microkernels.isa.cpp)
   tapewatch_kernels(tapewatch_${name}_formulas ${name} FLAGS ${ARGN} ${settings}
                     SOURCES cpu/gemm/eigen.isa.cpp cpu/linalg/factors.isa.cpp cpu/elementwise/formulas.isa.cpp
                             cpu/reduce/norms.isa.cpp cpu/linalg/orthogonal.isa.cpp)
-  # For the same reason, clang-tidy reads only their baseline build.
+  # These barely differ between the sets, so clang-tidy reads only their baseline build.
   if(NOT name STREQUAL "baseline")
     set_target_properties(tapewatch_${name}_formulas PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   endif()

@@ -33,7 +33,9 @@ TW_PORTABLE double polygamma_of_positive(double x, int order) {
 }
 
 // Derivative number `order` + 1 of lgamma. The periodic term of the reflection formula is taken at x's fraction.
-TW_PORTABLE double polygamma_at(double x, int order) {
+TW_PORTABLE double polygamma_at(double x, double any_order) {
+  if (!(any_order >= 0 && any_order < 1000)) return NAN;
+  const auto order = static_cast<int>(any_order);
   if (!(x < 0)) return polygamma_of_positive(x, order);
   const double fraction = x - std::floor(x);
   if (fraction == 0 && order % 2 == 0) return NAN;

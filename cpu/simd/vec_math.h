@@ -270,11 +270,8 @@ Vec<T> fmod(Vec<T> a, Vec<T> b) {
 // The usual order, 0, is compiled on its own.
 template <class T>
 Vec<T> polygamma(Vec<T> x, std::type_identity_t<Vec<T>> order) {
-  return by_lane(
-      [](T value, T n) {
-        return static_cast<T>(n == 0 ? polygamma_at(value, 0) : polygamma_at(value, static_cast<int>(n)));
-      },
-      x, order);
+  return by_lane([](T value, T n) { return static_cast<T>(n == 0 ? polygamma_at(value, 0) : polygamma_at(value, n)); },
+                 x, order);
 }
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

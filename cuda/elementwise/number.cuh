@@ -85,7 +85,7 @@ TW_PORTABLE Number<T> sqrt(Number<T> x) {
 
 template <class T>
 TW_PORTABLE Number<T> polygamma(Number<T> x, std::type_identity_t<Number<T>> order) {
-  return polygamma_at(x.value, static_cast<int>(order.value));
+  return polygamma_at(x.value, order.value);
 }
 
 }  // namespace tapewatch::detail::gpu
