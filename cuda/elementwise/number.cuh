@@ -83,8 +83,9 @@ TW_PORTABLE Number<T> sqrt(Number<T> x) {
   return std::sqrt(x.value);
 }
 
+// Inlined for each element of a pack, it would spill registers.
 template <class T>
-TW_PORTABLE Number<T> polygamma(Number<T> x, std::type_identity_t<Number<T>> order) {
+__attribute__((noinline)) __device__ Number<T> polygamma(Number<T> x, std::type_identity_t<Number<T>> order) {
   return polygamma_at(x.value, order.value);
 }
 

@@ -40,6 +40,7 @@ TAPEWATCH_LACKS("TorchScript") void load(...), compile(...);
 namespace script {
 struct TAPEWATCH_LACKS("TorchScript") Module;
 }  // namespace script
+// NOLINTEND(bugprone-forward-declaration-namespace)
 }  // namespace jit
 
 namespace data::samplers {
