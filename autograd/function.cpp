@@ -441,6 +441,13 @@ void AutogradContext::add_cost(int64_t flops, int64_t bytes, CallSite site) cons
   note_cost_model(CostModel::Declared);
 }
 
+IValue::IValue(Scalar value) : value_(value) {}
+IValue::IValue(Tensor value) : value_(std::move(value)) {}
+IValue::IValue(std::string value) : value_(std::move(value)) {}
+IValue::IValue(std::vector<int64_t> values) : value_(std::move(values)) {}
+IValue::IValue(std::vector<double> values) : value_(std::move(values)) {}
+IValue::IValue(std::vector<Tensor> values) : value_(std::move(values)) {}
+
 Scalar IValue::toScalar(CallSite site) const { return value_as<Scalar>(value_, "a number", site); }
 const std::string& IValue::toStringRef(CallSite site) const { return value_as<std::string>(value_, "a string", site); }
 

@@ -54,6 +54,8 @@ OptimizerOptions& OptimizerParamGroup::options(CallSite site) {
 
 void OptimizerOptions::refuse_lr() { fail("the options have no lr(value), and do not override set_lr()"); }
 
+Tensor& OptimizerParamState::entry(const char* name) { return tensors[name]; }
+
 Tensor& OptimizerParamState::buffer(const std::string& name, const Tensor& parameter, double initial) {
   Tensor& found = tensors[name];
   if (!found.defined()) found = parameter.new_full(parameter.sizes(), initial, parameter.dtype());

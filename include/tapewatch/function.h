@@ -37,15 +37,16 @@ class IValue {
  public:
   IValue() = default;
   template <class Number>
-  requires std::is_arithmetic_v<Number> IValue(Number value) : value_(Scalar(value)) {}
-  IValue(Scalar value) : value_(value) {}
-  IValue(Tensor value) : value_(std::move(value)) {}
-  IValue(std::string value) : value_(std::move(value)) {}
-  IValue(const char* value) : value_(std::string(value)) {}
-  IValue(std::vector<int64_t> values) : value_(std::move(values)) {}
-  IValue(IntArrayRef values) : value_(values.vec()) {}
-  IValue(std::vector<double> values) : value_(std::move(values)) {}
-  IValue(std::vector<Tensor> values) : value_(std::move(values)) {}
+  requires std::is_arithmetic_v<Number> IValue(Number value) : IValue(Scalar(value)) {}
+  // The variant's constructors compile slowly, so these are not inline.
+  IValue(Scalar value);
+  IValue(Tensor value);
+  IValue(std::string value);
+  IValue(std::vector<int64_t> values);
+  IValue(std::vector<double> values);
+  IValue(std::vector<Tensor> values);
+  IValue(const char* value) : IValue(std::string(value)) {}
+  IValue(IntArrayRef values) : IValue(values.vec()) {}
 
   bool isNone() const { return value_.index() == 0; }
   bool isScalar() const { return std::holds_alternative<Scalar>(value_); }

@@ -68,7 +68,10 @@ class OptimizerOptions {
 template <class Options>
 class OptimizerCloneableOptions : public OptimizerOptions {
  public:
-  std::unique_ptr<OptimizerOptions> clone() const override { return std::make_unique<Options>(self()); }
+  // make_unique would compile a unique_ptr for each class of options, in every program.
+  std::unique_ptr<OptimizerOptions> clone() const override {
+    return std::unique_ptr<OptimizerOptions>(new Options(self()));
+  }
   double get_lr() const override {
     if constexpr (requires { self().lr(); }) return self().lr();
     return 0;
@@ -227,7 +230,7 @@ struct OptimizerParamState {
   int64_t step() const { return steps; }
   OptimizerParamState& step(int64_t count) { return steps = count, *this; }
 #define TAPEWATCH_BUFFER(name)                                                           \
-  Tensor& name() { return tensors[#name]; }                                              \
+  Tensor& name() { return entry(#name); }                                                \
   Tensor name() const { return tensors.contains(#name) ? tensors.at(#name) : Tensor(); } \
   OptimizerParamState& name(const Tensor& value) { return name() = value, *this; }
   TAPEWATCH_BUFFER(exp_avg)
@@ -241,6 +244,9 @@ struct OptimizerParamState {
 
   int64_t steps = 0;
   StateDict tensors;  // of any shapes, and with any names but "step" and "arrays"
+
+ private:
+  Tensor& entry(const char* name);
 };
 
 // To write an optimizer, derive from this class and override step(), usually with a call of update_each().

@@ -71,23 +71,27 @@ class BuiltInHolder : public nn::ModuleHolder<Impl> {
 
 }  // namespace torch::detail
 
+// Both constructors are templates, so that a program compiles clone() only for the modules that it makes.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define TAPEWATCH_MODULE(Name, ...)                                                                        \
-  class Name##Impl : public Cloneable<Name##Impl, __VA_ARGS__> {                                           \
-   public:                                                                                                 \
-    explicit Name##Impl(const BuiltInOptions& given, TAPEWATCH_SITE) : Cloneable(given, site) { reset(); } \
-    template <class... Arguments>                                                                          \
-    requires std::is_constructible_v<BuiltInOptions, const Arguments&...>                                  \
-    explicit Name##Impl(const Arguments&... arguments)                                                     \
-        : Name##Impl(BuiltInOptions(arguments...), detail::CallSite::here()) {}                            \
-                                                                                                           \
-   private:                                                                                                \
-    const char* kind() const override { return #Name; }                                                    \
-  };                                                                                                       \
-  class Name : public detail::BuiltInHolder<Name##Impl, Name> {                                            \
-   public:                                                                                                 \
-    using BuiltInHolder::BuiltInHolder;                                                                    \
-    using Impl = Name##Impl;                                                                               \
-  };                                                                                                       \
+#define TAPEWATCH_MODULE(Name, ...)                                                             \
+  class Name##Impl : public Cloneable<Name##Impl, __VA_ARGS__> {                                \
+   public:                                                                                      \
+    template <class = void>                                                                     \
+    explicit Name##Impl(const BuiltInOptions& given, TAPEWATCH_SITE) : Cloneable(given, site) { \
+      reset();                                                                                  \
+    }                                                                                           \
+    template <class... Arguments>                                                               \
+    requires std::is_constructible_v<BuiltInOptions, const Arguments&...>                       \
+    explicit Name##Impl(const Arguments&... arguments)                                          \
+        : Name##Impl(BuiltInOptions(arguments...), detail::CallSite::here()) {}                 \
+                                                                                                \
+   private:                                                                                     \
+    const char* kind() const override { return #Name; }                                         \
+  };                                                                                            \
+  class Name : public detail::BuiltInHolder<Name##Impl, Name> {                                 \
+   public:                                                                                      \
+    using BuiltInHolder::BuiltInHolder;                                                         \
+    using Impl = Name##Impl;                                                                    \
+  };                                                                                            \
   using Name##Options = Name##Impl::BuiltInOptions
 // NOLINTEND(bugprone-macro-parentheses)

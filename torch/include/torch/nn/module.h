@@ -16,9 +16,7 @@ class Module : public std::enable_shared_from_this<Module> {
   Module() = default;
   explicit Module(std::string name) : name_(std::move(name)) {}
   Module(const Module&) = default;
-  Module(Module&&) = default;
   Module& operator=(const Module&) = default;
-  Module& operator=(Module&&) = default;
   virtual ~Module() = default;
 
   // By default, the name of the class.
