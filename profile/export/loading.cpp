@@ -34,8 +34,8 @@ class Reader {
              "a number that is not negative");
       value = tree.get<double>();
     } else if constexpr (std::is_integral_v<Value>) {
-      value =
-          static_cast<Value>(whole(tree, key, 0, std::min<double>(std::numeric_limits<Value>::max(), kLargestCount)));
+      constexpr auto kLargestValue = static_cast<double>(std::numeric_limits<Value>::max());
+      value = static_cast<Value>(whole(tree, key, 0, std::min<double>(kLargestValue, kLargestCount)));
     } else if constexpr (std::is_same_v<Value, std::string>) {
       expect(tree.is_string(), key, "a string");
       value = tree.get<std::string>();
