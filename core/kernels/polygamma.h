@@ -34,7 +34,7 @@ TW_PORTABLE double polygamma_of_positive(double x, int order) {
 
 // Derivative number `order` + 1 of lgamma. The periodic term of the reflection formula is taken at x's fraction.
 TW_PORTABLE double polygamma_at(double x, double any_order) {
-  if (!(any_order >= 0 && any_order < 1000)) return NAN;
+  if (!(any_order >= 0 && any_order < 1000)) return NAN;  // keeps the cast defined and the loops short
   const auto order = static_cast<int>(any_order);
   if (!(x < 0)) return polygamma_of_positive(x, order);
   const double fraction = x - std::floor(x);

@@ -106,3 +106,12 @@ TEST_CASE("EmbeddingBag refuses offsets that do not rise from 0") {
   for (const torch::Tensor& offsets : {torch::tensor({1, 2}), torch::tensor({0, 2, 1}), torch::tensor({0, 4})})
     CHECK(FAILS("the offsets must rise from 0 to at most 3", bags(torch::tensor({3, 1, 1}), offsets)));
 }
+
+TEST_CASE("every row of a matrix is a bag, and an embedding needs both of its sizes") {
+  const auto options = torch::nn::EmbeddingBagFromPretrainedOptions().mode(torch::kSum).include_last_offset(true);
+  const auto bags = torch::nn::EmbeddingBag::from_pretrained(torch::tensor({1.0, 10.0, 100.0}).view({3, 1}), options);
+  CHECK(holds(bags(torch::tensor({0, 1, 1, 2, 2, 2}).view({3, 2})), {11, 110, 200}));
+  CHECK(!bags->weight.requires_grad());
+  CHECK(FAILS("must have shape", torch::nn::Embedding::from_pretrained(torch::ones({2, 3, 4}))));
+  CHECK(FAILS("width", torch::nn::Embedding(10)));
+}
