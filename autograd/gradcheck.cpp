@@ -369,7 +369,8 @@ Problem second_order_problem(const Problem& first) {
   for (const size_t index : first.variables) widened_inputs[index].requires_grad_();
   const Tensor sample = first.function(widened_inputs)[0];
   Values weights;  // drawn without advancing the user's random generator
-  for (int64_t i = 0; i < sample.numel(); ++i) weights.push_back(uniform_block<double>(1, i, 0.5, 1.5).values[0]);
+  for (int64_t i = 0; i < sample.numel(); ++i)
+    weights.push_back(uniform_block<double>(philox(1, i), 0.5, 1.5).values[0]);
   second.arguments.push_back(tensor_of(weights, impl(sample)));
   second.variables.push_back(first.input_count);
 

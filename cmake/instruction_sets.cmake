@@ -25,7 +25,8 @@ function(tapewatch_instruction_set name)
   endif()
   tapewatch_kernels(tapewatch_${name} ${name} FLAGS ${ARGN} ${settings}
                     SOURCES cpu/graph/spmm_kernels.isa.cpp cpu/depthwise/plane_kernels.isa.cpp cpu/reduce/reductions.isa.cpp
-                            cpu/gemm/microkernels.isa.cpp cpu/narrow/conversions.isa.cpp cpu/conv/winograd_kernels.isa.cpp)
+                            cpu/gemm/microkernels.isa.cpp cpu/narrow/conversions.isa.cpp cpu/conv/winograd_kernels.isa.cpp
+                            cpu/elementwise/random.isa.cpp)
   tapewatch_kernels(tapewatch_${name}_formulas ${name} FLAGS ${ARGN} ${settings}
                     SOURCES cpu/gemm/gemv.isa.cpp cpu/linalg/factors.isa.cpp cpu/elementwise/formulas.isa.cpp
                             cpu/reduce/norms.isa.cpp cpu/linalg/orthogonal.isa.cpp)

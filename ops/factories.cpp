@@ -53,6 +53,15 @@ int64_t arange_length(Scalar start, Scalar end, Scalar step, bool floats) {
   return distance == 0 ? 0 : static_cast<int64_t>((distance - 1) / magnitude(step.toLong()) + 1);
 }
 
+// See ArangeCall.
+void fill_with_steps(const Tensor& out, Scalar start, Scalar step, int64_t first) {
+  const TensorImpl& to = impl(out);
+  if (to.numel == 0) return;
+  const Tensor exact = is_narrow(to.dtype) ? allocate_like(to, kFloat64) : out;
+  launch(to.backend(), ArangeCall{exact.dtype(), to.numel, start, step, buffer_of(exact), first});
+  if (is_narrow(to.dtype)) raw::copy(to, impl(exact));
+}
+
 // A narrow dtype would round different integers to one value.
 void check_integers_fit(int64_t value, ScalarType dtype) {
   check_fits(value, dtype);
@@ -184,9 +193,8 @@ Tensor linspace(Scalar start, Scalar end, int64_t steps, TensorOptions options, 
     check_fits(end, out.dtype());
     const double step = (high - low) / static_cast<double>(std::max<int64_t>(steps - 1, 1));
     const int64_t middle = ceil_div(steps, 2);
-    const TensorOptions exact = out.options().dtype(kFloat64);
-    out.slice(0, 0, middle).copy_(arange(middle, exact).mul_(step).add_(low));
-    out.slice(0, middle).copy_(arange(middle + 1 - steps, 1, exact).mul_(step).add_(high));
+    fill_with_steps(out.slice(0, 0, middle), low, step, 0);
+    fill_with_steps(out.slice(0, middle), high, step, middle + 1 - steps);
   });
 }
 
@@ -206,8 +214,7 @@ Tensor arange(Scalar start, Scalar end, Scalar step, TensorOptions options, Call
     check_fits(start, out.dtype);
     if (out.dtype != kInt64 || floats)
       check_fits(start.toDouble() + static_cast<double>(length - 1) * step.toDouble(), out.dtype);
-    if (is_narrow(out.dtype)) return raw::copy(out, impl(arange(start, end, step, result.options().dtype(kFloat64))));
-    launch(out.backend(), ArangeCall{out.dtype, length, start, step, out.buffer()});
+    fill_with_steps(result, start, step, 0);
   });
 }
 
@@ -218,9 +225,9 @@ Tensor randint(int64_t low, int64_t high, IntArrayRef sizes, TensorOptions optio
     check_integers_fit(low, out.dtype());
     check_integers_fit(high - 1, out.dtype());
     if (out.numel() == 0) return;
-    const Tensor integers = allocate_like(impl(out), kInt64);
+    const Tensor integers = out.dtype() == kInt64 ? out : allocate_like(impl(out), kInt64);
     fill_randomly(impl(integers), {.distribution = Distribution::Integers, .low = low, .high = high});
-    raw::copy(impl(out), impl(integers));
+    if (out.dtype() != kInt64) raw::copy(impl(out), impl(integers));
   });
 }
 

@@ -125,6 +125,7 @@ Tensor determinant_gradient(const Tensor& a, const Tensor& determinant, const Lu
   constexpr int64_t kMaxFasterByMinors = 4, kMaxByMinors = 128;
   const int64_t n = a.size(-1);
   if (a.numel() == 0) return a;
+  if (n == 3) return linalg_cross(a.roll(-1, -2), a.roll(-2, -2));
   if (n <= kMaxFasterByMinors) return cofactors_of(a);
   const Tensor inverse = inverse_of(a, factors, false);
   const Tensor is_singular = (a.isfinite().all({-2, -1}) & ~inverse.isfinite().all({-2, -1})).view(-1);
@@ -146,7 +147,8 @@ Tensor determinant_gradient(const Tensor& a, const Tensor& determinant, const Lu
 // `a` and `b` have the result's shape.
 Tensor cross_along(const Tensor& a, const Tensor& b, int dim) {
   Tensor out = unrecorded([&] {
-    const std::vector<Tensor> u = a.unbind(dim), v = b.unbind(dim);
+    std::vector<Tensor> u = a.unbind(dim), v = b.unbind(dim);
+    for (int i = 0; i < 3; ++i) u[i] = u[i].contiguous(), v[i] = v[i].contiguous();  // each is read twice
     return stack({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}, dim);
   });
   if (!records(a, b)) return out;

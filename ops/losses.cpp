@@ -160,18 +160,18 @@ Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target, c
     return wide.result(
         binary_cross_entropy_with_logits(wide(x), wide(target), wide(weight), wide(pos_weight), reduction));
   check_floating(x);
-  const auto weighted = [&](const Tensor& terms, const std::optional<Tensor>& factor, const char* role) {
-    if (!factor || !factor->defined()) return terms;
+  const auto is_given = [&](const std::optional<Tensor>& factor, const char* role) {
+    if (!factor || !factor->defined()) return false;
     if (!broadcasts_to(factor->sizes(), x.sizes()))
       fail("the {} of shape {} does not broadcast to the input's shape {}", role, factor->sizes(), x.sizes());
-    return times(terms, *factor);
+    return true;
   };
   if (checked(target, "the target").sizes() != x.sizes())
     fail("the target must have the input's shape {}, got {}", x.sizes(), target.sizes());
-  const Tensor probabilities = target.to(widened(x.dtype()));
-  const Tensor positive_terms = weighted(times(probabilities, softplus(-x, 1, HUGE_VAL)), pos_weight, "pos_weight");
-  return reduced(weighted(positive_terms + times(1 - probabilities, softplus(x, 1, HUGE_VAL)), weight, "weight"),
-                 reduction);
+  const Tensor losses =
+      apply<functors::BinaryCrossEntropy>(nullptr, x, target.to(widened(x.dtype())),
+                                          is_given(pos_weight, "pos_weight") ? Argument(*pos_weight) : Scalar(1));
+  return reduced(is_given(weight, "weight") ? times(losses, *weight) : losses, reduction);
 }
 
 }  // namespace tapewatch

@@ -26,26 +26,31 @@ void check_widths(const Tensor& x, IntArrayRef widths) {
     fail("needs a pair of widths for each of the last dims of shape {}, got {}", checked(x).sizes(), widths);
 }
 
-// Fills the margins of one dim of `padded` from the elements between them.
-void fill_margins(const Tensor& padded, int64_t dim, int64_t before, int64_t after, std::string_view mode) {
-  const int64_t size = padded.size(dim) - before - after;
+// Pads one dim with its own elements.
+Tensor with_margins(const Tensor& x, int64_t dim, int64_t before, int64_t after, std::string_view mode) {
+  const int64_t size = x.size(dim);
   const int64_t most = size == 0 ? 0 : mode == "reflect" ? size - 1 : mode == "circular" ? size : INT64_MAX;
   if (std::max(before, after) > most)
     fail("{} padding of a dim of size {} can be at most {} wide, got {}", mode, size, most, std::max(before, after));
-  for (const bool is_end : {false, true}) {
-    const int64_t width = is_end ? after : before, edge = is_end ? before + size - 1 : before;
-    if (width == 0) continue;
-    const Tensor source = mode == "replicate"  ? padded.narrow(dim, edge, 1)
-                          : mode == "circular" ? padded.narrow(dim, is_end ? before : size, width)
-                                               : padded.narrow(dim, is_end ? edge - width : edge + 1, width).flip(dim);
-    padded.narrow(dim, is_end ? edge + 1 : 0, width).copy_(source);
-  }
+  if (before == 0 && after == 0) return x;
+  const auto margin = [&](int64_t width, bool is_end) {
+    if (mode == "circular") return x.narrow(dim, is_end ? 0 : size - width, width);
+    if (mode == "reflect") return x.narrow(dim, is_end ? size - 1 - width : 1, width).flip(dim);
+    return x.narrow(dim, is_end ? size - 1 : 0, 1).expand(with_size(x.sizes(), wrap_dim(dim, impl(x).rank()), width));
+  };
+  return cat({margin(before, false), x, margin(after, true)}, dim);
 }
 
 // The shift is smaller than the dim's size.
 Tensor rolled(const Tensor& x, int64_t dim, int64_t shift) {
   Tensor out = unrecorded([&] { return cat({x.slice(dim, -shift), x.slice(dim, 0, -shift)}, dim); });
   if (records(x)) record(out, {&x}, {}, [=](BackwardContext& pass) { pass.set(0, rolled(pass.grad(), dim, -shift)); });
+  return out;
+}
+
+Tensor flipped(const Tensor& x, int dim) {
+  Tensor out = unrecorded([&] { return x.index_select(dim, arange(x.size(dim) - 1, -1, -1, x.device())); });
+  if (records(x)) record(out, {&x}, {}, [dim](BackwardContext& pass) { pass.set(0, flipped(pass.grad(), dim)); });
   return out;
 }
 
@@ -74,10 +79,10 @@ Tensor Tensor::repeat(IntArrayRef repeats, CallSite site) const {
 
 Tensor Tensor::flip(IntArrayRef dims, CallSite site) const {
   const OpCall call("flip", site, *this, dims);
-  const DimSet flipped = to_dim_set(dims, checked(*this).rank());
+  const DimSet chosen = to_dim_set(dims, checked(*this).rank());
   Tensor result = *this;
   for (int d = 0; d < impl_->rank(); ++d) {
-    if (contains(flipped, d) && size(d) > 1) result = result.index_select(d, arange(size(d) - 1, -1, -1, device()));
+    if (contains(chosen, d) && size(d) > 1) result = flipped(result, d);
   }
   return result.is_same(*this) ? clone() : result;
 }
@@ -113,9 +118,11 @@ Tensor pad(const Tensor& x, IntArrayRef widths, std::string_view mode, std::opti
   for (const int64_t width : widths)
     added.push_back(std::max<int64_t>(width, 0)), cut.push_back(std::min<int64_t>(width, 0));
   // As in libtorch, only circular padding crops first.
-  const Tensor result = constant_pad_nd(x, mode == "circular" ? widths : added);
-  for (int i = 0; 2 * i < rank_of(widths); ++i) fill_margins(result, -1 - i, added[2 * i], added[2 * i + 1], mode);
-  return mode == "circular" || widths == added ? result : constant_pad_nd(result, cut);
+  const bool crops = widths != added;
+  Tensor result = crops && mode == "circular" ? constant_pad_nd(x, cut) : x;
+  for (int i = rank_of(widths) / 2 - 1; i >= 0; --i)
+    result = with_margins(result, -1 - i, added[2 * i], added[2 * i + 1], mode);
+  return (crops && mode != "circular") || result.is_same(x) ? constant_pad_nd(result, cut) : result;
 }
 
 Tensor Tensor::roll(IntArrayRef shifts, IntArrayRef dims, CallSite site) const {

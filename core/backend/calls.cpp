@@ -72,7 +72,7 @@ bool ArangeCall::operator==(const ArangeCall& other) const {
     return a.type() == b.type() && to_element(a, a.type()) == to_element(b, b.type());
   };
   return dtype == other.dtype && count == other.count && same(start, other.start) && same(step, other.step) &&
-         out.data == other.out.data;
+         first == other.first && out.data == other.out.data;
 }
 
 LoopShape ElementwiseCall::loop_shape() const {

@@ -69,7 +69,7 @@ struct ConvertCall {
   LoopShape shape;
 };
 
-// out[i] = start + i * step, computed in double if either is a float. The dtype is not narrow.
+// out[i] = start + (first + i) * step, computed in double if either is a float. The dtype is not narrow.
 struct ArangeCall {
   bool operator==(const ArangeCall& other) const;
   Cost cost() const { return {0, count * size_of(dtype)}; }
@@ -79,6 +79,7 @@ struct ArangeCall {
   int64_t count;
   Scalar start, step;
   Buffer<void> out;
+  int64_t first = 0;
 };
 
 enum class Distribution : uint8_t { Uniform, Normal, Integers };

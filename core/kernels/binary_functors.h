@@ -112,6 +112,25 @@ struct Huber : FloatOnly<Reads<0, 1>, NoGrad> {
   TW_FORMULA value(auto x, auto delta) { return slope(x, delta) * (x - 0.5 * slope(x, delta)); }
   TW_FORMULA grad0(auto g, auto x, auto delta) { return times(g, slope(x, delta)); }
 };
+// The binary cross-entropy of sigmoid(x), with a weight on its positive term. Both terms share one logarithm.
+struct BinaryCrossEntropy : PromotesToFloat<Reads<0, 1, 2>, Reads<0, 2>, Reads<0, 1>> {
+  // With abs() in place of where(), the derivatives at 0 would be wrong.
+  TW_FORMULA tail(auto x) { return log1p(exp(where(x > 0, -x, x))); }
+  TW_FORMULA positive(auto x, auto shared) { return where(x > 0, 0, -x) + shared; }
+  TW_FORMULA negative(auto x, auto shared) { return where(x > 0, x, 0) + shared; }
+  TW_FORMULA value(auto x, auto target, auto weight) {
+    const auto shared = tail(x);
+    return times(times(target, positive(x, shared)), weight) + times(1 - target, negative(x, shared));
+  }
+  TW_FORMULA grad0(auto g, auto x, auto target, auto weight) {
+    return times(g, times(1 - target, sigmoid(x)) - times(times(target, weight), sigmoid(-x)));
+  }
+  TW_FORMULA grad1(auto g, auto x, auto weight) {
+    const auto shared = tail(x);
+    return times(g, times(weight, positive(x, shared)) - negative(x, shared));
+  }
+  TW_FORMULA grad2(auto g, auto x, auto target) { return times(g, times(target, positive(x, tail(x)))); }
+};
 
 // The input gradient of log_softmax, from the output gradient, the output y, and the output gradient's sum along the
 // axis.

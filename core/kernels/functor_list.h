@@ -15,7 +15,7 @@ namespace functors {
 using All = TypeList<Identity, Square, Cube, FromBase<Reciprocal>, FromBase<Sqrt>, FromBase<Rsqrt>, LeakyRelu, Elu,
                      Silu, Softplus, Gelu, GeluTanh, NanToNum, Add, Sub, AddScaled, ClampMin, ClampMax, Clamp,
                      ClampBetween, Where, Times, Over, TimesOver, LogSoftmaxGradient, InverseHypot, Polygamma, Fmod,
-                     Remainder, Prelu, Huber, TanhGradient, TanhSecondGradient
+                     Remainder, Prelu, Huber, BinaryCrossEntropy, TanhGradient, TanhSecondGradient
 #include "tapewatch/elementwise.def"
                      >;
 

@@ -14,17 +14,21 @@ struct RandomBits {
   uint32_t words[4];
 };
 
+inline constexpr int kPhiloxRounds = 10;
+inline constexpr uint64_t kPhiloxFactor0 = 0xD2511F53, kPhiloxFactor1 = 0xCD9E8D57;
+inline constexpr uint32_t kPhiloxKeyStep0 = 0x9E3779B9, kPhiloxKeyStep1 = 0xBB67AE85;
+
 TW_PORTABLE RandomBits philox(uint64_t seed, uint64_t block) {
   RandomBits x = {{static_cast<uint32_t>(block), static_cast<uint32_t>(block >> 32), 0, 0}};
   auto key0 = static_cast<uint32_t>(seed);
   auto key1 = static_cast<uint32_t>(seed >> 32);
-  for (int round = 0; round < 10; ++round) {
-    const uint64_t low = uint64_t{0xD2511F53} * x.words[0];
-    const uint64_t high = uint64_t{0xCD9E8D57} * x.words[2];
+  TW_UNROLLED (round, kPhiloxRounds) {
+    const uint64_t low = kPhiloxFactor0 * x.words[0];
+    const uint64_t high = kPhiloxFactor1 * x.words[2];
     x = {{static_cast<uint32_t>(high >> 32) ^ x.words[1] ^ key0, static_cast<uint32_t>(high),
           static_cast<uint32_t>(low >> 32) ^ x.words[3] ^ key1, static_cast<uint32_t>(low)}};
-    key0 += 0x9E3779B9;
-    key1 += 0xBB67AE85;
+    key0 += kPhiloxKeyStep0;
+    key1 += kPhiloxKeyStep1;
   }
   return x;
 }
@@ -38,8 +42,7 @@ struct RandomBlock {
 
 // Uniform values in [0, 1).
 template <class T>
-TW_PORTABLE RandomBlock<T> unit_block(uint64_t seed, uint64_t block) {
-  const RandomBits bits = philox(seed, block);
+TW_PORTABLE RandomBlock<T> unit_block(const RandomBits& bits) {
   RandomBlock<T> result;
   for (int64_t i = 0; i < RandomBlock<T>::kCount; ++i) {
     if constexpr (sizeof(T) == 4) {
@@ -52,8 +55,8 @@ TW_PORTABLE RandomBlock<T> unit_block(uint64_t seed, uint64_t block) {
 }
 
 template <class T>
-TW_PORTABLE RandomBlock<T> uniform_block(uint64_t seed, uint64_t block, T low, T high) {
-  RandomBlock<T> result = unit_block<T>(seed, block);
+TW_PORTABLE RandomBlock<T> uniform_block(const RandomBits& bits, T low, T high) {
+  RandomBlock<T> result = unit_block<T>(bits);
   for (T& value : result.values) {
     value = low + (high - low) * value;
     if (value >= high) value = low;  // rounding can reach the open end
@@ -63,8 +66,8 @@ TW_PORTABLE RandomBlock<T> uniform_block(uint64_t seed, uint64_t block, T low, T
 
 // Normal values, by the Box-Muller transform.
 template <class T>
-TW_PORTABLE RandomBlock<T> normal_block(uint64_t seed, uint64_t block, T mean, T deviation) {
-  RandomBlock<T> result = unit_block<T>(seed, block);
+TW_PORTABLE RandomBlock<T> normal_block(const RandomBits& bits, T mean, T deviation) {
+  RandomBlock<T> result = unit_block<T>(bits);
   for (int i = 0; i < RandomBlock<T>::kCount; i += 2) {
     const T radius = deviation * std::sqrt(-2 * std::log(1 - result.values[i]));
     const T angle = static_cast<T>(6.283185307179586) * result.values[i + 1];
@@ -75,8 +78,7 @@ TW_PORTABLE RandomBlock<T> normal_block(uint64_t seed, uint64_t block, T mean, T
 }
 
 // Integers in [low, high), by multiply and shift. The bias is below (high - low) / 2^64.
-TW_PORTABLE RandomBlock<int64_t> integer_block(uint64_t seed, uint64_t block, int64_t low, int64_t high) {
-  const RandomBits bits = philox(seed, block);
+TW_PORTABLE RandomBlock<int64_t> integer_block(const RandomBits& bits, int64_t low, int64_t high) {
   const uint64_t range = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
   RandomBlock<int64_t> result;
   for (int64_t i = 0; i < RandomBlock<int64_t>::kCount; ++i) {
@@ -88,17 +90,20 @@ TW_PORTABLE RandomBlock<int64_t> integer_block(uint64_t seed, uint64_t block, in
 
 inline uint64_t random_blocks_for(int64_t bytes) { return ceil_div(bytes, sizeof(RandomBits)); }
 
-// Block number `index` of the call's output.
-template <class T>
-TW_PORTABLE RandomBlock<T> draw_block(const RandomCall& call, int64_t index) {
+// Where block number `index` of the call's output lies in the sequence.
+TW_PORTABLE RandomPosition position_of_block(const RandomCall& call, int64_t index) {
   const RandomPosition start = call.start != nullptr ? *call.start : RandomPosition{call.position.seed, 0};
-  const uint64_t seed = start.seed, block = start.block + call.position.block + static_cast<uint64_t>(index);
+  return {start.seed, start.block + call.position.block + static_cast<uint64_t>(index)};
+}
+
+template <class T>
+TW_PORTABLE RandomBlock<T> distributed(const RandomCall& call, const RandomBits& bits) {
   if constexpr (std::is_integral_v<T>) {
-    return integer_block(seed, block, call.low, call.high);
+    return integer_block(bits, call.low, call.high);
   } else {
     const auto first = static_cast<T>(call.first), second = static_cast<T>(call.second);
-    return call.distribution == Distribution::Uniform ? uniform_block(seed, block, first, second)
-                                                      : normal_block(seed, block, first, second);
+    return call.distribution == Distribution::Uniform ? uniform_block(bits, first, second)
+                                                      : normal_block(bits, first, second);
   }
 }
 

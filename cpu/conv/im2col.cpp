@@ -19,10 +19,12 @@ class Im2colConv {
       return index >= 0 && index < axes[axis].in ? index : kOnPadding;
     };
     for_each_tap(axes, {0, 1}, [&](int64_t /*channel*/, int64_t d, int64_t h, int64_t w) {
-      for (int64_t i = 0; i < positions_; ++i) {
-        const int64_t z = source(0, i / axes[2].out / axes[1].out, d), y = source(1, i / axes[2].out % axes[1].out, h),
-                      x = source(2, i % axes[2].out, w);
-        *next++ = std::min({z, y, x}) < 0 ? kOnPadding : (z * axes[1].in + y) * axes[2].in + x;
+      for (int64_t row = 0; row < axes[0].out * axes[1].out; ++row) {
+        const int64_t z = source(0, row / axes[1].out, d), y = source(1, row % axes[1].out, h);
+        for (int64_t column = 0; column < axes[2].out; ++column) {
+          const int64_t x = source(2, column, w);
+          *next++ = std::min({z, y, x}) < 0 ? kOnPadding : (z * axes[1].in + y) * axes[2].in + x;
+        }
       }
     });
   }
@@ -71,13 +73,13 @@ class Im2colConv {
   // Calls `visit(a channel of one item, the sources of a tap, their place in the matrix)`.
   template <class Visitor>
   void for_each_window_row(const Visitor& visit) const {
-    parallel_ranges(arrays_.group_in, taps_ * columns_, [&](Range channels) {
-      T* row = &windows_[channels.begin * taps_ * columns_];
-      for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
-        for (int64_t tap = 0; tap < taps_; ++tap) {
-          for (int64_t item = 0; item < call_.shape.batch; ++item, row += positions_)
-            visit(arrays_.x.at(item, channel), &sources_[tap * positions_], row);
-        }
+    const int64_t batch = call_.shape.batch;
+    parallel_ranges(arrays_.group_in * batch, taps_ * positions_, [&](Range planes) {
+      for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
+        const int64_t channel = plane / batch, item = plane % batch;
+        for (int64_t tap = 0; tap < taps_; ++tap)
+          visit(arrays_.x.at(item, channel), &sources_[tap * positions_],
+                &windows_[(channel * taps_ + tap) * columns_ + item * positions_]);
       }
     });
   }
@@ -112,7 +114,11 @@ class Im2colConv {
 // With more columns than these, packing the weights costs less than the matrix does.
 bool suits_im2col(const ConvShape& shape) {
   const int64_t channels = shape.out_channels, most_columns = channels >= 192 ? channels * 3 / 2 : 16;
-  return shape.groups == 1 && channels >= 16 && shape.batch * volume_of(shape.axes, &ConvAxis::out) <= most_columns;
+  if (shape.groups > 1 || channels < 16) return false;
+  const auto are_apart = [](const ConvAxis& axis) { return axis.stride >= axis.kernel; };
+  if (channels >= 32 && volume_of(shape.axes, &ConvAxis::kernel) >= 16 && std::ranges::all_of(shape.axes, are_apart))
+    return true;
+  return shape.batch * volume_of(shape.axes, &ConvAxis::out) <= most_columns;
 }
 
 void conv_im2col(CpuBackend& backend, const ConvCall& call) {

@@ -9,9 +9,6 @@
 
 namespace tapewatch::detail::cpu::TW_ISA {
 
-template <class T>
-inline constexpr auto kEachLane = std::make_index_sequence<Vec<T>::kLanes>();
-
 // Masked loads and stores of the vector that starts at `column`, which is at least -1. Only columns in [0, end) count.
 template <class T>
 class ColumnMask {

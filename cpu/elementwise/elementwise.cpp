@@ -1,5 +1,6 @@
 // Elementwise formulas, conversions, arange and random values.
 #include <algorithm>
+#include <cstring>
 
 #include "core/kernels/functor_list.h"
 #include "core/kernels/philox.h"
@@ -65,12 +66,18 @@ void CpuBackend::run(const ConvertCall& call) {
 
 void CpuBackend::run(const ArangeCall& call) {
   dispatch<BuiltInTypes>(call.dtype, [&]<class T>(T) {
-    const auto fill = [&]<class Wide>(Wide first, Wide stride) {
-      for (int64_t i = 0; i < call.count; ++i) {
-        const Wide value = first + static_cast<Wide>(i) * stride;
-        static_cast<T*>(call.out)[i] =
-            detail::convert<T>(static_cast<std::conditional_t<std::is_integral_v<Wide>, int64_t, double>>(value));
-      }
+    const auto fill = [&]<class Wide>(Wide start, Wide step) {
+      using Value = std::conditional_t<std::is_integral_v<Wide>, int64_t, double>;
+      // The inner loop counts in 32 bits, since SSE2 converts no wider integers to double.
+      constexpr int64_t kBlock = 1024;
+      parallel_ranges(ceil_div(call.count, kBlock), kBlock, [&](Range blocks) {
+        for (int64_t done = blocks.begin * kBlock; done < blocks.end * kBlock; done += kBlock) {
+          T* const out = static_cast<T*>(call.out) + done;
+          const auto first = static_cast<Wide>(call.first + done);
+          for (int i = 0, count = static_cast<int>(std::min(kBlock, call.count - done)); i < count; ++i)
+            out[i] = detail::convert<T>(static_cast<Value>(start + (first + static_cast<Wide>(i)) * step));
+        }
+      });
     };
     if (call.start.isFloatingPoint() || call.step.isFloatingPoint())
       return fill(call.start.toDouble(), call.step.toDouble());
@@ -81,11 +88,16 @@ void CpuBackend::run(const ArangeCall& call) {
 
 void CpuBackend::run(const RandomCall& call) {
   dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) {
-    constexpr int64_t kCount = RandomBlock<T>::kCount;
-    parallel_ranges(ceil_div(call.numel, kCount), kCount, [&](Range blocks) {
-      for (int64_t i = blocks.begin; i < blocks.end; ++i) {
-        std::copy_n(draw_block<T>(call, i).values, std::min(kCount, call.numel - i * kCount),
-                    static_cast<T*>(call.out) + i * kCount);
+    constexpr int64_t kCount = RandomBlock<T>::kCount, kBlocksAtOnce = 128, kAtOnce = kBlocksAtOnce * kCount;
+    parallel_ranges(ceil_div(call.numel, kAtOnce), 2 * kAtOnce, [&](Range chunk) {
+      RandomBits bits[kBlocksAtOnce];
+      RandomBlock<T> blocks[kBlocksAtOnce];
+      for (int64_t done = chunk.begin * kAtOnce; done < chunk.end * kAtOnce; done += kAtOnce) {
+        const int64_t values = std::min(kAtOnce, call.numel - done), count = ceil_div(values, kCount);
+        const RandomPosition first = position_of_block(call, done / kCount);
+        kernels().random_bits(first.seed, first.block, count, bits);
+        for (int64_t i = 0; i < count; ++i) blocks[i] = distributed<T>(call, bits[i]);
+        std::memcpy(static_cast<T*>(call.out) + done, blocks, values * sizeof(T));
       }
     });
   });

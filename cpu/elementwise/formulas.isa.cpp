@@ -112,6 +112,7 @@ constinit const InstructionSet kInstructionSet = {TW_ISA_NAME,       Table<funct
                                                   &kEdgeKernels,     &kEigenKernels,
                                                   &kFactorKernels,   &kReductionKernels,
                                                   &kNormKernels,     &kNarrowKernels,
-                                                  &kWinogradKernels, factorise};
+                                                  &kWinogradKernels, factorise,
+                                                  random_bits};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

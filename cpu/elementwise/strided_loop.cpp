@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kMaxOperands = 1 + kMaxElementwiseInputs;
 constexpr int64_t kLongRow = 32;       // a row this long is worth a kernel call of its own
 constexpr int64_t kBufferedTiles = 3;  // few, since the buffers are on a stack that may be small
-constexpr int64_t kTileBytes = 16 << 10, kTransposedRows = 32, kTableElements = 512;
+constexpr int64_t kTileBytes = 16 << 10, kMinTransposedRows = 8, kTransposedRows = 32, kTableElements = 512;
 
 // An element of any dtype, for copying.
 template <size_t kBytes>
@@ -90,7 +90,6 @@ struct StridedRows {
 };
 
 void copy_rows(StridedRows to, StridedRows from, int64_t rows, int64_t columns, int64_t element_bytes) {
-  constexpr int64_t kMinTransposedRows = 8;
   const auto transpose = [&]<class T>(T) {
     kernels().floats->of<T>().transpose(reinterpret_cast<const T*>(from.first), from.column_stride, columns, rows,
                                         reinterpret_cast<T*>(to.first), to.row_stride);
@@ -115,6 +114,15 @@ bool is_cropped(const LoopNest& nest) {
          std::ranges::all_of(operands, [](const StridedOperand& operand) { return operand.strides.back() <= 1; }) &&
          std::ranges::any_of(
              operands, [&](const StridedOperand& operand) { return operand.strides[row_dim] > nest.sizes.back(); });
+}
+
+// Whether a copy turns a matrix that is large enough for vector shuffles.
+bool is_transposition(const LoopNest& nest) {
+  if (nest.sizes.back() < kMinTransposedRows || nest.operands[0].element_bytes <= 2) return false;
+  for (int d = 0; d + 1 < nest.sizes.size(); ++d) {
+    if (nest.operands[1].strides[d] == 1 && nest.sizes[d] >= kMinTransposedRows) return true;
+  }
+  return false;
 }
 
 // Chooses the tile size. If an operand is transposed, its contiguous dim is moved into the tile.
@@ -206,8 +214,7 @@ class Gatherer {
 
   void gather(void* to, const std::byte* origin, int64_t count) const {
     visit_bits(element_bytes_, [&]<class T>(T) {
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < count; ++i) static_cast<T*>(to)[i] = reinterpret_cast<const T*>(origin)[offsets_[i]];
+      copy_at<false>(static_cast<T*>(to), reinterpret_cast<const T*>(origin), offsets_, count);
     });
   }
 
@@ -219,13 +226,20 @@ class Gatherer {
   }
 
   void write_back(std::byte* origin, int64_t count) const {
+    if (!needs_buffer()) return;
     visit_bits(element_bytes_, [&]<class T>(T) {
-      for (int64_t i = 0; i < count && needs_buffer(); ++i)
-        reinterpret_cast<T*>(origin)[offsets_[i]] = reinterpret_cast<const T*>(buffer_)[i];
+      copy_at<true>(reinterpret_cast<T*>(origin), reinterpret_cast<const T*>(buffer_), offsets_, count);
     });
   }
 
  private:
+  // The stores may alias anything, so a lambda would load its captures again after each.
+  template <bool kScatters, class T>
+  static void copy_at(T* to, const T* from, const int64_t* offsets, int64_t count) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) to[kScatters ? offsets[i] : i] = from[kScatters ? i : offsets[i]];
+  }
+
   alignas(64) std::byte buffer_[kTableElements * sizeof(double)];
   int64_t offsets_[kTableElements];
   int64_t element_bytes_ = 0, buffered_count_ = 0;
@@ -259,9 +273,17 @@ void loop_over_short_rows(const LoopNest& nest, const Dims& tile, int64_t chunks
 
 void strided_loop(const LoopShape& shape, ArrayRef<LoopOperand> operands, LoopKernel kernel, bool is_copy) {
   LoopNest nest(shape, operands);
-  const bool has_long_rows = nest.sizes.back() >= kLongRow || nest.sizes[0] == 1 || is_cropped(nest);
-  const Dims tile = has_long_rows ? tile_of_long_rows(nest) : tile_of_short_rows(nest);
-  const int64_t chunks = chunks_for(numel_of(shape.sizes));
+  const bool has_long_rows =
+      nest.sizes.back() >= kLongRow || nest.sizes[0] == 1 || is_cropped(nest) || (is_copy && is_transposition(nest));
+  Dims tile = has_long_rows ? tile_of_long_rows(nest) : tile_of_short_rows(nest);
+  int64_t chunks = chunks_for(numel_of(shape.sizes));
+  // Each element of a column takes a cache line, which is best left with the core that has the rest of its row.
+  if (shape.sizes.size() == 1) {
+    for (const StridedOperand& operand : std::span(nest.operands, nest.count))
+      chunks = std::max(
+          chunks, chunks_for(nest.sizes[1] * std::min(operand.strides[1], kCacheLineBytes / operand.element_bytes)));
+    tile[1] = std::min(tile[1], round_up(ceil_div(nest.sizes[1], chunks), kLongRow));
+  }
   parallel_for(chunks, true, [&](int64_t index) {
     (has_long_rows ? loop_over_long_rows : loop_over_short_rows)(nest, tile, chunks, index, kernel, is_copy);
   });

@@ -27,6 +27,28 @@ void gather_elements(const IndexCall& call) {
   });
 }
 
+// The same indices for each of many rows.
+template <class T>
+void gather_in_rows(const IndexCall& call) {
+  check_indices(call);
+  const bool is_reversal = std::adjacent_find(call.index.data, call.index + call.count, [](int64_t a, int64_t b) {
+                             return b != a - 1;
+                           }) == call.index + call.count;
+  parallel_ranges(call.shape.outer, call.count, [&](Range rows) {
+    const int64_t *const index = call.index, count = call.count, extent = call.shape.extent;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const T* const table = static_cast<const T*>(call.table) + row * extent;
+      T* const values = static_cast<T*>(call.values) + row * count;
+      if (is_reversal) {
+        std::reverse_copy(table + index[count - 1], table + index[0] + 1, values);
+        continue;
+      }
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i) values[i] = table[index[i]];
+    }
+  });
+}
+
 }  // namespace
 
 void check_indices(const IndexCall& call) {
@@ -44,6 +66,8 @@ void check_indices(const IndexCall& call) {
 void CpuBackend::run(const GatherCall& call) {
   const int64_t extent = call.shape.extent, inner = call.shape.inner;
   dispatch<AllTypes>(call.dtype, [&]<class T>(T) {
+    constexpr int64_t kManyRows = 64;
+    if (inner == 1 && !call.per_element && call.shape.outer >= kManyRows) return gather_in_rows<T>(call);
     if (indexes_single_elements(call)) return gather_elements<T>(call);
     check_indices(call);
     for_each_slice(call, [&](int64_t outer, int64_t i) {

@@ -3,6 +3,7 @@
 #include <Eigen/QR>
 
 #include "cpu/runtime/tables.h"
+#include "cpu/simd/vec.h"
 
 namespace tapewatch::detail::cpu::TW_ISA {
 namespace {
@@ -10,6 +11,128 @@ namespace {
 using Eigen::Index;
 using Eigen::MatrixXd;
 using Eigen::VectorXd;
+
+// The Givens rotation that takes (y, z) to (length, 0).
+struct Rotation {
+  Rotation(double y, double z) : length(__builtin_sqrt(y * y + z * z)), c(y / length), s(z / length) {
+    if (length < 1e-150) length = y, c = 1, s = 0;
+  }
+  template <class T>
+  TW_PORTABLE void apply(T& x, T& y) const {
+    const T rotated = c * x + s * y;
+    y = c * y - s * x;
+    x = rotated;
+  }
+  double length, c, s;
+};
+
+// Orthonormal vectors as columns, padded to whole aligned SIMD vectors. There are no rows if they are not wanted.
+class Basis {
+ public:
+  template <class Reflections>
+  void assign(const Reflections& reflections, bool is_wanted, VectorXd& work) {
+    const Index n = reflections.rows();
+    columns_.setIdentity(is_wanted ? (n + kLanes - 1) / kLanes * kLanes : 0, n);
+    left_ = nullptr;
+    if (!is_wanted) return;
+    auto square = columns_.topRows(n);
+    reflections.applyThisOnTheLeft(square, work, true);
+  }
+
+  // Each rotation is applied one call late, so that its loop overlaps the square root and divisions of the next.
+  TW_PORTABLE void rotate(const Rotation& rotation, Index i, Index j) {
+    apply_pending();
+    pending_ = rotation, left_ = columns_.data() + i * columns_.rows(), right_ = columns_.data() + j * columns_.rows();
+  }
+
+  MatrixXd& columns() { return apply_pending(), columns_; }
+
+ private:
+  static constexpr Index kLanes = Vec<double>::kLanes;
+
+  TW_PORTABLE void apply_pending() {
+    const Rotation rotation = pending_;
+    double *const left = left_, *const right = right_;
+    for (Index row = 0, rows = left != nullptr ? columns_.rows() : 0; row < rows; row += kLanes) {
+      auto x = Vec<double>::load(left + row), y = Vec<double>::load(right + row);
+      rotation.apply(x, y);
+      x.store(left + row), y.store(right + row);
+    }
+    left_ = nullptr;
+  }
+
+  MatrixXd columns_;
+  Rotation pending_{1, 0};
+  double *left_ = nullptr, *right_ = nullptr;
+};
+
+// The eigenvalue of the symmetric matrix [a, b; b, c] that is nearer to c.
+double wilkinson_shift(double a, double b, double c) {
+  const double half_gap = (a - c) / 2;
+  return c - b * b / (half_gap + __builtin_copysign(__builtin_sqrt(half_gap * half_gap + b * b), half_gap));
+}
+
+// Selection sort, which moves each column once.
+template <class... Bases>
+void sort_descending(VectorXd& values, Bases&... bases) {
+  for (Index i = 0, ahead = 0; i < values.size(); ++i) {
+    const double largest = values.tail(values.size() - i).maxCoeff(&ahead);
+    values[i + ahead] = values[i];
+    values[i] = largest;
+    (bases.columns().col(i).swap(bases.columns().col(i + ahead)), ...);
+  }
+}
+
+// The symmetric QR algorithm ("Matrix Computations", section 8.3). Eigen's own takes several times as long to rotate
+// columns that are not aligned.
+class SymmetricEigen {
+ public:
+  // `a` is overwritten, and its largest element is about 1. Returns whether the iteration has converged.
+  bool compute(MatrixXd& a, bool with_vectors) {
+    scales_.resize(a.rows() - 1);
+    Eigen::internal::tridiagonalization_inplace(a, scales_);
+    values = a.diagonal(), below_ = a.diagonal(-1);
+    vectors.assign(Eigen::householderSequence(a, scales_).setLength(a.rows() - 1).setShift(1), with_vectors, work_);
+    Index steps_left = 60 * a.rows();
+    for (Index last = a.rows() - 1; last > 0;) {
+      Index first = last;
+      while (first > 0 && !is_negligible(first - 1)) --first;
+      if (first > 0) below_[first - 1] = 0;
+      if (--steps_left < 0) return false;
+      first == last ? void(--last) : qr_step(first, last);
+    }
+    values = -values;
+    sort_descending(values, vectors);
+    values = -values;
+    return true;
+  }
+
+  VectorXd values;
+  Basis vectors;
+
+ private:
+  // The test is relative, so that a graded matrix keeps its small eigenvalues. Its floor keeps the squares in range.
+  bool is_negligible(Index k) const {
+    return __builtin_fabs(below_[k]) <= 0x1p-53 * (__builtin_fabs(values[k]) + __builtin_fabs(values[k + 1])) + 1e-60;
+  }
+
+  void qr_step(Index first, Index last) {
+    double *const d = values.data(), *const e = below_.data();
+    double lead = d[first] - wilkinson_shift(d[last - 1], e[last - 1], d[last]), bulge = e[first];
+    for (Index k = first; k < last; ++k) {
+      const Rotation rotation(lead, bulge);
+      if (k > first) e[k - 1] = rotation.length;
+      double above = e[k];
+      rotation.apply(d[k], e[k]), rotation.apply(above, d[k + 1]);
+      rotation.apply(d[k], above), rotation.apply(e[k], d[k + 1]);
+      lead = e[k], bulge = 0;
+      if (k + 1 < last) rotation.apply(bulge, e[k + 1]);
+      vectors.rotate(rotation, k, k + 1);
+    }
+  }
+
+  VectorXd below_, scales_, work_;
+};
 
 // Golub and Kahan's SVD of a square matrix ("Matrix Computations", section 8.6). Eigen 3.4's BDCSVD gives wrong factors
 // for many matrices with repeated singular values, and its JacobiSVD is slow.
@@ -34,30 +157,18 @@ class SquareSvd {
         zero < last ? clear_row(zero, last) : qr_step(first, last);
       }
     }
-    sort();
+    for (Index i = 0; i < n; ++i) {
+      if (values[i] < 0) v.columns().col(i) *= -1;
+    }
+    values = values.cwiseAbs();
+    sort_descending(values, u, v);
     return true;
   }
 
   VectorXd values;  // the diagonal
-  MatrixXd u, v;    // without rows if the vectors are not wanted
+  Basis u, v;
 
  private:
-  // The Givens rotation that takes (y, z) to (length, 0).
-  struct Rotation {
-    Rotation(double y, double z) : length(__builtin_sqrt(y * y + z * z)), c(y / length), s(z / length) {
-      if (length < 1e-150) length = y, c = 1, s = 0;
-    }
-    void apply(double& x, double& y) const {
-      const double rotated = c * x + s * y;
-      y = c * y - s * x;
-      x = rotated;
-    }
-    void apply(MatrixXd& vectors, Index i, Index j) const {
-      if (vectors.rows() > 0) vectors.applyOnTheRight(i, j, Eigen::JacobiRotation<double>(c, -s));
-    }
-    double length, c, s;
-  };
-
   // The reflections from the right are kept as the columns of `right_`, so that both sets are contiguous.
   void bidiagonalise(MatrixXd& a, bool with_vectors) {
     const Index n = a.rows();
@@ -73,9 +184,8 @@ class SquareSvd {
       a.bottomRightCorner(rest, rest)
           .applyHouseholderOnTheRight(right_.col(k).tail(rest - 1), right_scales_[k], work_.data());
     }
-    if (!with_vectors) return u.resize(0, n), v.resize(0, n);
-    Eigen::householderSequence(a, left_scales_).evalTo(u, work_);
-    Eigen::householderSequence(right_, right_scales_).setLength(n - 1).setShift(1).evalTo(v, work_);
+    u.assign(Eigen::householderSequence(a, left_scales_), with_vectors, work_);
+    v.assign(Eigen::householderSequence(right_, right_scales_).setLength(n - 1).setShift(1), with_vectors, work_);
   }
 
   // A zero on the diagonal lets rotations with the later rows remove the element beside it.
@@ -87,45 +197,29 @@ class SquareSvd {
       values[k] = rotation.length;
       moved = 0;
       if (k < last) rotation.apply(above_[k], moved);
-      rotation.apply(u, k, row);
+      u.rotate(rotation, k, row);
     }
   }
 
   // An implicit QR step with Wilkinson's shift, which chases a bulge down the diagonal.
   void qr_step(Index first, Index last) {
     double *const d = values.data(), *const e = above_.data();
-    const double corner = d[last] * d[last] + e[last - 1] * e[last - 1], coupling = d[last - 1] * e[last - 1];
-    const double half_gap =
-        (d[last - 1] * d[last - 1] + (last - 1 > first ? e[last - 2] * e[last - 2] : 0) - corner) / 2;
-    const double radius = __builtin_copysign(__builtin_sqrt(half_gap * half_gap + coupling * coupling), half_gap);
-    double lead = d[first] * d[first] - corner + coupling * coupling / (half_gap + radius), bulge = d[first] * e[first];
+    const auto column_squared = [&](Index k) { return d[k] * d[k] + (k > first ? e[k - 1] * e[k - 1] : 0); };
+    const double shift = wilkinson_shift(column_squared(last - 1), d[last - 1] * e[last - 1], column_squared(last));
+    double lead = d[first] * d[first] - shift, bulge = d[first] * e[first];
     for (Index k = first; k < last; ++k) {
       const Rotation columns(k > first ? e[k - 1] : lead, bulge);
       if (k > first) e[k - 1] = columns.length;
       bulge = 0;
       columns.apply(d[k], e[k]);
       columns.apply(bulge, d[k + 1]);
-      columns.apply(v, k, k + 1);
+      v.rotate(columns, k, k + 1);
       const Rotation rows(d[k], bulge);
       d[k] = rows.length;
       bulge = 0;
       rows.apply(e[k], d[k + 1]);
       if (k + 1 < last) rows.apply(bulge, e[k + 1]);
-      rows.apply(u, k, k + 1);
-    }
-  }
-
-  void sort() {
-    for (Index i = 0; i < values.size(); ++i) {
-      if (values[i] < 0) v.col(i) *= -1;
-    }
-    values = values.cwiseAbs();
-    for (Index i = 0, ahead = 0; i < values.size(); ++i) {
-      const double largest = values.tail(values.size() - i).maxCoeff(&ahead);
-      values[i + ahead] = values[i];
-      values[i] = largest;
-      u.col(i).swap(u.col(i + ahead));
-      v.col(i).swap(v.col(i + ahead));
+      u.rotate(rows, k, k + 1);
     }
   }
 
@@ -141,7 +235,7 @@ void factorise(const FactoriseCall& call, int64_t begin, int64_t end) {
   MatrixXd scaled, q;
   VectorXd work;
   Eigen::HouseholderQR<MatrixXd> qr;
-  Eigen::SelfAdjointEigenSolver<MatrixXd> eigh;
+  SymmetricEigen eigh;
   SquareSvd svd;
   for (int64_t item = begin; item < end; ++item) {
     const auto part = [&](double* batch, Index rows, Index columns) {
@@ -159,15 +253,14 @@ void factorise(const FactoriseCall& call, int64_t begin, int64_t end) {
       qr.householderQ().applyThisOnTheLeft(q, work, call.columns == m);
       part(call.left, m, call.columns) = q;
     } else if (call.kind == Factorisation::Eigh) {
-      has_converged =
-          eigh.compute(scaled, call.left != nullptr ? Eigen::ComputeEigenvectors : Eigen::EigenvaluesOnly).info() ==
-          Eigen::Success;
-      part(call.values, n, 1) = eigh.eigenvalues() * unit;
-      if (call.left != nullptr) part(call.left, n, n) = eigh.eigenvectors();
+      has_converged = eigh.compute(scaled, call.left != nullptr);
+      part(call.values, n, 1) = eigh.values * unit;
+      if (call.left != nullptr) part(call.left, n, n) = eigh.vectors.columns().topRows(n);
     } else {
       has_converged = svd.compute(scaled, call.left != nullptr);
       part(call.values, n, 1) = svd.values * unit;
-      if (call.left != nullptr) part(call.left, n, n) = svd.u, part(call.right, n, n) = svd.v;
+      if (call.left != nullptr)
+        part(call.left, n, n) = svd.u.columns().topRows(n), part(call.right, n, n) = svd.v.columns().topRows(n);
     }
     call.failures.data[item] = has_converged ? 0 : 1;
   }

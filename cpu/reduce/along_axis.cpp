@@ -1,4 +1,4 @@
-// The ops along one axis: arg_reduce, prod, scans, sort, softmax and the norms.
+// The ops along one axis: arg_reduce, prod, scans, softmax and the norms.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -60,7 +60,10 @@ void arg_reduce(const AxisCall& call) {
     std::copy_n(in, columns.size(), best);
     std::fill_n(indices, columns.size(), 0);
     for (int64_t step = 1; step < extent; ++step) {
-      for (int64_t i = 0; i < columns.size(); ++i) {
+      // Most steps change nothing, and that test vectorises.
+      uint8_t has_winner = 0;
+      for (int64_t i = 0; i < columns.size(); ++i) has_winner |= beats(in[step * inner + i], best[i], kLargest);
+      for (int64_t i = 0; i < columns.size() && has_winner != 0; ++i) {
         const bool wins = beats(in[step * inner + i], best[i], kLargest);
         best[i] = wins ? in[step * inner + i] : best[i];
         indices[i] = wins ? step : indices[i];
@@ -85,9 +88,16 @@ template <class T>
 [[gnu::noinline]] void prod_strided(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
   Factors factors;
   for (int64_t i = 0; i < extent; ++i) factors.add(in[i * stride]);
-  if (gradient == nullptr) *out = static_cast<T>(factors.product());
-  for (int64_t i = 0; i < extent && gradient != nullptr; ++i)
-    out[i * stride] = static_cast<T>(factors.gradient_of(in[i * stride], *gradient));
+  const double product = factors.product();
+  if (gradient == nullptr) {
+    *out = static_cast<T>(product);
+  } else if (const double total = product * *gradient;
+             ScaledProduct::is_in_range(product) && ScaledProduct::is_in_range(total)) {
+    for (int64_t i = 0; i < extent; ++i) out[i * stride] = static_cast<T>(total / in[i * stride]);
+  } else {
+    for (int64_t i = 0; i < extent; ++i)
+      out[i * stride] = static_cast<T>(factors.gradient_of(in[i * stride], *gradient));
+  }
 }
 
 // Like prod_strided(), with plain prefix and suffix products where these cannot leave the range.
@@ -163,36 +173,6 @@ void cumsum_along_axis(const AxisCall& call, bool backwards) {
   });
 }
 
-template <class T>
-void sort_rows(const SortCall& call) {
-  struct Entry {
-    T value;
-    int64_t index;
-  };
-  const auto comes_first = [descending = call.descending](const Entry& a, const Entry& b) {
-    if (beats(a.value, b.value, true)) return descending;
-    return beats(b.value, a.value, true) ? !descending : a.index < b.index;
-  };
-  const int64_t extent = call.shape.extent;
-  constexpr int64_t kCostPerElement = 16;
-  parallel_ranges(call.shape.outer, kCostPerElement * extent, [&](Range rows) {
-    const host_cache::Scratch<Entry> entries(extent);
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      for (int64_t i = 0; i < extent; ++i) entries[i] = {static_cast<const T*>(call.in)[row * extent + i], i};
-      Entry *const first = entries.data() + call.skipped, *const end = entries.data() + extent;
-      if (call.skipped > 0) std::nth_element(entries.data(), first, end, comes_first);
-      // With few to keep, most entries lose against the top of a heap, which is a branch that is easy to predict.
-      if (call.skipped == 0 && call.kept <= extent / 16) {
-        std::partial_sort(first, first + call.kept, end, comes_first);
-      } else {
-        if (call.kept > 1 || call.skipped == 0) std::nth_element(first, first + call.kept, end, comes_first);
-        std::sort(first, first + call.kept, comes_first);
-      }
-      for (int64_t i = 0; i < call.kept; ++i) call.indices[row * call.kept + i] = first[i].index;
-    }
-  });
-}
-
 // An AxisShape with the same number and size of lane groups as the norm.
 AxisShape axis_shape(NormShape shape) {
   if (!shape.across_batch) return {shape.batch * shape.groups, shape.channels * shape.length, 1};
@@ -223,10 +203,6 @@ void CpuBackend::run(const RecurrenceCall& call) {
       for (int64_t line = lines.begin; line < lines.end; ++line) scan_line<T>(call, line);
     });
   });
-}
-
-void CpuBackend::run(const SortCall& call) {
-  dispatch<FloatsAndInt64>(call.dtype, [&]<class T>(T) { sort_rows<T>(call); });
 }
 
 void CpuBackend::run(const SoftmaxCall& call) {

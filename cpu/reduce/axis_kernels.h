@@ -25,6 +25,10 @@ struct ArgReduceJob {
   int64_t* indices;
 };
 
+// An index as wide as T, so that both fill the same lanes.
+template <class T>
+using Position = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, int64_t>;
+
 // A kernel with `begin` and `end` processes that range of lane groups. A lane group gives one result if the axis is
 // contiguous, and otherwise a vector of adjacent results. See cpu/simd/lane_group.h.
 template <class T>
@@ -33,6 +37,10 @@ struct ReductionKernels {
   void (*sum_rows)(const SummedRows<T>&, double* totals);
   void (*add_columns)(const SummedRows<T>&, double* totals);
   void (*arg_reduce)(const ArgReduceJob<T>&, int64_t begin, int64_t end);
+  // Finds the first maximum of each column among the rows at `offsets`, and its row's offset. It returns false if there
+  // is a NaN. The results are written in whole vectors.
+  bool (*column_maxima)(const T* in, const Position<T>* offsets, int64_t rows, int64_t columns, T* maxima,
+                        Position<T>* found);
 };
 
 template <class T>

@@ -1,47 +1,76 @@
 // Max pooling and its gradient.
 #include <algorithm>
+#include <limits>
 
 #include "core/kernels/ordering.h"
+#include "core/memory/host_cache.h"
+#include "core/memory/pool.h"
 #include "cpu/cpu_backend.h"
 #include "cpu/narrow/tile.h"
+#include "cpu/runtime/instruction_sets.h"
 
 namespace tapewatch::detail::cpu {
 namespace {
 
-// One output row. Branch-free, since the winner is unpredictable. NaN takes a slow path.
+// Pools one output row at a time: first down the columns of its windows, in vectors, and then along the row.
 template <class T>
-void max_pool_row(const MaxPoolCall& call, const T* plane, int64_t depth, int64_t row, int64_t* positions, T* maxima) {
-  const auto [d, h, w] = call.axes;
-  const Covered depths(d, depth), rows(h, row);
-  for (int64_t column = 0; column < w.out; ++column) {
-    const Covered columns(w, column);
-    int64_t best = (depths.first * h.in + rows.first) * w.in + columns.first;
-    T largest = plane[best];
-    bool has_nan = false;
-    for (int64_t z = depths.first; z < depths.end; z += d.dilation) {
-      for (int64_t y = rows.first; y < rows.end; y += h.dilation) {
-        const int64_t start = (z * h.in + y) * w.in;
-        for (int64_t position = start + columns.first; position < start + columns.end; position += w.dilation) {
-          const T value = plane[position];
-          best += (position - best) & -static_cast<int64_t>(value > largest);
-          largest = std::max(largest, value);
-          has_nan |= is_nan(value);
-        }
-      }
-    }
-    positions[column] = has_nan ? window_maximum(plane, call.axes, {depth, row, column}) : best;
-    maxima[column] = plane[positions[column]];
+class RowPool {
+ public:
+  explicit RowPool(const MaxPoolCall& call) : call_(call) {
+    windows_.reserve(call.axes[2].out);
+    for (int64_t column = 0; column < call.axes[2].out; ++column) windows_.push_back(Covered(call.axes[2], column));
   }
-}
+
+  void run(const T* plane, int64_t depth, int64_t row, int64_t* positions, T* out) {
+    const auto& [d, h, w] = call_.axes;
+    const Covered depths(d, depth), rows(h, row);
+    offsets_.clear();
+    for (int64_t z = depths.first; z < depths.end; z += d.dilation) {
+      for (int64_t y = rows.first; y < rows.end; y += h.dilation)
+        offsets_.push_back(static_cast<Position<T>>((z * h.in + y) * w.in));
+    }
+    if (d.in * h.in * w.in <= std::numeric_limits<Position<T>>::max() &&
+        column_maxima_(plane, offsets_.data(), std::ssize(offsets_), w.in, maxima_.data(), found_.data())) {
+      for (int64_t column = 0; column < w.out; ++column) positions[column] = best_in(windows_[column], w.dilation);
+    } else {
+      for (int64_t column = 0; column < w.out; ++column)
+        positions[column] = window_maximum(plane, call_.axes, {depth, row, column});
+    }
+    for (int64_t column = 0; column < w.out; ++column) out[column] = plane[positions[column]];
+  }
+
+ private:
+  // Branch-free, since the winner is unpredictable. Of equal maxima, the first in the plane wins.
+  int64_t best_in(Covered columns, int64_t step) const {
+    T largest = maxima_[columns.first];
+    int64_t best = found_[columns.first] + columns.first;
+    for (int64_t column = columns.first + step; column < columns.end; column += step) {
+      const T value = maxima_[column];
+      const int64_t position = found_[column] + column;
+      best += (position - best) & -(int64_t{value > largest} | (int64_t{value >= largest} & int64_t{position < best}));
+      largest = std::max(largest, value);
+    }
+    return best;
+  }
+
+  const MaxPoolCall& call_;
+  decltype(ReductionKernels<T>::column_maxima) column_maxima_ = kernels().reductions->of<T>().column_maxima;
+  int64_t width_ = round_up(call_.axes[2].in, kernels().floats->of<T>().lanes);
+  host_cache::Scratch<T> maxima_{width_};
+  host_cache::Scratch<Position<T>> found_{width_};
+  pool::Vector<Position<T>> offsets_;
+  pool::Vector<Covered> windows_;
+};
 
 template <class T>
 void max_pool(const MaxPoolCall& call) {
   const ConvAxis &d = call.axes[0], &h = call.axes[1], &w = call.axes[2];
   const int64_t volume = d.in * h.in * w.in;
   parallel_ranges(call.planes * d.out * h.out, 4 * w.out * std::min(w.kernel, w.in), [&](Range rows) {
+    RowPool<T> row_pool(call);
     int64_t plane = rows.begin / h.out / d.out, depth = rows.begin / h.out % d.out, row = rows.begin % h.out;
     for (int64_t done = rows.begin; done < rows.end; ++done) {
-      max_pool_row(call, static_cast<const T*>(call.in) + plane * volume, depth, row, call.positions + done * w.out,
+      row_pool.run(static_cast<const T*>(call.in) + plane * volume, depth, row, call.positions + done * w.out,
                    static_cast<T*>(call.out) + done * w.out);
       row = row + 1 < h.out ? row + 1 : 0;
       if (row == 0) depth = depth + 1 < d.out ? depth + 1 : 0;

@@ -53,7 +53,7 @@ void add_columns(const SummedRows<T>& rows, double* totals) {
 // Each lane tracks its first maximum or first NaN. A minimum is the maximum of the negated values.
 template <class T>
 void arg_reduce(const ArgReduceJob<T>& job, int64_t begin, int64_t end) {
-  using Index = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, int64_t>;
+  using Index = Position<T>;
   constexpr T kLowest = -__builtin_huge_valf();
   const Vec<T> sign = job.largest ? 1 : -1;
   const auto beats = [](Vec<T> next, Vec<T> best) TW_INLINED {
@@ -89,7 +89,29 @@ void arg_reduce(const ArgReduceJob<T>& job, int64_t begin, int64_t end) {
 }
 
 template <class T>
-constexpr ReductionKernels<T> kKernels = {sum_rows<T>, add_columns<T>, arg_reduce<T>};
+bool column_maxima(const T* in, const Position<T>* offsets, int64_t rows, int64_t columns, T* maxima,
+                   Position<T>* found) {
+  constexpr int64_t kLanes = Vec<T>::kLanes;
+  Mask<T> has_nan{};
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    Vec<T> best = -__builtin_huge_valf();
+    Vec<Position<T>> offset = offsets[0];
+    for (int64_t row = 0; row < rows; ++row) {
+      const Vec<T> next =
+          Vec<T>::load(in + offsets[row] + column, columns - column < kLanes ? columns - column : kLanes);
+      const Mask<T> wins = next > best;
+      best = where(wins, next, best);
+      offset.raw = wins.raw ? Vec<Position<T>>(offsets[row]).raw : offset.raw;
+      has_nan = has_nan | (next != next);  // NOLINT(misc-redundant-expression)
+    }
+    best.store(maxima + column);
+    offset.store(found + column);
+  }
+  return !has_nan.any();
+}
+
+template <class T>
+constexpr ReductionKernels<T> kKernels = {sum_rows<T>, add_columns<T>, arg_reduce<T>, column_maxima<T>};
 
 }  // namespace
 

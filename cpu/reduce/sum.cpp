@@ -1,5 +1,6 @@
 // Sums over any dims. Floats accumulate in double. Only the shape decides where a long sum is split, so the result does
 // not depend on the thread count.
+#include <bit>
 #include <cmath>
 
 #include "core/memory/host_cache.h"
@@ -12,7 +13,7 @@ namespace {
 
 constexpr int64_t kMaxSumColumns = 512, kMaxGathered = 128;
 constexpr int64_t kShortSegment = 16;  // not worth a kernel call
-constexpr int64_t kSumTasks = 64;
+constexpr int64_t kSumTasks = 64, kSplitElements = 1 << 13;
 constexpr int64_t kNarrowBuffer = 2048;
 
 // Results are computed in groups. Results whose inputs are adjacent in memory form a group and are summed side by side;
@@ -46,8 +47,8 @@ class Summation {
   void run() const {
     const int64_t results = results_.numel(), terms = terms_.numel();
     const int64_t groups = results / row_length_ * groups_per_row_;
-    const int64_t splits = std::clamp<int64_t>(terms * (results / groups) / kParallelElements, 1,
-                                               std::min(terms, ceil_div(kSumTasks, groups)));
+    const auto splits = static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(
+        terms * (results / groups) / kSplitElements, 1, std::min(terms, ceil_div(kSumTasks, groups)))));
     if (splits == 1) {
       const int64_t chunks = std::min(groups, chunks_for(results * terms));
       return parallel_for(chunks, true, [&](int64_t index) {
@@ -64,11 +65,15 @@ class Summation {
       });
     }
     const host_cache::Scratch<Total> partial(splits * results);
-    parallel_for(groups * splits, true, [&](int64_t task) {
-      const Range columns = results_in(task / splits);
-      Total totals[kMaxSumColumns];
-      accumulate(columns, partition(terms, splits, task % splits), totals);
-      std::copy_n(totals, columns.size(), &partial[task % splits * results + columns.begin]);
+    // The tasks follow the input's memory, so that a thread reads the part that it has written in an elementwise op.
+    parallel_ranges(groups * splits, results * terms / (groups * splits), [&](Range tasks) {
+      for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+        const int64_t row = task / groups_per_row_ / splits, split = task / groups_per_row_ % splits;
+        const Range columns = results_in(row * groups_per_row_ + task % groups_per_row_);
+        Total totals[kMaxSumColumns];
+        accumulate(columns, partition(terms, splits, split), totals);
+        std::copy_n(totals, columns.size(), &partial[split * results + columns.begin]);
+      }
     });
     for (int64_t result = 0; result < results; ++result) {
       Total total = 0;

@@ -15,6 +15,10 @@
 #include "cpu/depthwise/plane_kernels.h"
 #include "cpu/reduce/axis_kernels.h"
 
+namespace tapewatch::detail {
+struct RandomBits;
+}
+
 namespace tapewatch::detail::cpu {
 
 // An elementwise kernel on contiguous arrays. If bit i of `repeated` is set, input i is one broadcast element.
@@ -213,6 +217,7 @@ struct InstructionSet {
   const NarrowKernels* narrow;
   const WinogradKernels* winograd;
   void (*factorise)(const FactoriseCall&, int64_t begin, int64_t end);  // that range of the batch
+  void (*random_bits)(uint64_t seed, uint64_t first_block, int64_t blocks, RandomBits* out);
 };
 
 }  // namespace tapewatch::detail::cpu

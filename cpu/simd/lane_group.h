@@ -5,9 +5,6 @@
 
 namespace tapewatch::detail::cpu::TW_ISA {
 
-template <class T>
-inline constexpr auto kEachLane = std::make_index_sequence<Vec<T>::kLanes>();
-
 template <class T, size_t... kLane>
 TW_PORTABLE Vec<T> lane_numbers(std::index_sequence<kLane...> /*unused*/) {
   return Vec<T>(Native<T>{static_cast<T>(kLane)...});
@@ -22,20 +19,6 @@ TW_PORTABLE Vec<T> reduce_lanes(Vec<T> x, const Op& op, std::index_sequence<kLan
     return reduce_lanes<2 * kDistance>(op(x, Vec<T>(__builtin_shufflevector(x.raw, x.raw, (kLane ^ kDistance)...))), op,
                                        lanes);
   }
-}
-
-// The lower (kHalf = 0) or upper half of the lanes, as doubles.
-template <int kHalf>
-TW_PORTABLE Vec<double> widened_half(Vec<float> x) {
-#if defined(__AVX512F__)
-  return Vec<double>(_mm512_cvtps_pd(_mm512_extractf32x8_ps(x.raw, kHalf)));
-#elif defined(__AVX2__)
-  return Vec<double>(_mm256_cvtps_pd(_mm256_extractf128_ps(x.raw, kHalf)));
-#elif defined(__aarch64__)
-  return Vec<double>(kHalf == 0 ? vcvt_f64_f32(vget_low_f32(x.raw)) : vcvt_high_f64_f32(x.raw));
-#else
-  return Vec<double>(Native<double>{x.raw[2 * kHalf], x.raw[2 * kHalf + 1]});
-#endif
 }
 
 // A sum in double for each lane of a Vec<T>.
@@ -67,12 +50,11 @@ class LaneSums {
 
   // Each lane's sum, divided by `divisor`.
   TW_PORTABLE Vec<T> each_over(double divisor) const {
-    double sums[2 * kHalf];
-    (low_ / divisor).store(sums);
-    (high_ / divisor).store(sums + kHalf);
-    Native<T> lanes{};
-    TW_UNROLLED (lane, Vec<T>::kLanes) lanes[lane] = static_cast<T>(sums[lane]);
-    return Vec<T>(lanes);
+    if constexpr (kIsDouble) {
+      return low_ / divisor;
+    } else {
+      return narrowed(low_ / divisor, high_ / divisor, kEachLane<float>);
+    }
   }
 
   TW_PORTABLE void add_to(double* totals, int64_t count) const {

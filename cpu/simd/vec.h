@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #if defined(__AVX2__)
 #include <immintrin.h>
@@ -169,5 +170,29 @@ struct Vec {
 
   Raw raw;
 };
+
+template <class T>
+inline constexpr auto kEachLane = std::make_index_sequence<Vec<T>::kLanes>();
+
+// The lower (kHalf = 0) or upper half of the lanes, as doubles.
+template <int kHalf>
+TW_PORTABLE Vec<double> widened_half(Vec<float> x) {
+#if defined(__AVX512F__)
+  return Vec<double>(_mm512_cvtps_pd(_mm512_extractf32x8_ps(x.raw, kHalf)));
+#elif defined(__AVX2__)
+  return Vec<double>(_mm256_cvtps_pd(_mm256_extractf128_ps(x.raw, kHalf)));
+#elif defined(__aarch64__)
+  return Vec<double>(kHalf == 0 ? vcvt_f64_f32(vget_low_f32(x.raw)) : vcvt_high_f64_f32(x.raw));
+#else
+  return Vec<double>(Native<double>{x.raw[2 * kHalf], x.raw[2 * kHalf + 1]});
+#endif
+}
+
+template <size_t... kLane>
+TW_PORTABLE Vec<float> narrowed(Vec<double> low, Vec<double> high, std::index_sequence<kLane...> /*unused*/) {
+  using Half = Native<float, Vec<double>::kLanes>;
+  return Vec<float>(__builtin_shufflevector(__builtin_convertvector(low.raw, Half),
+                                            __builtin_convertvector(high.raw, Half), kLane...));
+}
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

@@ -4,6 +4,7 @@
 
 #include <Eigen/Core>
 #include <limits>
+#include <numbers>
 #include <unsupported/Eigen/SpecialFunctions>
 
 #include "core/kernels/polygamma.h"
@@ -79,72 +80,94 @@ TW_PORTABLE Vec<T> multiply_add(Vec<T> a, std::type_identity_t<Vec<T>> b, std::t
   });
 }
 
-// exp(x) = power * (1 + rest) for |x| < 86, by Cody-Waite range reduction and a Taylor series; `power` is a power of
-// two. exp, expm1 and tanh share this, and it takes half the instructions of Eigen's exp.
-struct SplitExp {
-  TW_PORTABLE explicit SplitExp(Vec<float> x) {
-    // Adding kRounder rounds to an integer n, and leaves the biased exponent of 2^n in the lowest bits.
-    constexpr float kRounder = 0x1.8p23F + 127;
-    constexpr float kLog2OfE = 1.44269504F, kLn2High = 0x1.62e4p-1F, kLn2Low = 1.42860682e-6F;
-    const Vec<float> rounded = multiply_add(x, kLog2OfE, kRounder), exponent = rounded - kRounder;
-    const Vec<float> r = multiply_add(exponent, -kLn2Low, multiply_add(exponent, -kLn2High, x));
-    Vec<float> series = 1.0 / 5040;
-#pragma GCC unroll 8
-    for (const double factorial : kFactorials) series = multiply_add(series, r, 1 / factorial);
-    power = Vec<float>(reinterpret_cast<Native<float>>(reinterpret_cast<Native<uint32_t>>(rounded.raw) << 23));
-    rest = multiply_add(r * r, series, r);
-  }
+// Horner's method. Float32 needs fewer terms, and leaves out the first kSkipped.
+template <size_t kSkipped = 0, size_t kTerms, class T>
+TW_PORTABLE Vec<T> polynomial(const double (&highest_first)[kTerms], Vec<T> x) {
+  Vec<T> sum = highest_first[kSkipped];
+#pragma GCC unroll 32
+  for (size_t term = kSkipped + 1; term < kTerms; ++term) sum = multiply_add(sum, x, highest_first[term]);
+  return sum;
+}
 
-  TW_PORTABLE Vec<float> value() const { return multiply_add(power, rest, power); }
-  TW_PORTABLE Vec<float> minus_one() const { return multiply_add(power, rest, power - 1); }
-
-  static constexpr double kFactorials[] = {720, 120, 24, 6, 2};
-  Vec<float> power, rest;
-};
+template <class T>
+using FloatBits = Native<std::conditional_t<kIsFloat32<T>, uint32_t, uint64_t>>;
+template <class T>
+inline constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
+// The bias of the exponent field.
+template <class T>
+inline constexpr int kExponentBias = std::numeric_limits<T>::max_exponent - 1;
+// Adding this rounds to an integer, and leaves it in the lowest bits.
+template <class T>
+inline constexpr T kRounder = kIsFloat32<T> ? 0x1.8p23 : 0x1.8p52;
+// ln 2 in two parts, of which the first has an exact product with any exponent.
+template <class T>
+inline constexpr T kLn2[] = {kIsFloat32<T> ? 0x1.62e4p-1 : 0x1.62e42feep-1,
+                             kIsFloat32<T> ? 1.42860682e-6 : 1.9082149292705877e-10};
 
 template <class T>
 TW_PORTABLE Mask<T> is_safe_for_exp(Vec<T> x) {
   return abs(x) < (kIsFloat32<T> ? 86 : 700);
 }
 
+// exp(x) = power * (1 + rest) where is_safe_for_exp, by Cody-Waite range reduction and a Taylor series; `power` is a
+// power of two. exp, expm1 and tanh share this, and it takes half the instructions of Eigen's exp.
+template <class T>
+struct SplitExp {
+  TW_PORTABLE explicit SplitExp(Vec<T> x) {
+    static constexpr double kSeries[] = {1. / 6227020800, 1. / 479001600, 1. / 39916800, 1. / 3628800,
+                                         1. / 362880,     1. / 40320,     1. / 5040,     1. / 720,
+                                         1. / 120,        1. / 24,        1. / 6,        1. / 2};
+    constexpr T kBiased = kRounder<T> + kExponentBias<T>;
+    const Vec<T> rounded = multiply_add(x, std::numbers::log2e, kBiased), exponent = rounded - kBiased;
+    const Vec<T> r = multiply_add(exponent, -kLn2<T>[1], multiply_add(exponent, -kLn2<T>[0], x));
+    power = Vec<T>(reinterpret_cast<Native<T>>(reinterpret_cast<FloatBits<T>>(rounded.raw) << kMantissaBits<T>));
+    rest = multiply_add(r * r, polynomial < kIsFloat32<T> ? 6 : 0 > (kSeries, r), r);
+  }
+
+  TW_PORTABLE Vec<T> value() const { return multiply_add(power, rest, power); }
+  TW_PORTABLE Vec<T> minus_one() const { return multiply_add(power, rest, power - 1); }
+
+  Vec<T> power, rest;
+};
+
 // Inlined, because a library call would slow down the formulas that are built on exp. The library takes only the lanes
 // whose result is near overflow or subnormal.
 template <class T>
 TW_PORTABLE Vec<T> exp(Vec<T> x) {
   const Mask<T> safe = is_safe_for_exp(x);
-  Vec<T> usual = where(safe, x, 0);
-  if constexpr (kIsFloat32<T>) {
-    usual = SplitExp(usual).value();
-  } else {
-    usual = TW_BY_EIGEN(pexp, usual);
-  }
+  const Vec<T> usual = SplitExp(where(safe, x, 0)).value();
   return (~safe).any() ? where(safe, usual, extreme_exp(x, ~safe)) : usual;
 }
 
-TW_PORTABLE Vec<float> expm1(Vec<float> x) {
-  const Mask<float> safe = is_safe_for_exp(x);
-  const Vec<float> usual = where(x == 0, x, SplitExp(where(safe, x, 0)).minus_one());
+template <class T>
+TW_PORTABLE Vec<T> expm1(Vec<T> x) {
+  const Mask<T> safe = is_safe_for_exp(x);
+  const Vec<T> usual = where(x == 0, x, SplitExp(where(safe, x, 0)).minus_one());
   return (~safe).any() ? where(safe, usual, extreme_exp(x, ~safe) - 1) : usual;
 }
 
-// Uses the Taylor series near 0, where exp(x) - 1 cancels.
-TW_PORTABLE Vec<double> expm1(Vec<double> x) {
-  constexpr int kTerms = 15;
-  double factorial = 1;
-#pragma GCC unroll 16
-  for (int term = 2; term <= kTerms; ++term) factorial *= term;
-  Vec<double> series = 1 / factorial;
-#pragma GCC unroll 16
-  for (int term = kTerms; term > 1; --term) series = series * x + 1 / (factorial /= term);
-  return where(abs(x) < 0.5, x * series, exp(x) - 1);
+// For a positive normal number, which is 2^exponent * (1 + f) with 1 + f between the roots of 1/2 and of 2. Then
+// log(1 + f) = 2 atanh(s) for s = f / (2 + f), and 2s = f - s * f.
+template <class T>
+TW_PORTABLE Vec<T> log_of_normal(Vec<T> x) {
+  static constexpr double kSeries[] = {2. / 21, 2. / 19, 2. / 17, 2. / 15, 2. / 13,
+                                       2. / 11, 2. / 9,  2. / 7,  2. / 5,  2. / 3};
+  const auto bits_of = [](Vec<T> value) { return reinterpret_cast<FloatBits<T>>(value.raw); };
+  const FloatBits<T> biased = (bits_of(x) + (bits_of(1) - bits_of(std::numbers::sqrt2 / 2))) >> kMantissaBits<T>;
+  const Vec<T> exponent =
+      Vec<T>(reinterpret_cast<Native<T>>(biased + bits_of(kRounder<T>))) - (kRounder<T> + kExponentBias<T>);
+  const Vec<T> f = Vec<T>(reinterpret_cast<Native<T>>(bits_of(x) + bits_of(1) - (biased << kMantissaBits<T>))) - 1;
+  const Vec<T> s = f / (2 + f), square = s * s;
+  const Vec<T> excess = multiply_add(square, polynomial < kIsFloat32<T> ? 6 : 0 > (kSeries, square), -f);
+  return multiply_add(exponent, kLn2<T>[0], f + multiply_add(s, excess, exponent * kLn2<T>[1]));
 }
 
-// Eigen's log is faster than SLEEF's, but treats a subnormal number as the smallest normal one.
 template <class T>
 Vec<T> log(Vec<T> x) {
-  const Vec<T> usual = TW_BY_EIGEN(plog, x);
-  const Mask<T> subnormal = (x > 0) & (x < std::numeric_limits<T>::min());
-  return subnormal.any() ? where(subnormal, library::log(x), usual) : usual;
+  const Mask<T> is_normal = (x >= std::numeric_limits<T>::min()) & (x <= std::numeric_limits<T>::max());
+  const Vec<T> usual = where(x == 0, -std::numeric_limits<T>::infinity(), log_of_normal(x));
+  const Mask<T> special = ~is_normal & (x != 0);
+  return special.any() ? where(special, library::log(x), usual) : usual;
 }
 
 // The factor x / (sum - 1) corrects for the rounding of 1 + x. SLEEF's log1p overflows for large x.
@@ -157,13 +180,7 @@ Vec<T> log1p(Vec<T> x) {
 // tanh(x) = expm1(2x) / (expm1(2x) + 2), which rounds to 1 before 2x reaches 40.
 template <class T>
 TW_PORTABLE Vec<T> tanh(Vec<T> x) {
-  Vec<T> growth = 2 * abs(x);
-  growth = where(growth > 40, 40, growth);
-  if constexpr (kIsFloat32<T>) {
-    growth = SplitExp(growth).minus_one();
-  } else {
-    growth = expm1(growth);
-  }
+  const Vec<T> growth = SplitExp(where(abs(x) > 20, 40, 2 * abs(x))).minus_one();
   const Vec<T> ratio = growth / (growth + 2);
   return where(x < 0, -ratio, where(x == 0, x, ratio));
 }
@@ -178,15 +195,6 @@ inline Vec<double> tan(Vec<double> x) { return where(abs(x) < 1e-300, x, library
 // SLEEF's erf and erfc take two to eight times as long as the three functions below, and gelu is built on erfc.
 // Eigen's erf underflows internally for tiny x, where erf is linear.
 inline Vec<float> erf(Vec<float> x) { return where(abs(x) >= 1e-5, TW_BY_EIGEN(perf, x), x * 1.1283791670955126); }
-
-// Horner's method.
-template <size_t kTerms, class T>
-TW_PORTABLE Vec<T> polynomial(const double (&highest_first)[kTerms], Vec<T> x) {
-  Vec<T> sum = highest_first[0];
-#pragma GCC unroll 32
-  for (size_t term = 1; term < kTerms; ++term) sum = multiply_add(sum, x, highest_first[term]);
-  return sum;
-}
 
 #ifdef __FP_FAST_FMA
 // sin(x + kQuarterTurns * pi / 2) for |x| < 1e8, by Cody-Waite range reduction and Taylor series. It needs FMA.
@@ -203,10 +211,9 @@ TW_PORTABLE Vec<double> shifted_sin(Vec<double> x) {
                                        1.0 / 24,
                                        -1.0 / 2,
                                        1};
-  // Adding kRounder rounds to an integer, and leaves it in the lowest bits.
-  constexpr double kRounder = 0x1.8p52, kTwoOverPi = 0x1.45f306dc9c883p-1;
+  constexpr double kTwoOverPi = 0x1.45f306dc9c883p-1;
   constexpr double kHalfPi[] = {0x1.921fb54442d18p0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
-  const Vec<double> rounded = multiply_add(x, kTwoOverPi, kRounder), turns = kRounder - rounded;
+  const Vec<double> rounded = multiply_add(x, kTwoOverPi, kRounder<double>), turns = kRounder<double> - rounded;
   Vec<double> r = x;
   TW_UNROLLED (part, 3) r = multiply_add(turns, kHalfPi[part], r);
   const Vec<double> square = r * r, sine = multiply_add(r * square, polynomial(kForSin, square), r);
@@ -287,13 +294,37 @@ Vec<T> cosh(Vec<T> x) {
   return large.any() ? where(large, TW_BY_LANE(cosh, x), library::cosh(x)) : library::cosh(x);
 }
 
-// SLEEF's pow is little faster than the C library's with FMA and slower without, and it overflows early.
+// Applies a function of Vec<double> to either float type.
+template <class Function, class T, class... More>
+TW_PORTABLE Vec<T> in_double(const Function& function, Vec<T> x, More... more) {
+  if constexpr (kIsFloat32<T>) {
+    return narrowed(function(widened_half<0>(x), widened_half<0>(more)...),
+                    function(widened_half<1>(x), widened_half<1>(more)...), kEachLane<float>);
+  } else {
+    return function(x, more...);
+  }
+}
+
+// SLEEF's pow is little faster than the C library's with FMA and slower without, and it overflows early. Float32 can
+// afford the rounding of exp(power * log(base)) in double, which is faster on wide vectors.
 template <class T>
 Vec<T> pow(Vec<T> base, Vec<T> power) {
-  if constexpr (kIsFloat<T>)
-    return TW_BY_LANE(pow, base, power);
-  else
+  if constexpr (!kIsFloat<T>) {
     return by_lane([](T a, T b) { return integer_power(a, b); }, base, power);
+  } else if constexpr (!kIsFloat32<T> || kVectorBytes < 32) {
+    return TW_BY_LANE(pow, base, power);
+  } else {
+    const auto raised = [](Vec<double> a, Vec<double> b) __attribute__((always_inline)) {
+      const Vec<double> exponent = b * log_of_normal(a);
+      return SplitExp(where(exponent > 200, 200, where(exponent < -200, -200, exponent))).value();
+    };
+    const Vec<T> size = where(base == 0, 0, in_double(raised, abs(base), power));
+    const Mask<T> is_whole = power == floor(power), is_odd = is_whole & (power != 2 * floor(0.5 * power));
+    const Mask<T> is_negative{reinterpret_cast<Native<int32_t>>(base.raw) < 0};
+    const Vec<T> usual = where(is_negative & is_odd, -size, size);
+    const Mask<T> special = isnan(base * 0 + power * 0) | ((base < 0) & ~is_whole) | ((base == 0) & (power <= 0));
+    return special.any() ? where(special, TW_BY_LANE(pow, base, power), usual) : usual;
+  }
 }
 
 // SLEEF's fmod is exact only while the quotient is moderate and the operands are far from the ends of the range.
@@ -307,11 +338,25 @@ Vec<T> fmod(Vec<T> a, Vec<T> b) {
   }
 }
 
-// The usual order, 0, is compiled on its own.
+// For x >= 0, by the same recurrence and asymptotic series as polygamma_of_positive().
+inline Vec<double> digamma(Vec<double> x) {
+  // B(2k) / 2k, from the Bernoulli numbers
+  static constexpr double kSeries[] = {1. / 12, -691. / 32760, 1. / 132, -1. / 240, 1. / 252, -1. / 120, 1. / 12};
+  constexpr int kShift = 10;
+  const Mask<double> is_small = x < kShift;
+  Vec<double> moved = where(is_small, x, 1), sum = 0, denominator = 1;
+  TW_UNROLLED (step, kShift) sum = sum * moved + denominator, denominator = denominator * moved, moved = moved + 1;
+  moved = where(is_small, moved, x);
+  const Vec<double> inverse = 1 / moved, series = inverse * (0.5 + inverse * polynomial(kSeries, inverse * inverse));
+  return log(moved) - (series + where(is_small, sum / denominator, 0));
+}
+
 template <class T>
 Vec<T> polygamma(Vec<T> x, std::type_identity_t<Vec<T>> order) {
-  return by_lane([](T value, T n) { return static_cast<T>(n == 0 ? polygamma_at(value, 0) : polygamma_at(value, n)); },
-                 x, order);
+  const Mask<T> is_usual = (x >= 0) & (order == 0);
+  const Vec<T> usual = in_double(digamma, abs(x));
+  const auto of_any = [](T value, T n) { return static_cast<T>(polygamma_at(value, n)); };
+  return (~is_usual).any() ? where(is_usual, usual, by_lane(of_any, x, order)) : usual;
 }
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

@@ -12,12 +12,12 @@ struct Arange {
   __device__ void operator()() const {
     const int64_t i = thread_number();
     if (i >= count) return;
-    out[i] = is_float ? convert<T>(float_start + static_cast<double>(i) * float_step)
-                      : convert<T>(static_cast<int64_t>(start + static_cast<uint64_t>(i) * step));
+    out[i] = is_float ? convert<T>(float_start + static_cast<double>(first + i) * float_step)
+                      : convert<T>(static_cast<int64_t>(start + static_cast<uint64_t>(first + i) * step));
   }
 
   T* out;
-  int64_t count;
+  int64_t first, count;
   bool is_float;
   double float_start, float_step;
   uint64_t start, step;  // unsigned, because i * step may overflow
@@ -32,7 +32,8 @@ struct FillRandom {
   __device__ void operator()() const {
     const int64_t start = thread_number() * kCount, remaining = call.numel - start;
     if (remaining <= 0) return;
-    const RandomBlock<T> drawn = draw_block<T>(call, thread_number());
+    const RandomPosition position = position_of_block(call, thread_number());
+    const RandomBlock<T> drawn = distributed<T>(call, philox(position.seed, position.block));
     Pack<T> pack;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) pack.values[i] = drawn.values[i];
@@ -66,8 +67,8 @@ void CudaBackend::run(const ArangeCall& call) {
   dispatch<BuiltInTypes>(call.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, bool>)
       launch(StreamGuard(*this),
-             Arange<T>{static_cast<T*>(call.out), call.count, is_float, call.start.toDouble(), call.step.toDouble(),
-                       as_integer(call.start), as_integer(call.step)},
+             Arange<T>{static_cast<T*>(call.out), call.first, call.count, is_float, call.start.toDouble(),
+                       call.step.toDouble(), as_integer(call.start), as_integer(call.step)},
              call.count);
   });
 }
