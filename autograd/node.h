@@ -92,7 +92,7 @@ class Node : public GradFn {
   uint64_t sequence() const { return sequence_; }
   // A lower bound on the sequence numbers of all nodes recorded from now on.
   static uint64_t coming_sequence() { return next_sequence.load(std::memory_order_relaxed); }
-  void renumber() { sequence_ = next_sequence.fetch_add(1, std::memory_order_relaxed); }
+  void renumber() { sequence_ = fetch_add<std::memory_order_relaxed>(next_sequence, 1); }
   std::span<Edge> inputs() {
     return {reinterpret_cast<Edge*>(reinterpret_cast<std::byte*>(this) + head_bytes_), input_count_};
   }

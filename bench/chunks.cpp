@@ -53,18 +53,22 @@ bool time_chunks(int /*threads*/, int64_t count, tapewatch::detail::cpu::TaskFun
 }
 
 int main(int argc, char** argv) try {
-  tapewatch::set_num_threads(kThreads);
   fmt::print("| workload | serial | in 64 chunks or more | bound on 16 threads | on 64 |\n|---|---|---|---|---|\n");
   for (const std::string& word : std::vector<std::string>(argv + 1, argv + argc)) {
     const size_t colon = word.find(':');
     const Workload workload =
         make_workload(word.substr(0, colon), std::stoll(word.substr(colon + 1)), "contiguous", "cpu", "float32");
-    workload.step();
-    workload.step();
-    totals = {};
-    const double step = seconds_of(workload.step), serial = step - totals.parallel;
+    const auto warm_step_for = [&](int threads) {
+      tapewatch::set_num_threads(threads);
+      workload.step();
+      workload.step();
+      totals = {};
+      return seconds_of(workload.step);
+    };
+    // Smaller chunks may repeat some work, so the speed-ups are over a step that is split for one thread.
+    const double alone = warm_step_for(1), step = warm_step_for(kThreads), serial = step - totals.parallel;
     fmt::print("| `{}` | {:.1f}% | {:.0f}% | {:.1f}x | {:.1f}x |\n", word, 100 * serial / step,
-               100 * totals.in_enough_chunks / step, step / (serial + totals.on_16), step / (serial + totals.on_64));
+               100 * totals.in_enough_chunks / step, alone / (serial + totals.on_16), alone / (serial + totals.on_64));
   }
 } catch (const std::exception& error) {
   static_cast<void>(std::fprintf(stderr, "chunks: %s\n", error.what()));

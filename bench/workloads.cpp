@@ -266,7 +266,7 @@ Workload make_workload(const std::string& name, int64_t size, const std::string&
     return timed;
   }
 #endif
-  throw std::invalid_argument("unknown workload");
+  return everyday_op(name, size);
 }
 
 double peak_bytes() {

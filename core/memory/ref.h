@@ -3,9 +3,27 @@
 
 #include <atomic>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
+#ifdef __GLIBCXX__
+#include <ext/atomicity.h>
+#endif
+
 namespace tapewatch::detail {
+
+// As in std::shared_ptr, a process that has only one thread is spared the locked instruction.
+template <std::memory_order kOrder, class T>
+[[gnu::always_inline]] inline T fetch_add(std::atomic<T>& counter, std::type_identity_t<T> step) noexcept {
+#ifdef __GLIBCXX__
+  if (__gnu_cxx::__is_single_threaded()) {
+    const T before = counter.load(std::memory_order_relaxed);
+    counter.store(before + step, std::memory_order_relaxed);
+    return before;
+  }
+#endif
+  return counter.fetch_add(step, kOrder);
+}
 
 class RefCounted {
  public:
@@ -14,9 +32,9 @@ class RefCounted {
   RefCounted& operator=(const RefCounted&) = delete;
 
   uint32_t owners() const { return owners_.load(std::memory_order_acquire); }
-  void add_owner() noexcept { owners_.fetch_add(1, std::memory_order_relaxed); }
+  void add_owner() noexcept { fetch_add<std::memory_order_relaxed>(owners_, 1); }
   // Returns true if that was the last owner. A sole owner has nobody to race with, and skips the locked instruction.
-  bool drop_owner() noexcept { return owners() == 1 || owners_.fetch_sub(1, std::memory_order_acq_rel) == 1; }
+  bool drop_owner() noexcept { return owners() == 1 || fetch_add<std::memory_order_acq_rel>(owners_, ~0U) == 1; }
 
  private:
   std::atomic<uint32_t> owners_{1};

@@ -10,7 +10,7 @@ namespace tapewatch::detail::cpu {
 namespace {
 
 // With fewer channels or weights than these, vectors would be mostly empty, or the transposes would not pay.
-constexpr int64_t kMinImplicitGemmChannels = 32;
+constexpr int64_t kMinImplicitGemmChannels = 32, kMinForWeightGradient = 24;
 constexpr int64_t kMinGemmWeights = 64;  // for a pointwise weight gradient
 
 template <class T>
@@ -111,7 +111,8 @@ const char* run_conv(CpuBackend& backend, const ConvCall& call) {
     return "im2col";
   }
   const bool uses_implicit_gemm =
-      (call.pass == ConvPass::InputGradient ? arrays.group_in : arrays.group_out) >= kMinImplicitGemmChannels;
+      (call.pass == ConvPass::InputGradient ? arrays.group_in : arrays.group_out) >=
+      (call.pass == ConvPass::WeightGradient ? kMinForWeightGradient : kMinImplicitGemmChannels);
   const ConvAlgorithm<T> algorithm = uses_implicit_gemm ? conv_implicit_gemm<T> : conv_direct<T>;
   if (call.pass == ConvPass::Forward) algorithm(forward_job(arrays, bias));
   if (call.pass == ConvPass::InputGradient) conv_backward_input(arrays, algorithm);

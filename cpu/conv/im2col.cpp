@@ -1,5 +1,5 @@
-// Convolutions with many weights and few positions, as one GEMM with a matrix of the windows (im2col). The matrix is
-// about as small as the weights then, these need no packing of their own, and the batch fills the vectors.
+// Convolutions with few positions or with large strides, as one GEMM with a matrix of the windows (im2col). The matrix
+// is small then, the weights need no packing of their own, and the batch fills the vectors.
 #include "cpu/conv/passes.h"
 #include "cpu/cpu_backend.h"
 
@@ -111,7 +111,8 @@ class Im2colConv {
 
 }  // namespace
 
-// With more columns than these, packing the weights costs less than the matrix does.
+// With more columns than these, packing the weights costs less than the matrix does. But the matrix of large windows
+// that do not overlap, such as the patches of a vision transformer, is no larger than the input.
 bool suits_im2col(const ConvShape& shape) {
   const int64_t channels = shape.out_channels, most_columns = channels >= 192 ? channels * 3 / 2 : 16;
   if (shape.groups > 1 || channels < 16) return false;

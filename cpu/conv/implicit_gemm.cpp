@@ -10,7 +10,6 @@ namespace {
 
 using host_cache::Scratch;
 
-constexpr int64_t kImplicitPanelBytes = 20 << 10;
 constexpr int64_t kMaxImplicitTaps = 512;  // per task of a weight gradient
 constexpr int64_t kMaxPlanesBeforeFlush = 64;
 

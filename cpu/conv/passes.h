@@ -65,6 +65,8 @@ void conv_implicit_gemm(const ConvJob<T>& job);
 template <class T>
 void conv_backward_weight_implicit_gemm(const ConvArrays<T>& arrays);
 
+inline constexpr int64_t kImplicitPanelBytes = 20 << 10;
+
 // Runs the indirect microkernel over any number of rows and any depth. Each panel prefetches the next, but nothing past
 // `end`: that may be an unmapped page, where a prefetch takes many times as long as the arithmetic.
 template <class T>

@@ -41,10 +41,11 @@ class WinogradConv {
   }
 
   bool run() const {
-    const WinogradSteps steps(job_, taps_ + job_.group_out);
-    const int64_t splits = std::min(steps.most_splits(), 2 * kWinogradTasks);
-    // Each chunk of channels transforms the input again, so use few. No sum depends on their number.
-    const int64_t chunks = std::min(ceil_div(row_blocks_, 2), ceil_div(wanted_tasks() / 4, splits));
+    // No sum depends on the blocks or the chunks. Each chunk of channels transforms the input again, so use few.
+    const int64_t least_tasks = wanted_tasks() / 4;
+    const WinogradSteps steps(job_, taps_ + job_.group_out, least_tasks);
+    const int64_t splits = std::min(steps.most_splits(), std::max(2 * kWinogradTasks, least_tasks));
+    const int64_t chunks = std::min(ceil_div(row_blocks_, 2), ceil_div(least_tasks, splits));
     pool::Vector<Magnitudes> found(splits * chunks);
     parallel_for(splits * chunks, job_.is_worth_threads, [&](int64_t task) {
       const Range row_blocks = partition(row_blocks_, chunks, task % chunks);

@@ -38,13 +38,15 @@ pool::Vector<TileRun> runs_of(const ConvJob<float>& job, Range tiles) {
 
 }  // namespace
 
-WinogradSteps::WinogradSteps(const ConvJob<float>& job, int64_t channels)
+WinogradSteps::WinogradSteps(const ConvJob<float>& job, int64_t channels, int64_t least_splits)
     : depth_(job.axes[0].out),
       tiles_(job.batch * ceil_div(job.axes[1].out, 2) * ceil_div(job.axes[2].out, 2)),
       unit_(kernels().floats->float32.tile_vectors * float_lanes()) {
   const int64_t fitting = kBlockBytesPerLane * float_lanes() / (channels * kWinogradElements * int64_t{sizeof(float)});
-  blocks_ = std::max<int64_t>(tiles_ / round_up(std::clamp(fitting, kMinBlockTiles, kMaxBlockTiles), unit_), 1);
-  most_splits_ = blocks_ * ceil_div(depth_, 4 * job.axes[0].kernel - 3);
+  const int64_t usual_blocks = tiles_ / round_up(std::clamp(fitting, kMinBlockTiles, kMaxBlockTiles), unit_),
+                usual_in_depth = ceil_div(depth_, 4 * job.axes[0].kernel - 3);
+  blocks_ = std::max({usual_blocks, std::min(ceil_div(least_splits, usual_in_depth), tiles_ / unit_), int64_t{1}});
+  most_splits_ = blocks_ * std::max(usual_in_depth, std::min(ceil_div(least_splits, blocks_), depth_ / 2));
 }
 
 WinogradBlock::WinogradBlock(const ConvJob<float>& job, Range tiles, Range in_channels, Range out_channels)

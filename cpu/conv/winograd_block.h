@@ -19,8 +19,8 @@ inline constexpr int64_t kWinogradTasks = 64;
 // Splits the tiles into blocks. A step is one block at one depth of the output.
 class WinogradSteps {
  public:
-  // A block's buffers will hold `channels` channels.
-  WinogradSteps(const ConvJob<float>& job, int64_t channels);
+  // A block's buffers will hold `channels` channels. Blocks and splits shrink to give about `least_splits`.
+  WinogradSteps(const ConvJob<float>& job, int64_t channels, int64_t least_splits = 1);
 
   int64_t count() const { return blocks_ * depth_; }
   int64_t tiles() const { return tiles_; }

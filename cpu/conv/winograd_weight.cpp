@@ -33,8 +33,12 @@ class WinogradWeightGradient {
     if (out_.size() < width_) std::fill_n(panel.data(), tiles.size() * width_, 0);
     pool::Vector<int64_t> positions(tiles.size(), 0);
     std::iota(positions.begin(), positions.end(), 0);
-    // A sum of partial sums is more accurate than one long sum. With several depths, each is such a part.
-    const int64_t parts = ceil_div(tiles.size(), 32 * depths.size());
+    // A sum of partial sums is more accurate than one long sum. With several depths, each is such a part. A part fits
+    // the widest panel of any block, or the sums would depend on how the channels are split.
+    const int64_t most = floats_.tile_vectors * floats_.lanes,
+                  widest = std::min(most, round_up(job_.group_out, floats_.lanes));
+    const int64_t parts =
+        ceil_div(tiles.size(), std::min(32 * depths.size(), kImplicitPanelBytes / widest / int64_t{sizeof(float)}));
     PrefetchList prefetch_list;
     for (int64_t depth = depths.begin; depth < depths.end; ++depth) {
       if (steps_ == kMaxStepsPerSum) flush();
@@ -55,7 +59,6 @@ class WinogradWeightGradient {
         }
         if (row_blocks_ > 0) continue;
         // Each panel is one register tile wide.
-        const int64_t most = floats_.tile_vectors * floats_.lanes;
         for (int64_t first = 0; first < width_; first += most) {
           const int64_t width = std::min(most, width_ - first), channels = std::min(most, out_.size() - first);
           float* const packed = &panel[first * tiles.size()];
@@ -137,11 +140,21 @@ class WinogradWeightGradient {
 
 bool conv_backward_weight_winograd(const ConvArrays<float>& arrays, const ConvJob<float>& job) {
   const FloatKernels<float>& floats = kernels().floats->float32;
-  const int64_t depth = job.axes[0].kernel, in_blocks = ceil_div(job.group_in, kMaxWinogradTaps / depth),
-                out_blocks = ceil_div(job.group_out, kMaxWinogradChannels), blocks = in_blocks * out_blocks;
+  const int64_t depth = job.axes[0].kernel;
+  int64_t in_blocks = ceil_div(job.group_in, kMaxWinogradTaps / depth),
+          out_blocks = ceil_div(job.group_out, kMaxWinogradChannels);
   const WinogradSteps steps(job, ceil_div(job.group_in, in_blocks) * depth + ceil_div(job.group_out, out_blocks));
-  const int64_t splits = std::clamp<int64_t>(steps.tiles() * job.axes[0].out / kMinTilesPerSplit, 1,
-                                             std::min(steps.most_splits(), ceil_div(kWinogradTasks, blocks)));
+  const int64_t splits =
+      std::clamp<int64_t>(steps.tiles() * job.axes[0].out / kMinTilesPerSplit, 1,
+                          std::min(steps.most_splits(), ceil_div(kWinogradTasks, in_blocks * out_blocks)));
+  // The splits change the sums, so more threads get smaller blocks instead. The longer side is halved.
+  while (in_blocks * out_blocks * splits < wanted_tasks() / 8) {
+    const int64_t in = job.group_in / in_blocks, out = job.group_out / out_blocks;
+    const bool halves_in = in * depth >= 2 * kTileRows && in > 1, halves_out = out >= 2 * floats.lanes;
+    if (!halves_in && !halves_out) break;
+    (halves_out && (out > in || !halves_in) ? out_blocks : in_blocks) *= 2;
+  }
+  const int64_t blocks = in_blocks * out_blocks;
   const SplitK<float> split_k(arrays, splits);
   parallel_for(blocks * splits, job.is_worth_threads, [&](int64_t task) {
     WinogradWeightGradient gradient(job, partition(job.group_in, in_blocks, task % blocks / out_blocks),

@@ -52,7 +52,10 @@ void for_each_block(const GemmCall& call, BlockSize limits, const Run& run) {
         run_block<T>(call, item, {0, call.m}, {0, call.n}, run);
     });
   }
-  // Use shorter blocks if there would be too few for the threads.
+  // Use shorter and then narrower blocks if there would be too few for the threads.
+  constexpr int64_t kMinColumns = 64;
+  if (call.batch * ceil_div(call.m, kMinRows) * ceil_div(call.n, limits.columns) < limits.min_blocks)
+    limits.columns = kMinColumns;
   const int64_t column_blocks = ceil_div(call.n, limits.columns);
   const int64_t row_blocks =
       std::max(ceil_div(call.m, limits.rows),
