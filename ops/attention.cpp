@@ -62,11 +62,10 @@ void fused_attention_backward(BackwardContext& pass, bool is_causal) {
   const Tensor in[] = {pass.saved(0), pass.saved(1), pass.saved(2), pass.saved(3)}, out = pass.saved(4),
                g = raw::contiguous(pass.grad());
   AttentionCall call = attention_call(in, out, pass.saved(5), is_causal);
-  // Each split has a grad_q of its own, so there are more than a few tasks only where that takes little memory.
-  constexpr int64_t kFewTasks = 8, kManyTasks = 64, kKeysPerSplit = 192, kSpareElements = 1 << 21;
-  const int64_t affordable = std::clamp(kSpareElements / std::max<int64_t>(in[0].numel(), 1),
-                                        ceil_div(kFewTasks, call.batch), ceil_div(kManyTasks, call.batch));
-  call.splits = std::min(affordable, ceil_div(call.keys, kKeysPerSplit));
+  // Each split has a grad_q of its own, so a batch gets many tasks only if that takes few splits.
+  constexpr int64_t kLeastTasks = 8, kWantedTasks = 64, kFewSplits = 3, kKeysPerSplit = 192;
+  call.splits = std::max(ceil_div(kLeastTasks, call.batch), std::min(ceil_div(kWantedTasks, call.batch), kFewSplits));
+  call.splits = std::min(call.splits, ceil_div(call.keys, kKeysPerSplit));
   const Tensor gradients[] = {out.new_empty({call.splits, in[0].numel()}),
                               out.new_empty(with_matrices(batch_of(out), call.keys, call.depth)),
                               out.new_empty(with_matrices(batch_of(out), call.keys, call.width))};

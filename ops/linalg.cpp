@@ -125,7 +125,6 @@ Tensor determinant_gradient(const Tensor& a, const Tensor& determinant, const Lu
   constexpr int64_t kMaxFasterByMinors = 4, kMaxByMinors = 128;
   const int64_t n = a.size(-1);
   if (a.numel() == 0) return a;
-  if (n == 3) return linalg_cross(a.roll(-1, -2), a.roll(-2, -2));
   if (n <= kMaxFasterByMinors) return cofactors_of(a);
   const Tensor inverse = inverse_of(a, factors, false);
   const Tensor is_singular = (a.isfinite().all({-2, -1}) & ~inverse.isfinite().all({-2, -1})).view(-1);
@@ -146,15 +145,37 @@ Tensor determinant_gradient(const Tensor& a, const Tensor& determinant, const Lu
 
 // `a` and `b` have the result's shape.
 Tensor cross_along(const Tensor& a, const Tensor& b, int dim) {
-  Tensor out = unrecorded([&] {
-    std::vector<Tensor> u = a.unbind(dim), v = b.unbind(dim);
-    for (int i = 0; i < 3; ++i) u[i] = u[i].contiguous(), v[i] = v[i].contiguous();  // each is read twice
-    return stack({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}, dim);
-  });
+  // Each component is read twice, so it is worth a dense copy unless it is expanded.
+  const auto components = [dim](const Tensor& x) {
+    std::vector<Tensor> parts = x.detach().unbind(dim);
+    for (Tensor& part : parts) part = impl(part).layout.repeated_dims() == 0 ? raw::contiguous(part) : part;
+    return parts;
+  };
+  const std::vector<Tensor> u = components(a), v = components(b);
+  Tensor out = allocate_like(impl(a), widened(a.dtype()));
+  for (int i = 0; i < 3; ++i) {
+    const int next = (i + 1) % 3, last = (i + 2) % 3;
+    raw::elementwise<functors::Sub>(out.select(dim, i), {u[next] * v[last], u[last] * v[next]});
+  }
   if (!records(a, b)) return out;
   record(out, {&a, &b}, {if_needed(b, a), if_needed(a, b)}, [dim](BackwardContext& pass) {
     if (pass.needs(0)) pass.set(0, cross_along(pass.saved(1), pass.grad(), dim));
     if (pass.needs(1)) pass.set(1, cross_along(pass.grad(), pass.saved(0), dim));
+  });
+  return out;
+}
+
+// `a` is float64. If it `was_float32`, products of its elements stay in range, and cofactors may be cross products.
+Tensor determinant_of(const Tensor& a, bool was_float32) {
+  Tensor out = raw::full(impl(a).backend(), a.dtype(), batch_of(a), 1);
+  const LuFactors factors = lu_solve(a, {}, out, false);
+  if (!records(a)) return out;
+  record(out, {&a}, {&a, &out, &factors.lu, &factors.pivots}, [was_float32](BackwardContext& pass) {
+    const Tensor matrices = pass.saved(0), weights = pass.grad().reshape(with_matrices(pass.grad().sizes(), 1, 1));
+    const Tensor cofactors = was_float32 && matrices.size(-1) == 3
+                                 ? linalg_cross(matrices, matrices.roll(-1, -2)).roll(-1, -2)
+                                 : determinant_gradient(matrices, pass.saved(1), {pass.saved(2), pass.saved(3)});
+    pass.set(0, functors::times(weights, cofactors));
   });
   return out;
 }
@@ -215,16 +236,8 @@ Tensor linalg_det(const Tensor& a, CallSite site) {
   if (const DimSet dims = expanded_in_batch(a); dims != 0)
     return on_first_slice(a, dims, batch_of(a), [](const Tensor& part) { return linalg_det(part); });
   // Use float64, because the pivots and the inverse can overflow float32 even if the result and its gradient do not.
-  if (a.dtype() == kFloat32) return linalg_det(a.to(kFloat64)).to(widened(kFloat32));
-  Tensor out = raw::full(impl(a).backend(), a.dtype(), batch_of(a), 1);
-  const LuFactors factors = lu_solve(a, {}, out, false);
-  if (!records(a)) return out;
-  record(out, {&a}, {&a, &out, &factors.lu, &factors.pivots}, [](BackwardContext& pass) {
-    const Tensor weights = pass.grad().reshape(with_matrices(pass.grad().sizes(), 1, 1));
-    pass.set(0, functors::times(weights,
-                                determinant_gradient(pass.saved(0), pass.saved(1), {pass.saved(2), pass.saved(3)})));
-  });
-  return out;
+  if (a.dtype() == kFloat32) return determinant_of(a.to(kFloat64), true).to(widened(kFloat32));
+  return determinant_of(a, false);
 }
 
 std::tuple<Tensor, Tensor> linalg_slogdet(const Tensor& a, CallSite site) {

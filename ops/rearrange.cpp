@@ -26,6 +26,18 @@ void check_widths(const Tensor& x, IntArrayRef widths) {
     fail("needs a pair of widths for each of the last dims of shape {}, got {}", checked(x).sizes(), widths);
 }
 
+// Applies the negative widths.
+Tensor cropped(const Tensor& x, IntArrayRef widths) {
+  Tensor rest = x;
+  for (int i = 0; 2 * i < rank_of(widths); ++i) {
+    const int64_t before = std::min<int64_t>(widths[2 * i], 0), after = std::min<int64_t>(widths[2 * i + 1], 0);
+    const int64_t size = x.size(-1 - i), left = checked_add(checked_add(size, before), after);
+    if (left < 0) fail("the widths {} cut more than there is from shape {}", widths, x.sizes());
+    if (left < size) rest = rest.narrow(-1 - i, -before, left);
+  }
+  return rest;
+}
+
 // Pads one dim with its own elements.
 Tensor with_margins(const Tensor& x, int64_t dim, int64_t before, int64_t after, std::string_view mode) {
   const int64_t size = x.size(dim);
@@ -92,14 +104,9 @@ Tensor constant_pad_nd(const Tensor& x, IntArrayRef pad, Scalar value, CallSite 
   check_widths(x, pad);
   const int rank = impl(x).rank(), padded = rank_of(pad) / 2;
   Dims sizes = x.sizes();
-  Tensor source = x;
-  for (int i = 0, d = rank - 1; i < padded; ++i, --d) {
-    const int64_t before = std::min<int64_t>(pad[2 * i], 0), after = std::min<int64_t>(pad[2 * i + 1], 0);
-    const int64_t left = checked_add(checked_add(sizes[d], before), after);
-    if (left < 0) fail("the widths {} cut more than there is from shape {}", pad, x.sizes());
-    if (left < sizes[d]) source = source.narrow(d, -before, left);
+  const Tensor source = cropped(x, pad);
+  for (int i = 0, d = rank - 1; i < padded; ++i, --d)
     sizes[d] = checked_add(checked_add(sizes[d], pad[2 * i]), pad[2 * i + 1]);
-  }
   Tensor result = full(sizes, value, x.options()), middle = result;
   for (int i = 0, d = rank - 1; i < padded; ++i, --d)
     middle = middle.narrow(d, std::max<int64_t>(pad[2 * i], 0), source.size(d));
@@ -114,15 +121,14 @@ Tensor pad(const Tensor& x, IntArrayRef widths, std::string_view mode, std::opti
     fail(R"(the mode must be "constant", "reflect", "replicate" or "circular", got "{}")", printable(mode));
   if (value.value_or(0) != 0) fail("only constant padding takes a value, got {}", *value);
   check_widths(x, widths);
-  std::vector<int64_t> added, cut;
-  for (const int64_t width : widths)
-    added.push_back(std::max<int64_t>(width, 0)), cut.push_back(std::min<int64_t>(width, 0));
   // As in libtorch, only circular padding crops first.
-  const bool crops = widths != added;
-  Tensor result = crops && mode == "circular" ? constant_pad_nd(x, cut) : x;
+  const Tensor source = mode == "circular" ? cropped(x, widths) : x;
+  Tensor padded = source;
   for (int i = rank_of(widths) / 2 - 1; i >= 0; --i)
-    result = with_margins(result, -1 - i, added[2 * i], added[2 * i + 1], mode);
-  return (crops && mode != "circular") || result.is_same(x) ? constant_pad_nd(result, cut) : result;
+    padded = with_margins(padded, -1 - i, std::max<int64_t>(widths[2 * i], 0), std::max<int64_t>(widths[2 * i + 1], 0),
+                          mode);
+  const Tensor result = mode == "circular" ? padded : cropped(padded, widths);
+  return result.is_same(source) || !result.is_same(padded) ? result.clone() : result;
 }
 
 Tensor Tensor::roll(IntArrayRef shifts, IntArrayRef dims, CallSite site) const {

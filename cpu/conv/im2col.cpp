@@ -117,8 +117,9 @@ bool suits_im2col(const ConvShape& shape) {
   const int64_t channels = shape.out_channels, most_columns = channels >= 192 ? channels * 3 / 2 : 16;
   if (shape.groups > 1 || channels < 16) return false;
   const auto are_apart = [](const ConvAxis& axis) { return axis.stride >= axis.kernel; };
-  if (channels >= 32 && volume_of(shape.axes, &ConvAxis::kernel) >= 16 && std::ranges::all_of(shape.axes, are_apart))
-    return true;
+  constexpr int64_t kMaxCachedPlane = 1 << 17;
+  const bool has_patches = volume_of(shape.axes, &ConvAxis::kernel) >= 16 && std::ranges::all_of(shape.axes, are_apart);
+  if (has_patches && channels >= 32 && volume_of(shape.axes, &ConvAxis::in) <= kMaxCachedPlane) return true;
   return shape.batch * volume_of(shape.axes, &ConvAxis::out) <= most_columns;
 }
 

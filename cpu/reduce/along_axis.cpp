@@ -60,9 +60,11 @@ void arg_reduce(const AxisCall& call) {
     std::copy_n(in, columns.size(), best);
     std::fill_n(indices, columns.size(), 0);
     for (int64_t step = 1; step < extent; ++step) {
-      // Most steps change nothing, and that test vectorises.
-      uint8_t has_winner = 0;
-      for (int64_t i = 0; i < columns.size(); ++i) has_winner |= beats(in[step * inner + i], best[i], kLargest);
+      // Most steps change nothing, and with enough columns that test vectorises.
+      const bool is_wide = columns.size() >= 16;
+      uint8_t has_winner = is_wide ? 0 : 1;
+      for (int64_t i = 0; is_wide && i < columns.size(); ++i)
+        has_winner |= beats(in[step * inner + i], best[i], kLargest);
       for (int64_t i = 0; i < columns.size() && has_winner != 0; ++i) {
         const bool wins = beats(in[step * inner + i], best[i], kLargest);
         best[i] = wins ? in[step * inner + i] : best[i];

@@ -1,6 +1,7 @@
 // Max pooling and its gradient.
 #include <algorithm>
 #include <limits>
+#include <optional>
 
 #include "core/kernels/ordering.h"
 #include "core/memory/host_cache.h"
@@ -12,10 +13,43 @@
 namespace tapewatch::detail::cpu {
 namespace {
 
-// Pools one output row at a time: first down the columns of its windows, in vectors, and then along the row.
+// One output row. Branch-free, since the winner is unpredictable. NaN takes a slow path.
+template <class T>
+void max_pool_row(const MaxPoolCall& call, const T* plane, int64_t depth, int64_t row, int64_t* positions, T* maxima) {
+  const auto [d, h, w] = call.axes;
+  const Covered depths(d, depth), rows(h, row);
+  for (int64_t column = 0; column < w.out; ++column) {
+    const Covered columns(w, column);
+    int64_t best = (depths.first * h.in + rows.first) * w.in + columns.first;
+    T largest = plane[best];
+    bool has_nan = false;
+    for (int64_t z = depths.first; z < depths.end; z += d.dilation) {
+      for (int64_t y = rows.first; y < rows.end; y += h.dilation) {
+        const int64_t start = (z * h.in + y) * w.in;
+        for (int64_t position = start + columns.first; position < start + columns.end; position += w.dilation) {
+          const T value = plane[position];
+          best += (position - best) & -static_cast<int64_t>(value > largest);
+          largest = std::max(largest, value);
+          has_nan |= is_nan(value);
+        }
+      }
+    }
+    positions[column] = has_nan ? window_maximum(plane, call.axes, {depth, row, column}) : best;
+    maxima[column] = plane[positions[column]];
+  }
+}
+
+// Like max_pool_row(), but it first goes down the columns of the windows, in vectors.
 template <class T>
 class RowPool {
  public:
+  // It pays for tall windows that lie close together in a wide row.
+  static bool suits(const MaxPoolCall& call) {
+    const auto& [d, h, w] = call.axes;
+    return d.kernel * h.kernel > 1 && w.in >= 4 && w.in <= 2 * w.out * std::min(w.kernel, w.in) &&
+           d.in * h.in * w.in <= std::numeric_limits<Position<T>>::max();
+  }
+
   explicit RowPool(const MaxPoolCall& call) : call_(call) {
     windows_.reserve(call.axes[2].out);
     for (int64_t column = 0; column < call.axes[2].out; ++column) windows_.push_back(Covered(call.axes[2], column));
@@ -29,14 +63,12 @@ class RowPool {
       for (int64_t y = rows.first; y < rows.end; y += h.dilation)
         offsets_.push_back(static_cast<Position<T>>((z * h.in + y) * w.in));
     }
-    if (d.in * h.in * w.in <= std::numeric_limits<Position<T>>::max() &&
-        column_maxima_(plane, offsets_.data(), std::ssize(offsets_), w.in, maxima_.data(), found_.data())) {
-      for (int64_t column = 0; column < w.out; ++column) positions[column] = best_in(windows_[column], w.dilation);
-    } else {
-      for (int64_t column = 0; column < w.out; ++column)
-        positions[column] = window_maximum(plane, call_.axes, {depth, row, column});
+    if (!column_maxima_(plane, offsets_.data(), std::ssize(offsets_), w.in, maxima_.data(), found_.data()))
+      return max_pool_row(call_, plane, depth, row, positions, out);
+    for (int64_t column = 0; column < w.out; ++column) {
+      positions[column] = best_in(windows_[column], w.dilation);
+      out[column] = plane[positions[column]];
     }
-    for (int64_t column = 0; column < w.out; ++column) out[column] = plane[positions[column]];
   }
 
  private:
@@ -67,11 +99,14 @@ void max_pool(const MaxPoolCall& call) {
   const ConvAxis &d = call.axes[0], &h = call.axes[1], &w = call.axes[2];
   const int64_t volume = d.in * h.in * w.in;
   parallel_ranges(call.planes * d.out * h.out, 4 * w.out * std::min(w.kernel, w.in), [&](Range rows) {
-    RowPool<T> row_pool(call);
+    std::optional<RowPool<T>> in_vectors;
+    if (RowPool<T>::suits(call)) in_vectors.emplace(call);
     int64_t plane = rows.begin / h.out / d.out, depth = rows.begin / h.out % d.out, row = rows.begin % h.out;
     for (int64_t done = rows.begin; done < rows.end; ++done) {
-      row_pool.run(static_cast<const T*>(call.in) + plane * volume, depth, row, call.positions + done * w.out,
-                   static_cast<T*>(call.out) + done * w.out);
+      const T* const in = static_cast<const T*>(call.in) + plane * volume;
+      T* const out = static_cast<T*>(call.out) + done * w.out;
+      int64_t* const positions = call.positions + done * w.out;
+      in_vectors ? in_vectors->run(in, depth, row, positions, out) : max_pool_row(call, in, depth, row, positions, out);
       row = row + 1 < h.out ? row + 1 : 0;
       if (row == 0) depth = depth + 1 < d.out ? depth + 1 : 0;
       if (row == 0 && depth == 0) ++plane;

@@ -54,10 +54,11 @@ class RadixSort {
     const int64_t wanted = std::min(part.end, wanted_.end) - std::max(part.begin, wanted_.begin);
     if (wanted <= 0) return;
     const auto comes_first = [&](uint64_t a, uint64_t b) { return std::pair(key_of(a), a) < std::pair(key_of(b), b); };
-    if (part.size() <= kFewItems) return std::sort(items, end, comes_first);
     // With few to keep, most items lose against the top of a heap, which is a branch that is easy to predict.
-    if (wanted_.begin <= part.begin && wanted <= part.size() / 32)
+    if (wanted_.begin <= part.begin && wanted <= part.size() / 16 + 1)
       return std::partial_sort(items, items + wanted, end, comes_first);
+    if (part.size() <= kFewItems) return std::sort(items, end, comes_first);
+    if (std::is_sorted(items, end, comes_first)) return;
 
     uint64_t least = ~uint64_t{0}, most = 0;
     for (const uint64_t* item = items; item != end; ++item)

@@ -69,7 +69,10 @@ template <class T>
 [[gnu::noinline]] Vec<T> extreme_exp(Vec<T> x, Mask<T> wanted) {
   const Mask<T> saturated = abs(x) > (kIsFloat32<T> ? 105 : 750);
   const Vec<T> limit = where(x < 0, 0, std::numeric_limits<T>::infinity());
-  return (wanted & ~saturated).any() ? where(saturated, limit, library::exp(x)) : limit;
+  if (!(wanted & ~saturated).any()) return limit;
+  // SLEEF's float64 exp overflows a little early.
+  const Mask<T> large = ~saturated & (x > 709);
+  return where(saturated, limit, large.any() ? where(large, TW_BY_LANE(exp, x), library::exp(x)) : library::exp(x));
 }
 
 // a * b + c. It is an FMA where the instruction set has one, even under -ffp-contract=off.
@@ -164,10 +167,11 @@ TW_PORTABLE Vec<T> log_of_normal(Vec<T> x) {
 
 template <class T>
 Vec<T> log(Vec<T> x) {
-  const Mask<T> is_normal = (x >= std::numeric_limits<T>::min()) & (x <= std::numeric_limits<T>::max());
-  const Vec<T> usual = where(x == 0, -std::numeric_limits<T>::infinity(), log_of_normal(x));
-  const Mask<T> special = ~is_normal & (x != 0);
-  return special.any() ? where(special, library::log(x), usual) : usual;
+  using Limits = std::numeric_limits<T>;
+  const Vec<T> special = where(x == 0, -Limits::infinity(), where(x < 0, Limits::quiet_NaN(), x));
+  const Vec<T> usual = where((x > 0) & (x <= Limits::max()), log_of_normal(x), special);
+  const Mask<T> subnormal = (x > 0) & (x < Limits::min());
+  return subnormal.any() ? where(subnormal, library::log(x), usual) : usual;
 }
 
 // The factor x / (sum - 1) corrects for the rounding of 1 + x. SLEEF's log1p overflows for large x.
@@ -353,7 +357,7 @@ inline Vec<double> digamma(Vec<double> x) {
 
 template <class T>
 Vec<T> polygamma(Vec<T> x, std::type_identity_t<Vec<T>> order) {
-  const Mask<T> is_usual = (x >= 0) & (order == 0);
+  const Mask<T> is_usual = (x > 0) & (order == 0);
   const Vec<T> usual = in_double(digamma, abs(x));
   const auto of_any = [](T value, T n) { return static_cast<T>(polygamma_at(value, n)); };
   return (~is_usual).any() ? where(is_usual, usual, by_lane(of_any, x, order)) : usual;

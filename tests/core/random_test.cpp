@@ -15,6 +15,17 @@ TEST_CASE("the generator is Philox4x32-10") {
   CHECK(std::ranges::equal(tw::detail::philox(0, 0).words, expected));
 }
 
+TEST_CASE("the vector kernels draw the words of philox(), also where the counter carries") {
+  constexpr uint64_t kSeed = 0xFEDCBA9876543210, kFirstBlock = (uint64_t{1} << 32) - 5;
+  const Array expected = Array::generate({1001}, [](const Index& i) {
+    return (tw::detail::philox(kSeed, kFirstBlock + i[0] / 4).words[i[0] % 4] >> 8) * 0x1p-24;
+  });
+  on_each_instruction_set([&] {
+    tw::detail::set_random_position({kSeed, kFirstBlock});
+    CHECK(matches(tw::rand({1001}), expected));
+  });
+}
+
 TEST_CASE("a seed fixes the numbers, on every device and in every layout") {
   const auto draw = [](uint64_t seed, const Tensor& into) {
     tw::manual_seed(seed);

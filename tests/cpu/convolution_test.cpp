@@ -146,6 +146,13 @@ TEST_CASE("convolutions with many weights and few positions are exact") {
   for (const ConvGeometry& geometry : geometries) CHECK(check_convolution(geometry) == Names(3, "im2col"));
 }
 
+TEST_CASE("patches that do not overlap run as one matrix product") {
+  const Names ran =
+      check_convolution({{3, 3, 1, 21, 30}, {33, 3, 1, 4, 5}, {.stride = {1, 4, 6}, .padding = {0, 1, 0}}});
+  CHECK(ran[0] == "im2col");
+  CHECK(ran[2] == "im2col");
+}
+
 TEST_CASE("a 1x1x1 convolution is a matrix product") {
   CHECK(std::ranges::count(check_convolution({{2, 6, 3, 9, 11}, {2, 6, 1, 1, 1}}), "product") == 2);
   CHECK(check_convolution({{2, 18, 3, 19, 20}, {16, 9, 1, 1, 1}, {.groups = 2}}) == Names(3, "product"));

@@ -184,7 +184,7 @@ TEST_CASE("results are the same to the bit on any number of threads") {
   const int usual = tw::get_num_threads();
   on_each_instruction_set([&] {
     const std::string serial = run(1);
-    for (const int threads : {2, 5}) CHECK((run(threads) == serial));
+    for (const int threads : {2, 5, 64}) CHECK((run(threads) == serial));
   });
   tw::set_num_threads(usual);
   CHECK(FAILS("from 1 to 1024, got 0", tw::set_num_threads(0)));

@@ -173,6 +173,17 @@ TEST_CASE("gather and the scatters are right for random shapes and indices") {
   }
 }
 
+TEST_CASE("flip and index_select are right along the last dim of many rows") {
+  const Tensor x = tw::arange(100 * 19).view({100, 19});
+  const auto columns = [](const Index& chosen) {
+    return Array::generate({100, std::ssize(chosen)}, [&](const Index& i) { return 19 * i[0] + chosen[i[1]]; });
+  };
+  for (const Index& chosen : {Index{5}, Index{9, 8, 7, 6, 5}, Index{9, 8, 7, 7, 5}, Index{0, 18, 1}})
+    CHECK(matches(x.index_select(1, tw::tensor(chosen)), columns(chosen)));
+  CHECK(x.flip({1}).equal(2 * x.select(1, 9).unsqueeze(1) - x));
+  CHECK(FAILS("index -1 is out of range", x.index_select(1, tw::tensor({1, 0, -1}))));
+}
+
 TEST_CASE("an out-of-range index among many is reported, and nothing is written") {
   const Tensor table = tw::zeros({300, 300}), index = tw::zeros({300, 300}, tw::kInt64);
   index[200][7].fill_(300);

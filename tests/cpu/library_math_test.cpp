@@ -1,7 +1,8 @@
-// The math functions that come from SLEEF: accuracy where it has limits, and independence of the other lanes.
+// The math functions at the limits of their range: accuracy, and independence of the other lanes.
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "tests/support/catch.h"
 #include "tests/support/checks.h"
@@ -45,6 +46,7 @@ std::vector<T> hard_inputs() {
   // exp overflows at the logarithm of the largest number, and sinh and cosh log(2) later.
   for (int step = -10; step < 10; ++step)
     inputs.push_back(std::log(Limits::max()) + static_cast<T>(step * 0.09 + 0.01));
+  inputs.push_back(std::nextafter(std::log(Limits::max()), T{0}));
   for (size_t i = 0, count = inputs.size(); i < count; ++i) inputs.push_back(-inputs[i]);
   return inputs;
 }
@@ -65,7 +67,7 @@ void check_math_functions() {
   std::vector<T> inputs = hard_inputs<T>();
   const Tensor x = tw::from_blob(inputs.data(), {std::ssize(inputs)}, tw::detail::dtype_of<T>());
   for (const MathFunction& function : math_functions()) {
-    for (const T second : {T{1}, T{-0.0}, T{-2.5}, std::numeric_limits<T>::max()}) {
+    for (const T second : {T{1}, T{-0.0}, T{-2.5}, T{7}, T{-4}, T{0.3}, std::numeric_limits<T>::max()}) {
       const Tensor y = tw::full({1}, second, x.options()), together = function.run(x, y);
       for (int64_t i = 0; i < x.numel(); ++i) {
         const T got = together.data_ptr<const T>()[i];
@@ -85,5 +87,19 @@ TEST_CASE("library math is within 2 ULPs over the whole range, whatever the othe
   on_each_instruction_set([] {
     check_math_functions<float>();
     check_math_functions<double>();
+  });
+}
+
+TEST_CASE("the gradient of lgamma is the digamma function") {
+  // At n + 1, that is the nth harmonic number less Euler's constant. Below 0 it follows from its recurrence.
+  const double at_half = -std::numbers::egamma - 2 * std::numbers::ln2;
+  Values inputs = {-0.0, 0, -0.5, 0.5, 1},
+         expected = {HUGE_VAL, -HUGE_VAL, at_half + 2, at_half, -std::numbers::egamma};
+  for (int n = 1; n < 40; ++n) inputs.push_back(n + 1), expected.push_back(expected.back() + 1.0 / n);
+  on_each_instruction_set([&] {
+    for (const tw::ScalarType dtype : {tw::kFloat32, tw::kFloat64}) {
+      const Tensor x = leaf(inputs).to(dtype);
+      CHECK(holds(tw::autograd::grad({x.lgamma().sum()}, {x})[0], expected, dtype == tw::kFloat32 ? 6e-8 : 2e-15));
+    }
   });
 }

@@ -138,14 +138,15 @@ TEST_CASE("the pixels that a filter masks have no effect at all") {
 }
 
 TEST_CASE("Winograd's method gives the same bits on any number of threads") {
-  const Layer3x3 layer = GENERATE(Layer3x3{{1, 8, 20, 40, 64}, {8, 8, 3, 3, 3}},
-                                  Layer3x3{{4, 128, 1, 14, 16}, {128, 128, 1, 3, 3}, {0, 1, 1}});
+  const Layer3x3 layer =
+      GENERATE(Layer3x3{{1, 8, 20, 40, 64}, {8, 8, 3, 3, 3}}, Layer3x3{{1, 20, 6, 30, 34}, {70, 20, 3, 3, 3}},
+               Layer3x3{{4, 128, 1, 14, 16}, {128, 128, 1, 3, 3}, {0, 1, 1}});
   const Tensors operands = layer.operands(normal_numbers);
   const int usual = tw::get_num_threads();
   Names ran;
   const Tensors expected = layer.passes(operands, tw::kFloat32, &ran);
   CHECK(ran == Names(3, "winograd"));
-  for (const int threads : {1, 5, 64}) {
+  for (const int threads : {1, 5, 64, 200}) {
     tw::set_num_threads(threads);
     const Tensors results = layer.passes(operands, tw::kFloat32);
     for (size_t pass = 0; pass < 3; ++pass) CHECK(results[pass].equal(expected[pass]));

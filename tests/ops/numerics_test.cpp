@@ -256,6 +256,21 @@ TEST_CASE("a confident prediction keeps its small loss and gradient", "[numerics
   });
 }
 
+TEST_CASE("the cofactors of a 3 x 3 matrix stay in range", "[numerics]") {
+  for (const auto& [dtype, large] : {std::pair(tw::kFloat32, 0x1p80), std::pair(tw::kFloat64, 0x1p600)}) {
+    const Tensor a = leaf({1, 0, 0, 0, large, large, 0, large, large}, {3, 3}).to(dtype);
+    const Tensor cofactors = tw::autograd::grad({a.det()}, {a})[0];
+    CHECK(holds(cofactors, {0, 0, 0, 0, large, -large, 0, -large, large}));
+  }
+  const Tensor a = leaf({2, 1, 0, -1, 3, 4, 5, 0, 7}, {3, 3}).to(tw::kFloat32);
+  CHECK(holds(tw::autograd::grad({a.det()}, {a})[0], {21, 27, -15, -7, 14, 5, 4, -8, 7}));
+}
+
+TEST_CASE("binary cross-entropy is smooth at a logit of 0", "[numerics]") {
+  const auto loss = [](const Tensors& x) { return tw::binary_cross_entropy_with_logits(x[0], x[1], {}, x[2]); };
+  CHECK(differentiates(loss, {leaf({0, 0, 0}), leaf({0, 0.3, 1}), leaf({2, 0.5, 0})}));
+}
+
 TEST_CASE("a far point does not spoil a camera's second derivative", "[numerics]") {
   const auto curvature = [](tw::TensorOptions options) {
     const Tensor points = tw::tensor({{0.3, -0.2, 2.0}, {2e32, 1e32, 1e33}, {-3e38, 3e38, 3e38}}, options);
