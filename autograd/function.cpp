@@ -1,5 +1,5 @@
 // Custom autograd Functions: runs the user's forward, checks it, and records a node that calls the user's backward.
-#include "tapewatch/function.h"
+#include "autograd/function.h"
 
 #include <algorithm>
 #include <cstring>
@@ -203,21 +203,13 @@ RunningFunction& running_in(const AutogradContext* context) {
   return *running;
 }
 
-// Unpacks a saved tensor. The reference is valid until the user's backward returns.
-const Tensor& unpack(RunningFunction& call, size_t slot) {
+}  // namespace
+
+const Tensor& unpack_saved(const AutogradContext* context, size_t slot) {
+  RunningFunction& call = running_in(context);
   call.unpacked.resize(call.node->saved().size());
   return call.unpacked[slot] = call.node->saved_tensor(*call.pass, slot);
 }
-
-template <class T, class Variant>
-const T& value_as(const Variant& value, const char* wanted, CallSite site) {
-  const Frame frame("saved_data", site);
-  if (value.index() == 0) fail("nothing was stored under this key");
-  if (!std::holds_alternative<T>(value)) fail("the value is not {}", wanted);
-  return std::get<T>(value);
-}
-
-}  // namespace
 
 bool note_address_in_function(const TensorImpl& tensor, bool may_write) {
   if (running == nullptr) return false;
@@ -423,10 +415,10 @@ using namespace detail;
 
 variable_list AutogradContext::get_saved_variables(CallSite site) const {
   const Frame frame("get_saved_variables", site);
-  RunningFunction& call = running_in(this);
+  const RunningFunction& call = running_in(this);
   if (call.pass == nullptr) fail("call it in backward, not in forward");
   variable_list tensors;
-  for (size_t slot = 0; slot < call.node->listed_count; ++slot) tensors.push_back(unpack(call, slot));
+  for (size_t slot = 0; slot < call.node->listed_count; ++slot) tensors.push_back(unpack_saved(this, slot));
   return tensors;
 }
 
@@ -443,87 +435,6 @@ void AutogradContext::add_cost(int64_t flops, int64_t bytes, CallSite site) cons
   if (flops < 0 || bytes < 0) fail("the counts must not be negative, got {} FLOPs and {} bytes", flops, bytes);
   count_work(flops, bytes);
   note_cost_model(CostModel::Declared);
-}
-
-IValue::IValue(Scalar value) : value_(value) {}
-IValue::IValue(Tensor value) : value_(std::move(value)) {}
-IValue::IValue(std::string value) : value_(std::move(value)) {}
-IValue::IValue(std::vector<int64_t> values) : value_(std::move(values)) {}
-IValue::IValue(std::vector<double> values) : value_(std::move(values)) {}
-IValue::IValue(std::vector<Tensor> values) : value_(std::move(values)) {}
-IValue::IValue(GenericDict entries) : value_(std::make_shared<const GenericDict>(std::move(entries))) {}
-IValue::IValue(GenericList elements) : value_(std::make_shared<const GenericList>(std::move(elements))) {}
-
-GenericDict IValue::toGenericDict(CallSite site) const {
-  return *value_as<std::shared_ptr<const GenericDict>>(value_, "a dict", site);
-}
-GenericList IValue::toList(CallSite site) const { return *toTuple(site); }
-std::shared_ptr<const GenericList> IValue::toTuple(CallSite site) const {
-  return value_as<std::shared_ptr<const GenericList>>(value_, "a list or a tuple", site);
-}
-
-GenericDict::Iterator GenericDict::find(const IValue& key) const {
-  return std::ranges::find_if(entries_, [&](const Entry& entry) {
-    return key.isString() ? entry.key().isString() && entry.key().toStringRef() == key.toStringRef()
-                          : key.isInt() && entry.key().isInt() && entry.key().toInt() == key.toInt();
-  });
-}
-
-IValue GenericDict::at(const IValue& key, CallSite site) const {
-  const Frame frame("at", site);
-  const auto found = find(key);
-  if (found == end())
-    fail("the dict has no key {}", key.isString() ? '"' + printable(key.toStringRef()) + '"' : to_text(key.toScalar()));
-  return found->value();
-}
-
-Scalar IValue::toScalar(CallSite site) const { return value_as<Scalar>(value_, "a number", site); }
-const std::string& IValue::toStringRef(CallSite site) const { return value_as<std::string>(value_, "a string", site); }
-
-const Tensor& IValue::toTensor(CallSite site) const {
-  const SavedSlot* slot = std::get_if<SavedSlot>(&value_);
-  if (slot == nullptr || slot->list_size) return value_as<Tensor>(value_, "a tensor", site);
-  const Frame frame("saved_data", site);
-  return unpack(running_in(slot->context), slot->index);
-}
-
-variable_list IValue::toTensorVector(CallSite site) const {
-  if (isList()) {
-    variable_list tensors;
-    for (const IValue& element : toList()) tensors.push_back(element.toTensor(site));
-    return tensors;
-  }
-  const SavedSlot* slot = std::get_if<SavedSlot>(&value_);
-  if (slot == nullptr || !slot->list_size) return value_as<variable_list>(value_, "a list of tensors", site);
-  const Frame frame("saved_data", site);
-  variable_list tensors(*slot->list_size);
-  for (size_t i = 0; i < tensors.size(); ++i) tensors[i] = unpack(running_in(slot->context), slot->index + i);
-  return tensors;
-}
-
-bool IValue::isTensor() const {
-  const SavedSlot* slot = std::get_if<SavedSlot>(&value_);
-  return slot != nullptr ? !slot->list_size : std::holds_alternative<Tensor>(value_);
-}
-
-bool IValue::isTensorList() const {
-  if (isList()) return std::ranges::all_of(toList(), &IValue::isTensor);
-  return std::holds_alternative<variable_list>(value_) || (std::holds_alternative<SavedSlot>(value_) && !isTensor());
-}
-
-const std::vector<double>& IValue::toDoubleVector(CallSite site) const {
-  return value_as<std::vector<double>>(value_, "a list of reals", site);
-}
-
-const std::vector<int64_t>& IValue::toIntVector(CallSite site) const {
-  return value_as<std::vector<int64_t>>(value_, "a list of integers", site);
-}
-
-int64_t IValue::toInt(CallSite site) const {
-  const Frame frame("saved_data", site);
-  const Scalar scalar = toScalar();
-  if (scalar.isFloatingPoint()) fail("the value {} is not an integer", scalar);
-  return scalar.toLong();
 }
 
 }  // namespace tapewatch
