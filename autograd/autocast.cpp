@@ -1,8 +1,6 @@
 // The Autocast guard and its casts. See Note [Autocast].
 #include "autograd/autocast.h"
 
-#include <algorithm>
-
 #include "autograd/record.h"
 #include "core/backend/raw.h"
 

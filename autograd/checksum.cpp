@@ -1,5 +1,4 @@
 // A multiply-and-rotate hash on the CPU, and a weighted sum on a device.
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>

@@ -1,6 +1,4 @@
 // backward() and grad(): they check their arguments, make the seed gradients and run a Pass.
-#include <algorithm>
-
 #include "autograd/leaf.h"
 #include "autograd/pass.h"
 #include "autograd/record.h"

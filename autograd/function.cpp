@@ -53,7 +53,6 @@ class FunctionState {
 // threads may run one node's backward at once.
 struct RunningFunction {
   const AutogradContext* context;
-  size_t input_count;
   bool has_left_tape = false;  // it has read values directly, so the tape misses a dependency
 
   // In forward.
@@ -126,11 +125,7 @@ class FunctionNode final : public Node {
       if (records(gradients.back())) sources.push_back(edge_of(impl(gradients.back())));
     }
     if (tape.recording) sources.insert(sources.end(), inputs().begin(), inputs().end());
-    RunningFunction call{.context = context.get(),
-                         .input_count = input_count,
-                         .pass = &pass,
-                         .node = this,
-                         .creates_graph = tape.recording};
+    RunningFunction call{.context = context.get(), .pass = &pass, .node = this, .creates_graph = tape.recording};
     variable_list results = call_user(call, std::move(gradients));
 
     while (results.size() > input_of_argument.size() && !results.back().defined()) results.pop_back();
@@ -270,7 +265,7 @@ struct FunctionCall::Active {
   TensorFinder in_inputs{inputs}, in_constant_inputs{constant_inputs}, in_returned{returned}, in_dirty{dirty},
       in_non_differentiable{non_differentiable};
   std::vector<uint32_t> versions;  // of the inputs, before forward
-  RunningFunction forward{context.get(), 0};
+  RunningFunction forward{.context = context.get(), .inputs = &inputs};
   std::optional<InForward> in_forward;
 };
 
@@ -325,9 +320,8 @@ Ref<Node> FunctionCall::Active::make_node(const variable_list& results, Backward
   }
   for (size_t i = 0; i < saved.size(); ++i) {
     if (saved[i].defined()) node->save(i, impl(saved[i]), roles[i]);
-  }
-  for (size_t i = 0; i < saved.size(); ++i)
     node->is_intermediate.push_back(roles[i].kind == SavedRole::Kind::Constant && !is_constant(saved[i]));
+  }
   node->saves_intermediate_scalar = forward.has_left_tape && FunctionState::has_floats_in_data(*context);
   node->listed_count = listed_count;
   node->context = std::move(context);
@@ -352,8 +346,6 @@ AutogradContext* FunctionCall::begin_forward() {
     expect_own_kernels(input.defined() ? &impl(input).backend() : nullptr);
     call.versions.push_back(input.defined() ? impl(input).storage->version() : 0);
   }
-  call.forward.input_count = call.inputs.size();
-  call.forward.inputs = &call.inputs;
   if (tape.recording && std::ranges::any_of(call.inputs, needs_gradient))
     call.forward.checksums.resize(call.inputs.size());
   call.in_forward.emplace(call.forward);
@@ -425,7 +417,8 @@ variable_list AutogradContext::get_saved_variables(CallSite site) const {
 bool AutogradContext::needs_input_grad(size_t index, CallSite site) const {
   const Frame frame("needs_input_grad", site);
   const RunningFunction& call = running_in(this);
-  if (index >= call.input_count) fail("index {} is out of range for {} tensor arguments", index, call.input_count);
+  const size_t count = call.pass != nullptr ? call.node->input_count : call.inputs->size();
+  if (index >= count) fail("index {} is out of range for {} tensor arguments", index, count);
   return call.pass != nullptr ? call.pass->needs(index) : needs_gradient((*call.inputs)[index]);
 }
 

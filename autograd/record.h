@@ -30,12 +30,12 @@ inline const Tensor* if_needed(const Tensor& input, const Tensor& tensor) {
   return needs_gradient(input) ? &tensor : nullptr;
 }
 
-template <class Formula, Node::Kind kKind = Node::Kind::Op>
+template <class Formula>
 class FormulaNode final : public Node {
   static_assert(std::is_trivially_destructible_v<Formula>, "save tensors on the node; do not capture them");
 
  public:
-  explicit FormulaNode(const Formula& formula) : Node(kKind), formula_(formula) {}
+  explicit FormulaNode(const Formula& formula) : formula_(formula) {}
   void backward(BackwardContext& pass) override { formula_(pass); }
 
  private:

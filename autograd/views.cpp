@@ -85,8 +85,7 @@ bool check_write(const Tensor& target, bool values_need_gradient) {
   if (!tensor.contiguous && tensor.layout.may_overlap_itself()) {
     fail(
         "cannot write to a tensor whose elements share memory, as after expand() or unfold() (shape {}, strides {}); "
-        "clone() it "
-        "first",
+        "clone() it first",
         tensor.sizes(), tensor.layout.strides);
   }
   if (tensor.storage->has(Storage::kReadOnly)) fail("cannot write to a tensor made from const data; clone() it first");

@@ -1,6 +1,4 @@
 // Distances and similarities between vectors.
-#include <cmath>
-
 #include "core/backend/recorder.h"
 #include "ops/operands.h"
 #include "ops/recompute.h"

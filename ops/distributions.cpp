@@ -1,6 +1,4 @@
 // Random draws whose parameters are tensors, made from uniform and normal values. None has a gradient.
-#include <cmath>
-
 #include "autograd/record.h"
 #include "core/kernels/unary_functors.h"
 #include "ops/operands.h"

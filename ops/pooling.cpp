@@ -119,7 +119,7 @@ Tensor window_sizes(const Windows& windows, bool with_padding, TensorOptions opt
 Tensor tile_means(const Tensor& x, const Windows& windows) {
   const auto& [d, h, w] = windows.axes;
   const Dims tiles = {windows.planes, d.out, d.kernel, h.out, h.kernel, w.out, w.kernel};
-  Tensor means = unrecorded([&] { return x.reshape(tiles).mean({2, 4, 6}).view(windows.sizes).detach(); });
+  Tensor means = unrecorded([&] { return x.reshape(tiles).mean({2, 4, 6}).view(windows.sizes); });
   if (!records(x)) return means;
   record(means, {&x}, {}, [tiles](BackwardContext& pass) {
     const Tensor g = pass.grad().reshape({tiles[0], tiles[1], 1, tiles[3], 1, tiles[5], 1});

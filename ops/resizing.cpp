@@ -1,6 +1,5 @@
 // Upsampling and adaptive average pooling, which resize one axis after another.
 #include <algorithm>
-#include <cmath>
 
 #include "core/backend/raw.h"
 #include "ops/expanded.h"

@@ -39,7 +39,7 @@ class alignas(16) Storage : public RefCounted {
   void bump_version() { stamp_.fetch_add(2, std::memory_order_relaxed); }
 
   // Whether code outside the library can write to the data. See Note [Shared memory].
-  bool is_shared() const { return is_shared_in(stamp()); }
+  bool is_shared() const { return (stamp() & 1) != 0; }
   void set_shared(bool shared) { shared ? stamp_.fetch_or(1) : stamp_.fetch_and(~1U); }
   // Keeps a copy of the values from before the storage became shared. An existing snapshot is not replaced.
   void keep_snapshot(Ref<Storage> copy);
@@ -49,7 +49,6 @@ class alignas(16) Storage : public RefCounted {
   // The version and the shared bit in one word, so that saving a tensor and checking it each take one load.
   uint32_t stamp() const { return stamp_.load(std::memory_order_relaxed); }
   static uint32_t version_in(uint32_t stamp) { return stamp >> 1; }
-  static bool is_shared_in(uint32_t stamp) { return (stamp & 1) != 0; }
 
   enum Flag : uint8_t {
     // The timer sets these two. Threads that set flags at once may lose one, which only makes their reports less exact.
