@@ -24,30 +24,19 @@ Indices in_storage_order(const TensorImpl& tensor, const Indices& indices) {
                            : indices.remapped({tensor.layout.sizes, tensor.layout.strides, 0}, tensor.layout.span());
 }
 
-// The node of put(). Saves the positions, and for Replace a mask of the values that no later one overwrote.
-class PutNode final : public Node {
- public:
-  PutNode(const Indices& indices, ReduceOp op) : shape_(indices.shape), per_element_(indices.per_element), op_(op) {}
-
-  void backward(BackwardContext& pass) override {
-    const Indices indices{pass.saved(0), shape_, per_element_};
-    const Dims sizes = indices.value_sizes();
-    if (pass.needs(1)) {
-      Tensor values = take(pass.grad(), indices, sizes);
-      if (op_ == ReduceOp::Replace) values = where(pass.saved(1), values, 0);
-      pass.set(1, values.view(pass.input_spec(1).sizes()));
-    }
-    if (!pass.needs(0)) return;
-    if (op_ == ReduceOp::Add) return pass.set(0, pass.take_grad());
-    const Tensor zeros = raw::full(*outputs()[0].backend, outputs()[0].dtype, sizes, 0);
-    pass.set(0, put(pass.take_grad(), indices, zeros, ReduceOp::Replace));
+// The node of put() saves the positions, and for Replace a mask of the values that no later one overwrote.
+void put_backward(BackwardContext& pass, const Indices& indices, ReduceOp op) {
+  const Dims sizes = indices.value_sizes();
+  if (pass.needs(1)) {
+    Tensor values = take(pass.grad(), indices, sizes);
+    if (op == ReduceOp::Replace) values = where(pass.saved(1), values, 0);
+    pass.set(1, values.view(pass.input_spec(1).sizes()));
   }
-
- private:
-  AxisShape shape_;
-  bool per_element_;
-  ReduceOp op_;
-};
+  if (!pass.needs(0)) return;
+  if (op == ReduceOp::Add) return pass.set(0, pass.take_grad());
+  const Tensor zeros = raw::full(impl(pass.grad()).backend(), pass.grad().dtype(), sizes, 0);
+  pass.set(0, put(pass.take_grad(), indices, zeros, ReduceOp::Replace));
+}
 
 // Returns the edge to the target's new grad_fn, which is empty if nothing needs a gradient.
 Edge scatter_and_record(const TensorImpl& target, Edge before, const Indices& indices, const Tensor& values,
@@ -60,8 +49,10 @@ Edge scatter_and_record(const TensorImpl& target, Edge before, const Indices& in
   scatter_into(target, indices, values, op, is_last);
   if (!before.node && !source.node) return {};
 
-  Ref<PutNode> node =
-      Node::make<PutNode>(*tape.origin, {.inputs = 2, .saved = is_last.defined() ? 2U : 1U}, indices, op);
+  const auto formula = [shape = indices.shape, per_element = indices.per_element, op](BackwardContext& pass) {
+    put_backward(pass, {pass.saved(0), shape, per_element}, op);
+  };
+  Ref<Node> node = Node::make<FormulaNode<decltype(formula)>>(*tape.origin, {2, is_last.defined() ? 2U : 1U}, formula);
   set_result(*node, 0, target);
   node->inputs()[0] = std::move(before);
   node->inputs()[1] = std::move(source);

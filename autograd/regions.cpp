@@ -15,18 +15,12 @@ Tensor region_of(const TensorImpl& whole, Layout where) {
 
 Edge edge_if_recording(const Tensor& tensor) { return tape.recording ? edge_of(impl(tensor)) : Edge(); }
 
-class RegionNode : public Node {
- public:
-  using Node::Node;
-  PackedLayout where;
-};
-
 // Maps regions of the view to regions of its input, so a chain of views never builds the gradients in between. A view
 // of a view has the chain's first tensor as a second input, and goes straight there unless somebody needs the gradients
 // in between. Otherwise `rest = rest.slice(0, 1)` in a loop would pass each region through all earlier slices.
-class ViewNode final : public RegionNode {
+class ViewNode final : public Node {
  public:
-  ViewNode() : RegionNode(Kind::View) {}
+  ViewNode() : Node(Kind::View) {}
 
   void backward(BackwardContext& pass) override {
     const size_t input = pass.must_visit_views() ? 0 : inputs().size() - 1;
@@ -48,11 +42,11 @@ class ViewNode final : public RegionNode {
 
   Layout where_in(size_t input) const { return (input == 0 ? where : where_in_first).unpack(); }
 
-  PackedLayout where_in_first;
+  PackedLayout where, where_in_first;
 };
 
 // A write to a region. Input 0 is the tensor before the write, and input 1 the written values.
-class WriteNode final : public RegionNode {
+class WriteNode final : public Node {
  public:
   void backward(BackwardContext& pass) override {
     const Layout region = where.unpack();
@@ -61,6 +55,8 @@ class WriteNode final : public RegionNode {
     if (pass.needs(1)) pass.set(1, read_region(gradient, region));
     if (pass.needs(0)) pass.set(0, clear_region(std::move(gradient), region));
   }
+
+  PackedLayout where;
 };
 
 // Input 0 is the dense part; the others are the regions' values.
