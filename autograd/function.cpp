@@ -346,8 +346,7 @@ AutogradContext* FunctionCall::begin_forward() {
     expect_own_kernels(input.defined() ? &impl(input).backend() : nullptr);
     call.versions.push_back(input.defined() ? impl(input).storage->version() : 0);
   }
-  if (tape.recording && std::ranges::any_of(call.inputs, needs_gradient))
-    call.forward.checksums.resize(call.inputs.size());
+  if (records_any(call.inputs)) call.forward.checksums.resize(call.inputs.size());
   call.in_forward.emplace(call.forward);
   return call.context.get();
 }
@@ -358,7 +357,7 @@ variable_list FunctionCall::finish(variable_list outputs, BackwardFunction backw
   call.returned = std::move(outputs);
   call.dirty = FunctionState::take_dirty(*call.context);
   call.non_differentiable = FunctionState::take_non_differentiable(*call.context);
-  const bool recorded = tape.recording && std::ranges::any_of(call.inputs, needs_gradient) && !call.returned.empty();
+  const bool recorded = records_any(call.inputs) && !call.returned.empty();
   call.check_unmarked_writes();
   for (const Tensor& tensor : call.dirty) {
     if (!call.in_inputs.contains(tensor) || !call.in_returned.contains(tensor))

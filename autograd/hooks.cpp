@@ -70,7 +70,7 @@ Node& grad_fn_to_watch(TensorImpl& tensor) {
 void start_retaining(TensorImpl& tensor) {
   Retainer retainer{tensor.output, Ref<LeafNode>::share(&grad_node_of(tensor))};
   const std::lock_guard lock(mutex_of(Lock::Hooks));
-  table().of(static_cast<Node&>(*tensor.grad_fn)).retainers.push_back(std::move(retainer));
+  table().of(*node_of(tensor)).retainers.push_back(std::move(retainer));
 }
 
 }  // namespace
@@ -88,8 +88,7 @@ bool break_an_unreachable_cycle() noexcept {
 }
 
 void release_captured(TensorImpl* tensor) noexcept {
-  const Node* node =
-      tensor->grad_fn || !tensor->grad_holder ? static_cast<Node*>(tensor->grad_fn.get()) : &grad_node_of(*tensor);
+  const Node* node = tensor->grad_fn || !tensor->grad_holder ? node_of(*tensor) : &grad_node_of(*tensor);
   const uint64_t sequence = node != nullptr ? node->sequence() : 0;
   if (tensor->drop_owner()) return tensor->dispose();
   std::vector<Hook> gone;
@@ -151,7 +150,7 @@ void replace_grad_fn(TensorImpl& tensor, Edge edge) {
   {
     const LeafNode* holder = &grad_node_of(tensor);
     const std::lock_guard lock(mutex_of(Lock::Hooks));
-    std::erase_if(table().of(static_cast<Node&>(*tensor.grad_fn)).retainers,
+    std::erase_if(table().of(*node_of(tensor)).retainers,
                   [&](const Retainer& retainer) { return retainer.holder.get() == holder; });
   }
   set_grad_fn(tensor, std::move(edge));

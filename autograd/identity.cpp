@@ -61,7 +61,7 @@ Tensor Tensor::become(const Tensor& view, CallSite site) const {
   tensor.contiguous = changed.contiguous;
   tensor.follows_base = changed.follows_base;
   tensor.base_sequence = changed.base_sequence.load();
-  set_grad_fn(tensor, {Ref<Node>::share(static_cast<Node*>(changed.grad_fn.get())), changed.output});
+  set_grad_fn(tensor, {Ref<Node>::share(node_of(changed)), changed.output});
   return *this;
 }
 

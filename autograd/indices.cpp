@@ -41,7 +41,7 @@ void put_backward(BackwardContext& pass, const Indices& indices, ReduceOp op) {
 // Returns the edge to the target's new grad_fn, which is empty if nothing needs a gradient.
 Edge scatter_and_record(const TensorImpl& target, Edge before, const Indices& indices, const Tensor& values,
                         ReduceOp op) {
-  Edge source = tape.recording ? edge_of(impl(values)) : Edge();
+  Edge source = edge_if_recording(values);
   Tensor is_last;
   if (source.node && op == ReduceOp::Replace)
     is_last = raw::full(target.backend(), kBool,
@@ -118,7 +118,7 @@ Tensor take(const Tensor& x, const Indices& indices, IntArrayRef sizes) {
 }
 
 Tensor put(Tensor base, const Indices& indices, const Tensor& values, ReduceOp op) {
-  Edge before = tape.recording ? edge_of(impl(base)) : Edge();
+  Edge before = edge_if_recording(base);
   Tensor result = owned(std::move(base));
   set_grad_fn(impl(result), scatter_and_record(impl(result), std::move(before), indices, values, op));
   return result;

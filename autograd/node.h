@@ -171,10 +171,13 @@ class Node : public GradFn {
 // Rebuilds a view's grad_fn if its base has been written to. See Note [Views].
 void follow_base(TensorImpl& view);
 
+// The grad_fn as it is stored, which for a view may be out of date.
+inline Node* node_of(const TensorImpl& tensor) { return static_cast<Node*>(tensor.grad_fn.get()); }
+
 // Null if the tensor needs no gradient.
 inline Node* grad_fn_of(TensorImpl& tensor) {
   if (tensor.follows_base) follow_base(tensor);
-  return static_cast<Node*>(tensor.grad_fn.get());
+  return node_of(tensor);
 }
 
 inline Edge edge_of(TensorImpl& tensor) {

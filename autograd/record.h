@@ -8,6 +8,7 @@
 //   }
 #pragma once
 
+#include <algorithm>
 #include <type_traits>
 
 #include "autograd/backward.h"
@@ -24,6 +25,10 @@ template <class... Tensors>
 bool records(const Tensors&... inputs) {
   return tape.recording && (needs_gradient(inputs) || ...);
 }
+
+inline bool records_any(TensorList inputs) { return tape.recording && std::ranges::any_of(inputs, needs_gradient); }
+
+inline Edge edge_if_recording(const Tensor& tensor) { return tape.recording ? edge_of(impl(tensor)) : Edge(); }
 
 // Returns `tensor` if `input` needs a gradient, and else null, so that a node saves only what it will read.
 inline const Tensor* if_needed(const Tensor& input, const Tensor& tensor) {

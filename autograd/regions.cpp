@@ -13,8 +13,6 @@ Tensor region_of(const TensorImpl& whole, Layout where) {
   return alias(whole, where);
 }
 
-Edge edge_if_recording(const Tensor& tensor) { return tape.recording ? edge_of(impl(tensor)) : Edge(); }
-
 // Maps regions of the view to regions of its input, so a chain of views never builds the gradients in between. A view
 // of a view has the chain's first tensor as a second input, and goes straight there unless somebody needs the gradients
 // in between. Otherwise `rest = rest.slice(0, 1)` in a loop would pass each region through all earlier slices.

@@ -17,8 +17,6 @@ bool has_stale_storage(const TensorImpl& view, const TensorImpl& root) {
   return view.storage.get() != root.storage.get();
 }
 
-Node* node_of(const TensorImpl& tensor) { return static_cast<Node*>(tensor.grad_fn.get()); }
-
 // The sequence number of the op that last wrote the root, or 0. Becoming a leaf does not count as a write.
 uint64_t written_at(const TensorImpl& root) {
   const Node* node = node_of(root);

@@ -56,8 +56,7 @@ class ElementwiseNode final : public Node {
       }
       const TensorImpl& tensor = impl(*arguments[i].tensor);
       const bool is_input = i < kGradients && rule.gradients[i].kind != Gradient::None;
-      if (is_input)
-        std::construct_at(edges + i, Edge{Ref<Node>::share(static_cast<Node*>(tensor.grad_fn.get())), tensor.output});
+      if (is_input) std::construct_at(edges + i, Edge{Ref<Node>::share(node_of(tensor)), tensor.output});
       if (!contains(needs.sources, i)) continue;
       const bool outdated =
           target != nullptr && (tensor.storage.get() == target->storage.get() || may_overlap(tensor, *target));

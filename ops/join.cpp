@@ -55,12 +55,11 @@ Tensor concatenate(TensorList tensors, IntArrayRef sizes, int dim, bool stacked,
     if (stacked) place.erase_dim(dim);
     raw::copy(impl(alias(impl(result), place)), impl(tensors[i]));
   }
-  if (tape.recording && std::ranges::any_of(tensors, needs_gradient)) {
-    pool::Vector<const Tensor*> inputs;
-    for (const Tensor& tensor : tensors) inputs.push_back(&tensor);
-    attach(Node::make<ConcatenationNode>(*tape.origin, {inputs.size()}, dim, stacked, std::move(offsets)), result,
-           inputs, {});
-  }
+  if (!records_any(tensors)) return result;
+  pool::Vector<const Tensor*> inputs;
+  for (const Tensor& tensor : tensors) inputs.push_back(&tensor);
+  attach(Node::make<ConcatenationNode>(*tape.origin, {inputs.size()}, dim, stacked, std::move(offsets)), result, inputs,
+         {});
   return result;
 }
 

@@ -28,7 +28,7 @@ Tensor recomputed(TensorList operands, Composite op) {
   DrawLog::Positions draws;
   const DrawLog log = DrawLog::noting(draws);
   Tensor result = unrecorded([&] { return op(operands); });
-  if (!tape.recording || std::ranges::none_of(operands, needs_gradient)) return result;
+  if (!records_any(operands)) return result;
   pool::Vector<const Tensor*> inputs;
   for (const Tensor& operand : operands) inputs.push_back(&operand);
   attach(Node::make<RecomputedNode>(*tape.origin, {inputs.size(), inputs.size()}, std::move(op), draws), result, inputs,
