@@ -15,8 +15,7 @@ namespace {
 Tensor add_out_of_place(const TensorImpl& a, const TensorImpl& b) {
   const DimSet repeated = a.contiguous ? 0 : a.layout.repeated_dims() & b.layout.repeated_dims();
   if (repeated != 0) {
-    const Tensor part = add_out_of_place(impl(alias(a, first_slice(a.layout, repeated))),
-                                         impl(alias(b, first_slice(b.layout, repeated))));
+    const Tensor part = add_out_of_place(impl(distinct_part(a, repeated)), impl(distinct_part(b, repeated)));
     return alias(impl(part), {a.sizes(), broadcast_strides(impl(part).layout, a.sizes()), 0});
   }
   Tensor sum = allocate_gradient_like(a);

@@ -54,7 +54,7 @@ Tensor private_copy(const TensorImpl& tensor) {
   Layout layout = tensor.layout;
   if (layout.span() > tensor.numel) {
     // The copy leaves out the gaps between elements. Expanded dims stay expanded.
-    const Tensor packed = raw::clone(impl(alias(tensor, first_slice(layout, layout.repeated_dims()))));
+    const Tensor packed = raw::clone(impl(distinct_part(tensor)));
     return alias(impl(packed), {tensor.sizes(), broadcast_strides(impl(packed).layout, tensor.sizes()), 0});
   }
   const Tensor flat = alias(tensor, Layout::contiguous({layout.span()}, layout.offset));

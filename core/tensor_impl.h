@@ -136,6 +136,11 @@ inline Tensor alias(const TensorImpl& tensor, const Layout& layout) {
   return alias(tensor.storage, tensor.dtype, layout);
 }
 
+// An alias of the first slice along those of `dims` that are repeated, as after expand().
+inline Tensor distinct_part(const TensorImpl& tensor, DimSet dims = ~DimSet{0}) {
+  return alias(tensor, first_slice(tensor.layout, tensor.layout.repeated_dims() & dims));
+}
+
 // Whether nobody else can see this tensor's memory, so that its holder may overwrite it.
 inline bool is_sole_owner(const TensorImpl& tensor) {
   if (tensor.owners() != 1 || tensor.storage->is_borrowed()) return false;

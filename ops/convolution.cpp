@@ -82,10 +82,7 @@ bool has_few_outputs(const ConvShape& shape) {
 // The kernel size along each axis that the windows tile exactly, as in a patch embedding, and 1 along the others.
 Dims patch_sizes(const ConvShape& shape) {
   Dims taps;
-  for (const ConvAxis& axis : shape.axes) {
-    const bool lie_end_to_end = axis.dilation == 1 && (axis.out == 1 || axis.stride == axis.kernel);
-    taps.push_back(lie_end_to_end && axis.padding == 0 && axis.in == axis.out * axis.kernel ? axis.kernel : 1);
-  }
+  for (const ConvAxis& axis : shape.axes) taps.push_back(axis.is_tiled() ? axis.kernel : 1);
   return taps;
 }
 

@@ -19,7 +19,7 @@ ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef size
   const int64_t extent = reduced_count(x.sizes(), dims);
   if (extent == 0) fail("there is no element to choose: a reduced dim of shape {} is empty", x.sizes());
   if (is_narrow(x.dtype)) {
-    const Tensor distinct = alias(x, first_slice(x.layout, x.layout.repeated_dims()));
+    const Tensor distinct = distinct_part(x);
     const auto [values, indices] = find_extrema(impl(distinct.to(kFloat32).expand(x.sizes())), dims, sizes, largest);
     return {values.to(x.dtype), indices};
   }
@@ -29,7 +29,7 @@ ValuesAndIndices find_extrema(const TensorImpl& x, DimSet dims, IntArrayRef size
   // The first of equal elements wins, so an expanded dim can be cut to one slice. But an index that is flat over
   // several dims needs their full sizes.
   if (const DimSet repeated = x.layout.repeated_dims() & (std::has_single_bit(dims) ? ~0U : ~dims); repeated != 0) {
-    const Tensor part = alias(x, first_slice(x.layout, repeated));
+    const Tensor part = distinct_part(x, repeated);
     const auto [extremes, positions] = find_extrema(impl(part), dims, reduced_sizes(part.sizes(), dims, true), largest);
     const Layout kept = Layout::contiguous(reduced_sizes(x.sizes(), dims, true));
     raw::copy(impl(alias(impl(values), kept)), impl(extremes));
@@ -86,9 +86,7 @@ Tensor extreme_indices(const Tensor& x, std::optional<int64_t> dim, bool keepdim
 }
 
 Tensor all_or_any(const Tensor& x, IntArrayRef dims, bool keepdim, bool is_any) {
-  const Layout& layout = checked(x).layout;
-  const Tensor truths =
-      x.dtype() == kBool ? x : alias(impl(x), first_slice(layout, layout.repeated_dims())).ne(0).expand(x.sizes());
+  const Tensor truths = checked(x).dtype == kBool ? x : distinct_part(impl(x)).ne(0).expand(x.sizes());
   const DimSet reduced = dims_to_reduce(x, dims);
   const Tensor result = x.numel() > 0
                             ? extreme_values(truths, dims, keepdim, is_any)
@@ -103,7 +101,7 @@ Tensor sorted_indices(const Tensor& x, int64_t dim, bool descending, std::option
   const int64_t length = x.dim() == 0 ? 1 : x.size(axis), count = kept.value_or(length);
   if (count < 0 || count > length) fail("k must be from 0 to {}, the size of dim {}, got {}", length, axis, count);
   if (x.dim() == 0) return raw::full(impl(x).backend(), kInt64, {}, 0);
-  const Tensor distinct = alias(impl(x), first_slice(impl(x).layout, impl(x).layout.repeated_dims() & ~(1U << axis)));
+  const Tensor distinct = distinct_part(impl(x), ~(1U << axis));
   const Tensor rows = raw::converted(impl(distinct.transpose(axis, -1)), impl(x).backend(),
                                      x.is_floating_point() ? compute_type(x.dtype()) : kInt64);
   Dims sizes = rows.sizes();

@@ -135,10 +135,7 @@ Tensor averages(const Tensor& x, const Windows& windows, bool count_include_pad,
   if (divisor == 0) fail("the divisor must not be 0");
   const Override no_autocast(tape.autocast, nullptr);
   // Windows that tile the input are a mean, which on a device crosses memory half as often as the convolution.
-  const auto tiles = [](const ConvAxis& axis) {
-    return axis.padding == 0 && axis.in == axis.out * axis.kernel && (axis.out == 1 || axis.stride == axis.kernel);
-  };
-  if (x.is_cuda() && !divisor && std::ranges::all_of(windows.axes, tiles))
+  if (x.is_cuda() && !divisor && std::ranges::all_of(windows.axes, &ConvAxis::is_tiled))
     return in_layout_of(x, tile_means(x, windows));
   Tensor planes = x.reshape(windows.along_axes(&ConvAxis::in, {windows.planes, 1}));
   Windows remaining = windows;

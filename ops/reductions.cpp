@@ -27,7 +27,7 @@ Tensor run_sum_kernel(const Tensor& x, DimSet dims, IntArrayRef sizes, double di
   const DimSet repeated = in.contiguous ? 0 : in.layout.repeated_dims();
   const Layout read = first_slice(in.layout, repeated & dims);
   if ((repeated & ~dims) != 0 && read.numel() > impl(out).numel) {
-    const Tensor part = alias(in, first_slice(in.layout, repeated & ~dims));
+    const Tensor part = distinct_part(in, ~dims);
     raw::copy(impl(alias(impl(out), Layout::contiguous(reduced_sizes(in.sizes(), dims, true)))),
               impl(run_sum_kernel(part, dims, reduced_sizes(part.sizes(), dims, true), divisor, terms)));
     return out;
@@ -74,7 +74,7 @@ Tensor divided_sum(const Tensor& x, DimSet dims, IntArrayRef sizes, double divis
 // Kernels add integers as int64. Converting in chunks avoids a copy of up to eight times the tensor's size.
 Tensor integer_sum(const Tensor& x, DimSet dims, IntArrayRef sizes) {
   constexpr int64_t kMaxConverted = 1 << 24;
-  const Tensor distinct = alias(impl(x), first_slice(impl(x).layout, impl(x).layout.repeated_dims()));
+  const Tensor distinct = distinct_part(impl(x));
   if (x.dtype() == kInt64 || distinct.numel() <= kMaxConverted)
     return divided_sum(distinct.to(kInt64).expand(x.sizes()), dims, sizes, 1);
   int d = 0;

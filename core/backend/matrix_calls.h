@@ -115,6 +115,10 @@ struct ConvAxis {
   int64_t padded_size() const { return checked_add(in, checked_mul(2, padding)); }
   // From a window's first element to one past its last.
   int64_t dilated_kernel() const { return checked_add(checked_mul(dilation, kernel - 1), 1); }
+  // Whether the windows lie end to end, and cover the input exactly.
+  bool is_tiled() const {
+    return dilation == 1 && (out == 1 || stride == kernel) && padding == 0 && in == out * kernel;
+  }
   // A stride or a dilation that is never used may have any size. Resetting it to 1 spares the kernels that case.
   void reset_unused_steps() {
     if (out == 1) stride = 1;
