@@ -88,16 +88,22 @@ class TracedInputs {
   Tensors traced_;
 };
 
+// The problem's arguments, with the floats copied to float64 and the variables requiring a gradient.
+Tensors widened_arguments(const Problem& problem) {
+  Tensors arguments = problem.arguments;
+  for (Tensor& argument : arguments) {
+    if (argument.defined() && argument.is_floating_point()) argument = tensor_of(values_of(argument), impl(argument));
+  }
+  for (const size_t index : problem.variables) arguments[index].requires_grad_();
+  return arguments;
+}
+
 double step_at(double centre, double eps) { return eps * std::max(1.0, std::abs(centre)); }
 
 class Comparison {
  public:
-  Comparison(const Problem& problem, GradcheckOptions options) : problem_(problem), options_(options) {
-    for (const Tensor& argument : problem.arguments) {
-      const bool is_float = argument.defined() && argument.is_floating_point();
-      arguments_.push_back(is_float ? tensor_of(values_of(argument), impl(argument)) : argument);
-    }
-    for (const size_t index : problem.variables) arguments_[index].requires_grad_();
+  Comparison(const Problem& problem, GradcheckOptions options)
+      : problem_(problem), options_(options), arguments_(widened_arguments(problem)) {
     result_.order = problem.order;
   }
 
@@ -362,12 +368,7 @@ Problem second_order_problem(const Problem& first) {
   for (const size_t index : first.variables)
     second.output_names.push_back(fmt::format("the gradient of input {}", index));
 
-  Tensors widened_inputs = first.arguments;
-  for (Tensor& input : widened_inputs) {
-    if (input.defined() && input.is_floating_point()) input = tensor_of(values_of(input), impl(input));
-  }
-  for (const size_t index : first.variables) widened_inputs[index].requires_grad_();
-  const Tensor sample = first.function(widened_inputs)[0];
+  const Tensor sample = first.function(widened_arguments(first))[0];
   Values weights;  // drawn without advancing the user's random generator
   for (int64_t i = 0; i < sample.numel(); ++i)
     weights.push_back(uniform_block<double>(philox(1, i), 0.5, 1.5).values[0]);

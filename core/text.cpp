@@ -2,6 +2,7 @@
 #include "core/text.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <ostream>
@@ -33,11 +34,7 @@ size_t printable_length(std::string_view text) {
 
 }  // namespace
 
-std::string to_text(IntArrayRef values) {
-  std::string text = "[";
-  for (const int64_t value : values) text += fmt::format("{}{}", text.size() > 1 ? ", " : "", value);
-  return text + "]";
-}
+std::string to_text(IntArrayRef values) { return fmt::format("[{}]", fmt::join(values, ", ")); }
 
 std::string to_text(ScalarType dtype) { return traits_of(dtype).name; }
 

@@ -110,8 +110,7 @@ class Cache {
   void shrink_to(size_t limit) {
     while (statistics_.kept > limit) {
       const auto age = [](const Bin& bin) { return bin.top != nullptr ? bin.last_use : UINT64_MAX; };
-      const auto* oldest =
-          std::min_element(bins_.begin(), bins_.end(), [&](const Bin& a, const Bin& b) { return age(a) < age(b); });
+      const auto* oldest = std::ranges::min_element(bins_, {}, age);
       const auto size_class = static_cast<size_t>(oldest - bins_.begin());
       while (statistics_.kept > limit && oldest->top != nullptr) give_to_system(pop(size_class), bytes_of(size_class));
     }
