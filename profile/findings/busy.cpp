@@ -18,21 +18,15 @@ std::optional<Report::Finding> busy_note(const Evidence& evidence, const Report&
   // Short steps are seldom interrupted, but then for long.
   const bool is_long = steps >= 3 && mean(waiting) >= 2 * kLeastShare * mean(evidence.backward_ms);
   if (!is_often && !is_long) return std::nullopt;
-  return Report::Finding{
-      "busy",
-      Report::Finding::Severity::Note,
-      "",
-      0,
+  const Advice advice{
       fmt::format(
           "The machine was busy: backward waited for a core for {} of its time. The table's times include that. "
           "Other findings rest on counted work, and their times are estimates.",
           percent(mean(waiting) / mean(evidence.backward_ms))),
       report.threads > 1
           ? "for exact times, profile on a quiet machine, or with no more threads than there are free cores."
-          : "for exact times, profile on a quiet machine.",
-      mean(waiting),
-      false,
-      {}};
+          : "for exact times, profile on a quiet machine."};
+  return new_finding(evidence, "busy", Report::Finding::Severity::Note, Place(), advice, mean(waiting));
 }
 
 // Half of the roofline, and twice the fixed cost of the simplest node, are usual for healthy code.

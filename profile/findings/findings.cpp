@@ -1,6 +1,8 @@
 // Runs the rules, ranks their findings, and mutes them.
 #include "profile/findings/findings.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -110,10 +112,10 @@ bool RuleContext::is_mostly_over(const Series& ms, double share, double least_ms
   return steps > 0 && steps / static_cast<double>(ms.size()) >= kMostSteps;
 }
 
-bool RuleContext::warn(const char* kind, const Place& place, std::string message, std::string fix, const Series& saving,
+bool RuleContext::warn(const char* kind, const Place& place, const Advice& advice, const Series& saving,
                        const Claims& claims) {
   if (!is_mostly_over(saving, kWarningShare, kWarningMs)) return false;
-  Finding& added = add(kind, Finding::Severity::Warning, place, std::move(message), std::move(fix), median(saving));
+  Finding& added = add(kind, Finding::Severity::Warning, place, advice, median(saving));
   for (size_t step = 0; step < saving.size(); ++step) rest_ms_[step] -= claims.empty() ? 0 : saving[step];
   // A row is marked if the finding is about most of it.
   std::map<size_t, double> claimed, whole;
@@ -128,12 +130,16 @@ bool RuleContext::warn(const char* kind, const Place& place, std::string message
   return true;
 }
 
-Finding& RuleContext::add(const char* kind, Finding::Severity severity, const Place& place, std::string message,
-                          std::string fix, double stake_ms) {
+Finding& RuleContext::add(const char* kind, Finding::Severity severity, const Place& place, const Advice& advice,
+                          double stake_ms) {
+  return findings.emplace_back(new_finding(evidence, kind, severity, place, advice, stake_ms));
+}
+
+Finding new_finding(const Evidence& evidence, const char* kind, Finding::Severity severity, const Place& place,
+                    const Advice& advice, double stake_ms) {
   const bool is_provisional = severity == Finding::Severity::Warning && evidence.backward_ms.size() < kLeastWarmSteps;
-  findings.push_back(
-      {kind, severity, place.file, place.line, std::move(message), std::move(fix), stake_ms, is_provisional, {}});
-  return findings.back();
+  return {kind,       severity, place.file,     place.line, advice.message,
+          advice.fix, stake_ms, is_provisional, {},         advice.code};
 }
 
 std::vector<Finding> findings_in(const Evidence& evidence, const Report& report, const std::vector<Evidence>& kinds) {
@@ -179,9 +185,7 @@ const Finding* Report::finding(std::string_view kind, CallSite site) const {
   const auto found = std::ranges::find(findings, kind, &Finding::kind);
   if (found != findings.end()) return &*found;
   if (std::ranges::count(kKinds, kind) > 0) return nullptr;
-  std::string kinds;
-  for (const std::string_view known : kKinds) kinds += fmt::format("{}{}", kinds.empty() ? "" : ", ", known);
-  fail("there is no kind \"{}\"; there are {}", printable(kind), kinds);
+  fail("there is no kind \"{}\"; there are {}", printable(kind), fmt::to_string(fmt::join(kKinds, ", ")));
 }
 
 Report& Report::mute(std::string_view place, CallSite site) {

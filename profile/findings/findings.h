@@ -17,6 +17,14 @@ std::vector<Report::Finding> findings_in(const Evidence& evidence, const Report&
 // As Report::mute, for a caller that has no line of the user's.
 void mute(Report& report, std::string_view place);
 
+struct Advice {
+  std::string message, fix, code{};
+};
+
+// A warning is marked as provisional if the evidence has too few steps.
+Report::Finding new_finding(const Evidence& evidence, const char* kind, Report::Finding::Severity severity,
+                            const Place& place, const Advice& advice, double stake_ms);
+
 // The state that the rules on times share. They run in a fixed order. A warning claims the time that it explains, and
 // claimed time is not counted again by a later rule.
 class RuleContext {
@@ -43,10 +51,9 @@ class RuleContext {
   bool is_mostly_over(const Series& ms, double share, double least_ms = 0) const;
 
   // Adds the warning and claims its time, if `saving` is at least 1 ms and a tenth of backward. Returns whether it did.
-  bool warn(const char* kind, const Place& place, std::string message, std::string fix, const Series& saving,
-            const Claims& claims);
-  Report::Finding& add(const char* kind, Report::Finding::Severity severity, const Place& place, std::string message,
-                       std::string fix, double stake_ms);
+  bool warn(const char* kind, const Place& place, const Advice& advice, const Series& saving, const Claims& claims);
+  Report::Finding& add(const char* kind, Report::Finding::Severity severity, const Place& place, const Advice& advice,
+                       double stake_ms);
 
   const Evidence& evidence;
   const Report& report;

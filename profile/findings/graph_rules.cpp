@@ -144,17 +144,8 @@ Finding* GraphContext::report(const char* kind, const Instances& instances, doub
   return &added;
 }
 
-Finding& GraphContext::add(const char* kind, const Place& place, Advice advice, double stake_ms) {
-  return findings_.emplace_back(Finding{kind,
-                                        Finding::Severity::Warning,
-                                        place.file,
-                                        place.line,
-                                        std::move(advice.message),
-                                        std::move(advice.fix),
-                                        stake_ms,
-                                        evidence.backward_ms.size() < 3,
-                                        {},
-                                        std::move(advice.code)});
+Finding& GraphContext::add(const char* kind, const Place& place, const Advice& advice, double stake_ms) {
+  return findings_.emplace_back(new_finding(evidence, kind, Finding::Severity::Warning, place, advice, stake_ms));
 }
 
 std::string shape_text(IntArrayRef sizes) { return compact(to_text(sizes)); }

@@ -26,10 +26,6 @@ struct OpCost {
 // Milliseconds per step that a fix would save, by op.
 using Savings = std::vector<std::pair<const OpGraph::Op*, double>>;
 
-struct Advice {
-  std::string message, fix, code;
-};
-
 // All the instances of one pattern. They make one finding, at the line with the most time at stake.
 class Instances {
  public:
@@ -69,7 +65,7 @@ class GraphContext {
   // If the instances save `least_share` of a step, adds the finding and returns it. A warning claims the time.
   Report::Finding* report(const char* kind, const Instances& instances, double least_share = kLeastShare,
                           Report::Finding::Severity severity = Report::Finding::Severity::Warning);
-  Report::Finding& add(const char* kind, const Place& place, Advice advice, double stake_ms);
+  Report::Finding& add(const char* kind, const Place& place, const Advice& advice, double stake_ms);
 
   const Evidence& evidence;
   const OpGraph& graph;

@@ -37,8 +37,9 @@ bool warn_of_recurring_setup(RuleContext& context) {
   if (worst == nullptr || report.steps < 3 || ms < std::max(0.1 * context.backward_ms(), 1.0)) return false;
   context
       .add("warm-up", Severity::Warning, {worst->file, worst->line},
-           fmt::format("Set-up recurs, at {} ms a step: each new shape is planned anew.", figure(ms)),
-           "pad the inputs to a few sizes.", ms)
+           {fmt::format("Set-up recurs, at {} ms a step: each new shape is planned anew.", figure(ms)),
+            "pad the inputs to a few sizes."},
+           ms)
       .rows = {static_cast<size_t>(worst - report.rows.data())};
   return true;
 }
@@ -66,9 +67,10 @@ void find_warm_up(RuleContext& context) {
   if (lines.empty()) return;
   const auto& [place, times] = *std::ranges::max_element(lines, {}, [](const auto& line) { return line.second.first; });
   context.add("warm-up", Severity::Note, place,
-              fmt::format("This line took {} ms in the first step, then {} ms. The table leaves that step out.",
-                          figure(times.first), figure(times.later)),
-              "run one step before you time it yourself.", times.first - times.later);
+              {fmt::format("This line took {} ms in the first step, then {} ms. The table leaves that step out.",
+                           figure(times.first), figure(times.later)),
+               "run one step before you time it yourself."},
+              times.first - times.later);
 }
 
 void find_queued_forward(RuleContext& context) {
@@ -77,10 +79,11 @@ void find_queued_forward(RuleContext& context) {
     const double queued = median(passes.queued_ms);
     if (!context.evidence.on_device || queued < 1 || queued < kLeastShare * (queued + context.backward_ms())) continue;
     context.add("queued-forward", Severity::Note, passes.place,
-                fmt::format("{} ms of earlier work was still queued when {}() began. A stopwatch around that call "
-                            "would count it as backward.",
-                            figure(queued), printable(passes.call)),
-                "read the table's bwd ms, or call cuda::synchronize() before you start the stopwatch.", queued);
+                {fmt::format("{} ms of earlier work was still queued when {}() began. A stopwatch around that call "
+                             "would count it as backward.",
+                             figure(queued), printable(passes.call)),
+                 "read the table's bwd ms, or call cuda::synchronize() before you start the stopwatch."},
+                queued);
   }
 }
 
@@ -102,9 +105,10 @@ void find_forward_bound(RuleContext& context) {
   if (forward_ms < std::max(kLeastRatio * backward_ms, kLeastMs)) return;
   const auto& [place, ms] = *std::ranges::max_element(lines, {}, [](const auto& line) { return line.second; });
   context.add("forward-bound", Severity::Note, place,
-              fmt::format("Backward is fine: forward takes {:.1f}x as long, and this line is {} of it.",
-                          forward_ms / backward_ms, percent(ms / forward_ms)),
-              "look at this line's forward.", ms);
+              {fmt::format("Backward is fine: forward takes {:.1f}x as long, and this line is {} of it.",
+                           forward_ms / backward_ms, percent(ms / forward_ms)),
+               "look at this line's forward."},
+              ms);
 }
 
 void find_fused_kernels(RuleContext& context) {
@@ -119,10 +123,11 @@ void find_fused_kernels(RuleContext& context) {
   }
   if (slowest == nullptr || fused_ms <= 0) return;
   context.add("fused", Severity::Note, slowest->place,
-              fmt::format("The step is replayed, and fused kernels take {} of it. The rows marked \"fused\" share "
-                          "those kernels' time in proportion to their times without Replay.",
-                          percent(fused_ms / all_ms)),
-              "for each line's own time, call the function directly.", 0);
+              {fmt::format("The step is replayed, and fused kernels take {} of it. The rows marked \"fused\" share "
+                           "those kernels' time in proportion to their times without Replay.",
+                           percent(fused_ms / all_ms)),
+               "for each line's own time, call the function directly."},
+              0);
 }
 
 void find_graph_growth(RuleContext& context) {
@@ -138,13 +143,13 @@ void find_graph_growth(RuleContext& context) {
   if (!rises(nodes, first_nodes) || !rises(old_nodes, 0) || nodes.back() < kLeastGrowth * first_nodes) return;
   // A count that falls again is that of several passes over one sequence, where detach() would change the gradients.
   if (!std::ranges::is_sorted(old_nodes)) return;
-  context
-      .add("graph-growth", Severity::Warning, place,
-           fmt::format("Backward has grown from {} nodes to {}, of which {} are from earlier steps. It reaches them "
-                       "through this line's result.",
-                       counted(first_nodes), counted(nodes.back()), counted(old_nodes.back())),
-           "detach() what you carry from one step to the next.", old_ms.back())
-      .code = "state = state.detach();";
+  context.add(
+      "graph-growth", Severity::Warning, place,
+      {fmt::format("Backward has grown from {} nodes to {}, of which {} are from earlier steps. It reaches them "
+                   "through this line's result.",
+                   counted(first_nodes), counted(nodes.back()), counted(old_nodes.back())),
+       "detach() what you carry from one step to the next.", "state = state.detach();"},
+      old_ms.back());
 }
 
 }  // namespace tapewatch::detail

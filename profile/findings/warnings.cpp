@@ -97,14 +97,13 @@ void find_grad_loops(RuleContext& context) {
       }
     }
     const bool is_ours = loop.call == "jacobian" || loop.call == "hessian";
-    const bool warns =
-        context.warn("grad-loop", loop.place,
-                     fmt::format("{} passes cross {}.", counted(passes),
-                                 graphs > 1 ? fmt::format("only {} graphs", counted(graphs)) : "one graph"),
-                     fmt::format("if the samples are independent, {} needs only one pass for each output of a sample.",
-                                 is_ours ? "the option .batch_dim" : "jacobian(output, input, {.batch_dim = 0})"),
-                     context.ms_of(claims), claims);
-    if (warns) context.findings.back().code = "tw::autograd::jacobian(output, input, {.batch_dim = 0})";
+    context.warn("grad-loop", loop.place,
+                 {fmt::format("{} passes cross {}.", counted(passes),
+                              graphs > 1 ? fmt::format("only {} graphs", counted(graphs)) : "one graph"),
+                  fmt::format("if the samples are independent, {} needs only one pass for each output of a sample.",
+                              is_ours ? "the option .batch_dim" : "jacobian(output, input, {.batch_dim = 0})"),
+                  "tw::autograd::jacobian(output, input, {.batch_dim = 0})"},
+                 context.ms_of(claims), claims);
   }
 }
 
@@ -128,16 +127,13 @@ void find_unused_gradients(RuleContext& context) {
   }
   if (leaves.size() > kMostListed) listed += fmt::format(" and {} more", leaves.size() - kMostListed);
   const Place& place = std::ranges::max_element(leaves, {}, &Evidence::Leaf::bytes)->place;
-  const std::string message =
-      fmt::format("In {} steps nobody read the gradient{} of {}.", steps, is_one ? "" : "s", listed);
-  const std::string fix =
-      fmt::format("drop requires_grad there, or give {} to an optimizer. Ignore this if you read {} later.",
-                  is_one ? "it" : "them", is_one ? "it" : "them");
-  if (!context.warn("unused-grad", place, message, fix, saving, claims)) {
-    if (bytes < kNoteworthyBytes) return;
-    context.add("unused-grad", Report::Finding::Severity::Note, place, message, fix, median(saving));
-  }
-  context.findings.back().code = "x.requires_grad_(false)";
+  const Advice advice{
+      fmt::format("In {} steps nobody read the gradient{} of {}.", steps, is_one ? "" : "s", listed),
+      fmt::format("drop requires_grad there, or give {0} to an optimizer. Ignore this if you read {0} later.",
+                  is_one ? "it" : "them"),
+      "x.requires_grad_(false)"};
+  if (!context.warn("unused-grad", place, advice, saving, claims) && bytes >= kNoteworthyBytes)
+    context.add("unused-grad", Report::Finding::Severity::Note, place, advice, median(saving));
 }
 
 void find_slow_kernels(RuleContext& context) {
@@ -167,7 +163,7 @@ void find_slow_kernels(RuleContext& context) {
         : context.evidence.on_device
             ? "set allow_tf32 or time_candidates in cuda::Settings, or pad the channels to a multiple of 8."
             : "make the operands contiguous, put a long dim last, or pad the channels to a multiple of 16.";
-    context.warn("slow-kernel", work.place, message + ".", fix, plus(ms, -fair_ms / kGoodShare), claims);
+    context.warn("slow-kernel", work.place, {message + ".", fix}, plus(ms, -fair_ms / kGoodShare), claims);
   }
 }
 
@@ -182,10 +178,10 @@ void find_lopsided_functions(RuleContext& context) {
     const double forward_ms = work.forward_call_ms * total(context, claims, &Work::nodes);
     if (median(ms) < kLeastRatio * forward_ms) continue;
     context.warn("lopsided", work.place,
-                 fmt::format("The backward of {} takes {:.0f}x its forward; 2x is usual.", name_of(work),
-                             median(ms) / forward_ms),
-                 "look at its backward, and skip what needs_input_grad() does not ask for. If the work is real, "
-                 "declare it with add_cost().",
+                 {fmt::format("The backward of {} takes {:.0f}x its forward; 2x is usual.", name_of(work),
+                              median(ms) / forward_ms),
+                  "look at its backward, and skip what needs_input_grad() does not ask for. If the work is real, "
+                  "declare it with add_cost()."},
                  plus(ms, -kUsualRatio * forward_ms), claims);
   }
 }
@@ -202,10 +198,10 @@ void find_gradient_sums(RuleContext& context) {
         *std::ranges::max_element(sums, {}, [](const RuleContext::Claim& claim) { return mean(claim.work->ms); })->work;
     // Loops that could be batched have been claimed by now, so what is left is mostly a recurrent weight.
     context.add("grad-sums", Report::Finding::Severity::Note, worst.place,
-                fmt::format("{} gradients are summed into a tensor from this line. Such sums take {} of backward.",
-                            counted(static_cast<double>(worst.fan_in)), percent(median(ms) / context.backward_ms())),
-                "if it is a recurrent weight, use a larger batch or one Function for the whole loop; "
-                "else stack the inputs, and apply it once.",
+                {fmt::format("{} gradients are summed into a tensor from this line. Such sums take {} of backward.",
+                             counted(static_cast<double>(worst.fan_in)), percent(median(ms) / context.backward_ms())),
+                 "if it is a recurrent weight, use a larger batch or one Function for the whole loop; "
+                 "else stack the inputs, and apply it once."},
                 median(ms));
   }
 
@@ -218,13 +214,13 @@ void find_gradient_sums(RuleContext& context) {
   if (!context.evidence.is_warm || grows || !context.is_mostly_over(ms, kLeastShare)) return;
   context.warn(
       "grad-sums", allocations[0].work->place,
-      fmt::format("Each backward takes {} from the system anew, in {} calls. With the page faults that is about {} of "
-                  "its time.",
-                  scaled(total(context, allocations, &Work::bytes), " B"),
-                  counted(total(context, allocations, &Work::nodes)),
-                  percent(std::min(median(ms) / context.backward_ms(), 1.0))),
-      "let buffers be reused: keep shapes the same from step to step, and do not call empty_cache() in the loop.", ms,
-      allocations);
+      {fmt::format("Each backward takes {} from the system anew, in {} calls. With the page faults that is about {} of "
+                   "its time.",
+                   scaled(total(context, allocations, &Work::bytes), " B"),
+                   counted(total(context, allocations, &Work::nodes)),
+                   percent(std::min(median(ms) / context.backward_ms(), 1.0))),
+       "let buffers be reused: keep shapes the same from step to step, and do not call empty_cache() in the loop."},
+      ms, allocations);
 }
 
 void find_syncs(RuleContext& context) {
@@ -232,9 +228,9 @@ void find_syncs(RuleContext& context) {
   for (const Evidence::Waits& waits : context.evidence.waits) {
     if (median(waits.syncs) < kLeastSyncs || !context.is_mostly_over(waits.idle_ms, kLeastShare)) continue;
     context.warn("syncs", waits.place,
-                 fmt::format("{} waits for the device {} times a step, and leaves it idle for {} ms.",
-                             printable(waits.op), counted(median(waits.syncs)), figure(median(waits.idle_ms))),
-                 "move item() and cpu() out of the loop, and use where() in place of indexing with a mask.",
+                 {fmt::format("{} waits for the device {} times a step, and leaves it idle for {} ms.",
+                              printable(waits.op), counted(median(waits.syncs)), figure(median(waits.idle_ms))),
+                  "move item() and cpu() out of the loop, and use where() in place of indexing with a mask."},
                  waits.idle_ms, {});
   }
 }
