@@ -75,8 +75,8 @@ void add_layouts(Report& report, const OpGraph& graph, const RowTable& table) {
   std::map<CallId, std::string> layouts;
   for (const OpGraph::Op& op : graph.ops) {
     const int64_t row = table.row_of(op.counters);
-    const auto input = std::ranges::find_if(op.inputs, [&](const auto& each) { return is_strided(op, each); });
-    if (row == RowTable::kNoRow || input == op.inputs.end()) continue;
+    const OpInput* input = strided_input(op);
+    if (row == RowTable::kNoRow || input == nullptr) continue;
     const std::optional<Origin>& view = input->origin;
     layouts[call_id(report.rows[row])] =
         view ? fmt::format("strided by {} at {}", view->op, place_text(view->file, view->line)) : "strided";

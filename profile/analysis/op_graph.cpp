@@ -99,16 +99,9 @@ class Builder {
                         operand.offset};
     const auto found = by_id_.find(operand.made_by);
     Op* maker = found != by_id_.end() ? found->second : nullptr;
-    OpInput& input = op.inputs.emplace_back(OpInput{layout,
-                                                    operand.dtype,
-                                                    operand.needs_gradient,
-                                                    operand.is_leaf,
-                                                    operand.is_shared,
-                                                    maker,
-                                                    maker,
-                                                    {},
-                                                    operand.made_by,
-                                                    0});
+    OpInput& input = op.inputs.emplace_back(
+        OpInput{layout, operand.dtype, operand.needs_gradient, operand.is_leaf, operand.is_shared, maker, maker});
+    input.base = operand.made_by;
     if (operand.makers_counters < labels_.size()) input.origin = labels_[operand.makers_counters].origin;
     if (maker != nullptr && maker->numel() <= input.numel()) {
       maker->result = layout.sizes;
@@ -261,12 +254,15 @@ OpGraph::OpGraph(const StepHistory& history) {
   builder.count_visits(logs);
 }
 
-bool is_strided(const Op& op, const OpInput& input) {
+const OpInput* strided_input(const Op& op) {
   constexpr double kLeastElements = 1 << 14;
-  const Layout layout = coalesced(input.layout);
   const bool walks = op.family == OpFamily::Elementwise || op.family == OpFamily::Reduction ||
                      op.family == OpFamily::RowWise || op.family == OpFamily::Copy || op.family == OpFamily::Window;
-  return walks && !op.is_view && input.distinct() >= kLeastElements && layout.strides.back() > 1;
+  if (!walks || op.is_view) return nullptr;
+  for (const OpInput& input : op.inputs) {
+    if (input.distinct() >= kLeastElements && coalesced(input.layout).strides.back() > 1) return &input;
+  }
+  return nullptr;
 }
 
 }  // namespace tapewatch::detail

@@ -36,13 +36,13 @@ struct OpGraph {
     Layout layout;
     ScalarType dtype;
     bool needs_gradient;
-    bool is_parameter;             // a leaf that requires a gradient, or a view of one
-    bool is_shared;                // the program has its address
-    const Op* maker;               // the op that made this tensor or view; null if that was before the log
-    const Op* source;              // the op that computed or last wrote its values; null likewise
-    std::optional<Origin> origin;  // the maker's line, which is often known for a tensor from before the log too
-    uint64_t base;                 // the same for all logged views of a tensor
-    uint64_t value;                // equal only for inputs with equal contents
+    bool is_parameter;               // a leaf that requires a gradient, or a view of one
+    bool is_shared;                  // the program has its address
+    const Op* maker;                 // the op that made this tensor or view; null if that was before the log
+    const Op* source;                // the op that computed or last wrote its values; null likewise
+    std::optional<Origin> origin{};  // the maker's line, which is often known for a tensor from before the log too
+    uint64_t base = 0;               // the same for all logged views of a tensor
+    uint64_t value = 0;              // equal only for inputs with equal contents
 
     double numel() const { return static_cast<double>(layout.numel()); }
     // Without the repeats that expand() makes.
@@ -52,6 +52,9 @@ struct OpGraph {
   struct Use {
     const Op* op;
     const Input* input;
+
+    bool is_first() const { return input == op->inputs.data(); }
+    bool writes() const { return op->is_in_place && is_first(); }
   };
 
   struct Op {
@@ -107,8 +110,9 @@ inline uint64_t mixed(uint64_t hash, std::initializer_list<uint64_t> values) {
   return hash;
 }
 
-// Whether the op walks through a large input whose last dim is not adjacent in memory. Products take such as they are.
-bool is_strided(const OpGraph::Op& op, const OpInput& input);
+// The first large input that the op walks through though its last dim is not adjacent in memory, or null. Products take
+// such as they are.
+const OpInput* strided_input(const OpGraph::Op& op);
 
 using Op = OpGraph::Op;
 

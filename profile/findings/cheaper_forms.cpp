@@ -81,7 +81,6 @@ void find_product_orders(GraphContext& context) {
     for (const auto& [user, input] : op.uses) context.save(savings, *user, 1 - least / flops);
     const Op &heaviest = **std::ranges::max_element(matrix.ops, {}, &Op::flops), &user = *op.uses[0].op;
     if (Advice* advice = instances.add(heaviest.origin, savings)) {
-      const bool is_left = op.uses[0].input == user.inputs.data();
       *advice = {
           fmt::format("{} multiplies a {} by b {}, and {} applies the result to only {} vector{} x. That takes {} with "
                       "backward, and the other order {}.",
@@ -90,7 +89,7 @@ void find_product_orders(GraphContext& context) {
                       scaled(least, " FLOP")),
           "change the order, so that the large product is never formed. Leaving out biases and transposes:",
           user.family != OpFamily::Product ? fmt::format("a.{}(dim).matmul(b)", user.name)
-          : is_left                        ? "a.matmul(b.matmul(x))"
+          : op.uses[0].is_first()          ? "a.matmul(b.matmul(x))"
                                            : "x.matmul(a).matmul(b)"};
     }
   }
@@ -113,8 +112,7 @@ void find_inverses(GraphContext& context) {
       *advice = {fmt::format("The inverse of a {} is only multiplied with {} vector{} b, by {}.", shape_text(op),
                              counted(vectors), vectors < 1.5 ? "" : "s", call_text(op.uses[0].op->origin)),
                  "solve the system, which is faster and more accurate.",
-                 op.uses[0].input == op.uses[0].op->inputs.data() ? "linalg_solve(a, b)"
-                                                                  : "linalg_solve(a.mT(), b.mT()).mT()"};
+                 op.uses[0].is_first() ? "linalg_solve(a, b)" : "linalg_solve(a.mT(), b.mT()).mT()"};
     }
   }
   context.report("inverse", instances);

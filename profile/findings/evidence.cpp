@@ -12,8 +12,6 @@ namespace {
 using Work = Evidence::Work;
 using Label = StepHistory::Label;
 
-Place place_at(const Origin& origin) { return {origin.file, origin.line}; }
-
 Work::Kind kind_of(const Label& label) {
   const char* op = label.origin.op;
   if (op == kSumsOp || Counters::is_sum(label.role)) return Work::Kind::Sums;
@@ -30,7 +28,6 @@ Work work_of(const Sample& sample, size_t counters, const RowTable::ShapeGroup& 
   Work work;
   work.kind = kind_of(label);
   work.place = place_at(label.origin);
-  work.scope = scope_path(label.origin.scope);
   work.counters = counters;
   work.name = work.kind == Work::Kind::Sums
                   ? kSumsOp

@@ -20,6 +20,7 @@ struct Place {
   std::string file;
   int line = 0;
 };
+inline Place place_at(const Origin& origin) { return {origin.file, origin.line}; }
 
 struct Evidence {
   // The part of a row that has one shape and ran in the passes from one line. Counts are means per step.
@@ -30,7 +31,7 @@ struct Evidence {
     size_t counters = 0;
     std::optional<size_t> call;  // the counters of the forward calls that it belongs to
     Place place;                 // for sums into one tensor, the line that made that tensor
-    std::string scope, name, shapes, algorithm;
+    std::string name, shapes, algorithm;
     int order = 1;
     bool is_unread = false;
     bool is_replayed = false, is_fused = false;

@@ -29,7 +29,7 @@ Advice* Instances::add(const Origin& blamed, const Savings& savings) {
     ms += std::max(saved - known, 0.0);
     known = std::max(known, saved);
   }
-  Line& line = lines_[{blamed.file, blamed.line}];
+  Line& line = lines_[place_at(blamed)];
   line.ms += ms;
   if (ms <= line.largest_ms) return nullptr;
   line.largest_ms = ms;

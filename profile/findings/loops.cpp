@@ -122,9 +122,7 @@ void find_recomputation(GraphContext& context) {
   const auto group_of = [](const Op& op) { return mixed(op.value, {op.segment}); };
   Groups groups;
   for (const Op& op : context.graph.ops) {
-    const bool is_overwritten = std::ranges::any_of(
-        op.uses, [](const OpGraph::Use& use) { return use.op->is_in_place && use.input == use.op->inputs.data(); });
-    if (!op.is_view && !is_overwritten) groups[group_of(op)].push_back(&op);
+    if (!op.is_view && std::ranges::none_of(op.uses, &OpGraph::Use::writes)) groups[group_of(op)].push_back(&op);
   }
   Instances instances;
   for (const Op& op : context.graph.ops) {

@@ -60,8 +60,8 @@ void find_strided_operands(GraphContext& context) {
   constexpr double kUsualRoofs = 6;
   Instances instances;
   for (const Op& op : context.graph.ops) {
-    const auto input = std::ranges::find_if(op.inputs, [&](const OpInput& each) { return is_strided(op, each); });
-    if (input == op.inputs.end() || context.cost(op).roof_ms == 0) continue;
+    const OpInput* input = strided_input(op);
+    if (input == nullptr || context.cost(op).roof_ms == 0) continue;
     const Origin& view = input->origin ? *input->origin : op.origin;
     if (Advice* advice = instances.add(view, {{&op, context.cost(op).ms() - kUsualRoofs * context.cost(op).roof_ms}})) {
       *advice = {

@@ -68,7 +68,7 @@ void find_anomaly_mode(GraphContext& context) {
   const auto first = std::ranges::find_if(ops, &Op::is_recorded);
   const bool is_hidden = example->place.file.find("/c++/") != std::string::npos && first != ops.end();
   Report::Finding& added = context.add(
-      "anomaly-mode", is_hidden ? Place{first->origin.file, first->origin.line} : example->place,
+      "anomaly-mode", is_hidden ? place_at(first->origin) : example->place,
       {fmt::format("Anomaly mode is on {} this line. It searches {} tensors a step for a NaN, which is {} of the time.",
                    is_hidden ? "at" : "since", counted(checks), percent(ms / context.step_ms())),
        "switch it off once you have found the NaN, or remove the DetectAnomalyGuard.",
@@ -103,7 +103,7 @@ void find_needless_graphs(GraphContext& context) {
   if (!piles_up && (needless_ms < kLeastShare * recorded_ms || bytes / steps < kLeastBytes)) return;
   context
       .add(
-          "needless-graph", {last->origin.file, last->origin.line},
+          "needless-graph", place_at(last->origin),
           {fmt::format("{} ops a step are recorded, from {} to this line, but no backward pass has reached them. Their "
                        "graph holds up to {}{}.",
                        counted(nodes / steps), call_text(first->origin), scaled(bytes / steps, " B"),
@@ -129,7 +129,7 @@ void find_kept_graphs(GraphContext& context) {
   const Op* carrier = last_carrier(context.graph);
   context
       .add(
-          "kept-graphs", carrier != nullptr ? Place{carrier->origin.file, carrier->origin.line} : pass.place,
+          "kept-graphs", carrier != nullptr ? place_at(carrier->origin) : pass.place,
           {fmt::format(
                "Memory grows by {} a step, about the size of a step's graph: the graphs of earlier steps stay alive{}.",
                scaled(growth, " B"), keeps_tensors ? ", and retain_graph leaves them their saved tensors" : ""),

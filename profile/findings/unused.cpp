@@ -9,10 +9,9 @@ constexpr double kMostUsed = 0.25;
 // The elements of its input that a use reads.
 double elements_read(const OpGraph::Use& use) {
   // The rest lives on after a write to a part, and the program's own code may read anything.
-  const bool writes = use.op->is_in_place && use.input == use.op->inputs.data();
-  if (use.input->source != nullptr && (writes || use.input->is_shared)) return use.input->source->numel();
-  const bool picks = use.op->family == OpFamily::Pick && use.input == use.op->inputs.data() && use.op->result;
-  const bool is_table = use.op->name == "embedding" && use.input != use.op->inputs.data() && use.op->result;
+  if (use.input->source != nullptr && (use.writes() || use.input->is_shared)) return use.input->source->numel();
+  const bool picks = use.op->family == OpFamily::Pick && use.is_first() && use.op->result;
+  const bool is_table = use.op->name == "embedding" && !use.is_first() && use.op->result;
   return picks || is_table ? use.op->numel() : use.input->distinct();
 }
 
@@ -25,7 +24,7 @@ bool has_whole_rows(const OpInput& input) {
 
 bool reads_whole_rows(const OpGraph::Use& use) {
   const Op& user = *use.op;
-  const bool picks = user.family == OpFamily::Pick && use.input == user.inputs.data();
+  const bool picks = user.family == OpFamily::Pick && use.is_first();
   return has_whole_rows(*use.input) &&
          (!picks || (user.result && !user.result->empty() && user.result->back() == use.input->layout.sizes.back()));
 }
