@@ -161,7 +161,7 @@ Row RowTable::row_for_shape(const Entry& entry, const ShapeGroup& group) const {
   const auto count_of = [](int64_t all, double part) {
     return std::max<int64_t>(std::llround(static_cast<double>(all) * part), part > 0 ? 1 : 0);
   };
-  const Count time = sample_.on_device() ? Count::DeviceNanoseconds : Count::Ticks;
+  const Count time = sample_.time_count();
   Row row = entry.row;
   describe(row, group);
   row.nodes = count_of(row.nodes, fraction(&ShapeGroup::backward, Count::Calls));
@@ -188,8 +188,7 @@ double roof_ms(const Sample& sample, const CountersSet& set, const Report::Ceili
     const auto mean_of = [&](Count count) { return sample.mean_of({counters}, count); };
     const StepHistory::Label& label = sample.label(counters);
     const bool ran_there = !sample.on_device() || mean_of(Count::DeviceNanoseconds) > 0;
-    if (!ran_there || (is_overhead(label.origin.op) && label.origin.op != kSumsOp && label.origin.op != kAnomalyOp))
-      continue;
+    if (!ran_there || !counts_work(label.origin.op)) continue;
     const double calls = std::max(mean_of(Count::Calls), 1 / static_cast<double>(sample.steps().size()));
     // FLOPs are counted for the direct method, of whose 36 products Winograd's needs 16.
     const bool is_winograd =

@@ -15,6 +15,8 @@ bool is_overhead(std::string_view op) {
   return op == kEngineOp || op == kSumsOp || op == kIdleOp || op == kSetupOp || op == kAllocatorOp || op == kAnomalyOp;
 }
 
+bool counts_work(std::string_view op) { return !is_overhead(op) || op == kSumsOp || op == kAnomalyOp; }
+
 std::optional<GroupBy> usual_grouping(const Report& report) {
   if (report.grouped_by || report.rows.size() <= kUsualRows + 1) return std::nullopt;
   for (const GroupBy key : {GroupBy::Layer, GroupBy::Line}) {

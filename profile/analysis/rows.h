@@ -13,6 +13,8 @@ namespace tapewatch::detail {
 // device's idling or set-up.
 bool is_overhead(std::string_view op);
 inline bool is_overhead(const Report::Row& row) { return is_overhead(row.op); }
+// Whether the row's FLOPs and bytes are those of kernels.
+bool counts_work(std::string_view op);
 
 // Identifies the forward call of a row. The parts of one op share it, and each repeats its forward time.
 using CallId = std::tuple<std::string_view, int, std::string_view, std::string_view, int>;

@@ -24,6 +24,7 @@ class Sample {
   const std::vector<const StepHistory::Step*>& steps() const { return steps_; }
   const std::vector<std::vector<size_t>>& kinds() const { return kinds_; }
   bool on_device() const { return on_device_; }
+  Count time_count() const { return on_device_ ? Count::DeviceNanoseconds : Count::Ticks; }
   double ms_per_tick() const { return ms_per_tick_; }
   // The counters that grew in the reported steps or in the first.
   const CountersSet& all() const { return all_; }
@@ -53,7 +54,6 @@ class Sample {
   int64_t typical_count(const CountersSet& set, Count count) const;
 
  private:
-  Count time_count() const { return on_device_ ? Count::DeviceNanoseconds : Count::Ticks; }
   double ms_per_unit() const { return on_device_ ? 1e-6 : ms_per_tick_; }
   void sort_into_kinds();
 

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <set>
 
-#include "autograd/timer/counters.h"
 #include "core/frame.h"
 #include "profile/analysis/rows.h"
 #include "profile/analysis/statistics.h"
@@ -48,12 +47,11 @@ double slowdown_by_machine(const Report& before, const Report& after) {
   return std::max(ratio, std::min(after.forward_ms / before.forward_ms, kMostRatio));
 }
 
-// The counts of one row, or of many.
+// The counts of one row.
 struct Counted {
-  Counted() = default;
   // Profiles from before forward's work was counted are compared by backward's alone.
   Counted(const Row* row, bool with_forward) {
-    if (row == nullptr || (is_overhead(*row) && row->op != kSumsOp && row->op != kAnomalyOp)) return;
+    if (row == nullptr || !counts_work(row->op)) return;
     calls = static_cast<double>(row->calls + row->nodes);
     flops = row->flops + (with_forward ? row->forward_flops : 0);
     bytes = row->bytes + (with_forward ? row->forward_bytes : 0);

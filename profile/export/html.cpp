@@ -12,7 +12,6 @@ using namespace detail;
 constexpr std::string_view kPage =
 #include "page.inc"
     ;
-constexpr std::string_view kSlot = "/*DATA*/";
 
 // Escapes control characters and bidirectional marks, which would hide or reorder the text beside them.
 void make_printable(Json& value) {
@@ -47,10 +46,8 @@ std::string Report::html() const {
   }
   make_printable(data);
 
-  std::string page(kPage.substr(0, kPage.find(kSlot)));
   // Only strings have a '<', and without one nothing can end the script element.
-  for (const char letter : ascii_text(data)) letter == '<' ? page.append("\\u003c") : page.append(1, letter);
-  return page.append(kPage.substr(kPage.find(kSlot) + kSlot.size()));
+  return replaced(kPage, "/*DATA*/", replaced(ascii_text(data), "<", "\\u003c"));
 }
 
 }  // namespace tapewatch

@@ -2,6 +2,7 @@
 #include "profile/export/row_matching.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 #include <tuple>
@@ -54,78 +55,61 @@ std::string source_of(const Report& report, const Row& row) {
   return text;
 }
 
-// Pairs the rows of one op in one file and scope.
-class Matcher {
- public:
-  Matcher(const Report& before, const Report& after, std::vector<RowPair>& pairs)
-      : before_(before), after_(after), pairs_(pairs) {}
-
-  void match(Rows olds, Rows news) {
-    for (Rows* rows : {&olds, &news}) std::ranges::stable_sort(*rows, {}, &Row::line);
-    match_by_text(olds, news);
-    match_in_order(olds, news);
+// Pairs the rows whose source text occurs once on each side, however far they have moved.
+void match_by_text(const Report& before, const Report& after, Rows& olds, Rows& news, std::vector<RowPair>& pairs) {
+  std::map<std::string, std::pair<Rows, Rows>> texts;
+  for (const Row* row : olds) texts[source_of(before, *row)].first.push_back(row);
+  for (const Row* row : news) texts[source_of(after, *row)].second.push_back(row);
+  std::set<const Row*> matched;
+  for (const auto& [text, sides] : texts) {
+    if (text.empty() || sides.first.size() != 1 || sides.second.size() != 1) continue;
+    pairs.emplace_back(sides.first[0], sides.second[0]);
+    matched.insert({sides.first[0], sides.second[0]});
   }
+  for (Rows* rows : {&olds, &news}) std::erase_if(*rows, [&](const Row* row) { return matched.contains(row); });
+}
 
- private:
-  // Pairs the rows whose source text occurs once on each side, however far they have moved.
-  void match_by_text(Rows& olds, Rows& news) {
-    std::map<std::string, std::pair<Rows, Rows>> texts;
-    for (const Row* row : olds) texts[source_of(before_, *row)].first.push_back(row);
-    for (const Row* row : news) texts[source_of(after_, *row)].second.push_back(row);
-    std::set<const Row*> matched;
-    for (const auto& [text, sides] : texts) {
-      if (text.empty() || sides.first.size() != 1 || sides.second.size() != 1) continue;
-      pairs_.emplace_back(sides.first[0], sides.second[0]);
-      matched.insert({sides.first[0], sides.second[0]});
-    }
-    for (Rows* rows : {&olds, &news}) std::erase_if(*rows, [&](const Row* row) { return matched.contains(row); });
+// Pairs the remaining rows in order of their lines, by sequence alignment (Needleman-Wunsch) on a likeness score.
+void match_in_order(const Rows& olds, const Rows& news, std::vector<RowPair>& pairs) {
+  constexpr size_t kMostCells = 1 << 24;
+  if (olds.size() * news.size() > kMostCells)
+    fail("one op has {} rows in one file, which is too many to match", olds.size());
+  const auto likeness = [&](size_t i, size_t j) {
+    const Row &a = *olds[i], &b = *news[j];
+    const double times = std::min(a.backward_ms, b.backward_ms) / std::max({a.backward_ms, b.backward_ms, 1e-9});
+    return static_cast<float>(1 + (a.shapes == b.shapes ? 2 : 0) + (a.calls == b.calls ? 0.5 : 0) + 0.5 * times +
+                              0.25 / (1 + std::abs(static_cast<double>(a.line) - b.line)));
+  };
+  std::vector best(olds.size() + 1, std::vector<float>(news.size() + 1));
+  for (size_t i = olds.size(); i-- > 0;) {
+    for (size_t j = news.size(); j-- > 0;)
+      best[i][j] = std::max({best[i + 1][j + 1] + likeness(i, j), best[i + 1][j], best[i][j + 1]});
   }
-
-  // Pairs the remaining rows in order of their lines, by sequence alignment (Needleman-Wunsch) on a likeness score.
-  void match_in_order(const Rows& olds, const Rows& news) {
-    constexpr size_t kMostCells = 1 << 24;
-    if (olds.size() * news.size() > kMostCells)
-      fail("one op has {} rows in one file, which is too many to match", olds.size());
-    const auto likeness = [&](size_t i, size_t j) {
-      const Row &a = *olds[i], &b = *news[j];
-      const double times = std::min(a.backward_ms, b.backward_ms) / std::max({a.backward_ms, b.backward_ms, 1e-9});
-      return static_cast<float>(1 + (a.shapes == b.shapes ? 2 : 0) + (a.calls == b.calls ? 0.5 : 0) + 0.5 * times +
-                                0.25 / (1 + std::abs(static_cast<double>(a.line) - b.line)));
-    };
-    std::vector best(olds.size() + 1, std::vector<float>(news.size() + 1));
-    for (size_t i = olds.size(); i-- > 0;) {
-      for (size_t j = news.size(); j-- > 0;)
-        best[i][j] = std::max({best[i + 1][j + 1] + likeness(i, j), best[i + 1][j], best[i][j + 1]});
-    }
-    for (size_t i = 0, j = 0; i < olds.size() || j < news.size();) {
-      const bool skips_old = i < olds.size() && (j == news.size() || best[i][j] == best[i + 1][j]);
-      const bool skips_new = !skips_old && (i == olds.size() || best[i][j] == best[i][j + 1]);
-      pairs_.emplace_back(skips_new ? nullptr : olds[i++], skips_old ? nullptr : news[j++]);
-    }
+  for (size_t i = 0, j = 0; i < olds.size() || j < news.size();) {
+    const bool skips_old = i < olds.size() && (j == news.size() || best[i][j] == best[i + 1][j]);
+    const bool skips_new = !skips_old && (i == olds.size() || best[i][j] == best[i][j + 1]);
+    pairs.emplace_back(skips_new ? nullptr : olds[i++], skips_old ? nullptr : news[j++]);
   }
-
-  const Report &before_, &after_;
-  std::vector<RowPair>& pairs_;
-};
+}
 
 }  // namespace
 
 std::vector<RowPair> matching_rows(const Report& before, const Report& after) {
   const FileNames names(before, after);
-  std::map<std::tuple<std::string_view, std::string_view, std::string_view, std::string_view, int>,
-           std::pair<Rows, Rows>>
-      ops;
-  const auto add = [&](const Report& report, Rows std::pair<Rows, Rows>::*side) {
-    for (const Row& row : report.rows) {
+  using OpKey = std::tuple<std::string_view, std::string_view, std::string_view, std::string_view, int>;
+  std::map<OpKey, std::array<Rows, 2>> ops;  // the old and the new rows of one op in one file and scope
+  for (size_t side = 0; side < 2; ++side) {
+    for (const Row& row : (side == 0 ? before : after).rows) {
       if (row.backward_ms > 0 || row.calls > 0)
-        (ops[{names.of(row.file), row.scope, row.op, row.part, row.order}].*side).push_back(&row);
+        ops[{names.of(row.file), row.scope, row.op, row.part, row.order}][side].push_back(&row);
     }
-  };
-  add(before, &std::pair<Rows, Rows>::first);
-  add(after, &std::pair<Rows, Rows>::second);
+  }
   std::vector<RowPair> pairs;
-  Matcher matcher(before, after, pairs);
-  for (const auto& [op, sides] : ops) matcher.match(sides.first, sides.second);
+  for (auto& [op, sides] : ops) {
+    for (Rows& rows : sides) std::ranges::stable_sort(rows, {}, &Row::line);
+    match_by_text(before, after, sides[0], sides[1], pairs);
+    match_in_order(sides[0], sides[1], pairs);
+  }
   return pairs;
 }
 
