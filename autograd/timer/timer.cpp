@@ -12,6 +12,12 @@ namespace {
 constinit thread_local bool thread_has_started = false;
 constinit thread_local bool thread_has_ended = false;
 
+void set_timer(Timer* timer) {
+  tape.timer = timer;
+  thread_state.watcher = timer;
+  tape.may_be_timed = timer != nullptr;
+}
+
 // The thread keeps its timer alive, because calls in progress point into it when a Profiler dies.
 struct ThreadTimer {
   std::shared_ptr<Timer> timer;
@@ -20,17 +26,14 @@ struct ThreadTimer {
   ~ThreadTimer() {
     thread_has_ended = true;
     if (timer) timer->end_thread();
-    tape.timer = nullptr;
-    thread_state.watcher = nullptr;
-    tape.may_be_timed = false;
+    set_timer(nullptr);
   }
   ThreadTimer(const ThreadTimer&) = delete;
   ThreadTimer& operator=(const ThreadTimer&) = delete;
 };
 
 void stop_timing() {
-  tape.timer = nullptr;
-  thread_state.watcher = nullptr;
+  set_timer(nullptr);
   tape.may_be_timed = !thread_has_started;
 }
 
@@ -73,9 +76,7 @@ Timer* current_timer() {
 void leave_thread_untimed() { thread_has_started = true; }
 
 UntimedScope::UntimedScope(Timer* timer) : tape_((current_timer(), tape), {}), thread_state_(thread_state, {}) {
-  tape.timer = timer;
-  thread_state.watcher = timer;
-  tape.may_be_timed = timer != nullptr;
+  set_timer(timer);
 }
 
 std::shared_ptr<Timer> Timer::of_this_thread() {
@@ -89,9 +90,7 @@ std::shared_ptr<Timer> Timer::of_this_thread() {
 
 void Timer::attach(StepListener& listener) {
   listeners_.push_back(&listener);
-  tape.timer = this;
-  thread_state.watcher = this;
-  tape.may_be_timed = true;
+  set_timer(this);
 }
 
 void Timer::detach(StepListener& listener) {
