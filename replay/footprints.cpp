@@ -100,9 +100,9 @@ class FootprintFinder {
   }
 
   void operator()(const SoftmaxCall& call) const {
-    for (const void* buffer : {static_cast<const void*>(&call.in), static_cast<const void*>(&call.gradient),
-                               static_cast<const void*>(&call.out)})
-      set_axis(buffer, call, true);
+    set_axis(&call.in, call, true);
+    set_axis(&call.gradient, call, true);
+    set_axis(&call.out, call, true);
   }
 
  private:

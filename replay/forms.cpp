@@ -122,13 +122,8 @@ const Form& Forms::of(Backend& backend, Call call, Buffer<const void>* buffers, 
   Form form{{call, {remover.operands, remover.operands + remover.count}},
             static_cast<uint32_t>(forms_.size()),
             &backend,
-            is_transfer,
-            can_fail(call),
-            false,
-            {},
-            0,
-            0,
-            {}};
+            is_transfer};
+  form.can_fail = can_fail(call);
   form.cost = std::visit([](const auto& own) { return own.cost(); }, call);
   // An optimizer's step stays apart, so that its constants are computed only when the calls before it have succeeded.
   form.can_fuse = !is_transfer && !form.can_fail && !form.is_update() && backend.can_fuse(call);

@@ -39,7 +39,7 @@ struct Form : CallForm {
   Cost cost{};
   int64_t rows = 0;           // 0 if the call cannot be divided
   int64_t largest_bytes = 0;  // that it touches of one operand
-  std::vector<Footprint> footprints;
+  std::vector<Footprint> footprints{};
 };
 
 // Keeps one Form for each distinct call. A loop of 100,000 calls has few.

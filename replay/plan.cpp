@@ -45,12 +45,8 @@ void Plan::add_kernel(const Recording& recording, CallList& list, const Group& g
       kernel_of_[instruction.id] = static_cast<uint32_t>(index);
   }
   const CallList& recorded = recording.list;
-  Kernel& kernel = kernels_.emplace_back(
-      Kernel{{},
-             &form,
-             {},
-             recording.source_of(first.id),
-             recorded.arrays[recorded.operands_of(recorded.instructions[first.id])[0].base].backend});
+  Backend* from = recorded.arrays[recorded.operands_of(recorded.instructions[first.id])[0].base].backend;
+  Kernel& kernel = kernels_.emplace_back(Kernel{{}, &form, {}, recording.source_of(first.id), from});
   if (group.items > 1 || group.instructions.size() > 1) {
     kernel.fused = form.backend->compile(fused);
   } else {

@@ -27,54 +27,44 @@ constexpr const char* kOtherCalls =
     "the step now makes other calls here, so a branch, a shape or a setting has changed. Give each form of the step a "
     "Replay of its own, or call reset() after the change";
 
-class Comparison {
- public:
-  Comparison(const Recording& earlier, const Recording& later)
-      : earlier_(earlier), later_(later), equal_forms_(later.forms->size()) {}
-
-  std::optional<Difference> of_calls(uint32_t id) {
-    const Instruction &a = earlier_.list.instructions[id], &b = later_.list.instructions[id];
-    const Source& source = later_.source_of(id);
-    if (equal_forms_[b.form->id] != a.form) {
-      if (a.form->backend != b.form->backend || a.form->is_transfer != b.form->is_transfer ||
-          a.form->call != b.form->call) {
-        const std::optional<std::string> scalar = changed_scalar(*a.form, *b.form);
-        const bool is_same_line = source.line == earlier_.source_of(id).line;
-        return scalar && is_same_line ? Difference{source, *scalar + kNumberCure, true}
-                                      : Difference{source, kOtherCalls};
-      }
-      equal_forms_[b.form->id] = a.form;
+// `equal_forms` remembers the earlier forms that were found equal, by the later ones' ids.
+std::optional<Difference> difference_in_call(const Recording& earlier, const Recording& later, uint32_t id,
+                                             std::vector<const Form*>& equal_forms) {
+  const Instruction &a = earlier.list.instructions[id], &b = later.list.instructions[id];
+  const Source& source = later.source_of(id);
+  if (equal_forms[b.form->id] != a.form) {
+    if (a.form->backend != b.form->backend || a.form->is_transfer != b.form->is_transfer ||
+        a.form->call != b.form->call) {
+      const std::optional<std::string> scalar = changed_scalar(*a.form, *b.form);
+      const bool is_same_line = source.line == earlier.source_of(id).line;
+      return scalar && is_same_line ? Difference{source, *scalar + kNumberCure, true} : Difference{source, kOtherCalls};
     }
-    const std::span<const Operand> theirs = earlier_.list.operands_of(a), ours = later_.list.operands_of(b);
-    for (size_t i = 0; i < ours.size(); ++i) {
-      const Array& array = later_.list.arrays[ours[i].base];
-      if (ours[i].base != theirs[i].base || ours[i].offset != theirs[i].offset ||
-          array != earlier_.list.arrays[ours[i].base] ||
-          (array.slot != kNone && later_.slots[array.slot].captured != earlier_.slots[array.slot].captured)) {
-        return Difference{
-            source,
-            "an operand is another tensor, or another part of one, than in an earlier call. Pass it among "
-            "the inputs, or keep one tensor and change it with copy_()"};
-      }
-      if (array.slot != kNone && later_.slots[array.slot].constant != earlier_.slots[array.slot].constant)
-        return Difference{source, std::string("a number has changed") + kNumberCure, true};
+    equal_forms[b.form->id] = a.form;
+  }
+  const std::span<const Operand> theirs = earlier.list.operands_of(a), ours = later.list.operands_of(b);
+  for (size_t i = 0; i < ours.size(); ++i) {
+    const Array& array = later.list.arrays[ours[i].base];
+    if (ours[i].base != theirs[i].base || ours[i].offset != theirs[i].offset ||
+        array != earlier.list.arrays[ours[i].base] ||
+        (array.slot != kNone && later.slots[array.slot].captured != earlier.slots[array.slot].captured)) {
+      return Difference{source,
+                        "an operand is another tensor, or another part of one, than in an earlier call. Pass it among "
+                        "the inputs, or keep one tensor and change it with copy_()"};
     }
-    return std::nullopt;
+    if (array.slot != kNone && later.slots[array.slot].constant != earlier.slots[array.slot].constant)
+      return Difference{source, std::string("a number has changed") + kNumberCure, true};
   }
+  return std::nullopt;
+}
 
-  bool have_same_effects() const {
-    const auto same_grad = [](const GradUse& a, const GradUse& b) {
-      return a.leaf.get() == b.leaf.get() && a.input == b.input && a.before == b.before && a.after == b.after;
-    };
-    return earlier_.results == later_.results && std::ranges::equal(earlier_.grads, later_.grads, same_grad) &&
-           std::ranges::equal(earlier_.slots, later_.slots, {}, &Slot::captured, &Slot::captured) &&
-           earlier_.host_work.size() == later_.host_work.size();
-  }
-
- private:
-  const Recording &earlier_, &later_;
-  std::vector<const Form*> equal_forms_;  // the earlier form, by the later one's id
-};
+bool have_same_effects(const Recording& earlier, const Recording& later) {
+  const auto same_grad = [](const GradUse& a, const GradUse& b) {
+    return a.leaf.get() == b.leaf.get() && a.input == b.input && a.before == b.before && a.after == b.after;
+  };
+  return earlier.results == later.results && std::ranges::equal(earlier.grads, later.grads, same_grad) &&
+         std::ranges::equal(earlier.slots, later.slots, {}, &Slot::captured, &Slot::captured) &&
+         earlier.host_work.size() == later.host_work.size();
+}
 
 }  // namespace
 
@@ -94,14 +84,14 @@ bool Recording::is_current() const {
 }
 
 std::optional<Difference> first_difference(const Recording& earlier, const Recording& later) {
-  Comparison comparison(earlier, later);
+  std::vector<const Form*> equal_forms(later.forms->size());
   const size_t before = earlier.source_ids.size(), now = later.source_ids.size();
   const auto common = static_cast<uint32_t>(std::min(before, now));
   for (uint32_t id = 0; id < common; ++id) {
-    if (std::optional<Difference> found = comparison.of_calls(id)) return found;
+    if (std::optional<Difference> found = difference_in_call(earlier, later, id, equal_forms)) return found;
   }
   if (before != now) return Difference{(before > now ? earlier : later).source_of(common), kOtherCalls};
-  if (!comparison.have_same_effects()) return Difference{std::nullopt, kOtherCalls};
+  if (!have_same_effects(earlier, later)) return Difference{std::nullopt, kOtherCalls};
   return std::nullopt;
 }
 
