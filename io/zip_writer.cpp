@@ -14,15 +14,11 @@ constexpr uint64_t kMax32 = 0xFFFFFFFF;  // in a 32-bit field, this means that t
 constexpr uint64_t kZip64Version = 45, kNamesAreUtf8 = 1 << 11, kZip64Tag = 1;
 constexpr uint64_t kFirstDay = 1 << 5 | 1;  // 1 January 1980, so that equal tensors give equal files
 
-struct Field {
-  uint64_t value;
-  int bytes;
-};
-
-std::string packed(std::initializer_list<Field> fields) {
-  std::string bytes;
-  for (const Field& field : fields) bytes += little_endian_bytes(field.value, field.bytes);
-  return bytes;
+// Consecutive fields of `bytes` bytes each.
+std::string fields(int bytes, std::initializer_list<uint64_t> values) {
+  std::string record;
+  for (const uint64_t value : values) record += little_endian_bytes(value, bytes);
+  return record;
 }
 
 }  // namespace
@@ -36,21 +32,13 @@ void ZipWriter::add(const std::string& name, std::initializer_list<std::string_v
     size += chunk.size();
   }
   // In both headers: the version needed, flags, method, time, date, checksum, both sizes, and the name's length.
-  const std::string common = packed({{kZip64Version, 2},
-                                     {kNamesAreUtf8, 2},
-                                     {0, 2},
-                                     {0, 2},
-                                     {kFirstDay, 2},
-                                     {checksum, 4},
-                                     {kMax32, 4},
-                                     {kMax32, 4},
-                                     {name.size(), 2}});
+  const std::string common = fields(2, {kZip64Version, kNamesAreUtf8, 0, 0, kFirstDay}) +
+                             fields(4, {checksum, kMax32, kMax32}) + fields(2, {name.size()});
   const std::string header =
-      "PK\x03\x04" + common + packed({{20, 2}}) + name + packed({{kZip64Tag, 2}, {16, 2}, {size, 8}, {size, 8}});
+      "PK\x03\x04" + common + fields(2, {20}) + name + fields(2, {kZip64Tag, 16}) + fields(8, {size, size});
   // The directory adds the lengths of the extra field and the comment, the disk, both attributes, and the offset.
-  directory_ += "PK\x01\x02" + packed({{kZip64Version, 2}}) + common +
-                packed({{28, 2}, {0, 2}, {0, 2}, {0, 2}, {0, 4}, {kMax32, 4}}) + name +
-                packed({{kZip64Tag, 2}, {24, 2}, {size, 8}, {size, 8}, {offset_, 8}});
+  directory_ += "PK\x01\x02" + fields(2, {kZip64Version}) + common + fields(2, {28, 0, 0, 0}) + fields(4, {0, kMax32}) +
+                name + fields(2, {kZip64Tag, 24}) + fields(8, {size, size, offset_});
   file_.append(header);
   for (const std::string_view chunk : chunks) file_.append(chunk);
   offset_ += header.size() + size;
@@ -67,25 +55,12 @@ std::string zip_end_records(uint64_t members, uint64_t offset, uint64_t size) {
   std::string records;
   // NumPy recognises an archive by its first record, so an empty archive must start with the plain end record.
   if (members > 0) {
-    records += "PK\x06\x06" + packed({{44, 8},
-                                      {kZip64Version, 2},
-                                      {kZip64Version, 2},
-                                      {0, 4},
-                                      {0, 4},
-                                      {members, 8},
-                                      {members, 8},
-                                      {size, 8},
-                                      {offset, 8}});
-    records += "PK\x06\x07" + packed({{0, 4}, {offset + size, 8}, {1, 4}});
+    records += "PK\x06\x06" + fields(8, {44}) + fields(2, {kZip64Version, kZip64Version}) + fields(4, {0, 0}) +
+               fields(8, {members, members, size, offset});
+    records += "PK\x06\x07" + fields(4, {0}) + fields(8, {offset + size}) + fields(4, {1});
   }
-  return records + "PK\x05\x06" +
-         packed({{0, 2},
-                 {0, 2},
-                 {count, 2},
-                 {count, 2},
-                 {std::min(size, kMax32), 4},
-                 {std::min(offset, kMax32), 4},
-                 {0, 2}});
+  return records + "PK\x05\x06" + fields(2, {0, 0, count, count}) +
+         fields(4, {std::min(size, kMax32), std::min(offset, kMax32)}) + fields(2, {0});
 }
 
 }  // namespace tapewatch::detail
