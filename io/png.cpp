@@ -36,9 +36,23 @@ class PngCodec {
   template <class Calls>
   const char* run(const Calls& calls) {
     if (info == nullptr) return "libpng is out of memory";
-    if (setjmp(png_jmpbuf(png)) != 0) return error_;  // NOLINT(modernize-avoid-setjmp-longjmp)
+    if (setjmp(png_jmpbuf(png)) != 0) {  // NOLINT(modernize-avoid-setjmp-longjmp)
+      if (failure_) std::rethrow_exception(failure_);
+      return error_;
+    }
     calls();
     return nullptr;
+  }
+
+  // The body of a callback. An exception must not unwind through libpng, so it is kept, and run() throws it.
+  template <class File, class Action>
+  static void serve(png_structp state, const Action& action) {
+    try {
+      return action(*static_cast<File*>(png_get_io_ptr(state)));
+    } catch (...) {
+      static_cast<PngCodec*>(png_get_error_ptr(state))->failure_ = std::current_exception();
+    }
+    png_error(state, "");
   }
 
   png_structp png;
@@ -47,24 +61,7 @@ class PngCodec {
  private:
   bool reads_;
   char error_[200] = {};
-};
-
-// An exception must not unwind through libpng, so its callbacks keep one here.
-template <class File>
-struct PngStream {
-  template <class Action>
-  static void serve(png_structp png, const Action& action) {
-    auto& stream = *static_cast<PngStream*>(png_get_io_ptr(png));
-    try {
-      return action(stream.file);
-    } catch (...) {
-      stream.failure = std::current_exception();
-    }
-    png_error(png, "");
-  }
-
-  File& file;
-  std::exception_ptr failure{};
+  std::exception_ptr failure_;
 };
 
 }  // namespace
@@ -72,15 +69,12 @@ struct PngStream {
 Tensor read_png(Input& input) {
   const int64_t file_bytes = input.remaining();
   PngCodec codec(true);
-  PngStream<Input> stream{input};
   const auto run = [&](const auto& calls) {
-    const char* const error = codec.run(calls);
-    if (stream.failure) std::rethrow_exception(stream.failure);
-    if (error != nullptr) input.refuse("the PNG image is damaged: {}", printable(error));
+    if (const char* error = codec.run(calls)) input.refuse("the PNG image is damaged: {}", printable(error));
   };
   run([&] {
-    png_set_read_fn(codec.png, &stream, [](png_structp png, png_bytep to, size_t bytes) {
-      PngStream<Input>::serve(png, [&](Input& file) { file.read(to, static_cast<int64_t>(bytes), "the image"); });
+    png_set_read_fn(codec.png, &input, [](png_structp png, png_bytep to, size_t bytes) {
+      PngCodec::serve<Input>(png, [&](Input& file) { file.read(to, static_cast<int64_t>(bytes), "the image"); });
     });
     // Text and colour profiles are not needed, and could expand to any size.
     png_set_keep_unknown_chunks(codec.png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
@@ -140,14 +134,13 @@ void write_png(const std::string& path, const Tensor& image) {
 
   OutputFile file(path);
   PngCodec codec(false);
-  PngStream<OutputFile> stream{file};
   const char* const error = codec.run([&] {
     const auto write = [](png_structp png, png_bytep bytes, size_t size) {
-      PngStream<OutputFile>::serve(png, [&](const OutputFile& to) {
+      PngCodec::serve<OutputFile>(png, [&](const OutputFile& to) {
         to.append({reinterpret_cast<const char*>(bytes), size});
       });
     };
-    png_set_write_fn(codec.png, &stream, write, [](png_structp) {});
+    png_set_write_fn(codec.png, &file, write, [](png_structp) {});
     const int type = (channels >= 3 ? PNG_COLOR_MASK_COLOR : 0) | (channels % 2 == 0 ? PNG_COLOR_MASK_ALPHA : 0);
     png_set_IHDR(codec.png, codec.info, image.size(1), image.size(0),
                  is_wide                                   ? 16
@@ -160,7 +153,6 @@ void write_png(const std::string& path, const Tensor& image) {
       png_write_row(codec.png, reinterpret_cast<png_const_bytep>(samples.data() + row));
     png_write_end(codec.png, nullptr);
   });
-  if (stream.failure) std::rethrow_exception(stream.failure);
   if (error != nullptr) fail("libpng cannot write \"{}\": {}", printable(path), error);
   file.commit();
 }
