@@ -5,7 +5,6 @@
 #include <bit>
 #include <charconv>
 #include <cmath>
-#include <cstring>
 #include <vector>
 
 #include "io/formats.h"
@@ -141,13 +140,6 @@ class HeaderParser {
   std::string_view format_, line_, rest_;
 };
 
-template <class T>
-double value_in(const char* bytes) {
-  T value;
-  std::memcpy(&value, bytes, sizeof value);
-  return value;
-}
-
 constexpr double kFloatOverflow = 0x1p128 - 0x1p103;  // the smallest double that rounds to float infinity
 
 // Parses the rows after the header. Values pass as doubles, which hold every PLY type exactly.
@@ -256,18 +248,15 @@ class Body {
 
   double next_binary(StoredType type) {
     if (std::ssize(rest_) < type.bytes) refuse_short();
-    char bytes[sizeof(double)] = {};
-    const std::string_view stored = std::exchange(rest_, rest_.substr(type.bytes)).substr(0, type.bytes);
-    for (size_t i = 0; i < stored.size() && i < sizeof bytes; ++i)
-      bytes[i] = stored[type.swapped ? stored.size() - 1 - i : i];
-    if (type.kind == 'f') return type.bytes == 4 ? value_in<float>(bytes) : value_in<double>(bytes);
-    if (type.kind == 'u')
-      return type.bytes == 1   ? value_in<uint8_t>(bytes)
-             : type.bytes == 2 ? value_in<uint16_t>(bytes)
-                               : value_in<uint32_t>(bytes);
-    return type.bytes == 1   ? value_in<int8_t>(bytes)
-           : type.bytes == 2 ? value_in<int16_t>(bytes)
-                             : value_in<int32_t>(bytes);
+    const bool is_big_endian = type.swapped != (std::endian::native == std::endian::big);
+    uint64_t bits = 0;
+    for (int i = 0; i < type.bytes; ++i)
+      bits = bits << 8 | static_cast<uint8_t>(rest_[is_big_endian ? i : type.bytes - 1 - i]);
+    rest_.remove_prefix(type.bytes);
+    if (type.kind == 'f')
+      return type.bytes == 4 ? std::bit_cast<float>(static_cast<uint32_t>(bits)) : std::bit_cast<double>(bits);
+    const int sign_shift = type.kind == 'i' ? 64 - 8 * type.bytes : 0;
+    return static_cast<double>(static_cast<int64_t>(bits << sign_shift) >> sign_shift);
   }
 
   const Input& input_;
