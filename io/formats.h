@@ -86,8 +86,6 @@ bool starts_like_nifti(std::string_view start);
 [[noreturn]] void fail_without(const char* format, const char* library, const char* package);
 
 // Writers replace their file only once the new one is complete, and copy device tensors to the host one at a time.
-void write_npy(const std::string& path, const Tensor& given);
-void write_npz(const std::string& path, const NamedTensors& tensors);
 void write_nifti(const std::string& path, const Tensor& data, const Tensor& affine, bool is_compressed);
 void write_png(const std::string& path, const Tensor& image);
 void write_safetensors(const std::string& path, const NamedTensors& tensors, const Metadata& metadata = {});
@@ -105,9 +103,6 @@ class HostBytes {
  private:
   Tensor tensor_;
 };
-
-// A view with the dims in reverse order.
-Tensor with_dims_reversed(const Tensor& tensor);
 
 // The header of a .npy file of version 1.0, for a C-order array in this machine's byte order.
 std::string npy_header_for(ScalarType dtype, IntArrayRef shape);

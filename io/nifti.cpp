@@ -102,6 +102,13 @@ Tensor scaled(const Input& input, const Tensor& voxels, StoredType type, const n
   return result;
 }
 
+Tensor with_dims_reversed(const Tensor& tensor) {
+  Layout layout = impl(tensor).layout;
+  std::ranges::reverse(layout.sizes);
+  std::ranges::reverse(layout.strides);
+  return alias(impl(tensor), layout);
+}
+
 // Some viewers read only the sform, and others only the qform, which cannot shear.
 void set_affine(nifti_image& image, const Tensor& affine) {
   nifti_dmat44& matrix = image.sto_xyz;

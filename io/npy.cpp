@@ -133,9 +133,8 @@ NpyHeader read_npy_header(Input& file) {
   if (version[0] < 1 || version[0] > 3 || version[1] != 0) {
     file.refuse(".npy version {}.{} is unknown; 1.0, 2.0 and 3.0 can be read", version[0], version[1]);
   }
-  unsigned char digits[4] = {};
-  file.read(digits, version[0] == 1 ? 2 : 4, "the header's length");
-  const int64_t length = digits[0] | digits[1] << 8 | digits[2] << 16 | int64_t{digits[3]} << 24;
+  const auto length =
+      static_cast<int64_t>(little_endian(file.read_text(version[0] == 1 ? 2 : 4, "the header's length")));
   file.expect(length, "the header");
   if (length > kLongestHeader) file.refuse("the header has {} bytes, and the limit is {}", length, kLongestHeader);
   return DictReader(file.read_text(length, "the header"), file).read();
@@ -170,9 +169,7 @@ std::string npy_header_for(ScalarType dtype, IntArrayRef shape) {
   const int64_t prefix = std::ssize(kMagic) + 4;
   dict.resize(static_cast<size_t>(round_up(prefix + std::ssize(dict) + 1, kAlignment) - prefix), ' ');
   dict.back() = '\n';
-  const std::string version_and_length = {1, 0, static_cast<char>(dict.size() % 256),
-                                          static_cast<char>(dict.size() / 256)};
-  return std::string(kMagic) + version_and_length + dict;
+  return std::string(kMagic) + std::string{1, 0} + little_endian_bytes(dict.size(), 2) + dict;
 }
 
 Tensor read_npy(Input& input, const LoadOptions& options) {

@@ -32,22 +32,6 @@ void check_entries(const NamedTensors& tensors) {
   }
 }
 
-bool has_ending(const Path& path, std::string_view ending) {
-  std::string lower = path.string();
-  std::ranges::transform(lower, lower.begin(),
-                         [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
-  return lower.ends_with(ending);
-}
-
-bool names_nifti(const Path& path) { return has_ending(path, ".nii") || has_ending(path, ".nii.gz"); }
-
-}  // namespace
-
-HostBytes::HostBytes(const Tensor& tensor)
-    : tensor_(impl(tensor).contiguous && tensor.is_cpu()
-                  ? tensor
-                  : raw::converted(impl(tensor), host_backend(), tensor.dtype())) {}
-
 void write_npy(const std::string& path, const Tensor& given) {
   const Tensor tensor = for_numpy(given);
   write_file(path, {npy_header_for(tensor.dtype(), tensor.sizes()), HostBytes(tensor).view()});
@@ -63,6 +47,22 @@ void write_npz(const std::string& path, const NamedTensors& tensors) {
   }
   archive.commit();
 }
+
+bool has_ending(const Path& path, std::string_view ending) {
+  std::string lower = path.string();
+  std::ranges::transform(lower, lower.begin(),
+                         [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
+  return lower.ends_with(ending);
+}
+
+bool names_nifti(const Path& path) { return has_ending(path, ".nii") || has_ending(path, ".nii.gz"); }
+
+}  // namespace
+
+HostBytes::HostBytes(const Tensor& tensor)
+    : tensor_(impl(tensor).contiguous && tensor.is_cpu()
+                  ? tensor
+                  : raw::converted(impl(tensor), host_backend(), tensor.dtype())) {}
 
 void write_safetensors(const std::string& path, const NamedTensors& tensors, const Metadata& metadata) {
   OutputFile file(path);

@@ -10,8 +10,9 @@ namespace {
 
 constexpr int64_t kChunkElements = 1 << 16;
 
-template <class Stored, class To, class Widen>
-void read_as(Input& file, bool swapped, const TensorImpl& out, const Widen& widen) {
+template <class Stored, class To = Stored>
+void read_as(Input& file, bool swapped, const TensorImpl& out) {
+  if (std::is_same_v<Stored, To> && !swapped) return file.read(out.data(), out.bytes(), "the data");
   std::vector<Stored> chunk(std::min(out.numel, kChunkElements));
   auto* next = reinterpret_cast<To*>(out.data());
   for (int64_t left = out.numel; left > 0; left -= std::ssize(chunk)) {
@@ -20,20 +21,12 @@ void read_as(Input& file, bool swapped, const TensorImpl& out, const Widen& wide
     for (Stored& value : chunk) {
       auto* bytes = reinterpret_cast<unsigned char*>(&value);
       if (swapped) std::reverse(bytes, bytes + sizeof value);
-      *next++ = widen(value);
+      if constexpr (std::is_same_v<Stored, uint64_t>) {
+        if (value > INT64_MAX) file.refuse("the uint64 value {} does not fit in int64", value);
+      }
+      *next++ = static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): int8 is an integer here
     }
   }
-}
-
-template <class Stored, class To = Stored>
-void read_as(Input& file, bool swapped, const TensorImpl& out) {
-  if (std::is_same_v<Stored, To> && !swapped) return file.read(out.data(), out.bytes(), "the data");
-  read_as<Stored, To>(file, swapped, out, [&](Stored value) {
-    if constexpr (std::is_same_v<Stored, uint64_t>) {
-      if (value > INT64_MAX) file.refuse("the uint64 value {} does not fit in int64", value);
-    }
-    return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): int8 is an integer here
-  });
 }
 
 template <class Narrow>
@@ -79,13 +72,6 @@ std::optional<StoredType> StoredType::find(char kind, int bytes, bool swapped) {
 
 void read_elements(Input& file, StoredType type, const TensorImpl& out) {
   reader_for(type.kind, type.bytes)->read(file, type.swapped, out);
-}
-
-Tensor with_dims_reversed(const Tensor& tensor) {
-  Layout layout = impl(tensor).layout;
-  std::ranges::reverse(layout.sizes);
-  std::ranges::reverse(layout.strides);
-  return alias(impl(tensor), layout);
 }
 
 Tensor read_column_major(Input& input, StoredType type, ScalarType dtype, IntArrayRef shape, LoadBudget& budget) {
