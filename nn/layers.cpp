@@ -6,6 +6,7 @@
 #include "autograd/record.h"
 #include "nn/construction.h"
 #include "nn/forward.h"
+#include "nn/options.h"
 #include "tapewatch/elementwise.h"
 #include "tapewatch/factories.h"
 #include "tapewatch/nn.h"
@@ -20,10 +21,6 @@ void check_at_least(const char* name, IntArrayRef values, int64_t least) {
   for (const int64_t value : values) {
     if (value < least) fail("{} must be at least {}, got {}", name, least, values);
   }
-}
-
-void check_eps(double eps) {
-  if (!(eps >= 0) || !std::isfinite(eps)) fail("eps must be finite and not negative, got {}", eps);
 }
 
 // As in PyTorch: Kaiming uniform with a = sqrt(5) gives the bound 1 / sqrt(fan_in), which the bias uses too.
@@ -41,7 +38,7 @@ void initialise_affine(Tensor& weight, Tensor& bias, IntArrayRef sizes, bool has
 // For BatchNorm and InstanceNorm.
 void initialise_channel_norm(auto& layer, int64_t channels, const auto& options, double momentum) {
   check_positive("channels", channels);
-  check_eps(options.eps);
+  check_option("eps", options.eps);
   if (!(momentum >= 0 && momentum <= 1)) fail("momentum must be from 0 to 1, got {}", momentum);
   initialise_affine(layer.weight, layer.bias, {channels}, options.affine, true);
   if (!options.track_running_stats) return;
@@ -156,7 +153,7 @@ RMSNorm::RMSNorm(IntArrayRef shape, RMSNormOptions options, CallSite site)
     : Layer("RMSNorm"), shape_(shape.vec()), eps_(options.eps) {
   const Construction construction("RMSNorm", site);
   check_at_least("the shape", shape, 1);
-  check_eps(eps_.value_or(0));
+  check_option("eps", eps_.value_or(0));
   if (options.affine) weight = ones(shape, get_default_dtype()).requires_grad_();
 }
 
@@ -169,7 +166,7 @@ LayerNorm::LayerNorm(IntArrayRef shape, NormOptions options, CallSite site)
   const Construction construction("LayerNorm", site);
   if (shape.empty()) fail("the shape must have a dim");
   check_at_least("the shape", shape, 1);
-  check_eps(eps_);
+  check_option("eps", eps_);
   initialise_affine(weight, bias, shape, options.affine, options.bias);
 }
 
@@ -184,7 +181,7 @@ GroupNorm::GroupNorm(int64_t groups, int64_t channels, NormOptions options, Call
   const Construction construction("GroupNorm", site);
   check_positive("groups", groups);
   check_positive("channels", channels);
-  check_eps(eps_);
+  check_option("eps", eps_);
   if (channels % groups != 0) fail("{} groups do not divide {} channels", groups, channels);
   initialise_affine(weight, bias, {channels}, options.affine, options.bias);
 }

@@ -16,10 +16,6 @@ using namespace detail;
 
 namespace {
 
-void check_gamma(double gamma) {
-  if (!(gamma >= 0) || !std::isfinite(gamma)) fail("gamma must be finite and not negative, got {}", gamma);
-}
-
 std::vector<double> times_factor(std::vector<double> rates, double factor) {
   for (double& rate : rates) rate *= factor;
   return rates;
@@ -85,7 +81,7 @@ StepLR::StepLR(Optimizer& optimizer, int64_t step_size, double gamma, CallSite s
     : LRScheduler(optimizer, "StepLR", {{"step_size", step_size}, {"gamma", gamma}}) {
   const Frame frame("StepLR", site);
   if (step_size < 1) fail("step_size must be positive, got {}", step_size);
-  check_gamma(gamma);
+  check_option("gamma", gamma);
 }
 
 std::vector<double> StepLR::get_lrs() {
@@ -96,7 +92,7 @@ std::vector<double> StepLR::get_lrs() {
 ExponentialLR::ExponentialLR(Optimizer& optimizer, double gamma, CallSite site)
     : LRScheduler(optimizer, "ExponentialLR", {{"gamma", gamma}}) {
   const Frame frame("ExponentialLR", site);
-  check_gamma(gamma);
+  check_option("gamma", gamma);
 }
 
 std::vector<double> ExponentialLR::get_lrs() { return times_factor(get_current_lrs(), numbers_["gamma"]); }

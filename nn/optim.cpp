@@ -147,8 +147,7 @@ Optimizer::State& Optimizer::state_of(const Tensor& parameter) {
 void Optimizer::set_lr(double lr, CallSite site) {
   const Frame frame("set_lr", site);
   note_unrepeatable(kOptionsInStep);
-  SGDOptions rate(lr);
-  check_options(rate);
+  check_option("lr", lr);
   for (OptimizerParamGroup& group : param_groups_) group.options().set_lr(lr);
 }
 

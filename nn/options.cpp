@@ -8,14 +8,11 @@
 
 namespace tapewatch {
 namespace detail {
-namespace {
 
-void check_option(const char* name, double value, bool may_be_negative = false) {
+void check_option(const char* name, double value, bool may_be_negative) {
   if (!std::isfinite(value) || (value < 0 && !may_be_negative))
     fail("{} must be finite{}, got {}", name, may_be_negative ? "" : " and not negative", value);
 }
-
-}  // namespace
 
 double value_of(const OptionEntry& entry) {
   return std::visit([](const auto* value) { return static_cast<double>(*value); }, entry.value);

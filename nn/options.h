@@ -15,6 +15,8 @@ using OptionEntry = optim::OptimizerOptions::Entry;
 double value_of(const OptionEntry& entry);
 void assign(const OptionEntry& entry, double value);
 
+// Throws unless the value is finite and not negative. Layers and schedules use it too.
+void check_option(const char* name, double value, bool may_be_negative = false);
 void check_options(optim::OptimizerOptions& options);
 // Gives the options that are not set the values of `defaults`, which has the same type.
 void inherit_options(optim::OptimizerOptions& options, optim::OptimizerOptions& defaults);
