@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "autograd/op_call.h"
-#include "core/backend/raw.h"
 #include "nn/state_loader.h"
 #include "tapewatch/shape.h"
 
@@ -100,8 +99,7 @@ void GradScaler::update(CallSite site) {
 
 StateDict GradScaler::state_dict(CallSite site) const {
   const Frame frame("state_dict", site);
-  return {{"scale", raw::full(host_backend(), kFloat64, {}, scale_)},
-          {"growth_tracker", raw::full(host_backend(), kInt64, {}, finite_steps_)}};
+  return {{"scale", scalar_as_tensor(scale_)}, {"growth_tracker", scalar_as_tensor(finite_steps_)}};
 }
 
 void GradScaler::prepare_loading(StateLoader& loader) {

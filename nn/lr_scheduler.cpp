@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/backend/raw.h"
 #include "core/backend/recorder.h"
 #include "core/override.h"
 #include "nn/options.h"
@@ -44,9 +43,8 @@ void Schedule::set_lrs(const std::vector<double>& rates) {
 }
 
 StateDict Schedule::state_dict() const {
-  StateDict state = {{"kind." + name_, raw::full(host_backend(), kBool, {}, true)},
-                     {"step", raw::full(host_backend(), kInt64, {}, step_count_)}};
-  for (const auto& [name, value] : numbers_) state["numbers." + name] = raw::full(host_backend(), kFloat64, {}, value);
+  StateDict state = {{"kind." + name_, scalar_as_tensor(true)}, {"step", scalar_as_tensor(step_count_)}};
+  for (const auto& [name, value] : numbers_) state["numbers." + name] = scalar_as_tensor(value);
   return state;
 }
 

@@ -52,14 +52,13 @@ Optimizer::State Optimizer::loaded_state(StateLoader& loader, size_t index) cons
 StateDict Optimizer::state_dict(CallSite site) const {
   const Frame frame("state_dict", site);
   check_groups();
-  const auto scalar_tensor = [](Scalar value) { return raw::full(host_backend(), value.type(), {}, value); };
-  StateDict state = {{kind_key(name_), scalar_tensor(true)}};
+  StateDict state = {{kind_key(name_), scalar_as_tensor(true)}};
   for (size_t group = 0; group < param_groups_.size(); ++group) {
     const std::unique_ptr<OptimizerOptions> options = param_groups_[group].options().clone();
-    state[group_key(group, "lr")] = scalar_tensor(options->get_lr());
+    state[group_key(group, "lr")] = scalar_as_tensor(options->get_lr());
     for (const OptionEntry& entry : options->list())
-      state[group_key(group, entry.name)] = scalar_tensor(value_of(entry));
-    state[group_key(group, "size")] = scalar_tensor(param_groups_[group].params().size());
+      state[group_key(group, entry.name)] = scalar_as_tensor(value_of(entry));
+    state[group_key(group, "size")] = scalar_as_tensor(param_groups_[group].params().size());
   }
   const State unused;
   for (size_t index = 0; index < parameters_.size(); ++index) {
@@ -72,8 +71,8 @@ StateDict Optimizer::state_dict(CallSite site) const {
       if (name == "step" || name == "arrays") fail(R"(a tensor of the state must not be named "{}")", name);
       if (tensor.defined()) state[state_key(index, name)] = tensor, ++count;
     }
-    state[state_key(index, "step")] = scalar_tensor(own.steps);
-    state[state_key(index, "arrays")] = scalar_tensor(count);
+    state[state_key(index, "step")] = scalar_as_tensor(own.steps);
+    state[state_key(index, "arrays")] = scalar_as_tensor(count);
   }
   return state;
 }

@@ -8,12 +8,15 @@
 #include <string>
 #include <vector>
 
+#include "core/backend/raw.h"
 #include "tapewatch/grad_scaler.h"
 #include "tapewatch/lr_scheduler.h"
 #include "tapewatch/module.h"
 #include "tapewatch/optim.h"
 
 namespace tapewatch::detail {
+
+inline Tensor scalar_as_tensor(Scalar value) { return raw::full(host_backend(), value.type(), {}, value); }
 
 class StateLoader {
  public:

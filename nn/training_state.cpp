@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <charconv>
 
-#include "core/backend/raw.h"
 #include "core/generator.h"
 #include "io/formats.h"
 #include "nn/checkpoint_version.h"
@@ -18,8 +17,6 @@ namespace {
 
 // The leading dot keeps these keys apart from users' names, which cannot have dots.
 constexpr const char *kSeedKey = ".random.seed", *kPositionKey = ".random.position";
-
-Tensor scalar_as_tensor(Scalar value) { return raw::full(host_backend(), value.type(), {}, value); }
 
 template <class Pointer>
 constexpr bool kHasStateDict = requires(Pointer part) {
@@ -114,10 +111,7 @@ void TrainingState::load(const Path& path, CallSite site) {
 
 StateDict with_prefix_removed(const StateDict& state, std::string_view prefix, CallSite site) {
   const Frame frame("with_prefix_removed", site);
-  StateDict found;
-  for (const auto& [name, tensor] : state) {
-    if (name.starts_with(prefix)) found[name.substr(prefix.size())] = tensor;
-  }
+  StateDict found = StateLoader(state).starting_with(std::string(prefix));
   if (found.empty()) fail("none of the {} names starts with {}", state.size(), quoted_name(prefix));
   return found;
 }
