@@ -34,6 +34,20 @@ struct AttentionHeads {
 
 using CellState = std::array<Tensor, 2>;  // h, and for an LSTM c
 
+// Convert from and to the state that users see: h, or a tuple of h and c.
+inline CellState parts_of(const Tensor& state) { return {state}; }
+inline CellState parts_of(const std::optional<std::tuple<Tensor, Tensor>>& state) {
+  return state ? CellState{std::get<0>(*state), std::get<1>(*state)} : CellState();
+}
+template <class State>
+State state_from(const CellState& parts) {
+  if constexpr (std::is_same_v<State, Tensor>) {
+    return parts[0];
+  } else {
+    return {parts[0], parts[1]};
+  }
+}
+
 // One position. `from_input` and `from_state` hold the gates' terms side by side, in PyTorch's order.
 CellState next_state(Cell cell, const CellState& state, const Tensor& from_input, const Tensor& from_state);
 

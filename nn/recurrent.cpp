@@ -14,6 +14,7 @@ namespace {
 
 const char* name_of(Cell cell) { return cell == Cell::Lstm ? "LSTM" : cell == Cell::Gru ? "GRU" : "RNN"; }
 size_t parts_in(Cell cell) { return cell == Cell::Lstm ? 2 : 1; }
+int64_t gates_in(Cell cell) { return cell == Cell::Lstm ? 4 : cell == Cell::Gru ? 3 : 1; }
 
 // Advances the sequences that have this position, which are the first ones. Returns their h.
 Tensor advance(Cell cell, const RecurrentWeights& weights, CellState& state, const Tensor& from_input) {
@@ -54,10 +55,7 @@ std::vector<RecurrentWeights> detail::recurrent_weights(Cell cell, int64_t input
   check_positive("hidden_size", hidden_size);
   check_positive("num_layers", options.num_layers);
   check_probability(options.dropout);
-  const int64_t directions = options.bidirectional ? 2 : 1, terms = checked_mul(cell == Cell::Lstm  ? 4
-                                                                                : cell == Cell::Gru ? 3
-                                                                                                    : 1,
-                                                                                hidden_size);
+  const int64_t directions = options.bidirectional ? 2 : 1, terms = checked_mul(gates_in(cell), hidden_size);
   const auto drawn = [&](IntArrayRef sizes) {
     return sizes.size() == 2 || options.bias ? uniform_parameter(sizes, 1 / std::sqrt(hidden_size)) : Tensor();
   };
@@ -132,15 +130,9 @@ template <class State>
 std::tuple<Tensor, State> Recurrent<State>::forward(const Tensor& x, const State& state, CallSite site) const {
   const OwnScope scope(*this, name_of(kCellWith<State>));
   const RecurrentLayers layers{kCellWith<State>, weights, options_, is_training()};
-  if constexpr (std::is_same_v<State, Tensor>) {
-    CellState parts = {state};
-    const Tensor output = layers.run(x, parts, {}, site);
-    return {output, parts[0]};
-  } else {
-    CellState parts = {std::get<0>(state), std::get<1>(state)};
-    const Tensor output = layers.run(x, parts, {}, site);
-    return {output, {parts[0], parts[1]}};
-  }
+  CellState parts = parts_of(state);
+  const Tensor output = layers.run(x, parts, {}, site);
+  return {output, state_from<State>(parts)};
 }
 
 template class Recurrent<Tensor>;

@@ -79,7 +79,8 @@ Tensor pad_sequence(TensorList sequences, bool batch_first, double padding_value
 namespace torch::detail {
 
 using nn::utils::rnn::PackedSequence, nn::utils::rnn::reordered;
-using tapewatch::detail::CellState, tapewatch::detail::RecurrentWeights;
+using tapewatch::detail::CellState, tapewatch::detail::parts_of, tapewatch::detail::RecurrentWeights,
+    tapewatch::detail::state_from;
 
 namespace {
 
@@ -89,20 +90,6 @@ Cell cell_for(Cell cell, OptionTag nonlinearity, CallSite site) {
 
 tapewatch::nn::RecurrentOptions engine_options(const nn::RNNOptions& o) {
   return {o.num_layers(), o.bias(), o.batch_first(), o.dropout(), o.bidirectional()};
-}
-
-CellState parts_of(const Tensor& state) { return {state}; }
-CellState parts_of(const optional<std::tuple<Tensor, Tensor>>& state) {
-  return state ? CellState{std::get<0>(*state), std::get<1>(*state)} : CellState();
-}
-
-template <Cell kCell>
-StateOf<kCell> state_from(const CellState& parts) {
-  if constexpr (kCell == Cell::Lstm) {
-    return {parts[0], parts[1]};
-  } else {
-    return parts[0];
-  }
 }
 
 }  // namespace
@@ -128,7 +115,7 @@ std::tuple<Tensor, StateOf<kCell>> Recurrent<kCell>::forward(Input x, const Give
   const Tensor output = tapewatch::detail::RecurrentLayers{cell_for(kCell, options.nonlinearity(), x.where), weights_,
                                                            engine_options(options), is_training()}
                             .run(x.tensor, parts, {}, x.where);
-  return {output, state_from<kCell>(parts)};
+  return {output, state_from<StateOf<kCell>>(parts)};
 }
 
 template <Cell kCell>
@@ -145,7 +132,7 @@ std::tuple<PackedSequence, StateOf<kCell>> Recurrent<kCell>::forward_with_packed
                                          engine_options(options), is_training()}
           .run(x.data(), parts, {counts.const_data_ptr<int64_t>(), static_cast<size_t>(counts.numel())}, site);
   for (Tensor& part : parts) part = reordered(part, 1, x.unsorted_indices());
-  return {PackedSequence(output, counts, x.sorted_indices(), x.unsorted_indices()), state_from<kCell>(parts)};
+  return {PackedSequence(output, counts, x.sorted_indices(), x.unsorted_indices()), state_from<StateOf<kCell>>(parts)};
 }
 
 template <Cell kCell>
@@ -170,8 +157,9 @@ StateOf<kCell> RecurrentCell<kCell>::forward(Input x, const GivenState<kCell>& s
     if (!part.defined()) part = x.tensor.new_zeros(sizes);
     if (part.sizes() != sizes) fail("the state must have shape {}, got {}", sizes, part.sizes());
   }
-  return state_from<kCell>(next_state(cell_for(kCell, options.nonlinearity(), x.where), parts,
-                                      linear(x.tensor, weight_ih, bias_ih), linear(parts[0], weight_hh, bias_hh)));
+  return state_from<StateOf<kCell>>(next_state(cell_for(kCell, options.nonlinearity(), x.where), parts,
+                                               linear(x.tensor, weight_ih, bias_ih),
+                                               linear(parts[0], weight_hh, bias_hh)));
 }
 
 template class Recurrent<Cell::Tanh>;
