@@ -29,14 +29,11 @@ struct ConvCandidate {
 using ConvKey = std::pair<std::vector<int64_t>, std::string>;
 
 struct ConvState {
-  explicit ConvState(const StreamGuard& guard) : cudnn(guard.cudnn()) {}
-
-  Cudnn& cudnn;
   std::map<ConvKey, std::shared_ptr<const ConvCandidate>> choices;
   // The choices that graphs share. They are destroyed here, after a wait, since a graph may be destroyed while queued.
   std::set<std::shared_ptr<const ConvCandidate>> captured;
-  std::set<std::string>
-      names;  // the plans' names, which must outlive the cache because the timer keeps pointers to them
+  // The plans' names, which must outlive the cache because the timer keeps pointers to them.
+  std::set<std::string> names;
 };
 
 namespace {
@@ -96,13 +93,12 @@ void add_bias(const StreamGuard& guard, const ConvCall& call) {
                                       y.sizes, {y.strides.data(), y.strides.data(), bias_strides.data()}));
 }
 
-SplitPlan::Outcome try_to_run(const StreamGuard& guard, Cudnn& cudnn, const ConvCandidate& candidate,
-                              const ConvCall& call) {
+SplitPlan::Outcome try_to_run(const StreamGuard& guard, const ConvCandidate& candidate, const ConvCall& call) {
   if (!candidate.plan) {
     run_own_kernel(guard, candidate.name, call);
     return {true, ""};
   }
-  SplitPlan::Outcome outcome = candidate.plan->run(guard, cudnn, call);
+  SplitPlan::Outcome outcome = candidate.plan->run(guard, call);
   if (outcome.ran() && call.bias != nullptr) add_bias(guard, call);
   return outcome;
 }
@@ -110,7 +106,7 @@ SplitPlan::Outcome try_to_run(const StreamGuard& guard, Cudnn& cudnn, const Conv
 class CandidateChooser {
  public:
   CandidateChooser(const StreamGuard& guard, ConvState& state, const ConvCall& call, const cuda::Settings& settings)
-      : guard_(guard), state_(state), call_(call), search_(guard, state.cudnn, call, settings) {}
+      : guard_(guard), state_(state), call_(call), search_(guard, call, settings) {}
 
   // Takes cuDNN's first working plan. The fallback is our direct kernel and not the catch-all engine: both take any
   // convolution, but ours reuses the inputs that it loads.
@@ -129,9 +125,9 @@ class CandidateChooser {
     const UniqueEvent start = make_event(cudaEventDefault), end = make_event(cudaEventDefault);
     for (const ConvCandidate& candidate : candidates) {
       // The warm-up call loads the code, and keeps the device busy while the timed call is queued.
-      try_to_run(guard_, state_.cudnn, candidate, call_);
+      try_to_run(guard_, candidate, call_);
       check(cudaEventRecord(start.get(), guard_.stream()), "record an event");
-      const bool ran = try_to_run(guard_, state_.cudnn, candidate, call_).ran();
+      const bool ran = try_to_run(guard_, candidate, call_).ran();
       check(cudaEventRecord(end.get(), guard_.stream()), "record an event");
       check(cudaEventSynchronize(end.get()), "finish the queued work");
       times.push_back(HUGE_VALF);
@@ -191,7 +187,7 @@ const char* CudaBackend::run(const ConvCall& call) {
   const auto choose = [&] {
     refuse_capture();  // the trials would become part of the graph
     const DeviceSetup setup(guard);
-    if (conv_state_ == nullptr) conv_state_ = new ConvState(guard);
+    if (conv_state_ == nullptr) conv_state_ = new ConvState;
     auto& choices = conv_state_->choices;
     if (choices.size() >= kMaxCachedChoices || choices.contains(key)) {
       wait_quietly();  // queued work may use the plans
@@ -211,7 +207,7 @@ const char* CudaBackend::run(const ConvCall& call) {
       conv_state_->captured.insert(chosen);
       capture->kept_alive.push_back(chosen);
     }
-    const SplitPlan::Outcome outcome = try_to_run(guard, conv_state_->cudnn, *chosen, call);
+    const SplitPlan::Outcome outcome = try_to_run(guard, *chosen, call);
     if (outcome.ran()) return chosen->name;
     if (outcome.had_memory) {
       fail(R"(cuDNN failed to run the plan {}: {}. cuda::Settings can force another, or "direct")", chosen->name,

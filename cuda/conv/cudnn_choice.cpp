@@ -22,7 +22,7 @@ ConvSplit coarsest_split(const ConvProblem& whole) {
 
 }  // namespace
 
-SplitPlan::Outcome SplitPlan::run(const StreamGuard& guard, Cudnn& cudnn, const ConvCall& call) const {
+SplitPlan::Outcome SplitPlan::run(const StreamGuard& guard, const ConvCall& call) const {
   std::optional<Scratch<std::byte>> memory;
   try {
     memory.emplace(guard, memory_bytes());
@@ -30,13 +30,14 @@ SplitPlan::Outcome SplitPlan::run(const StreamGuard& guard, Cudnn& cudnn, const 
     return {false, ""};
   }
   return {true, split.run(guard, call, memory->data(), [&](const ConvCall& part, bool is_usual) {
-            return run_plan(guard, cudnn, is_usual ? usual : last, part, memory->data() + split.scratch_bytes());
+            return run_plan(guard, guard.cudnn(), is_usual ? usual : last, part,
+                            memory->data() + split.scratch_bytes());
           })};
 }
 
-PlanSearch::PlanSearch(const StreamGuard& guard, Cudnn& cudnn, const ConvCall& call, const cuda::Settings& settings)
+PlanSearch::PlanSearch(const StreamGuard& guard, const ConvCall& call, const cuda::Settings& settings)
     : guard_(guard),
-      cudnn_(cudnn),
+      cudnn_(guard.cudnn()),
       call_(call),
       settings_(settings),
       max_bytes_(Cudnn::workspace_limit(settings)),
@@ -95,7 +96,7 @@ std::optional<SplitPlan> PlanSearch::working_plan(const EngineConfig& config) {
   while (std::optional<SplitPlan> plan = plan_split(config, split)) {
     const int64_t bytes = plan->memory_bytes();
     if (bytes <= max_bytes_) {
-      const SplitPlan::Outcome outcome = plan->run(guard_, cudnn_, call_);
+      const SplitPlan::Outcome outcome = plan->run(guard_, call_);
       if (outcome.had_memory) return outcome.ran() ? plan : std::nullopt;
       max_bytes_ = bytes / 2;
     }

@@ -20,7 +20,7 @@ struct SplitPlan {
 
   int64_t memory_bytes() const { return split.scratch_bytes() + std::max(usual.workspace_bytes, last.workspace_bytes); }
   // Does not add the bias.
-  Outcome run(const StreamGuard& guard, Cudnn& cudnn, const ConvCall& call) const;
+  Outcome run(const StreamGuard& guard, const ConvCall& call) const;
 
   std::string name;  // the config's name, then "/" and the number of parts if there are several
   ConvSplit split;
@@ -29,7 +29,7 @@ struct SplitPlan {
 
 class PlanSearch {
  public:
-  PlanSearch(const StreamGuard& guard, Cudnn& cudnn, const ConvCall& call, const cuda::Settings& settings);
+  PlanSearch(const StreamGuard& guard, const ConvCall& call, const cuda::Settings& settings);
 
   // Returns up to `max_count` plans in cuDNN's order, with the catch-all engine last or left out. Each has been run
   // once, because some plans fail only when executed. That is safe, since a pass overwrites its result. If `only` is

@@ -14,12 +14,9 @@ constexpr int64_t kScratchAlignment = 256;
 
 int64_t x_per_sample(const ConvShape& shape) { return shape.in_channels * volume_of(shape.axes, &ConvAxis::in); }
 int64_t y_per_sample(const ConvShape& shape) { return shape.out_channels * volume_of(shape.axes, &ConvAxis::out); }
-int64_t weights_of(const ConvShape& shape) {
-  return shape.out_channels * (shape.in_channels / shape.groups) * volume_of(shape.axes, &ConvAxis::kernel);
-}
 
 int64_t weight_array_bytes(const ConvProblem& problem) {
-  return round_up(weights_of(problem.shape) * size_of(compute_type(problem.dtype)), kScratchAlignment);
+  return round_up(problem.shape.w_layout().numel() * size_of(compute_type(problem.dtype)), kScratchAlignment);
 }
 
 void* advanced(void* array, int64_t elements, ScalarType dtype) {
@@ -137,7 +134,7 @@ std::string ConvSplit::run(const StreamGuard& guard, const ConvCall& call, std::
 // Adds the weight gradient of part `index` to that of the whole. A narrow sum is kept in float32, behind `terms`.
 void ConvSplit::add_weights(const StreamGuard& guard, const ConvCall& call, std::byte* terms, int64_t index) const {
   CudaBackend& backend = guard.backend();
-  const int64_t count = weights_of(call.shape);
+  const int64_t count = call.shape.w_layout().numel();
   const auto add = [&](void* total, const void* more) {
     backend.run(
         ElementwiseCall(kElementwiseKernel<functors::Add>, compute_type(call.dtype), total, {total, more}, count));
