@@ -28,13 +28,10 @@ struct BackwardWeight {
 
   __device__ static void add_rows(Sums& sums, const T (&gradients)[kRows][kChannels],
                                   const T (&inputs)[kInputRows][kTapGroup], int count) {
-#pragma unroll
-    for (int row = 0; row < kRows; ++row) {
+    TW_UNROLLED (row, kRows) {
       if (row >= count) break;
-#pragma unroll
-      for (int channel = 0; channel < kChannels; ++channel) {
-#pragma unroll
-        for (int tap = 0; tap < kTapGroup * kTapGroup; ++tap)
+      TW_UNROLLED (channel, kChannels) {
+        TW_UNROLLED (tap, kTapGroup * kTapGroup)
           sums[channel][tap / kTapGroup][tap % kTapGroup] +=
               gradients[row][channel] * inputs[row + tap / kTapGroup][tap % kTapGroup];
       }
@@ -57,9 +54,7 @@ struct BackwardWeight {
     T inputs[kInputRows][kTapGroup];
 #pragma unroll
     for (int i = 0; i < kInputRows; ++i, next_inputs.advance(in_row_step)) {
-#pragma unroll
-      for (int j = 0; j < kTapGroup; ++j)
-        inputs[i][j] = (rows_inside >> i & 1) != 0 && x + j < w.size ? next_inputs[j] : 0;
+      TW_UNROLLED (j, kTapGroup) inputs[i][j] = (rows_inside >> i & 1) != 0 && x + j < w.size ? next_inputs[j] : 0;
     }
     // Past the last row or channel, the loads repeat it to avoid bounds checks. Those values are not used.
     const int rows_here = rows - first_row < kRows ? static_cast<int>(rows - first_row) : kRows;
@@ -98,14 +93,12 @@ struct BackwardWeight {
     for (int64_t i = 0; i < row_blocks_per_lane; ++i)
       add_row_block(sums, tile, (split * row_blocks_per_lane + i) * kWarpSize + lane_number());
 
-#pragma unroll
-    for (int channel = 0; channel < kChannels; ++channel) {
+    TW_UNROLLED (channel, kChannels) {
       if (channel >= tile.channels) break;
       const int64_t out_channel = (split * groups.value() + tile.group) * out_channels + tile.out_channel + channel;
       const int64_t filter = out_channel * in_channels.value() + tile.in_channel;
       T* corner = partial + ((filter * d.taps + tile.tap_d) * h.taps + tile.tap_h) * w.taps + tile.tap_w;
-#pragma unroll
-      for (int tap = 0; tap < kTapGroup * kTapGroup; ++tap) {
+      TW_UNROLLED (tap, kTapGroup * kTapGroup) {
         const T total = warp_sum(sums[channel][tap / kTapGroup][tap % kTapGroup]);
         if (lane_number() == 0) corner[tap / kTapGroup * w.taps + tap % kTapGroup] = total;
       }

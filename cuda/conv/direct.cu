@@ -74,16 +74,12 @@ struct DirectConv {
     T inputs[kInputRows];
 #pragma unroll
     for (int i = 0; i < kInputRows; ++i, next.advance(row_step)) inputs[i] = (inside >> i & 1) != 0 ? next[0] : 0;
-#pragma unroll
-    for (int pack = 0; pack < kPacks; ++pack) {
+    TW_UNROLLED (pack, kPacks) {
       const Pack<T> loaded = tap_weights[pack];
-#pragma unroll
-      for (int i = 0; i < kPackSize; ++i) {
+      TW_UNROLLED (i, kPackSize) {
         const int slot = pack * kPackSize + i;
         if (slot >= kTapGroup * kChannels) break;
-#pragma unroll
-        for (int row = 0; row < kRows; ++row)
-          sums[row][slot % kChannels] += loaded.values[i] * inputs[row + slot / kChannels];
+        TW_UNROLLED (row, kRows) sums[row][slot % kChannels] += loaded.values[i] * inputs[row + slot / kChannels];
       }
     }
   }
@@ -118,14 +114,12 @@ struct DirectConv {
 
     const int64_t offset = c.d.results.start + plane * c.d.results.step + c.h.results.start +
                            first_row * c.h.results.step + c.w.results.start + column * c.w.results.step;
-#pragma unroll
-    for (int i = 0; i < kChannels; ++i) {
+    TW_UNROLLED (i, kChannels) {
       if (tile * kChannels + i >= c.out_channels) break;
       const int64_t channel = group * c.out_channels + tile * kChannels + i;
       const T bias_value = bias != nullptr ? format.widen(bias[channel]) : 0;
       Stored* first_output = out + (sample * c.groups * c.out_channels + channel) * c.out_volume + offset;
-#pragma unroll
-      for (int row = 0; row < kRows; ++row) {
+      TW_UNROLLED (row, kRows) {
         if (first_row + row < c.h.results.count)
           first_output[row * c.h.results.step] = format.round<Stored>(sums[row][i] + bias_value);
       }

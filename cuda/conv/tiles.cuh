@@ -26,8 +26,7 @@ struct Window {
   template <int kCount>
   __device__ unsigned inside_from(uint64_t first) const {
     unsigned inside = 0;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) inside |= first + i * step < size ? 1U << i : 0;
+    TW_UNROLLED (i, kCount) inside |= first + i * step < size ? 1U << i : 0;
     return inside;
   }
   // The size of the largest tap group (5, 3 or 1) whose taps can share their loads.

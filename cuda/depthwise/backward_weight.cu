@@ -16,8 +16,7 @@ struct DepthwiseBackwardWeight {
 
   __device__ static void add_row(T (&sums)[F::kWidth * F::kWidth], T gradient, const T (&inputs)[kInRows][F::kWidth],
                                  int row) {
-#pragma unroll
-    for (int tap = 0; tap < F::kWidth * F::kWidth; ++tap)
+    TW_UNROLLED (tap, F::kWidth * F::kWidth)
       sums[tap] += gradient * inputs[row * kStride + tap / F::kWidth][tap % F::kWidth];
   }
 
@@ -48,11 +47,9 @@ struct DepthwiseBackwardWeight {
         T inputs[kInRows][F::kWidth];
         in_x.load(inputs, next_inputs, x.columns);
         // Planes and rows outside the output are skipped, since a zero gradient times an infinite input would give NaN.
-#pragma unroll
-        for (int d = 0; d < F::kDepth; ++d) {
+        TW_UNROLLED (d, F::kDepth) {
           if (step < d || step - d >= planes) continue;
-#pragma unroll
-          for (int r = 0; r < kRows; ++r) {
+          TW_UNROLLED (r, kRows) {
             if (r == 0 || in_y.has_row(r)) add_row(sums[d], gradients[d][r][0], inputs, r);
           }
         }
@@ -71,8 +68,7 @@ struct DepthwiseBackwardWeight {
     for (int64_t i = 0; i < tiles_per_lane; ++i)
       add_tile(sums, channel, (split * tiles_per_lane + i) * kWarpSize + lane_number());
     T* filter = partial + (split * y.channels + channel) * F::kTaps;
-#pragma unroll
-    for (int tap = 0; tap < F::kTaps; ++tap) {
+    TW_UNROLLED (tap, F::kTaps) {
       const T total = warp_sum(sums[tap / (F::kWidth * F::kWidth)][tap % (F::kWidth * F::kWidth)]);
       if (lane_number() == 0) filter[tap] = total;
     }

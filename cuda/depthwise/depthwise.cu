@@ -20,19 +20,16 @@ struct Depthwise {
 
   template <bool kReversed>
   __device__ void load(Weights& weights, const Stored* filter) const {
-#pragma unroll
-    for (int tap = 0; tap < F::kTaps; ++tap) {
+    TW_UNROLLED (tap, F::kTaps) {
       weights[tap / F::kWidth / F::kWidth][tap / F::kWidth % F::kWidth][tap % F::kWidth] =
           format.widen(__ldg(filter + (kReversed ? F::kTaps - 1 - tap : tap)));
     }
   }
 
   __device__ static void add_plane(Sums& sums, const Weights& weights, const T (&inputs)[kInRows][kInColumns]) {
-#pragma unroll
-    for (int tap = 0; tap < F::kTaps; ++tap) {
+    TW_UNROLLED (tap, F::kTaps) {
       const int d = tap % F::kDepth, h = tap / F::kDepth / F::kWidth, w = tap / F::kDepth % F::kWidth;
-#pragma unroll
-      for (int i = 0; i < kRows * kColumns; ++i) {
+      TW_UNROLLED (i, kRows * kColumns) {
         const int row = i / kColumns * kUp + h, column = i % kColumns + w;
         if (row % kDown == 0 && column % kDown == 0)
           sums[d][i / kColumns][i % kColumns] += weights[d][h][w] * inputs[row / kDown][column / kDown];
@@ -72,8 +69,7 @@ struct Depthwise {
           add_plane(sums, weights, inputs);
         }
         const bool is_complete = step >= F::kDepth - 1;
-#pragma unroll
-        for (int i = 0; i < kRows * kColumns; ++i) {
+        TW_UNROLLED (i, kRows * kColumns) {
           const int r = i / kColumns, c = i % kColumns;
           if (is_complete && writes.has(r, c)) {
             Stored& result = output[out_offset + int64_t{r} * out.columns + c];

@@ -77,10 +77,8 @@ template <int kRows, int kColumns>
 class TileMask {
  public:
   __device__ TileMask(const Planes& planes, int first_row, int first_column) {
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) rows_ |= is_below(first_row + i, planes.rows) ? 1U << i : 0;
-#pragma unroll
-    for (int i = 0; i < kColumns; ++i) columns_ |= is_below(first_column + i, planes.columns) ? 1U << i : 0;
+    TW_UNROLLED (i, kRows) rows_ |= is_below(first_row + i, planes.rows) ? 1U << i : 0;
+    TW_UNROLLED (i, kColumns) columns_ |= is_below(first_column + i, planes.columns) ? 1U << i : 0;
   }
 
   __device__ bool has_row(int row) const { return (rows_ >> row & 1) != 0; }
@@ -91,8 +89,7 @@ class TileMask {
   __device__ void load(Wide<T> (&tile)[kRows][kColumns], Cursor<T> corner, int row_stride) const {
 #pragma unroll
     for (int row = 0; row < kRows; ++row, corner.advance(row_stride)) {
-#pragma unroll
-      for (int column = 0; column < kColumns; ++column) tile[row][column] = has(row, column) ? corner[column] : 0;
+      TW_UNROLLED (column, kColumns) tile[row][column] = has(row, column) ? corner[column] : 0;
     }
   }
 

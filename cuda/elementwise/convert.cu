@@ -15,8 +15,7 @@ struct Convert {
     const auto location = indexer.get(thread_number());
     const Pack<From, kSize> loaded = load_pack<kSize>(in + location.offsets[1], indexer.step(1), location.count);
     Pack<To, kSize> converted;
-#pragma unroll
-    for (int i = 0; i < kSize; ++i) {
+    TW_UNROLLED (i, kSize) {
       const Wide<From> value = in_format.widen(loaded.values[i]);
       if constexpr (kIsStoredNarrow<To> && !std::is_same_v<Wide<From>, float>) {
         converted.values[i] = out_format.round<To>(round_to_odd(static_cast<double>(value)));

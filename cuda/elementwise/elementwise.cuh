@@ -63,9 +63,7 @@ struct ApplyElementwise {
   __device__ void compute(const Location& location, const Packs&... packs) const {
     using Out = std::conditional_t<Formula::kMaskOutput, uint8_t, Stored>;
     Pack<Wide<Out>, kSize> result;
-#pragma unroll
-    for (int i = 0; i < kSize; ++i)
-      result.values[i] = Formula::apply(as_input<Formula, kInput, T>(packs.values[i])...).value;
+    TW_UNROLLED (i, kSize) result.values[i] = Formula::apply(as_input<Formula, kInput, T>(packs.values[i])...).value;
     store_pack(arguments.format.round<Out>(result), static_cast<Out*>(arguments.out) + location.offsets[0],
                arguments.indexer.step(0), location.count);
   }

@@ -37,17 +37,13 @@ struct OptimizerStep {
     const Pack<T> gradients =
         format.widen(load_pack<kSize>(static_cast<const Stored*>(call.gradient) + start, 1, count));
     Pack<T> states[kMostStates] = {};
-#pragma unroll
-    for (int s = 0; s < kStates; ++s)
-      states[s] = load_pack<kSize>(static_cast<const T*>(call.states[s]) + start, 1, count);
-#pragma unroll
-    for (int i = 0; i < kSize; ++i) {
+    TW_UNROLLED (s, kStates) states[s] = load_pack<kSize>(static_cast<const T*>(call.states[s]) + start, 1, count);
+    TW_UNROLLED (i, kSize) {
       values.values[i] = updated<kRule>(constants, values.values[i], gradients.values[i], states[0].values[i],
                                         states[1].values[i], states[2].values[i]);
     }
     store_pack(format.round<Stored>(values), parameter, 1, count);
-#pragma unroll
-    for (int s = 0; s < kStates; ++s) store_pack(states[s], static_cast<T*>(call.states[s]) + start, 1, count);
+    TW_UNROLLED (s, kStates) store_pack(states[s], static_cast<T*>(call.states[s]) + start, 1, count);
   }
 
   Item single;

@@ -77,12 +77,9 @@ class FusedElementwise {
     for (int64_t pack = threadIdx.x; pack < indexer_.packs(); pack += blockDim.x) {
       const auto location = indexer_.get(pack);
       Pack<T> in[kMaxElementwiseInputs], result = {};
-#pragma unroll
-      for (int i = 0; i < kMaxElementwiseInputs; ++i)
-        in[i] = read(operands, i, location.offsets[1 + i], location.count);
+      TW_UNROLLED (i, kMaxElementwiseInputs) in[i] = read(operands, i, location.offsets[1 + i], location.count);
       const int functor = kernel_.functor, formula = kernel_.formula;
-#pragma unroll
-      for (int i = 0; i < kSize; ++i) {
+      TW_UNROLLED (i, kSize) {
         if (i >= location.count) continue;
         result.values[i] = evaluate(functor, formula, in[0].values[i], in[1].values[i], in[2].values[i],
                                     in[3].values[i], in[4].values[i]);
@@ -102,8 +99,7 @@ class FusedElementwise {
   template <class To, class From>
   __device__ static Pack<To, kSize> cast_pack(const Pack<From, kSize>& pack) {
     Pack<To, kSize> result;
-#pragma unroll
-    for (int i = 0; i < kSize; ++i) result.values[i] = static_cast<To>(pack.values[i]);
+    TW_UNROLLED (i, kSize) result.values[i] = static_cast<To>(pack.values[i]);
     return result;
   }
 

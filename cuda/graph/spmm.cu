@@ -47,8 +47,7 @@ struct EdgeReader {
     if constexpr (kOnlyWinners) {
       const Value row_values = at_row(call.winners, row, at), neighbour_values = at_neighbour(call.winners, i, at);
       const T factor = weight(call.winners, i, at);
-#pragma unroll
-      for (int c = 0; c < kWidth; ++c) {
+      TW_UNROLLED (c, kWidth) {
         const T message = weighted(factor, call.rows_are_targets ? neighbour_values.values[c] : row_values.values[c]);
         if (message != (call.rows_are_targets ? row_values.values[c] : neighbour_values.values[c]) && !is_nan(message))
           terms.values[c] = 0;
@@ -82,8 +81,7 @@ struct SpmmRows : EdgeReader<Stored, kWidth, kOnlyWinners> {
     return kIsMaxOrMin && segment.begin < segment.end ? load(segment.begin, at, segment.key) : Value{};
   }
   __device__ Value reduce(Value a, const Value b) const {
-#pragma unroll
-    for (int c = 0; c < kWidth; ++c)
+    TW_UNROLLED (c, kWidth)
       a.values[c] = kIsMaxOrMin ? chosen(op, a.values[c], b.values[c]) : a.values[c] + b.values[c];
     return a;
   }
@@ -110,8 +108,7 @@ struct Sddmm : EdgeReader<Stored, kWidth, kOnlyWinners> {
     for (at.inner = lane; is_active && at.inner < this->packs; at.inner += lanes.value()) {
       Pack<T, kWidth> terms = this->at_neighbour(edge_call.arrays, i, at);
       const Pack<T, kWidth> row_values = this->at_row(edge_call.arrays, row, at);
-#pragma unroll
-      for (int c = 0; c < kWidth; ++c) terms.values[c] = weighted(row_values.values[c], terms.values[c]);
+      TW_UNROLLED (c, kWidth) terms.values[c] = weighted(row_values.values[c], terms.values[c]);
       terms = this->without_losers(terms, i, at, row);
 #pragma unroll
       for (const T value : terms.values) total += value;

@@ -101,8 +101,7 @@ struct BackwardPerPoint {
       while (slot < last && splats.idx[slot] != task.point) ++slot;
       if (splats.idx[slot] != task.point) continue;
       splat.add_gradient(fragments.gradients[slot], x, y, sums[0], sums[1], sums[2]);
-#pragma unroll
-      for (int c = 0; c < kChannelsPerThread; ++c) {
+      TW_UNROLLED (c, kChannelsPerThread) {
         if (task.channel + c < splats.channels)
           sums[3 + c] += fragments.weights[slot] * splats.pixel_at(pixel)[task.channel + c];
       }
@@ -110,15 +109,13 @@ struct BackwardPerPoint {
   }
 
   __device__ void store(const T (&sums)[kSums], const Task& task) const {
-#pragma unroll
-    for (int c = 0; c < kChannelsPerThread; ++c) {
+    TW_UNROLLED (c, kChannelsPerThread) {
       if (out.features != nullptr && task.channel + c < splats.channels)
         static_cast<T*>(out.features)[task.point * splats.channels + task.channel + c] = sums[3 + c];
     }
     if (task.channel > 0) return;
     if (out.radii != nullptr) static_cast<T*>(out.radii)[task.point] = sums[2];
-#pragma unroll
-    for (int axis = 0; axis < 3; ++axis) {
+    TW_UNROLLED (axis, 3) {
       if (out.points != nullptr) static_cast<T*>(out.points)[3 * task.point + axis] = axis < 2 ? sums[axis] : 0;
     }
   }
@@ -132,8 +129,7 @@ struct BackwardPerPoint {
       const int lane = __popc(~pending & (pending - 1));  // the lowest set bit
       double partial_sums[kSums] = {};
       add_pixels(partial_sums, task_of(thread_number() - lane_number() + lane), lane_number(), kWarpSize);
-#pragma unroll
-      for (int i = 0; i < kSums; ++i) {
+      TW_UNROLLED (i, kSums) {
         const double total = warp_sum(partial_sums[i]);
         if (lane == lane_number()) sums[i] = static_cast<T>(total);
       }

@@ -38,13 +38,11 @@ class OffsetCalculator {
     const int64_t column = (rank_ > 1 ? sizes_[0].divmod(pack) : pack) * pack_size_;
     Location location;
     location.count = row_length_ - column < pack_size_ ? static_cast<int>(row_length_ - column) : pack_size_;
-#pragma unroll
-    for (int array = 0; array < kUsed; ++array) location.offsets[array] = column * strides_[0][array];
+    TW_UNROLLED (array, kUsed) location.offsets[array] = column * strides_[0][array];
 #pragma unroll 1
     for (int d = 1; d < rank_; ++d) {
       const int64_t index = d + 1 < rank_ ? sizes_[d].divmod(pack) : pack;
-#pragma unroll
-      for (int array = 0; array < kUsed; ++array) location.offsets[array] += index * strides_[d][array];
+      TW_UNROLLED (array, kUsed) location.offsets[array] += index * strides_[d][array];
     }
     return location;
   }
@@ -76,8 +74,7 @@ template <int kSize, class T>
 __device__ Pack<T, kSize> load_pack(const T* first, int64_t step, int count) {
   if (can_vectorize<Pack<T, kSize>>(first, step, count)) return *reinterpret_cast<const Pack<T, kSize>*>(first);
   Pack<T, kSize> pack;
-#pragma unroll
-  for (int i = 0; i < kSize; ++i) pack.values[i] = i < count ? first[i * step] : T{};
+  TW_UNROLLED (i, kSize) pack.values[i] = i < count ? first[i * step] : T{};
   return pack;
 }
 
@@ -87,8 +84,7 @@ __device__ void store_pack(const Pack<T, kSize>& pack, T* first, int64_t step, i
     *reinterpret_cast<Pack<T, kSize>*>(first) = pack;
     return;
   }
-#pragma unroll
-  for (int i = 0; i < kSize; ++i) {
+  TW_UNROLLED (i, kSize) {
     if (i < count) first[i * step] = pack.values[i];
   }
 }
