@@ -310,6 +310,7 @@ Tensor linalg_cross(const Tensor& a, const Tensor& b, int64_t dim, CallSite site
   const int axis = wrap_dim(dim, checked(a).rank());
   if (checked(b).rank() != a.dim() || a.dim() == 0 || a.size(axis) != 3 || b.size(axis) != 3)
     fail("needs tensors with equally many dims and size 3 in dim {}, got shapes {} and {}", dim, a.sizes(), b.sizes());
+  if (a.dtype() == kBool) fail("is not defined for bool tensors; convert them with to()");
   Tensor left = a, right = b;
   unify_operands({&left, &right});
   const Dims sizes = broadcast_sizes(a.sizes(), b.sizes());

@@ -104,12 +104,13 @@ void CpuBackend::run(const GridSampleCall& call) {
                       shape.batch * shape.points * cost >= kParallelElements ? ceil_div(threads(), shape.batch) : 1,
                   groups = std::clamp(wanted, ceil_div(shape.channels, kBlockChannels), shape.channels),
                   depth = shape.sizes[shape.axes - 1], slabs = std::min(ceil_div(wanted, groups), depth);
-    parallel_for(shape.batch * groups * slabs, shape.batch * shape.points * cost >= kParallelElements,
-                 [&](int64_t task) {
-                   scatter_points<T, Stencil>(call, task / slabs / groups,
-                                              partition(shape.channels, groups, task / slabs % groups),
-                                              partition(depth, slabs, task % slabs));
-                 });
+    parallel_ranges(shape.batch * groups * slabs, shape.points * cost / groups, [&](Range tasks) {
+      for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+        scatter_points<T, Stencil>(call, task / slabs / groups,
+                                   partition(shape.channels, groups, task / slabs % groups),
+                                   partition(depth, slabs, task % slabs));
+      }
+    });
   });
 }
 

@@ -40,6 +40,8 @@ constexpr std::array kLastRules = {find_slow_kernels, find_lopsided_functions, f
                                    find_warm_up,      find_queued_forward,     find_forward_bound, find_fused_kernels};
 
 std::vector<Finding> ranked(std::vector<Finding> findings) {
+  // A rule may lower the severity of a finding that it has made.
+  for (Finding& finding : findings) finding.provisional &= finding.severity == Finding::Severity::Warning;
   std::ranges::stable_sort(findings, {}, [](const Finding& finding) {
     // These are mistakes whatever time they take, or the cause of much that the other rules see.
     const bool is_first = finding.kind == "graph-growth" || finding.kind == "stray-broadcast" ||
@@ -137,7 +139,7 @@ Finding& RuleContext::add(const char* kind, Finding::Severity severity, const Pl
 
 Finding new_finding(const Evidence& evidence, const char* kind, Finding::Severity severity, const Place& place,
                     const Advice& advice, double stake_ms) {
-  const bool is_provisional = severity == Finding::Severity::Warning && evidence.backward_ms.size() < kLeastWarmSteps;
+  const bool is_provisional = evidence.backward_ms.size() < kLeastWarmSteps;
   return {kind,       severity, place.file,     place.line, advice.message,
           advice.fix, stake_ms, is_provisional, {},         advice.code};
 }

@@ -213,6 +213,17 @@ TEST_CASE("kept-graphs: a history that holds every step's graph") {
   CHECK(!judge(false, [](const Tensor& y) { return y.detach(); }));
 }
 
+TEST_CASE("a note is not provisional, even after few steps") {
+  const Tensor w = trained({256, 256});
+  const tw::autograd::DetectAnomalyGuard guard;
+  const Finding found = found_in(diagnose(
+                                     {w}, [&] { w.mm(w).sum().backward(); }, 3),
+                                 "anomaly-mode")
+                            .value();
+  CHECK(found.severity == Finding::Severity::Note);
+  CHECK(!found.provisional);
+}
+
 TEST_CASE("anomaly-mode: its checks have a row at the line that switched it on") {
   const Tensor w = trained({64, 64});
   const auto loss = [&] { return w.sin().cos().sum(); };
