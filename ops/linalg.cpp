@@ -145,10 +145,11 @@ Tensor determinant_gradient(const Tensor& a, const Tensor& determinant, const Lu
 
 // `a` and `b` have the result's shape.
 Tensor cross_along(const Tensor& a, const Tensor& b, int dim) {
-  // Each component is read twice, so it is worth a dense copy unless it is expanded.
+  // Each component is read twice, so on the CPU it is worth a dense copy, unless it is expanded.
   const auto components = [dim](const Tensor& x) {
     std::vector<Tensor> parts = x.detach().unbind(dim);
-    for (Tensor& part : parts) part = impl(part).layout.repeated_dims() == 0 ? raw::contiguous(part) : part;
+    for (Tensor& part : parts)
+      part = x.is_cpu() && impl(part).layout.repeated_dims() == 0 ? raw::contiguous(part) : part;
     return parts;
   };
   const std::vector<Tensor> u = components(a), v = components(b);

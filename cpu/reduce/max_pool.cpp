@@ -52,7 +52,7 @@ class RowPool {
 
   explicit RowPool(const MaxPoolCall& call) : call_(call) {
     windows_.reserve(call.axes[2].out);
-    for (int64_t column = 0; column < call.axes[2].out; ++column) windows_.push_back(Covered(call.axes[2], column));
+    for (int64_t column = 0; column < call.axes[2].out; ++column) windows_.emplace_back(call.axes[2], column);
   }
 
   void run(const T* plane, int64_t depth, int64_t row, int64_t* positions, T* out) {

@@ -42,7 +42,7 @@ replays_as_one_graph() {
 takes 35 1 volume --size 6
 takes 36 1 depthwise --size 4 --frames 2
 takes 43 1 graph --batch 2 --channels 4
-takes 727 2 muon --muons 4 --edge 2 --replay off
+takes 658 2 muon --muons 4 --edge 2 --replay off
 replays_as_one_graph muon --muons 4 --edge 2
 # These print nothing in between. Rasterizing waits for the length of its lists, and look_at to check its arguments.
 last_line=seed takes 50 0 graph --input "$data/two_cliques.safetensors"
