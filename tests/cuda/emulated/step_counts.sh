@@ -46,4 +46,4 @@ takes 658 2 muon --muons 4 --edge 2 --replay off
 replays_as_one_graph muon --muons 4 --edge 2
 # These print nothing in between. Rasterizing waits for the length of its lists, and look_at to check its arguments.
 last_line=seed takes 50 0 graph --input "$data/two_cliques.safetensors"
-takes 258 2 points --points 50 --size 8
+takes 240 2 points --points 50 --size 8
