@@ -26,7 +26,7 @@ function(tapewatch_instruction_set name)
   tapewatch_kernels(tapewatch_${name} ${name} FLAGS ${ARGN} ${settings}
                     SOURCES cpu/graph/spmm_kernels.isa.cpp cpu/depthwise/plane_kernels.isa.cpp cpu/reduce/reductions.isa.cpp
                             cpu/gemm/microkernels.isa.cpp cpu/narrow/conversions.isa.cpp cpu/conv/winograd_kernels.isa.cpp
-                            cpu/elementwise/random.isa.cpp)
+                            cpu/elementwise/random.isa.cpp cpu/sampling/linear_sample.isa.cpp)
   tapewatch_kernels(tapewatch_${name}_formulas ${name} FLAGS ${ARGN} ${settings}
                     SOURCES cpu/gemm/gemv.isa.cpp cpu/linalg/factors.isa.cpp cpu/elementwise/formulas.isa.cpp
                             cpu/reduce/norms.isa.cpp cpu/linalg/orthogonal.isa.cpp)
@@ -39,7 +39,9 @@ function(tapewatch_instruction_set name)
 endfunction()
 
 # No FMA contraction: a fused formula must round after each operation, as the same formula made of separate ops does.
-set_source_files_properties(cpu/elementwise/formulas.isa.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# All passes of grid sampling must also find the same pixels.
+set_source_files_properties(cpu/elementwise/formulas.isa.cpp cpu/sampling/linear_sample.isa.cpp cpu/sampling/grid_sample.cpp
+                            PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 # The selects vectorise only if both of their sides may be computed.
 set_source_files_properties(cpu/narrow/conversions.isa.cpp PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 # Eigen vectorises these loops itself, and -O3 would only double the build time. With AVX-512, its product

@@ -45,9 +45,7 @@ struct ScaledProduct {
 
 // A product from which any factor can be divided out again. For that, zeros, infinities and NaN are only counted.
 struct Factors {
-  TW_PORTABLE void add(double factor) {
-    scaled.multiply(ScaledProduct::is_in_range(scaled.mantissa * factor) ? factor : count_special(factor, 1));
-  }
+  TW_PORTABLE void add(double factor) { scaled.multiply(count_special(factor, 1)); }
 
   TW_PORTABLE void add(const Factors& others) {
     scaled.multiply(others.scaled.mantissa);

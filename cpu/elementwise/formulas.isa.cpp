@@ -113,6 +113,6 @@ constinit const InstructionSet kInstructionSet = {TW_ISA_NAME,       Table<funct
                                                   &kFactorKernels,   &kReductionKernels,
                                                   &kNormKernels,     &kNarrowKernels,
                                                   &kWinogradKernels, factorise,
-                                                  random_bits};
+                                                  random_bits,       sample_linear};
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

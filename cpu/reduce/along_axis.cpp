@@ -89,7 +89,15 @@ bool is_moderate_factor(double x) {
 template <class T>
 [[gnu::noinline]] void prod_strided(const T* in, int64_t extent, int64_t stride, const T* gradient, T* out) {
   Factors factors;
-  for (int64_t i = 0; i < extent; ++i) factors.add(in[i * stride]);
+  int64_t done = 0;
+  // Four float32 factors cannot leave the range of a double, so they need only one check.
+  for (; std::is_same_v<T, float> && done + 4 <= extent; done += 4) {
+    const auto at = [&](int i) { return double{in[(done + i) * stride]}; };
+    const double next = factors.scaled.mantissa * (at(0) * at(1) * (at(2) * at(3)));
+    if (!ScaledProduct::is_in_range(next)) break;
+    factors.scaled.mantissa = next;
+  }
+  for (; done < extent; ++done) factors.add(in[done * stride]);
   const double product = factors.product();
   if (gradient == nullptr) {
     *out = static_cast<T>(product);

@@ -44,7 +44,7 @@ class RadixSort {
 
  private:
   static constexpr int kMaxDigitBits = 11;
-  static constexpr int64_t kFewItems = 24;
+  static constexpr int64_t kFewItems = 48;
 
   uint64_t key_of(uint64_t index) const { return sort_key(row_[index]) ^ inversion_; }
 
@@ -57,7 +57,7 @@ class RadixSort {
     // With few to keep, most items lose against the top of a heap, which is a branch that is easy to predict.
     if (wanted_.begin <= part.begin && wanted <= part.size() / 16 + 1)
       return std::partial_sort(items, items + wanted, end, comes_first);
-    if (part.size() <= kFewItems) return std::sort(items, end, comes_first);
+    if (part.size() <= kFewItems) return sort_few(items, part.size(), std::min(part.end, wanted_.end) - part.begin);
     if (std::is_sorted(items, end, comes_first)) return;
 
     uint64_t least = ~uint64_t{0}, most = 0;
@@ -89,6 +89,18 @@ class RadixSort {
       first = next, prefix = item >> index_bits;
     }
     sort({first, part.end});
+  }
+
+  // Puts the first `kept` in order. Each key is computed only once.
+  [[gnu::noinline]] void sort_few(uint64_t* items, int64_t count, int64_t kept) const {
+    struct Entry {
+      bool operator<(const Entry& other) const { return key != other.key ? key < other.key : index < other.index; }
+      uint64_t key, index;
+    } entries[kFewItems];
+    for (int64_t i = 0; i < count; ++i) entries[i] = {key_of(items[i]), items[i]};
+    4 * kept <= count ? std::partial_sort(entries, entries + kept, entries + count)
+                      : std::sort(entries, entries + count);
+    for (int64_t i = 0; i < count; ++i) items[i] = entries[i].index;
   }
 
   [[gnu::noinline]] static void counting_sort(const uint64_t* from, int64_t count, int shift, int bits, uint64_t* to) {

@@ -202,6 +202,7 @@ struct PerFloatType {
   }
 };
 
+struct LinearSampleJob;
 struct WinogradKernels;
 
 struct InstructionSet {
@@ -218,6 +219,7 @@ struct InstructionSet {
   const WinogradKernels* winograd;
   void (*factorise)(const FactoriseCall&, int64_t begin, int64_t end);  // that range of the batch
   void (*random_bits)(uint64_t seed, uint64_t first_block, int64_t blocks, RandomBits* out);
+  void (*sample_linear)(const LinearSampleJob&);
 };
 
 }  // namespace tapewatch::detail::cpu

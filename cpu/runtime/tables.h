@@ -17,5 +17,6 @@ extern const NarrowKernels kNarrowKernels;
 extern const WinogradKernels kWinogradKernels;
 void factorise(const FactoriseCall& call, int64_t begin, int64_t end);
 void random_bits(uint64_t seed, uint64_t first_block, int64_t blocks, RandomBits* out);
+void sample_linear(const LinearSampleJob& job);
 
 }  // namespace tapewatch::detail::cpu::TW_ISA

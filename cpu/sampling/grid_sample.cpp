@@ -1,8 +1,10 @@
-// Grid sampling, one point at a time.
+// Grid sampling. The usual case runs in vectors, and the others one point at a time.
 #include "core/kernels/interpolation.h"
 #include "core/memory/host_cache.h"
 #include "cpu/cpu_backend.h"
+#include "cpu/runtime/instruction_sets.h"
 #include "cpu/runtime/parallel.h"
+#include "cpu/sampling/linear_sample.h"
 
 namespace tapewatch::detail::cpu {
 namespace {
@@ -31,32 +33,53 @@ void for_each_stencil(const GridSampleCall& call, int64_t item, Range points, Vi
   }
 }
 
+bool suits_vectors(const GridShape& shape) {
+  // Up to this size, a float holds each pixel's position exactly.
+  const auto fits = [](int64_t size) { return size >= 2 && size <= 1 << 24; };
+  return shape.filter == Filter::Linear && shape.orders[0] + shape.orders[1] + shape.orders[2] == 0 &&
+         shape.volume() <= INT32_MAX && std::all_of(shape.sizes, shape.sizes + shape.axes, fits);
+}
+
 // Forward and the grid's gradient, in which each point has results of its own.
 template <class T, class Stencil>
 void gather_points(const GridSampleCall& call, int64_t item, Range points, Range channels) {
   const int64_t volume = call.shape.volume(), count = call.shape.points, axes = call.shape.axes,
-                plane = item * call.shape.channels;
-  const T* const x = static_cast<const T*>(call.x) + plane * volume;
-  T* const out = static_cast<T*>(call.out);
-  if (call.pass == GridPass::Forward) {
-    return for_each_stencil<T, Stencil>(
-        call, item, points, [=](int64_t i, const auto& stencil) __attribute__((always_inline)) {
-          for (int64_t c = channels.begin; c < channels.end; ++c)
-            out[(plane + c) * count + i] = stencil.sample(x + c * volume);
-        });
-  }
-  const T* const y = static_cast<const T*>(call.y) + plane * count;
-  for_each_stencil<T, Stencil>(
-      call, item, points, [=](int64_t i, const auto& stencil) __attribute__((always_inline)) {
-        T products[Stencil::kCorners] = {}, gradient[3] = {};
-        for (int64_t c = channels.begin; c < channels.end; ++c)
-          stencil.add_products(x + c * volume, y[c * count + i], products);
-        stencil.write_gradient(products, gradient);
-        T* const total = out + (item * count + i) * axes;
-        TW_UNROLLED (axis, 3) {
-          if (axis < axes) total[axis] = channels.begin > 0 ? total[axis] + gradient[axis] : gradient[axis];
+                plane = item * call.shape.channels + channels.begin;
+  const bool is_forward = call.pass == GridPass::Forward;
+  const T *const x = static_cast<const T*>(call.x) + plane * volume, *const grid = static_cast<const T*>(call.grid) +
+                                                                                   item * count * axes;
+  const T* const y = is_forward ? nullptr : static_cast<const T*>(call.y) + plane * count;
+  T* const out = static_cast<T*>(call.out) + (is_forward ? plane * count : item * count * axes);
+  if (!is_forward && channels.begin == 0) std::fill(out + points.begin * axes, out + points.end * axes, 0);
+
+  const auto for_each_point = [&](const auto& visit) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (suits_vectors(call.shape)) {
+        bool is_done[kBlockPoints];
+        kernels().sample_linear({call.shape, points.size(), channels.size(), x, grid + points.begin * axes,
+                                 is_forward ? nullptr : y + points.begin, out + points.begin * (is_forward ? 1 : axes),
+                                 is_done});
+        for (int64_t i = points.begin; i < points.end; ++i) {
+          if (!is_done[i - points.begin]) visit_any_point<T, Stencil>(call.shape, grid + i * axes, i, visit);
         }
-      });
+        return;
+      }
+    }
+    for_each_stencil<T, Stencil>(call, item, points, visit);
+  };
+  if (is_forward) {
+    return for_each_point([=](int64_t i, const auto& stencil) __attribute__((always_inline)) {
+      for (int64_t c = 0; c < channels.size(); ++c) out[c * count + i] = stencil.sample(x + c * volume);
+    });
+  }
+  for_each_point([=](int64_t i, const auto& stencil) __attribute__((always_inline)) {
+    T products[Stencil::kCorners] = {}, gradient[3] = {};
+    for (int64_t c = 0; c < channels.size(); ++c) stencil.add_products(x + c * volume, y[c * count + i], products);
+    stencil.write_gradient(products, gradient);
+    TW_UNROLLED (axis, 3) {
+      if (axis < axes) out[i * axes + axis] += gradient[axis];
+    }
+  });
 }
 
 // The input's gradient in a slab along the outermost axis. One thread adds all points to it, in order and in double.

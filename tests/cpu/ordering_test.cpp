@@ -51,7 +51,7 @@ bool begins_with(const Index& order, const Tensor& indices) {
 }  // namespace
 
 TEST_CASE("argsort, topk and median agree with a stable sort") {
-  const int64_t length = GENERATE(24, 25, 300, 5000);
+  const int64_t length = GENERATE(20, 48, 49, 300, 5000);
   tw::manual_seed(length);
   for (const Tensor& row : rows_to_sort(length)) {
     INFO(length << " of " << row.dtype() << ", from " << row.slice(0, 0, 6));

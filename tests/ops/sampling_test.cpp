@@ -31,6 +31,22 @@ TEST_CASE("huge coordinates sample the padding, and NaN harms only its own point
   });
 }
 
+TEST_CASE("linear sampling in vectors agrees with float64, inside the input and around it") {
+  const Index sizes = GENERATE(Index{2, 11, 9, 5}, Index{1, 3, 2, 2}, Index{2, 9, 3, 5, 9});
+  const int64_t padding = GENERATE(as<int64_t>(), Padding::Zeros, Padding::Border);
+  tw::manual_seed(0);
+  // The coordinates are multiples of 1/8, so that float32 is exact.
+  const Index points = sizes.size() == 4 ? Index{sizes[0], 7, 29, 2} : Index{sizes[0], 1, 7, 29, 3};
+  const Tensor x = whole_numbers(sizes), grid = tw::randint(-10, 11, points, tw::kFloat64) / 8;
+  const auto results_in = [&](tw::ScalarType dtype) {
+    const Tensor moved = grid.to(dtype).detach().requires_grad_();
+    const Tensor out = tw::grid_sampler(x.to(dtype), moved, tw::Interpolation::Linear, padding, true);
+    return tw::cat({out.flatten(), tw::autograd::grad({out}, {moved}, {out.detach().round()})[0].flatten()});
+  };
+  const Tensor expected = results_in(tw::kFloat64);
+  on_each_instruction_set([&] { CHECK(matches(results_in(tw::kFloat32), expected)); });
+}
+
 TEST_CASE("the gradients of sampling are the same on any number of threads") {
   tw::manual_seed(0);
   const Tensor x = tw::randn({1, 2, 20, 21, 22}, tw::requires_grad()),
