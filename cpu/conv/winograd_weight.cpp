@@ -33,12 +33,10 @@ class WinogradWeightGradient {
     if (out_.size() < width_) std::fill_n(panel.data(), tiles.size() * width_, 0);
     pool::Vector<int64_t> positions(tiles.size(), 0);
     std::iota(positions.begin(), positions.end(), 0);
-    // A sum of partial sums is more accurate than one long sum. With several depths, each is such a part. A part fits
-    // the widest panel of any block, or the sums would depend on how the channels are split.
-    const int64_t most = floats_.tile_vectors * floats_.lanes,
-                  widest = std::min(most, round_up(job_.group_out, floats_.lanes));
-    const int64_t parts =
-        ceil_div(tiles.size(), std::min(32 * depths.size(), kImplicitPanelBytes / widest / int64_t{sizeof(float)}));
+    // A sum of partial sums is more accurate than one long sum. A part also fits one panel of indirect_gemm() at any
+    // width, or the sums would depend on how the channels are split.
+    constexpr int64_t kLongestPart = kImplicitPanelBytes / (kMaxTileVectors * kCacheLineBytes);
+    const int64_t parts = ceil_div(tiles.size(), std::min(32 * depths.size(), kLongestPart));
     PrefetchList prefetch_list;
     for (int64_t depth = depths.begin; depth < depths.end; ++depth) {
       if (steps_ == kMaxStepsPerSum) flush();
@@ -59,6 +57,7 @@ class WinogradWeightGradient {
         }
         if (row_blocks_ > 0) continue;
         // Each panel is one register tile wide.
+        const int64_t most = floats_.tile_vectors * floats_.lanes;
         for (int64_t first = 0; first < width_; first += most) {
           const int64_t width = std::min(most, width_ - first), channels = std::min(most, out_.size() - first);
           float* const packed = &panel[first * tiles.size()];
