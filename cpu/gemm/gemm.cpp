@@ -153,8 +153,11 @@ void gemm_split_k(const GemmCall& call) {
         slice.out = split == 0 ? whole.out : &partial[split * results];
         gemm_tiled(slice, split == 0 ? bias : nullptr, false, is_uncached<T>(call));
       });
-      for (int64_t split = 1; split < splits; ++split)
-        std::transform(whole.out, whole.out + results, &partial[split * results], whole.out, std::plus());
+      parallel_ranges(results, splits, [&](Range part) {
+        T* const out = whole.out + part.begin;
+        for (int64_t split = 1; split < splits; ++split)
+          std::transform(out, out + part.size(), &partial[split * results + part.begin], out, std::plus());
+      });
     });
   }
 }
