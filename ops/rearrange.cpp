@@ -128,6 +128,7 @@ Tensor pad(const Tensor& x, IntArrayRef widths, std::string_view mode, std::opti
     padded = with_margins(padded, -1 - i, std::max<int64_t>(widths[2 * i], 0), std::max<int64_t>(widths[2 * i + 1], 0),
                           mode);
   const Tensor result = mode == "circular" ? padded : cropped(padded, widths);
+  // Only cat() has made a new tensor. Anything else is the input or a view.
   return result.is_same(source) || !result.is_same(padded) ? result.clone() : result;
 }
 

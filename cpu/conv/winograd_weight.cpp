@@ -146,7 +146,7 @@ bool conv_backward_weight_winograd(const ConvArrays<float>& arrays, const ConvJo
   const int64_t splits =
       std::clamp<int64_t>(steps.tiles() * job.axes[0].out / kMinTilesPerSplit, 1,
                           std::min(steps.most_splits(), ceil_div(kWinogradTasks, in_blocks * out_blocks)));
-  // The splits change the sums, so more threads get smaller blocks instead. The longer side is halved.
+  // More splits would change the order of the sums, so more threads get smaller blocks of channels instead.
   while (in_blocks * out_blocks * splits < wanted_tasks() / 8) {
     const int64_t in = job.group_in / in_blocks, out = job.group_out / out_blocks;
     const bool halves_in = in * depth >= 2 * kTileRows && in > 1, halves_out = out >= 2 * floats.lanes;

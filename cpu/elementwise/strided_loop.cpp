@@ -116,7 +116,7 @@ bool is_cropped(const LoopNest& nest) {
              operands, [&](const StridedOperand& operand) { return operand.strides[row_dim] > nest.sizes.back(); });
 }
 
-// Whether a copy turns a matrix that is large enough for vector shuffles.
+// Whether a copy transposes a matrix that is large enough for vector shuffles.
 bool is_transposition(const LoopNest& nest) {
   if (nest.sizes.back() < kMinTransposedRows || nest.operands[0].element_bytes <= 2) return false;
   for (int d = 0; d + 1 < nest.sizes.size(); ++d) {

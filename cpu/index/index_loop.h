@@ -52,8 +52,8 @@ class ColumnBlock {
     const int64_t length =
         splits_indices ? std::min(call.count, ceil_div(kParallelElements / 8, block_width)) : call.count;
     const int64_t index_chunks = ceil_div(call.count, length);
-    // A lone index has a cache line to itself, which is often in the cache of the core that wrote that part of the
-    // table.
+    // In a long dim, each index misses the cache. That costs as much as many elements, so few indices are worth
+    // threads.
     constexpr int64_t kCostPerMiss = 128;
     const int64_t cost = std::max(length, std::min(call.shape.extent, kCostPerMiss * length)) * block_width + 32;
     parallel_ranges(call.shape.outer * column_blocks * index_chunks, cost, [&](Range chunk) {

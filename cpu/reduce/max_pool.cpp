@@ -43,7 +43,7 @@ void max_pool_row(const MaxPoolCall& call, const T* plane, int64_t depth, int64_
 template <class T>
 class RowPool {
  public:
-  // It pays for tall windows that lie close together in a wide row.
+  // The column pass needs windows of several rows, and is wasted on the columns that lie between windows.
   static bool suits(const MaxPoolCall& call) {
     const auto& [d, h, w] = call.axes;
     return d.kernel * h.kernel > 1 && w.in >= 4 && w.in <= 2 * w.out * std::min(w.kernel, w.in) &&

@@ -1,4 +1,4 @@
-// A stable argsort by radix. Rows are sorted by the leading bits of their keys, and then each run of ties is.
+// A stable argsort. A radix sort orders a row by its keys' leading bits, and is repeated on each run of ties.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -64,7 +64,7 @@ class RadixSort {
     for (const uint64_t* item = items; item != end; ++item)
       least = std::min(least, key_of(*item)), most = std::max(most, key_of(*item));
     if (least == most) return;
-    // With this many bits, few keys tie. A float's exponent tells few apart. To select, one digit narrows enough.
+    // `enough` bits leave few ties. Floats need more, since many share an exponent. A selection needs only one digit.
     const int size_bits = std::bit_width(static_cast<uint64_t>(part.size())),
               digit_limit = std::min(size_bits, kMaxDigitBits), range_bits = std::bit_width(most - least);
     const int enough = 4 * wanted < part.size() ? digit_limit : size_bits + (std::is_integral_v<T> ? 6 : 12);
